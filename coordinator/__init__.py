@@ -1,0 +1,1 @@
+"""The program in the cloud: it schedules nights, combines updates and makes releases."""

@@ -1,0 +1,1 @@
+"""The program on a device: it keeps records, trains by night and serves by day."""

@@ -1,0 +1,1 @@
+"""Compiles torch models into the ONNX graphs that devices train and serve."""

@@ -1,0 +1,38 @@
+"""What a torch model declares, so that it can be compiled."""
+
+from collections.abc import Mapping
+
+from torch import Tensor, nn
+
+from nightfleet_core.models.graphs import Port
+
+Tensors = dict[str, Tensor]
+
+
+class Model(nn.Module):
+    """A pure function of its parameters and float32 inputs: no buffers, and no randomness.
+
+    A model that exchanges has the input `peers`, overrides `summary`, and gives that same
+    summary as its output `summary`, so that a release's one file serves both ends of an exchange.
+    """
+
+    inputs: Mapping[str, Port]
+    targets: Mapping[str, Port]
+    outputs: Mapping[str, Port]
+
+    # Parameters that stay on the device, each with the deviation that its rows start from. Their
+    # first axis is the free axis `row_axis`, and the module may give it any length.
+    private: Mapping[str, float] = {}
+    row_axis: str = "stations"
+
+    def forward(self, inputs: Tensors) -> Tensors:
+        """The outputs. Further entries are seen by `loss` alone, as logits may be."""
+        raise NotImplementedError
+
+    def loss(self, outputs: Tensors, batch: Tensors) -> Tensor:
+        """One number. `batch` holds the inputs and the targets."""
+        raise NotImplementedError
+
+    def summary(self, inputs: Tensors) -> Tensor:
+        """What this device adds to an exchange. It has the shape of `peers` and never reads it."""
+        raise NotImplementedError

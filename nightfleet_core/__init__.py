@@ -1,0 +1,1 @@
+"""What every floor shares: messages, transport, weights, methods and tables."""

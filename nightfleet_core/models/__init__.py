@@ -1,0 +1,1 @@
+"""Models as devices know them: graphs, weights and the file that joins the two."""

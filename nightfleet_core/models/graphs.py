@@ -1,0 +1,76 @@
+"""What a compiled model consists of, and the interface of whatever runs it.
+
+Every graph is a pure function of named float32 arrays. A weight enters as `weight/NAME`, and its
+gradient leaves as `gradient/NAME`.
+
+| graph              | takes                          | gives                                  |
+|--------------------|--------------------------------|----------------------------------------|
+| `train`            | weights, inputs, targets       | `loss`, gradients, [`peers_gradient`]  |
+| `predict`          | weights, inputs                | the model's outputs                    |
+| `release`          | inputs; weights are added later| the model's outputs                    |
+| `summary`          | weights, inputs                | `summary`                              |
+| `summary_gradient` | weights, inputs, `peers_gradient` | gradients of `<summary, peers_gradient>` |
+
+The last two exist only for a model that exchanges. Such a model has an input `peers`, the sum of
+the other devices' summaries, which is all zeros for a device that works alone.
+"""
+
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from nightfleet_core.values import Arrays, Json, Value
+
+GraphName = Literal["train", "predict", "release", "summary", "summary_gradient"]
+
+WEIGHT = "weight/"
+GRADIENT = "gradient/"
+LOSS = "loss"
+SUMMARY = "summary"
+PEERS = "peers"
+PEERS_GRADIENT = "peers_gradient"
+
+
+class Blueprint(Value):
+    """Names a torch model without importing it: `builder(**arguments)` makes one."""
+
+    builder: str  # "package.module:Class"
+    arguments: Json
+
+
+class Port(Value):
+    """An input or output of a model. An axis given by name, such as "batch", has any length."""
+
+    shape: tuple[int | str, ...]
+    meaning: str
+
+
+class Private(Value):
+    """A weight that stays on its device. It has a row for each of that device's stations."""
+
+    row_shape: tuple[int, ...]
+    deviation: float  # of the normal distribution that a new row is drawn from
+
+
+class Layout(Value):
+    """What a device must know of a model to feed its graphs."""
+
+    inputs: dict[str, Port]
+    outputs: dict[str, Port]
+    private: dict[str, Private] = {}
+
+    @property
+    def exchanges(self) -> bool:
+        return PEERS in self.inputs
+
+
+@dataclass(frozen=True)
+class Compiled:
+    layout: Layout
+    graphs: dict[GraphName, bytes]
+    weights: Arrays  # the shared weights before any training
+
+
+class Engine(Protocol):
+    def run(self, graph: GraphName, weights: Arrays, arrays: Arrays) -> Arrays:
+        """Run one graph. `weights` go by their plain names; what it does not take is ignored."""
+        ...

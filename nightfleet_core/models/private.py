@@ -1,0 +1,39 @@
+"""The part of a model that never leaves its device."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from nightfleet_core.models.graphs import Private
+from nightfleet_core.seeds import rng_for
+from nightfleet_core.values import Arrays, Json
+
+
+@dataclass(frozen=True)
+class PrivateState:
+    rows: tuple[str, ...] = ()  # what each row of a private weight belongs to, such as a station
+    weights: Arrays = field(default_factory=dict)
+    notes: Json = field(default_factory=dict)  # what the task measured on held-out records
+    moments: Arrays = field(default_factory=dict)  # the optimiser's, between rounds of one night
+
+    def for_rows(
+        self, rows: Sequence[str], declared: Mapping[str, Private], seed: int
+    ) -> "PrivateState":
+        """Keep the rows that go on, drop the rest, and draw a row for each newcomer."""
+        known = {row: index for index, row in enumerate(self.rows)}
+        weights = {}
+        for name, private in declared.items():
+            old = self.weights.get(name)
+            new = np.empty((len(rows), *private.row_shape), np.float32)
+            for index, row in enumerate(rows):
+                if old is not None and row in known and old.shape[1:] == private.row_shape:
+                    new[index] = old[known[row]]
+                else:
+                    # Drawn by name, so a station starts alike whichever device holds it.
+                    new[index] = rng_for(seed, name, row).normal(
+                        0, private.deviation, private.row_shape
+                    )
+            weights[name] = new
+        moments = self.moments if tuple(rows) == self.rows else {}
+        return replace(self, rows=tuple(rows), weights=weights, moments=moments)

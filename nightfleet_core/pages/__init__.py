@@ -1,0 +1,1 @@
+"""Self-contained HTML reports, drawn with nothing that a device lacks."""

@@ -1,0 +1,80 @@
+"""What `simulate` and `demo` need of a task. Unlike a fleet, they have all the records at hand."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from typing import Any, ClassVar, Generic, TypeVar
+
+from nightfleet_core.models.served import Served
+from nightfleet_core.pages.parts import Section
+from nightfleet_core.tables.options import ReadOptions
+from nightfleet_core.task import Task
+from nightfleet_core.values import Json
+
+Records = TypeVar("Records")
+Tested = TypeVar("Tested")
+
+
+@dataclass(frozen=True)
+class Trained(Generic[Records]):
+    """What one method's night left on the devices."""
+
+    method: str
+    exchanges: bool  # whether the devices also exchange summaries by day
+    records: Mapping[str, Records]  # by device, the test period included
+    served: Mapping[str, Served]  # by device; one that has no model is missing
+    by_round: Mapping[int, Mapping[str, float]]  # held-out metrics after that many rounds
+
+
+@dataclass(frozen=True)
+class Findings:
+    figures: Json  # for report.json
+    summary: Sequence[str]  # a few lines for the terminal
+    sections: Sequence[Section]  # for report.html
+
+
+class Study(ABC, Generic[Records, Tested]):
+    rivals: ClassVar[tuple[str, ...]]  # the methods that a report shows beside the chosen one
+    prediction_columns: ClassVar[tuple[str, ...]]
+
+    def __init__(self, task: Task[Any, Records]) -> None:
+        self.task = task
+
+    @abstractmethod
+    def synthesise(self, folder: Path, seed: int) -> Path:
+        """Write synthetic records for the demo, and return what `read` takes."""
+
+    @abstractmethod
+    def read(self, data: Path, options: ReadOptions) -> Records: ...
+
+    @abstractmethod
+    def default_test_from(self, records: Records) -> date: ...
+
+    @abstractmethod
+    def partition(self, records: Records, devices: int | None) -> dict[str, Records]:
+        """Deal the records to named devices; None leaves their number to the task."""
+
+    @abstractmethod
+    def before(self, records: Records, day: date) -> Records:
+        """What `Task.load` would return on a device that had ingested all before that day."""
+
+    @abstractmethod
+    def write(self, records: Records, folder: Path) -> list[Path]:
+        """Write one device's records as files for `agent ingest`."""
+
+    @abstractmethod
+    def sample_question(self, records: Records) -> dict[str, str]:
+        """Something to ask a device that holds these records."""
+
+    @abstractmethod
+    def test(self, trained: Trained[Records], test_from: date) -> Tested:
+        """Predict the test period with the files that the devices serve."""
+
+    @abstractmethod
+    def predictions(self, tested: Tested) -> Iterable[Sequence[str | int | float]]:
+        """The rows of predictions.csv."""
+
+    @abstractmethod
+    def findings(self, chosen: Tested, rivals: Sequence[Tested]) -> Findings: ...

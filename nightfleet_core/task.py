@@ -1,0 +1,203 @@
+"""What a task supplies. This half runs on devices, so it imports neither torch nor onnx.
+
+The other two halves are named, not imported: the torch model by `Task.blueprint`, and what
+`simulate` and `demo` need by `Task.study`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from typing import ClassVar, Generic, TypeVar
+
+from pydantic import ConfigDict, Field
+from sqlite_utils import Database, Migrations
+
+from nightfleet_core.methods.optimiser import Recipe
+from nightfleet_core.models.graphs import Blueprint
+from nightfleet_core.models.served import Served
+from nightfleet_core.pages.parts import Section
+from nightfleet_core.seeds import Rng
+from nightfleet_core.tables.options import ReadOptions
+from nightfleet_core.terms import Agreement, Holdings, Offer, Terms
+from nightfleet_core.values import Array, Arrays, Json, Value
+
+
+class TaskSettings(Value):
+    """What an operator may set with `--set NAME=VALUE`. Each task adds its own fields."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    country: str | None = Field(None, description="whose holidays count; else only weekends do")
+    timezone: str | None = Field(None, description="the sites' zone, for times given in UTC")
+    held_out_from: date | None = Field(
+        None, description="hold out from this day on, instead of the newest days"
+    )
+
+
+class Question(Value):
+    """Each field is an option of `agent predict` and a parameter of the local API."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+class Answer(Value):
+    release: int
+
+    @abstractmethod
+    def in_words(self) -> str: ...
+
+
+@dataclass(frozen=True)
+class Inspection:
+    facts: Json  # for `inspect --json`
+    notes: Sequence[str]  # how the file was read, and what was left out
+
+
+@dataclass(frozen=True)
+class Ingested:
+    kind: str  # what the file held, such as "events"
+    added: int
+    known: int  # rows that the device already had
+    notes: Sequence[str]
+
+
+@dataclass(frozen=True)
+class PeerSum:
+    """The other devices' summaries for one forecast, added up."""
+
+    total: Array | None
+    devices: int
+    why_alone: str = ""
+
+
+# Takes a key that names the moment to summarise, and waits for the peers until a deadline.
+AskPeers = Callable[[str], PeerSum]
+
+
+@dataclass(frozen=True)
+class RoundCost:
+    """What one round with exchanges asks of a device's link."""
+
+    steps: int
+    summary_bytes: int
+    weight_bytes: int
+
+
+class Dataset(ABC):
+    """One device's examples for one night. A batch holds the model's inputs and targets."""
+
+    examples: int  # how much this device weighs in an average
+    steps: int  # how many batches a round has
+    rows: Sequence[str] = ()  # what each row of a private weight belongs to
+
+    @abstractmethod
+    def batches(self, own: Rng, shared: Rng) -> Iterator[Arrays]:
+        """One round's training batches. `shared` gives the same numbers on every device."""
+
+    @abstractmethod
+    def held_out(self) -> Iterator[Arrays]:
+        """Batches of the records that no night has trained on."""
+
+    @abstractmethod
+    def baseline(self, batch: Arrays) -> Arrays:
+        """The outputs of the task's simple rule, which a job's first candidate must match."""
+
+    @abstractmethod
+    def measure(self, batch: Arrays, outputs: Arrays) -> Arrays:
+        """Each metric for each example, NaN where it does not apply. Only means leave the device.
+
+        `loss` must be among them, with one value for each example: it decides on a release.
+        """
+
+    def notes(self, measures: Arrays) -> Json:
+        """What to keep with a release on this device, from its measures on `held_out`."""
+        return {}
+
+
+Settings = TypeVar("Settings", bound=TaskSettings)
+Records = TypeVar("Records")
+
+
+class Task(ABC, Generic[Settings, Records]):
+    """Methods raise `Refusal` for what a person can mend.
+
+    What `offer` and `dataset` raise is sent to the coordinator, so it names no one and no place.
+    """
+
+    name: ClassVar[str]
+    version: ClassVar[int]  # agents and the coordinator must agree on it
+    default_method: ClassVar[str]
+    default_rounds: ClassVar[int]
+    settings_type: ClassVar[type[TaskSettings]]
+    question_type: ClassVar[type[Question]]
+    migrations: ClassVar[Migrations]  # of the database that holds this task's records
+    study: ClassVar[str]  # "package.module:Class", a `Study`
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+
+    # Records
+
+    @classmethod
+    @abstractmethod
+    def inspect(cls, file: Path, options: ReadOptions) -> Inspection: ...
+
+    @classmethod
+    @abstractmethod
+    def ingest(cls, db: Database, file: Path, options: ReadOptions) -> Ingested:
+        """Add the file's new records. The caller holds the transaction."""
+
+    @classmethod
+    @abstractmethod
+    def holdings(cls, db: Database) -> Holdings: ...
+
+    @abstractmethod
+    def load(self, db: Database) -> Records:
+        """The records that a night needs."""
+
+    # By night
+
+    @abstractmethod
+    def offer(self, records: Records) -> Offer: ...
+
+    def agree(self, offers: Mapping[str, Offer]) -> Agreement:
+        """Runs on the coordinator, and must not depend on the order of the offers."""
+        return Agreement()
+
+    @abstractmethod
+    def blueprint(self, terms: Terms) -> Blueprint: ...
+
+    @abstractmethod
+    def recipe(self) -> Recipe: ...
+
+    @abstractmethod
+    def dataset(self, records: Records, terms: Terms) -> Dataset: ...
+
+    def round_cost(self) -> RoundCost | None:
+        """None for a task whose model does not exchange."""
+        return None
+
+    def cautions(self, holdings: Mapping[str, Holdings]) -> list[str]:
+        """What an operator should know before these devices start to exchange."""
+        return []
+
+    # By day
+
+    def metadata(self, terms: Terms) -> dict[str, str]:
+        """What a program without nightfleet needs, to use a release's ONNX file."""
+        return {}
+
+    @abstractmethod
+    def predict(
+        self, db: Database, served: Served, question: Question, ask_peers: AskPeers
+    ) -> Answer: ...
+
+    def summary(self, db: Database, served: Served, key: str) -> Array | None:
+        """This device's part of the sum that a peer asked for, or None if it has none."""
+        return None
+
+    @abstractmethod
+    def device_report(self, db: Database, served: Served | None) -> list[Section]:
+        """The page of `agent report`. It stays on the device, so it may show individuals."""

@@ -1,0 +1,36 @@
+"""What devices and the coordinator settle before a night's first round."""
+
+from datetime import date
+
+from nightfleet_core.values import Json, Value
+from nightfleet_core.workdays import Calendar
+
+
+class Holdings(Value):
+    """How much a device has ingested for one task. It travels, so it holds only totals."""
+
+    counts: dict[str, int]  # such as {"events": 120, "residents": 9}
+    newest: date | None
+
+
+class Offer(Value):
+    """What a device can bring to a night. It travels, so it holds no record and no one's name."""
+
+    first: date
+    last: date
+    details: Json = {}  # the task's own, such as the interval of a grid
+
+
+class Agreement(Value):
+    """What a task makes of all the offers."""
+
+    details: Json = {}
+    left_out: dict[str, str] = {}  # devices that cannot take part, each with the reason
+
+
+class Terms(Value):
+    """The same for every device of a night, and kept with its release."""
+
+    seed: int
+    calendar: Calendar
+    details: Json = {}

@@ -1,0 +1,1 @@
+"""Traffic: the flow at stations that belong to different owners."""

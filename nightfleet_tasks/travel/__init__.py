@@ -1,0 +1,1 @@
+"""Travel: when will a resident go out?"""
