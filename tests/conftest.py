@@ -1,0 +1,13 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """The folder of real data sets, which may not be redistributed."""
+    folder = os.environ.get("NIGHTFLEET_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("set NIGHTFLEET_DATA to the folder of real data sets (see docs/results.md)")
+    return Path(folder)
