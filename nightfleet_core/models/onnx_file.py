@@ -1,0 +1,146 @@
+"""Reads and completes ONNX files on a device, which lacks the `onnx` package.
+
+An ONNX file is one protobuf message. The field numbers here are those of onnx.proto.
+"""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from nightfleet_core.errors import Refusal
+from nightfleet_core.models.graphs import WEIGHT
+from nightfleet_core.values import Array, Arrays
+
+_MODEL_GRAPH, _MODEL_METADATA = 7, 14
+_GRAPH_NODE, _GRAPH_INITIALIZER = 1, 5
+_NODE_INPUT = 1
+_TENSOR_DIMS, _TENSOR_TYPE, _TENSOR_NAME, _TENSOR_BYTES, _TENSOR_LOCATION = 1, 2, 8, 9, 14
+_ENTRY_KEY, _ENTRY_VALUE = 1, 2
+_FLOAT32 = 1
+
+_VARINT, _SIZED = 0, 2
+_FIXED_WIDTHS = {1: 8, 5: 4}
+
+# Every way from a model down to a tensor: for each kind of message, the kinds in its fields.
+_HOLDS: dict[str, dict[int, str]] = {
+    "model": {7: "graph", 20: "training", 25: "function"},
+    "training": {1: "graph", 2: "graph"},
+    "function": {7: "node", 11: "attribute"},
+    "graph": {1: "node", 5: "tensor", 15: "sparse"},
+    "node": {5: "attribute"},
+    "attribute": {5: "tensor", 6: "graph", 10: "tensor", 11: "graph", 22: "sparse", 23: "sparse"},
+    "sparse": {1: "tensor", 2: "tensor"},
+    "tensor": {},
+}
+
+_DAMAGED = "This is not an ONNX graph, or it is cut short. Fetch or compile it again."
+
+
+def assemble(release_graph: bytes, weights: Arrays, metadata: Mapping[str, str]) -> bytes:
+    """Join a `release` graph, its weights and its description into a standalone ONNX file."""
+    graph = b"".join(_messages(memoryview(release_graph), _MODEL_GRAPH))
+    if not graph:
+        raise Refusal(_DAMAGED)
+    # onnxruntime warns of a weight that nothing reads, so only those that are read go in.
+    needed = sorted(_weights_read(memoryview(graph)))
+    if missing := [name for name in needed if name not in weights]:
+        raise Refusal(
+            f"The release lacks weights that its graph needs: {', '.join(missing)}. "
+            "The weights and the graph must come from the same model."
+        )
+    tensors = (_field(_GRAPH_INITIALIZER, _tensor(WEIGHT + name, weights[name])) for name in needed)
+    header = (
+        _field(number, value)
+        for number, value in _fields(memoryview(release_graph))
+        if number != _MODEL_GRAPH
+    )
+    entries = (
+        _field(_MODEL_METADATA, _field(_ENTRY_KEY, key) + _field(_ENTRY_VALUE, value))
+        for key, value in sorted(metadata.items())
+    )
+    return b"".join([*header, _field(_MODEL_GRAPH, b"".join([graph, *tensors])), *entries])
+
+
+def names_other_files(model: bytes) -> bool:
+    """Whether any tensor keeps its numbers in a file of its own."""
+    pending = [("model", memoryview(model))]
+    while pending:
+        kind, message = pending.pop()
+        for number, value in _fields(message):
+            if kind == "tensor" and number == _TENSOR_LOCATION and value != 0:
+                return True
+            if number in _HOLDS[kind] and isinstance(value, memoryview):
+                pending.append((_HOLDS[kind][number], value))
+    return False
+
+
+def _weights_read(graph: memoryview) -> set[str]:
+    names = {
+        str(name, "utf-8", "replace")
+        for node in _messages(graph, _GRAPH_NODE)
+        for name in _messages(node, _NODE_INPUT)
+    }
+    return {name.removeprefix(WEIGHT) for name in names if name.startswith(WEIGHT)}
+
+
+def _tensor(name: str, array: Array) -> bytes:
+    return b"".join(
+        [
+            *(_field(_TENSOR_DIMS, length) for length in array.shape),
+            _field(_TENSOR_TYPE, _FLOAT32),
+            _field(_TENSOR_NAME, name),
+            _field(_TENSOR_BYTES, np.asarray(array, "<f4").tobytes()),
+        ]
+    )
+
+
+def _field(number: int, value: int | str | bytes | memoryview) -> bytes:
+    if isinstance(value, int):
+        return _varint(number << 3 | _VARINT) + _varint(value)
+    content = value.encode() if isinstance(value, str) else value
+    return _varint(number << 3 | _SIZED) + _varint(len(content)) + content
+
+
+def _varint(number: int) -> bytes:
+    groups = bytearray()
+    while number > 0x7F:
+        groups.append(number & 0x7F | 0x80)
+        number >>= 7
+    groups.append(number)
+    return bytes(groups)
+
+
+def _messages(message: memoryview, wanted: int) -> Iterator[memoryview]:
+    for number, value in _fields(message):
+        if number == wanted and isinstance(value, memoryview):
+            yield value
+
+
+def _fields(message: memoryview) -> Iterator[tuple[int, int | memoryview]]:
+    """Each field's number and value. Fields of fixed width hold nothing we need."""
+    at = 0
+    while at < len(message):
+        tag, at = _read_varint(message, at)
+        number, encoding = tag >> 3, tag & 7
+        if encoding == _VARINT:
+            value, at = _read_varint(message, at)
+            yield number, value
+        elif encoding == _SIZED:
+            size, start = _read_varint(message, at)
+            at = start + size
+            yield number, message[start:at]
+        elif encoding in _FIXED_WIDTHS:
+            at += _FIXED_WIDTHS[encoding]
+        else:
+            raise Refusal(_DAMAGED)
+    if at > len(message):
+        raise Refusal(_DAMAGED)
+
+
+def _read_varint(message: memoryview, at: int) -> tuple[int, int]:
+    number = 0
+    for index, byte in enumerate(message[at : at + 10]):
+        number |= (byte & 0x7F) << 7 * index
+        if byte < 0x80:
+            return number, at + index + 1
+    raise Refusal(_DAMAGED)
