@@ -1,0 +1,194 @@
+"""The travel model: an LSTM over recent days and a dense layer, which correct a resident's habit.
+
+Each head adds its output to the logarithm of a simple rule and starts at zero, so an untrained
+model already answers as the rules do. That keeps a small or new community at their level.
+`features.py` makes the inputs.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from export.model import Model, Tensors
+from nightfleet_core.models.graphs import Port
+
+_TINY = 1e-6  # keeps the logarithm of an empty share finite
+_HABIT_WEIGHT = 0.7  # below 1, since habit is surer of itself than it should be
+_TRUST_PACE = 3.0  # the few weights on whole histograms may move faster than the rest
+_PLACE_FEATURES = 5
+
+
+class TravelModel(Model):
+    def __init__(
+        self, slots: int, days: int, places: int, memory: int, width: int, plain: bool, side: float
+    ) -> None:
+        """`side` is the weight in the loss of each head but the first trip's slot."""
+        super().__init__()
+        self.plain, self.side = plain, side
+        self.inputs = _inputs(slots, days, places)
+        self.targets = {
+            "slot": _port("1 at the slot of the first trip; all 0 on a day at home", slots),
+            "trips": _port("how many trips began in each slot", slots),
+            "place": _port("1 at the first trip's place among `places`, or last", places + 1),
+            "weight": _port("how many days this one stands for, in learning who goes out", 1),
+        }
+        self.outputs = {
+            "slot_probabilities": _port("the slot of the first trip, if there is one", slots),
+            "chance_of_trip": _port("the probability of going out at all", 1),
+            "expected_trips": _port("the expected number of trips in each slot", slots),
+            "place_probabilities": _port(
+                "where the first trip goes: each row of `places`, then anywhere else", places + 1
+            ),
+        }
+        beside = 10 if plain else 10 + 8 + 6 * (slots + 1) + 24 + (slots + 2) + 3 + 2 * slots
+        self.lstm = _Lstm(25, memory)
+        self.from_memory = nn.Linear(memory, width, bias=False)
+        self.from_features = nn.Linear(beside, width)
+        self.slot_head = _silent(width, slots)
+        self.chance_head = _silent(width, 1)
+        self.trips_head = _silent(width, slots)
+        self.place_layer = nn.Linear(_PLACE_FEATURES + 1, 8)
+        self.place_head = _silent(8, 1)
+        if not plain:
+            self.trust = nn.Parameter(torch.zeros(7, 1))
+
+    def forward(self, inputs: Tensors) -> Tensors:
+        counts = inputs["histograms"]
+        totals = counts.sum(2, keepdim=True)
+        shares = (counts + 1 / counts.shape[2]) / (totals + 1)
+        features = inputs["profile"] if self.plain else _features(inputs, shares, totals)
+        memory = self.lstm(inputs["history"])
+        hidden = torch.relu(self.from_memory(memory) + self.from_features(features))
+
+        slot = self.slot_head(hidden)
+        if not self.plain:
+            evidence = torch.log(torch.cat([inputs["habit"][:, None], shares], 1) + _TINY)
+            slot = slot + _HABIT_WEIGHT * evidence[:, 0]
+            slot = slot + _TRUST_PACE * (self.trust * evidence).sum(1)
+        slot = torch.log_softmax(slot, 1)
+
+        # Someone with no history is seen only on a day out, so no correction is learned for them.
+        has_history = totals[:, 0].clamp(max=1)
+        usual = inputs["going_out"][:, 2:]
+        odds = torch.log((usual + _TINY) / (1 - usual + _TINY))
+        odds = odds + has_history * self.chance_head(hidden)
+        chance = torch.sigmoid(odds)
+
+        trips = torch.log(inputs["usual_trips"] + _TINY) + self.trips_head(hidden)
+        place = self._places(inputs["places"])
+        return {
+            "slot_probabilities": slot.exp(),
+            "chance_of_trip": chance,
+            "expected_trips": chance * trips.exp(),
+            "place_probabilities": place.exp(),
+            "log_slot": slot,
+            "log_trips": trips,
+            "log_place": place,
+        }
+
+    def _places(self, places: Tensor) -> Tensor:
+        """One set of weights scores every candidate, so no place has a weight of its own."""
+        share = places[:, :, :1]
+        usual = torch.log(share + _TINY)
+        hidden = torch.relu(self.place_layer(torch.cat([places, usual / 4], 2)))
+        scores = (usual + self.place_head(hidden))[:, :, 0]
+        elsewhere = torch.log((1 - share.sum(1)).clamp(min=1e-3))
+        return torch.log_softmax(torch.cat([scores, elsewhere], 1), 1)
+
+    def loss(self, outputs: Tensors, batch: Tensors) -> Tensor:
+        went = batch["slot"].sum(1, keepdim=True)
+        chance, trips = outputs["chance_of_trip"], outputs["log_trips"]
+        slot = -(batch["slot"] * outputs["log_slot"]).sum(1)
+        place = -(batch["place"] * outputs["log_place"]).sum(1)
+        going = -batch["weight"] * torch.log(went * chance + (1 - went) * (1 - chance) + _TINY)
+        poisson = went * (trips.exp() - batch["trips"] * trips)
+        return (slot + self.side * (place + going.sum(1) + poisson.sum(1))).mean()
+
+
+class _Lstm(nn.Module):
+    """The four gates have an axis of their own, so that a unit is one slice of each weight."""
+
+    def __init__(self, inputs: int, units: int) -> None:
+        super().__init__()
+        bound = units**-0.5
+        self.from_input = nn.Parameter(torch.empty(4, units, inputs).uniform_(-bound, bound))
+        self.from_state = nn.Parameter(torch.empty(4, units, units).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.zeros(4, units))
+
+    def forward(self, days: Tensor) -> Tensor:
+        # Reading the input, the state and a 1 for the bias in one product keeps each step short.
+        weights = torch.cat([self.from_input, self.bias[:, :, None], self.from_state], 2)
+        weights = weights.flatten(0, 1).T
+        days = torch.cat([days, torch.ones_like(days[:, :, :1])], 2)
+        state = cell = days.new_zeros(days.shape[0], self.bias.shape[1])
+        for day in days.unbind(1):
+            keep, write, show, new = (torch.cat([day, state], 1) @ weights).chunk(4, 1)
+            cell = torch.sigmoid(keep) * cell + torch.sigmoid(write) * torch.tanh(new)
+            state = torch.sigmoid(show) * torch.tanh(cell)
+        return state
+
+
+def _features(inputs: Tensors, shares: Tensor, totals: Tensor) -> Tensor:
+    as_given = ("profile", "day", "first_hours", "recency", "going_out", "habit")
+    scaled = [shares.flatten(1), torch.log1p(totals).flatten(1) / 3]
+    trips = torch.log1p(inputs["usual_trips"])
+    return torch.cat([*(inputs[name] for name in as_given), *scaled, trips], 1)
+
+
+def _silent(inputs: int, outputs: int) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs)
+    nn.init.zeros_(layer.weight)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+def _port(meaning: str, *shape: int) -> Port:
+    return Port(shape=("batch", *shape), meaning=meaning)
+
+
+def _inputs(slots: int, days: int, places: int) -> dict[str, Port]:
+    return {
+        "history": _port(
+            "the last recorded days, oldest first: 1 on a workday, then 1 for each hour in which "
+            "a trip began",
+            days,
+            25,
+        ),
+        "profile": _port(
+            "1 if female; 1 if male; 1 if the age is known; age / 100; then the share of workdays "
+            "and of rest days with a trip, over the last 182, 30 and 7 recorded days",
+            10,
+        ),
+        "day": _port("the day to predict: 1 on a workday, then 1 at its weekday, from Monday", 8),
+        "histograms": _port(
+            "first trips by slot in the last 182 recorded days: on all days, on this type of day "
+            "and on this weekday; then the same three faded, with a half-life of 14 days",
+            6,
+            slots,
+        ),
+        "first_hours": _port("faded first trips by hour, divided by 1 more than their sum", 24),
+        "recency": _port(
+            "1 at the slot of the latest first trip; then ln(1 + days) / 4 since the latest and "
+            "the earliest day out, where the last recorded day is 1 day ago",
+            slots + 2,
+        ),
+        "habit": _port(
+            "the community's shares of first trips, updated by the three faded histograms in "
+            "turn: p = (counts + k * p) / (sum of counts + k), with k 6, 3 and 8",
+            slots,
+        ),
+        "going_out": _port(
+            "the community's chance of going out, after each update by the resident's faded days "
+            "out among all days, this type of day and this weekday, with k 1, 2 and 4",
+            3,
+        ),
+        "usual_trips": _port(
+            "the community's trips by slot on a day out, updated likewise with k 3, 3 and 8", slots
+        ),
+        "places": _port(
+            "a row for each likely place, or zeros: its share of first trips, updated likewise "
+            "with k 3, 6 and 12; its unfaded share; its share in the community; 1 if the latest "
+            "first trip went there; ln(1 + the resident's days out) / 4",
+            places,
+            _PLACE_FEATURES,
+        ),
+    }
