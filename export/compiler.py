@@ -1,0 +1,44 @@
+"""From a torch model to checked graphs."""
+
+from export.check import check
+from export.declared import arguments_of
+from export.model import Model, Tensors
+from export.operators import RULES
+from export.torch_engine import compute
+from export.trace import Trace
+from export.tracing import trace
+from export.translate import translate
+from nightfleet_core.errors import Refusal
+from nightfleet_core.models.graphs import LOSS, PEERS, SUMMARY, WEIGHT, GraphName
+
+
+def compile_graphs(model: Model) -> dict[GraphName, bytes]:
+    names: list[GraphName] = ["predict", "train"]
+    if PEERS in model.inputs:
+        names += ["summary", "summary_gradient"]
+    traces = {name: _trace(model, name) for name in names}
+    graphs = {name: translate(traces[name], name) for name in names}
+    graphs["release"] = translate(traces["predict"], "release", inputs=model.inputs)
+    check(model, graphs, {number for each in traces.values() for number in each.thresholds})
+    return graphs
+
+
+def _trace(model: Model, graph: GraphName) -> Trace:
+    def run(arguments: Tensors) -> Tensors:
+        weights = {name: arguments[WEIGHT + name] for name, _ in model.named_parameters()}
+        return compute(model, graph, weights, arguments)
+
+    traced = trace(run, arguments_of(model, graph), kept=RULES)
+    _check_shapes(model, traced)
+    return traced
+
+
+def _check_shapes(model: Model, traced: Trace) -> None:
+    promised = {name: port.shape for name, port in model.outputs.items()} | {LOSS: ()}
+    if PEERS in model.inputs:
+        promised[SUMMARY] = model.inputs[PEERS].shape
+    for name, slot in traced.outputs.items():
+        found = ", ".join(map(str, slot.shape))
+        wanted = ", ".join(map(str, promised.get(name, slot.shape)))
+        if found != wanted:
+            raise Refusal(f"`{name}` has the shape ({found}), but is declared as ({wanted}).")

@@ -1,0 +1,58 @@
+"""The files of the cache. Each holds named arrays, behind a digest that reveals damage."""
+
+import hashlib
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+from safetensors import numpy as safetensors
+
+from nightfleet_core.models.graphs import Compiled, GraphName, Layout
+from nightfleet_core.values import Arrays
+
+_DIGEST_BYTES = 32
+_LAYOUT = "layout"
+
+
+class Entry:
+    """One blueprint's folder: its graphs, and its initial weights for each seed."""
+
+    def __init__(self, folder: Path, seed: int) -> None:
+        self.folder = folder
+        self._graphs = folder / "graphs"
+        self._weights = folder / f"weights-{seed}"
+
+    def load(self) -> Compiled | None:
+        """None if a part is missing or damaged."""
+        parts, weights = _read(self._graphs), _read(self._weights)
+        if parts is None or weights is None:
+            return None
+        layout = Layout.model_validate_json(parts.pop(_LAYOUT).tobytes())
+        graphs = {name: parts[name].tobytes() for name in get_args(GraphName) if name in parts}
+        return Compiled(layout, graphs, dict(sorted(weights.items())))
+
+    def has_graphs(self) -> bool:
+        return _read(self._graphs) is not None
+
+    def save_graphs(self, layout: Layout, graphs: dict[GraphName, bytes]) -> None:
+        parts = {_LAYOUT: layout.model_dump_json().encode(), **graphs}
+        _write(self._graphs, {name: np.frombuffer(part, np.uint8) for name, part in parts.items()})
+
+    def save_weights(self, weights: Arrays) -> None:
+        _write(self._weights, weights)
+
+
+def _read(file: Path) -> Arrays | None:
+    try:
+        stored = file.read_bytes()
+    except OSError:
+        return None
+    digest, content = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
+    return safetensors.load(content) if hashlib.sha256(content).digest() == digest else None
+
+
+def _write(file: Path, arrays: Arrays) -> None:
+    # Writers hold the folder's lock, so one name serves them all and a killed one leaves no pile.
+    content, unfinished = safetensors.save(arrays), file.with_name("unfinished")
+    unfinished.write_bytes(hashlib.sha256(content).digest() + content)
+    unfinished.replace(file)

@@ -1,0 +1,95 @@
+"""A digest of everything that decides what a blueprint compiles to. It imports none of it."""
+
+import ast
+import hashlib
+import json
+import sys
+from collections.abc import Iterator, Sequence
+from importlib import metadata
+from importlib.machinery import ModuleSpec
+from importlib.util import resolve_name
+from pathlib import Path
+
+from nightfleet_core.errors import Refusal
+from nightfleet_core.models import graphs
+from nightfleet_core.models.graphs import Blueprint
+
+_TOOLS = ("torch", "onnx")
+
+
+def fingerprint(blueprint: Blueprint) -> str:
+    own = [*sorted(Path(__file__).parent.glob("*.py")), Path(graphs.__file__)]
+    sources = [*_sources(_module_of(blueprint)), *(file.read_bytes() for file in own)]
+    # Not sorted: the order of a mapping among the arguments may decide the order of the layers.
+    described = [
+        blueprint.model_dump_json(),
+        [_version(tool) for tool in _TOOLS],
+        [hashlib.sha256(source).hexdigest() for source in sources],
+    ]
+    return hashlib.sha256(json.dumps(described).encode()).hexdigest()[:32]
+
+
+def _version(tool: str) -> str:
+    try:
+        return metadata.version(tool)
+    except metadata.PackageNotFoundError:
+        raise Refusal(
+            f"Compiling a model needs {tool}, which is not installed; only agents do without it. "
+            'In nightfleet\'s folder, run:\n  pip install ".[coordinator]"'
+        ) from None
+
+
+def _module_of(blueprint: Blueprint) -> str:
+    module, _, name = blueprint.builder.partition(":")
+    if not all(word.isidentifier() for word in [*module.split("."), name]):
+        raise Refusal(f'The builder "{blueprint.builder}" must read "package.module:Class".')
+    if _find(module) is None:
+        raise Refusal(
+            f'Cannot compile "{blueprint.builder}": there is no module {module}. '
+            "Install the package that holds the task's model."
+        )
+    return module
+
+
+def _sources(module: str) -> Iterator[bytes]:
+    """The module's source, and that of each module of its package that it leads to."""
+    package = module.partition(".")[0]
+    pending, seen = [module], {module}
+    while pending:
+        spec = _find(pending.pop())
+        if spec is None or not spec.has_location or not Path(str(spec.origin)).is_file():
+            continue
+        source = Path(str(spec.origin)).read_bytes()
+        yield source
+        for name in _imports(source, spec.parent):
+            if name not in seen and name.partition(".")[0] == package:
+                seen.add(name)
+                pending.append(name)
+
+
+def _imports(source: bytes, package: str | None) -> list[str]:
+    """Every name that may be a module. Those that are not will not be found."""
+    names = []
+    try:
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.Import):
+                names += [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom):
+                base = resolve_name("." * node.level + (node.module or ""), package)
+                names += [base, *(f"{base}.{alias.name}" for alias in node.names)]
+    except (SyntaxError, ValueError, ImportError):
+        pass  # the compiler imports this module, and reports the fault better than we could
+    return names
+
+
+def _find(module: str) -> ModuleSpec | None:
+    """Unlike `importlib.util.find_spec`, this runs no `__init__.py`, which may import torch."""
+    parent = module.rpartition(".")[0]
+    path: Sequence[str] | None = None
+    if parent:
+        above = _find(parent)
+        if above is None or above.submodule_search_locations is None:
+            return None
+        path = list(above.submodule_search_locations)
+    specs = (finder.find_spec(module, path) for finder in sys.meta_path)
+    return next(filter(None, specs), None)

@@ -1,0 +1,38 @@
+"""A computation as torch recorded it, in terms that owe nothing to torch."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from nightfleet_core.values import Arrays
+
+Shapes = Mapping[str, tuple[int | str, ...]]
+
+# An int, or a sympy formula of the free axes, such as `batch * stations`.
+Length = Any
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Stands for a tensor."""
+
+    name: str
+    dtype: str  # as NumPy names it
+    shape: tuple[Length, ...]
+
+
+@dataclass(frozen=True)
+class Call:
+    operator: str  # as ATen names it
+    arguments: Sequence[Any]
+    options: Mapping[str, Any]
+    result: Slot | list[Slot]
+
+
+@dataclass(frozen=True)
+class Trace:
+    inputs: Mapping[str, Slot]
+    constants: Arrays  # by the names of their slots
+    calls: Sequence[Call]
+    outputs: Mapping[str, Slot]
+    thresholds: set[int]  # numbers that a free length was compared with, to choose a branch

@@ -1,0 +1,137 @@
+"""Collects ONNX nodes, and never writes the same one twice."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import NodeProto, TensorProto, helper, numpy_helper
+
+from export.trace import Length, Slot
+from nightfleet_core.errors import Refusal
+
+# The functions in formulas of free lengths, by their names in sympy and torch.
+_FORMULAS = {
+    "Add": "Add",
+    "Mul": "Mul",
+    "Pow": "Pow",
+    "FloatPow": "Pow",
+    "FloorDiv": "Div",
+    "CleanDiv": "Div",
+    "IntTrueDiv": "Div",
+    "FloatTrueDiv": "Div",
+    "ToFloat": "Identity",
+    "Mod": "Mod",
+    "PythonMod": "Mod",
+    "Max": "Max",
+    "Min": "Min",
+}
+
+
+class Unsupported(Refusal):
+    def __init__(self, what: str) -> None:
+        super().__init__(
+            f"it uses {what}, which has no ONNX form here. Write that step with other operators, "
+            "or add a rule to export/operators.py."
+        )
+
+
+class Writer:
+    """Values go by their ONNX names. A `Slot` may stand wherever a name does."""
+
+    def __init__(self) -> None:
+        self.names: dict[str, str] = {}  # of the slots that have been written
+        self._axes: dict[str, tuple[str, int]] = {}  # where each free length can be read
+        self._nodes: list[NodeProto] = []
+        self._constants: list[TensorProto] = []
+        self._written: dict[object, list[str]] = {}
+        self._makers: dict[str, NodeProto] = {}
+
+    def add_input(self, name: str, slot: Slot) -> None:
+        self.names[slot.name] = name
+        for index, length in enumerate(slot.shape):
+            if not isinstance(length, int):
+                self._axes.setdefault(str(length), (name, index))
+
+    def add_output(self, name: str, slot: Slot) -> None:
+        self._nodes.append(helper.make_node("Identity", [self.cast(slot, "float32")], [name]))
+
+    def name(self, value: Slot | str) -> str:
+        return self.names[value.name] if isinstance(value, Slot) else value
+
+    def maker(self, value: Slot | str) -> NodeProto | None:
+        return self._makers.get(self.name(value))
+
+    def op(self, kind: str, *inputs: Slot | str, **attributes: Any) -> str:
+        return self.op_with_outputs(1, kind, *inputs, **attributes)[0]
+
+    def op_with_outputs(
+        self, count: int, kind: str, *inputs: Slot | str, **attributes: Any
+    ) -> list[str]:
+        names = [self.name(value) for value in inputs]
+        key = (kind, *names, repr(attributes))
+        if key not in self._written:
+            outputs = [f"/{len(self._makers) + index}" for index in range(count)]
+            node = helper.make_node(kind, names, outputs, **attributes)
+            self._nodes.append(node)
+            self._makers.update(dict.fromkeys(outputs, node))
+            self._written[key] = outputs
+        return self._written[key]
+
+    def constant(self, value: Any, dtype: str) -> str:
+        array = np.asarray(value, dtype)
+        key = (dtype, array.shape, array.tobytes())
+        if key not in self._written:
+            name = f"/c{len(self._constants)}"
+            self._constants.append(numpy_helper.from_array(array, name))
+            self._written[key] = [name]
+        return self._written[key][0]
+
+    def cast(self, value: Any, dtype: str) -> str:
+        """A slot, a number or a formula, as a tensor of this type."""
+        if isinstance(value, Slot):
+            name, found = self.name(value), value.dtype
+        elif isinstance(value, int | float) or value.is_Number:
+            return self.constant(value, dtype)
+        else:
+            found = "int64" if value.is_integer else "float32"
+            name = self._formula(value, found)
+        return name if found == dtype else self.convert(name, dtype)
+
+    def convert(self, name: str, dtype: str) -> str:
+        return self.op("Cast", name, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+    def integers(self, lengths: Sequence[Length]) -> str:
+        """A shape, or any other list of whole numbers."""
+        if all(isinstance(length, int) for length in lengths):
+            return self.constant(lengths, "int64")
+        parts = (
+            self.integers([length])
+            if isinstance(length, int)
+            else self.op("Unsqueeze", self.cast(length, "int64"), self.integers([0]))
+            for length in lengths
+        )
+        return self.op("Concat", *parts, axis=0)
+
+    def needed_for(
+        self, outputs: Collection[str]
+    ) -> tuple[list[NodeProto], list[TensorProto], set[str]]:
+        """The nodes and constants that lead to these outputs, and every name that they read."""
+        read = set(outputs)
+        nodes = []
+        for node in reversed(self._nodes):
+            if read.intersection(node.output):
+                nodes.append(node)
+                read.update(node.input)
+        return nodes[::-1], [each for each in self._constants if each.name in read], read
+
+    def _formula(self, formula: Length, dtype: str) -> str:
+        if formula.is_Symbol:
+            source, index = self._axes[formula.name]
+            return self.op("Gather", self.op("Shape", source), self.constant(index, "int64"))
+        kind = _FORMULAS.get(type(formula).__name__)
+        if kind is None:
+            raise Unsupported(f"the length {formula}")
+        total, *terms = (self.cast(term, dtype) for term in formula.args)
+        for term in terms:
+            total = self.op(kind, total, term)
+        return total
