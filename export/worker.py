@@ -1,5 +1,6 @@
 """The child process that compiles. An order comes on standard input; a fault is its last line."""
 
+import gc
 import json
 import os
 import sys
@@ -13,6 +14,7 @@ from nightfleet_core.models.graphs import Blueprint
 
 
 def main() -> int:
+    gc.disable()  # it would spend a second searching torch's modules, in a process this brief
     order = json.loads(sys.stdin.readline())
     threading.Thread(target=_end_with_parent, daemon=True).start()
     blueprint = Blueprint.model_validate_json(order["blueprint"])
