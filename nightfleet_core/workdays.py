@@ -1,6 +1,7 @@
 """Which days are workdays. The coordinator looks them up, so devices need no holiday tables."""
 
 from datetime import date, timedelta
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
@@ -42,6 +43,16 @@ def check_country(code: str) -> str:
             "Give its two-letter ISO 3166 code, such as CN, DE, MX or US."
         )
     return code.upper()
+
+
+def check_timezone(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError) as error:
+        raise Refusal(
+            f'There is no time zone "{name}". Give its IANA name, such as Europe/Berlin or '
+            "Asia/Shanghai."
+        ) from error
 
 
 def look_up_calendar(country: str | None, first: date, last: date) -> Calendar:

@@ -1,0 +1,85 @@
+"""Checks a job before it is stored, so that a mistake shows now and not at 02:00."""
+
+from pydantic import ValidationError
+
+from coordinator.records import Device, Job
+from coordinator.rules.link_budget import LINK_SHARE, link_budget, profiles_of
+from nightfleet_core.errors import Refusal, explain
+from nightfleet_core.plugins import make_method, make_task
+from nightfleet_core.protocol.names import check_name
+from nightfleet_core.values import Json
+from nightfleet_core.workdays import check_country, check_timezone
+
+
+def make_job(
+    name: str,
+    task_name: str,
+    method: str | None,
+    settings: Json,
+    rounds: int | None,
+    **schedule: object,
+) -> Job:
+    """`schedule` holds any other field of `Job`; one that is None keeps its default."""
+    task = make_task(task_name, settings)
+    method = method or task.default_method
+    if make_method(method).exchanges and task.round_cost() is None:
+        raise Refusal(
+            f"The method {method} exchanges summaries, and the task {task_name} has none. "
+            f"Use --method {task.default_method}."
+        )
+    if task.settings.country is not None:
+        check_country(task.settings.country)
+    if task.settings.timezone is not None:
+        check_timezone(task.settings.timezone)
+    fields = {
+        "name": check_name(name, "job"),
+        "task": task_name,
+        "settings": task.settings.model_dump(mode="json", exclude_unset=True),
+        "method": method,
+        "rounds": task.default_rounds if rounds is None else rounds,
+    }
+    try:
+        job = Job.model_validate(fields | {k: v for k, v in schedule.items() if v is not None})
+    except ValidationError as error:
+        raise Refusal(f"An option is out of range. {explain(error)}") from error
+    check_timezone(job.timezone)
+    return job
+
+
+def cautions(job: Job, devices: list[Device]) -> list[str]:
+    """What a job's exchanges give away, and whether they fit the night."""
+    task = make_task(job.task, job.settings)
+    cost = task.round_cost()
+    if cost is None or not make_method(job.method).exchanges:
+        return []
+    hellos = {device.name: device.hello for device in devices if device.hello is not None}
+    holdings = {
+        name: hello.holdings[job.task]
+        for name, hello in hellos.items()
+        if job.task in hello.holdings
+    }
+    profiles = profiles_of(device for device in devices if device.name in holdings or not holdings)
+    if not profiles:
+        timing = (
+            "No device has reported its link yet, so it is not known whether the night fits its "
+            "window. `nightfleet job show` says so once agents run."
+        )
+        return [*task.cautions(holdings), timing]
+
+    budget = link_budget(job, cost, profiles)
+    pace = (
+        "at every step"
+        if budget.exchange_every == 1
+        else (f"at one step in {budget.exchange_every}")
+    )
+    timing = (
+        f"The night {'fits' if budget.fits else 'does not fit'} its window of "
+        f"{budget.window_minutes} minutes: exchanging {pace} keeps the slowest link "
+        f"({budget.slowest}) busy for about {max(1, round(budget.link_minutes))} min, by its profile."
+    )
+    if not budget.fits:
+        timing += (
+            f" Links may take {LINK_SHARE:.0%} of the window. "
+            "Give the job fewer --rounds or a longer --window, or use --method fedavg."
+        )
+    return [*task.cautions(holdings), timing]

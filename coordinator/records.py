@@ -1,0 +1,104 @@
+"""What the coordinator stores: jobs, nights, releases and devices."""
+
+from datetime import time
+from typing import Literal
+
+from pydantic import Field
+
+from nightfleet_core.methods.combining import Lineup
+from nightfleet_core.models.graphs import Blueprint
+from nightfleet_core.protocol.messages import Brief, Hello, Kit, Turn
+from nightfleet_core.storage.blobs import Blob
+from nightfleet_core.terms import Terms
+from nightfleet_core.values import Json, Value
+
+Metrics = dict[str, float]
+Phase = Literal["waiting", "survey", "compiling", "training", "scoring"]
+Outcome = Literal["released", "held", "failed"]
+OUTCOMES = ("released", "held", "failed")
+
+
+class Job(Value):
+    name: str
+    task: str
+    settings: Json  # only those that the operator gave
+    method: str
+    rounds: int = Field(ge=1, le=10_000)
+    seed: int = Field(0, ge=0, lt=2**32)
+    at: time = time(2, 0)
+    timezone: str = "UTC"
+    window_minutes: int = Field(240, ge=1, le=1380)
+    quorum: float = Field(0.5, gt=0, le=1)  # the share of devices that must answer
+    deadline_seconds: float = Field(900, gt=0, le=86_400)  # of one round
+    exchange_wait_seconds: float = Field(10, gt=0, le=3600)
+    paused: bool = False
+    scheduled_since: float = 0.0  # no night is made up from before this moment
+
+
+class Release(Value):
+    job: str
+    task: str
+    number: int
+    night: int
+    made_at: float
+    blueprint: Blueprint
+    plan: Blob
+    graph: Blob
+    lineup: Lineup
+    devices: int
+    metrics: Metrics
+    rolled_back: bool = False
+
+    def blobs(self) -> list[Blob]:
+        return [self.plan, self.graph, *self.lineup.blobs()]
+
+
+class Night(Value):
+    """All that is needed to go on with a night from the start of its open round."""
+
+    number: int  # counts the nights of all jobs
+    name: str  # the local date, or "run 3" for a night started by hand
+    job: Job
+    state: Phase | Outcome = "waiting"
+    round: int = 0
+    attempt: int = 0
+    started_at: float | None = None
+    ended_at: float | None = None
+
+    # Settled by the survey and the compiler
+    brief: Brief | None = None
+    devices: tuple[str, ...] = ()
+    terms: Terms | None = None
+    blueprint: Blueprint | None = None
+    kit: Kit | None = None
+    untrained: Blob | None = None
+    base: Release | None = None  # the release that the night starts from
+    exchange_every: int = 1
+
+    # Learned so far
+    lineup: Lineup = Lineup()
+    took_part: tuple[str, ...] = ()
+    absences: dict[str, str] = {}  # the latest cause for each device that missed something
+    by_round: dict[int, Metrics] = {}
+    rival_metrics: Metrics = {}
+    release: int | None = None
+    reason: str = ""
+
+    @property
+    def turn(self) -> Turn:
+        return Turn(self.number, self.attempt, self.round)
+
+    @property
+    def is_over(self) -> bool:
+        return self.state in OUTCOMES
+
+    def blobs(self) -> list[Blob]:
+        kit = self.kit.blobs() if self.kit else []
+        return [*kit, *([self.untrained] if self.untrained else []), *self.lineup.blobs()]
+
+
+class Device(Value):
+    name: str
+    hello: Hello | None = None
+    connected: bool = False
+    heard_at: float | None = None

@@ -1,0 +1,112 @@
+"""The exchanges of one round. None is stored: after a crash the round is done again."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from coordinator.rules.effects import Effects
+from coordinator.rules.presence import Presence
+from nightfleet_core.protocol.messages import Excused, Part, Sum, Turn
+from nightfleet_core.protocol.wire import from_payload, to_payload
+from nightfleet_core.values import Array
+
+# Before the first exchange a device fetches the graphs and builds its examples.
+FIRST_WAIT_FACTOR = 12
+
+
+def add_up(parts: Mapping[str, Array]) -> tuple[Array, list[str]]:
+    """The sum, and the devices whose part is left out for not being of the commonest size."""
+    devices = sorted(parts)  # so that rounding does not depend on who was first
+    [(size, _)] = Counter(parts[device].size for device in devices).most_common(1)
+    fitting = [parts[device] for device in devices if parts[device].size == size]
+    odd = [device for device in devices if parts[device].size != size]
+    return np.sum(fitting, axis=0, dtype=np.float64), odd
+
+
+class Exchange:
+    def __init__(
+        self,
+        turn: Turn,
+        members: Iterable[str],
+        presence: Presence,
+        effects: Effects,
+        *,
+        quorum: int,
+        wait: float,
+        not_before: float,
+    ) -> None:
+        """Until `not_before`, the first exchange waits even for members that seem to be gone."""
+        self.dropped: dict[str, str] = {}
+        self.has_waited = False
+        self._turn = turn
+        self._members = set(members)
+        self._presence = presence
+        self._effects = effects
+        self._quorum = quorum
+        self._wait = wait
+        self._not_before = not_before
+        self._index = 0
+        self._parts: dict[str, Array] = {}
+        self._first_part_at = 0.0
+        self._last_sum: Sum | None = None
+
+    def receive(self, device: str, part: Part, now: float) -> None:
+        if device not in self._members:
+            self._effects.send.append((device, Excused(turn=self._turn)))
+        elif self._last_sum is not None and part.index == self._last_sum.index:
+            self._effects.send.append((device, self._last_sum))
+        elif part.index != self._index:
+            # An echo, or a restarted device, which the wait below will drop.
+            return
+        elif (numbers := from_payload(part.payload)) is None:
+            self._drop(device, "sent a summary that is not finite")
+        else:
+            if not self._parts:
+                self._first_part_at = now
+            self._parts[device] = numbers
+        self._sum_if_complete()
+
+    def leave(self, device: str) -> None:
+        self._members.discard(device)
+        self._parts.pop(device, None)
+        self._sum_if_complete()
+
+    def tick(self, now: float) -> None:
+        if self._parts and self._has_waited_enough(now):
+            self.has_waited |= now - self._first_part_at >= self._wait
+            for device in sorted(self._members - self._parts.keys()):
+                # It is not waited for again until it speaks, so it costs one wait in all.
+                self._presence.lose(device)
+                self._drop(
+                    device, "fell silent in an exchange" if self._index else "did not answer"
+                )
+            self._sum_if_complete()
+
+    def _has_waited_enough(self, now: float) -> bool:
+        waited = now - self._first_part_at
+        if self._index > 0:
+            return waited >= self._wait
+        if len(self._parts) < self._quorum or now < self._not_before:
+            return False
+        missing = self._members - self._parts.keys()
+        return waited >= FIRST_WAIT_FACTOR * self._wait or not any(
+            self._presence.is_responsive(device, now) for device in missing
+        )
+
+    def _drop(self, device: str, reason: str) -> None:
+        self._members.discard(device)
+        self._parts.pop(device, None)
+        self.dropped[device] = reason
+        self._effects.send.append((device, Excused(turn=self._turn)))
+
+    def _sum_if_complete(self) -> None:
+        if not self._parts or len(self._parts) < len(self._members):
+            return
+        total, odd = add_up(self._parts)
+        for device in odd:
+            self._drop(device, "sent a summary of another size than the others")
+        self._last_sum = Sum(turn=self._turn, index=self._index, payload=to_payload(total))
+        self._effects.send.extend((device, self._last_sum) for device in sorted(self._members))
+        self._index += 1
+        self._parts = {}

@@ -1,0 +1,118 @@
+"""Hands each message to the rules that it is for."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from coordinator.records import Night
+from coordinator.rules.effects import Effects
+from coordinator.rules.forecasts import Forecasts
+from coordinator.rules.night import NightRules
+from coordinator.rules.presence import Presence
+from coordinator.rules.releases import Releases
+from nightfleet_core.errors import Refusal
+from nightfleet_core.models.graphs import Compiled
+from nightfleet_core.protocol import messages as m
+from nightfleet_core.storage.blobs import Blobs
+
+log = logging.getLogger(__name__)
+
+
+class FleetRules:
+    """Runs one night at a time, so no device is ever asked for two things at once."""
+
+    def __init__(self, blobs: Blobs, last_ended: int, now: float) -> None:
+        self.effects = Effects()
+        self.presence = Presence(self.effects)
+        self.releases = Releases(self.effects)
+        self.open: NightRules | None = None
+        self._forecasts = Forecasts(self.presence, self.effects, now)
+        self._blobs = blobs
+        self._last_ended = last_ended
+
+    def call_roll(self) -> None:
+        """After connecting to the broker: devices may have come and gone unheard."""
+        welcome = m.Welcome(ended=self._last_ended, wants_hello=True)
+        self.effects.send.extend((name, welcome) for name in self.presence.devices)
+
+    def update_devices(self) -> None:
+        for name in self.presence.connected():
+            self.releases.update(self.presence.devices[name])
+
+    def begin(self, night: Night, now: float) -> None:
+        with self._ending_on_error(night, now):
+            self.open = NightRules(night, self.presence, self.releases, self._blobs, self.effects)
+            self.open.start(now)
+
+    def compiled(self, model: Compiled | Exception, now: float) -> None:
+        assert self.open is not None
+        with self._ending_on_error(self.open.night, now):
+            if isinstance(model, Exception):
+                raise model
+            self.open.compiled(model, now)
+
+    def receive(self, device: str, message: m.Message, now: float) -> None:
+        match message:
+            case m.Hello():
+                self._greet(device, message, now)
+            case m.Beat(checksum=checksum):
+                known = self.presence.devices[device].hello
+                is_stale = known is None or known.checksum() != checksum
+                self._welcome(device, wants_hello=is_stale)
+                self.releases.update(self.presence.devices[device])
+            case m.Goodbye():
+                self.presence.lose(device)
+            case m.SummaryWanted():
+                self._forecasts.ask(device, message, now)
+            case m.Summarised():
+                self._forecasts.receive(device, message)
+            case m.Offered() | m.Trained() | m.Scored() | m.Declined() | m.Part() if self.open:
+                with self._ending_on_error(self.open.night, now):
+                    self.open.receive(device, message, now)
+
+    def tick(self, now: float) -> None:
+        self.presence.tick(now)
+        self._forecasts.tick(now)
+        if self.open is not None:
+            with self._ending_on_error(self.open.night, now):
+                self.open.tick(now)
+        if self.open is not None and self.open.night.is_over:
+            self._end(self.open.night)
+
+    def _greet(self, device: str, hello: m.Hello, now: float) -> None:
+        before = self.presence.devices[device].hello
+        self.presence.greet(device, hello, now)
+        self._welcome(device)
+        # News of a failed install must not bring the same order back at once, round and round.
+        if before is None or hello.trouble == before.trouble:
+            self.releases.update(self.presence.devices[device])
+        if self.open is not None:
+            self.open.remind(device)
+
+    def _welcome(self, device: str, *, wants_hello: bool = False) -> None:
+        self.effects.send.append(
+            (device, m.Welcome(ended=self._last_ended, wants_hello=wants_hello))
+        )
+
+    def _end(self, night: Night) -> None:
+        self.open, self._last_ended = None, night.number
+        for device in self.presence.connected():
+            self._welcome(device)
+        self.update_devices()
+
+    @contextmanager
+    def _ending_on_error(self, night: Night, now: float) -> Iterator[None]:
+        """A fault in a task or a method costs one night, and not the coordinator."""
+        try:
+            yield
+        except Exception as error:
+            reason = str(error)
+            if not isinstance(error, Refusal):
+                log.exception("The night %s of %s met an error", night.name, night.job.name)
+                reason = f"The coordinator met an error, which its log shows in full: {error!r}"
+            latest = self.open.night if self.open else night
+            failed = latest.model_copy(
+                update={"state": "failed", "reason": reason, "ended_at": now}
+            )
+            self.effects.store.append(failed)
+            self._end(failed)

@@ -1,0 +1,81 @@
+"""Makes releases, and brings each device to the current one whenever it is seen to differ."""
+
+from collections.abc import Collection, Iterable
+
+from coordinator.records import Device, Night, Release
+from coordinator.rules.effects import Effects
+from nightfleet_core.protocol.messages import Serve, Withdraw
+
+
+def candidate_of(night: Night, number: int) -> Release:
+    """The release that a night's scored weights are, or would have been."""
+    assert night.blueprint is not None and night.kit is not None
+    return Release(
+        job=night.job.name,
+        task=night.job.task,
+        number=number,
+        night=night.number,
+        made_at=night.ended_at or 0.0,
+        blueprint=night.blueprint,
+        plan=night.kit.plan,
+        graph=night.kit.graphs["release"],
+        lineup=night.lineup,
+        devices=len(night.took_part),
+        metrics=night.by_round.get(night.job.rounds, {}),
+    )
+
+
+def serve_order(release: Release, device: str) -> Serve | None:
+    """None if the release has no weights for the device, as under the method `local`."""
+    if (weights := release.lineup.of(device)) is None:
+        return None
+    return Serve(
+        job=release.job,
+        release=release.number,
+        night=release.night,
+        plan=release.plan,
+        graph=release.graph,
+        weights=weights,
+    )
+
+
+def release_due(device: Device, release: Release) -> Serve | None:
+    """The order that the device has yet to carry out, if any."""
+    hello = device.hello
+    if hello is None or hello.serving.get(release.job) == release.number:
+        return None
+    if hello.holdings and release.task not in hello.holdings:
+        return None  # it is in the fleet for another task
+    return serve_order(release, device.name)
+
+
+class Releases:
+    def __init__(self, effects: Effects) -> None:
+        self.current: dict[str, Release] = {}
+        self._effects = effects
+        self._newest_number: dict[str, int] = {}
+        self._removed: Collection[str] = ()
+
+    def load(self, releases: Iterable[Release], jobs: Collection[str]) -> None:
+        """Take all stored releases, oldest first. Those of removed jobs keep their numbers."""
+        self.current = {}
+        for release in releases:
+            self._newest_number[release.job] = release.number
+            if release.job in jobs and not release.rolled_back:
+                self.current[release.job] = release
+        self._removed = self._newest_number.keys() - set(jobs)
+
+    def make(self, night: Night) -> Release:
+        job = night.job.name
+        self._newest_number[job] = self._newest_number.get(job, 0) + 1
+        self.current[job] = candidate_of(night, self._newest_number[job])
+        self._effects.store.append(self.current[job])
+        return self.current[job]
+
+    def update(self, device: Device) -> None:
+        for release in self.current.values():
+            if serve := release_due(device, release):
+                self._effects.send.append((device.name, serve))
+        for job in device.hello.serving if device.hello else ():
+            if job in self._removed:
+                self._effects.send.append((device.name, Withdraw(job=job)))

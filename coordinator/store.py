@@ -1,0 +1,131 @@
+"""The coordinator's database. Commands write to it too, and the running coordinator follows."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TypeVar
+
+from sqlite_utils import Database, Migrations
+
+from coordinator.records import Device, Job, Night, Release
+from nightfleet_core.errors import Refusal
+from nightfleet_core.storage.database import open_database, transaction
+from nightfleet_core.values import Value
+
+Record = TypeVar("Record", bound=Value)
+
+migrations = Migrations("coordinator")
+
+
+@migrations()
+def create_tables(db: Database) -> None:
+    # A row is its record as JSON, beside the columns by which it is looked up.
+    db.table("devices").create({"name": str, "record": str}, pk="name")
+    db.table("jobs").create({"name": str, "record": str}, pk="name")
+    db.table("releases").create({"job": str, "number": int, "record": str}, pk=("job", "number"))
+    nights = db.table("nights").create(
+        {"number": int, "job": str, "name": str, "is_over": bool, "record": str}, pk="number"
+    )
+    nights.create_index(["job", "name"], unique=True)
+    nights.create_index(["is_over"])
+    db.table("invites").create(
+        {"name": str, "token_hash": str, "expires_at": float, "claim_hash": str}, pk="name"
+    )
+    db.table("awaited").create({"device": str}, pk="device")
+
+
+class Store:
+    def __init__(self, path: Path | None) -> None:
+        self.db = open_database(path, migrations)
+
+    def save(self, records: Iterable[Device | Job | Night | Release]) -> None:
+        with transaction(self.db):
+            for record in records:
+                table, keys = _place_of(record)
+                marks = ", ".join("?" * (len(keys) + 1))
+                self.db.execute(
+                    f"insert or replace into {table} values ({marks})",
+                    [*keys, record.model_dump_json()],
+                )
+
+    def outside_changes(self) -> int:
+        """A number that changes whenever another connection commits."""
+        return int(self.db.execute("pragma data_version").fetchone()[0])
+
+    def devices(self) -> list[Device]:
+        return self._select(Device, "devices order by name")
+
+    def jobs(self) -> list[Job]:
+        return self._select(Job, "jobs order by name")
+
+    def job(self, name: str) -> Job:
+        for job in self._select(Job, "jobs where name = ?", name):
+            return job
+        names = ", ".join(job.name for job in self.jobs())
+        hint = f"There are: {names}." if names else "Add one: nightfleet job add NAME --task TASK"
+        raise Refusal(f'There is no job called "{name}". {hint}')
+
+    def delete_job(self, name: str) -> None:
+        self.db.execute("delete from jobs where name = ?", [name])
+
+    def releases(self, job: str | None = None) -> list[Release]:
+        """Oldest first."""
+        if job is None:
+            return self._select(Release, "releases order by job, number")
+        return self._select(Release, "releases where job = ? order by number", job)
+
+    def current_release(self, job: str) -> Release | None:
+        return next((each for each in reversed(self.releases(job)) if not each.rolled_back), None)
+
+    def night(self, number: int) -> Night:
+        [night] = self._select(Night, "nights where number = ?", number)
+        return night
+
+    def last_night(self, job: str) -> Night | None:
+        nights = self._select(Night, "nights where job = ? order by number desc limit 1", job)
+        return nights[0] if nights else None
+
+    def open_nights(self) -> list[Night]:
+        """The running night, if there is one, and then those that wait for it."""
+        return self._select(Night, "nights where not is_over order by number")
+
+    def last_ended(self) -> int:
+        return self._number("select max(number) from nights where is_over")
+
+    def add_night(self, job: Job, name: str | None = None) -> Night | None:
+        """Queue a night, unless it has been queued before. Without a name it is an extra one."""
+        with transaction(self.db):
+            count = "select count(*) from nights where job = ? and name glob ?"
+            name = name or f"run {self._number(count, job.name, 'run *') + 1}"
+            if self._number(count, job.name, name):
+                return None
+            number = self._number("select max(number) from nights") + 1
+            night = Night(number=number, name=name, job=job)
+            self.save([night])
+        return night
+
+    def awaited(self) -> list[str]:
+        return [name for (name,) in self.db.execute("select device from awaited order by device")]
+
+    def set_awaited(self, devices: Iterable[str]) -> None:
+        with transaction(self.db):
+            self.db.execute("delete from awaited")
+            self.db.conn.executemany("insert into awaited values (?)", zip(devices, strict=True))
+
+    def _select(self, kind: type[Record], source: str, *values: object) -> list[Record]:
+        rows = self.db.execute(f"select record from {source}", list(values)).fetchall()
+        return [kind.model_validate_json(record) for (record,) in rows]
+
+    def _number(self, query: str, *values: object) -> int:
+        return int(self.db.execute(query, list(values)).fetchone()[0] or 0)
+
+
+def _place_of(record: Device | Job | Night | Release) -> tuple[str, list[object]]:
+    match record:
+        case Device():
+            return "devices", [record.name]
+        case Job():
+            return "jobs", [record.name]
+        case Release():
+            return "releases", [record.job, record.number]
+        case Night():
+            return "nights", [record.number, record.job.name, record.name, record.is_over]

@@ -1,0 +1,65 @@
+"""The agent without a network, a clock or threads: its rules, joined to its courier.
+
+`service` drives it over MQTT, and a simulation drives it in memory.
+"""
+
+from collections.abc import Callable
+
+from edge_agent.rules import DeviceRules
+from edge_agent.store import Store
+from edge_agent.worker import Chore
+from firmware_profiles.profile import Profile
+from nightfleet_core.protocol import messages as m
+from nightfleet_core.protocol.courier import Courier
+from nightfleet_core.storage.blobs import Blob, Blobs
+from nightfleet_core.terms import Holdings
+from nightfleet_core.version import VERSION
+
+_COORDINATOR = "the coordinator"
+
+
+class AgentNode:
+    def __init__(
+        self,
+        store: Store,
+        blobs: Blobs,
+        profile: Profile,
+        holdings: dict[str, Holdings],
+        by_day: Callable[[m.SummaryWanted | m.Summarised], None] = lambda message: None,
+    ) -> None:
+        self._store = store
+        self._courier = Courier(blobs)
+        self._by_day = by_day
+        # A release that has lost a file is not claimed, so the coordinator sends it again.
+        serving = {
+            job: order.release
+            for job, order in store.serving().items()
+            if all(blobs.is_sound(blob) for blob in order.blobs())
+        }
+        self.rules = DeviceRules(
+            m.Hello(
+                version=VERSION, profile=profile.model_dump(), holdings=holdings, serving=serving
+            )
+        )
+
+    def receive(self, packet: bytes, now: float) -> None:
+        for message in self._courier.receive(_COORDINATOR, packet, now):
+            if isinstance(message, m.SummaryWanted | m.Summarised):
+                self._by_day(message)
+            else:
+                self.rules.receive(message, now)
+
+    def step(self, now: float) -> tuple[list[bytes], list[Chore]]:
+        """Let time pass, and return the packets to send and the chores for the worker."""
+        for _, message in self._courier.tick(now):
+            self.rules.receive(message, now)
+        self.rules.tick(now)
+        for message in self.rules.send:
+            self._courier.send(_COORDINATOR, message)
+        chores = self.rules.chores
+        self.rules.send, self.rules.chores = [], []
+        return [packet for _, packet in self._courier.take_packets()], chores
+
+    def needed_blobs(self) -> list[Blob]:
+        served = [blob for order in self._store.serving().values() for blob in order.blobs()]
+        return [*served, *self.rules.needed_blobs(), *self._courier.awaited()]

@@ -1,0 +1,57 @@
+"""Joins a release's files and the device's private state into the model that it serves."""
+
+import json
+from dataclasses import dataclass, replace
+
+from edge_agent.store import Store
+from nightfleet_core.errors import Refusal
+from nightfleet_core.models.private import PrivateState
+from nightfleet_core.models.served import Served
+from nightfleet_core.models.weights import unpack
+from nightfleet_core.plugins import AnyTask, find_task, make_task
+from nightfleet_core.protocol.messages import Brief, Plan, Serve
+from nightfleet_core.storage.blobs import Blobs
+
+
+@dataclass(frozen=True)
+class Installed:
+    brief: Brief
+    task: AnyTask
+    served: Served
+
+
+def task_of(brief: Brief) -> AnyTask:
+    ours = find_task(brief.task).version
+    if ours != brief.task_version:
+        older = "this device" if ours < brief.task_version else "the coordinator"
+        raise Refusal(
+            f"The job needs version {brief.task_version} of the task {brief.task}, and this "
+            f"device has version {ours}. Upgrade {older}."
+        )
+    return make_task(brief.task, brief.settings)
+
+
+def open_release(order: Serve, blobs: Blobs, private: PrivateState) -> Installed:
+    plan = Plan.model_validate_json(blobs.get(order.plan))
+    task = task_of(plan.brief)
+    metadata = {
+        "job": order.job,
+        "task": plan.brief.task,
+        "settings": json.dumps(plan.brief.settings),
+    }
+    # A graph cannot load without its private weights, so a device that has none gets a blank row.
+    rows = private.rows or ([""] if plan.layout.private else [])
+    served = Served(
+        release=order.release,
+        graph=blobs.get(order.graph),
+        layout=plan.layout,
+        weights=unpack(blobs.get(order.weights)),
+        private=replace(private, moments={}).for_rows(rows, plan.layout.private, plan.terms.seed),
+        terms=plan.terms,
+        metadata=metadata | task.metadata(plan.terms),
+    )
+    return Installed(plan.brief, task, served)
+
+
+def stored_release(order: Serve, blobs: Blobs, store: Store) -> Installed:
+    return open_release(order, blobs, store.private_of_release(order.job, order.night))

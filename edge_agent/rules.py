@@ -1,0 +1,124 @@
+"""The agent's rules: a state machine with no clock, socket or database.
+
+A message, a finished chore or a tick goes in. Messages to send and chores to do come out.
+"""
+
+from edge_agent.worker import Chore, Done, Rest, Serving
+from nightfleet_core.protocol import messages as m
+from nightfleet_core.protocol.pace import IDLE_BEAT_SECONDS, NIGHT_BEAT_SECONDS, Reminder
+from nightfleet_core.storage.blobs import Blob
+from nightfleet_core.terms import Holdings
+
+# Without a word from the coordinator for this long, a night's memory is given back.
+ABANDONED_AFTER = 3600.0
+
+
+class DeviceRules:
+    def __init__(self, hello: m.Hello) -> None:
+        self.send: list[m.Message] = []
+        self.chores: list[Chore] = []
+        self.hello = hello
+        self.order: m.Order | None = None
+        self.reply: m.Reply | None = None
+        self.heard_at: float | None = None  # from the coordinator
+        self._part: m.Part | None = None
+        self._repeat_part = Reminder(0, 0, 0)
+        self._installing: set[str] = set()
+        self._ordered_blobs: list[Blob] = []
+        self._last_ended = 0
+        self._beat_at = 0.0
+
+    def is_wanted(self, turn: m.Turn) -> bool:
+        order = self.order
+        return order is not None and order.turn == turn and self.reply is None
+
+    def connected(self, now: float) -> None:
+        self._say_hello(now)
+        if self._part is not None:
+            self.send.append(self._part)
+
+    def hold(self, holdings: dict[str, Holdings], now: float) -> None:
+        self._change_hello(now, holdings=holdings)
+
+    def receive(self, message: m.Message, now: float) -> None:
+        self.heard_at = now
+        match message:
+            case m.Welcome(ended=ended, wants_hello=wants_hello):
+                self._last_ended = max(self._last_ended, ended)
+                if self.order is not None and self.order.turn.night <= ended:
+                    self._rest()
+                if wants_hello:
+                    self._say_hello(now)
+            case m.Survey() | m.Train() | m.Score():
+                self._take(message)
+            case m.Sum(turn=turn, index=index):
+                if self._part is not None and (self._part.turn, self._part.index) == (turn, index):
+                    self._part = None
+                    self.chores.append(message)
+            case m.Excused(turn=turn) if self.is_wanted(turn):
+                self.finish(m.Declined(turn=turn, reason="missed an exchange"), now)
+            case m.Serve(job=job) | m.Withdraw(job=job) if job not in self._installing:
+                self._installing.add(job)
+                self.chores.append(message)
+
+    def finish(self, done: Done, now: float) -> None:
+        if isinstance(done, Serving):
+            self._note_release(done, now)
+        elif done is None or not self.is_wanted(done.turn):
+            return
+        elif isinstance(done, m.Part):
+            self._part, self._repeat_part = done, Reminder(now + 1, wait=1, longest=4)
+            self.send.append(done)
+        else:
+            self._part, self.reply = None, done
+            self.send.append(done)
+
+    def tick(self, now: float) -> None:
+        if self._part is not None and self._repeat_part.is_due(now):
+            self.send.append(self._part)
+        # A device that the coordinator has not answered yet keeps asking at the quicker pace.
+        is_idle = self.order is None and self.heard_at is not None
+        if now - self._beat_at >= (IDLE_BEAT_SECONDS if is_idle else NIGHT_BEAT_SECONDS):
+            self._beat_at = now
+            self.send.append(m.Beat(checksum=self.hello.checksum()))
+        if self.order is not None and now - (self.heard_at or now) > ABANDONED_AFTER:
+            self._rest()
+
+    def needed_blobs(self) -> list[Blob]:
+        """The last order's files stay past its night, so that the graphs do not travel again."""
+        return [*self._ordered_blobs, *(self.reply.blobs() if self.reply else [])]
+
+    def _take(self, order: m.Order) -> None:
+        if order.turn.night <= self._last_ended:
+            return
+        if self.order is None or order.turn > self.order.turn:
+            self.order, self.reply, self._part = order, None, None
+            self._ordered_blobs = order.blobs() or self._ordered_blobs
+            self.chores.append(order)
+        elif order.turn == self.order.turn and self.reply is not None:
+            self.send.append(self.reply)
+
+    def _rest(self) -> None:
+        self.order = self.reply = self._part = None
+        self.chores.append(Rest())
+
+    def _note_release(self, done: Serving, now: float) -> None:
+        self._installing.discard(done.job)
+        serving, trouble = dict(self.hello.serving), dict(self.hello.trouble)
+        trouble.pop(done.job, None)
+        if done.trouble is not None:
+            trouble[done.job] = done.trouble
+        elif done.release is None:
+            serving.pop(done.job, None)
+        else:
+            serving[done.job] = done.release
+        self._change_hello(now, serving=serving, trouble=trouble)
+
+    def _change_hello(self, now: float, **changes: object) -> None:
+        if (hello := self.hello.model_copy(update=changes)) != self.hello:
+            self.hello = hello
+            self._say_hello(now)
+
+    def _say_hello(self, now: float) -> None:
+        self._beat_at = now
+        self.send.append(self.hello)

@@ -1,0 +1,97 @@
+"""The agent's own database: what it serves, and the private state of its models."""
+
+import json
+import threading
+from pathlib import Path
+
+from sqlite_utils import Database, Migrations
+
+from nightfleet_core.methods.method import named
+from nightfleet_core.models.private import PrivateState
+from nightfleet_core.models.weights import pack, unpack
+from nightfleet_core.protocol.messages import Serve
+from nightfleet_core.storage.database import open_database, transaction
+
+# Private state is kept by night and round. This round holds what went with the night's release.
+RELEASED = 2**31
+
+migrations = Migrations("agent")
+
+
+@migrations()
+def create_tables(db: Database) -> None:
+    db.table("serving").create({"job": str, "record": str}, pk="job")
+    db.table("private").create(
+        {"job": str, "night": int, "round": int, "described": str, "arrays": bytes},
+        pk=("job", "night", "round"),
+    )
+
+
+class Store:
+    """Safe to share between threads."""
+
+    def __init__(self, path: Path | None) -> None:
+        self._db = open_database(path, migrations)
+        self._lock = threading.RLock()
+
+    def serving(self) -> dict[str, Serve]:
+        with self._lock:
+            rows = self._db.execute("select job, record from serving order by job").fetchall()
+        return {job: Serve.model_validate_json(record) for job, record in rows}
+
+    def serve(self, order: Serve, private: PrivateState) -> None:
+        with self._lock, transaction(self._db):
+            self.keep_private(order.job, order.night, RELEASED, private)
+            self._db.execute(
+                "insert or replace into serving values (?, ?)", [order.job, order.model_dump_json()]
+            )
+
+    def withdraw(self, job: str) -> None:
+        with self._lock:
+            self._db.execute("delete from serving where job = ?", [job])
+
+    def private_before(self, job: str, night: int, round_: int, base: int | None) -> PrivateState:
+        """The state after the last round before this one, or else that of the night's base."""
+        tonight = self._newest_private("night = ? and round < ?", job, night, round_)
+        return tonight or (self.private_of_release(job, base) if base else PrivateState())
+
+    def private_of_release(self, job: str, night: int) -> PrivateState:
+        """A device that missed a release's night goes on with what it had for an earlier one."""
+        where = f"(night = ? or night < ? and round = {RELEASED})"
+        return self._newest_private(where, job, night, night) or PrivateState()
+
+    def keep_private(self, job: str, night: int, round_: int, state: PrivateState) -> None:
+        if not (state.weights or state.notes or state.moments):
+            return
+        arrays = {f"weight/{name}": array for name, array in state.weights.items()}
+        arrays |= {f"moment/{name}": array for name, array in state.moments.items()}
+        described = json.dumps({"rows": state.rows, "notes": state.notes})
+        with self._lock, transaction(self._db):
+            self._db.execute(
+                "insert or replace into private values (?, ?, ?, ?, ?)",
+                [job, night, round_, described, pack(arrays)],
+            )
+            # A round that is done again needs the state before it, and no older one.
+            self._db.execute(
+                f"""delete from private where job = :job and round < {RELEASED} and rowid not in (
+                    select rowid from private where job = :job and round < {RELEASED}
+                    order by night desc, round desc limit 2)""",
+                {"job": job},
+            )
+
+    def _newest_private(self, where: str, job: str, *values: int) -> PrivateState | None:
+        with self._lock:
+            row = self._db.execute(
+                f"select described, arrays from private where job = ? and {where} "
+                "order by night desc, round desc limit 1",
+                [job, *values],
+            ).fetchone()
+        if row is None:
+            return None
+        described, arrays = json.loads(row[0]), unpack(row[1])
+        return PrivateState(
+            rows=tuple(described["rows"]),
+            weights=named("weight/", arrays),
+            notes=described["notes"],
+            moments=named("moment/", arrays),
+        )

@@ -1,0 +1,67 @@
+"""A device's budgets, from a TOML file: one of those shipped, or the operator's own."""
+
+import tomllib
+from pathlib import Path
+
+from pydantic import ConfigDict, Field, ValidationError
+
+from nightfleet_core.errors import Refusal, explain
+from nightfleet_core.values import Value
+
+DEFAULT_PROFILE = "generic"
+MAX_PROFILE_BYTES = 16 * 1024
+
+_SHIPPED = Path(__file__).parent / "shipped"
+
+
+class Profile(Value):
+    # Strict, so that `true` or "4" is not taken for a number.
+    model_config = ConfigDict(strict=True)
+
+    name: str = Field(min_length=1, max_length=64)
+    description: str = Field("", max_length=200)
+    memory_mb: int = Field(gt=0, description="memory")
+    cores: int = Field(gt=0, le=1024, description="cores")
+    gflops: float = Field(gt=0, description="float32 compute rate of one core")
+    uplink_kbps: float = Field(ge=1, description="uplink, in kilobits a second")
+    round_trip_ms: float = Field(ge=0, description="round trip to the broker")
+    window_minutes: int = Field(gt=0, le=1440, description="how long a night may last")
+    latency_ms: float = Field(gt=0, description="how long a prediction may take by day")
+    estimates: list[str] = Field([], max_length=16)  # the figures that nobody has measured
+
+
+def shipped_profiles() -> list[Profile]:
+    return [_read(path) for path in sorted(_SHIPPED.glob("*.toml"))]
+
+
+def find_profile(name_or_file: str) -> Profile:
+    shipped = {profile.name: profile for profile in shipped_profiles()}
+    if name_or_file in shipped:
+        return shipped[name_or_file]
+    if Path(name_or_file).is_file():
+        return _read(Path(name_or_file))
+    raise Refusal(
+        f'"{name_or_file}" is neither a profile nor a file. '
+        f"Give the path of a TOML file, or one of: {', '.join(shipped)}."
+    )
+
+
+def _read(path: Path) -> Profile:
+    if path.stat().st_size > MAX_PROFILE_BYTES:
+        raise Refusal(f"{path} is not a profile: it is larger than {MAX_PROFILE_BYTES} bytes.")
+    data = path.read_bytes()
+    # Windows editors begin a file with a byte order mark, which TOML does not allow.
+    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+    example = f"`nightfleet profile show {DEFAULT_PROFILE} --toml` prints one to start from."
+    try:
+        fields = tomllib.loads(data.decode(encoding))
+    except UnicodeDecodeError as error:
+        raise Refusal(f"The profile {path} is not in UTF-8. Save it as UTF-8.") from error
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise Refusal(f"The profile {path} is not valid TOML: {error}. {example}") from error
+    if unknown := sorted(fields.keys() - Profile.model_fields.keys()):
+        raise Refusal(f'The profile {path} has the unknown key "{unknown[0]}". {example}')
+    try:
+        return Profile.model_validate({"name": path.stem, **fields})
+    except ValidationError as error:
+        raise Refusal(f"The profile {path} is wrong. {explain(error)}. {example}") from error

@@ -1,0 +1,205 @@
+"""The in-memory driver. Its clock moves only while every party waits, so no run ever sleeps."""
+
+import heapq
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+from coordinator.node import CoordinatorNode
+from coordinator.records import Device, Job, Night
+from coordinator.rules.releases import release_due
+from coordinator.store import Store as CoordinatorStore
+from edge_agent.node import AgentNode
+from edge_agent.store import Store as AgentStore
+from edge_agent.trainer import Workplace
+from edge_agent.worker import Worker
+from export.cache import compiled
+from firmware_profiles.profile import DEFAULT_PROFILE, Profile, find_profile
+from nightfleet_core.errors import Refusal
+from nightfleet_core.models.graphs import Blueprint, Compiled, Engine, GraphName
+from nightfleet_core.models.runtime import OnnxEngine
+from nightfleet_core.storage.blobs import Blob, Blobs, MemoryBlobs
+
+TICK_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Packet:
+    device: str
+    is_upward: bool
+    data: bytes
+
+
+# When each copy of a packet arrives, in seconds from now. No copy at all is a loss.
+Network = Callable[[Packet], Iterable[float]]
+
+
+@dataclass
+class _RunningAgent:
+    node: AgentNode
+    worker: Worker
+
+
+class SimulatedFleet:
+    def __init__(
+        self,
+        records: Mapping[str, Any],
+        *,
+        network: Network | None = None,
+        profiles: Mapping[str, Profile] | None = None,
+        on_night: Callable[[Night], None] = lambda night: None,
+    ) -> None:
+        """Without a `network`, nothing is lost and all parties share their files."""
+        self.now = 0.0
+        self.records = dict(records)
+        self.store = CoordinatorStore(None)
+        self.store.save(Device(name=name) for name in records)
+        self.blobs = MemoryBlobs()
+        self.places = {
+            name: self._workplace(name, MemoryBlobs() if network else self.blobs)
+            for name in records
+        }
+        self._network = network
+        self._profiles = dict.fromkeys(records, find_profile(DEFAULT_PROFILE)) | dict(
+            profiles or {}
+        )
+        self._on_night = on_night
+        self._engines: dict[Blob, Engine] = {}
+        self._in_flight: list[tuple[float, int, Packet]] = []
+        self._sequence = count()
+        self._to_compile: list[tuple[Blueprint, int]] = []
+        self._agents: dict[str, _RunningAgent] = {}
+        self._coordinator: CoordinatorNode | None = None
+        self.start_coordinator()
+        for name in records:
+            self.start_agent(name)
+
+    def start_coordinator(self) -> None:
+        self._coordinator = CoordinatorNode(
+            self.store,
+            self.blobs,
+            self.now,
+            start_compiling=lambda *request: self._to_compile.append(request),
+            on_night=self._night_changed,
+        )
+        self._coordinator.rules.call_roll()
+
+    def kill_coordinator(self) -> None:
+        self._coordinator = None
+        self._to_compile.clear()
+
+    def start_agent(self, name: str) -> None:
+        place = self.places[name]
+        node = AgentNode(place.store, place.blobs, self._profiles[name], holdings={})
+        self._agents[name] = _RunningAgent(node, Worker(place, node.rules.is_wanted))
+        node.rules.connected(self.now)
+        self._step_agent(name)
+
+    def kill_agent(self, name: str) -> None:
+        del self._agents[name]
+
+    def start_night(self, job: Job) -> int:
+        self.store.save([job])
+        night = self.store.add_night(job)
+        assert night is not None
+        self.reload()
+        return night.number
+
+    def reload(self) -> None:
+        """Tell the coordinator that its store was changed from outside."""
+        if self._coordinator is not None:
+            self._coordinator.reload()
+
+    def finish_night(self, number: int) -> Night:
+        """Run until the night is over, and the running devices serve what it released."""
+        self.run_until(lambda: self._coordinator is not None and not self._coordinator.is_busy)
+        self.run_until(self._all_are_served, seconds=600)
+        return self.store.night(number)
+
+    def run_night(self, job: Job) -> Night:
+        return self.finish_night(self.start_night(job))
+
+    def run_until(self, condition: Callable[[], bool], seconds: float = 7 * 86_400) -> bool:
+        """Whether the condition came true within that much simulated time."""
+        ends_at = self.now + seconds
+        while not condition():
+            if self._in_flight and self._in_flight[0][0] <= self.now:
+                self._deliver(heapq.heappop(self._in_flight)[2])
+            elif self.now >= ends_at:
+                return False
+            else:
+                self._pass_time()
+        return True
+
+    def _pass_time(self) -> None:
+        arrival = self._in_flight[0][0] if self._in_flight else float("inf")
+        self.now = min(self.now + TICK_SECONDS, arrival)
+        self._step_coordinator()
+        for name in self._agents:
+            self._step_agent(name)
+
+    def _deliver(self, packet: Packet) -> None:
+        if packet.is_upward and self._coordinator is not None:
+            self._coordinator.receive(packet.device, packet.data, self.now)
+            self._step_coordinator()
+        elif not packet.is_upward and packet.device in self._agents:
+            self._agents[packet.device].node.receive(packet.data, self.now)
+            self._step_agent(packet.device)
+
+    def _step_coordinator(self) -> None:
+        if self._coordinator is None:
+            return
+        for device, data in self._coordinator.step(self.now):
+            self._send(Packet(device, False, data))
+        if self._to_compile:
+            self._coordinator.compiled(_compile(*self._to_compile.pop()), self.now)
+            self._step_coordinator()
+
+    def _step_agent(self, name: str) -> None:
+        agent = self._agents[name]
+        packets, chores = agent.node.step(self.now)
+        for data in packets:
+            self._send(Packet(name, True, data))
+        for chore in chores:
+            agent.node.rules.finish(agent.worker.do(chore), self.now)
+        if chores:
+            self._step_agent(name)
+
+    def _send(self, packet: Packet) -> None:
+        for delay in self._network(packet) if self._network else [0.0]:
+            heapq.heappush(self._in_flight, (self.now + delay, next(self._sequence), packet))
+
+    def _night_changed(self, night: Night) -> None:
+        if self._coordinator is not None:
+            on_devices = [agent.node.needed_blobs() for agent in self._agents.values()]
+            kept = [blob for blobs in on_devices for blob in blobs if not self._network]
+            # With the night's own, so that a held candidate can still be tested.
+            self.blobs.keep_only([*self._coordinator.needed_blobs(), *kept, *night.blobs()])
+        self._on_night(night)
+
+    def _all_are_served(self) -> bool:
+        assert self._coordinator is not None
+        rules = self._coordinator.rules
+        return not any(
+            release_due(rules.presence.devices[name], release)
+            for release in rules.releases.current.values()
+            for name in reversed(self._agents)
+        )
+
+    def _workplace(self, name: str, blobs: Blobs) -> Workplace:
+        def open_engine(graphs: Mapping[GraphName, Blob]) -> Engine:
+            # An engine holds no weights, so one serves every device.
+            if graphs["train"] not in self._engines:
+                loaded = {graph: blobs.get(blob) for graph, blob in graphs.items()}
+                self._engines[graphs["train"]] = OnnxEngine(loaded)
+            return self._engines[graphs["train"]]
+
+        return Workplace(name, AgentStore(None), blobs, lambda _: self.records[name], open_engine)
+
+
+def _compile(blueprint: Blueprint, seed: int) -> Compiled | Refusal:
+    try:
+        return compiled(blueprint, seed)
+    except Refusal as refusal:
+        return refusal

@@ -1,0 +1,164 @@
+"""Turns messages into packets and back, and fetches the files that a message names.
+
+The receiver pulls. It asks for a few chunks at a time, and only for those it lacks, so a slow link
+is never flooded, a transfer resumes after a restart, and no file travels twice. A message waits
+here until its files are whole and match their hashes.
+"""
+
+import logging
+from collections import defaultdict
+from dataclasses import dataclass, field
+from itertools import islice
+
+from nightfleet_core.protocol import wire
+from nightfleet_core.protocol.messages import Chunk, Message, Serve, Want
+from nightfleet_core.storage.blobs import Blob, Blobs
+
+log = logging.getLogger(__name__)
+
+CHUNK_BYTES = wire.MAX_PAYLOAD_BYTES
+WINDOW = 8  # chunks asked for at once
+MAX_PULLS = 64  # peers pulled from at once: Mosquitto drops what queues beyond 1,000 messages
+FIRST_PATIENCE, MAX_PATIENCE = 2.0, 30.0
+MAX_SILENT_TRIES = 6  # then the message is dropped; if it still matters, it will come again
+MAX_HELD = 16  # messages that wait for one peer's files, and messages whose files it may ask for
+
+
+@dataclass
+class _Pull:
+    blob: Blob
+    have: int
+    asked_up_to: int = 0
+    early: dict[int, bytes] = field(default_factory=dict)  # chunks that overtook another
+    patience: float = FIRST_PATIENCE
+    retry_at: float = 0.0
+    silent_tries: int = 0
+
+
+class Courier:
+    """Has no clock and no socket: its driver takes what to publish from `take_packets`."""
+
+    def __init__(self, blobs: Blobs) -> None:
+        self._blobs = blobs
+        self._packets: list[tuple[str, bytes]] = []
+        self._offered: defaultdict[str, dict[object, Message]] = defaultdict(dict)
+        self._held: dict[str, dict[object, Message]] = {}
+        self._pulls: dict[str, _Pull] = {}
+
+    def send(self, peer: str, message: Message) -> None:
+        if message.blobs():
+            _replace_older(self._offered[peer], message)
+        self._packets.append((peer, wire.encode(message)))
+
+    def receive(self, peer: str, packet: bytes, now: float) -> list[Message]:
+        """The messages that this packet completes."""
+        try:
+            message = wire.decode(packet)
+        except wire.Unreadable as cause:
+            log.warning("Ignored a packet from %s: %s", peer, cause)
+            return []
+        if isinstance(message, Want):
+            self._send_chunks(peer, message)
+            return []
+        if isinstance(message, Chunk):
+            self._take_chunk(peer, message, now)
+        elif message.blobs():
+            _replace_older(self._held.setdefault(peer, {}), message)
+        else:
+            return [message]
+        return self._advance(peer, now)
+
+    def tick(self, now: float) -> list[tuple[str, Message]]:
+        """Ask again where chunks are overdue, and start the pulls that waited for a free place."""
+        for peer, pull in list(self._pulls.items()):
+            if now < pull.retry_at:
+                continue
+            if pull.silent_tries == MAX_SILENT_TRIES:
+                del self._pulls[peer], self._held[peer]
+                continue
+            pull.silent_tries += 1
+            # Patience never shrinks again: on a slow link, chunks would be asked for twice.
+            pull.patience = min(2 * pull.patience, MAX_PATIENCE)
+            self._ask(peer, pull, now)
+        waiting = (peer for peer in self._held if peer not in self._pulls)
+        starting = list(islice(waiting, max(0, MAX_PULLS - len(self._pulls))))
+        return [(peer, message) for peer in starting for message in self._advance(peer, now)]
+
+    def take_packets(self) -> list[tuple[str, bytes]]:
+        packets, self._packets = self._packets, []
+        return packets
+
+    def awaited(self) -> list[Blob]:
+        """The files of the messages that wait here, which a clean-up must spare."""
+        held = (message for messages in self._held.values() for message in messages.values())
+        return [blob for message in held for blob in message.blobs()]
+
+    def _send_chunks(self, peer: str, want: Want) -> None:
+        offered = any(want.blob in each.blobs() for each in self._offered[peer].values())
+        if not offered or not self._blobs.has(want.blob):
+            return
+        for offset in want.offsets:
+            if offset < want.blob.size:
+                data = self._blobs.read(want.blob, offset, CHUNK_BYTES)
+                self.send(peer, Chunk(blob=want.blob, offset=offset, payload=data))
+
+    def _take_chunk(self, peer: str, chunk: Chunk, now: float) -> None:
+        pull = self._pulls.get(peer)
+        if pull is None or chunk.blob != pull.blob:
+            return
+        was_asked_for = chunk.offset in range(pull.have, pull.asked_up_to, CHUNK_BYTES)
+        if not was_asked_for or len(chunk.payload) != min(
+            CHUNK_BYTES, pull.blob.size - chunk.offset
+        ):
+            return
+        pull.early[chunk.offset] = chunk.payload
+        pull.retry_at, pull.silent_tries = now + pull.patience, 0
+        while data := pull.early.pop(pull.have, None):
+            self._blobs.append(pull.blob, peer, data)
+            pull.have += len(data)
+        if pull.have >= pull.asked_up_to:
+            self._go_on(peer, pull, now)
+
+    def _advance(self, peer: str, now: float) -> list[Message]:
+        """Hand over the messages whose files are whole, and pull a file that is not."""
+        held = self._held.get(peer, {})
+        lacking = {
+            key: [blob for blob in message.blobs() if not self._blobs.has(blob)]
+            for key, message in held.items()
+        }
+        ready = [held.pop(key) for key, blobs in lacking.items() if not blobs]
+        missing = [blob for blobs in lacking.values() for blob in blobs]
+        if peer in self._pulls and self._pulls[peer].blob not in missing:
+            del self._pulls[peer]
+        if not missing:
+            self._held.pop(peer, None)
+        elif peer not in self._pulls and len(self._pulls) < MAX_PULLS:
+            pull = self._pulls[peer] = _Pull(missing[0], self._blobs.received(missing[0], peer))
+            self._go_on(peer, pull, now)
+        return ready
+
+    def _go_on(self, peer: str, pull: _Pull, now: float) -> None:
+        if pull.have < pull.blob.size:
+            self._ask(peer, pull, now)
+            return
+        del self._pulls[peer]
+        data = self._blobs.take_received(pull.blob, peer)
+        if Blob.of(data) == pull.blob:
+            self._blobs.put(data)
+        else:
+            log.warning("A file from %s does not match its hash, and is dropped.", peer)
+            del self._held[peer]
+
+    def _ask(self, peer: str, pull: _Pull, now: float) -> None:
+        pull.asked_up_to = min(pull.have + WINDOW * CHUNK_BYTES, pull.blob.size)
+        pull.retry_at = now + pull.patience
+        window = range(pull.have, pull.asked_up_to, CHUNK_BYTES)
+        offsets = [offset for offset in window if offset not in pull.early]
+        self.send(peer, Want(blob=pull.blob, offsets=offsets))
+
+
+def _replace_older(messages: dict[object, Message], message: Message) -> None:
+    """Only the newest order or update matters, and the newest release of each job."""
+    messages[message.job if isinstance(message, Serve) else None] = message
+    if len(messages) > MAX_HELD:
+        del messages[next(iter(messages))]

@@ -1,0 +1,315 @@
+"""Every message of the protocol. Each is safe to lose, to delay and to receive twice.
+
+The coordinator repeats an order until it has the answer, and a device repeats its answer whenever
+the order comes again. So nothing is acknowledged, and neither side remembers what it has sent.
+"""
+
+import zlib
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import Field
+
+from nightfleet_core.models.graphs import GraphName, Layout
+from nightfleet_core.storage.blobs import Blob
+from nightfleet_core.terms import Holdings, Offer, Terms
+from nightfleet_core.values import Json, Value
+
+MAX_REASON_LENGTH = 1000
+
+Count = Annotated[int, Field(ge=0, lt=2**53)]
+Reason = Annotated[str, Field(max_length=MAX_REASON_LENGTH)]
+
+
+class Turn(NamedTuple):
+    """Names one order and all that belongs to it. A later turn compares as greater."""
+
+    night: int
+    attempt: int  # rises when a round is done again
+    round: int  # 0 is the survey, and the one after the last is the scoring
+
+
+class Brief(Value):
+    """What a device needs to know of a job."""
+
+    job: str
+    task: str
+    task_version: int
+    settings: Json
+    method: str
+
+
+class Plan(Value):
+    """What stays the same all night. It travels once, as a file."""
+
+    brief: Brief
+    terms: Terms
+    layout: Layout
+    rounds: int
+    base: int | None  # the night whose release this one starts from
+
+
+class Kit(Value):
+    plan: Blob
+    graphs: dict[GraphName, Blob]
+
+    def blobs(self) -> list[Blob]:
+        return [self.plan, *self.graphs.values()]
+
+
+class Tally(Value):
+    """Sums from which the mean and its noise follow, over any number of devices."""
+
+    count: Count = 0
+    total: float = 0.0
+    squares: float = 0.0
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return self.model_copy(
+            update={
+                "count": self.count + other.count,
+                "total": self.total + other.total,
+                "squares": self.squares + other.squares,
+            }
+        )
+
+
+class Message(Value):
+    def blobs(self) -> list[Blob]:
+        """The files that must have arrived before this message is acted on."""
+        return []
+
+
+class Carrier(Message):
+    """A message with raw bytes behind its JSON."""
+
+    payload: bytes = Field(b"", exclude=True, repr=False)
+
+
+# Presence
+
+
+class Hello(Message):
+    """Device: how I stand. Sent on connecting, on any change, and when asked."""
+
+    kind: Literal["hello"] = "hello"
+    version: str = Field(max_length=64)
+    profile: Json
+    holdings: dict[str, Holdings]  # by task
+    serving: dict[str, Count]  # the release, by job
+    trouble: dict[str, Reason] = {}  # why a release is not served, by job
+
+    def checksum(self) -> int:
+        return zlib.crc32(self.model_dump_json().encode())
+
+
+class Beat(Message):
+    """Device: I am still here, and my last hello still holds."""
+
+    kind: Literal["beat"] = "beat"
+    checksum: int
+
+
+class Goodbye(Message):
+    """Device: I am being stopped; do not wait for me."""
+
+    kind: Literal["goodbye"] = "goodbye"
+
+
+class Welcome(Message):
+    """Coordinator: I hear you, and every night up to `ended` is over."""
+
+    kind: Literal["welcome"] = "welcome"
+    ended: Count
+    wants_hello: bool = False
+
+
+# A night's orders and their answers
+
+
+class Survey(Message):
+    """Coordinator: what can you bring to this job tonight?"""
+
+    kind: Literal["survey"] = "survey"
+    turn: Turn
+    brief: Brief
+
+
+class Offered(Message):
+    """Device: the span of my records."""
+
+    kind: Literal["offered"] = "offered"
+    turn: Turn
+    offer: Offer
+
+
+class Train(Message):
+    """Coordinator: train these weights for one round."""
+
+    kind: Literal["train"] = "train"
+    turn: Turn
+    kit: Kit
+    weights: Blob
+    score_first: bool  # for the curve of quality by round
+    exchange_every: int = Field(1, ge=1)
+
+    def blobs(self) -> list[Blob]:
+        return [*self.kit.blobs(), self.weights]
+
+
+class Trained(Message):
+    """Device: my update."""
+
+    kind: Literal["trained"] = "trained"
+    turn: Turn
+    weights: Blob
+    examples: int = Field(gt=0, lt=2**53)
+    metrics: dict[str, Tally] = {}  # of the weights that came with the order
+
+    def blobs(self) -> list[Blob]:
+        return [self.weights]
+
+
+class Score(Message):
+    """Coordinator: score the candidate against the current release, or else the baseline."""
+
+    kind: Literal["score"] = "score"
+    turn: Turn
+    kit: Kit
+    candidate: Blob
+    current: Blob | None
+
+    def blobs(self) -> list[Blob]:
+        return [*self.kit.blobs(), self.candidate, *([self.current] if self.current else [])]
+
+
+class Scored(Message):
+    """Device: how both did on my held-out records."""
+
+    kind: Literal["scored"] = "scored"
+    turn: Turn
+    metrics: dict[str, Tally]
+    rival_metrics: dict[str, Tally]
+    excess_loss: Tally  # the candidate's loss less its rival's, example by example
+
+
+class Declined(Message):
+    """Device: I cannot carry out this order."""
+
+    kind: Literal["declined"] = "declined"
+    turn: Turn
+    reason: Reason
+
+
+Order = Survey | Train | Score
+Reply = Offered | Trained | Scored | Declined
+
+
+# Exchanges inside a round
+
+
+class Part(Carrier):
+    """Device: my part of this exchange, as little-endian float32."""
+
+    kind: Literal["part"] = "part"
+    turn: Turn
+    index: Count
+
+
+class Sum(Carrier):
+    """Coordinator: the sum of all parts, yours included."""
+
+    kind: Literal["sum"] = "sum"
+    turn: Turn
+    index: Count
+
+
+class Excused(Message):
+    """Coordinator: this round went on without you."""
+
+    kind: Literal["excused"] = "excused"
+    turn: Turn
+
+
+# Releases
+
+
+class Serve(Message):
+    """Coordinator: serve this release from now on."""
+
+    kind: Literal["serve"] = "serve"
+    job: str
+    release: Count
+    night: Count
+    plan: Blob
+    graph: Blob
+    weights: Blob
+
+    def blobs(self) -> list[Blob]:
+        return [self.plan, self.graph, self.weights]
+
+
+class Withdraw(Message):
+    """Coordinator: this job is removed; stop serving it."""
+
+    kind: Literal["withdraw"] = "withdraw"
+    job: str
+
+
+# Exchanges by day
+
+
+class SummaryWanted(Message):
+    """Device, and from the coordinator to its peers: summarise this moment under this release."""
+
+    kind: Literal["summary_wanted"] = "summary_wanted"
+    request: Count
+    job: str
+    release: Count
+    key: str = Field(max_length=200)
+
+
+class Summarised(Carrier):
+    """Each peer, and from the coordinator to the asker: the summary of so many devices."""
+
+    kind: Literal["summarised"] = "summarised"
+    request: Count
+    devices: Count
+
+
+# Transfers
+
+
+class Want(Message):
+    """Either side: send me the chunks of this file that start at these offsets."""
+
+    kind: Literal["want"] = "want"
+    blob: Blob
+    offsets: list[Count] = Field(max_length=16)
+
+
+class Chunk(Carrier):
+    """Either side: a piece of a file."""
+
+    kind: Literal["chunk"] = "chunk"
+    blob: Blob
+    offset: Count
+
+
+AnyMessage = Annotated[
+    Hello
+    | Beat
+    | Goodbye
+    | Welcome
+    | Order
+    | Reply
+    | Part
+    | Sum
+    | Excused
+    | Serve
+    | Withdraw
+    | SummaryWanted
+    | Summarised
+    | Want
+    | Chunk,
+    Field(discriminator="kind"),
+]

@@ -1,0 +1,1 @@
+"""What a program keeps in its home: SQLite databases and content-addressed files."""

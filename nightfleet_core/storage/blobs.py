@@ -1,0 +1,173 @@
+"""Content-addressed files. Writing one twice is harmless, and a whole one can be trusted."""
+
+import hashlib
+import os
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from pathlib import Path
+
+from pydantic import Field
+
+from nightfleet_core.errors import Refusal
+from nightfleet_core.values import Value
+
+MAX_BLOB_BYTES = 256 * 2**20
+
+
+class Blob(Value):
+    sha256: str = Field(pattern=r"^[0-9a-f]{64}$")
+    size: int = Field(gt=0, le=MAX_BLOB_BYTES)
+
+    @classmethod
+    def of(cls, data: bytes) -> "Blob":
+        return cls(sha256=hashlib.sha256(data).hexdigest(), size=len(data))
+
+
+class Blobs(ABC):
+    """Whole files, and the beginnings of those that are still on their way from some sender."""
+
+    @abstractmethod
+    def has(self, blob: Blob) -> bool: ...
+
+    @abstractmethod
+    def put(self, data: bytes) -> Blob: ...
+
+    @abstractmethod
+    def get(self, blob: Blob) -> bytes: ...
+
+    @abstractmethod
+    def read(self, blob: Blob, offset: int, size: int) -> bytes: ...
+
+    @abstractmethod
+    def received(self, blob: Blob, sender: str) -> int:
+        """How many of the file's first bytes have arrived."""
+
+    @abstractmethod
+    def append(self, blob: Blob, sender: str, data: bytes) -> None: ...
+
+    @abstractmethod
+    def take_received(self, blob: Blob, sender: str) -> bytes:
+        """Return what has arrived, and forget it."""
+
+    @abstractmethod
+    def keep_only(self, blobs: Iterable[Blob]) -> None: ...
+
+    def is_sound(self, blob: Blob) -> bool:
+        try:
+            return self.has(blob) and bool(self.get(blob))
+        except Refusal:
+            return False
+
+
+class MemoryBlobs(Blobs):
+    def __init__(self) -> None:
+        self._whole: dict[Blob, bytes] = {}
+        self._parts: dict[tuple[Blob, str], bytearray] = {}
+
+    def has(self, blob: Blob) -> bool:
+        return blob in self._whole
+
+    def put(self, data: bytes) -> Blob:
+        blob = Blob.of(data)
+        self._whole[blob] = data
+        return blob
+
+    def get(self, blob: Blob) -> bytes:
+        return self._whole[blob]
+
+    def read(self, blob: Blob, offset: int, size: int) -> bytes:
+        return self._whole[blob][offset : offset + size]
+
+    def received(self, blob: Blob, sender: str) -> int:
+        return len(self._parts.get((blob, sender), b""))
+
+    def append(self, blob: Blob, sender: str, data: bytes) -> None:
+        self._parts.setdefault((blob, sender), bytearray()).extend(data)
+
+    def take_received(self, blob: Blob, sender: str) -> bytes:
+        return bytes(self._parts.pop((blob, sender), b""))
+
+    def keep_only(self, blobs: Iterable[Blob]) -> None:
+        kept = set(blobs)
+        self._whole = {blob: data for blob, data in self._whole.items() if blob in kept}
+        self._parts = {key: data for key, data in self._parts.items() if key[0] in kept}
+
+
+class FolderBlobs(Blobs):
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        folder.mkdir(exist_ok=True)
+
+    def has(self, blob: Blob) -> bool:
+        try:
+            return self._path(blob).stat().st_size == blob.size
+        except FileNotFoundError:
+            return False
+
+    def put(self, data: bytes) -> Blob:
+        blob = Blob.of(data)
+        if not self.has(blob):
+            write_atomically(self._path(blob), data)
+        return blob
+
+    def get(self, blob: Blob) -> bytes:
+        path = self._path(blob)
+        data = path.read_bytes() if path.exists() else b""
+        if hashlib.sha256(data).hexdigest() != blob.sha256:
+            # With the damaged copy gone, the next message that needs the file fetches it again.
+            path.unlink(missing_ok=True)
+            raise Refusal(f"The file {path} is damaged or missing. Check the disk.")
+        return data
+
+    def read(self, blob: Blob, offset: int, size: int) -> bytes:
+        with self._path(blob).open("rb") as file:
+            file.seek(offset)
+            return file.read(size)
+
+    def received(self, blob: Blob, sender: str) -> int:
+        part = self._part(blob, sender)
+        return part.stat().st_size if part.exists() else 0
+
+    def append(self, blob: Blob, sender: str, data: bytes) -> None:
+        with self._part(blob, sender).open("ab") as file:
+            file.write(data)
+
+    def take_received(self, blob: Blob, sender: str) -> bytes:
+        part = self._part(blob, sender)
+        data = part.read_bytes()
+        part.unlink()
+        return data
+
+    def keep_only(self, blobs: Iterable[Blob]) -> None:
+        kept = {blob.sha256 for blob in blobs}
+        for path in self._folder.iterdir():
+            if path.name.partition(".")[0] not in kept:
+                path.unlink(missing_ok=True)
+
+    def _path(self, blob: Blob) -> Path:
+        return self._folder / blob.sha256
+
+    def _part(self, blob: Blob, sender: str) -> Path:
+        # One part for each sender, so that one of them cannot spoil another's transfer.
+        tag = hashlib.sha256(sender.encode()).hexdigest()[:16]
+        return self._folder / f"{blob.sha256}.{tag}.part"
+
+
+def write_atomically(path: Path, data: bytes, mode: int = 0o600) -> None:
+    """After a crash or a power cut, `path` holds either what it held before or all of `data`."""
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=f"{path.name}.")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            os.fchmod(descriptor, mode)
+            file.write(data)
+            file.flush()
+            os.fsync(descriptor)
+        Path(temporary).replace(path)
+    finally:
+        Path(temporary).unlink(missing_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
