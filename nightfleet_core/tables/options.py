@@ -1,11 +1,38 @@
 """The choices with which a user overrules the table reader's guesses."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from nightfleet_core.values import Value
+
+DateOrder = Literal["day-first", "month-first", "year-first"]
 
 
 class ReadOptions(Value):
     """Each field is an option of `inspect`, `agent ingest` and `simulate`."""
 
     timezone: str | None = Field(None, description="the site's zone, for times given in UTC")
+    column: tuple[str, ...] = Field(
+        (), description="ROLE=NAME or ROLE=NUMBER: what a column holds, such as time=Datum"
+    )
+    encoding: str | None = Field(None, description="the text's encoding, such as gbk or cp1250")
+    separator: str | None = Field(None, description="the character between fields, or 'tab'")
+    sheet: str | None = Field(None, description="the sheet of a workbook to read")
+    header_line: int | None = Field(
+        None, ge=0, description="the line that names the columns; 0 if none does"
+    )
+    date_order: DateOrder | None = Field(None, description="how to read a date such as 03/04/05")
+    decimal: Literal["point", "comma"] | None = Field(None, description="the decimal mark")
+    hours: Literal["start", "end"] | None = Field(
+        None, description="whether a counter's column of hours starts or ends each interval"
+    )
+    counts: Literal["per-interval", "cumulative"] | None = Field(
+        None, description="whether counters give each interval's count or a running total"
+    )
+    gender_code: tuple[str, ...] = Field(
+        (), description="CODE=F, CODE=M or CODE=unknown: what a register's code means"
+    )
+    skip_bad_rows: bool = Field(
+        False, description="leave out rows that cannot be read, instead of refusing the file"
+    )

@@ -1,0 +1,133 @@
+"""Finds the header among a file's first rows, and tells rows of data from the others."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import islice
+
+from nightfleet_core.errors import Refusal
+from nightfleet_core.tables.dates import looks_dated
+from nightfleet_core.tables.sources import Row, Source
+from nightfleet_core.tables.words import bare, clean, key
+
+HEAD_ROWS = 200
+HEAD_CHARACTERS = 1 << 21
+HEADER_WITHIN = 50  # rows that are not blank
+
+TOTALS = frozenset(
+    spelling + colon
+    for word in (
+        *("total", "totals", "grand total", "subtotal", "sum", "summe", "gesamt", "totaal"),
+        *("totale", "合计", "总计", "小计", "合計", "總計"),
+    )
+    for spelling in (word, word.title(), word.capitalize(), word.upper())
+    for colon in ("", ":", "：")
+)
+
+
+@dataclass(frozen=True)
+class Head:
+    """The top of a file, as one source reads it."""
+
+    source: Source
+    rows: list[Row]  # the first that are not blank
+    header: int | None  # which of them names the columns
+    known: int  # how many of those names are usual ones
+
+    @property
+    def fit(self) -> tuple[int, int, int]:
+        """The right separator shows usual names, and gives rows of one width."""
+        widths = Counter(len(cells) for _, cells in self.rows if len(cells) > 1)
+        width, rows = widths.most_common(1)[0] if widths else (0, 0)
+        return self.known, rows, width if rows else len(self.rows)
+
+    def names(self) -> list[str]:
+        if self.header is None:
+            return [str(number + 1) for number in range(max(len(row[1]) for row in self.rows))]
+        names = [clean(cell) for cell in self.rows[self.header][1]]
+        filled = [name for name in names if name]
+        if self.header and len(set(filled)) < len(filled):
+            return _under_groups(names, self.rows[self.header - 1][1])
+        return names
+
+    def body(self) -> list[Row]:
+        if self.header is None:
+            return self.rows
+        rows = self.rows[self.header + 1 :]
+        has_units = len(rows) > 1 and not re.search(r"\d", "".join(rows[0][1])) and _dated(rows[1])
+        return rows[1:] if has_units else rows
+
+
+def read_head(source: Source, usual: frozenset[str], header_line: int | None) -> Head:
+    rows = _first_rows(source)
+    known = [len(usual & {key(bare(cell)) for cell in row[1]}) for row in rows[:HEADER_WITHIN]]
+    line = header_line if source.header_line is None else source.header_line
+    if line is None:
+        header = _likeliest_header(rows, known)
+    else:
+        header = next((index for index, row in enumerate(rows) if row[0] == line), None)
+    return Head(source, rows, header, 0 if header is None else sum(known[header : header + 1]))
+
+
+def is_total(cells: list[str]) -> bool:
+    return not TOTALS.isdisjoint(map(clean, cells)) and not any(map(looks_dated, cells))
+
+
+def is_remark(cells: list[str]) -> bool:
+    """A sentence alone on its row, such as "Source: city council" or a second title."""
+    text = clean(cells[0])
+    sentence = re.search("^[#`*共]|[:：]| .* ", text) and not looks_dated(text)
+    return bool(sentence) and not "".join(cells[1:]).strip()
+
+
+def _first_rows(source: Source) -> list[Row]:
+    rows: list[Row] = []
+    size = 0
+    try:
+        for row in islice((row for row in source.rows() if _filled(row)), HEAD_ROWS):
+            rows.append(row)
+            size += sum(map(len, row[1])) + len(row[1])
+            if size > HEAD_CHARACTERS and len(rows) > 2:
+                break
+    except Refusal:
+        # Quotes look stray under a wrong separator. Under the right one, this is raised again.
+        pass
+    return rows
+
+
+def _likeliest_header(rows: list[Row], known: list[int]) -> int | None:
+    """Of the rows above the data, the one with most usual names; else the fullest."""
+    top = rows[:HEADER_WITHIN]
+    # One dated row may be "Exported,2024-03-04". Three in a row are data.
+    dated = [_dated(row) for row in top]
+    data = next((i for i in range(len(top)) if all(dated[i : i + 3])), len(top))
+    candidates = [
+        index
+        for index, row in enumerate(top)
+        if not dated[index]
+        and (index < data or known[index] > 1)
+        and (known[index] or (_filled(row) > 1 and re.search(r"[^\W\d]", "".join(row[1]))))
+    ]
+
+    def merit(index: int) -> tuple[int, int, bool]:
+        return known[index], _filled(rows[index]), index + 1 == data
+
+    return max(candidates, key=merit, default=None)
+
+
+def _under_groups(names: list[str], groups: list[str]) -> list[str]:
+    """Tell `In, Out, In, Out` apart by the merged cells above them."""
+    joined, group = [], ""
+    repeats = Counter(names)
+    for index, name in enumerate(names):
+        group = (clean(groups[index]) if index < len(groups) else "") or group
+        joined.append(f"{group} {name}".strip() if name and repeats[name] > 1 else name)
+    return joined
+
+
+def _filled(row: Row) -> int:
+    return sum(1 for cell in row[1] if cell.strip())
+
+
+def _dated(row: Row) -> bool:
+    return any(map(looks_dated, row[1]))

@@ -1,0 +1,147 @@
+"""What a counter file's names say: which columns are stations, counts, hours, or none of these."""
+
+import re
+
+import numpy as np
+
+from nightfleet_core.tables.cells import BadCell, number_readings
+from nightfleet_core.tables.dates import DAY, HOUR, read_clock
+from nightfleet_core.tables.table import Table
+from nightfleet_core.tables.time_columns import TIME_ROLES
+from nightfleet_core.tables.words import Roles, bare, is_missing, key, names, words
+from nightfleet_core.values import Array
+
+PLACES = names(
+    "station site location sensor counter detector stop zone device countline count_point camera "
+    "segment zählstelle zaehlstelle standort lage compteur estacion "
+    "站点 车站 站 点位 路口 卡口 设备"
+)
+IDS = names("id code no number nr key 编号 编码 代码")
+LABELS = names("name title 名称 名")
+ROLES: Roles = {
+    # An id comes before a name, since names get changed.
+    "station": tuple(place + end for end in (*IDS, "", *LABELS) for place in PLACES),
+    "count": names(
+        "count counts volume traffic_volume flow traffic value hourly_counts inflow outflow "
+        "entries exits anzahl 数量 流量 客流 客流量 车流量 人数 进站 出站"
+    ),
+    "from": names(
+        "from_station from_station_id from_id from source_station source source_id src "
+        "origin_station origin station_a station_1 起点 起点站 起始站"
+    ),
+    "to": names(
+        "to_station to_station_id to_id to target_station target target_id dst "
+        "destination_station destination station_b station_2 终点 终点站 到达站"
+    ),
+    **TIME_ROLES,
+}
+
+COUNT_PARTS = re.compile(
+    r"count(?!er|r|y)|volume|flow|traffic|entries|exits|pickups|dropoffs|boardings|alightings"
+    r"|passenger|pedestrian|vehicle|cyclist|bicycle|bike|footfall|visitor|ridership|anzahl"
+    r"|comptage|fussganger|radfahrer|流量|客流|数量|人数|人次|进站|出站"
+)
+COUNT_WORDS = frozenset(
+    names(
+        "in out entry exit inbound outbound cars trucks buses vans motorcycles trips people adults "
+        "children value north south east west northbound southbound eastbound westbound nb sb eb "
+        "wb kfz pkw lkw"
+    )
+)
+# A name's last word says what it holds: `Snow Hill` is a station, and `Total Snow (cm)` is not.
+OTHER_WORDS = frozenset(
+    IDS
+    + names(
+        "status flag quality valid validity index unnamed row objectid fid recno version year yr "
+        "month week weekday weekend workday day mdate dow hour minute quarter season holiday date "
+        "time timestamp epoch interval duration lat latitude lon lng long longitude coordinates "
+        "easting northing altitude elevation temp temperature rain rainfall snow snowfall "
+        "precipitation precip prcp clouds cloud cover humidity wind windspeed gust pressure "
+        "visibility weather sunshine speed occupancy percent pct capacity jahr monat woche kw "
+        "wochentag stunde temperatur niederschlag regen bewolkung sonnenstunden luftfeuchtigkeit "
+        "geschwindigkeit annee mois semaine pluie temperatura lluvia"
+    )
+)
+OTHER_ENDINGS = re.compile(
+    "(序号|编号|状态|温度|气温|湿度|降水量?|降雨量?|风速|天气|经度|纬度|星期|年份?|月份?|速度|车速|率)$"
+)
+UNITS = frozenset(names("in c f k h mm cm km kmh kph mph all avg mean max min of the"))
+HOUR_NUMBER = re.compile(r"(?:h|hr|hour|stunde)?[ _]?(\d\d?)(?: ?[-_] ?\d\d?)?(?: ?h)?")
+
+
+def station_columns(table: Table, when: list[int]) -> list[int]:
+    """One column, unless the user says that several together name a station."""
+    given = table.given("station")
+    if given is not None:
+        return given
+    # `Station 1` is a column of counts, and so is `Flagstaff Station`.
+    found = table.named("station") or [
+        column
+        for column, name in enumerate(table.names)
+        if not set(PLACES).isdisjoint(parts := words(name))
+        and (parts[-1] in IDS or not _holds_numbers(table, column))
+    ]
+    return [column for column in found if column not in when and table.sample(column)][:1]
+
+
+def possible_counts(table: Table, taken: list[int]) -> list[int]:
+    return [
+        column
+        for column, name in enumerate(table.names)
+        if column not in taken
+        and name
+        and not _names_something_else(name)
+        and (_holds_numbers(table, column) or key(bare(name)) in ROLES["count"])
+    ]
+
+
+def names_a_count(name: str) -> bool:
+    return bool(COUNT_PARTS.search(key(name))) or not COUNT_WORDS.isdisjoint(words(name))
+
+
+def hour_columns(table: Table, taken: list[int]) -> tuple[list[int], Array] | None:
+    """In a table with a row for each day: the columns named for hours, and when each starts."""
+    clocks = {c: _clock(name) for c, name in enumerate(table.names) if c not in taken}
+    columns = [column for column, clock in clocks.items() if clock is not None]
+    starts = np.array([clocks[column] for column in columns], np.int64)
+    numbered = all(table.names[column].isdecimal() for column in columns)
+    if len(columns) < (24 if numbered else 2) or any(
+        name.isdecimal() and int(name[:9]) > 24 for name in table.names
+    ):
+        return None
+    steps = np.diff(starts)
+    if steps.min() <= 0:
+        if len(columns) not in (24, 48, 96) or starts[0] % (12 * HOUR):
+            raise table.refusal(
+                f"the columns {table.listed(columns)} are hours, but not in the order of a day. "
+                "Name them 00:00 to 23:00."
+            )
+        # `12:00-1:00 AM` says which half of the day only at its end.
+        return columns, np.arange(len(columns)) * (DAY // len(columns))
+    hours = table.options.hours or ("end" if starts[-1] == DAY else "start")
+    table.notes.say(f"Took each column named for an hour as its interval's {hours} (--hours).")
+    return columns, starts - (steps.min() if hours == "end" else 0)
+
+
+def _clock(name: str) -> int | None:
+    number = HOUR_NUMBER.fullmatch(name.lower())
+    try:
+        return read_clock(f"{number[1]}:00" if number else name.lower().lstrip("_")).seconds
+    except BadCell:
+        return None
+
+
+def _names_something_else(name: str) -> bool:
+    parts = [word for word in words(bare(name)) if word not in UNITS]
+    if "per" in parts or (parts[-1:] in (["hour"], ["day"]) and names_a_count(name)):
+        return False
+    if len(parts) > 1 and parts[-1].isdecimal() and parts[-2] not in IDS:
+        parts.pop()  # `rain_1h`, but not `Counter No 2`
+    last = parts[-1] if parts else key(name)
+    return last in OTHER_WORDS or bool(OTHER_ENDINGS.search(last)) or "%" in name or name == "#"
+
+
+def _holds_numbers(table: Table, column: int) -> bool:
+    """A blank top may be a station that starts late."""
+    cells = [cell for cell in table.sample(column) if not is_missing(cell)]
+    return 2 * sum(bool(number_readings(cell)) for cell in cells[:30]) >= len(cells[:30])

@@ -1,0 +1,201 @@
+"""A file of counters or of links, in whichever layout it comes."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from nightfleet_core.errors import Refusal
+from nightfleet_core.tables.cells import needed_identifier
+from nightfleet_core.tables.dates import DAY
+from nightfleet_core.tables.notes import listed
+from nightfleet_core.tables.options import ReadOptions
+from nightfleet_core.tables.table import Table
+from nightfleet_core.tables.time_columns import dated_columns, find_time_columns
+from nightfleet_core.tables.times import Times
+from nightfleet_core.tables.words import bare, key
+from nightfleet_core.values import Array
+from nightfleet_tasks.traffic.reading.columns import (
+    ROLES,
+    hour_columns,
+    names_a_count,
+    possible_counts,
+    station_columns,
+)
+from nightfleet_tasks.traffic.reading.cumulative import differences, running_totals
+from nightfleet_tasks.traffic.reading.repeats import settle_repeats
+from nightfleet_tasks.traffic.reading.sheet import Sheet, load
+from nightfleet_tasks.traffic.reading.totals import TOTAL_WORDS, find_totals
+
+CHUNK_ROWS = 50_000
+
+
+@dataclass(frozen=True)
+class Readings:
+    station: list[str]
+    time: Array  # int64 seconds since 1970 on the local clock: the start of the interval
+    counts: Array  # float64 (rows, channels), NaN where missing
+
+
+class CounterFile:
+    """Opening a file of counts reads all of it: only then is it known which columns are totals."""
+
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        self._table = Table(path, options, ROLES)
+        self._ends = self._link_columns()
+        self.kind: Literal["counts", "links"] = "links" if self._ends else "counts"
+        self.channels: tuple[str, ...] = ()
+        self._wide: list[str] = []  # the stations, where each has a column
+        self._sheet = None if self._ends else self._read_counts()
+
+    @property
+    def notes(self) -> list[str]:
+        """How the file was read and what was left out."""
+        return self._table.notes.sentences()
+
+    def readings(self) -> Iterator[Readings]:
+        """Each station and time at most once. A row with no count at all is not given."""
+        sheet = self._sheet
+        if sheet is None:
+            raise self._table.refusal("it holds links between stations, not counts.")
+        views = [([name], sheet.values[:, c : c + 1]) for c, name in enumerate(self._wide)]
+        for stations, values in views or [(sheet.stations, sheet.values)]:
+            counted = np.flatnonzero(~np.isnan(values).all(axis=1))
+            for start in range(0, len(counted), CHUNK_ROWS):
+                rows = counted[start : start + CHUNK_ROWS]
+                names = [stations[index] for index in sheet.station[rows].tolist()]
+                yield Readings(names, sheet.time[rows], values[rows])
+
+    def links(self) -> Iterator[tuple[str, str]]:
+        if not self._ends:
+            raise self._table.refusal("it holds counts, not links between stations.")
+        for chunk in self._table.chunks():
+            sources, targets = (
+                self._table.convert(chunk, column, needed_identifier, "") for column in self._ends
+            )
+            yield from chunk.only_kept(list(zip(sources, targets, strict=True)))
+
+    def _link_columns(self) -> list[int]:
+        table = self._table
+        if dated_columns(table) or table.named("date") or table.given("time"):
+            return []
+        source, target = table.find("from"), table.find("to")
+        if source is None or target is None:
+            if source is not None and source not in table.named("time"):
+                raise table.missing("to")
+            return []
+        if set(table.named("time")) - {source} or table.named("count"):
+            return []
+        table.note_columns({"from": [source], "to": [target]})
+        return [source, target]
+
+    def _read_counts(self) -> Sheet:
+        table = self._table
+        when = find_time_columns(table)
+        if when is None:
+            raise table.missing("time")
+        times = Times(table, when, intervals=True)
+        stations = station_columns(table, when.all)
+        taken = [*when.all, *stations]
+        given = table.given("count")
+        hours = None if given or when.clock is not None else hour_columns(table, taken)
+        columns = given or (hours[0] if hours else possible_counts(table, taken))
+        if not columns:
+            raise table.missing("count")
+
+        sheet = self._without_total_rows(load(table, times, stations, columns))
+        negative = sheet.values < 0
+        table.notes.at(sheet.line[negative.any(axis=1)], "Took a negative count as missing")
+        sheet.values[negative] = np.nan
+        if np.isnan(sheet.values).all():
+            raise table.refusal(f"there is not one count in {table.listed(columns)}.")
+        if hours and not (sheet.time % DAY).any():
+            sheet = _unfold(sheet, hours[1])
+            self._refuse_running_totals(sheet, columns)
+            self.channels = ("count",)
+        else:
+            self._refuse_running_totals(sheet, columns)
+            kept = list(range(len(columns))) if given else self._choose(sheet, columns, stations)
+            sheet, columns = sheet.with_values(sheet.values[:, kept]), [columns[i] for i in kept]
+            self._name_series(columns, long=bool(stations))
+        table.note_columns({"time": when.all, "station": stations, "count": columns})
+
+        cumulative = table.options.counts == "cumulative"
+        sheet = settle_repeats(table, sheet, times.zone, add=not cumulative)
+        return differences(table, sheet) if cumulative else sheet
+
+    def _without_total_rows(self, sheet: Sheet) -> Sheet:
+        totals = [i for i, name in enumerate(sheet.stations) if key(name) in TOTAL_WORDS]
+        if not 0 < len(totals) < len(sheet.stations):
+            return sheet
+        rows = np.isin(sheet.station, totals)
+        self._table.notes.at(sheet.line[rows], "Left out, as a row of totals")
+        return sheet.take(~rows)
+
+    def _refuse_running_totals(self, sheet: Sheet, columns: list[int]) -> None:
+        if self._table.options.counts is None and (running := running_totals(sheet)):
+            values = sheet.values[:, running[0]]
+            row = np.argmax(values > 0)
+            raise self._table.refusal(
+                f"the values in {self._table.listed([columns[i] for i in running])} look like "
+                f"cumulative registers, not counts: they are large ({values[row]:.15g} on line "
+                f"{sheet.line[row]}) and hardly ever turn back. To take their differences, add "
+                "--counts cumulative, and --column station=NAME for each column that helps to "
+                "name one device. If they are counts, add --counts per-interval."
+            )
+
+    def _choose(self, sheet: Sheet, columns: list[int], stations: list[int]) -> list[int]:
+        """Which columns of numbers are counts: not the empty ones, nor totals of the others."""
+        table = self._table
+        filled = np.flatnonzero(~np.isnan(sheet.values).all(axis=0))
+        values = sheet.values if len(filled) == len(columns) else sheet.values[:, filled]
+        names = [table.names[columns[index]] for index in filled]
+        totals, doubtful = find_totals(names, values)
+        if doubtful:
+            total = listed(names[index] for index in doubtful)
+            raise self._ask_for_counts(f"{total} seems a total, but the rest do not add up to it")
+        if totals:
+            total = listed(names[index] for index in sorted(totals))
+            table.notes.say(f"Left out {total}, for being the sum of other columns.")
+        kept = [index for index in range(len(names)) if index not in totals]
+        summed = {part for parts in totals.values() for part in parts}
+        unsure = [i for i in kept if i not in summed and not names_a_count(names[i])]
+        if unsure and len(kept) > 1 and not self._all_are_counts(names, values, stations):
+            doubt = listed(names[index] for index in unsure)
+            raise self._ask_for_counts(f"it is not clear whether the numbers in {doubt} are counts")
+        return [int(filled[index]) for index in kept]
+
+    def _all_are_counts(self, names: list[str], values: Array, stations: list[int]) -> bool:
+        """Whether the layout settles what the names leave open."""
+        table = self._table
+        if stations:
+            return {"stationid", "time"} <= set(map(key, table.names))  # nightfleet's own layout
+        # Beside a column called `volume`, or beside whole numbers, the rest are no stations.
+        generic = any(key(bare(name)) in ROLES["count"] for name in names)
+        whole = {bool(np.nanmax(column % 1) == 0) for column in values.T}
+        return table.has_header and not generic and len(whole) == 1
+
+    def _ask_for_counts(self, cause: str) -> Refusal:
+        return self._table.refusal(f"{cause}. Give --column count=NAME for each column of counts.")
+
+    def _name_series(self, columns: list[int], *, long: bool) -> None:
+        names = [self._table.names[column] for column in columns]
+        names = [name.lower() for name in names] if long else names
+        if twice := [name for name, times in Counter(names).items() if times > 1]:
+            raise self._table.refusal(f"several columns are named {listed(twice)}. Rename them.")
+        self.channels, self._wide = (tuple(names), []) if long else (("count",), names)
+
+
+def _unfold(sheet: Sheet, starts: Array) -> Sheet:
+    """From a row for each day to a row for each interval."""
+    days = sheet.with_values(sheet.values[:, :0])
+    rows = days.take(np.repeat(np.arange(len(sheet.time)), len(starts)))
+    return replace(
+        rows,
+        stations=[name or "count" for name in sheet.stations],
+        time=(sheet.time[:, None] + starts).ravel(),
+        values=sheet.values.reshape(-1, 1),
+    )
