@@ -1,5 +1,7 @@
 """Checks a job before it is stored, so that a mistake shows now and not at 02:00."""
 
+import math
+
 from pydantic import ValidationError
 
 from coordinator.records import Device, Job
@@ -75,7 +77,7 @@ def cautions(job: Job, devices: list[Device]) -> list[str]:
     timing = (
         f"The night {'fits' if budget.fits else 'does not fit'} its window of "
         f"{budget.window_minutes} minutes: exchanging {pace} keeps the slowest link "
-        f"({budget.slowest}) busy for about {max(1, round(budget.link_minutes))} min, by its profile."
+        f"({budget.slowest}) busy for about {math.ceil(budget.link_minutes)} min, by its profile."
     )
     if not budget.fits:
         timing += (

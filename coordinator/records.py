@@ -92,6 +92,18 @@ class Night(Value):
     def is_over(self) -> bool:
         return self.state in OUTCOMES
 
+    def in_words(self) -> str:
+        return {
+            "waiting": "Waiting for its turn.",
+            "survey": "Asking the devices what they can bring.",
+            "compiling": "Compiling the model, which takes a while the first time.",
+            "training": f"Round {self.round} of {self.job.rounds} on {len(self.devices)} devices.",
+            "scoring": "Scoring the candidate on held-out records.",
+            "released": f"Release {self.release} is out. {self.reason}",
+            "held": f"Held: devices keep what they serve. {self.reason}",
+            "failed": f"Failed: devices keep what they serve. {self.reason}",
+        }[self.state]
+
     def blobs(self) -> list[Blob]:
         kit = self.kit.blobs() if self.kit else []
         return [*kit, *([self.untrained] if self.untrained else []), *self.lineup.blobs()]

@@ -28,7 +28,7 @@ def create_tables(db: Database) -> None:
     nights.create_index(["job", "name"], unique=True)
     nights.create_index(["is_over"])
     db.table("invites").create(
-        {"name": str, "token_hash": str, "expires_at": float, "claim_hash": str}, pk="name"
+        {"name": str, "token_hash": str, "expires_at": float, "used": bool}, pk="name"
     )
     db.table("awaited").create({"device": str}, pk="device")
 

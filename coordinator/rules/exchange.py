@@ -21,7 +21,7 @@ def add_up(parts: Mapping[str, Array]) -> tuple[Array, list[str]]:
     [(size, _)] = Counter(parts[device].size for device in devices).most_common(1)
     fitting = [parts[device] for device in devices if parts[device].size == size]
     odd = [device for device in devices if parts[device].size != size]
-    return np.sum(fitting, axis=0, dtype=np.float64), odd
+    return np.stack(fitting).sum(axis=0, dtype=np.float64), odd
 
 
 class Exchange:

@@ -55,6 +55,12 @@ class NightRules:
     def awaited(self) -> list[str]:
         return list(self._poll.awaited) if self._poll else []
 
+    @property
+    def _dawn(self) -> float:
+        """No round starts after the window's end; what was learned until then is scored."""
+        assert self.night.started_at is not None
+        return self.night.started_at + 60 * self._job.window_minutes
+
     def start(self, now: float) -> None:
         if self.night.state != "waiting":
             self._open(now, attempt=self.night.attempt + 1)
@@ -189,7 +195,7 @@ class NightRules:
         self._redos = 0
         self._open(
             now,
-            state="training" if night.round < self._job.rounds else "scoring",
+            state="training" if night.round < self._job.rounds and now < self._dawn else "scoring",
             round=night.round + 1,
             lineup=combine(night.lineup, updates, self._blobs),
             took_part=tuple(sorted({*night.took_part, *updates})),
@@ -201,7 +207,7 @@ class NightRules:
         night, scores = self.night, list(replies.values())
         metrics = mean_metrics(score.metrics for score in scores)
         self._update(
-            by_round=night.by_round | {self._job.rounds: metrics},
+            by_round=night.by_round | {night.round - 1: metrics},
             rival_metrics=mean_metrics(score.rival_metrics for score in scores),
         )
         rival = f"release {night.base.number}" if night.base else "the task's simple baseline"
@@ -250,9 +256,7 @@ class NightRules:
         # The first round also fetches graphs, and one that lost a device has waited for it.
         if self._exchange is None or cost is None or night.round == 1 or self._exchange.has_waited:
             return night.exchange_every
-        assert night.started_at is not None
-        ends_at = now + (self._job.rounds - night.round) * round_seconds
-        if ends_at <= night.started_at + 60 * self._job.window_minutes:
+        if now + (self._job.rounds - night.round) * round_seconds <= self._dawn:
             return night.exchange_every
         return min(2 * night.exchange_every, cost.steps)
 

@@ -21,7 +21,7 @@ def candidate_of(night: Night, number: int) -> Release:
         graph=night.kit.graphs["release"],
         lineup=night.lineup,
         devices=len(night.took_part),
-        metrics=night.by_round.get(night.job.rounds, {}),
+        metrics=night.by_round.get(night.round - 1, {}),
     )
 
 

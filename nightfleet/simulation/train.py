@@ -5,7 +5,7 @@ from datetime import date
 from typing import Any
 
 from coordinator.jobs import make_job
-from coordinator.records import Night
+from coordinator.records import Job, Night
 from coordinator.rules.releases import candidate_of, serve_order
 from edge_agent.releases import stored_release
 from nightfleet.simulation.fleet import SimulatedFleet
@@ -27,14 +27,24 @@ def train(
     devices: int | None = None,
     rounds: int | None = None,
     seed: int = 0,
-    on_night: Callable[[Night], None] = lambda night: None,
 ) -> Trained[Any]:
     """Train on what lies before `test_from`. The result holds the candidate even if it is held."""
     settings = task.settings.model_dump(mode="json", exclude_unset=True)
     job = make_job(task.name, task.name, method, settings, rounds, seed=seed)
-    chosen = make_method(method)
+    return run_night(job, study, records, test_from, devices)[1]
+
+
+def run_night(
+    job: Job,
+    study: Study[Any, Any],
+    records: Any,
+    test_from: date,
+    devices: int | None,
+    on_night: Callable[[Night], None] = lambda night: None,
+) -> tuple[Night, Trained[Any]]:
+    method = make_method(job.method)
     by_device = (
-        {POOLED_DEVICE: records} if chosen.pools_records else study.partition(records, devices)
+        {POOLED_DEVICE: records} if method.pools_records else study.partition(records, devices)
     )
     fleet = SimulatedFleet(
         {name: study.before(own, test_from) for name, own in by_device.items()}, on_night=on_night
@@ -43,7 +53,7 @@ def train(
     if night.state == "failed":
         raise Refusal(f"The simulated night failed. {night.reason}")
     served = {name: model for name in by_device if (model := _candidate(fleet, night, name))}
-    return Trained(method, chosen.exchanges, by_device, served, night.by_round)
+    return night, Trained(job.method, method.exchanges, by_device, served, night.by_round)
 
 
 def _candidate(fleet: SimulatedFleet, night: Night, device: str) -> Served | None:

@@ -3,13 +3,13 @@
 Every graph is a pure function of named float32 arrays. A weight enters as `weight/NAME`, and its
 gradient leaves as `gradient/NAME`.
 
-| graph              | takes                          | gives                                  |
-|--------------------|--------------------------------|----------------------------------------|
-| `train`            | weights, inputs, targets       | `loss`, gradients, [`peers_gradient`]  |
-| `predict`          | weights, inputs                | the model's outputs                    |
-| `release`          | inputs; weights are added later| the model's outputs                    |
-| `summary`          | weights, inputs                | `summary`                              |
-| `summary_gradient` | weights, inputs, `peers_gradient` | gradients of `<summary, peers_gradient>` |
+| graph              | takes                             | gives                                 |
+|--------------------|-----------------------------------|---------------------------------------|
+| `train`            | weights, inputs, targets          | `loss`, gradients, [`peers_gradient`] |
+| `predict`          | weights, inputs                   | the model's outputs                   |
+| `release`          | inputs; a device adds the weights | the model's outputs                   |
+| `summary`          | weights, inputs                   | `summary`                             |
+| `summary_gradient` | weights, inputs, `peers_gradient` | gradients of their inner product      |
 
 The last two exist only for a model that exchanges. Such a model has an input `peers`, the sum of
 the other devices' summaries, which is all zeros for a device that works alone.

@@ -1,0 +1,3 @@
+from nightfleet.cli import main
+
+main()

@@ -1,0 +1,65 @@
+"""The `nightfleet` command. Each subcommand is imported only when it is used."""
+
+import os
+import pkgutil
+import sqlite3
+import sys
+from typing import NoReturn
+
+import click
+
+_COMMANDS = {
+    "demo": "nightfleet.cli.demo:demo",
+    "inspect": "nightfleet.cli.inspect:inspect",
+    "simulate": "nightfleet.cli.simulate:simulate",
+    "coordinator": "nightfleet.cli.coordinator:coordinator",
+    "job": "nightfleet.cli.job:job",
+    "release": "nightfleet.cli.release:release",
+    "agent": "nightfleet.cli.agent:agent",
+    "profile": "nightfleet.cli.profile:profile",
+}
+
+# What the plain install, which is the agent, leaves out.
+_EXTRAS = {"apscheduler", "fastapi", "holidays", "prometheus_client", "tzlocal", "uvicorn"}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return pkgutil.resolve_name(_COMMANDS[cmd_name]) if cmd_name in _COMMANDS else None
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="nightfleet", prog_name="nightfleet")
+def nightfleet() -> None:
+    """Federated learning for fleets of small devices, one night at a time."""
+
+
+def main() -> None:
+    # Read when NumPy loads. Its threads would only cost memory: onnxruntime does the heavy work.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    from nightfleet_core.errors import Refusal
+
+    try:
+        nightfleet(prog_name="nightfleet")
+    except Refusal as refusal:
+        _refuse(str(refusal))
+    except ModuleNotFoundError as error:
+        if error.name not in _EXTRAS:
+            raise
+        _refuse(
+            f"This command needs {error.name}, and this install is the agent alone. "
+            'In the source folder, run: pip install ".[coordinator]"'
+        )
+    except OSError as error:
+        where = f" ({error.filename})" if error.filename else ""
+        _refuse(f"{error.strerror or error}{where}. Check the path, its permissions and the disk.")
+    except sqlite3.DatabaseError as error:
+        _refuse(f"The database refused: {error}. Nothing changed. Check the disk, and try again.")
+
+
+def _refuse(message: str) -> NoReturn:
+    click.echo(message, err=True)
+    sys.exit(1)

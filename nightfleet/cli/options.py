@@ -1,0 +1,93 @@
+"""Options that several commands share."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal, TypeVar, get_args, get_origin
+
+import click
+from pydantic import BaseModel, ValidationError
+
+from nightfleet_core.errors import Refusal, explain
+from nightfleet_core.tables.options import ReadOptions
+from nightfleet_core.values import Json
+from nightfleet_core.workdays import check_timezone
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+country_option = click.option(
+    "--country", metavar="CODE", help="Whose holidays count, such as CN. Else only weekends do."
+)
+method_option = click.option("--method", help="How devices learn together. Default: the task's.")
+rounds_option = click.option("--rounds", type=int, help="Rounds in a night. Default: the task's.")
+seed_option = click.option(
+    "--seed", type=click.IntRange(0, 2**32 - 1), default=0, show_default=True
+)
+set_option = click.option(
+    "--set", "assignments", metavar="NAME=VALUE", multiple=True, help="A setting of the task."
+)
+
+
+def home_option(program: str) -> Callable[[Command], Command]:
+    def default() -> Path:
+        state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state"
+        return Path(state) / "nightfleet" / program
+
+    return click.option(
+        "--home",
+        type=click.Path(file_okay=False, path_type=Path),
+        default=default,
+        envvar="NIGHTFLEET_HOME",
+        help=f"The {program}'s folder. Default: ~/.local/state/nightfleet/{program}",
+    )
+
+
+def options_of(model: type[BaseModel]) -> Callable[[Command], Command]:
+    """An option for each field, so that a new field needs no work here."""
+
+    def decorate(command: Command) -> Command:
+        for name, field in reversed(model.model_fields.items()):
+            kinds = [field.annotation, *get_args(field.annotation)]
+            choices = [
+                each for kind in kinds if get_origin(kind) is Literal for each in get_args(kind)
+            ]
+            command = click.option(
+                f"--{name.replace('_', '-')}",
+                is_flag=True if field.annotation is bool else None,
+                multiple=get_origin(field.annotation) is tuple,
+                type=click.Choice(choices) if choices else None,
+                help=_sentence(field.description or ""),
+            )(command)
+        return command
+
+    return decorate
+
+
+def given(options: Mapping[str, Any]) -> Json:
+    """The options that the user typed."""
+    return {name: value for name, value in options.items() if value not in (None, False, ())}
+
+
+def read_options(options: Mapping[str, Any]) -> ReadOptions:
+    try:
+        chosen = ReadOptions.model_validate(given(options))
+    except ValidationError as error:
+        raise Refusal(f"An option is wrong. {explain(error)}") from error
+    if chosen.timezone is not None:
+        check_timezone(chosen.timezone)
+    return chosen
+
+
+def task_settings(assignments: Iterable[str], **options: object) -> Json:
+    settings = given(options)
+    for assignment in assignments:
+        name, equals, value = assignment.partition("=")
+        if not equals:
+            raise Refusal(f'--set takes NAME=VALUE, and "{assignment}" has no "=".')
+        settings[name.strip().replace("-", "_")] = value.strip()
+    return settings
+
+
+def _sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:].rstrip('.')}." if text else ""

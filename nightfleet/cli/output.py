@@ -1,0 +1,60 @@
+"""How commands print: results to standard output, and all else to standard error."""
+
+import json
+import logging
+import unicodedata
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+import click
+
+
+def say(text: str) -> None:
+    click.echo(_harmless(text))
+
+
+def note(text: str) -> None:
+    click.echo(_harmless(text), err=True)
+
+
+def show(document: object, words: str, as_json: bool) -> None:
+    if as_json:
+        click.echo(json.dumps(document, indent=2, default=str))
+    else:
+        say(words)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    cells = [list(header), *(["-" if cell is None else str(cell) for cell in row] for row in rows)]
+    widths = [max(_width(row[column]) for row in cells) for column in range(len(header))]
+    return "\n".join(
+        "  ".join(
+            cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)
+        ).rstrip()
+        for row in cells
+    )
+
+
+def moment(timestamp: float | None) -> str | None:
+    """ISO 8601, in this machine's zone."""
+    if timestamp is None:
+        return None
+    return datetime.fromtimestamp(timestamp).astimezone().isoformat(timespec="seconds")
+
+
+def start_logging() -> None:
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    for package in ("coordinator", "edge_agent", "nightfleet_core"):
+        logging.getLogger(package).setLevel(logging.INFO)
+
+
+def _width(text: str) -> int:
+    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in text)
+
+
+def _harmless(text: str) -> str:
+    """Text from a file or a device must not reach the terminal as an escape sequence."""
+    return "".join(
+        "?" if letter != "\n" and unicodedata.category(letter) in ("Cc", "Cs") else letter
+        for letter in text
+    )

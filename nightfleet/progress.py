@@ -1,0 +1,32 @@
+"""Tells a person how a night goes."""
+
+from collections.abc import Callable
+
+from coordinator.records import Night
+
+
+class Progress:
+    """Is shown each state of a night, and prints a line for those that are news."""
+
+    def __init__(self, tell: Callable[[str], None], label: str = "") -> None:
+        self._tell = tell
+        self._label = f"{label}: " if label else ""
+        self._told: set[str] = set()
+
+    def __call__(self, night: Night) -> None:
+        lines = [
+            *(f"{device} sat out: {reason}" for device, reason in night.absences.items()),
+            *(_scores(rounds, metrics) for rounds, metrics in night.by_round.items() if metrics),
+        ]
+        if night.state != "training" or night.round == 1:
+            lines.append(night.in_words())
+        for line in lines:
+            if line not in self._told:
+                self._told.add(line)
+                self._tell(self._label + line)
+
+
+def _scores(rounds: int, metrics: dict[str, float]) -> str:
+    first = list(metrics.items())[:3]
+    figures = ", ".join(f"{name.replace('_', ' ')} {value:.4g}" for name, value in first)
+    return f"  after {rounds} round{'' if rounds == 1 else 's'}, held out: {figures}"

@@ -1,0 +1,94 @@
+"""Writes what an experiment found: the report, the predictions and the model."""
+
+import csv
+import json
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from nightfleet.experiment import Experiment, Run
+from nightfleet_core.errors import Refusal
+from nightfleet_core.models.weights import pack
+from nightfleet_core.pages.html import render
+from nightfleet_core.values import Json
+
+_FORMULA = re.compile(r"[=+\-@\t\r](?!\d+(\.\d+)?$)")
+
+
+@dataclass(frozen=True)
+class Results:
+    report: Json
+    summary: Sequence[str]
+
+
+def prepare_folder(out: Path) -> None:
+    """Before the work, so that a bad --out does not cost it."""
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        (out / "report.json").touch()
+        if not (out / "report.json").stat().st_size:
+            (out / "report.json").unlink()
+    except OSError as error:
+        raise Refusal(f"Cannot write to {out}: {error.strerror}. Give another --out.") from error
+
+
+def write_results(out: Path, experiment: Experiment, chosen: Run, rivals: Sequence[Run]) -> Results:
+    job, study, night = experiment.job, experiment.study, chosen.night
+    findings = study.findings(chosen.tested, [rival.tested for rival in rivals])
+    report = _finite(
+        {
+            "task": job.task,
+            "method": job.method,
+            "data": experiment.data.name,
+            "synthetic": experiment.is_synthetic,
+            "seed": job.seed,
+            "rounds": job.rounds,
+            "devices": len(night.took_part),
+            "settings": experiment.task.settings.model_dump(mode="json"),
+            "test_from": experiment.test_from.isoformat(),
+            "state": night.state,
+            "reason": night.reason,
+            "absences": night.absences,
+            **findings.figures,
+        }
+    )
+    (out / "report.json").write_text(json.dumps(report, indent=2) + "\n")
+
+    page = render(
+        f"{job.task.capitalize()}: one night of {job.method}",
+        f"{experiment.data.name}, {len(night.took_part)} devices, {job.rounds} rounds, "
+        f"seed {job.seed}, tested from {experiment.test_from}. {night.reason}",
+        findings.sections,
+        notice="Synthetic data: it says nothing of a real site."
+        if experiment.is_synthetic
+        else None,
+    )
+    (out / "report.html").write_text(page, encoding="utf-8")
+
+    with (out / "predictions.csv").open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(study.prediction_columns)
+        writer.writerows(map(_as_text, row) for row in study.predictions(chosen.tested))
+
+    (out / "weights.safetensors").unlink(missing_ok=True)
+    if night.lineup.shared is not None:
+        served = next(iter(chosen.trained.served.values()))
+        (out / "weights.safetensors").write_bytes(pack(served.weights))
+    return Results(report, findings.summary)
+
+
+def _as_text(cell: str | float) -> str | float:
+    """A spreadsheet would run an id such as `=1+1`."""
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN."""
+    if isinstance(value, dict):
+        return {key: _finite(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(each) for each in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
