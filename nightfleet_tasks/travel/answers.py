@@ -1,0 +1,104 @@
+"""What a device can be asked by day, and the shapes of its answers."""
+
+import datetime
+
+from pydantic import Field
+
+from nightfleet_core.task import Answer, Question
+from nightfleet_core.values import Value
+
+_REMINDERS_IN_WORDS = 10
+
+
+class TravelQuestion(Question):
+    household: str | None = Field(
+        None, min_length=1, max_length=1000, description="whom to predict; else the whole community"
+    )
+    date: datetime.date | None = Field(
+        None, description="the day to predict; else the day after the newest record"
+    )
+    village: str | None = Field(
+        None, max_length=1000, description="needed only where the device holds several"
+    )
+    newcomer: bool = Field(
+        False, description="answer for a household that neither records nor register know"
+    )
+
+
+class TravelAnswer(Answer):
+    village: str
+    date: datetime.date
+    workday: bool
+    slot_times: list[str]
+    peak_slot: int | None  # the slot with the most trips an hour, on recent days of this type
+    cautions: list[str]
+
+    def _day(self) -> str:
+        return f"{self.date:%A} {self.date} ({'a workday' if self.workday else 'a rest day'})"
+
+    def _footer(self) -> list[str]:
+        return [*(f"Note: {caution}" for caution in self.cautions), f"Release {self.release}."]
+
+
+class ResidentAnswer(TravelAnswer):
+    household: str
+    slot: int
+    slot_time: str
+    probabilities: list[float]  # of each slot, if the resident goes out
+    chance_of_trip: float
+    destination: str | None
+    destination_probability: float | None
+    advice: str | None
+
+    def in_words(self) -> str:
+        lines = [
+            f"Household {self.household}, {self._day()}",
+            f"Chance of going out: {self.chance_of_trip:.0%}",
+            f"First trip, if there is one: {self.slot_time} (slot {self.slot})",
+            *(
+                f"  {times}  {share:4.0%}  {'#' * round(30 * share)}".rstrip()
+                for times, share in zip(self.slot_times, self.probabilities, strict=True)
+            ),
+        ]
+        if self.destination:
+            lines += [
+                f"Likely destination: {self.destination} ({self.destination_probability:.0%})"
+            ]
+        if self.advice:
+            lines += [self.advice]
+        return "\n".join(lines + self._footer())
+
+
+class Reminder(Value):
+    household: str
+    slot: int
+    slot_time: str
+    chance: float  # that the first trip falls in this slot
+    destination: str | None
+
+
+class CommunityAnswer(TravelAnswer):
+    residents: int  # those with a trip in the past half year, whom the departures add up
+    departures: list[float]  # expected trips in each slot, later trips of the day included
+    reminders: list[Reminder]  # by slot, the likeliest first
+
+    def in_words(self) -> str:
+        name = f"Village {self.village}" if self.village else "The community"
+        lines = [
+            f"{name}, {self._day()}",
+            f"Expected departures of {self.residents:,} residents:",
+            *(
+                f"  {times}  {trips:7.1f}{'  usual peak' if slot == self.peak_slot else ''}"
+                for slot, (times, trips) in enumerate(
+                    zip(self.slot_times, self.departures, strict=True)
+                )
+            ),
+            f"Reminders: {len(self.reminders):,}",
+            *(
+                f"  {one.slot_time}  {one.chance:4.0%}  {one.household}"
+                for one in self.reminders[:_REMINDERS_IN_WORDS]
+            ),
+        ]
+        if len(self.reminders) > _REMINDERS_IN_WORDS:
+            lines += [f"  and {len(self.reminders) - _REMINDERS_IN_WORDS:,} more, listed by --json"]
+        return "\n".join(lines + self._footer())

@@ -1,0 +1,109 @@
+"""Pictures of the records themselves, for the report of `simulate` and a device's own."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from nightfleet_core.pages.parts import Bars, Dots, Lines, Part, Section, Text
+from nightfleet_core.values import Array
+from nightfleet_tasks.travel.diary import Diary
+from nightfleet_tasks.travel.records import Community, day_date
+
+_SENIOR = 60
+_DOT_DAYS = 56
+_MOST_DOTS = 1000
+_HOURS: Mapping[float, str] = {hour: f"{hour:02}:00" for hour in range(0, 25, 4)}
+
+
+def label(village: str) -> str:
+    return village or "the community"
+
+
+def when_section(diaries: list[Diary]) -> Section:
+    parts: list[Part] = [_hours_by_age(diaries)]
+    if access := _access(diaries):
+        parts.append(access)
+    return Section("When and how residents go out", parts)
+
+
+def _hours_by_age(diaries: list[Diary]) -> Lines:
+    groups = (f"under {_SENIOR}", f"{_SENIOR} and over", "age unknown")
+    counts = np.zeros((len(groups), 24))
+    for diary in diaries:
+        ages = diary.community.ages(int(diary.days[-1]))
+        group = np.where(np.isnan(ages), 2, ages >= _SENIOR)
+        np.add.at(counts, (group[diary.trips.resident], diary.trips.minute // 60), 1)
+    series = {
+        f"{name} ({hours.sum():,.0f} trips)": (100 * hours / hours.sum()).tolist()
+        for name, hours in zip(groups, counts, strict=True)
+        if hours.any()
+    }
+    middles = [hour + 0.5 for hour in range(24)]
+    return Lines("Departures by hour", middles, series, "hour", "% of the group's trips", _HOURS)
+
+
+def _access(diaries: list[Diary]) -> Bars | None:
+    totals: dict[str, float] = {}
+    for community in (diary.community for diary in diaries):
+        counts = np.bincount(community.events["access"])
+        for index in np.flatnonzero(counts[1:]) + 1:
+            name = community.names[index]
+            totals[name] = totals.get(name, 0) + int(counts[index])
+    ways = sorted(totals, key=lambda name: -totals[name])[:8]
+    series = {"events": [totals[name] for name in ways]}
+    return Bars("Ways of access", ways, series, "way of access", "events") if ways else None
+
+
+@dataclass(frozen=True)
+class _Shown:
+    diary: Diary
+    resident: int
+    days_out: int
+
+
+def residents_section(diaries: list[Diary]) -> Section:
+    """Four residents, from the most often out to the middling, so that few pictures are empty."""
+    everyone = [
+        _Shown(diary, resident, count)
+        for diary in diaries
+        for resident, count in enumerate(_days_out(diary).tolist())
+        if count
+    ]
+    everyone.sort(key=lambda one: -one.days_out)
+    ranks = sorted({int(share * len(everyone)) for share in (0, 0.05, 0.15, 0.4)} | {0, 1, 2, 3})
+    chosen = [everyone[rank] for rank in [0, *ranks[1:][-3:]] if rank < len(everyone)]
+    text = Text(f"Each dot is a trip in the last {_DOT_DAYS} recorded days.")
+    return Section("Four residents, day by day", [text, *map(_dots, chosen)])
+
+
+def _days_out(diary: Diary) -> Array:
+    end = len(diary.days)
+    return np.bincount(diary.trips.between(end - _DOT_DAYS, end).firsts().resident)
+
+
+def _dots(shown: _Shown) -> Dots:
+    diary, end = shown.diary, len(shown.diary.days)
+    trips = diary.trips.between(end - _DOT_DAYS, end)
+    trips = trips[np.flatnonzero(trips.resident == shown.resident)[-_MOST_DOTS:]]
+    points, on_workday = np.column_stack([trips.day, trips.minute / 60]), diary.workdays[trips.day]
+    return Dots(
+        _describe(diary.community, shown.resident, int(diary.days[-1])),
+        {
+            "workday": [(x, y) for x, y in points[on_workday].tolist()],
+            "rest day": [(x, y) for x, y in points[~on_workday].tolist()],
+        },
+        "day",
+        "time of day",
+        x_ticks={
+            index: f"{day_date(diary.days[index]):%d %b}"
+            for index in range(max(0, end - _DOT_DAYS), end, 14)
+        },
+        y_ticks=_HOURS,
+    )
+
+
+def _describe(community: Community, resident: int, day: int) -> str:
+    age = community.ages(day)[resident]
+    aged = "" if np.isnan(age) else f", aged {age:.0f}"
+    return f"Household {community.households[resident]}{aged}"

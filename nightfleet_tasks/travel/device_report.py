@@ -1,0 +1,65 @@
+"""The page of `agent report`. It stays on the device, so it may show individuals."""
+
+from sqlite_utils import Database
+
+from nightfleet_core.errors import Refusal
+from nightfleet_core.models.served import Served
+from nightfleet_core.pages.parts import Bars, Headlines, Section, Table, Text
+from nightfleet_core.workdays import look_up_calendar
+from nightfleet_tasks.travel import store
+from nightfleet_tasks.travel.answers import CommunityAnswer, TravelQuestion
+from nightfleet_tasks.travel.charts import label, residents_section, when_section
+from nightfleet_tasks.travel.diary import LOOKBACK, Diary
+from nightfleet_tasks.travel.serving import answer
+from nightfleet_tasks.travel.settings import TravelSettings
+
+_REMINDERS = 12
+
+
+def device_report(db: Database, served: Served | None, settings: TravelSettings) -> list[Section]:
+    held = store.holdings(db)
+    if held.newest is None:
+        advice = "There are no door records. Add some with `nightfleet agent ingest travel FILE`."
+        return [Section("Door records", [Text(advice)])]
+    figures = {name.capitalize(): f"{count:,}" for name, count in held.counts.items()}
+    figures |= {"Newest record": str(held.newest)}
+    figures |= {"Release": str(served.release) if served else "none yet"}
+    scope = Text(f"The pictures show the last {LOOKBACK} recorded days, or all if there are fewer.")
+    calendar = served.terms.calendar if served else look_up_calendar(None, held.newest, held.newest)
+
+    villages, end = store.villages(db), store.FOREVER[1]
+    forecasts = [_next_day(db, served, settings, village) for village in villages if served]
+    starts = {name: store.timeline(db, name).start_of_last(LOOKBACK, end) for name in villages}
+    diaries = [
+        Diary(store.community(db, village, (start, end)), settings, calendar)
+        for village, start in starts.items()
+    ]
+    return [
+        Section("Door records", [Headlines(figures), scope]),
+        *forecasts,
+        when_section(diaries),
+        residents_section(diaries),
+    ]
+
+
+def _next_day(db: Database, served: Served, settings: TravelSettings, village: str) -> Section:
+    try:
+        told = answer(db, served, settings, TravelQuestion(village=village))
+    except Refusal as refusal:
+        return Section(f"Forecast for {label(village)}", [Text(str(refusal))])
+    assert isinstance(told, CommunityAnswer)
+    likeliest = sorted(told.reminders, key=lambda one: -one.chance)[:_REMINDERS]
+    rows = [
+        [one.household, one.slot_time, f"{one.chance:.0%}", one.destination or ""]
+        for one in likeliest
+    ]
+    series = {"expected": told.departures}
+    return Section(
+        f"Forecast for {label(village)}, {told.date:%A} {told.date}",
+        [
+            *map(Text, told.cautions),
+            Bars("Expected departures", told.slot_times, series, "slot", "trips"),
+            Text(f"The likeliest {len(rows)} of {len(told.reminders):,} reminders:"),
+            Table(["household", "first trip", "chance", "likely destination"], rows),
+        ],
+    )

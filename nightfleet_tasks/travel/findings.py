@@ -1,0 +1,202 @@
+"""What a simulation found, as figures, as a few lines, and as the sections of its report."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from nightfleet_core.pages.parts import Bars, Headlines, Lines, Marks, Part, Section, Table, Text
+from nightfleet_core.study import Findings
+from nightfleet_core.values import Json
+from nightfleet_tasks.travel.charts import label, residents_section, when_section
+from nightfleet_tasks.travel.records import day_date
+from nightfleet_tasks.travel.replay import Replay
+from nightfleet_tasks.travel.scores import (
+    HABIT,
+    TUNED_HABIT,
+    SlotScores,
+    Use,
+    departures,
+    log_loss,
+    slot_scores,
+    uses,
+)
+
+_TITLES = {"fedavg": "federated (FedAvg)", "local": "alone", "central": "central"}
+_MOST_DRAWN = 40  # communities in one picture; the table has them all
+
+
+def findings(replays: Sequence[Replay]) -> Findings:
+    """The first replay is the chosen method's."""
+    chosen, slots = replays[0], slot_scores(replays)
+    scored = uses(chosen, slots)
+    accuracies = ", ".join(f"{_title(name)} {slots.accuracy(name):.1%}" for name in slots.guesses)
+    return Findings(
+        figures=_figures(replays, slots, scored),
+        summary=[
+            f"Slot of the first trip, on {len(slots.truth):,} test days with a trip:",
+            f"  {accuracies}",
+            *_fallbacks(replays),
+        ],
+        sections=[
+            _overview(replays, slots),
+            _by_community(chosen, slots),
+            *_by_round(replays),
+            _uses(chosen, scored),
+            _spread(chosen),
+            when_section(chosen.diaries),
+            residents_section(chosen.diaries),
+        ],
+    )
+
+
+def _figures(replays: Sequence[Replay], slots: SlotScores, scored: list[Use]) -> Json:
+    def keyed(scores: dict[str, float]) -> Json:
+        return {
+            name.replace(" ", "_"): None if math.isnan(score) else score
+            for name, score in scores.items()
+        }
+
+    communities = {
+        diary.community.village: {
+            "residents": len(diary.community.households),
+            "test_days": int(np.count_nonzero(slots.community == number)),
+            "accuracy": keyed({name: slots.accuracy(name, number) for name in slots.guesses}),
+        }
+        for number, diary in enumerate(replays[0].diaries)
+    }
+    return {
+        "test_days": len(slots.truth),
+        "slot_times": replays[0].settings.slot_times,
+        "accuracy": keyed({name: slots.accuracy(name) for name in slots.guesses}),
+        "log_loss": {replay.method: log_loss(replay) for replay in replays},
+        "tuned_habit": vars(slots.tuned),
+        "communities": communities,
+        "uses": {use.key: keyed(use.scores) for use in scored},
+    }
+
+
+def _fallbacks(replays: Sequence[Replay]) -> list[str]:
+    return [
+        f"Under {replay.method}, faded counts answered where there was no model: "
+        f"{', '.join(map(label, replay.untrained))}."
+        for replay in replays
+        if replay.untrained
+    ]
+
+
+def _overview(replays: Sequence[Replay], slots: SlotScores) -> Section:
+    chosen, *others = slots.guesses
+    leads = [
+        [
+            _title(other),
+            *(f"{100 * value:{sign}.1f}" for value, sign in zip(lead, "+-", strict=True)),
+        ]
+        for other in others
+        for lead in [slots.lead(chosen, other)]
+    ]
+    about = (
+        f"How often the predicted slot was that of the day's first trip, on {len(slots.truth):,} "
+        f"residents' days with a trip from {day_date(replays[0].test_from)}. Habit is the "
+        "resident's commonest slot so far. Tuned habit also weighs recent days, the type of day and "
+        f"the weekday; validation chose its half-life of {slots.tuned.half_life} days."
+    )
+    return Section(
+        "Accuracy",
+        [
+            Headlines({_title(name): _percent(slots.accuracy(name)) for name in slots.guesses}),
+            Text(about),
+            *map(Text, _fallbacks(replays)),
+            Table([f"{_title(chosen)} against", "lead in points", "95% margin"], leads),
+        ],
+    )
+
+
+def _by_community(replay: Replay, slots: SlotScores) -> Section:
+    names = [label(diary.community.village) for diary in replay.diaries]
+    accuracy = {
+        _title(name): [slots.accuracy(name, number) for number in range(len(names))]
+        for name in slots.guesses
+    }
+    days = np.bincount(slots.community, minlength=len(names))
+    rows = [
+        [name, f"{len(diary.community.households):,}", f"{days[number]:,}"]
+        + [_percent(scores[number]) for scores in accuracy.values()]
+        for number, (name, diary) in enumerate(zip(names, replay.diaries, strict=True))
+    ]
+    series = {
+        name: [100 * one for one in scores[:_MOST_DRAWN]] for name, scores in accuracy.items()
+    }
+    return Section(
+        "Each community",
+        [
+            Marks("Accuracy for each community", names[:_MOST_DRAWN], series, "accuracy (%)"),
+            Table(["community", "residents", "test days", *accuracy], rows),
+        ],
+    )
+
+
+def _by_round(replays: Sequence[Replay]) -> list[Section]:
+    rounds = sorted({number for replay in replays for number in replay.by_round})
+
+    def line(replay: Replay, metric: str) -> list[float]:
+        return [100 * replay.by_round.get(number, {}).get(metric, math.nan) for number in rounds]
+
+    series = {_title(replay.method): line(replay, "accuracy") for replay in replays}
+    series[f"{TUNED_HABIT}, fixed settings"] = line(replays[0], "faded_habit_accuracy")
+    series[f"{HABIT}, over half a year"] = line(replays[0], "habit_accuracy")
+    chart = Lines("Accuracy by round", rounds, series, "round", "accuracy (%)")
+    about = Text("Measured on the held-out days, which come before the test period.")
+    return [Section("Training", [about, chart])] if rounds else []
+
+
+def _uses(replay: Replay, scored: list[Use]) -> Section:
+    contenders = list(dict.fromkeys(name for use in scored for name in use.scores))
+    rows = [[use.title, use.measure, *(_score(use, name) for name in contenders)] for use in scored]
+    actual, expected = departures(replay)
+    days = len({day.day for day in replay.days})
+    means = {"happened": actual.sum(0) / days, "expected": expected["model"].sum(0) / days}
+    parts: list[Part] = [
+        Text(
+            "Faded counts are the rules that the model starts from. A reminder is right when the "
+            "first trip falls in its slot, and advice when it falls in that day's true peak."
+        ),
+        Table(["use", "measure", *contenders], rows),
+        Bars(
+            "Departures on a mean test day, over all communities",
+            replay.settings.slot_times,
+            {name: mean.tolist() for name, mean in means.items()},
+            "slot",
+            "trips",
+        ),
+    ]
+    return Section("What the prediction is for", parts)
+
+
+def _spread(replay: Replay) -> Section:
+    diaries, times = replay.diaries[:_MOST_DRAWN], replay.settings.slot_times
+    names = [label(diary.community.village) for diary in diaries]
+    counts = np.array([np.bincount(one.trips.firsts().slot, None, len(times)) for one in diaries])
+    shares = 100 * counts / counts.sum(1, keepdims=True).clip(1)
+    by_slot = dict(zip(times, shares.T.tolist(), strict=True))
+    days = {"days with a trip": counts.sum(1).tolist()}
+    return Section(
+        "How the data is spread",
+        [
+            Bars("Data of each community", names, days, "community", "days with a trip"),
+            Bars("Slots of first trips", names, by_slot, "community", "% of days", stacked=True),
+        ],
+    )
+
+
+def _title(name: str) -> str:
+    return _TITLES.get(name, name)
+
+
+def _percent(share: float) -> str:
+    return "-" if math.isnan(share) else f"{share:.1%}"
+
+
+def _score(use: Use, name: str) -> str:
+    score = use.scores.get(name, math.nan)
+    return _percent(score) if use.is_share or math.isnan(score) else f"{score:.3f}"

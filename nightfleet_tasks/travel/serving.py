@@ -1,0 +1,181 @@
+"""Answers a question from a device's database, reading only the days that feed the answer."""
+
+from dataclasses import dataclass
+from datetime import date
+from typing import Any
+
+import numpy as np
+from sqlite_utils import Database
+
+from nightfleet_core.errors import Refusal
+from nightfleet_core.models.served import Served
+from nightfleet_tasks.travel import store
+from nightfleet_tasks.travel.answers import (
+    CommunityAnswer,
+    Reminder,
+    ResidentAnswer,
+    TravelAnswer,
+    TravelQuestion,
+)
+from nightfleet_tasks.travel.diary import COMMUNITY_LOOKBACK, LOOKBACK, Diary, Past
+from nightfleet_tasks.travel.features import features
+from nightfleet_tasks.travel.forecast import forecast
+from nightfleet_tasks.travel.habit import Ways
+from nightfleet_tasks.travel.records import day_date, day_number
+from nightfleet_tasks.travel.settings import TravelSettings
+
+_FRESH_DAYS = 2  # asking about tomorrow, with yesterday's records, is the usual case
+
+
+def answer(
+    db: Database, served: Served, settings: TravelSettings, question: TravelQuestion
+) -> TravelAnswer:
+    village = _village(db, question)
+    timeline = store.timeline(db, village)
+    if question.date:
+        day = day_number(question.date)
+    else:
+        day = min(int(timeline.days[-1]) + 1, day_number(date.max))
+    own_from = timeline.start_of_last(LOOKBACK, day)
+    if question.household is None:
+        community = store.community(db, village, (own_from, day))
+    else:
+        days = (timeline.start_of_last(COMMUNITY_LOOKBACK, day), day)
+        community = store.community_around(db, village, question.household, days, own_from)
+    asked = _Asked(served, Diary(community, settings, served.terms.calendar).past(day))
+    return asked.community() if question.household is None else asked.resident(question.household)
+
+
+def _village(db: Database, question: TravelQuestion) -> str:
+    held = store.villages(db)
+    if not held:
+        raise Refusal(
+            "This device has no door records to predict from. "
+            "Add some with `nightfleet agent ingest travel FILE`."
+        )
+    if question.village is not None and question.village not in held:
+        raise Refusal(
+            f'This device has no records of the village "{question.village}". '
+            f"It holds {_listed(held)}."
+        )
+    fitting = held if question.village is None else [question.village]
+    if question.household is not None:
+        homes = store.homes(db, question.household)
+        known_in = [village for village in fitting if village in homes]
+        if not known_in and not question.newcomer:
+            where = "" if question.village is None else f' of the village "{question.village}"'
+            raise Refusal(
+                f'Unknown household "{question.household}": it is in neither the door records nor '
+                f"the register{where}. Ids are text, so 57 is not 0057. Check the id, ingest a "
+                "register that lists it, or add --newcomer to predict from the community's ways."
+            )
+        fitting = known_in or fitting
+    if len(fitting) > 1:
+        raise Refusal(
+            f"The question fits the villages {_listed(fitting)}. Name one with --village."
+        )
+    return fitting[0]
+
+
+def _listed(villages: list[str]) -> str:
+    more = f" and {len(villages) - 10} more" if len(villages) > 10 else ""
+    return ", ".join(f'"{village}"' for village in villages[:10]) + more
+
+
+@dataclass(frozen=True)
+class _Asked:
+    served: Served
+    past: Past
+
+    def resident(self, household: str) -> ResidentAnswer:
+        community, settings = self.past.community, self.past.settings
+        resident = community.households.index(household)
+        made = features(self.past, np.array([resident]))
+        told = forecast(self.served.run, made)
+        slot, destination = int(told.slot[0]), community.names[told.place[0]] or None
+        shared = self._shared(made.ways)
+        if resident not in self.past.trips.resident:
+            shared["cautions"].append(
+                "This household has no trip in the half year before that day, "
+                "so the answer rests on the community's ways."
+            )
+        return ResidentAnswer(
+            **shared,
+            household=household,
+            slot=slot,
+            slot_time=settings.slot_times[slot],
+            probabilities=told.probabilities[0].tolist(),
+            chance_of_trip=float(told.chance[0]),
+            destination=destination,
+            destination_probability=float(told.place_probability[0]) if destination else None,
+            advice=_advice(made.ways, slot, settings) if slot == made.ways.peak else None,
+        )
+
+    def community(self) -> CommunityAnswer:
+        community, settings = self.past.community, self.past.settings
+        residents = self.past.residents()
+        if not residents.size:
+            raise Refusal(
+                f"There is no trip before {day_date(self.past.day)} to predict that day from. "
+                "Ask about a later day, or ingest earlier records."
+            )
+        made = features(self.past, residents)
+        told = forecast(self.served.run, made)
+        slots, chances, times = told.slot, told.chance_in_slot, settings.slot_times
+        reminders = [
+            Reminder(
+                household=community.households[residents[row]],
+                slot=int(slots[row]),
+                slot_time=times[slots[row]],
+                chance=float(chances[row]),
+                destination=community.names[told.place[row]] or None,
+            )
+            for row in np.lexsort((-chances, slots))
+            if chances[row] >= settings.reminder_chance
+        ]
+        return CommunityAnswer(
+            **self._shared(made.ways),
+            residents=len(residents),
+            departures=told.trips.sum(0).tolist(),
+            reminders=reminders,
+        )
+
+    def _shared(self, ways: Ways) -> dict[str, Any]:
+        return {
+            "release": self.served.release,
+            "village": self.past.community.village,
+            "date": day_date(self.past.day),
+            "workday": self.past.is_workday,
+            "slot_times": self.past.settings.slot_times,
+            "peak_slot": ways.peak,
+            "cautions": self._cautions(),
+        }
+
+    def _cautions(self) -> list[str]:
+        day, calendar = self.past.day, self.served.terms.calendar
+        earlier = self.past.community.timeline.before(day).days
+        cautions = []
+        if not earlier.size:
+            cautions.append("This device has no records from before that day.")
+        elif day - earlier[-1] > _FRESH_DAYS:
+            cautions.append(
+                f"The newest record before that day is {day - earlier[-1]:,} days older, from "
+                f"{day_date(earlier[-1])}. The days between count as unknown, not as days at home."
+            )
+        if not calendar.covers(day_date(day)):
+            cautions.append(
+                f"The release's calendar runs from {calendar.first} to {calendar.last}, "
+                "so a holiday on that day would be missed."
+            )
+        return cautions
+
+
+def _advice(ways: Ways, peak: int, settings: TravelSettings) -> str:
+    """Names the quieter neighbour of the peak slot."""
+    hourly, times = ways.trips / np.diff(settings.edge_minutes), settings.slot_times
+    beside = [slot for slot in (peak - 1, peak + 1) if 0 <= slot < settings.slots]
+    quieter = min(beside, key=lambda slot: hourly[slot])
+    return (
+        f"{times[peak]} is the community's peak. If the trip can move, {times[quieter]} has "
+        f"{1 - hourly[quieter] / hourly[peak]:.0%} fewer departures an hour."
+    )

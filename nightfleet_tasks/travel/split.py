@@ -1,0 +1,73 @@
+"""Which days a night trains on and holds out. It goes by the newest record, never by the clock."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from nightfleet_core.errors import Refusal
+from nightfleet_core.terms import Offer
+from nightfleet_core.values import Array
+from nightfleet_tasks.travel.diary import LOOKBACK, trips_of
+from nightfleet_tasks.travel.records import Records, Timeline, day_date, day_number, recorded_days
+from nightfleet_tasks.travel.settings import TravelSettings
+
+MIN_TRAINING_DAYS = 6
+_CALENDAR_REACH = 5 * 366  # a stray date must not make the coordinator look up centuries
+
+
+def first_held_out(timelines: Iterable[Timeline], settings: TravelSettings) -> int:
+    if settings.held_out_from:
+        return day_number(settings.held_out_from)
+    days = recorded_days(timelines)
+    held_out = min(settings.held_out_days, max(1, len(days) // 4))
+    return int(days[-held_out]) if days.size else 0
+
+
+def night_days(timeline: Timeline, held_out_from: int, settings: TravelSettings) -> Array:
+    """A community's days to train on, and then those to hold out."""
+    start = timeline.start_of_last(settings.training_days, held_out_from)
+    return np.asarray(timeline.days[timeline.days >= start])
+
+
+def first_needed(timeline: Timeline, held_out_from: int, settings: TravelSettings) -> int:
+    """The earliest day that feeds any example of the night."""
+    return timeline.start_of_last(
+        LOOKBACK, timeline.start_of_last(settings.training_days, held_out_from)
+    )
+
+
+def offer(records: Records, settings: TravelSettings) -> Offer:
+    timelines = [community.timeline for community in records.values()]
+    days, cut = recorded_days(timelines), first_held_out(timelines, settings)
+    _check_length(days, cut, settings)
+    if not any(_has_training_trip(records, village, cut, settings) for village in records):
+        raise Refusal(
+            f'No event to train on has the direction "{settings.direction}", so there is no trip. '
+            "Set direction=both, or ingest the records of the other direction."
+        )
+    days = days[days >= min(first_needed(timeline, cut, settings) for timeline in timelines)]
+    middle = days[len(days) // 2]
+    days = days[abs(days - middle) <= _CALENDAR_REACH]
+    return Offer(first=day_date(days[0]), last=day_date(days[-1]))
+
+
+def _check_length(days: Array, cut: int, settings: TravelSettings) -> None:
+    training = np.count_nonzero(days < cut)
+    if training >= MIN_TRAINING_DAYS:
+        return
+    if settings.held_out_from:
+        raise Refusal(
+            f"Too little history: {training} of the days before {settings.held_out_from} have door "
+            f"records, and training needs {MIN_TRAINING_DAYS}. Ingest earlier records, or hold out "
+            "from a later day."
+        )
+    raise Refusal(
+        f"Too little history: the door records cover {len(days)} of the {MIN_TRAINING_DAYS + 1} "
+        "days that a night needs. Ingest more with `nightfleet agent ingest travel FILE`."
+    )
+
+
+def _has_training_trip(records: Records, village: str, cut: int, settings: TravelSettings) -> bool:
+    community = records[village].before(cut)
+    start = len(community.timeline.days) - settings.training_days
+    return bool((trips_of(community, settings).day >= start).any())

@@ -1,0 +1,92 @@
+"""The travel task as `simulate` and `demo` see it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from datetime import date
+from pathlib import Path
+
+import numpy as np
+
+from nightfleet_core.errors import Refusal
+from nightfleet_core.study import Findings, Study, Trained
+from nightfleet_core.tables.options import ReadOptions
+from nightfleet_tasks.travel import store
+from nightfleet_tasks.travel.findings import findings
+from nightfleet_tasks.travel.records import Community, Records, day_date, day_number, recorded_days
+from nightfleet_tasks.travel.replay import Replay, replay
+from nightfleet_tasks.travel.synthetic import write_synthetic
+from nightfleet_tasks.travel.writing import write_records
+
+_REGISTERS = ("residents.csv", "residents.csv.gz")
+_MOST_TEST_DAYS = 61
+
+
+class TravelStudy(Study[Records, Replay]):
+    rivals = ("local",)
+    prediction_columns = ("village_id", "household_id", "date", "slot")
+
+    def synthesise(self, folder: Path, seed: int) -> Path:
+        return write_synthetic(folder, seed)
+
+    def read(self, data: Path, options: ReadOptions) -> Records:
+        """Goes through a device's own database, so that a simulation sees what a device would."""
+        with closing(store.scratch()) as db:
+            if self.task.ingest(db, data, options).kind == "register":
+                raise Refusal(
+                    f"{data} is a register of residents. Give the door records as --data; "
+                    "a residents.csv beside them is read too."
+                )
+            registers = [path for name in _REGISTERS if (path := data.with_name(name)).is_file()]
+            if registers and registers[0] != data:
+                self.task.ingest(db, registers[0], ReadOptions(timezone=options.timezone))
+            return {village: store.community(db, village) for village in store.villages(db)}
+
+    def default_test_from(self, records: Records) -> date:
+        """The last fifth of the recorded days, and at most two months."""
+        days = recorded_days(community.timeline for community in records.values())
+        return day_date(days[-np.clip(len(days) // 5, 1, _MOST_TEST_DAYS)])
+
+    def partition(self, records: Records, devices: int | None) -> dict[str, Records]:
+        if devices in (None, len(records)):
+            return {village or "no-village": {village: records[village]} for village in records}
+        if devices is None or not 0 < devices < len(records):
+            raise Refusal(
+                f"Cannot deal {len(records)} villages to {devices} devices: a village stays whole. "
+                f"Leave out --devices, or give a number from 1 to {len(records)}."
+            )
+        hands: list[dict[str, Community]] = [{} for _ in range(devices)]
+        for community in sorted(records.values(), key=lambda one: -len(one.events)):
+            lightest = min(hands, key=lambda hand: sum(len(one.events) for one in hand.values()))
+            lightest[community.village] = community
+        return {f"device-{number:02}": hand for number, hand in enumerate(hands, 1)}
+
+    def before(self, records: Records, day: date) -> Records:
+        """Keeps days too old for a night, which `Task.load` skips and no example reads."""
+        earlier = (community.before(day_number(day)) for community in records.values())
+        return {community.village: community for community in earlier if len(community.events)}
+
+    def write(self, records: Records, folder: Path) -> list[Path]:
+        return write_records(records, folder) if records else []
+
+    def sample_question(self, records: Records) -> dict[str, str]:
+        """About the household that was most often at the door of late."""
+        community = max(records.values(), key=lambda one: len(one.events))
+        resident = np.bincount(community.events["resident"][-1000:]).argmax()
+        question = {
+            "household": community.households[resident],
+            "date": str(day_date(community.timeline.days[-1] + 1)),
+        }
+        return question | ({"village": community.village} if len(records) > 1 else {})
+
+    def test(self, trained: Trained[Records], test_from: date) -> Replay:
+        return replay(trained, self.task.settings, test_from)
+
+    def predictions(self, tested: Replay) -> Iterator[Sequence[str | int | float]]:
+        for day in tested.days:
+            community, went = day.diary.community, day.happened("slot") >= 0
+            when = str(day_date(day.day))
+            for resident, slot in zip(day.residents[went], day.model.slot[went], strict=True):
+                yield community.village, community.households[resident], when, int(slot)
+
+    def findings(self, chosen: Replay, rivals: Sequence[Replay]) -> Findings:
+        return findings([chosen, *rivals])

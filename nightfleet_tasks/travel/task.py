@@ -1,0 +1,115 @@
+"""The travel task: when a community's residents go out, learned from its door records."""
+
+import json
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+from sqlite_utils import Database
+
+from nightfleet_core.methods.optimiser import Recipe
+from nightfleet_core.models.graphs import Blueprint
+from nightfleet_core.models.served import Served
+from nightfleet_core.pages.parts import Section
+from nightfleet_core.tables.options import ReadOptions
+from nightfleet_core.task import AskPeers, Ingested, Inspection, Question, Task
+from nightfleet_core.terms import Holdings, Offer, Terms
+from nightfleet_core.values import Json
+from nightfleet_tasks.travel import split, store
+from nightfleet_tasks.travel.answers import TravelAnswer, TravelQuestion
+from nightfleet_tasks.travel.dataset import SIDE_WEIGHT, TravelDataset
+from nightfleet_tasks.travel.device_report import device_report
+from nightfleet_tasks.travel.features import PLACES
+from nightfleet_tasks.travel.reading import DoorFile
+from nightfleet_tasks.travel.records import Records
+from nightfleet_tasks.travel.serving import answer
+from nightfleet_tasks.travel.settings import TravelSettings
+
+
+class Travel(Task[TravelSettings, Records]):
+    name = "travel"
+    version = 1
+    default_method = "fedavg"
+    default_rounds = 10
+    settings_type = TravelSettings
+    question_type = TravelQuestion
+    migrations = store.migrations
+    study = "nightfleet_tasks.travel.study:TravelStudy"
+
+    @classmethod
+    def inspect(cls, file: Path, options: ReadOptions) -> Inspection:
+        """Ingests into a scratch database, so that repeats count as a device would count them."""
+        with closing(store.scratch()) as db:
+            ingested = cls.ingest(db, file, options)
+            counts = store.holdings(db).counts
+            facts: Json = {"kind": ingested.kind, "events": counts["events"]}
+            if ingested.kind == "register":
+                facts |= {"residents": counts["registered"], "first": None, "last": None}
+            else:
+                first, last = (str(np.datetime64(time, "s")) for time in store.time_span(db))
+                facts |= {"residents": counts["residents"], "first": first, "last": last}
+                facts |= {"villages": len(store.villages(db)), "repeats": ingested.known}
+        return Inspection(facts, ingested.notes)
+
+    @classmethod
+    def ingest(cls, db: Database, file: Path, options: ReadOptions) -> Ingested:
+        doors = DoorFile(file, options)
+        if doors.kind == "register":
+            added, known = store.add_register(db, doors.register())
+        else:
+            added, known = store.add_events(db, doors.events())
+        return Ingested(doors.kind, added, known, doors.notes)
+
+    @classmethod
+    def holdings(cls, db: Database) -> Holdings:
+        return store.holdings(db)
+
+    def load(self, db: Database) -> Records:
+        timelines = {village: store.timeline(db, village) for village in store.villages(db)}
+        cut = split.first_held_out(timelines.values(), self.settings)
+        return {
+            village: store.community(
+                db, village, (split.first_needed(timeline, cut, self.settings), store.FOREVER[1])
+            )
+            for village, timeline in timelines.items()
+        }
+
+    def offer(self, records: Records) -> Offer:
+        return split.offer(records, self.settings)
+
+    def blueprint(self, terms: Terms) -> Blueprint:
+        return Blueprint(
+            builder="nightfleet_tasks.travel.model:TravelModel",
+            arguments={
+                "slots": self.settings.slots,
+                "days": self.settings.history_days,
+                "places": PLACES,
+                "memory": 32,
+                "width": 64,
+                "plain": self.settings.plain,
+                "side": SIDE_WEIGHT,
+            },
+        )
+
+    def recipe(self) -> Recipe:
+        return Recipe(rate=0.003)
+
+    def dataset(self, records: Records, terms: Terms) -> TravelDataset:
+        return TravelDataset(records, self.settings, terms)
+
+    def metadata(self, terms: Terms) -> dict[str, str]:
+        hours = [edge / 60 if edge % 60 else edge // 60 for edge in self.settings.edge_minutes]
+        return {
+            "slot_edges": json.dumps(hours),
+            "slot_times": json.dumps(self.settings.slot_times),
+            "direction": json.dumps(self.settings.direction),
+        }
+
+    def predict(
+        self, db: Database, served: Served, question: Question, ask_peers: AskPeers
+    ) -> TravelAnswer:
+        assert isinstance(question, TravelQuestion)
+        return answer(db, served, self.settings, question)
+
+    def device_report(self, db: Database, served: Served | None) -> list[Section]:
+        return device_report(db, served, self.settings)
