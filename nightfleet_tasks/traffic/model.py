@@ -3,6 +3,8 @@
 Station i depends on station j by `query[i] @ key[j]`, scaled to sum to one over j. Both are
 positive, so the weighted mean of all stations' values factors: it needs only the sum over j of
 `key[j]` times `[value[j], 1]`. That sum is the summary, and it adds up over owners.
+
+`past` and `future` are steps times channels, with the channels of a step side by side.
 """
 
 import torch
@@ -14,40 +16,46 @@ from nightfleet_core.models.graphs import Port
 HIDDEN = 64
 EMBEDDING = 16
 
+_EACH = ("batch", "stations")
 
-class Flow(Model):
-    """Forecasts how far each station will be from its usual counts.
 
-    `past` and `future` are steps times channels, with the channels of a step side by side.
-    """
+class _Network(Model):
+    """Forecasts how far each station will be from the usual counts that `describe` gives."""
 
     def __init__(
-        self, past: int, future: int, context: int, clock: int, rank: int, width: int
+        self,
+        described_by: dict[str, Port],
+        *,
+        past: int,
+        future: int,
+        context: int,
+        clock: int,
+        rank: int,
+        width: int,
+        coverage: float,
     ) -> None:
         super().__init__()
-        each = ("batch", "stations")
         summary = ("batch", rank, width + 1)
         self.inputs = {
-            "deviation": Port(shape=(*each, past), meaning="(count - usual) / unit; 0 if missing"),
-            "context": Port(shape=(*each, context), meaning="what else the station knows"),
-            "clock": Port(shape=("batch", clock), meaning="the time of day and the kind of day"),
-            "reporting": Port(shape=(*each, 1), meaning="1 if a past step has a reading, else 0"),
-            "usual": Port(shape=(*each, future), meaning="the usual counts of the steps ahead"),
-            "unit": Port(shape=(*each, future), meaning="the size of an ordinary deviation"),
+            **described_by,
+            "clock": Port(shape=("batch", clock), meaning="the time of the first step ahead"),
+            "reporting": Port(shape=(*_EACH, 1), meaning="1 if a past step has a reading, else 0"),
             "present": Port(shape=("batch", 1, 1), meaning="1, or 0 to stay out of the exchange"),
             "peers": Port(shape=summary, meaning="the sum of the other devices' summaries, or 0"),
         }
         self.targets = {
-            "counts": Port(shape=(*each, future), meaning="the true counts"),
-            "share": Port(shape=(*each, future), meaning="each error's weight; 0 if missing"),
+            "counts": Port(shape=(*_EACH, future), meaning="the true counts"),
+            "share": Port(shape=(*_EACH, future), meaning="each error's weight; 0 if missing"),
         }
         self.outputs = {
-            "forecast": Port(shape=(*each, future), meaning="the counts of the steps ahead"),
+            "forecast": Port(shape=(*_EACH, future), meaning="the counts of the steps ahead"),
+            "margin": Port(shape=(*_EACH, future), meaning="half the interval, uncalibrated"),
             "summary": Port(shape=summary, meaning="this device's part of the exchange"),
-            "query": Port(shape=(*each, rank), meaning="what each station looks for"),
-            "key": Port(shape=(*each, rank), meaning="what each station offers"),
+            "query": Port(shape=(*_EACH, rank), meaning="what each station looks for"),
+            "key": Port(shape=(*_EACH, rank), meaning="what each station offers"),
         }
         self.private = {"embedding": 0.1}
+        self.coverage = coverage
 
         self.embedding = nn.Parameter(torch.zeros(1, EMBEDDING))
         self.from_readings = nn.Linear(past + context, HIDDEN)
@@ -60,8 +68,14 @@ class Flow(Model):
         self.mix = nn.Linear(HIDDEN + width, HIDDEN)
         self.head = _silent(nn.Linear(HIDDEN, future))
         self.shortcut = _silent(nn.Linear(past + context + width, future, bias=False))
+        self.margin = _silent(nn.Linear(HIDDEN, future))
+
+    def describe(self, inputs: Tensors) -> Tensors:
+        """The inputs, with `deviation` and `context`, and `usual` and `unit` of the steps ahead."""
+        return inputs
 
     def forward(self, inputs: Tensors) -> Tensors:
+        inputs = self.describe(inputs)
         state = self._state(inputs)
         query = self.query(state, self.embedding)
         key, own = self._offer(state, inputs)
@@ -72,8 +86,11 @@ class Flow(Model):
             _join(inputs["deviation"], inputs["context"], message)
         )
         unclipped = inputs["usual"] + inputs["unit"] * change
+        # Detached, so that learning the margin never bends the forecast.
+        margin = inputs["unit"].detach() * _positive(self.margin(state.detach()))
         return {
             "forecast": torch.relu(unclipped),
+            "margin": margin,
             "summary": inputs["present"] * own,
             "query": query,
             "key": key,
@@ -81,9 +98,14 @@ class Flow(Model):
         }
 
     def loss(self, outputs: Tensors, batch: Tensors) -> Tensor:
-        return ((outputs["unclipped"] - batch["counts"]).abs() * batch["share"]).sum()
+        """The absolute error, plus the pinball loss that makes `margin` its `coverage` quantile."""
+        error = (outputs["unclipped"] - batch["counts"]).abs()
+        margin = outputs["margin"]
+        pinball = torch.relu(error.detach() - margin) + (1 - self.coverage) * margin
+        return ((error + pinball) * batch["share"]).sum()
 
     def summary(self, inputs: Tensors) -> Tensor:
+        inputs = self.describe(inputs)
         _, own = self._offer(self._state(inputs), inputs)
         return inputs["present"] * own
 
@@ -103,8 +125,88 @@ class Flow(Model):
         return key, key.transpose(1, 2) @ _join(value, inputs["reporting"])
 
 
+class Flow(_Network):
+    """Is told each station's usual counts, which the device takes from its earlier days."""
+
+    def __init__(
+        self, past: int, future: int, clock: int, rank: int, width: int, coverage: float
+    ) -> None:
+        context = 2 * (past + future) + past
+        described_by = {
+            "deviation": Port(shape=(*_EACH, past), meaning="(count - usual) / unit; 0 if missing"),
+            "context": Port(
+                shape=(*_EACH, context),
+                meaning="over the window, sqrt(usual / level) - 1 and the weekday's deviation; "
+                "then the linked stations' mean deviation",
+            ),
+            "usual": Port(shape=(*_EACH, future), meaning="the usual counts of the steps ahead"),
+            "unit": Port(shape=(*_EACH, future), meaning="the size of an ordinary deviation"),
+        }
+        super().__init__(
+            described_by,
+            past=past,
+            future=future,
+            context=context,
+            clock=clock,
+            rank=rank,
+            width=width,
+            coverage=coverage,
+        )
+
+
+class LastHour(_Network):
+    """Reads only the past steps and the time of day, so it learns each station's daily rhythm."""
+
+    def __init__(
+        self,
+        past: int,
+        future: int,
+        clock: int,
+        rank: int,
+        width: int,
+        coverage: float,
+        channels: int,
+        phases: int,
+    ) -> None:
+        window = past + future
+        described_by = {
+            "past": Port(shape=(*_EACH, past), meaning="the latest counts; 0 if missing"),
+            "read": Port(shape=(*_EACH, past), meaning="1 where there is a count, else 0"),
+            "neighbours": Port(shape=(*_EACH, past), meaning="linked stations' mean past / level"),
+            "level": Port(shape=(*_EACH, window), meaning="the mean over the training days"),
+            "phases": Port(
+                shape=("batch", window // channels, phases), meaning="each step's time of day"
+            ),
+        }
+        super().__init__(
+            described_by,
+            past=past,
+            future=future,
+            context=window + past,
+            clock=clock,
+            rank=rank,
+            width=width,
+            coverage=coverage,
+        )
+        self.private = {**self.private, "rhythm": 0.0}
+        self.rhythm = nn.Parameter(torch.zeros(1, channels, phases))
+
+    def describe(self, inputs: Tensors) -> Tensors:
+        now, level = inputs["past"].shape[-1], inputs["level"]
+        rhythm = torch.einsum("bsp,ncp->bnsc", inputs["phases"], self.rhythm).flatten(2)
+        root = _positive(rhythm / 2)
+        usual = level * root * root
+        unit = torch.sqrt(0.04 * (usual + 0.1 * level) * level + usual)
+        return inputs | {
+            "deviation": inputs["read"] * (inputs["past"] - usual[..., :now]) / unit[..., :now],
+            "context": _join(root - 1, inputs["neighbours"]),
+            "usual": usual[..., now:],
+            "unit": unit[..., now:],
+        }
+
+
 class _Affinity(nn.Module):
-    """Positive, bounded features of a station's state and identity."""
+    """Positive features of a station's state and identity."""
 
     def __init__(self, rank: int) -> None:
         super().__init__()
@@ -112,8 +214,12 @@ class _Affinity(nn.Module):
         self.from_station = nn.Linear(EMBEDDING, rank, bias=False)
 
     def forward(self, state: Tensor, embedding: Tensor) -> Tensor:
-        logits = self.from_state(state) + self.from_station(2 * embedding)
-        return torch.exp(4 * torch.tanh(logits / 4))
+        return _positive(self.from_state(state) + self.from_station(2 * embedding))
+
+
+def _positive(logits: Tensor) -> Tensor:
+    """Near `exp`, but bounded, so that no station can swamp a sum or overflow it."""
+    return torch.exp(4 * torch.tanh(logits / 4))
 
 
 def _join(*parts: Tensor) -> Tensor:
@@ -121,7 +227,7 @@ def _join(*parts: Tensor) -> Tensor:
 
 
 def _silent(layer: nn.Linear) -> nn.Linear:
-    """Start at zero, so that an untrained model forecasts the usual day."""
+    """Start at zero, so that an untrained model forecasts the usual counts."""
     for parameter in layer.parameters():
         nn.init.zeros_(parameter)
     return layer

@@ -1,0 +1,66 @@
+"""What a device is asked by day, and what it answers."""
+
+from datetime import datetime
+from itertools import groupby
+
+from pydantic import Field, field_validator
+
+from nightfleet_core.task import Answer, Question
+from nightfleet_core.values import Value
+
+YEARS = range(1900, 2200)
+
+
+class TrafficQuestion(Question):
+    station: str | None = Field(None, max_length=1000, description="one station, instead of all")
+    time: datetime | None = Field(
+        None, description="the first step to forecast, instead of the one after the newest reading"
+    )
+
+    @field_validator("time")
+    @classmethod
+    def _is_local(cls, time: datetime | None) -> datetime | None:
+        if time and (time.tzinfo or time.year not in YEARS):
+            raise ValueError(
+                f"give a time on the stations' clock, in the years {YEARS[0]} to {YEARS[-1]} and "
+                "without a zone, such as 2025-03-04T08:15"
+            )
+        return time
+
+
+class Forecast(Value):
+    station: str
+    time: datetime  # when the step starts
+    step: int  # from 1
+    channel: str
+    prediction: float
+    low: float
+    high: float
+
+
+class TrafficAnswer(Answer):
+    interval_minutes: int
+    coverage: float  # the share of true counts that should lie between `low` and `high`
+    alone: bool
+    peers: int  # how many other devices' summaries went into it
+    why_alone: str
+    forecasts: list[Forecast]
+    cautions: list[str]
+
+    def in_words(self) -> str:
+        lines = [
+            f"Counts per {self.interval_minutes} minutes, with the {self.coverage:.0%} interval:"
+        ]
+        by_step = groupby(self.forecasts, lambda each: (each.station, each.time))
+        for station, steps in groupby(by_step, lambda step: step[0][0]):
+            lines.append(f"Station {station}")
+            for (_, time), channels in steps:
+                lines.append(f"  {time:%Y-%m-%d %H:%M}  {', '.join(map(_in_words, channels))}")
+        lines += [f"Note: {caution}" for caution in self.cautions]
+        company = f"with {self.peers} other device{'s' * (self.peers != 1)}"
+        how = f"alone: {self.why_alone.rstrip('.')}" if self.alone else company
+        return "\n".join([*lines, f"Release {self.release}, forecast {how}."])
+
+
+def _in_words(each: Forecast) -> str:
+    return f"{each.channel} {each.prediction:,.0f} ({each.low:,.0f} to {each.high:,.0f})"

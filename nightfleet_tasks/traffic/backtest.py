@@ -1,0 +1,191 @@
+"""Forecasts a test period with the files that the devices serve, exchanges included."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date
+
+import numpy as np
+
+from nightfleet_core.errors import Refusal
+from nightfleet_core.study import Trained
+from nightfleet_core.values import Array, Arrays
+from nightfleet_core.workdays import Calendar
+from nightfleet_tasks.traffic.clock import DAY, HOUR, as_date, as_time, day_number
+from nightfleet_tasks.traffic.forecaster import Forecaster, Forecasts
+from nightfleet_tasks.traffic.grid import Flows, on_grid
+from nightfleet_tasks.traffic.plan import Plan
+from nightfleet_tasks.traffic.records import Records, newest_day
+from nightfleet_tasks.traffic.usual import HistoricalAverage, usual_counts, workdays
+from nightfleet_tasks.traffic.windows import by_station, steps_ahead, window_steps
+
+_BLOCK_ORIGINS = 64
+_MOST_VALUES = 100_000_000
+# Each is a kind of day (whether it is a workday) and its hours.
+_MOMENTS = {
+    "Workday morning": (True, range(7, 9)),
+    "Workday evening": (True, range(17, 19)),
+    "Weekend afternoon": (False, range(13, 17)),
+}
+_DAILY_MOMENTS = {"Workday": (True, range(24)), "Weekend": (False, range(24))}
+_MOMENT_ORIGINS = 16
+
+
+@dataclass(frozen=True)
+class Backtest:
+    """The large arrays are (origins, stations, steps ahead, channels), NaN where there is none."""
+
+    method: str
+    plan: Plan
+    days: range
+    origins: Array
+    whole: Array  # for each origin: is it in the test period, and no step of its window closed?
+    stations: tuple[str, ...]
+    owners: tuple[str, ...]  # of each station
+    delays: Array
+    left_out: tuple[str, ...]  # stations without a model, or off the grid
+    truth: Array
+    forecast: Array
+    margins: Array
+    alone: Array | None  # what the devices forecast without their peers, if they have any
+    average: Array
+    usual: Array
+    affinities: Mapping[str, tuple[Array, Array]]  # by moment, the stations' queries and keys
+    by_round: Mapping[int, Mapping[str, float]]
+
+    def predictions(self) -> Iterator[tuple[str, str, int, str, float]]:
+        for place, station in enumerate(self.stations):
+            times = self.plan.grid.start(steps_ahead(self.plan, self.origins)) + self.delays[place]
+            in_words = {time: as_time(time).isoformat() for time in np.unique(times).tolist()}
+            made = ~np.isnan(self.forecast[:, place])
+            origin, step, channel = np.nonzero(made)
+            counts = self.forecast[:, place][made].astype(np.float64).round(3)
+            columns = times[origin, step], step + 1, channel, counts
+            for time, ahead, column, count in zip(
+                *(each.tolist() for each in columns), strict=True
+            ):
+                yield station, in_words[time], ahead, self.plan.channels[column], count
+
+
+def backtest(trained: Trained[Records], test_from: date) -> Backtest:
+    terms = next(iter(trained.served.values())).terms
+    plan, calendar = Plan.of(terms), terms.calendar
+    days = _test_days(trained, test_from)
+    flows = {
+        device: its
+        for device, records in trained.records.items()
+        if device in trained.served and (its := on_grid(records, plan.grid, plan.channels)).stations
+    }
+    stations = tuple(station for its in flows.values() for station in its.stations)
+    open_steps = np.unique(np.concatenate([its.steps for its in flows.values()]))
+    tested = plan.grid.steps_of(days)
+    _check_size(days, tested.size * len(stations) * plan.steps_out * len(plan.channels))
+    # The first origins lie before the test period, so that each of its times has every step ahead.
+    origins = np.arange(tested[0] - plan.steps_out + 1, tested[-1] + 1)
+    moments = _moments(plan, calendar, open_steps[open_steps <= tested[-1]])
+    needed = np.concatenate([origins, *moments.values()])
+    fleet = [Forecaster(trained.served[device], its, needed) for device, its in flows.items()]
+    exchanges = trained.exchanges and len(fleet) > 1
+    made = _forecast(fleet, origins, exchanges)
+    ahead = steps_ahead(plan, origins)
+    for counts in made.values():
+        counts.swapaxes(1, 2)[~np.isin(ahead, tested)] = np.nan
+    known = [_known(its, plan, calendar, ahead) for its in flows.values()]
+    everyone = {station for records in trained.records.values() for station in records.series}
+    return Backtest(
+        method=trained.method,
+        plan=plan,
+        days=days,
+        origins=origins,
+        whole=(origins >= tested[0]) & np.isin(window_steps(plan, origins), open_steps).all(axis=1),
+        stations=stations,
+        owners=tuple(device for device, its in flows.items() for _ in its.stations),
+        delays=np.concatenate([its.delays for its in flows.values()]),
+        left_out=tuple(sorted(everyone.difference(stations))),
+        forecast=made["forecast"],
+        margins=made["margins"],
+        alone=made.get("alone"),
+        truth=_side_by_side([its["truth"] for its in known]),
+        average=_side_by_side([its["average"] for its in known]),
+        usual=_side_by_side([its["usual"] for its in known]),
+        affinities=_affinities(fleet, moments) if exchanges or len(fleet) == 1 else {},
+        by_round=trained.by_round,
+    )
+
+
+def _test_days(trained: Trained[Records], test_from: date) -> range:
+    newest = max(newest_day(records.tallies()) for records in trained.records.values())
+    if newest < day_number(test_from):
+        raise Refusal(
+            f"There is nothing to test on: the readings end on {as_date(newest)}, before "
+            f"{test_from}. Give an earlier --test-from."
+        )
+    return range(day_number(test_from), newest + 1)
+
+
+def _check_size(days: range, values: int) -> None:
+    if values > _MOST_VALUES:
+        raise Refusal(
+            f"A test period of {len(days):,} days means {values:,} forecasts, and the limit is "
+            f"{_MOST_VALUES:,}. Give a later --test-from."
+        )
+
+
+def _forecast(fleet: Sequence[Forecaster], origins: Array, exchanges: bool) -> Arrays:
+    blocks = []
+    for start in range(0, origins.size, _BLOCK_ORIGINS):
+        block = origins[start : start + _BLOCK_ORIGINS]
+        alone = [device.forecast(block) for device in fleet]
+        made = _with_peers(fleet, block, alone) if exchanges else alone
+        arrays = {
+            "forecast": _side_by_side([each.counts for each in made]),
+            "margins": _side_by_side([each.margins for each in made]),
+        }
+        if exchanges:
+            arrays["alone"] = _side_by_side([each.counts for each in alone])
+        blocks.append(arrays)
+    return {name: np.concatenate([arrays[name] for arrays in blocks]) for name in blocks[0]}
+
+
+def _with_peers(
+    fleet: Sequence[Forecaster], origins: Array, alone: Sequence[Forecasts]
+) -> list[Forecasts]:
+    total = np.sum([each.summary for each in alone], axis=0, dtype=np.float64)
+    return [
+        device.forecast(origins, total - own.summary)
+        for device, own in zip(fleet, alone, strict=True)
+    ]
+
+
+def _known(flows: Flows, plan: Plan, calendar: Calendar, ahead: Array) -> Arrays:
+    """The truth, and what the two rules without a model say."""
+    steps, rows = np.unique(ahead, return_inverse=True)
+    return {
+        "truth": by_station(flows.at(ahead)),
+        "average": by_station(HistoricalAverage(flows, plan, calendar).at(ahead)),
+        "usual": by_station(usual_counts(flows, plan, calendar, steps).counts[rows]),
+    }
+
+
+def _moments(plan: Plan, calendar: Calendar, steps: Array) -> Arrays:
+    """The latest origins of each moment, from before the test period if it has none."""
+    is_workday = workdays(calendar, plan.grid.day(steps))
+    hour = plan.grid.start(steps) % DAY // HOUR
+    moments = _MOMENTS if plan.grid.interval <= 2 * HOUR else _DAILY_MOMENTS
+    found = {
+        name: steps[(is_workday == kind) & np.isin(hour, hours)][-_MOMENT_ORIGINS:]
+        for name, (kind, hours) in moments.items()
+    }
+    return {name: origins for name, origins in found.items() if origins.size}
+
+
+def _affinities(fleet: Sequence[Forecaster], moments: Arrays) -> dict[str, tuple[Array, Array]]:
+    affinities = {}
+    for name, origins in moments.items():
+        made = [device.forecast(origins) for device in fleet]
+        queries, keys = [each.query for each in made], [each.key for each in made]
+        affinities[name] = _side_by_side(queries), _side_by_side(keys)
+    return affinities
+
+
+def _side_by_side(by_device: Sequence[Array]) -> Array:
+    return np.concatenate(by_device, axis=1)

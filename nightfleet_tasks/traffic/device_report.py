@@ -1,0 +1,98 @@
+"""The page that a device makes of its own stations."""
+
+import numpy as np
+from sqlite_utils import Database
+
+from nightfleet_core.models.served import Served
+from nightfleet_core.pages.parts import Headlines, Part, Section, Table, Text
+from nightfleet_tasks.traffic import store
+from nightfleet_tasks.traffic.charts import shown_steps, timeline
+from nightfleet_tasks.traffic.clock import DAY, MINUTE, as_date, as_time
+from nightfleet_tasks.traffic.forecaster import Forecaster
+from nightfleet_tasks.traffic.grid import station_grids
+from nightfleet_tasks.traffic.missing import or_zero
+from nightfleet_tasks.traffic.plan import Plan
+from nightfleet_tasks.traffic.records import Records, natural_order, newest_day
+from nightfleet_tasks.traffic.serving import NO_READINGS, next_origin, read_flows
+from nightfleet_tasks.traffic.windows import windows_type
+
+_RECENT_DAYS = 7
+_MOST_ROWS, _MOST_CHARTS = 200, 4
+
+
+def device_sections(db: Database, served: Served | None) -> list[Section]:
+    tallies = store.tallies(db)
+    if not tallies:
+        return [Section("Readings", [Text(NO_READINGS)])]
+    newest = newest_day(tallies)
+    stations = sorted(store.stations(db), key=natural_order)
+    figures = {
+        "Stations": f"{len(stations):,}",
+        "Readings": f"{sum(tally.readings for tally in tallies.values()):,}",
+        "Days with readings": f"{len(tallies):,}",
+        "Newest day": as_date(newest).isoformat(),
+    }
+    no_release = Text("This device serves no release yet, so it makes no forecasts.")
+    recent = store.read(db, [((newest + 1 - _RECENT_DAYS) * DAY, (newest + 1) * DAY)])
+    return [
+        Section("Readings", [Headlines(figures)]),
+        Section("Forecasts", _forecasts(db, served) if served else [no_release]),
+        Section(f"Each station's last {_RECENT_DAYS} days", _stations(stations, recent, served)),
+    ]
+
+
+def _forecasts(db: Database, served: Served) -> list[Part]:
+    plan = Plan.of(served.terms)
+    origins = next_origin(db, plan) + np.arange(-shown_steps(plan.grid.interval), 0)
+    needed = [windows_type(plan).steps_read(plan, origin) for origin in origins.tolist()]
+    flows = read_flows(db, plan, np.union1d(np.concatenate(needed), origins))
+    if not flows.stations:
+        return [Text(f"No recent readings fit the steps of release {served.release}.")]
+    forecaster = Forecaster(served, flows, origins)
+    made = [forecaster.forecast(origins[place : place + 1]) for place in range(origins.size)]
+    counts = np.concatenate([each.counts[:, :, 0] for each in made])
+    margins = np.concatenate([each.margins[:, :, 0] for each in made])
+    truth = flows.at(origins)
+    totals = or_zero(truth).sum(axis=0)
+    parts: list[Part] = [
+        Text(
+            f"What release {served.release} forecasts one step ahead for the busiest stations, "
+            "without peers. It may have been calibrated on these days, so they are no test."
+        )
+    ]
+    for place in np.argsort(-totals.sum(axis=1), kind="stable")[:_MOST_CHARTS]:
+        channel = int(totals[place].argmax())
+        cells = np.s_[:, place, channel]
+        parts.append(
+            timeline(
+                f"Station {flows.stations[place]}, {plan.channels[channel]}",
+                plan.grid.start(origins) + flows.delays[place],
+                {"counted": truth[cells], "forecast": counts[cells]},
+                counts[cells],
+                margins[cells],
+            )
+        )
+    return parts
+
+
+def _stations(stations: list[str], recent: Records, served: Served | None) -> list[Part]:
+    grids = station_grids(recent)
+    trained = set(served.private.rows if served else ())
+    rows = []
+    for name in stations[:_MOST_ROWS]:
+        series = recent.series.get(name)
+        rows.append(
+            [
+                name,
+                f"{series.times.size:,}" if series else "0",
+                f"{grids[name].interval // MINUTE:,}" if name in grids else "",
+                f"{np.nansum(series.counts, dtype=np.float64):,.0f}" if series else "",
+                f"{as_time(series.times[-1]):%Y-%m-%d %H:%M}" if series else "",
+                "yes" if name in trained else "no",
+            ]
+        )
+    header = ["Station", "Readings", "Minutes apart", "Total", "Newest reading", "In the release"]
+    parts: list[Part] = [Table(header, rows)]
+    if more := len(stations) - len(rows):
+        parts.append(Text(f"{more:,} more stations are not listed."))
+    return parts

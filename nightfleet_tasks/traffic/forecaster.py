@@ -1,0 +1,52 @@
+"""Runs a served release on an owner's readings, for a test period as for one forecast by day."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nightfleet_core.models.graphs import PEERS, SUMMARY
+from nightfleet_core.models.served import Served
+from nightfleet_core.values import Array
+from nightfleet_tasks.traffic.dataset import Notes
+from nightfleet_tasks.traffic.grid import Flows
+from nightfleet_tasks.traffic.plan import Plan
+from nightfleet_tasks.traffic.usual import workdays
+from nightfleet_tasks.traffic.windows import windows_type
+
+
+@dataclass(frozen=True)
+class Forecasts:
+    # Both (origins, stations, steps ahead, channels), NaN where there is nothing to forecast from.
+    counts: Array
+    margins: Array  # the interval reaches this far to each side, but not below zero
+    reporting: Array  # (origins, stations): whether a past step has a reading
+    summary: Array
+    query: Array
+    key: Array
+
+
+class Forecaster:
+    def __init__(self, served: Served, flows: Flows, origins: Array) -> None:
+        self._plan = plan = Plan.of(served.terms)
+        self._served = served.for_rows(flows.stations)
+        notes = Notes.model_validate(served.private.notes)
+        levels = notes.levels_of(flows.stations, len(plan.channels))
+        self._windows = windows_type(plan)(flows, plan, served.terms.calendar, levels, origins)
+        self.calibration = notes.calibration
+        self.flows = flows
+
+    def forecast(self, origins: Array, peers: Array | None = None) -> Forecasts:
+        """For some of the origins that it was made for; alone, unless given the peers' sum."""
+        batch = self._windows.batch(origins)
+        outputs = self._served.run(batch.inputs if peers is None else batch.inputs | {PEERS: peers})
+        is_workday = workdays(self._served.terms.calendar, self._plan.grid.day(origins))
+        margins = outputs["margin"] * self.calibration.factors(is_workday)[:, None, None]
+        shape = (*margins.shape[:2], self._plan.steps_out, len(self._plan.channels))
+        return Forecasts(
+            counts=np.where(batch.possible, outputs["forecast"], np.nan).reshape(shape),
+            margins=np.where(batch.possible, margins, np.nan).reshape(shape),
+            reporting=batch.inputs["reporting"][..., 0] > 0,
+            summary=outputs[SUMMARY],
+            query=outputs["query"],
+            key=outputs["key"],
+        )

@@ -1,0 +1,206 @@
+"""How owners settle on channels, a grid and a window, from when they read and never from what."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Mapping
+from datetime import date
+from statistics import median_high
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field, ValidationError
+
+from nightfleet_core.errors import Refusal, explain
+from nightfleet_core.terms import Agreement, Offer, Terms
+from nightfleet_core.values import Array, Value
+from nightfleet_tasks.traffic.clock import DAY, HOUR, MINUTE, as_date, day_number
+from nightfleet_tasks.traffic.grid import Grid, common_grid, station_grids
+from nightfleet_tasks.traffic.records import MOST_CHANNELS, Records, window_around, window_days
+from nightfleet_tasks.traffic.settings import TrafficSettings
+
+Channels = Annotated[tuple[str, ...], Field(min_length=1, max_length=MOST_CHANNELS)]
+Hours = Annotated[tuple[Annotated[int, Field(ge=0, lt=24)], ...], Field(max_length=24)]
+# A "1" for each day with readings and a "0" for each without, from a given first day on.
+Days = Annotated[str, Field(pattern="^[01]+$", max_length=2200)]
+
+
+class Coverage(Value):
+    """The details of an owner's offer."""
+
+    channels: Channels
+    grid: Grid
+    days: Days
+    hours: Hours  # of the day, in which some reading starts
+
+
+class Plan(Value):
+    """The details of a night's terms."""
+
+    channels: Channels
+    grid: Grid
+    steps_in: int
+    steps_out: int
+    last_hour_only: bool
+    first: date
+    held_out_from: date
+    days: Days
+    hours: Hours
+
+    @classmethod
+    def of(cls, terms: Terms) -> "Plan":
+        return cls.model_validate(terms.details)
+
+    @property
+    def training_days(self) -> range:
+        return range(day_number(self.first), day_number(self.held_out_from))
+
+    @property
+    def held_out_days(self) -> range:
+        return range(day_number(self.held_out_from), day_number(self.first) + len(self.days))
+
+    def open_steps(self, days: range) -> Array:
+        """The steps of these days at which some owner may have a reading."""
+        steps = self.grid.steps_of(days)
+        start = self.grid.start(steps)
+        has_readings = np.array([flag == "1" for flag in self.days])
+        is_open = has_readings[start // DAY - day_number(self.first)]
+        if self.grid.interval <= HOUR:
+            is_open &= np.isin(start % DAY // HOUR, self.hours)
+        return np.asarray(steps[is_open])
+
+
+def make_offer(records: Records) -> Offer:
+    grids = station_grids(records)
+    if not grids:
+        raise Refusal(
+            "There are no readings to train on: a station needs a run of them, from one a minute "
+            "to one a day. Add some with: nightfleet agent ingest traffic FILE"
+        )
+    days = records.tallies().keys()
+    hours: set[int] = set()
+    for series in records.series.values():
+        hours.update(np.unique(series.times % DAY // HOUR).tolist())
+    coverage = Coverage(
+        channels=records.channels,
+        grid=common_grid(grids.values()),
+        days=_flags(days, range(min(days), max(days) + 1)),
+        hours=tuple(sorted(hours)),
+    )
+    return Offer(
+        first=as_date(min(days)), last=as_date(max(days)), details=coverage.model_dump(mode="json")
+    )
+
+
+def agree(offers: Mapping[str, Offer], settings: TrafficSettings) -> Agreement:
+    """Each choice follows the majority. An owner is masked where it differs, or else left out."""
+    owners = _Owners(offers)
+    channels = owners.settle_channels()
+    grid = owners.settle_grid(settings)
+    window, split = owners.settle_window(grid, settings)
+    plan = Plan(
+        channels=channels,
+        grid=grid,
+        steps_in=settings.steps_in,
+        steps_out=settings.steps_out,
+        last_hour_only=settings.last_hour_only,
+        first=as_date(window.start),
+        held_out_from=as_date(split),
+        days=_flags(owners.days(), window),
+        hours=tuple(sorted({hour for its in owners.taking_part.values() for hour in its.hours})),
+    )
+    return Agreement(details=plan.model_dump(mode="json"), left_out=owners.left_out)
+
+
+class _Owners:
+    """Those who still take part, as each choice is made."""
+
+    def __init__(self, offers: Mapping[str, Offer]) -> None:
+        self.taking_part: dict[str, Coverage] = {}
+        self.left_out: dict[str, str] = {}
+        self._days: dict[str, set[int]] = {}
+        for name, offer in sorted(offers.items()):
+            try:
+                self.taking_part[name] = coverage = Coverage.model_validate(offer.details)
+            except ValidationError as error:
+                self.left_out[name] = f"its offer cannot be read ({explain(error)})"
+                continue
+            flags = enumerate(coverage.days, day_number(offer.first))
+            self._days[name] = {day for day, flag in flags if flag == "1"}
+        self._leave_out({})
+
+    def days(self) -> set[int]:
+        return {day for name in self.taking_part for day in self._days[name]}
+
+    def settle_channels(self) -> tuple[str, ...]:
+        """Those that half of the owners count, or else the most widely counted."""
+        owners = Counter(name for its in self.taking_part.values() for name in set(its.channels))
+        enough = min(max(owners.values()), len(self.taking_part) / 2)
+        channels = sorted(name for name in owners if owners[name] >= enough)[:MOST_CHANNELS]
+        self._leave_out(
+            {
+                name: f"it counts {', '.join(its.channels)}, and the others count "
+                f"{', '.join(channels)}; name its columns as theirs"
+                for name, its in self.taking_part.items()
+                if not set(its.channels) & set(channels)
+            }
+        )
+        return tuple(channels)
+
+    def settle_grid(self, settings: TrafficSettings) -> Grid:
+        interval = settings.interval_minutes and settings.interval_minutes * MINUTE
+        grid = common_grid((its.grid for its in self.taking_part.values()), interval)
+        self._leave_out(
+            {
+                name: f"its steps of {its.grid.interval // MINUTE} minutes do not add up to the "
+                f"night's {grid.interval // MINUTE}; set interval_minutes to a multiple of both"
+                for name, its in self.taking_part.items()
+                if not grid.holds(its.grid)
+            }
+        )
+        return grid
+
+    def settle_window(self, grid: Grid, settings: TrafficSettings) -> tuple[range, int]:
+        """The night's days, and the first of them that is held out."""
+        newest = median_high(max(self._days[name], default=0) for name in self.taking_part)
+        window = window_around(newest, window_days(DAY / grid.interval, settings), settings)
+        days = sorted(self.days().intersection(window))
+        if settings.held_out_from is None:
+            most = max(7, math.ceil(56 * grid.interval / DAY))
+            split = days[-min(max(len(days) // 6, 1), most)] if days else newest
+        else:
+            split = day_number(settings.held_out_from)
+        _check_length(days, split, grid, settings)
+        training = range(days[0], split)
+        self._leave_out(
+            {
+                name: f"it has no readings on the training days, {as_date(training.start)} to "
+                f"{as_date(split - 1)}; ingest its readings of those days"
+                for name in self.taking_part
+                if self._days[name].isdisjoint(training)
+            }
+        )
+        return range(days[0], days[-1] + 1), split
+
+    def _leave_out(self, reasons: Mapping[str, str]) -> None:
+        self.left_out.update(reasons)
+        for name in reasons:
+            del self.taking_part[name]
+        if not self.taking_part:
+            causes = [f"{name}: {reason}." for name, reason in sorted(self.left_out.items())]
+            raise Refusal(" ".join(["No device can take part.", *causes[:5]]))
+
+
+def _check_length(days: Collection[int], split: int, grid: Grid, settings: TrafficSettings) -> None:
+    # Of three days two are of one kind, so the later has a usual day to be compared with.
+    least = 3 * math.ceil((settings.steps_in + settings.steps_out) * grid.interval / DAY)
+    training = sum(day < split for day in days)
+    if training < least or training == len(days):
+        raise Refusal(
+            f"Too little history: a night needs readings on {least} days to train on, and on 1 "
+            f"later day to hold out. Before {as_date(split)} there are {training}, and from then "
+            f"on {len(days) - training}. Add more days of readings, or hold out from another day."
+        )
+
+
+def _flags(days: Collection[int], span: range) -> str:
+    return "".join("01"[day in days] for day in span)

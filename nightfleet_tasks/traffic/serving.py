@@ -1,0 +1,175 @@
+"""Forecasts by day, and this device's part in its peers' forecasts."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+import numpy as np
+from sqlite_utils import Database
+
+from nightfleet_core.errors import Refusal
+from nightfleet_core.models.served import Served
+from nightfleet_core.task import AskPeers, PeerSum
+from nightfleet_core.values import Array
+from nightfleet_tasks.traffic import store
+from nightfleet_tasks.traffic.answers import YEARS, Forecast, TrafficAnswer, TrafficQuestion
+from nightfleet_tasks.traffic.clock import MINUTE, as_seconds, as_time
+from nightfleet_tasks.traffic.forecaster import Forecaster, Forecasts
+from nightfleet_tasks.traffic.grid import Flows, on_grid
+from nightfleet_tasks.traffic.interval import COVERAGE
+from nightfleet_tasks.traffic.plan import Plan
+from nightfleet_tasks.traffic.records import natural_order, newest_day
+from nightfleet_tasks.traffic.windows import windows_type
+
+NO_READINGS = "This device has no readings yet. Add some with: nightfleet agent ingest traffic FILE"
+
+
+def answer(
+    db: Database, served: Served, question: TrafficQuestion, ask_peers: AskPeers
+) -> TrafficAnswer:
+    plan = Plan.of(served.terms)
+    asked = _stations_asked(db, question.station)
+    time = question.time
+    origin = int(plan.grid.step_at(as_seconds(time))) if time else next_origin(db, plan)
+    origins = np.array([origin])
+    flows = read_flows(db, plan, windows_type(plan).steps_read(plan, origin))
+    if set(asked).isdisjoint(flows.stations):
+        raise _nothing_to_go_on(plan, origin)
+
+    forecaster = Forecaster(served, flows, origins)
+    made = forecaster.forecast(origins)
+    if not _rows(made, flows, plan, origin, asked):
+        raise _nothing_to_go_on(plan, origin)
+    peers = _usable(ask_peers(_key(plan, origin)), made.summary)
+    if peers.total is not None:
+        made = forecaster.forecast(origins, peers.total)
+    rows = _rows(made, flows, plan, origin, asked)
+    return TrafficAnswer(
+        release=served.release,
+        interval_minutes=plan.grid.interval // MINUTE,
+        coverage=COVERAGE,
+        alone=peers.total is None,
+        peers=peers.devices,
+        why_alone=peers.why_alone,
+        forecasts=rows,
+        cautions=_cautions(served, forecaster, made, asked, {row.station for row in rows}),
+    )
+
+
+def summary(db: Database, served: Served, key: str) -> Array | None:
+    plan = Plan.of(served.terms)
+    origin = _origin(plan, key)
+    flows = read_flows(db, plan, windows_type(plan).steps_read(plan, origin))
+    if np.isnan(flows.at(np.arange(origin - plan.steps_in, origin))).all():
+        return None
+    origins = np.array([origin])
+    return Forecaster(served, flows, origins).forecast(origins).summary
+
+
+def read_flows(db: Database, plan: Plan, steps: Array) -> Flows:
+    return on_grid(store.read(db, plan.grid.periods(steps)), plan.grid, plan.channels)
+
+
+def next_origin(db: Database, plan: Plan) -> int:
+    """The step after the newest reading's, or that step itself while parts of it are to come."""
+    newest = plan.grid.step_at(store.last_time(db, newest_day(store.tallies(db))))
+    flows = read_flows(db, plan, newest + np.arange(-8, 1))
+    is_unfinished = bool(flows.stations) and np.isnan(flows.at(newest)).all()
+    return int(newest if is_unfinished else newest + 1)
+
+
+def _stations_asked(db: Database, station: str | None) -> list[str]:
+    known = sorted(store.stations(db), key=natural_order)
+    if not known:
+        raise Refusal(NO_READINGS)
+    if station is not None and station not in known:
+        raise Refusal(f'This device has no station "{station}". It has {_some(known)}.')
+    return known if station is None else [station]
+
+
+def _key(plan: Plan, origin: int) -> str:
+    return as_time(int(plan.grid.start(origin))).isoformat()
+
+
+def _origin(plan: Plan, key: str) -> int:
+    """The step that a peer's key names."""
+    try:
+        time = datetime.fromisoformat(key).replace(tzinfo=None)
+    except ValueError:
+        time = datetime.min
+    origin = int(plan.grid.step_at(as_seconds(time)))
+    if time.year not in YEARS or _key(plan, origin) != key:
+        raise Refusal(f"A summary was asked for {key[:40]!r}, which is not the start of a step.")
+    return origin
+
+
+def _usable(peers: PeerSum, own: Array) -> PeerSum:
+    total = peers.total
+    if total is None:
+        return PeerSum(None, 0, peers.why_alone or "no peer answered")
+    # The last column adds up keys, which are never negative.
+    if total.shape != own.shape or not np.isfinite(total).all() or (total[..., -1] < 0).any():
+        return PeerSum(None, 0, "the peers' summaries do not fit this release")
+    return PeerSum(total, peers.devices)
+
+
+def _rows(
+    made: Forecasts, flows: Flows, plan: Plan, origin: int, asked: Sequence[str]
+) -> list[Forecast]:
+    wanted = set(asked)
+    rows = []
+    for place, step, channel in np.argwhere(np.isfinite(made.counts[0])).tolist():
+        if flows.stations[place] in wanted:
+            cell = 0, place, step, channel
+            count, margin = float(made.counts[cell]), float(made.margins[cell])
+            rows.append(
+                Forecast(
+                    station=flows.stations[place],
+                    time=as_time(plan.grid.start(origin + step) + flows.delays[place]),
+                    step=step + 1,
+                    channel=plan.channels[channel],
+                    prediction=round(count, 2),
+                    low=round(max(count - margin, 0), 2),
+                    high=round(count + margin, 2),
+                )
+            )
+    return rows
+
+
+def _cautions(
+    served: Served, forecaster: Forecaster, made: Forecasts, asked: Sequence[str], given: set[str]
+) -> list[str]:
+    reporting = dict(zip(forecaster.flows.stations, made.reporting[0].tolist(), strict=True))
+    trained = set(served.private.rows)
+    findings = {
+        "No forecast, for lack of readings that fit these steps, for {}.": [
+            name for name in asked if name not in given
+        ],
+        "The latest steps have no readings, so the forecast rests on earlier days, for {}.": [
+            name for name in asked if name in given and not reporting[name]
+        ],
+        "This release was not trained on {}.": [
+            name for name in asked if name in given and name not in trained
+        ],
+    }
+    cautions = [text.format(_some(names)) for text, names in findings.items() if names]
+    if not forecaster.calibration.errors:
+        cautions.append("The interval is not calibrated: this device had no held-out readings.")
+    return cautions
+
+
+def _nothing_to_go_on(plan: Plan, origin: int) -> Refusal:
+    needed = (
+        f"in the {plan.steps_in} steps before it"
+        if plan.last_hour_only
+        else "at that time of day in the eight weeks before it"
+    )
+    return Refusal(
+        f"There is no forecast from {_key(plan, origin)}: there are no readings of "
+        f"{', '.join(plan.channels)} {needed}. The stations may be closed then. "
+        "Ask for another --time, or ingest newer readings."
+    )
+
+
+def _some(names: Sequence[str]) -> str:
+    listed = ", ".join(f'"{name}"' for name in names[:5])
+    return listed if len(names) <= 5 else f"{listed} and {len(names) - 5:,} more"

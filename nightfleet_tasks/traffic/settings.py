@@ -1,0 +1,20 @@
+"""What an operator may set for the traffic task."""
+
+from pydantic import Field
+
+from nightfleet_core.task import TaskSettings
+
+
+class TrafficSettings(TaskSettings):
+    steps_in: int = Field(4, ge=1, le=96, description="how many of the latest steps are read")
+    steps_out: int = Field(4, ge=1, le=96, description="how many steps ahead are forecast")
+    interval_minutes: int | None = Field(
+        None, ge=1, le=1440, description="the length of a step, instead of the owners' own"
+    )
+    window_days: int | None = Field(
+        None, ge=4, le=1100, description="how many days a night reads, instead of about 6,000 steps"
+    )
+    last_hour_only: bool = Field(
+        False, description="read only the steps in and the time of day, as published models do"
+    )
+    round_steps: int = Field(20, ge=1, le=1000, description="how many batches a round trains on")

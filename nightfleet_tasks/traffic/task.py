@@ -1,0 +1,120 @@
+"""The traffic task: forecast each station's next steps from all owners' latest counts."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+from sqlite_utils import Database
+
+from nightfleet_core.methods.optimiser import Recipe
+from nightfleet_core.models.graphs import Blueprint
+from nightfleet_core.models.served import Served
+from nightfleet_core.pages.parts import Section
+from nightfleet_core.tables.options import ReadOptions
+from nightfleet_core.task import AskPeers, Ingested, Inspection, Question, RoundCost, Task
+from nightfleet_core.terms import Agreement, Holdings, Offer, Terms
+from nightfleet_core.values import Array
+from nightfleet_tasks.traffic import serving, store
+from nightfleet_tasks.traffic.answers import TrafficAnswer, TrafficQuestion
+from nightfleet_tasks.traffic.cautions import exchange_cautions
+from nightfleet_tasks.traffic.clock import DAY, MINUTE, as_date
+from nightfleet_tasks.traffic.dataset import BATCH_WINDOWS, TrafficDataset
+from nightfleet_tasks.traffic.device_report import device_sections
+from nightfleet_tasks.traffic.inspection import inspect_counts, inspect_links
+from nightfleet_tasks.traffic.plan import Plan, agree, make_offer
+from nightfleet_tasks.traffic.reading import CounterFile
+from nightfleet_tasks.traffic.records import Records, newest_day, night_days
+from nightfleet_tasks.traffic.settings import TrafficSettings
+from nightfleet_tasks.traffic.windows import RANK, WIDTH, windows_type
+
+_FLOAT_BYTES = 4
+
+
+class Traffic(Task[TrafficSettings, Records]):
+    name = "traffic"
+    version = 1
+    default_method = "fedstgd"
+    default_rounds = 50
+    settings_type = TrafficSettings
+    question_type = TrafficQuestion
+    migrations = store.migrations
+    study = "nightfleet_tasks.traffic.study:TrafficStudy"
+
+    @classmethod
+    def inspect(cls, file: Path, options: ReadOptions) -> Inspection:
+        counters = CounterFile(file, options)
+        return inspect_links(counters) if counters.kind == "links" else inspect_counts(counters)
+
+    @classmethod
+    def ingest(cls, db: Database, file: Path, options: ReadOptions) -> Ingested:
+        counters = CounterFile(file, options)
+        add = store.add_links if counters.kind == "links" else store.add_readings
+        return add(db, counters)
+
+    @classmethod
+    def holdings(cls, db: Database) -> Holdings:
+        tallies = store.tallies(db)
+        counts = {
+            "stations": db["stations"].count,
+            "readings": sum(tally.readings for tally in tallies.values()),
+            "links": db["links"].count,
+        }
+        return Holdings(counts=counts, newest=as_date(newest_day(tallies)) if tallies else None)
+
+    def load(self, db: Database) -> Records:
+        days = night_days(store.tallies(db), self.settings)
+        return store.read(db, [(days.start * DAY, days.stop * DAY)])
+
+    def offer(self, records: Records) -> Offer:
+        return make_offer(records)
+
+    def agree(self, offers: Mapping[str, Offer]) -> Agreement:
+        return agree(offers, self.settings)
+
+    def blueprint(self, terms: Terms) -> Blueprint:
+        plan = Plan.of(terms)
+        return windows_type(plan).blueprint(plan)
+
+    def recipe(self) -> Recipe:
+        return Recipe(
+            rate=0.003, weight_decay=0.05, warm_up=0.03, private_rate=3.0, keeps_moments=True
+        )
+
+    def dataset(self, records: Records, terms: Terms) -> TrafficDataset:
+        return TrafficDataset(records, terms, self.settings.round_steps)
+
+    def round_cost(self) -> RoundCost:
+        # The channels are agreed only by night, so this counts the weights for two.
+        past, future = 2 * self.settings.steps_in, 2 * self.settings.steps_out
+        weights = 13_900 + 264 * past + 266 * future + (4 * past + 2 * future) * future
+        return RoundCost(
+            steps=self.settings.round_steps,
+            summary_bytes=BATCH_WINDOWS * RANK * (WIDTH + 1) * _FLOAT_BYTES,
+            weight_bytes=weights * _FLOAT_BYTES,
+        )
+
+    def cautions(self, holdings: Mapping[str, Holdings]) -> list[str]:
+        return exchange_cautions(holdings)
+
+    def metadata(self, terms: Terms) -> dict[str, str]:
+        plan = Plan.of(terms)
+        described = {
+            "channels": plan.channels,
+            "interval_minutes": plan.grid.interval // MINUTE,
+            "offset_minutes": plan.grid.offset // MINUTE,
+            "steps_in": plan.steps_in,
+            "steps_out": plan.steps_out,
+        }
+        return {key: json.dumps(value) for key, value in described.items()}
+
+    def predict(
+        self, db: Database, served: Served, question: Question, ask_peers: AskPeers
+    ) -> TrafficAnswer:
+        assert isinstance(question, TrafficQuestion)
+        return serving.answer(db, served, question, ask_peers)
+
+    def summary(self, db: Database, served: Served, key: str) -> Array | None:
+        return serving.summary(db, served, key)
+
+    def device_report(self, db: Database, served: Served | None) -> list[Section]:
+        return device_sections(db, served)
