@@ -7,6 +7,7 @@ from typing import get_args
 import numpy as np
 from safetensors import numpy as safetensors
 
+from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import Compiled, GraphName, Layout
 from nightfleet_core.values import Arrays
 
@@ -35,8 +36,8 @@ class Entry:
         return _read(self._graphs) is not None
 
     def save_graphs(self, layout: Layout, graphs: dict[GraphName, bytes]) -> None:
-        parts = {_LAYOUT: layout.model_dump_json().encode(), **graphs}
-        _write(self._graphs, {name: np.frombuffer(part, np.uint8) for name, part in parts.items()})
+        parts = [(_LAYOUT, layout.model_dump_json().encode()), *graphs.items()]
+        _write(self._graphs, {name: np.frombuffer(part, np.uint8) for name, part in parts})
 
     def save_weights(self, weights: Arrays) -> None:
         _write(self._weights, weights)
@@ -54,5 +55,11 @@ def _read(file: Path) -> Arrays | None:
 def _write(file: Path, arrays: Arrays) -> None:
     # Writers hold the folder's lock, so one name serves them all and a killed one leaves no pile.
     content, unfinished = safetensors.save(arrays), file.with_name("unfinished")
-    unfinished.write_bytes(hashlib.sha256(content).digest() + content)
-    unfinished.replace(file)
+    try:
+        unfinished.write_bytes(hashlib.sha256(content).digest() + content)
+        unfinished.replace(file)
+    except OSError as error:
+        raise Refusal(
+            f"{file} cannot be written ({error.strerror}). "
+            "Make room there, or set NIGHTFLEET_CACHE to another folder."
+        ) from error

@@ -3,11 +3,10 @@
 import ast
 import hashlib
 import json
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from importlib import metadata
-from importlib.machinery import ModuleSpec
-from importlib.util import resolve_name
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import find_spec, resolve_name
 from pathlib import Path
 
 from nightfleet_core.errors import Refusal
@@ -18,7 +17,7 @@ _TOOLS = ("torch", "onnx")
 
 
 def fingerprint(blueprint: Blueprint) -> str:
-    own = [*sorted(Path(__file__).parent.glob("*.py")), Path(graphs.__file__)]
+    own = [*sorted(Path(__file__).parent.rglob("*.py")), Path(graphs.__file__)]
     sources = [*_sources(_module_of(blueprint)), *(file.read_bytes() for file in own)]
     # Not sorted: the order of a mapping among the arguments may decide the order of the layers.
     described = [
@@ -43,7 +42,7 @@ def _module_of(blueprint: Blueprint) -> str:
     module, _, name = blueprint.builder.partition(":")
     if not all(word.isidentifier() for word in [*module.split("."), name]):
         raise Refusal(f'The builder "{blueprint.builder}" must read "package.module:Class".')
-    if _find(module) is None:
+    if module == "__main__" or _find(module) is None:
         raise Refusal(
             f'Cannot compile "{blueprint.builder}": there is no module {module}. '
             "Install the package that holds the task's model."
@@ -56,18 +55,20 @@ def _sources(module: str) -> Iterator[bytes]:
     package = module.partition(".")[0]
     pending, seen = [module], {module}
     while pending:
-        spec = _find(pending.pop())
+        current = pending.pop()
+        spec = _find(current)
         if spec is None or not spec.has_location or not Path(str(spec.origin)).is_file():
             continue
         source = Path(str(spec.origin)).read_bytes()
         yield source
-        for name in _imports(source, spec.parent):
+        folder = current if spec.submodule_search_locations else current.rpartition(".")[0]
+        for name in _imports(source, folder):
             if name not in seen and name.partition(".")[0] == package:
                 seen.add(name)
                 pending.append(name)
 
 
-def _imports(source: bytes, package: str | None) -> list[str]:
+def _imports(source: bytes, package: str) -> list[str]:
     """Every name that may be a module. Those that are not will not be found."""
     names = []
     try:
@@ -83,13 +84,11 @@ def _imports(source: bytes, package: str | None) -> list[str]:
 
 
 def _find(module: str) -> ModuleSpec | None:
-    """Unlike `importlib.util.find_spec`, this runs no `__init__.py`, which may import torch."""
-    parent = module.rpartition(".")[0]
-    path: Sequence[str] | None = None
-    if parent:
-        above = _find(parent)
-        if above is None or above.submodule_search_locations is None:
-            return None
-        path = list(above.submodule_search_locations)
-    specs = (finder.find_spec(module, path) for finder in sys.meta_path)
-    return next(filter(None, specs), None)
+    """Given a dotted name, `find_spec` would run each `__init__.py`, which may import torch."""
+    parent, _, name = module.rpartition(".")
+    if not parent:
+        return find_spec(name)
+    above = _find(parent)
+    if above is None or above.submodule_search_locations is None:
+        return None
+    return PathFinder.find_spec(name, list(above.submodule_search_locations))

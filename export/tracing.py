@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import sympy
+import sympy  # type: ignore[import-untyped]
 import torch
 from torch import fx
 from torch._decomp import core_aten_decompositions
@@ -27,7 +27,7 @@ _TRACED_LENGTH = 101
 
 def trace(function: Callable[[Tensors], Tensors], shapes: Shapes, kept: Collection[str]) -> Trace:
     """Operators named in `kept` stay whole. torch breaks the others down as far as it can."""
-    environment = ShapeEnv(duck_shape=False)  # type: ignore[no-untyped-call]
+    environment = ShapeEnv(duck_shape=False)
     axes = sorted({axis for shape in shapes.values() for axis in shape if isinstance(axis, str)})
     lengths = {
         axis: _free_length(environment, axis, _TRACED_LENGTH + 2 * index)
@@ -45,7 +45,8 @@ def trace(function: Callable[[Tensors], Tensors], shapes: Shapes, kept: Collecti
         names[:] = results
         return list(results.values())
 
-    rules = {op: rule for op, rule in core_aten_decompositions().items() if _name(op) not in kept}
+    known = core_aten_decompositions().materialize()
+    rules = {op: rule for op, rule in known.items() if _name(op) not in kept}
     with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
         module = make_fx(flat, rules, tracing_mode="symbolic")(tensors)
         if _mutates(module):

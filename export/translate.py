@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 
-import numpy as np
 from onnx import TensorProto, ValueInfoProto, helper
 
 from export.operators import RULES
@@ -20,7 +19,7 @@ def translate(trace: Trace, name: str, inputs: Collection[str] | None = None) ->
     for port, slot in trace.inputs.items():
         writer.add_input(port, slot)
     for slot_name, array in trace.constants.items():
-        writer.names[slot_name] = writer.constant(array, np.dtype(array.dtype).name)
+        writer.names[slot_name] = writer.constant(array, array.dtype.name)
     for call in trace.calls:
         _write(writer, call)
     for port, slot in trace.outputs.items():

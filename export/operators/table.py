@@ -1,0 +1,20 @@
+"""Where rules are entered."""
+
+from collections.abc import Callable
+from functools import partial
+
+Rule = Callable[..., str | list[str]]
+RULES: dict[str, Rule] = {}
+
+
+def rule(*operators: str) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(operators, function))
+        return function
+
+    return register
+
+
+def rules(family: Callable[..., str | list[str]], **kinds: str) -> None:
+    """Enter operators that differ only in their ONNX name, which `family` takes first."""
+    RULES.update({operator: partial(family, kind) for operator, kind in kinds.items()})

@@ -1,0 +1,142 @@
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from importlib import invalidate_caches, metadata
+
+import pytest
+from numpy.testing import assert_array_equal
+
+from export.cache import compiled
+from export.declared import build, shared_weights
+from export.fingerprint import fingerprint
+from nightfleet_core.errors import Refusal
+from nightfleet_core.models.graphs import Blueprint
+
+LINE = Blueprint(builder="tests.export.models:Line", arguments={"width": 5})
+
+# Says whether it started a compiler, and whether it came to hold torch.
+CALLER = """
+import sys
+from export.cache import compiled
+from nightfleet_core.models.graphs import Blueprint
+started = []
+sys.addaudithook(lambda event, _: event == "subprocess.Popen" and started.append(1))
+compiled(Blueprint.model_validate_json(sys.argv[1]), 1)
+print(len(started), "torch" in sys.modules)
+"""
+
+
+def start_caller(blueprint, folder):
+    return subprocess.Popen(
+        [sys.executable, "-c", CALLER, blueprint.model_dump_json()],
+        env=os.environ | {"NIGHTFLEET_CACHE": str(folder), "PYTHONPATH": os.pathsep.join(sys.path)},
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+
+
+@pytest.fixture(scope="module")
+def race(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cache")
+    callers = [start_caller(LINE, folder) for _ in range(3)]
+    return folder, sorted(caller.communicate()[0].strip() for caller in callers)
+
+
+@pytest.fixture
+def warm(race, tmp_path, monkeypatch):
+    """The entry of a cache that holds LINE for seed 1."""
+    folder = shutil.copytree(race[0], tmp_path / "cache")
+    monkeypatch.setenv("NIGHTFLEET_CACHE", str(folder))
+    return folder / "graphs" / fingerprint(LINE)
+
+
+@pytest.fixture
+def package(tmp_path, monkeypatch):
+    """Writes modules into the package `mine`, and gives the blueprint of its `model`."""
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("NIGHTFLEET_CACHE", str(tmp_path / "cache"))
+    (tmp_path / "mine").mkdir()
+
+    def write(**sources):
+        for name, source in sources.items():
+            (tmp_path / "mine" / f"{name}.py").write_text(source)
+        invalidate_caches()
+        return Blueprint(builder="mine.model:make", arguments={})
+
+    return write
+
+
+def test_callers_at_once_compile_once_and_none_holds_torch(race):
+    assert race[1] == ["0 False", "0 False", "1 False"]
+
+
+def test_a_new_seed_gets_its_own_weights_and_the_same_graphs(warm):
+    written = (warm / "graphs").stat().st_mtime_ns
+    first, second = compiled(LINE, 1), compiled(LINE, 2)
+
+    assert (warm / "graphs").stat().st_mtime_ns == written
+    assert first.layout.inputs["x"].shape == ("batch", 5)
+    assert first.weights["slope"].tolist() != second.weights["slope"].tolist()
+    for name, weight in shared_weights(build(LINE, 2)).items():
+        assert_array_equal(second.weights[name], weight, strict=True)
+
+
+def test_a_damaged_entry_is_rebuilt_to_the_same_bytes(warm):
+    whole = {name: (warm / name).read_bytes() for name in ("graphs", "weights-1")}
+    (warm / "graphs").write_bytes(whole["graphs"].replace(b"Gemm", b"Gamm"))
+    (warm / "weights-1").write_bytes(whole["weights-1"][:-1])
+
+    compiled(LINE, 1)
+
+    assert {name: (warm / name).read_bytes() for name in whole} == whole
+
+
+def test_a_model_compiles_where_no_cache_can_be_kept(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("NIGHTFLEET_CACHE", str(tmp_path / "file"))
+    assert compiled(LINE, 1).weights["slope"].shape == (5,)
+
+
+def test_the_key_follows_the_arguments_and_the_modules_that_the_model_imports(package):
+    package(__init__="raise SystemExit", layers="from mine.sizes import N", sizes="N = 1")
+    blueprint = package(model="from . import layers", unrelated="")
+    key = fingerprint(blueprint)
+
+    assert fingerprint(package(unrelated="N = 2")) == key
+    assert fingerprint(blueprint.model_copy(update={"arguments": {"n": 1}})) != key
+    assert fingerprint(package(sizes="N = 2")) != key
+
+
+def test_a_fault_in_the_model_is_told_with_its_line(package):
+    blueprint = package(model="def make():\n    print('noise', end='')\n    return 1 / 0\n")
+    with pytest.raises(Refusal, match=r'make": ZeroDivisionError: .* \(line 3 of .*model.py'):
+        compiled(blueprint, 0)
+
+
+@pytest.mark.parametrize(
+    ("builder", "cause"), [("tests.export.absent:Line", "no module"), ("Line", "must read")]
+)
+def test_a_builder_that_is_not_there_is_refused(builder, cause):
+    with pytest.raises(Refusal, match=cause):
+        compiled(Blueprint(builder=builder, arguments={}), 0)
+
+
+def test_without_torch_the_refusal_names_the_extra(monkeypatch):
+    def absent(name):
+        raise metadata.PackageNotFoundError(name)
+
+    monkeypatch.setattr(metadata, "version", absent)
+    with pytest.raises(Refusal, match=r'pip install "\.\[coordinator\]"'):
+        compiled(LINE, 0)
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_the_compiler_ends_with_its_caller(package, tmp_path, ending):
+    pipe = tmp_path / "pipe"
+    os.mkfifo(pipe)
+    stuck = f"import time\npipe = open({str(pipe)!r}, 'w')\ntime.sleep(1000)"
+    with start_caller(package(model=stuck), tmp_path / "cache") as caller, pipe.open() as held:
+        caller.send_signal(ending)
+        assert held.read() == ""  # returns only once the compiler is gone
