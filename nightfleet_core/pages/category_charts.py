@@ -8,7 +8,7 @@ import numpy as np
 
 from nightfleet_core.pages.frames import NARROW, card, empty_card, fits, plane, rows
 from nightfleet_core.pages.markup import Markup, percent, tag
-from nightfleet_core.pages.palette import Palette
+from nightfleet_core.pages.palette import BLOCK, Palette
 from nightfleet_core.pages.parts import Bars, Marks
 from nightfleet_core.pages.scales import Scale, numbers, scale_for, spell
 from nightfleet_core.values import Array
@@ -43,7 +43,7 @@ def draw_bars(chart: Bars, palette: Palette) -> Markup:
         height = max(_ROW_HEIGHT, round(lanes * _BAR_HEIGHT / _FILLED))
         beams = (_beam(bar, places, values) for bar in bars)
         body = rows(chart.categories, height, values, (chart.x_label, chart.y_label), beams)
-    return card(chart.title, palette.legend(chart.series, marks=False), body)
+    return card(chart.title, palette.legend(chart.series, BLOCK), body)
 
 
 def draw_marks(chart: Marks, palette: Palette) -> Markup:
@@ -65,7 +65,7 @@ def draw_marks(chart: Marks, palette: Palette) -> Markup:
         groups.append(tag("g", marks, class_=f"marks {palette.colour(name)}"))
     # The first series is the one that matters most, so it lies on top.
     body = rows(chart.categories, _ROW_HEIGHT, x, ("", chart.x_label), [*spans, *groups[::-1]])
-    return card(chart.title, palette.legend(chart.series, marks=True), body)
+    return card(chart.title, palette.legend(chart.series), body)
 
 
 def _table(chart: Bars | Marks) -> Array:

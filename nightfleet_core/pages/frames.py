@@ -16,9 +16,14 @@ from nightfleet_core.pages.scales import Scale
 NARROW, _WIDE = 250, 400
 
 _LABEL_GAP = 7
+_MARGIN = 28
 _LABEL_HEIGHT = 16
 _LONGEST_LABEL = 110
+_KEPT_END = 4
 _PLOT_HEIGHT = 240
+_SCROLLS_ABOVE = 600
+_USUAL_GUTTER = 56  # for the labels on the left; a wider one takes from the plot
+_ROWS_GUTTER = 130
 
 
 def text_width(text: str) -> float:
@@ -42,7 +47,7 @@ def empty_card(title: str) -> Markup:
 def plane(x: Scale, y: Scale, x_label: str, y_label: str, data: Iterable[Markup]) -> Markup:
     """Data over two axes."""
     places = [y.down(value) for value in y.ticks]
-    stride = _stride(places, [_LABEL_HEIGHT] * len(places), _PLOT_HEIGHT)
+    stride = _stride(places, _LABEL_HEIGHT, _PLOT_HEIGHT)
     ticks = list(zip(places, y.ticks.values(), strict=True))[::stride]
     grid = (tag("line", x2="100%", y1=percent(at), y2=percent(at)) for at, _ in ticks)
     labels = (_label(text, x=-8, y=percent(at)) for at, text in ticks)
@@ -57,7 +62,13 @@ def plane(x: Scale, y: Scale, x_label: str, y_label: str, data: Iterable[Markup]
     )
     return join(
         tag("p", y_label, class_="y-label"),
-        tag("div", plot, _x_axis(x, x_label), class_="plot", style=f"margin-left:{gutter:.0f}px"),
+        tag(
+            "div",
+            plot,
+            _x_axis(x, x_label, gutter),
+            class_="plot",
+            style=f"margin-left:{gutter:.0f}px",
+        ),
     )
 
 
@@ -69,7 +80,12 @@ def rows(
     data: Iterable[Markup],
 ) -> Markup:
     """A row of `height` pixels for each category. `labels` name the rows and the values."""
-    names = (tag("li", name, title=name) for name in categories)
+    # Long names often differ only at their ends, so they are cut short in the middle.
+    names = (
+        tag("li", tag("span", name[:-_KEPT_END]), name[-_KEPT_END:], title=name)
+        for name in categories
+    )
+    scrolls = height * len(categories) > _SCROLLS_ABOVE
     places = (percent(x.across(value)) for value in x.ticks)
     grid = tag("g", (tag("line", x1=at, x2=at, y2="100%") for at in places), class_="grid")
     return join(
@@ -78,36 +94,43 @@ def rows(
             "div",
             tag("ol", names, style=f"line-height:{height}px"),
             tag("div", tag("svg", grid, data, height=height * len(categories)), class_="plot"),
-            tag("div", class_="foot"),
-            tag("div", _x_axis(x, labels[1], crowded=True), class_="plot foot"),
-            class_="rows",
+            tag("p", f"↕ {len(categories):,} rows" if scrolls else "", class_="foot count"),
+            tag("div", _x_axis(x, labels[1], _ROWS_GUTTER), class_="plot foot"),
+            class_="rows scrolls" if scrolls else "rows",
         ),
     )
 
 
-def _x_axis(x: Scale, label: str, crowded: bool = False) -> Markup:
-    ticks = tag("svg", _x_ticks(x, 0.7 if crowded else 1), class_="ticks below", height=22)
-    return join(ticks, tag("p", label, class_="x-label"))
+def _x_axis(x: Scale, label: str, gutter: float) -> Markup:
+    ticks = _x_ticks(x, lost=max(0, gutter - _USUAL_GUTTER))
+    return join(
+        tag("svg", ticks, class_="ticks below", height=22), tag("p", label, class_="x-label")
+    )
 
 
-def _x_ticks(x: Scale, room: float) -> Iterator[Markup]:
+def _x_ticks(x: Scale, lost: float) -> Iterator[Markup]:
     """As many labels as fit. Those that fit only a wide chart are hidden in a narrow one."""
-    places = [x.across(value) for value in x.ticks]
-    widths = [text_width(_shortened(text)) + _LABEL_GAP for text in x.ticks.values()]
-    wide = _stride(places, widths, room * _WIDE)
-    narrow = wide * math.ceil(_stride(places, widths, room * NARROW) / wide)
-    for index, (at, text, width) in enumerate(zip(places, x.ticks.values(), widths, strict=True)):
-        if index % wide == 0:
-            # A long label at an end turns inwards, or it would leave the card.
-            overhang = width / 2 - min(at, 100 - at) / 100 * NARROW
-            anchor = None if overhang < 28 else "start" if at < 50 else "end"
-            shown = "roomy" if index % narrow else None
-            yield _label(text, x=percent(at), y=16, class_=shown, text_anchor=anchor)
+    places, texts = [x.across(value) for value in x.ticks], list(x.ticks.values())
+    widths = [text_width(_shortened(text)) + _LABEL_GAP for text in texts]
+    anchors = list(map(_anchor, places, widths))
+    room = max(widths, default=0) * (1.5 if any(anchors) else 1)
+    wide = _stride(places, room, _WIDE - lost)
+    narrow = wide * math.ceil(_stride(places, room, NARROW - lost) / wide)
+    for index in range(0, len(places), wide):
+        shown, at = "roomy" if index % narrow else None, percent(places[index])
+        yield _label(texts[index], x=at, y=16, class_=shown, text_anchor=anchors[index])
 
 
-def _stride(places: Sequence[float], sizes: Sequence[float], length: float) -> int:
+def _anchor(at: float, width: float) -> str | None:
+    """A long label near an end turns inwards, or it would leave the card."""
+    if width / 2 - min(at, 100 - at) / 100 * NARROW <= _MARGIN:
+        return None
+    return "start" if at < 50 else "end"
+
+
+def _stride(places: Sequence[float], size: float, length: float) -> int:
     """The least n at which every nth label is clear of the next."""
-    needed = max(sizes, default=0) * 100 / length
+    needed = size * 100 / length
     for stride in range(1, len(places)):
         shown = places[::stride]
         if all(abs(after - before) >= needed for before, after in pairwise(shown)):

@@ -17,6 +17,9 @@ _SHAPES = (
     "M-2.6-4.6L0-2 2.6-4.6l2 2L2 0l2.6 2.6-2 2L0 2-2.6 4.6l-2-2L-2 0-4.6-2.6z",  # cross
 )
 
+BLOCK = tag("rect", x=1, y=1, width=12, height=12, rx=2)
+STROKE = tag("rect", y=5.5, width=14, height=3, rx=1.5)
+
 
 class Palette:
     def __init__(self, charts: Iterable[Collection[str]]) -> None:
@@ -39,15 +42,14 @@ class Palette:
         shape = f"#{'dot' if small else 'mark'}{self._looks[name] % len(_SHAPES)}"
         return tag("use", tip and tag("title", tip), href=shape, x=percent(x), y=percent(y))
 
-    def legend(self, names: Iterable[str], marks: bool) -> Markup:
+    def legend(self, names: Iterable[str], swatch: Markup | None = None) -> Markup:
+        """Without a swatch, each name shows its mark."""
+
         def key(name: str) -> Markup:
-            swatch = tag("g", self.mark(name, 50, 50), class_="marks") if marks else BLOCK
-            return legend_key(name, swatch, self.colour(name))
+            shown = swatch or tag("g", self.mark(name, 50, 50), class_="marks")
+            return legend_key(name, shown, self.colour(name))
 
         return join(map(key, names))
-
-
-BLOCK = tag("rect", x=1, y=1, width=12, height=12, rx=2)
 
 
 def legend_key(name: str, swatch: Markup, classes: str) -> Markup:

@@ -7,7 +7,7 @@ import numpy as np
 
 from nightfleet_core.pages.frames import card, empty_card, plane
 from nightfleet_core.pages.markup import Markup, join, percent, tag
-from nightfleet_core.pages.palette import BLOCK, Palette, legend_key
+from nightfleet_core.pages.palette import BLOCK, STROKE, Palette, legend_key
 from nightfleet_core.pages.parts import Dots, Lines
 from nightfleet_core.pages.scales import Scale, numbers, scale_for, spell
 from nightfleet_core.values import Array
@@ -27,7 +27,8 @@ def draw_lines(chart: Lines, palette: Palette) -> Markup:
         return empty_card(chart.title)
     x, y = scale_for(xs, chart.x_ticks, tight=True), scale_for(everything)
 
-    legend, data = palette.legend(series, marks=True), []
+    marked = len(xs) <= _MOST_MARKS
+    legend, data = palette.legend(series, None if marked else STROKE), []
     if chart.band:
         legend = join(legend, legend_key(chart.band.name, BLOCK, "band"))
         low, high = band
@@ -67,7 +68,7 @@ def draw_dots(chart: Dots, palette: Palette) -> Markup:
 
     groups = (tag("g", dots(name), class_=f"marks {palette.colour(name)}") for name in series)
     body = plane(x, y, chart.x_label, chart.y_label, groups)
-    return card(chart.title, palette.legend(series, marks=True), body)
+    return card(chart.title, palette.legend(series), body)
 
 
 def _along(xs: Array, values: Iterable[float]) -> Array:
@@ -82,7 +83,7 @@ def _runs(values: Array) -> list[Array]:
 
 def _line(name: str, xs: Array, ys: Array, x: Scale, y: Scale, palette: Palette) -> Markup:
     runs = _runs(ys)
-    few = sum(map(len, runs)) <= _MOST_MARKS
+    few = len(xs) <= _MOST_MARKS
     marks = (
         palette.mark(name, x.across(xs[index]), y.down(ys[index]), small=not few)
         for run in runs
