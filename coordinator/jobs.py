@@ -1,14 +1,17 @@
-"""Checks a job before it is stored, so that a mistake shows now and not at 02:00."""
+"""What an operator does to jobs. Each is checked here, so that a mistake does not wait for 02:00."""
 
 import math
+import time
 
 from pydantic import ValidationError
 
-from coordinator.records import Device, Job
+from coordinator.records import Device, Job, Release
 from coordinator.rules.link_budget import LINK_SHARE, link_budget, profiles_of
+from coordinator.store import Store
 from nightfleet_core.errors import Refusal, explain
 from nightfleet_core.plugins import make_method, make_task
 from nightfleet_core.protocol.names import check_name
+from nightfleet_core.storage.database import transaction
 from nightfleet_core.values import Json
 from nightfleet_core.workdays import check_country, check_timezone
 
@@ -45,6 +48,66 @@ def make_job(
     except ValidationError as error:
         raise Refusal(f"An option is out of range. {explain(error)}") from error
     check_timezone(job.timezone)
+    return job
+
+
+def local_timezone() -> str:
+    import tzlocal
+
+    try:
+        return tzlocal.get_localzone_name() or "UTC"
+    except (KeyError, ValueError) as error:
+        raise Refusal("This machine's time zone is unclear. Give --timezone.") from error
+
+
+def add(store: Store, job: Job) -> None:
+    if make_method(job.method).pools_records:
+        raise Refusal(
+            f"The method {job.method} needs all records in one place, and they never leave a "
+            "device. It is a baseline for `nightfleet simulate`; choose another --method."
+        )
+    with transaction(store.db):
+        if any(other.name == job.name for other in store.jobs()):
+            raise Refusal(
+                f'There is a job called "{job.name}" already, and it is unchanged. '
+                "Choose another name, or remove that job first."
+            )
+        store.save([job])
+
+
+def set_paused(store: Store, name: str, paused: bool) -> Job:
+    with transaction(store.db):
+        job = store.job(name)
+        if job.paused != paused:
+            job = job.model_copy(update={"paused": paused, "scheduled_since": time.time()})
+            store.save([job])
+    return job
+
+
+def remove(store: Store, name: str) -> None:
+    """Its releases stay, so that a job added again under the name uses no number twice."""
+    with transaction(store.db):
+        store.delete_job(_between_nights(store, name).name)
+
+
+def roll_back(store: Store, name: str) -> Release:
+    """Return the release that is current from now on."""
+    with transaction(store.db):
+        job = _between_nights(store, name)
+        standing = [release for release in store.releases(job.name) if not release.rolled_back]
+        if len(standing) < 2:
+            raise Refusal(f"{name} has no earlier release to go back to. Nothing changed.")
+        store.save([standing[-1].model_copy(update={"rolled_back": True})])
+    return standing[-2]
+
+
+def _between_nights(store: Store, name: str) -> Job:
+    job = store.job(name)
+    if any(night.job.name == job.name for night in store.open_nights()):
+        raise Refusal(
+            f"A night of {name} is open, so nothing changed. Try again when it has ended; "
+            "`nightfleet coordinator status` shows how far it is."
+        )
     return job
 
 

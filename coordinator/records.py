@@ -104,6 +104,19 @@ class Night(Value):
             "failed": f"Failed: devices keep what they serve. {self.reason}",
         }[self.state]
 
+    def summary(self) -> Json:
+        return {
+            "job": self.job.name,
+            "night": self.name,
+            "state": self.state,
+            "round": min(self.round, self.job.rounds),
+            "devices": len(self.took_part),
+            "release": self.release,
+            "reason": self.reason,
+            "absences": self.absences,
+            "metrics": self.by_round.get(self.round - 1, {}),
+        }
+
     def blobs(self) -> list[Blob]:
         kit = self.kit.blobs() if self.kit else []
         return [*kit, *([self.untrained] if self.untrained else []), *self.lineup.blobs()]

@@ -81,7 +81,10 @@ class Store:
         return night
 
     def last_night(self, job: str) -> Night | None:
-        nights = self._select(Night, "nights where job = ? order by number desc limit 1", job)
+        """The last one that has ended."""
+        nights = self._select(
+            Night, "nights where job = ? and is_over order by number desc limit 1", job
+        )
         return nights[0] if nights else None
 
     def open_nights(self) -> list[Night]:

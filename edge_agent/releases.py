@@ -8,7 +8,7 @@ from nightfleet_core.errors import Refusal
 from nightfleet_core.models.private import PrivateState
 from nightfleet_core.models.served import Served
 from nightfleet_core.models.weights import unpack
-from nightfleet_core.plugins import AnyTask, find_task, make_task
+from nightfleet_core.plugins import AnyTask, find_task, make_method, make_task
 from nightfleet_core.protocol.messages import Brief, Plan, Serve
 from nightfleet_core.storage.blobs import Blobs
 
@@ -18,6 +18,10 @@ class Installed:
     brief: Brief
     task: AnyTask
     served: Served
+
+    @property
+    def exchanges(self) -> bool:
+        return make_method(self.brief.method).exchanges
 
 
 def task_of(brief: Brief) -> AnyTask:

@@ -25,7 +25,7 @@ def candidate_of(night: Night, number: int) -> Release:
     )
 
 
-def serve_order(release: Release, device: str) -> Serve | None:
+def serve_order(release: Release, device: str | None) -> Serve | None:
     """None if the release has no weights for the device, as under the method `local`."""
     if (weights := release.lineup.of(device)) is None:
         return None

@@ -14,8 +14,8 @@ class Lineup(Value):
     shared: Blob | None = None
     own: dict[str, Blob] = {}
 
-    def of(self, device: str) -> Blob | None:
-        return self.own.get(device, self.shared)
+    def of(self, device: str | None) -> Blob | None:
+        return self.shared if device is None else self.own.get(device, self.shared)
 
     def blobs(self) -> list[Blob]:
         return [*self.own.values(), *([self.shared] if self.shared else [])]

@@ -1,6 +1,7 @@
 """The names that operators give to devices and jobs."""
 
 import hashlib
+import re
 import unicodedata
 
 from nightfleet_core.errors import Refusal
@@ -22,3 +23,8 @@ def check_name(name: str, kind: str) -> str:
 def address_of(name: str) -> str:
     """What stands for a name in topics and file names, where `/`, `+` and `#` would act."""
     return hashlib.sha256(name.encode()).hexdigest()[:20]
+
+
+def file_name_of(name: str) -> str:
+    """The name itself where every file system takes it as it is."""
+    return name if re.fullmatch(r"[a-z0-9][a-z0-9_-]*", name) else address_of(name)

@@ -1,0 +1,1 @@
+"""The broker that `coordinator run` brings with it."""

@@ -1,0 +1,37 @@
+"""When nights are due.
+
+A night is known by its local date. A cron trigger alone would fire twice in the hour that autumn
+repeats, skip a day after spring's change, and forget what it missed while the program was down.
+"""
+
+from datetime import date, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from coordinator.records import Job
+
+
+def start_of(job: Job, day: date) -> float:
+    """In a repeated hour the first pass counts, and a skipped time falls an hour later."""
+    return datetime.combine(day, job.at, ZoneInfo(job.timezone)).timestamp()
+
+
+def due_night(job: Job, now: float) -> date | None:
+    """The local date of the night whose window is open, if there is one."""
+    if job.paused:
+        return None
+    for day in _days_around(job, now):
+        start = start_of(job, day)
+        # A job that is added within its own minute still means today.
+        if job.scheduled_since - 60 < start <= now < start + 60 * job.window_minutes:
+            return day
+    return None
+
+
+def next_start(job: Job, now: float) -> float | None:
+    starts = (start_of(job, day) for day in _days_around(job, now))
+    return None if job.paused else min(start for start in starts if start > now)
+
+
+def _days_around(job: Job, now: float) -> list[date]:
+    today = datetime.fromtimestamp(now, ZoneInfo(job.timezone)).date()
+    return [today + timedelta(days) for days in (2, 1, 0, -1)]

@@ -1,0 +1,96 @@
+"""Answers questions from the releases on this device. It needs no network."""
+
+import logging
+from collections.abc import Callable, Mapping
+
+from pydantic import ValidationError
+
+from edge_agent.home import Home
+from edge_agent.releases import Installed, stored_release
+from nightfleet_core.errors import Refusal, explain
+from nightfleet_core.plugins import find_task
+from nightfleet_core.protocol.messages import SummaryWanted
+from nightfleet_core.storage.blobs import write_atomically
+from nightfleet_core.task import Answer, PeerSum
+from nightfleet_core.values import Array
+
+log = logging.getLogger(__name__)
+
+AskFleet = Callable[[Installed, str], PeerSum]
+
+
+class NothingServed(Refusal):
+    """The question is fine, but there is no release to answer it with."""
+
+
+def no_fleet(installed: Installed, key: str) -> PeerSum:
+    return PeerSum(None, 0, "the agent is not running")
+
+
+class Shelf:
+    """The models that this device serves. A new one takes an old one's place in one step."""
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._installed: dict[str, Installed] = {}
+        self._troubles: dict[str, str] = {}
+        store, blobs = home.store(), home.blobs()
+        for job, order in store.serving().items():
+            try:
+                self._installed[job] = stored_release(order, blobs, store)
+            except Refusal as refusal:
+                self._troubles[job] = f"The release of {job} does not open. {refusal}"
+
+    def publish(self, job: str, installed: Installed | None) -> None:
+        path = self._home.model_file(job)
+        others = {name: each for name, each in self._installed.items() if name != job}
+        if installed is None:
+            path.unlink(missing_ok=True)
+            log.info("No longer serving %s.", job)
+        else:
+            path.parent.mkdir(exist_ok=True)
+            write_atomically(path, installed.served.file(), mode=0o644)
+            log.info("Serving release %d of %s.", installed.served.release, job)
+        self._installed = others | ({job: installed} if installed else {})
+
+    def choose(self, task: str, job: str | None) -> Installed:
+        serving = {name: each for name, each in self._installed.items() if each.brief.task == task}
+        if not serving:
+            raise NothingServed(
+                " ".join(self._troubles.values())
+                or f"This device serves no release for {task} yet. With the agent running, "
+                "start a night on the coordinator: nightfleet job run NAME --wait"
+            )
+        if job is None and len(serving) == 1:
+            [job] = serving
+        if job not in serving:
+            raise Refusal(
+                f"For {task} this device serves the jobs {', '.join(serving)}. Choose one with --job."
+            )
+        return serving[job]
+
+    def predict(
+        self, task: str, job: str | None, asked: Mapping[str, object], ask_fleet: AskFleet
+    ) -> Answer:
+        try:
+            question = find_task(task).question_type.model_validate(asked)
+        except ValidationError as error:
+            raise Refusal(f"The question is wrong. {explain(error)}") from error
+        installed = self.choose(task, job)
+
+        def ask_peers(key: str) -> PeerSum:
+            if not installed.exchanges:
+                return PeerSum(None, 0, f"the method {installed.brief.method} does not exchange")
+            return ask_fleet(installed, key)
+
+        with self._home.records(installed.task) as db:
+            return installed.task.predict(db, installed.served, question, ask_peers)
+
+    def summary(self, wanted: SummaryWanted) -> Array | None:
+        installed = self._installed.get(wanted.job)
+        if installed is None or installed.served.release != wanted.release:
+            return None
+        if not installed.exchanges:
+            return None  # its operator chose a method under which no summary leaves the device
+        with self._home.records(installed.task) as db:
+            return installed.task.summary(db, installed.served, wanted.key)

@@ -1,0 +1,56 @@
+"""`nightfleet demo`"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from nightfleet.cli import options
+from nightfleet.cli.output import say
+from nightfleet_core.tables.options import ReadOptions
+
+
+@click.command()
+@click.argument("task", default="travel")
+@click.option("--data", type=click.Path(path_type=Path), help="Default: synthetic records.")
+@click.option(
+    "--out", type=click.Path(path_type=Path), default="nightfleet-demo", show_default=True
+)
+@options.seed_option
+@options.country_option
+@options.rounds_option
+@options.set_option
+@click.option("--devices", type=click.IntRange(1), help="How many agents share the records.")
+@click.option(
+    "--broker",
+    type=click.Choice(["auto", "mosquitto", "embedded"]),
+    default="auto",
+    envvar="NIGHTFLEET_BROKER",
+    help="Default: Mosquitto if it is installed.",
+)
+@click.option("--keep-running", is_flag=True, help="Leave the fleet running until Ctrl-C.")
+@options.options_of(ReadOptions)
+def demo(
+    task: str,
+    data: Path | None,
+    out: Path,
+    seed: int,
+    country: str | None,
+    rounds: int | None,
+    assignments: tuple[str, ...],
+    devices: int | None,
+    broker: str,
+    keep_running: bool,
+    **reading: Any,
+) -> None:
+    """Run a night on this machine, with real processes and a real broker."""
+    from nightfleet.demo import run_demo
+    from nightfleet.experiment import Experiment
+
+    settings = options.task_settings(assignments, country=country, timezone=reading["timezone"])
+    experiment = Experiment(task, None, settings, rounds=rounds, seed=seed, devices=devices)
+    if data is not None:
+        experiment.read(data, options.read_options(reading))
+    run_demo(
+        experiment, out, say, synthesise=data is None, broker=broker, keep_running=keep_running
+    )

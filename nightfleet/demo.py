@@ -1,0 +1,162 @@
+"""The demo: one real night on this machine, from records to a prediction and a report."""
+
+import shlex
+import shutil
+import signal
+import subprocess
+import tempfile
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any
+
+from coordinator import jobs
+from coordinator.broker.supervisor import Broker
+from coordinator.records import Night
+from coordinator.waiting import wait_for_night
+from edge_agent.serving import Shelf
+from nightfleet.experiment import Experiment, Run
+from nightfleet.local_fleet import NIGHTFLEET, LocalFleet
+from nightfleet.progress import Progress
+from nightfleet.results import prepare_folder, write_results
+from nightfleet_core.errors import Refusal
+from nightfleet_core.plugins import make_method
+from nightfleet_core.storage.lock import is_running
+from nightfleet_core.study import Trained
+
+MAX_AGENTS = 40  # each is a process of about 100 MB
+_MARK = "made-by-the-demo"
+
+Tell = Callable[[str], None]
+
+
+def run_demo(
+    experiment: Experiment,
+    out: Path,
+    tell: Tell,
+    *,
+    synthesise: bool,
+    broker: str,
+    keep_running: bool,
+) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # leave as tidily as on Ctrl-C
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    folder = _fresh_folder(out)
+    if synthesise:
+        (folder / "synthetic").mkdir()
+        experiment.synthesise(folder / "synthetic")
+        tell(f"No --data was given, so the records are synthetic: {experiment.data}")
+    by_device = experiment.study.partition(experiment.records, experiment.devices)
+    if len(by_device) > MAX_AGENTS:
+        raise Refusal(
+            f"The records are of {len(by_device)} devices, and the demo starts at most "
+            f"{MAX_AGENTS} agents. Give --devices, or use `nightfleet simulate`."
+        )
+
+    with LocalFleet(folder, broker) as fleet:
+        kind = Broker(fleet.coordinator).kind
+        tell(f"Starting a coordinator, its broker ({kind}) and {len(by_device)} agents.")
+        _start_agents(fleet, experiment, by_device)
+        outcome = _start_night(fleet, experiment, tell)
+        # The methods that the report compares with are simulated meanwhile.
+        rivals = [experiment.simulate(method) for method in experiment.rivals()]
+        chosen = _test_release(fleet, experiment, by_device, outcome.result())
+
+        if not keep_running and not chosen.trained.exchanges:
+            fleet.stop_coordinator()
+            tell("\nThe coordinator and its broker are stopped, and a device still answers.")
+        tell(_sample_prediction(fleet, experiment, by_device))
+        tell("\n".join(write_results(out, experiment, chosen, rivals).summary))
+        tell(f"\nReport: {out / 'report.html'}")
+        if keep_running:
+            _stay(fleet, tell)
+
+
+def _fresh_folder(out: Path) -> Path:
+    prepare_folder(out)
+    folder = out / "fleet"
+    if folder.exists():
+        if not (folder / _MARK).exists():
+            raise Refusal(f"{folder} exists, and no demo made it. Give another --out.")
+        if (folder / "coordinator").exists() and is_running(folder / "coordinator"):
+            raise Refusal(f"A demo is still running in {out}. Stop it, or give another --out.")
+        shutil.rmtree(folder)
+    folder.mkdir()
+    (folder / _MARK).touch()
+    return folder
+
+
+def _start_agents(fleet: LocalFleet, experiment: Experiment, by_device: Mapping[str, Any]) -> None:
+    """Each agent gets its own records up to the test period, which the report keeps for itself."""
+    study = experiment.study
+    for name, records in by_device.items():
+        with tempfile.TemporaryDirectory(dir=fleet.folder) as scratch:
+            files = study.write(study.before(records, experiment.test_from), Path(scratch))
+            fleet.add_device(name, experiment.job.task, files)
+        fleet.start_agent(name)
+    fleet.wait_until_connected()
+
+
+def _start_night(fleet: LocalFleet, experiment: Experiment, tell: Tell) -> Future[Night]:
+    store = fleet.coordinator.store()
+    job = experiment.job.model_copy(update={"paused": True})
+    jobs.add(store, job)
+    for caution in jobs.cautions(job, store.devices()):
+        tell(caution)
+    night = store.add_night(job)
+    assert night is not None
+    outcome: Future[Night] = Future()
+
+    def follow() -> None:
+        try:
+            outcome.set_result(wait_for_night(fleet.coordinator, night.number, Progress(tell))[0])
+        except Exception as error:
+            outcome.set_exception(error)
+
+    # A daemon, so that Ctrl-C need not wait for the night.
+    threading.Thread(target=follow, daemon=True).start()
+    return outcome
+
+
+def _test_release(
+    fleet: LocalFleet, experiment: Experiment, by_device: Mapping[str, Any], night: Night
+) -> Run:
+    if night.state != "released":
+        raise Refusal(f"The night made no release. {night.reason}")
+    job = night.job
+    served = {
+        name: Shelf(home).choose(job.task, job.name).served
+        for name, home in fleet.agents.items()
+        if job.name in home.store().serving()
+    }
+    exchanges = make_method(job.method).exchanges
+    return experiment.test(night, Trained(job.method, exchanges, by_device, served, night.by_round))
+
+
+def _sample_prediction(
+    fleet: LocalFleet, experiment: Experiment, by_device: Mapping[str, Any]
+) -> str:
+    name, records = next(iter(by_device.items()))
+    question = experiment.study.sample_question(
+        experiment.study.before(records, experiment.test_from)
+    )
+    arguments = ["agent", "predict", experiment.job.task, "--home", str(fleet.agents[name].folder)]
+    for option, value in question.items():
+        arguments += [f"--{option}", value]
+    answer = subprocess.run([*NIGHTFLEET, *arguments], capture_output=True, text=True)
+    if answer.returncode:
+        raise Refusal(answer.stderr.strip())
+    return f"\n$ nightfleet {shlex.join(arguments)}\n{answer.stdout}"
+
+
+def _stay(fleet: LocalFleet, tell: Tell) -> None:
+    activity = next(iter(fleet.agents.values())).activity()
+    tell("\nThe fleet keeps running until Ctrl-C. Try:")
+    tell(f"  nightfleet coordinator status --home {shlex.quote(str(fleet.coordinator.folder))}")
+    if activity is not None:
+        tell(f"  curl http://{activity.api}/status")
+    try:
+        threading.Event().wait()
+    except KeyboardInterrupt:
+        tell("Stopping the fleet.")

@@ -1,0 +1,100 @@
+"""One connection to an MQTT broker, which is only a pipe.
+
+It uses QoS 0, a clean session, and no retained message or will. The protocol above repeats what
+matters by itself, so a broker's queues could only deliver stale copies, and grow.
+"""
+
+import logging
+import random
+import socket
+from collections.abc import Callable
+from typing import Any
+
+from paho.mqtt.client import Client, MQTTMessage
+from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.reasoncodes import ReasonCode
+
+from nightfleet_core.protocol.addresses import Endpoint
+
+log = logging.getLogger(__name__)
+
+KEEPALIVE_SECONDS = 60
+
+
+class Connection:
+    """The callbacks run on paho's thread, so they must do no more than fill a queue."""
+
+    def __init__(
+        self,
+        broker: Endpoint,
+        client_id: str,
+        subscription: str,
+        *,
+        on_packet: Callable[[str, bytes], None],
+        on_ready: Callable[[], None],
+        advice: str,
+    ) -> None:
+        """`advice` is logged, once for each outage, when the broker cannot be reached."""
+        self.is_up = False
+        self._broker = broker
+        self._subscription = subscription
+        self._on_packet = on_packet
+        self._on_ready = on_ready
+        self._advice = advice
+        self._has_complained = False
+        self._client = client = Client(CallbackAPIVersion.VERSION2, client_id)
+        # paho adds no jitter, and a whole fleet would come back in the same instant.
+        client.reconnect_delay_set(random.uniform(0.5, 1.5), random.uniform(8, 16))  # type: ignore[arg-type]
+        client.on_socket_open = _send_without_delay
+        client.on_connect = self._connected
+        client.on_subscribe = self._subscribed
+        client.on_message = self._received
+        client.on_connect_fail = lambda *_: self._lost("Cannot reach")
+        client.on_disconnect = lambda *_: self._lost("Lost the connection to")
+
+    def __enter__(self) -> "Connection":
+        self._client.connect_async(self._broker.host, self._broker.port, KEEPALIVE_SECONDS)
+        self._client.loop_start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._has_complained = True
+        self._client.disconnect()
+        self._client.loop_stop()
+
+    def publish(self, topic: str, packet: bytes) -> None:
+        """A packet that cannot go now is dropped."""
+        if self.is_up:
+            self._client.publish(topic, packet)
+
+    def _connected(self, client: Client, _: Any, flags: Any, code: ReasonCode, __: Any) -> None:
+        if code.is_failure:
+            self._lost(f'Was turned away ("{code}") by')
+        else:
+            client.subscribe(self._subscription)  # paho never subscribes again by itself
+
+    def _subscribed(
+        self, client: Client, _: Any, mid: int, codes: list[ReasonCode], __: Any
+    ) -> None:
+        if any(code.is_failure for code in codes):
+            self._lost(f"May not subscribe to {self._subscription} at")
+            return
+        log.info("Connected to the broker at %s.", self._broker)
+        self.is_up, self._has_complained = True, False
+        self._on_ready()
+
+    def _received(self, client: Client, _: Any, message: MQTTMessage) -> None:
+        self._on_packet(message.topic, message.payload)
+
+    def _lost(self, what: str) -> None:
+        self.is_up = False
+        if not self._has_complained:
+            self._has_complained = True
+            log.warning(
+                "%s the broker at %s, and keeps trying. %s", what, self._broker, self._advice
+            )
+
+
+def _send_without_delay(client: Client, _: Any, connection: Any) -> None:
+    # Nagle's algorithm would hold back each small packet of an exchange for about 40 ms.
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
