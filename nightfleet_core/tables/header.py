@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from itertools import islice
 
 from nightfleet_core.errors import Refusal
+from nightfleet_core.tables.cells import number_readings
 from nightfleet_core.tables.dates import looks_dated
-from nightfleet_core.tables.sources import Row, Source
-from nightfleet_core.tables.words import bare, clean, key
+from nightfleet_core.tables.sources import MOST_COLUMNS, Row, Source
+from nightfleet_core.tables.words import bare, clean, is_missing, key
 
 HEAD_ROWS = 200
 HEAD_CHARACTERS = 1 << 21
@@ -54,8 +55,7 @@ class Head:
         if self.header is None:
             return self.rows
         rows = self.rows[self.header + 1 :]
-        has_units = len(rows) > 1 and not re.search(r"\d", "".join(rows[0][1])) and _dated(rows[1])
-        return rows[1:] if has_units else rows
+        return rows[1:] if len(rows) > 1 and _is_units(rows[0], rows[1:6]) else rows
 
 
 def read_head(source: Source, usual: frozenset[str], header_line: int | None) -> Head:
@@ -85,7 +85,7 @@ def _first_rows(source: Source) -> list[Row]:
     size = 0
     try:
         for row in islice((row for row in source.rows() if _filled(row)), HEAD_ROWS):
-            rows.append(row)
+            rows.append((row[0], row[1][: MOST_COLUMNS + 1]))  # enough to refuse it
             size += sum(map(len, row[1])) + len(row[1])
             if size > HEAD_CHARACTERS and len(rows) > 2:
                 break
@@ -112,7 +112,24 @@ def _likeliest_header(rows: list[Row], known: list[int]) -> int | None:
     def merit(index: int) -> tuple[int, int, bool]:
         return known[index], _filled(rows[index]), index + 1 == data
 
-    return max(candidates, key=merit, default=None)
+    if not candidates:
+        return None
+    # Where two downloads were joined, the header comes again, and the first one counts.
+    best = list(map(clean, rows[max(candidates, key=merit)][1]))
+    return next(index for index in candidates if list(map(clean, rows[index][1])) == best)
+
+
+def _is_units(row: Row, below: list[Row]) -> bool:
+    """No digit in it, and words where the rows below have dates or numbers."""
+    if re.search(r"\d", "".join(row[1])):
+        return False
+    columns = zip(row[1], *(cells for _, cells in below), strict=False)
+    if _dated(below[0]) or all(map(is_missing, map(clean, row[1]))):
+        return True
+    return any(
+        not is_missing(clean(unit)) and all(map(number_readings, cells)) and all(cells)
+        for unit, *cells in columns
+    )
 
 
 def _under_groups(names: list[str], groups: list[str]) -> list[str]:

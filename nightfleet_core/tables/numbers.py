@@ -47,8 +47,6 @@ class Numbers:
 
     def _settle(self, doubtful: str) -> str:
         table = self._table
-        if table.source.separator is None and "." in doubtful:
-            return "."
         shown: set[str] = set()  # decimal marks that some cell proves
         wholes: set[bool] = set()  # for numbers with no mark: whether they reach a thousand
         where = ""

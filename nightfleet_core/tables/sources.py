@@ -38,6 +38,8 @@ OTHER_FORMATS = {
     rb"\x89PNG|\xff\xd8\xff|GIF8": "a picture",
 }
 
+COMMENT = re.compile(r"\s*($|#|//|```)")  # or a blank line
+
 Row = tuple[int, list[str]]  # the line on which a row starts, and its cells
 
 
@@ -47,7 +49,7 @@ class Source:
 
     description: str
     rows: Callable[[], Iterator[Row]]
-    separator: str | None = None  # None where numbers are stored as numbers
+    separator: str | None = None  # None unless it is delimited text
     sheet: str | None = None
     header_line: int | None = None
 
@@ -65,7 +67,7 @@ def sources(path: Path, options: ReadOptions, names_columns: Callable[[str], boo
         raise cannot_read(path, "it holds binary data, not text. Export the table as CSV.")
 
     encoding = settle_encoding(path, options.encoding, names_columns)
-    first = next((line.strip() for line in lines(path, encoding) if line.strip()), "")
+    first = next((line.strip() for line in lines(path, encoding) if not COMMENT.match(line)), "")
     if re.match(r'\{\s*"', first):
         rows = partial(_json_rows, path, encoding, _json_keys(path, encoding))
         return [Source(f"JSON Lines in {encoding}", rows, header_line=0)]
@@ -109,9 +111,9 @@ def _delimited_rows(path: Path, encoding: str, separator: str) -> Iterator[Row]:
 
 def _json_records(path: Path, encoding: str) -> Iterator[tuple[int, dict[str, object]]]:
     # Numbers stay as they were written, or a long id would be rounded.
-    decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
+    decoder = json.JSONDecoder(parse_int=str, parse_float=_with_point, parse_constant=str)
     for line, text in enumerate(lines(path, encoding), start=1):
-        if not text.strip():
+        if COMMENT.match(text):
             continue
         try:
             record = decoder.decode(text)
@@ -207,6 +209,11 @@ def _as_text(value: object) -> str:
             minutes, seconds = divmod(round(value.total_seconds()), 60)
             return f"{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
         case float():
-            return f"{value:.15g}"
+            return _with_point(f"{value:.15g}")
         case _:
             return str(value)
+
+
+def _with_point(number: str) -> str:
+    """A stored 1.234 is no thousand, and as 1.2340 it cannot be taken for one."""
+    return number + "0" if re.fullmatch(r"-?\d+\.\d{3}", number) else number

@@ -1,6 +1,7 @@
 """A file as named columns, streamed in chunks."""
 
 import re
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress
@@ -46,14 +47,15 @@ class Table:
         self.has_header = head.header is not None
         self.names = head.names()
         if len(self.names) > MOST_COLUMNS:
-            raise self.refusal(f"it has {len(self.names):,} columns; {MOST_COLUMNS:,} at most.")
+            raise self.refusal(f"it has more than {MOST_COLUMNS:,} columns. Split it into parts.")
         self._keys = [key(bare(name)) for name in self.names]
         self._header = [] if head.header is None else head.rows[head.header][1]
         body = head.body()
-        self._sample = [cells for _, cells in body if not (is_total(cells) or is_remark(cells))]
+        self._top = [cells for _, cells in body if not (is_total(cells) or is_remark(cells))]
+        self._samples: dict[int, list[str]] = {}
         # With no rows in the head, the rest is read all the same: it may hold a stray quote.
         self._first_line = body[0][0] if body else head.rows[-1][0] + 1
-        if not self._sample and next(self.scan(), None) is None:
+        if not self._top and next(self.scan(), None) is None:
             raise self.refusal(f"it has the header {listed(self.names)} but no rows.")
         self._note_head(head)
 
@@ -99,8 +101,10 @@ class Table:
 
     def sample(self, column: int) -> list[str]:
         """What a column holds in the first rows, without the blanks."""
-        cells = (clean(cells[column]) for cells in self._sample if column < len(cells))
-        return [cell for cell in cells if cell]
+        if column not in self._samples:
+            cells = (clean(cells[column]) for cells in self._top if column < len(cells))
+            self._samples[column] = [cell for cell in cells if cell]
+        return self._samples[column]
 
     def note_columns(self, roles: dict[str, Sequence[int | None]]) -> None:
         used = {role: [c for c in columns if c is not None] for role, columns in roles.items()}
@@ -216,9 +220,8 @@ class Table:
         heads = [read_head(s, usual, line) for s in sources(self.path, self.options, names_columns)]
         best = max(heads, key=lambda head: head.fit)
         if not best.rows:
-            next((cells for _, cells in best.source.rows() if "".join(cells).strip()), None)
-            raise self.refusal("it is empty. Export it again.")
-        if not any(cell.strip() for _, cells in best.rows for cell in map(clean, cells)):
+            deque(best.source.rows(), maxlen=0)  # raises the fault that ended the head, if one did
+        if not any(clean(cell) for _, cells in best.rows for cell in cells):
             raise self.refusal("it is empty. Export it again.")
         if line and best.header is None:
             raise self.refusal(f"--header-line {line} is blank, or not among the first rows.")

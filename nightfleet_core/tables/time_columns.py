@@ -4,7 +4,14 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from nightfleet_core.tables.dates import CLOCK, is_numeric_stamp, looks_dated
+from nightfleet_core.tables.dates import (
+    CLOCK,
+    LONGEST_TIME,
+    is_numeric_stamp,
+    looks_dated,
+    normal,
+    split,
+)
 from nightfleet_core.tables.table import Table
 from nightfleet_core.tables.words import Roles, names
 
@@ -23,6 +30,7 @@ TIME_ROLES: Roles = {
     "month": names("month monat mois mes 月 月份"),
     "day": names("day mdate day_of_month tag jour dia 日"),
 }
+MIDNIGHT = re.compile(r"(?<![\d:+-])(0?0:00(:00)?(?![:\d])|12:00(:00)? ?am)")
 
 
 @dataclass(frozen=True)
@@ -38,6 +46,9 @@ class TimeColumns:
     def show_time_of_day(self, table: Table) -> bool:
         cells = table.sample(self.day[0])
         return self.clock is not None or any(map(_has_clock, cells))
+
+    def are_whole_days(self, table: Table) -> bool:
+        return self.clock is None and _all_midnight(table.sample(self.day[0]))
 
 
 def find_time_columns(table: Table) -> TimeColumns | None:
@@ -95,8 +106,7 @@ def _earliest(table: Table, dated: list[int]) -> int:
 def _clock_column(table: Table, day: tuple[int, ...]) -> int | None:
     if table.given("hour") is not None:
         return table.find("hour")
-    stamps = table.sample(day[0])
-    if any(_has_clock(cell) and not _is_midnight(cell) for cell in stamps):
+    if not _all_midnight(table.sample(day[0])):
         return None
     named = [*(table.given("time") or []), *table.named("time"), *table.named("hour")]
     for column in named:
@@ -113,11 +123,11 @@ def _is_clock(cell: str) -> bool:
 def _has_clock(cell: str) -> bool:
     if is_numeric_stamp(cell):
         return not re.fullmatch(r"\d{5}([.,]0+)?|\d{8}", cell)
-    return bool(CLOCK.search(cell.lower()) or re.search(r"\d \d\d?\.\d\d", cell))
+    return len(cell) <= LONGEST_TIME and bool(split(normal(cell))[1])
 
 
-def _is_midnight(cell: str) -> bool:
-    return bool(re.search(r"(?<![\d:+-])(0?0:00(:00)?(?![:\d])|12:00(:00)? ?am)", cell.lower()))
+def _all_midnight(cells: list[str]) -> bool:
+    return all(MIDNIGHT.search(cell.lower()) or not _has_clock(cell) for cell in cells)
 
 
 def _mostly(cells: list[str], test: Callable[[str], bool]) -> bool:

@@ -1,5 +1,6 @@
 """Reads a table's times as the site's clock shows them."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -132,6 +133,8 @@ class Times:
         if re.fullmatch(r"0?[.,]\d*[1-9]\d*", text):  # a spreadsheet's share of a day
             unit = 60 if self._intervals else 1
             return round(float(text.replace(",", ".")) * DAY / unit) * unit, NO_OFFSET
+        if re.fullmatch(r"\d(\.\d+)?e[+-]0\d", text):
+            text = f"{float(text):g}"
         if number := re.fullmatch(r"(\d{1,6})([.,]0+| ?- ?\d\d?|h)?", text):
             digits = number[1].zfill(max(self._clock_digits, len(number[1])))
             text = ":".join(re.findall(r"\d\d", digits.ljust(6, "0")))
@@ -171,8 +174,7 @@ class Times:
         ending = DAY in clocks or "ending" in words(name)
         hours = table.options.hours or ("end" if ending else "start")
         table.notes.say(f"Took column {name} as the {hours} of each interval (--hours).")
-        steps = np.diff(sorted(clocks))
-        return 0 if hours == "start" else int(steps.min()) if len(steps) else HOUR
+        return 0 if hours == "start" else math.gcd(*clocks) if len(clocks) > 1 else HOUR
 
     # Years and zones
 

@@ -21,7 +21,12 @@ from nightfleet_core.tables.cells import (
 from nightfleet_core.tables.notes import quoted
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.tables.table import Chunk, Table
-from nightfleet_core.tables.time_columns import TIME_ROLES, TimeColumns, find_time_columns
+from nightfleet_core.tables.time_columns import (
+    TIME_ROLES,
+    TimeColumns,
+    dated_columns,
+    find_time_columns,
+)
 from nightfleet_core.tables.times import Times
 from nightfleet_core.tables.words import Roles, is_missing, key, names
 from nightfleet_core.values import Array
@@ -80,6 +85,7 @@ WAYS = {
     "card": re.compile(r"card|badge|\bfob\b|rfid|卡"),
     "code": re.compile(r"^(pass ?)?code$|password|\bpin\b|keypad|密码"),
 }
+UPKEEP = re.compile("regist|creat|updat|modif|valid|effect|expir|登记|注册|创建|更新|有效|入住")
 REFUSED = re.compile(
     r"denied|refused|reject|fail|invalid|expired|unauthori[sz]ed|unregistered"
     r"|无此卡|失败|无效|拒绝|过期|未授权|无权限|未注册|非法"
@@ -183,7 +189,7 @@ class DoorFile:
     def _time_columns(self) -> TimeColumns | None:
         table = self._table
         describes = any(table.given(role) or table.named(role) for role in REGISTER_ROLES)
-        if describes and not (table.named("time") or table.named("date") or table.given("time")):
+        if describes and not self._may_have_event_times():
             return None
         when = find_time_columns(table)
         if when and when.show_time_of_day(table):
@@ -197,6 +203,14 @@ class DoorFile:
             f"column {table.listed(when.day)} has dates but no times of day. If another column "
             "has them, name it with --column hour=NAME."
         )
+
+    def _may_have_event_times(self) -> bool:
+        """A register has dates too: of birth, and of its own upkeep."""
+        table = self._table
+        if (given := table.given("time")) is not None:
+            return bool(given)
+        dated = {*dated_columns(table), *table.named("time")} - {table.find("born")}
+        return any(not UPKEEP.search(table.names[column].lower()) for column in dated)
 
     def _household(self) -> int:
         column = self._table.find("household")
@@ -272,7 +286,9 @@ def _birth_year(cell: str) -> int | None:
     elif found := re.search(r"(?<!\d)(\d{4})(\d\d|\d{4})?(?!\d)", text):
         year = int(found[1])
     elif dates.looks_dated(text):
-        year = this_year - (this_year - int(dates.date_parts(dates.split(text)[0])[2])) % 100
+        first, _, last = dates.date_parts(dates.split(text)[0])
+        short = first if first.isdecimal() and int(first) > 31 else last
+        year = this_year - (this_year - int(short)) % 100
     else:
         year = 0
     if not 1900 <= year <= this_year:

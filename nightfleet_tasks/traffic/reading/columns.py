@@ -16,7 +16,7 @@ PLACES = names(
     "segment zählstelle zaehlstelle standort lage compteur estacion "
     "站点 车站 站 点位 路口 卡口 设备"
 )
-IDS = names("id code no number nr key 编号 编码 代码")
+IDS = names("id code no number nr 编号 编码 代码")
 LABELS = names("name title 名称 名")
 ROLES: Roles = {
     # An id comes before a name, since names get changed.
@@ -52,8 +52,8 @@ COUNT_WORDS = frozenset(
 OTHER_WORDS = frozenset(
     IDS
     + names(
-        "status flag quality valid validity index unnamed row objectid fid recno version year yr "
-        "month week weekday weekend workday day mdate dow hour minute quarter season holiday date "
+        "status flag quality valid validity index unnamed objectid fid recno version year yr "
+        "month week weekday weekend workday day mdate dow hour minute season holiday date "
         "time timestamp epoch interval duration lat latitude lon lng long longitude coordinates "
         "easting northing altitude elevation temp temperature rain rainfall snow snowfall "
         "precipitation precip prcp clouds cloud cover humidity wind windspeed gust pressure "
@@ -62,6 +62,8 @@ OTHER_WORDS = frozenset(
         "geschwindigkeit annee mois semaine pluie temperatura lluvia"
     )
 )
+# These count only as a whole name, since `Park Row` and `West End` are stations.
+OTHER_NAMES = frozenset(names("row key quarter to end until bis ende")).union(*TIME_ROLES.values())
 OTHER_ENDINGS = re.compile(
     "(序号|编号|状态|温度|气温|湿度|降水量?|降雨量?|风速|天气|经度|纬度|星期|年份?|月份?|速度|车速|率)$"
 )
@@ -81,6 +83,12 @@ def station_columns(table: Table, when: list[int]) -> list[int]:
         if not set(PLACES).isdisjoint(parts := words(name))
         and (parts[-1] in IDS or not _holds_numbers(table, column))
     ]
+    # A bare `id` that never repeats numbers the rows.
+    found += [
+        column
+        for column, name in enumerate(table.names)
+        if key(name) in (*IDS, *LABELS) and len(set(cells := table.sample(column))) < len(cells)
+    ]
     return [column for column in found if column not in when and table.sample(column)][:1]
 
 
@@ -99,16 +107,22 @@ def names_a_count(name: str) -> bool:
     return bool(COUNT_PARTS.search(key(name))) or not COUNT_WORDS.isdisjoint(words(name))
 
 
-def hour_columns(table: Table, taken: list[int]) -> tuple[list[int], Array] | None:
+def hour_columns(
+    table: Table, taken: list[int], stations: list[int]
+) -> tuple[list[int], Array] | None:
     """In a table with a row for each day: the columns named for hours, and when each starts."""
     clocks = {c: _clock(name) for c, name in enumerate(table.names) if c not in taken}
     columns = [column for column, clock in clocks.items() if clock is not None]
     starts = np.array([clocks[column] for column in columns], np.int64)
-    numbered = all(table.names[column].isdecimal() for column in columns)
-    if len(columns) < (24 if numbered else 2) or any(
-        name.isdecimal() and int(name[:9]) > 24 for name in table.names
-    ):
+    numbered = any(HOUR_NUMBER.fullmatch(table.names[column].lower()) for column in columns)
+    other_numbers = any(table.names[c].isdecimal() for c, clock in clocks.items() if clock is None)
+    if len(columns) < (24 if numbered else 2) or other_numbers:
         return None
+    if not (stations or table.options.hours) and table.names[columns[0]].isdecimal():
+        raise table.refusal(
+            f"the columns {table.listed(columns)} can be hours or stations. For hours, add --hours "
+            "start or --hours end. For stations, give --column count=NAME for each."
+        )
     steps = np.diff(starts)
     if steps.min() <= 0:
         if len(columns) not in (24, 48, 96) or starts[0] % (12 * HOUR):
@@ -138,7 +152,8 @@ def _names_something_else(name: str) -> bool:
     if len(parts) > 1 and parts[-1].isdecimal() and parts[-2] not in IDS:
         parts.pop()  # `rain_1h`, but not `Counter No 2`
     last = parts[-1] if parts else key(name)
-    return last in OTHER_WORDS or bool(OTHER_ENDINGS.search(last)) or "%" in name or name == "#"
+    by_word = last in OTHER_WORDS or key(bare(name)) in OTHER_NAMES
+    return by_word or bool(OTHER_ENDINGS.search(last)) or "%" in name or name == "#"
 
 
 def _holds_numbers(table: Table, column: int) -> bool:

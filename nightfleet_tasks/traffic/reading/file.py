@@ -10,7 +10,7 @@ import numpy as np
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.tables.cells import needed_identifier
-from nightfleet_core.tables.dates import DAY
+from nightfleet_core.tables.dates import DAY, is_numeric_stamp
 from nightfleet_core.tables.notes import listed
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.tables.table import Table
@@ -80,14 +80,22 @@ class CounterFile:
 
     def _link_columns(self) -> list[int]:
         table = self._table
-        if dated_columns(table) or table.named("date") or table.given("time"):
-            return []
         source, target = table.find("from"), table.find("to")
-        if source is None or target is None:
-            if source is not None and source not in table.named("time"):
-                raise table.missing("to")
+        # `from` and `to` can be times too.
+        times = {*table.named("time"), *table.named("date"), *dated_columns(table)}
+        if (source is None and target is None) or times - {source} or table.given("time"):
             return []
-        if set(table.named("time")) - {source} or table.named("count"):
+        if source is None or target is None:
+            if source in dated_columns(table):
+                return []
+            raise table.missing("from" if source is None else "to")
+        cells = table.sample(source)
+        # Five digits alone are more often a station's id than a spreadsheet's day.
+        if (
+            source in times
+            and all(map(is_numeric_stamp, cells))
+            and len("".join(cells)) > 5 * len(cells)
+        ):
             return []
         table.note_columns({"from": [source], "to": [target]})
         return [source, target]
@@ -101,7 +109,8 @@ class CounterFile:
         stations = station_columns(table, when.all)
         taken = [*when.all, *stations]
         given = table.given("count")
-        hours = None if given or when.clock is not None else hour_columns(table, taken)
+        by_day = not given and when.are_whole_days(table)
+        hours = hour_columns(table, taken, stations) if by_day else None
         columns = given or (hours[0] if hours else possible_counts(table, taken))
         if not columns:
             raise table.missing("count")

@@ -1,69 +1,85 @@
 """Finds the columns that are sums of others, so that nothing is counted twice."""
 
+from collections.abc import Container, Iterator
+from itertools import chain
+
 import numpy as np
 
-from nightfleet_core.tables.words import names, words
+from nightfleet_core.tables.words import key, names, words
 from nightfleet_core.values import Array
 
 TOTAL_WORDS = frozenset(
     names("total totals sum summe gesamt insgesamt totaal totale 合计 总计 总数")
 )
 # With fewer distinct rows to spare than this, one column can equal a sum of others by chance.
-SPARE_ROWS = 8
+SPARE_ROWS = 3
+STRETCHES = 4
+MOST_COLUMNS_BY_VALUE = 2_000
+
+Guess = tuple[int, list[int]]  # a column, and the columns that may add up to it
 
 
 def find_totals(labels: list[str], values: Array) -> tuple[dict[int, list[int]], list[int]]:
     """Each total with its parts; and the columns that seem to be totals, but do not add up."""
-    totals = _by_value(values)
+    totals: dict[int, list[int]] = {}
+    doubtful = {c for c, label in enumerate(labels) if key(label) in TOTAL_WORDS and labels[1:]}
+    for total, parts in chain(_by_value(values), _by_name(labels, totals)):
+        # Of two columns that are equal, only one may be left out for the other.
+        if total not in totals and not any(total in totals.get(part, ()) for part in parts):
+            share = _agreement(values, total, parts)
+            if share == 1:
+                totals[total] = parts
+            elif share > 0.8:
+                doubtful.add(total)
+    return totals, sorted(doubtful - set(totals))
+
+
+def _by_name(labels: list[str], known: Container[int]) -> Iterator[Guess]:
+    """`Bridge` or `Bridge total` beside `Bridge east` and `Bridge west`; `Total` beside any."""
     spelled = [words(label) for label in labels]
-    doubtful = []
     for column, own in enumerate(spelled):
-        if column in totals:
-            continue
         stem = [word for word in own if word not in TOTAL_WORDS]
-        says_total = len(stem) < len(own)
-        others = [c for c in range(len(labels)) if c != column and c not in totals]
+        others = [c for c in range(len(labels)) if c != column and c not in known]
         parts = [c for c in others if stem and spelled[c][: len(stem)] == stem]
-        if says_total and not parts:
-            parts = [c for c in others if TOTAL_WORDS.isdisjoint(spelled[c])]
-        if len(parts) < (1 if says_total else 2):
-            continue
-        share = _agreement(values, column, parts)
-        if share == 1:
-            totals[column] = parts
-        elif share > 0.5 or not stem:
-            doubtful.append(column)
-    return totals, doubtful
+        if stem != own:
+            yield column, parts or [c for c in others if TOTAL_WORDS.isdisjoint(spelled[c])]
+        elif len(parts) > 1:
+            yield column, parts
 
 
-def _by_value(values: Array) -> dict[int, list[int]]:
+def _by_value(values: Array) -> Iterator[Guess]:
+    """One blank or wrong cell hides a sum, so short stretches are searched as well as the whole."""
+    columns = values.shape[1]
+    if not 3 <= columns <= MOST_COLUMNS_BY_VALUE:
+        return
+    complete = np.flatnonzero(~np.isnan(values).any(axis=1))
+    everything = np.arange(len(values))
+    samples = [rows[:: 1 + len(rows) // (2 * columns + 1000)] for rows in (complete, everything)]
+    samples += [rows[: columns + 40] for rows in np.array_split(everything, STRETCHES)]
+    for rows in samples:
+        sample = np.unique(np.nan_to_num(values[rows]), axis=0)
+        if len(sample) >= columns + SPARE_ROWS:
+            yield from _dependent_columns(sample)
+
+
+def _dependent_columns(sample: Array) -> Iterator[Guess]:
     """Taken from the smallest column up, a total is one that adds no new direction.
 
     One QR factorisation finds all such columns, however totals nest.
     """
-    columns = values.shape[1]
-    if columns < 3:
-        return {}
-    rows = np.linspace(0, len(values) - 1, min(len(values), columns + 1000)).astype(int)
-    sample = np.unique(np.nan_to_num(values[rows]), axis=0)
-    if len(sample) < columns + SPARE_ROWS:
-        return {}
     sums = sample.sum(axis=0)
-    order = np.argsort(sums, kind="stable")[np.count_nonzero(sums == 0) :]
+    zeros = np.flatnonzero(sums == 0).tolist()
+    order = np.argsort(sums, kind="stable")[len(zeros) :]
     sample = sample[:, order]
     new = np.abs(np.diag(np.linalg.qr(sample, mode="r"))) > 1e-9 * np.linalg.norm(sample, axis=0)
     if new.all():
-        return {}
+        return
     weights = np.linalg.lstsq(sample[:, new], sample[:, ~new], rcond=None)[0]
-    guesses = {
-        int(total): order[new][weight > 0.5].tolist()
-        for total, weight in zip(order[~new], weights.T, strict=True)
-    }
-    return {
-        total: parts
-        for total, parts in guesses.items()
-        if len(parts) > 1 and _agreement(values, total, parts) == 1
-    }
+    for total, weight in zip(order[~new].tolist(), weights.T, strict=True):
+        parts = order[new][weight > 0.5].tolist()
+        # A one-way street's total equals its one direction, beside a column of zeros.
+        if len(parts) > 1 or (parts and zeros):
+            yield total, parts if len(parts) > 1 else parts + zeros
 
 
 def _agreement(values: Array, total: int, parts: list[int]) -> float:
@@ -72,4 +88,4 @@ def _agreement(values: Array, total: int, parts: list[int]) -> float:
     equal = np.isclose(values[:, total], summed, rtol=1e-12, atol=1e-6)
     complete = ~np.isnan(values[:, [total, *parts]]).any(axis=1)
     telling = (equal | complete) & (values[:, total] + summed > 0)
-    return float(equal[telling].mean()) if telling.any() else 0.0
+    return float(equal[telling].mean()) if parts and telling.any() else 0.0

@@ -1,0 +1,86 @@
+import pytest
+
+from nightfleet_core.tables.options import ReadOptions
+from nightfleet_tasks.travel.reading import DoorFile, Resident
+from tests.tables.builders import door, refusal, write
+
+
+def register(path, **options):
+    file = DoorFile(path, ReadOptions(**options))
+    assert file.kind == "register"
+    return list(file.register())
+
+
+def test_a_chinese_report_gives_people_ways_and_directions_but_no_refused_cards(tmp_path):
+    report = (
+        "门禁记录\n\n卡号,人员编号,姓名,刷卡时间,门禁点,事件类型,开门方式,进/出\n"
+        "91,'0057,甲,2024-03-04 08:00:00,东门,认证通过,人脸,出\n"
+        "92,,,2024-03-04 08:01:00,东门,无此卡号,刷卡,进\n"
+        "93,'0058,乙,2024-03-04 08:02:00,东门,认证失败,密码,进\n"
+        "93,'0058,乙,2024-03-04 08:03:00,西门,认证通过,指纹,进\n"
+    )
+    file = DoorFile(write(tmp_path, report, "gbk"), ReadOptions())
+    [events] = file.events()
+    assert (events.household, events.place) == (["0057", "0058"], ["东门", "西门"])
+    assert (events.access, events.leaving.tolist()) == (["face", "指纹"], [1, 0])
+    assert "Left out, as the row names no household: line 5." in file.notes
+    assert "Left out, as the door did not open: line 6." in file.notes
+
+
+def test_an_attendance_log_needs_no_header(tmp_path):
+    path = write(tmp_path, "      140\t2024-03-04 06:44:48\t1\t0\t1\t0\r\n")
+    assert door(path)[0] == [("", "140", "2024-03-04 06:44:48", "")]
+
+
+@pytest.mark.parametrize(("user", "household"), [("31", "31"), ("", "0A1E10")])
+def test_the_card_stands_in_for_the_person_but_the_row_number_never_does(tmp_path, user, household):
+    table = f"RecNo,CreateTime,UserID,CardNo,Status,Type\n1,1709510400,{user},0A1E10,1,Exit\n"
+    events, _ = door(write(tmp_path, table), timezone="Asia/Shanghai")
+    assert events == [("", household, "2024-03-04 08:00:00", "")]
+
+
+@pytest.mark.parametrize(
+    ("cell", "household"), [("007", "007"), ('="007"', "007"), ("7.0", "7"), ("3.10", "3.10")]
+)
+def test_ids_stay_text(tmp_path, cell, household):
+    assert door(write(tmp_path, f"person,time\n{cell},2024-03-04 08:00\n"))[0][0][1] == household
+
+
+def test_an_id_that_excel_rounded_is_refused(tmp_path):
+    message = refusal(door, write(tmp_path, "person,time\n1.23E+17,2024-03-04 08:00\n"))
+    assert 'line 2 has "1.23E+17"' in message and "rounded" in message
+
+
+def test_a_file_in_which_nobody_is_named_is_refused(tmp_path):
+    path = write(tmp_path, "person,time\n,2024-03-04 08:00\n")
+    assert "every row was left out" in refusal(door, path)
+
+
+def test_a_register_maps_genders_and_births_and_keeps_the_unknown_unknown(tmp_path):
+    table = (
+        "小区,住户编号,性别,年龄,出生日期,登记时间\n"
+        "A,1,女,34岁,,2024-01-01 10:00\nA,2,male,,03/04/1961,2024-01-01 10:00\n"
+        "B,1,,n/a,31048,2024-01-01 10:00\nB,2,未知,-1,85-03-04,2024-01-01 10:00\n"
+    )
+    assert register(write(tmp_path, table)) == [
+        Resident("A", "1", "F", 34, None),
+        Resident("A", "2", "M", None, 1961),
+        Resident("B", "1", None, None, 1985),
+        Resident("B", "2", None, None, 1985),
+    ]
+
+
+def test_gender_codes_are_asked_about(tmp_path):
+    path = write(tmp_path, "household,sex\n7,1\n8,2\n9,0\n")
+    assert "--gender-code" in refusal(register, path)
+    residents = register(path, gender_code=("1=M", "2=F", "0=unknown"))
+    assert [resident.gender for resident in residents] == ["M", "F", None]
+
+
+def test_an_impossible_age_is_refused(tmp_path):
+    assert 'line 2 has "1961"' in refusal(register, write(tmp_path, "household,age\n7,1961\n"))
+
+
+def test_door_records_with_a_gender_are_no_register(tmp_path):
+    path = write(tmp_path, "person,gender,passed at\n7,F,2024-03-04 08:00\n")
+    assert door(path)[0] == [("", "7", "2024-03-04 08:00:00", "")]
