@@ -33,7 +33,9 @@ def trace(function: Callable[[Tensors], Tensors], shapes: Shapes, kept: Collecti
         axis: _free_length(environment, axis, _TRACED_LENGTH + 2 * index)
         for index, axis in enumerate(axes)
     }
-    with FakeTensorMode(shape_env=environment, allow_non_fake_inputs=True):
+    without_numbers = FakeTensorMode(shape_env=environment, allow_non_fake_inputs=True)
+    without_numbers.cache_enabled = False  # with free lengths, a hit is slower than the work
+    with without_numbers:
         tensors = [
             torch.empty([lengths[axis] if isinstance(axis, str) else axis for axis in shape])
             for shape in shapes.values()
@@ -45,7 +47,7 @@ def trace(function: Callable[[Tensors], Tensors], shapes: Shapes, kept: Collecti
         names[:] = results
         return list(results.values())
 
-    known = core_aten_decompositions().materialize()
+    known: dict[Any, Any] = core_aten_decompositions().materialize()
     rules = {op: rule for op, rule in known.items() if _name(op) not in kept}
     with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
         module = make_fx(flat, rules, tracing_mode="symbolic")(tensors)
