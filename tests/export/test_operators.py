@@ -22,7 +22,9 @@ FORMULAS = {
     "roots": lambda x: (x + 2).sqrt() + (x + 3).rsqrt() + x.floor() * x.ceil(),
     "near zero": lambda x: (x * 1e-9).log1p() * 1e9 + (x * 1e-9).expm1() * 2e9,
     "activations": lambda x: fn.softplus(200 * x) / 200 + fn.softplus(x, 2) + fn.silu(x) + x.relu(),
-    "more activations": lambda x: fn.gelu(x) + fn.elu(x) + fn.leaky_relu(x) + fn.logsigmoid(x),
+    "more activations": lambda x: (
+        fn.gelu(x) + fn.elu(x) + fn.leaky_relu(x) + fn.logsigmoid(x) + fn.hardtanh(x, -0.2, 0.3)
+    ),
     "bounds": lambda x: x.clamp(-0.2, 0.3) + x.clamp(min=0.1) + x.maximum(-x) + x.minimum(x * x),
     "choices": lambda x: torch.where((x > 0) & ~(x >= 0.4) | (x < -0.5), x, 0.5) * (x != 2),
     "detach": lambda x: x * x.detach(),
@@ -53,3 +55,10 @@ FORMULAS = {
 @pytest.mark.parametrize("name", FORMULAS)
 def test_the_values_and_gradients_match_torch(name):
     assert set(compile_graphs(Formula(FORMULAS[name]))) == {"train", "predict", "release"}
+
+
+@pytest.mark.parametrize("kind", [torch.nn.LSTM, torch.nn.GRU])
+def test_torchs_own_recurrent_layers_match(kind):
+    model = Formula(lambda x: model.layer(x[:, :2])[0])
+    model.layer = kind(6, 3, batch_first=True)
+    assert compile_graphs(model)
