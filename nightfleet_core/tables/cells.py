@@ -31,6 +31,8 @@ def label(cell: str) -> str:
 
 def identifier(cell: str) -> str:
     """Ids are text, so `007` stays `007`. What spreadsheets wrap around them comes off."""
+    if cell.isascii() and cell.isalnum() and len(cell) <= LONGEST_LABEL:
+        return cell
     text = label(cell).removeprefix("'")
     if wrapped := re.fullmatch('="(.*)"', text):
         text = wrapped[1]

@@ -44,6 +44,7 @@ CLOCK = re.compile(
 )
 ZONE = re.compile(r"(?P<utc>z|utc|gmt)? ?(?:(?P<sign>[+-])(?P<hours>\d\d?):?(?P<minutes>\d\d)?)?")
 UNTIL = re.compile(r"(?:[-\u2013~至]|to|bis) ?(\d\d?[:h]\d\d(:\d\d)?( ?[ap]m)?( uhr)?|\d{4}-.*)")
+USUAL = re.compile(r"([\d/.-]{6,10})[ t](\d\d?:\d\d.*)")
 DOTTED_CLOCK = re.compile(r"(?<=\d )(\d\d?)\.(\d\d)(?:\.(\d\d))?$")
 PACKED = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)(?:[t _-]?(\d\d)(\d\d)?(\d\d)?(z)?)?")
 SERIAL = re.compile(r"[2-6]\d{4}([.,]\d+)?")
@@ -59,6 +60,14 @@ def read_stamp(cell: str, order: DateOrder | None) -> Stamp:
     text = normal(cell)
     if not text:
         raise BadCell("where a date is needed")
+    if ":" not in text and (stamp := _read_number(text)):
+        return stamp
+    day_text, clock_text = split(text)
+    seconds, offset = read_clock(clock_text) if clock_text else (0, None)
+    return Stamp(read_day(day_text, order) * DAY + seconds, offset)
+
+
+def _read_number(text: str) -> Stamp | None:
     if SERIAL.fullmatch(text):
         return Stamp(round((float(text.replace(",", ".")) - SERIAL_OF_1970) * DAY))
     # As an epoch, ten digits that start with 20 would lie after 2033.
@@ -68,9 +77,7 @@ def read_stamp(cell: str, order: DateOrder | None) -> Stamp:
         return Stamp(seconds, 0 if packed[7] else None)
     if epoch := EPOCH.fullmatch(text):
         return Stamp(int(epoch["seconds"]), 0)
-    day_text, clock_text = split(text)
-    clock = read_clock(clock_text) if clock_text else Stamp(0)
-    return Stamp(read_day(day_text, order) * DAY + clock.seconds, clock.offset)
+    return None
 
 
 def normal(cell: str) -> str:
@@ -83,6 +90,8 @@ def normal(cell: str) -> str:
 
 def split(text: str) -> tuple[str, str]:
     """The date and the time of day in normal text."""
+    if usual := USUAL.fullmatch(text):
+        return usual[1], usual[2]
     if ":" not in text:
         text = DOTTED_CLOCK.sub(lambda found: ":".join(found.groups("00")), text)
     clock = CLOCK.search(text)
@@ -132,7 +141,7 @@ def read_day(text: str, order: DateOrder | None) -> int:
         raise BadCell(f"{fault}{hint}") from None
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=DAY)
 def read_clock(text: str) -> Stamp:
     """Seconds since midnight. Of a span such as `07:00-08:00`, its start."""
     clock = CLOCK.match(text.strip())

@@ -106,7 +106,7 @@ def _likeliest_header(rows: list[Row], known: list[int]) -> int | None:
         for index, row in enumerate(top)
         if not dated[index]
         and (index < data or known[index] > 1)
-        and (known[index] or (_filled(row) > 1 and re.search(r"[^\W\d]", "".join(row[1]))))
+        and (known[index] or _has_words(row) or index + 1 == data < len(top))
     ]
 
     def merit(index: int) -> tuple[int, int, bool]:
@@ -144,6 +144,10 @@ def _under_groups(names: list[str], groups: list[str]) -> list[str]:
 
 def _filled(row: Row) -> int:
     return sum(1 for cell in row[1] if cell.strip())
+
+
+def _has_words(row: Row) -> bool:
+    return _filled(row) > 1 and bool(re.search(r"[^\W\d]", "".join(row[1])))
 
 
 def _dated(row: Row) -> bool:

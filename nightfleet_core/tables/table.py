@@ -28,7 +28,7 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Chunk:
     lines: Array
-    columns: list[tuple[str, ...]]
+    columns: list[list[str]]
     kept: Array  # a row's flag is cleared when it is left out
 
     def only_kept(self, values: list[T]) -> list[T]:
@@ -131,7 +131,7 @@ class Table:
         """Read each distinct cell once. A `BadCell` rejects its rows, which then hold `blank`."""
         cells = chunk.columns[column]
         values, faults = {}, {}
-        for cell in set(cells):
+        for cell in dict.fromkeys(cells):
             try:
                 values[cell] = read(cell)
             except BadCell as fault:
@@ -162,7 +162,7 @@ class Table:
         # Most rows need no second look, and these few cheap tests find the ones that do.
         suspect = TOTALS | set([cell for cell in self._header if cell.strip()][-1:])
         lines: list[int] = []
-        rows: list[list[str]] = []
+        flat: list[str] = []  # a list for each row would keep the garbage collector busy
         size = 0
         for line, cells in self.source.rows():
             text = "".join(cells).strip()
@@ -171,13 +171,13 @@ class Table:
             usual = len(cells) == width and len(text) > len(cells[0]) and suspect.isdisjoint(cells)
             if usual or self._admit(line, cells, notes):
                 lines.append(line)
-                rows.append(cells)
+                flat += cells
                 size += len(text) + CELL_BYTES * width
             if size > CHUNK_BYTES:
-                yield _chunk(lines, rows)
-                lines, rows, size = [], [], 0
-        if rows:
-            yield _chunk(lines, rows)
+                yield _chunk(lines, flat, width)
+                lines, flat, size = [], [], 0
+        if lines:
+            yield _chunk(lines, flat, width)
 
     def _admit(self, line: int, cells: list[str], notes: Notes) -> bool:
         """Whether an unusual row is data. If it is, give it the header's width."""
@@ -273,5 +273,6 @@ class Table:
         )
 
 
-def _chunk(lines: list[int], rows: list[list[str]]) -> Chunk:
-    return Chunk(np.array(lines), list(zip(*rows, strict=True)), np.ones(len(rows), bool))
+def _chunk(lines: list[int], flat: list[str], width: int) -> Chunk:
+    columns = [flat[column::width] for column in range(width)]
+    return Chunk(np.array(lines), columns, np.ones(len(lines), bool))

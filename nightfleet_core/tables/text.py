@@ -129,12 +129,12 @@ def _foreign_lines(path: Path) -> bytes:
 
 def _guess(sample: bytes, names_columns: Callable[[str], bool]) -> str | None:
     """Any bytes read as Latin-1 and most as GB18030, so the letters must also look right."""
-    runs = re.findall(rb"[\x80-\xff]+", sample)
-    if _share([_reads_as(run, "utf-8") for run in runs]) > 0.5:
-        return None  # damaged UTF-8, or two files joined: any guess would garble the rest
     chinese = sample.decode("gb18030", "replace")
     if "\ufffd" not in chinese and names_columns(re.sub("[A-Za-z]", "", chinese)):
         return "gb18030"
+    runs = set(re.findall(rb"[\x80-\xff]+", sample))
+    if _share([_reads_as(run, "utf-8") for run in runs]) >= 0.5:
+        return None  # damaged UTF-8, or two files joined: any guess would garble the rest
     if _share([_is_cyrillic_word(run) for run in runs if len(run) > 2]) > 0.9:
         return "cp1251"
     if _share([_reads_as(run, "gb2312") for run in runs]) > 0.8:

@@ -24,11 +24,13 @@ TIME_ROLES: Roles = {
         "zeit uhrzeit heure hora fecha_hora ts"
     ),
     "date": names("date count_date start_date datum fecha data jour day 日期 统计日期"),
-    "hour": names("hour hr hour_of_day hour_ending hour_beginning hourday stunde ora 小时 时 时段"),
-    "minute": names("minute min 分钟 分"),
+    "hour": names(
+        "hour hr hh hour_of_day hour_ending hour_beginning hourday stunde ora 小时 时 时段"
+    ),
+    "minute": names("minute min mm 分钟 分"),
     "year": names("year yr jahr annee año 年 年份"),
-    "month": names("month monat mois mes 月 月份"),
-    "day": names("day mdate day_of_month tag jour dia 日"),
+    "month": names("month mnth m monat mois mes 月 月份"),
+    "day": names("day mdate d day_of_month tag jour dia 日"),
 }
 MIDNIGHT = re.compile(r"(?<![\d:+-])(0?0:00(:00)?(?![:\d])|12:00(:00)? ?am)")
 

@@ -68,7 +68,7 @@ class Times:
                 seconds = np.array(cells, "datetime64[s]").astype(np.int64)
                 return seconds, np.full(len(cells), NO_OFFSET), {}
         stamps, faults = {}, {}
-        for cell in set(cells):
+        for cell in dict.fromkeys(cells):
             try:
                 stamps[cell] = _pair(self._stamp(cell))
             except BadCell as fault:
@@ -174,7 +174,7 @@ class Times:
         ending = DAY in clocks or "ending" in words(name)
         hours = table.options.hours or ("end" if ending else "start")
         table.notes.say(f"Took column {name} as the {hours} of each interval (--hours).")
-        return 0 if hours == "start" else math.gcd(*clocks) if len(clocks) > 1 else HOUR
+        return 0 if hours == "start" else _back_to_start(sorted(clocks))
 
     # Years and zones
 
@@ -224,6 +224,14 @@ def _zone(table: Table) -> ZoneInfo | None:
     except (KeyError, ValueError, OSError):
         cause = f"--timezone {quoted(name or '')} is not a zone. Use a name such as Europe/Berlin."
         raise table.refusal(cause) from None
+
+
+def _back_to_start(ends: list[int]) -> int:
+    """An interval ends where the next one starts, or, as 07:59 does, just before."""
+    if len(ends) < 2:
+        return HOUR
+    step = math.gcd(DAY, *(end - ends[0] for end in ends))
+    return ends[0] % step if ends[0] % step >= max(step - 60, 1) else step
 
 
 def _pair(stamp: Stamp) -> tuple[int, int]:

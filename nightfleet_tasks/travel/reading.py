@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import date, timedelta
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -38,7 +38,8 @@ OLDEST = 125
 ROLES: Roles = {
     "household": names(
         "household_id household household_no household_number resident_id person_id person_no "
-        "personnel_id user_id employee_id employee_no member_id enroll_number ac_no 人员编号 工号 "
+        "personnel_id user_id employee_id employee_no member_id enroll_number en_no ac_no "
+        "haushalt 人员编号 工号 "
         "住户编号 户号 用户编号 人员ID 用户ID 住户ID 员工编号 考勤号码 resident person user "
         "card_no card_number card_id badge_id badge card 卡号"
     ),
@@ -48,7 +49,7 @@ ROLES: Roles = {
     ),
     "place": names(
         "opened_location location place attendance_check_point check_point access_point door_name "
-        "door gate door_id 门禁点 考勤点 开门地点 开门位置 通行地点 地点 位置 门名称 门 "
+        "door gate tür door_id 门禁点 考勤点 开门地点 开门位置 通行地点 地点 位置 门名称 门 "
         "event_point reader_name reader device_name 设备名称"
     ),
     "access": names(
@@ -244,6 +245,7 @@ class DoorFile:
         return self._genders[key(text)]
 
 
+@lru_cache(maxsize=1 << 15)  # the same households come in every chunk
 def _person(cell: str) -> str:
     text = identifier(cell)
     return "" if is_missing(text) else text

@@ -49,6 +49,20 @@ def test_a_wide_table_keeps_zeros_and_streets_but_not_blanks_or_weather(tmp_path
     assert stations(path) == {"Snow Hill", "Park Row"}
 
 
+def test_ids_coordinates_and_weather_are_no_channels_whatever_else_their_names_hold(tmp_path):
+    header = "countid,FK_STANDORT,site de comptage,OST,DATUM,temperature in ºc,VELO_IN\n"
+    rows = [f"{90 + n},3,100003096,2682400,{clock(MONDAY + 900 * n)},{n},{n}\n" for n in range(12)]
+    counts, _ = counters(write(tmp_path, header + "".join(rows)))
+    assert counts == {("3", clock(MONDAY + 900 * n), "velo_in"): n for n in range(12)}
+
+
+def test_a_header_of_bare_ids_names_the_stations(tmp_path):
+    assert stations(write(tmp_path, ",773869,767541\n2024-03-04 07:00,1.0,2.0\n")) == {
+        "773869",
+        "767541",
+    }
+
+
 def test_merged_cells_above_the_header_tell_its_names_apart(tmp_path):
     path = write(tmp_path, ",Pier,,Mall,\nTime,In,Out,In,Out\n2024-03-04 07:00,1,2,4,8\n")
     assert stations(path) == {"Pier In", "Pier Out", "Mall In", "Mall Out"}

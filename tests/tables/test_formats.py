@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nightfleet_core.errors import Refusal
-from nightfleet_core.tables import sources, text
+from nightfleet_core.tables import sources, table, text
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_tasks.travel.reading import DoorFile
 from tests.tables.builders import counters, door, refusal, write
@@ -61,7 +61,13 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, content):
 
 @pytest.mark.parametrize(
     ("place", "encoding"),
-    [("东门", "gbk"), ("Süd", "cp1252"), ("Côte Ouest", "latin-1"), ("Ворота", "cp1251")],
+    [
+        ("东门", "gbk"),
+        ("车站", "gbk"),
+        ("Süd", "cp1252"),
+        ("Côte Ouest", "latin-1"),
+        ("Ворота", "cp1251"),
+    ],
 )
 def test_a_code_page_is_known_by_its_letters_even_far_down_the_file(tmp_path, place, encoding):
     content = HEADER + ROWS * 400 + f"1,7,2024-03-15 08:00,{place}\n"
@@ -163,7 +169,10 @@ def test_line_numbers_count_blank_lines_and_breaks_inside_quotes(tmp_path):
     assert 'column "opened_time" cannot be read: line 5.' in notes
 
 
-def test_memory_does_not_grow_with_the_file(tmp_path):
+def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(table, "CHUNK_BYTES", 1 << 18)
+    monkeypatch.setattr(text, "LONGEST_LINE", 1 << 14)
+
     def peak(rows):
         path = write(tmp_path, HEADER + ROWS * (rows // 2))
         tracemalloc.start()
@@ -172,7 +181,7 @@ def test_memory_does_not_grow_with_the_file(tmp_path):
         tracemalloc.stop()
         return highest
 
-    assert peak(160_000) < 1.2 * peak(50_000)
+    assert peak(20_000) < 1.2 * peak(5_000)
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)

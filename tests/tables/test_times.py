@@ -134,6 +134,7 @@ def test_a_series_that_began_in_2000_keeps_that_year(tmp_path):
         "Date,Hour,Gate\n2024-03-04,0,5\n2024-03-04,23,6",
         "Date,Hour,Gate\n2024-03-04,1,5\n2024-03-04,24,6",
         "Date,Time,Gate\n2024-03-04 00:00:00,00:00-01:00,5\n2024-03-04 00:00:00,23:00-00:00,6",
+        "Date,Hour ending,Gate\n2024-03-04,00:59,5\n2024-03-04,23:59,6",
         "Date,Time,Gate\n20240304,0000,5\n20240304,2300,6",
         "Date,Time,Gate\n45355,0,5\n45355,0.958333,6",
         "Year,Month,Day,Hour,Minute,Gate\n2024,March,4,0,0,5\n2024,March,4,23,0,6",

@@ -13,8 +13,8 @@ from nightfleet_core.values import Array
 
 PLACES = names(
     "station site location sensor counter detector stop zone device countline count_point camera "
-    "segment zählstelle zaehlstelle standort lage compteur estacion "
-    "站点 车站 站 点位 路口 卡口 设备"
+    "segment junction intersection zaehler zählstelle zaehlstelle standort lage compteur "
+    "estacion 站点 车站 站 点位 路口 卡口 设备"
 )
 IDS = names("id code no number nr 编号 编码 代码")
 LABELS = names("name title 名称 名")
@@ -23,7 +23,7 @@ ROLES: Roles = {
     "station": tuple(place + end for end in (*IDS, "", *LABELS) for place in PLACES),
     "count": names(
         "count counts volume traffic_volume flow traffic value hourly_counts inflow outflow "
-        "entries exits anzahl 数量 流量 客流 客流量 车流量 人数 进站 出站"
+        "vol cnt entries exits anzahl 数量 流量 客流 客流量 车流量 人数 进站 出站"
     ),
     "from": names(
         "from_station from_station_id from_id from source_station source source_id src "
@@ -45,7 +45,7 @@ COUNT_WORDS = frozenset(
     names(
         "in out entry exit inbound outbound cars trucks buses vans motorcycles trips people adults "
         "children value north south east west northbound southbound eastbound westbound nb sb eb "
-        "wb kfz pkw lkw"
+        "wb vol cnt rides kfz pkw lkw"
     )
 )
 # A name's last word says what it holds: `Snow Hill` is a station, and `Total Snow (cm)` is not.
@@ -55,15 +55,23 @@ OTHER_WORDS = frozenset(
         "status flag quality valid validity index unnamed objectid fid recno version year yr "
         "month week weekday weekend workday day mdate dow hour minute season holiday date "
         "time timestamp epoch interval duration lat latitude lon lng long longitude coordinates "
-        "easting northing altitude elevation temp temperature rain rainfall snow snowfall "
-        "precipitation precip prcp clouds cloud cover humidity wind windspeed gust pressure "
-        "visibility weather sunshine speed occupancy percent pct capacity jahr monat woche kw "
-        "wochentag stunde temperatur niederschlag regen bewolkung sonnenstunden luftfeuchtigkeit "
-        "geschwindigkeit annee mois semaine pluie temperatura lluvia"
+        "easting northing altitude elevation temp rain rainfall snow snowfall "
+        "precip prcp clouds cloud cover wind windspeed gust pressure "
+        "visibility sunshine speed occupancy percent pct capacity jahr monat woche kw "
+        "wochentag stunde niederschlag regen bewolkung sonnenstunden luftfeuchtigkeit "
+        "geschwindigkeit annee mois semaine pluie lluvia hum radiation workingday "
+        "mnth"
     )
 )
 # These count only as a whole name, since `Park Row` and `West End` are stations.
-OTHER_NAMES = frozenset(names("row key quarter to end until bis ende")).union(*TIME_ROLES.values())
+OTHER_NAMES = frozenset(
+    (*names("row key quarter to end until bis ende"), *TIME_ROLES["time"], *TIME_ROLES["hour"])
+)
+# These say so wherever they stand, and so does a unit.
+OTHER_PARTS = re.compile(
+    r"temperatur|humidity|precipitation|weather|identifi|^fk_|(count|record|row|site)id$"
+    r"|[%°º]|\b(mph|km/h|m/s)\b|^#$"
+)
 OTHER_ENDINGS = re.compile(
     "(序号|编号|状态|温度|气温|湿度|降水量?|降雨量?|风速|天气|经度|纬度|星期|年份?|月份?|速度|车速|率)$"
 )
@@ -81,7 +89,7 @@ def station_columns(table: Table, when: list[int]) -> list[int]:
         column
         for column, name in enumerate(table.names)
         if not set(PLACES).isdisjoint(parts := words(name))
-        and (parts[-1] in IDS or not _holds_numbers(table, column))
+        and (parts[-1] in IDS or parts[0] in ("id", "fk") or not _holds_numbers(table, column))
     ]
     # A bare `id` that never repeats numbers the rows.
     found += [
@@ -104,7 +112,9 @@ def possible_counts(table: Table, taken: list[int]) -> list[int]:
 
 
 def names_a_count(name: str) -> bool:
-    return bool(COUNT_PARTS.search(key(name))) or not COUNT_WORDS.isdisjoint(words(name))
+    parts = words(name)
+    # Only at either end: `battery in volts` counts nothing that comes in.
+    return bool(COUNT_PARTS.search(key(name))) or not COUNT_WORDS.isdisjoint(parts[:1] + parts[-1:])
 
 
 def hour_columns(
@@ -153,7 +163,7 @@ def _names_something_else(name: str) -> bool:
         parts.pop()  # `rain_1h`, but not `Counter No 2`
     last = parts[-1] if parts else key(name)
     by_word = last in OTHER_WORDS or key(bare(name)) in OTHER_NAMES
-    return by_word or bool(OTHER_ENDINGS.search(last)) or "%" in name or name == "#"
+    return by_word or bool(OTHER_ENDINGS.search(last) or OTHER_PARTS.search(name.lower()))
 
 
 def _holds_numbers(table: Table, column: int) -> bool:

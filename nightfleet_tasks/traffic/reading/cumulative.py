@@ -77,11 +77,12 @@ def _of_one_station(table: Table, sheet: Sheet, step: int) -> tuple[Array, Array
 
 def _moves(totals: Array) -> Array:
     moves = np.diff(totals)
-    if np.count_nonzero(moves < 0) > max(1, 2 * np.count_nonzero(moves > 0)):
+    if (moves < 0).sum() > 1 + 2 * (moves > 0).sum():
         moves = 0 - moves  # this register runs backwards
     rises = moves[moves > 0]
     busy = float(np.quantile(rises, 0.75, method="lower")) if len(rises) else 0
-    return np.where((moves < 0) | (moves > max(JUMP * busy, SMALLEST_JUMP)), np.nan, moves)
+    limit = max(JUMP * busy, SMALLEST_JUMP)
+    return np.where((moves < 0) | (moves > limit), np.nan, moves)
 
 
 def _to_minutes(seconds: Array) -> Array:

@@ -31,6 +31,7 @@ from nightfleet_tasks.traffic.reading.sheet import Sheet, load
 from nightfleet_tasks.traffic.reading.totals import TOTAL_WORDS, find_totals
 
 CHUNK_ROWS = 50_000
+FEWEST_ROWS_TO_BE_FIXED = 10  # for each station
 
 
 @dataclass(frozen=True)
@@ -159,7 +160,11 @@ class CounterFile:
     def _choose(self, sheet: Sheet, columns: list[int], stations: list[int]) -> list[int]:
         """Which columns of numbers are counts: not the empty ones, nor totals of the others."""
         table = self._table
-        filled = np.flatnonzero(~np.isnan(sheet.values).all(axis=0))
+        empty = np.isnan(sheet.values).all(axis=0)
+        filled = np.flatnonzero(~empty)
+        if stations and not self._is_own_layout():
+            fixed = _fixed_for_each_station(sheet)
+            filled = filled if (empty | fixed).all() else np.flatnonzero(~empty & ~fixed)
         values = sheet.values if len(filled) == len(columns) else sheet.values[:, filled]
         names = [table.names[columns[index]] for index in filled]
         totals, doubtful = find_totals(names, values)
@@ -181,11 +186,15 @@ class CounterFile:
         """Whether the layout settles what the names leave open."""
         table = self._table
         if stations:
-            return {"stationid", "time"} <= set(map(key, table.names))  # nightfleet's own layout
+            return self._is_own_layout()
         # Beside a column called `volume`, or beside whole numbers, the rest are no stations.
         generic = any(key(bare(name)) in ROLES["count"] for name in names)
         whole = {bool(np.nanmax(column % 1) == 0) for column in values.T}
         return table.has_header and not generic and len(whole) == 1
+
+    def _is_own_layout(self) -> bool:
+        """`station_id,time,` and a column for each channel, whatever its name."""
+        return {"stationid", "time"} <= set(map(key, self._table.names))
 
     def _ask_for_counts(self, cause: str) -> Refusal:
         return self._table.refusal(f"{cause}. Give --column count=NAME for each column of counts.")
@@ -196,6 +205,15 @@ class CounterFile:
         if twice := [name for name, times in Counter(names).items() if times > 1]:
             raise self._table.refusal(f"several columns are named {listed(twice)}. Rename them.")
         self.channels, self._wide = (tuple(names), []) if long else (("count",), names)
+
+
+def _fixed_for_each_station(sheet: Sheet) -> Array:
+    """The columns that describe a station, as a coordinate or a second id does."""
+    _, firsts, which = np.unique(sheet.station, return_index=True, return_inverse=True)
+    long_enough = len(which) >= FEWEST_ROWS_TO_BE_FIXED * len(firsts)
+    return np.array(
+        [long_enough and c.any() and (c == c[firsts][which]).all() for c in sheet.values.T]
+    )
 
 
 def _unfold(sheet: Sheet, starts: Array) -> Sheet:
