@@ -22,6 +22,7 @@ from nightfleet_tasks.traffic.windows import by_station, flat, steps_ahead, wind
 BATCH_WINDOWS = 16
 
 _ABSENCE = 0.1  # the share of windows that a device trains on alone, as it may have to forecast
+_STATION_BATCHES = 120
 _HELD_OUT_BATCH, _MOST_HELD_OUT = 32, 384  # each batch costs an exchange
 
 
@@ -56,20 +57,24 @@ class TrafficDataset(Dataset):
         self.examples = max(1, self._average.readings)
 
     def batches(self, own: Rng, shared: Rng) -> Iterator[Arrays]:
-        for _ in range(self.steps):
-            origins = shared.choice(self._training, BATCH_WINDOWS)
-            batch, truth = self._windows.batch(origins), self._windows.truth(origins)
-            present = own.random((BATCH_WINDOWS, 1, 1)) >= _ABSENCE
-            yield batch.inputs | {
-                "present": present.astype(np.float32),
-                "counts": or_zero(truth),
-                # Not a mean over this device's stations: the owners' losses must add up.
-                "share": (batch.trust * ~np.isnan(truth) / BATCH_WINDOWS).astype(np.float32),
-            }
+        origins = shared.choice(self._training, self.steps * BATCH_WINDOWS)
+        present = (own.random((origins.size, 1, 1)) >= _ABSENCE).astype(np.float32)
+        # With few stations, a batch is too small to be worth NumPy's calls by itself.
+        at_once = max(1, _STATION_BATCHES // len(self.rows)) * BATCH_WINDOWS
+        for part in _slices(origins.size, at_once):
+            arrays = self._examples(origins[part]) | {"present": present[part]}
+            for batch in _slices(origins[part].size, BATCH_WINDOWS):
+                yield {name: array[batch] for name, array in arrays.items()}
+
+    def _examples(self, origins: Array) -> Arrays:
+        batch, truth = self._windows.batch(origins), self._windows.truth(origins)
+        # Not a mean over this device's stations: the owners' losses must add up.
+        share = batch.trust * ~np.isnan(truth) / np.float32(BATCH_WINDOWS)
+        return batch.inputs | {"counts": or_zero(truth), "share": share}
 
     def held_out(self) -> Iterator[Arrays]:
-        for start in range(0, self._held_out.size, _HELD_OUT_BATCH):
-            origins = self._held_out[start : start + _HELD_OUT_BATCH]
+        for part in _slices(self._held_out.size, _HELD_OUT_BATCH):
+            origins = self._held_out[part]
             batch, steps = self._windows.batch(origins), steps_ahead(self._plan, origins)
             average = flat(by_station(self._average.at(steps)))
             is_scored = batch.possible & ~np.isnan(average)
@@ -110,3 +115,7 @@ def _training_origins(plan: Plan) -> Array:
 
 def _thinned(origins: Array, most: int) -> Array:
     return origins[np.linspace(0, origins.size - 1, min(origins.size, most)).round().astype(int)]
+
+
+def _slices(total: int, size: int) -> list[slice]:
+    return [slice(start, start + size) for start in range(0, total, size)]

@@ -35,6 +35,10 @@ class Forecaster:
         self.calibration = notes.calibration
         self.flows = flows
 
+    def can_forecast(self, origin: int) -> Array:
+        """For each station, whether some step ahead has anything to be forecast from."""
+        return np.asarray(self._windows.batch(np.array([origin])).possible[0].any(axis=1))
+
     def forecast(self, origins: Array, peers: Array | None = None) -> Forecasts:
         """For some of the origins that it was made for; alone, unless given the peers' sum."""
         batch = self._windows.batch(origins)

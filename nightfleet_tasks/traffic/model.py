@@ -2,7 +2,9 @@
 
 Station i depends on station j by `query[i] @ key[j]`, scaled to sum to one over j. Both are
 positive, so the weighted mean of all stations' values factors: it needs only the sum over j of
-`key[j]` times `[value[j], 1]`. That sum is the summary, and it adds up over owners.
+`key[j]` times `[value[j], 1]`. Beside it runs a linear map of low rank from all stations'
+deviations to all their forecasts, which is a sum over j as well. These sums are the summary, and
+they add up over owners.
 
 `past` and `future` are steps times channels, with the channels of a step side by side.
 """
@@ -35,7 +37,7 @@ class _Network(Model):
         coverage: float,
     ) -> None:
         super().__init__()
-        summary = ("batch", rank, width + 1)
+        summary = ("batch", rank, width + 2)
         self.inputs = {
             **described_by,
             "clock": Port(shape=("batch", clock), meaning="the time of the first step ahead"),
@@ -54,10 +56,12 @@ class _Network(Model):
             "query": Port(shape=(*_EACH, rank), meaning="what each station looks for"),
             "key": Port(shape=(*_EACH, rank), meaning="what each station offers"),
         }
-        self.private = {"embedding": 0.1}
+        self.private = {"embedding": 0.1, "sends": 0.1, "receives": 0.0}
         self.coverage = coverage
 
         self.embedding = nn.Parameter(torch.zeros(1, EMBEDDING))
+        self.sends = nn.Parameter(torch.zeros(1, past, rank - 1))
+        self.receives = nn.Parameter(torch.zeros(1, future, rank - 1))
         self.from_readings = nn.Linear(past + context, HIDDEN)
         self.from_clock = nn.Linear(clock, HIDDEN, bias=False)
         self.from_station = nn.Linear(EMBEDDING, HIDDEN, bias=False)
@@ -79,12 +83,12 @@ class _Network(Model):
         state = self._state(inputs)
         query = self.query(state, self.embedding)
         key, own = self._offer(state, inputs)
-        drawn = query @ (own + inputs["present"] * inputs["peers"])
+        total = own + inputs["present"] * inputs["peers"]
+        drawn = query @ total[..., 1:]
         message = drawn[..., :-1] / (drawn[..., -1:] + 1e-6)  # 0 when no station is reporting
         state = state + torch.relu(self.mix(_join(state, message)))
-        change = self.head(state) + self.shortcut(
-            _join(inputs["deviation"], inputs["context"], message)
-        )
+        direct = self.shortcut(_join(inputs["deviation"], inputs["context"], message))
+        change = self.head(state) + direct + self._receive(total[..., 0])
         unclipped = inputs["usual"] + inputs["unit"] * change
         # Detached, so that learning the margin never bends the forecast.
         margin = inputs["unit"].detach() * _positive(self.margin(state.detach()))
@@ -122,7 +126,18 @@ class _Network(Model):
         key = self.key(state, self.embedding) * inputs["reporting"]
         # Without a direct path for the deviations, a lag between owners takes far longer to learn.
         value = self.value(_join(state, 3 * inputs["deviation"]))
-        return key, key.transpose(1, 2) @ _join(value, inputs["reporting"])
+        weighed = key.transpose(1, 2) @ _join(value, inputs["reporting"])
+        return key, _join(self._send(inputs).unsqueeze(2), weighed)
+
+    def _send(self, inputs: Tensors) -> Tensor:
+        """The linear map's first half, and last the number of stations that went into it."""
+        sent = inputs["deviation"].clamp(-3, 3).flatten(1) @ self.sends.flatten(0, 1)
+        return _join(sent, inputs["reporting"].sum(dim=1))
+
+    def _receive(self, sums: Tensor) -> Tensor:
+        # Scaled so that it learns at one pace in a fleet of any size, and slower than the rest.
+        mixed = 0.1 * sums[:, :-1] * torch.rsqrt(sums[:, -1:].abs() + 1)
+        return torch.einsum("br,nfr->bnf", mixed, self.receives)
 
 
 class Flow(_Network):

@@ -61,12 +61,14 @@ class Plan(Value):
     def open_steps(self, days: range) -> Array:
         """The steps of these days at which some owner may have a reading."""
         steps = self.grid.steps_of(days)
-        start = self.grid.start(steps)
         has_readings = np.array([flag == "1" for flag in self.days])
-        is_open = has_readings[start // DAY - day_number(self.first)]
-        if self.grid.interval <= HOUR:
-            is_open &= np.isin(start % DAY // HOUR, self.hours)
-        return np.asarray(steps[is_open])
+        on_such_days = has_readings[self.grid.day(steps) - day_number(self.first)]
+        return np.asarray(steps[on_such_days & self.in_open_hours(steps)])
+
+    def in_open_hours(self, steps: Array) -> Array:
+        return np.isin(self.grid.start(steps) % DAY // HOUR, self.hours) | (
+            self.grid.interval > HOUR
+        )
 
 
 def make_offer(records: Records) -> Offer:

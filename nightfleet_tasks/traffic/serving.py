@@ -12,13 +12,13 @@ from nightfleet_core.task import AskPeers, PeerSum
 from nightfleet_core.values import Array
 from nightfleet_tasks.traffic import store
 from nightfleet_tasks.traffic.answers import YEARS, Forecast, TrafficAnswer, TrafficQuestion
-from nightfleet_tasks.traffic.clock import MINUTE, as_seconds, as_time
+from nightfleet_tasks.traffic.clock import DAY, MINUTE, as_seconds, as_time
 from nightfleet_tasks.traffic.forecaster import Forecaster, Forecasts
 from nightfleet_tasks.traffic.grid import Flows, on_grid
 from nightfleet_tasks.traffic.interval import COVERAGE
 from nightfleet_tasks.traffic.plan import Plan
 from nightfleet_tasks.traffic.records import natural_order, newest_day
-from nightfleet_tasks.traffic.windows import windows_type
+from nightfleet_tasks.traffic.windows import SUMMARY_SHAPE, windows_type
 
 NO_READINGS = "This device has no readings yet. Add some with: nightfleet agent ingest traffic FILE"
 
@@ -28,21 +28,11 @@ def answer(
 ) -> TrafficAnswer:
     plan = Plan.of(served.terms)
     asked = _stations_asked(db, question.station)
-    time = question.time
-    origin = int(plan.grid.step_at(as_seconds(time))) if time else next_origin(db, plan)
+    origin, forecaster = _first_possible(db, served, _origins(db, plan, question.time), asked)
     origins = np.array([origin])
-    flows = read_flows(db, plan, windows_type(plan).steps_read(plan, origin))
-    if set(asked).isdisjoint(flows.stations):
-        raise _nothing_to_go_on(plan, origin)
-
-    forecaster = Forecaster(served, flows, origins)
-    made = forecaster.forecast(origins)
-    if not _rows(made, flows, plan, origin, asked):
-        raise _nothing_to_go_on(plan, origin)
-    peers = _usable(ask_peers(_key(plan, origin)), made.summary)
-    if peers.total is not None:
-        made = forecaster.forecast(origins, peers.total)
-    rows = _rows(made, flows, plan, origin, asked)
+    peers = _usable(ask_peers(_key(plan, origin)))
+    made = forecaster.forecast(origins, peers.total)
+    rows = _rows(made, forecaster.flows, plan, origin, asked)
     return TrafficAnswer(
         release=served.release,
         interval_minutes=plan.grid.interval // MINUTE,
@@ -86,6 +76,29 @@ def _stations_asked(db: Database, station: str | None) -> list[str]:
     return known if station is None else [station]
 
 
+def _origins(db: Database, plan: Plan, time: datetime | None) -> list[int]:
+    """The one asked for; or else the next, and in case the stations have closed, their opening."""
+    if time is not None:
+        return [int(plan.grid.step_at(as_seconds(time)))]
+    origin = next_origin(db, plan)
+    earlier = [int(plan.grid.start(origin)) - days * DAY for days in range(1, 8)]
+    waits = [found - time for time in earlier if (found := store.first_time(db, time)) is not None]
+    return [origin, origin + min(waits, default=0) // plan.grid.interval]
+
+
+def _first_possible(
+    db: Database, served: Served, origins: Sequence[int], asked: Sequence[str]
+) -> tuple[int, Forecaster]:
+    plan = Plan.of(served.terms)
+    for origin in origins:
+        flows = read_flows(db, plan, windows_type(plan).steps_read(plan, origin))
+        if (is_asked := np.isin(flows.stations, asked)).any():
+            forecaster = Forecaster(served, flows, np.array([origin]))
+            if forecaster.can_forecast(origin)[is_asked].any():
+                return origin, forecaster
+    raise _nothing_to_go_on(plan, origins[0])
+
+
 def _key(plan: Plan, origin: int) -> str:
     return as_time(int(plan.grid.start(origin))).isoformat()
 
@@ -102,12 +115,13 @@ def _origin(plan: Plan, key: str) -> int:
     return origin
 
 
-def _usable(peers: PeerSum, own: Array) -> PeerSum:
+def _usable(peers: PeerSum) -> PeerSum:
     total = peers.total
     if total is None:
         return PeerSum(None, 0, peers.why_alone or "no peer answered")
     # The last column adds up keys, which are never negative.
-    if total.shape != own.shape or not np.isfinite(total).all() or (total[..., -1] < 0).any():
+    is_sound = total.shape == (1, *SUMMARY_SHAPE) and np.isfinite(total).all()
+    if not is_sound or (total[..., -1] < 0).any():
         return PeerSum(None, 0, "the peers' summaries do not fit this release")
     return PeerSum(total, peers.devices)
 

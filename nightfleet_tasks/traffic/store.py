@@ -75,6 +75,12 @@ def tallies(db: Database) -> dict[int, Tally]:
     return {day: Tally(*tally) for day, *tally in rows}
 
 
+def first_time(db: Database, since: int) -> int | None:
+    query = "SELECT min(time) FROM readings WHERE time >= ?"
+    time: int | None = db.execute(query, [since]).fetchone()[0]
+    return time
+
+
 def last_time(db: Database, day: int) -> int:
     """The time of the newest reading up to the end of that day."""
     query = "SELECT max(time) FROM readings WHERE time < ?"

@@ -16,7 +16,8 @@ _FIRST_DAY, _DAYS = date(2025, 3, 3), 28
 _OPEN_FROM, _OPEN_UNTIL, _INTERVAL = 6 * HOUR, 23 * HOUR, 15 * MINUTE
 _LINES = 2  # each runs through every owner's district, and has surges of its own
 _LAG_STEPS = 4
-_LINE_SURGE, _LOCAL_SURGE = 0.25, 0.12  # deviations of the logarithm of a count
+# Deviations of the logarithm of a count.
+_LINE_SURGE, _LOCAL_SURGE, _WHOLE_DAY = 0.25, 0.15, 0.15
 
 
 def synthetic_metro(seed: int) -> Records:
@@ -27,10 +28,11 @@ def synthetic_metro(seed: int) -> Records:
     names = [f"synthetic-{number + 1}" for number in range(OWNERS * STATIONS_EACH)]
     line_surges = rng.normal(0, _LINE_SURGE, (_LINES, times.size + _LAG_STEPS))
     local_surges = rng.normal(0, _LOCAL_SURGE, (len(names) // 2, times.size + _LAG_STEPS))
+    weather = rng.normal(0, _WHOLE_DAY, _DAYS).repeat(times.size // _DAYS)
     series = {}
     for number, name in enumerate(names):
-        surge = _seen(line_surges[number % _LINES], early=number < STATIONS_EACH)
-        surge = surge + _seen(local_surges[number // 2], early=number % 2 == 0)
+        surge = weather + _seen(line_surges[number % _LINES], early=number < STATIONS_EACH)
+        surge += _seen(local_surges[number // 2], early=number % 2 == 0)
         usual = rng.uniform(80, 400) * _usual_day(times, homes=rng.uniform(0.1, 0.9))
         series[name] = Series(times, rng.poisson(usual * np.exp(surge)[:, None]).astype(np.float32))
     links = zip(names[::2], names[1::2], strict=True)

@@ -1,6 +1,7 @@
 """The traffic task: forecast each station's next steps from all owners' latest counts."""
 
 import json
+import math
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -25,7 +26,7 @@ from nightfleet_tasks.traffic.plan import Plan, agree, make_offer
 from nightfleet_tasks.traffic.reading import CounterFile
 from nightfleet_tasks.traffic.records import Records, newest_day, night_days
 from nightfleet_tasks.traffic.settings import TrafficSettings
-from nightfleet_tasks.traffic.windows import RANK, WIDTH, windows_type
+from nightfleet_tasks.traffic.windows import SUMMARY_SHAPE, windows_type
 
 _FLOAT_BYTES = 4
 
@@ -77,7 +78,7 @@ class Traffic(Task[TrafficSettings, Records]):
 
     def recipe(self) -> Recipe:
         return Recipe(
-            rate=0.003, weight_decay=0.05, warm_up=0.03, private_rate=3.0, keeps_moments=True
+            rate=0.003, weight_decay=0.3, warm_up=0.03, private_rate=3.0, keeps_moments=True
         )
 
     def dataset(self, records: Records, terms: Terms) -> TrafficDataset:
@@ -86,10 +87,10 @@ class Traffic(Task[TrafficSettings, Records]):
     def round_cost(self) -> RoundCost:
         # The channels are agreed only by night, so this counts the weights for two.
         past, future = 2 * self.settings.steps_in, 2 * self.settings.steps_out
-        weights = 13_900 + 264 * past + 266 * future + (4 * past + 2 * future) * future
+        weights = 13_864 + 264 * past + 266 * future + (4 * past + 2 * future) * future
         return RoundCost(
             steps=self.settings.round_steps,
-            summary_bytes=BATCH_WINDOWS * RANK * (WIDTH + 1) * _FLOAT_BYTES,
+            summary_bytes=BATCH_WINDOWS * math.prod(SUMMARY_SHAPE) * _FLOAT_BYTES,
             weight_bytes=weights * _FLOAT_BYTES,
         )
 

@@ -19,7 +19,8 @@ from nightfleet_tasks.traffic.missing import or_zero, ratio
 from nightfleet_tasks.traffic.plan import Plan
 from nightfleet_tasks.traffic.usual import earlier_steps, usual_counts, workdays
 
-RANK, WIDTH = 16, 8
+_RANK, _WIDTH = 16, 8
+SUMMARY_SHAPE = _RANK, _WIDTH + 2
 
 _CLOCK_HARMONICS, _RHYTHM_HARMONICS = 6, 12
 _FINEST_RHYTHM = 5 * MINUTE
@@ -63,12 +64,12 @@ class Windows(ABC):
     def batch(self, origins: Array) -> Batch:
         steps = window_steps(self.plan, origins)
         past = by_station(self.flows.at(steps[:, : self.plan.steps_in]))
-        reporting = ~np.isnan(past).all(axis=(2, 3))[..., None]
+        reporting = ~np.isnan(flat(past)).all(axis=2, keepdims=True)
         batch = self._describe(steps, past, reporting)
         exchange = {
             "reporting": reporting.astype(np.float32),
             "present": np.ones((origins.size, 1, 1), np.float32),
-            PEERS: np.zeros((origins.size, RANK, WIDTH + 1), np.float32),
+            PEERS: np.zeros((origins.size, *SUMMARY_SHAPE), np.float32),
         }
         return replace(batch, inputs=batch.inputs | exchange)
 
@@ -162,7 +163,8 @@ class LastHourWindows(Windows):
             "phases": self._phases(steps),
             "clock": self._waves(steps[:, self.plan.steps_in], _CLOCK_HARMONICS),
         }
-        possible = flat(~np.isnan(typical).repeat(self.plan.steps_out, axis=2))
+        is_open = self.plan.in_open_hours(steps[:, None, self.plan.steps_in :, None])
+        possible = flat(~np.isnan(typical) & is_open)
         return Batch(inputs, possible, possible)
 
     def _phases(self, steps: Array) -> Array:
@@ -205,7 +207,7 @@ def flat(counts: Array) -> Array:
 
 def _blueprint(model: str, plan: Plan, sizes: Json) -> Blueprint:
     past, future = (steps * len(plan.channels) for steps in (plan.steps_in, plan.steps_out))
-    shared = {"past": past, "future": future, "rank": RANK, "width": WIDTH, "coverage": COVERAGE}
+    shared = {"past": past, "future": future, "rank": _RANK, "width": _WIDTH, "coverage": COVERAGE}
     return Blueprint(builder=f"nightfleet_tasks.traffic.model:{model}", arguments=shared | sizes)
 
 
