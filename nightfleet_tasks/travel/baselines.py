@@ -16,7 +16,7 @@ _STRENGTHS = tuple(product((6, 2, 18), (1, 0.3, 3, 9), (4, 1, 16)))
 
 
 def commonest(diary: Diary, column: str, test_from: int) -> Array:
-    """Each resident's commonest slot or place so far. The community's settles ties and newcomers."""
+    """Each resident's commonest slot or place so far. The community's settles the rest."""
     own: defaultdict[int, Counter[int]] = defaultdict(Counter)
     everyone = Counter[int]()
     guesses = []

@@ -63,7 +63,7 @@ class _Shown:
 
 
 def residents_section(diaries: list[Diary]) -> Section:
-    """Four residents, from the most often out to the middling, so that few pictures are empty."""
+    """Four from the more active half, since a picture of two trips shows nothing."""
     everyone = [
         _Shown(diary, resident, count)
         for diary in diaries
@@ -71,8 +71,7 @@ def residents_section(diaries: list[Diary]) -> Section:
         if count
     ]
     everyone.sort(key=lambda one: -one.days_out)
-    ranks = sorted({int(share * len(everyone)) for share in (0, 0.05, 0.15, 0.4)} | {0, 1, 2, 3})
-    chosen = [everyone[rank] for rank in [0, *ranks[1:][-3:]] if rank < len(everyone)]
+    chosen = everyone[:: max(1, len(everyone) // 10)][:4]
     text = Text(f"Each dot is a trip in the last {_DOT_DAYS} recorded days.")
     return Section("Four residents, day by day", [text, *map(_dots, chosen)])
 

@@ -16,7 +16,7 @@ from nightfleet_tasks.travel.records import Records
 from nightfleet_tasks.travel.settings import TravelSettings
 from nightfleet_tasks.travel.split import first_held_out, night_days
 
-SIDE_WEIGHT = 0.25  # of each head in the loss, beside the first trip's slot
+SIDE_WEIGHT = 0.1  # of each head in the loss, beside the first trip's slot
 MAX_DAYS_OUT = 42_000  # for a community; past it they are sampled, which bounds a night's memory
 _HOME_SHARE = 1 / 3  # how many days at home are drawn for each day out
 _BATCH_SIZES = (32, 256)
@@ -94,7 +94,7 @@ class _Sampler:
         self._diary, self._seed = diary, seed
         self.days = night_days(diary.community.timeline, cut, diary.settings)
         trips = diary.trips.between(len(diary.days) - len(self.days), len(diary.days))
-        days_out = np.count_nonzero(trips.first)
+        days_out = int(trips.first.sum())
         self._share = min(1.0, MAX_DAYS_OUT / max(days_out, 1))
         rounding = 3 * len(self.days) + 1
         self.most_examples = int(days_out * self._share * (1 + _HOME_SHARE)) + rounding

@@ -39,6 +39,7 @@ def features(past: Past, residents: Array) -> Features:
         "histograms": np.vstack([slot_counts(past, firsts, count), faded]).swapaxes(0, 1),
         "first_hours": _first_hours(past, firsts, count),
         "recency": _recency(past, seen),
+        "community": np.tile(ways.first_slots, (count, 1)),
         "habit": habit(ways.first_slots, faded, (6, 3, 8)),
         "going_out": _going_out(past, seen, days_out, ways),
         "usual_trips": updated(
@@ -111,7 +112,7 @@ def _recency(past: Past, seen: _Seen) -> Array:
 
 
 def _going_out(past: Past, seen: _Seen, days_out: Array, ways: Ways) -> Array:
-    """Only days since a resident first went out count: before that, they may have lived elsewhere."""
+    """Only days since a resident first went out count: they may have just moved in."""
     days = np.arange(len(past.likeness))
     days_within = past.tally(days, days + 1, len(days) + 1, HALF_LIFE).cumsum(1)
     chances, strengths = days_within[:, seen.earliest, None], (1, 2, 4)

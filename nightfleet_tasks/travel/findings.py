@@ -87,19 +87,15 @@ def _fallbacks(replays: Sequence[Replay]) -> list[str]:
 
 def _overview(replays: Sequence[Replay], slots: SlotScores) -> Section:
     chosen, *others = slots.guesses
-    leads = [
-        [
-            _title(other),
-            *(f"{100 * value:{sign}.1f}" for value, sign in zip(lead, "+-", strict=True)),
-        ]
-        for other in others
-        for lead in [slots.lead(chosen, other)]
-    ]
+    leads = []
+    for other in others:
+        lead, margin = slots.lead(chosen, other)
+        leads.append([_title(other), f"{100 * lead:+.1f}", f"±{100 * margin:.1f}"])
     about = (
         f"How often the predicted slot was that of the day's first trip, on {len(slots.truth):,} "
         f"residents' days with a trip from {day_date(replays[0].test_from)}. Habit is the "
-        "resident's commonest slot so far. Tuned habit also weighs recent days, the type of day and "
-        f"the weekday; validation chose its half-life of {slots.tuned.half_life} days."
+        "resident's commonest slot so far. Tuned habit also weighs recent days, the type of day "
+        f"and the weekday; validation chose its half-life of {slots.tuned.half_life} days."
     )
     return Section(
         "Accuracy",
@@ -159,7 +155,7 @@ def _uses(replay: Replay, scored: list[Use]) -> Section:
     parts: list[Part] = [
         Text(
             "Faded counts are the rules that the model starts from. A reminder is right when the "
-            "first trip falls in its slot, and advice when it falls in that day's true peak."
+            "first trip falls in its slot, and advice when that slot also was the day's true peak."
         ),
         Table(["use", "measure", *contenders], rows),
         Bars(

@@ -13,7 +13,9 @@ from nightfleet_core.models.graphs import Port
 
 _TINY = 1e-6  # keeps the logarithm of an empty share finite
 _HABIT_WEIGHT = 0.7  # below 1, since habit is surer of itself than it should be
-_TRUST_PACE = 3.0  # the few weights on whole histograms may move faster than the rest
+_CLUES = 10  # see `_clues`
+# How fast trust in the clues is learned: its few shared weights may outrun the many that vary it.
+_SHARED_PACE, _VARYING_PACE = 3.0, 0.3
 _PLACE_FEATURES = 5
 
 
@@ -39,7 +41,7 @@ class TravelModel(Model):
                 "where the first trip goes: each row of `places`, then anywhere else", places + 1
             ),
         }
-        beside = 10 if plain else 10 + 8 + 6 * (slots + 1) + 24 + (slots + 2) + 3 + 2 * slots
+        beside = 10 if plain else 10 + 8 + 6 * (slots + 1) + 24 + (slots + 2) + 3 + 3 * slots
         self.lstm = _Lstm(25, memory)
         self.from_memory = nn.Linear(memory, width, bias=False)
         self.from_features = nn.Linear(beside, width)
@@ -49,7 +51,8 @@ class TravelModel(Model):
         self.place_layer = nn.Linear(_PLACE_FEATURES + 1, 8)
         self.place_head = _silent(8, 1)
         if not plain:
-            self.trust = nn.Parameter(torch.zeros(7, 1))
+            self.trust = nn.Parameter(torch.zeros(_CLUES))
+            self.trust_head = _silent(width, _CLUES)
 
     def forward(self, inputs: Tensors) -> Tensors:
         counts = inputs["histograms"]
@@ -61,9 +64,9 @@ class TravelModel(Model):
 
         slot = self.slot_head(hidden)
         if not self.plain:
-            evidence = torch.log(torch.cat([inputs["habit"][:, None], shares], 1) + _TINY)
-            slot = slot + _HABIT_WEIGHT * evidence[:, 0]
-            slot = slot + _TRUST_PACE * (self.trust * evidence).sum(1)
+            trust = _SHARED_PACE * self.trust + _VARYING_PACE * self.trust_head(hidden)
+            slot = slot + _HABIT_WEIGHT * torch.log(inputs["habit"] + _TINY)
+            slot = slot + (trust[:, :, None] * _clues(inputs, shares)).sum(1)
         slot = torch.log_softmax(slot, 1)
 
         # Someone with no history is seen only on a day out, so no correction is learned for them.
@@ -128,10 +131,18 @@ class _Lstm(nn.Module):
 
 
 def _features(inputs: Tensors, shares: Tensor, totals: Tensor) -> Tensor:
-    as_given = ("profile", "day", "first_hours", "recency", "going_out", "habit")
+    as_given = ("profile", "day", "first_hours", "recency", "going_out", "habit", "community")
     scaled = [shares.flatten(1), torch.log1p(totals).flatten(1) / 3]
     trips = torch.log1p(inputs["usual_trips"])
     return torch.cat([*(inputs[name] for name in as_given), *scaled, trips], 1)
+
+
+def _clues(inputs: Tensors, shares: Tensor) -> Tensor:
+    """Rows of evidence by slot. One trust serves all of a row's slots, so it is learned fast."""
+    rules = torch.stack([inputs["habit"], inputs["community"], inputs["usual_trips"]], 1)
+    logs = torch.log(torch.cat([shares, rules], 1) + 0.01)
+    latest_slot = inputs["recency"][:, None, :-2]
+    return torch.cat([logs - logs.mean(2, keepdim=True), 2 * latest_slot], 1)
 
 
 def _silent(inputs: int, outputs: int) -> nn.Linear:
@@ -171,9 +182,12 @@ def _inputs(slots: int, days: int, places: int) -> dict[str, Port]:
             "the earliest day out, where the last recorded day is 1 day ago",
             slots + 2,
         ),
+        "community": _port(
+            "the community's shares of first trips on this type of day, in 28 recorded days", slots
+        ),
         "habit": _port(
-            "the community's shares of first trips, updated by the three faded histograms in "
-            "turn: p = (counts + k * p) / (sum of counts + k), with k 6, 3 and 8",
+            "`community`, updated by the three faded histograms in turn: "
+            "p = (counts + k * p) / (sum of counts + k), with k 6, 3 and 8",
             slots,
         ),
         "going_out": _port(

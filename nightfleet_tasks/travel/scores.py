@@ -130,7 +130,7 @@ def _reminders(replay: Replay) -> list[Use]:
 
 
 def _advice(replay: Replay, slots: SlotScores) -> list[Use]:
-    """Advice is right when the first trip falls in the slot that was that day's true peak."""
+    """Advice is right when its slot held the first trip, and was that day's true peak."""
     widths = np.diff(replay.settings.edge_minutes)
 
     def in_true_peak(day: Day) -> Array:
@@ -146,7 +146,7 @@ def _advice(replay: Replay, slots: SlotScores) -> list[Use]:
         _RULES: _on_days_out(replay, lambda day: day.rules.slot) == peak,
         HABIT: slots.guesses[HABIT] == peak,
     }
-    calls = {name: (told, told & due) for name, told in advised.items()}
+    calls = {name: (told, told & due & (slots.truth == peak)) for name, told in advised.items()}
     return _precision_and_recall("advice", "Peak advice", calls, due, "first trips in the peak")
 
 

@@ -70,7 +70,8 @@ def add_events(db: Database, chunks: Iterable[Events]) -> tuple[int, int]:
         # A repeat may say more than the row we have. Which came first must not matter.
         db.conn.executemany(
             """INSERT INTO events VALUES (?, ?, ?, ?, ?)
-            ON CONFLICT DO UPDATE SET leaving = excluded.leaving WHERE excluded.leaving > leaving""",
+            ON CONFLICT DO UPDATE SET leaving = excluded.leaving
+            WHERE excluded.leaving > leaving""",
             zip(
                 list(map(resident_id, chunk.village, chunk.household)),
                 chunk.time.tolist(),
@@ -84,7 +85,7 @@ def add_events(db: Database, chunks: Iterable[Events]) -> tuple[int, int]:
         if len(villages(db)) > MAX_VILLAGES:
             raise Refusal(
                 f"The records name more than {MAX_VILLAGES:,} villages, which is the limit. "
-                "Nothing was added. Check that the village column holds villages, or split the file."
+                "Nothing was added. Check the village column, or split the file."
             )
     added = _count_events(db) - had
     return added, rows - added

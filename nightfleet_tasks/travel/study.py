@@ -38,13 +38,18 @@ class TravelStudy(Study[Records, Replay]):
                 )
             registers = [path for name in _REGISTERS if (path := data.with_name(name)).is_file()]
             if registers and registers[0] != data:
-                self.task.ingest(db, registers[0], ReadOptions(timezone=options.timezone))
+                # The other options describe the layout of the door records.
+                about_people = options.model_dump(include={"gender_code", "skip_bad_rows"})
+                self.task.ingest(db, registers[0], ReadOptions(**about_people))
             return {village: store.community(db, village) for village in store.villages(db)}
 
     def default_test_from(self, records: Records) -> date:
-        """The last fifth of the recorded days, and at most two months."""
+        """The last fifth of the recorded days: at most two months, and leaving some to validate."""
         days = recorded_days(community.timeline for community in records.values())
-        return day_date(days[-np.clip(len(days) // 5, 1, _MOST_TEST_DAYS)])
+        count = min(len(days) // 5, _MOST_TEST_DAYS)
+        if valid_from := self.task.settings.held_out_from:
+            count = min(count, int((days >= day_number(valid_from)).sum()) // 2)
+        return day_date(days[-max(count, 1)])
 
     def partition(self, records: Records, devices: int | None) -> dict[str, Records]:
         if devices in (None, len(records)):

@@ -56,7 +56,7 @@ def _routine(age: int, rng: Rng) -> _Routine:
         return _RETIRED
     if age < 19:
         return _PUPIL
-    return (_COMMUTER, _SHIFTS, _AT_HOME)[rng.choice(3, p=(0.5, 0.35, 0.15))]
+    return (_COMMUTER, _SHIFTS, _AT_HOME)[rng.choice(3, p=(0.62, 0.18, 0.2))]
 
 
 def _trips(age: int, rng: Rng) -> Iterator[tuple[str, str, str]]:

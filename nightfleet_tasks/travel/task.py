@@ -30,7 +30,7 @@ class Travel(Task[TravelSettings, Records]):
     name = "travel"
     version = 1
     default_method = "fedavg"
-    default_rounds = 10
+    default_rounds = 8
     settings_type = TravelSettings
     question_type = TravelQuestion
     migrations = store.migrations
@@ -84,7 +84,7 @@ class Travel(Task[TravelSettings, Records]):
                 "slots": self.settings.slots,
                 "days": self.settings.history_days,
                 "places": PLACES,
-                "memory": 32,
+                "memory": 16,
                 "width": 64,
                 "plain": self.settings.plain,
                 "side": SIDE_WEIGHT,
@@ -92,7 +92,7 @@ class Travel(Task[TravelSettings, Records]):
         )
 
     def recipe(self) -> Recipe:
-        return Recipe(rate=0.003)
+        return Recipe(rate=0.005, weight_decay=0.1)
 
     def dataset(self, records: Records, terms: Terms) -> TravelDataset:
         return TravelDataset(records, self.settings, terms)
