@@ -180,6 +180,11 @@ def test_running_totals_are_asked_about_and_then_give_their_differences(tmp_path
     assert values(path, counts="cumulative") == counts.tolist()
 
 
+def test_running_totals_that_give_no_count_are_refused(tmp_path):
+    path = hourly(tmp_path, {"A": [90, "", 95]})
+    assert "no two successive readings" in refusal(counters, path, counts="cumulative")
+
+
 def test_resets_jumps_and_skipped_readings_are_missing_and_odd_ones_join_their_interval(tmp_path):
     readings = {"00:00": 100, "01:00": 110, "01:20": 113, "02:00": 130, "03:00": 2, "04:00": 9}
     readings |= {"05:00": 9_000_000, "06:00": 9_000_004, "08:00": 9_000_050}

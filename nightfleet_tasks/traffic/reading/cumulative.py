@@ -54,6 +54,8 @@ def differences(table: Table, sheet: Sheet) -> Sheet:
         if len(rows) > 1:
             parts.append(_of_one_station(table, sheet.take(rows), step))
     station, time, line, values = map(np.concatenate, zip(*parts, strict=True))
+    if np.isnan(values).all():
+        raise table.refusal("no two successive readings give a count. Are they running totals?")
     return Sheet(sheet.stations, station, time, np.full(len(time), NO_OFFSET), line, values)
 
 
