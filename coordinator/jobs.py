@@ -1,4 +1,4 @@
-"""What an operator does to jobs. Each is checked here, so that a mistake does not wait for 02:00."""
+"""What an operator does to jobs. Each is checked now, so that no mistake waits for 02:00."""
 
 import math
 import time
@@ -9,7 +9,7 @@ from coordinator.records import Device, Job, Release
 from coordinator.rules.link_budget import LINK_SHARE, link_budget, profiles_of
 from coordinator.store import Store
 from nightfleet_core.errors import Refusal, explain
-from nightfleet_core.plugins import make_method, make_task
+from nightfleet_core.plugins import find_method, make_method, make_task
 from nightfleet_core.protocol.names import check_name
 from nightfleet_core.storage.database import transaction
 from nightfleet_core.values import Json
@@ -22,12 +22,14 @@ def make_job(
     method: str | None,
     settings: Json,
     rounds: int | None,
+    method_settings: Json | None = None,
     **schedule: object,
 ) -> Job:
     """`schedule` holds any other field of `Job`; one that is None keeps its default."""
     task = make_task(task_name, settings)
     method = method or task.default_method
-    if make_method(method).exchanges and task.round_cost() is None:
+    chosen = make_method(method, method_settings or {})
+    if chosen.exchanges and task.round_cost() is None:
         raise Refusal(
             f"The method {method} exchanges summaries, and the task {task_name} has none. "
             f"Use --method {task.default_method}."
@@ -41,6 +43,7 @@ def make_job(
         "task": task_name,
         "settings": task.settings.model_dump(mode="json", exclude_unset=True),
         "method": method,
+        "method_settings": chosen.settings.model_dump(mode="json"),
         "rounds": task.default_rounds if rounds is None else rounds,
     }
     try:
@@ -61,7 +64,7 @@ def local_timezone() -> str:
 
 
 def add(store: Store, job: Job) -> None:
-    if make_method(job.method).pools_records:
+    if find_method(job.method).pools_records:
         raise Refusal(
             f"The method {job.method} needs all records in one place, and they never leave a "
             "device. It is a baseline for `nightfleet simulate`; choose another --method."
@@ -88,16 +91,17 @@ def remove(store: Store, name: str) -> None:
     """Its releases stay, so that a job added again under the name uses no number twice."""
     with transaction(store.db):
         store.delete_job(_between_nights(store, name).name)
+        store.save(each.model_copy(update={"withdrawn": True}) for each in store.releases(name))
 
 
 def roll_back(store: Store, name: str) -> Release:
     """Return the release that is current from now on."""
     with transaction(store.db):
         job = _between_nights(store, name)
-        standing = [release for release in store.releases(job.name) if not release.rolled_back]
+        standing = [release for release in store.releases(job.name) if not release.withdrawn]
         if len(standing) < 2:
             raise Refusal(f"{name} has no earlier release to go back to. Nothing changed.")
-        store.save([standing[-1].model_copy(update={"rolled_back": True})])
+        store.save([standing[-1].model_copy(update={"withdrawn": True})])
     return standing[-2]
 
 
@@ -115,7 +119,7 @@ def cautions(job: Job, devices: list[Device]) -> list[str]:
     """What a job's exchanges give away, and whether they fit the night."""
     task = make_task(job.task, job.settings)
     cost = task.round_cost()
-    if cost is None or not make_method(job.method).exchanges:
+    if cost is None or not find_method(job.method).exchanges:
         return []
     hellos = {device.name: device.hello for device in devices if device.hello is not None}
     holdings = {

@@ -41,7 +41,7 @@ class CoordinatorNode:
         self._commit()
         before = self.rules.releases.current
         self.rules.presence.enrol(self._store.devices())
-        self.rules.releases.load(self._store.releases(), {job.name for job in self._store.jobs()})
+        self.rules.releases.load(self._store.releases())
         if self.rules.releases.current != before:
             self.rules.update_devices()
         self._may_have_nights = True

@@ -5,8 +5,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from nightfleet_core.methods.combining import Lineup
-from nightfleet_core.models.graphs import Blueprint
+from nightfleet_core.combining.combiner import Lineup
+from nightfleet_core.models.graphs import Blueprint, Layout
 from nightfleet_core.protocol.messages import Brief, Hello, Kit, Turn
 from nightfleet_core.storage.blobs import Blob
 from nightfleet_core.terms import Terms
@@ -23,6 +23,7 @@ class Job(Value):
     task: str
     settings: Json  # only those that the operator gave
     method: str
+    method_settings: Json = {}
     rounds: int = Field(ge=1, le=10_000)
     seed: int = Field(0, ge=0, lt=2**32)
     at: time = time(2, 0)
@@ -45,9 +46,10 @@ class Release(Value):
     plan: Blob
     graph: Blob
     lineup: Lineup
+    ratios: dict[str, float]
     devices: int
     metrics: Metrics
-    rolled_back: bool = False
+    withdrawn: bool = False  # by a rollback, or with its job
 
     def blobs(self) -> list[Blob]:
         return [self.plan, self.graph, *self.lineup.blobs()]
@@ -68,8 +70,10 @@ class Night(Value):
     # Settled by the survey and the compiler
     brief: Brief | None = None
     devices: tuple[str, ...] = ()
+    ratios: dict[str, float] = {}
     terms: Terms | None = None
     blueprint: Blueprint | None = None
+    layout: Layout | None = None
     kit: Kit | None = None
     untrained: Blob | None = None
     base: Release | None = None  # the release that the night starts from

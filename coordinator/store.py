@@ -65,7 +65,10 @@ class Store:
         raise Refusal(f'There is no job called "{name}". {hint}')
 
     def delete_job(self, name: str) -> None:
-        self.db.execute("delete from jobs where name = ?", [name])
+        """Its nights no longer count for the name, so a new job of that name can run today."""
+        with transaction(self.db):
+            self.db.execute("delete from jobs where name = ?", [name])
+            self.db.execute("update nights set job = null where job = ?", [name])
 
     def releases(self, job: str | None = None) -> list[Release]:
         """Oldest first."""
@@ -74,7 +77,7 @@ class Store:
         return self._select(Release, "releases where job = ? order by number", job)
 
     def current_release(self, job: str) -> Release | None:
-        return next((each for each in reversed(self.releases(job)) if not each.rolled_back), None)
+        return next((each for each in reversed(self.releases(job)) if not each.withdrawn), None)
 
     def night(self, number: int) -> Night:
         [night] = self._select(Night, "nights where number = ?", number)

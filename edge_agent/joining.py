@@ -43,7 +43,7 @@ def _enrol(invite: Invite) -> Admission:
         raise Refusal(
             f"Cannot join: no coordinator answers at {invite.coordinator} "
             f"({error.strerror or error}). The invite still holds. Check that `nightfleet "
-            "coordinator run` is running, and that its --host and --listen let this device reach it."
+            "coordinator run` is running, and that this device can reach its --host and --listen."
         ) from error
     except (HTTPException, ValueError, LookupError, TypeError) as error:
         raise Refusal(

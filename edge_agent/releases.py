@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from edge_agent.store import Store
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.private import PrivateState
+from nightfleet_core.models.pruning import mask_to_serve, prune
 from nightfleet_core.models.served import Served
 from nightfleet_core.models.weights import unpack
-from nightfleet_core.plugins import AnyTask, find_task, make_method, make_task
+from nightfleet_core.plugins import AnyTask, find_method, find_task, make_task
 from nightfleet_core.protocol.messages import Brief, Plan, Serve
 from nightfleet_core.storage.blobs import Blobs
 
@@ -21,7 +22,7 @@ class Installed:
 
     @property
     def exchanges(self) -> bool:
-        return make_method(self.brief.method).exchanges
+        return find_method(self.brief.method).exchanges
 
 
 def task_of(brief: Brief) -> AnyTask:
@@ -41,16 +42,20 @@ def open_release(order: Serve, blobs: Blobs, private: PrivateState) -> Installed
     metadata = {
         "job": order.job,
         "task": plan.brief.task,
+        "ratio": json.dumps(order.ratio),
         "settings": json.dumps(plan.brief.settings),
     }
     # A graph cannot load without its private weights, so a device that has none gets a blank row.
     rows = private.rows or ([""] if plan.layout.private else [])
+    weights = unpack(blobs.get(order.weights))
+    mask = mask_to_serve(private.mask, weights, plan.layout, order.ratio)
+    private = replace(private, mask=mask, moments={})
     served = Served(
         release=order.release,
         graph=blobs.get(order.graph),
         layout=plan.layout,
-        weights=unpack(blobs.get(order.weights)),
-        private=replace(private, moments={}).for_rows(rows, plan.layout.private, plan.terms.seed),
+        weights=prune(weights, plan.layout, mask),
+        private=private.for_rows(rows, plan.layout.private, plan.terms.seed),
         terms=plan.terms,
         metadata=metadata | task.metadata(plan.terms),
     )

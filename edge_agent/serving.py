@@ -65,7 +65,7 @@ class Shelf:
             [job] = serving
         if job not in serving:
             raise Refusal(
-                f"For {task} this device serves the jobs {', '.join(serving)}. Choose one with --job."
+                f"For {task} this device serves {', '.join(serving)}. Choose one with --job."
             )
         return serving[job]
 

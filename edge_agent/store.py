@@ -6,9 +6,8 @@ from pathlib import Path
 
 from sqlite_utils import Database, Migrations
 
-from nightfleet_core.methods.method import named
 from nightfleet_core.models.private import PrivateState
-from nightfleet_core.models.weights import pack, unpack
+from nightfleet_core.models.weights import named, pack, prefixed, unpack
 from nightfleet_core.protocol.messages import Serve
 from nightfleet_core.storage.database import open_database, transaction
 
@@ -61,10 +60,10 @@ class Store:
         return self._newest_private(where, job, night, night) or PrivateState()
 
     def keep_private(self, job: str, night: int, round_: int, state: PrivateState) -> None:
-        if not (state.weights or state.notes or state.moments):
+        arrays = prefixed("weight/", state.weights) | prefixed("mask/", state.mask)
+        arrays |= prefixed("moment/", state.moments)
+        if not (arrays or state.notes):
             return
-        arrays = {f"weight/{name}": array for name, array in state.weights.items()}
-        arrays |= {f"moment/{name}": array for name, array in state.moments.items()}
         described = json.dumps({"rows": state.rows, "notes": state.notes})
         with self._lock, transaction(self._db):
             self._db.execute(
@@ -92,6 +91,7 @@ class Store:
         return PrivateState(
             rows=tuple(described["rows"]),
             weights=named("weight/", arrays),
+            mask=named("mask/", arrays),
             notes=described["notes"],
             moments=named("moment/", arrays),
         )

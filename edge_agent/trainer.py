@@ -3,23 +3,23 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from edge_agent.releases import task_of
+from edge_agent.round import Round, Tonight
 from edge_agent.store import Store
 from nightfleet_core.errors import Refusal
-from nightfleet_core.methods.method import Exchanging, Method, Step
-from nightfleet_core.methods.optimiser import AdamW
+from nightfleet_core.methods.method import Exchanging
 from nightfleet_core.models.graphs import LOSS, Engine, GraphName
 from nightfleet_core.models.private import PrivateState
-from nightfleet_core.models.weights import pack, unpack
+from nightfleet_core.models.pruning import mask_to_serve, prune
+from nightfleet_core.models.weights import unpack
 from nightfleet_core.plugins import AnyTask, make_method
 from nightfleet_core.protocol import messages as m
-from nightfleet_core.seeds import rng_for
 from nightfleet_core.storage.blobs import Blob, Blobs
-from nightfleet_core.task import Dataset
 from nightfleet_core.values import Array, Arrays
 
 Item = TypeVar("Item")
@@ -40,22 +40,12 @@ class Workplace:
     open_engine: Callable[[Mapping[GraphName, Blob]], Engine]
 
 
-@dataclass(frozen=True)
-class _Tonight:
-    number: int
-    plan: m.Plan
-    task: AnyTask
-    method: Method
-    dataset: Dataset
-    engine: Engine
-
-
 class Trainer:
     def __init__(self, place: Workplace, is_wanted: Callable[[m.Turn], bool]) -> None:
         self._place = place
         self._is_wanted = is_wanted
         self._surveyed: tuple[int, Any] | None = None
-        self._tonight: _Tonight | None = None
+        self._tonight: Tonight | None = None
 
     def carry_out(self, order: m.Order) -> Exchanging[m.Reply]:
         match order:
@@ -77,7 +67,7 @@ class Trainer:
         self._surveyed = order.turn.night, records
         return m.Offered(turn=order.turn, offer=offer)
 
-    def _prepare(self, order: m.Train | m.Score) -> _Tonight:
+    def _prepare(self, order: m.Train | m.Score) -> Tonight:
         number = order.turn.night
         if self._tonight is None or self._tonight.number != number:
             plan = m.Plan.model_validate_json(self._place.blobs.get(order.kit.plan))
@@ -86,64 +76,47 @@ class Trainer:
             self.rest()
             if surveyed_night != number:
                 records = self._place.load_records(task)
-            self._tonight = _Tonight(
+            self._tonight = Tonight(
                 number,
                 plan,
                 task,
-                make_method(plan.brief.method),
+                make_method(plan.brief.method, plan.brief.method_settings),
                 task.dataset(records, plan.terms),
                 self._place.open_engine(order.kit.graphs),
             )
         return self._tonight
 
-    def _train(self, order: m.Train, tonight: _Tonight) -> Exchanging[m.Trained]:
-        shared = unpack(self._place.blobs.get(order.weights))
+    def _train(self, order: m.Train, tonight: Tonight) -> Exchanging[m.Trained]:
+        blobs = self._place.blobs
         private = self._private_before(order.turn, tonight)
-        weights = shared | private.weights
-        measures = (yield from self._measure(order, tonight, weights)) if order.score_first else {}
+        measures: Arrays = {}
+        if order.score_first:
+            measures = yield from self._measure(order, tonight, order.weights, private)
 
-        recipe = tonight.task.recipe()
-        optimiser = AdamW(weights, recipe, private.weights, private.moments)
-        steps = self._while_wanted(order, self._steps(order, tonight))
-        yield from tonight.method.train(tonight.engine, optimiser, steps)
-
-        trained = optimiser.weights
+        while_wanted = partial(self._while_wanted, order)
+        device = Round(self._place.device, order, tonight, blobs, private, while_wanted)
+        update = yield from tonight.method.train(device, unpack(blobs.get(order.weights)))
+        trained = update.weights | device.private.weights
         if not all(np.isfinite(array).all() for array in trained.values()):
             raise Refusal("Training gave weights that are not finite.")
-        kept = replace(
-            private,
-            weights={name: trained[name] for name in private.weights},
-            moments=optimiser.moments() if recipe.keeps_moments else {},
-        )
-        self._keep(order.turn, tonight, kept)
+        self._keep(order.turn, tonight, device.private)
         return m.Trained(
             turn=order.turn,
-            weights=self._place.blobs.put(pack({name: trained[name] for name in shared})),
+            update=blobs.put(update.pack()),
             examples=tonight.dataset.examples,
             metrics=_tallies(measures),
         )
 
-    def _steps(self, order: m.Train, tonight: _Tonight) -> Iterator[Step]:
-        plan, dataset, recipe = tonight.plan, tonight.dataset, tonight.task.recipe()
-        purpose = plan.terms.seed, plan.base or 0, order.turn.round
-        batches = dataset.batches(rng_for(*purpose, self._place.device), rng_for(*purpose))
-        for index, batch in enumerate(batches):
-            progress = (order.turn.round - 1 + (index + 0.5) / dataset.steps) / plan.rounds
-            rate = recipe.rate_at(progress) * (recipe.later_rate if plan.base else 1.0)
-            yield Step(batch, rate, with_peers=index % order.exchange_every == 0)
-
-    def _score(self, order: m.Score, tonight: _Tonight) -> Exchanging[m.Scored]:
-        blobs, dataset = self._place.blobs, tonight.dataset
+    def _score(self, order: m.Score, tonight: Tonight) -> Exchanging[m.Scored]:
+        dataset = tonight.dataset
         private = self._private_before(order.turn, tonight)
-        candidate = unpack(blobs.get(order.candidate)) | private.weights
-        ours = yield from self._measure(order, tonight, candidate)
+        ours = yield from self._measure(order, tonight, order.candidate, private)
         if order.current is None:
             batches = self._while_wanted(order, dataset.held_out())
             theirs = _joined(dataset.measure(batch, dataset.baseline(batch)) for batch in batches)
         else:
             at_dusk = self._private_before(order.turn._replace(round=0), tonight)
-            current = unpack(blobs.get(order.current)) | at_dusk.weights
-            theirs = yield from self._measure(order, tonight, current)
+            theirs = yield from self._measure(order, tonight, order.current, at_dusk)
 
         notes = dataset.notes(ours) if ours else private.notes
         self._keep(order.turn, tonight, replace(private, notes=notes, moments={}))
@@ -154,7 +127,13 @@ class Trainer:
             excess_loss=_tally(ours[LOSS] - theirs[LOSS]) if ours else m.Tally(),
         )
 
-    def _measure(self, order: m.Order, tonight: _Tonight, weights: Arrays) -> Exchanging[Arrays]:
+    def _measure(
+        self, order: m.Train | m.Score, tonight: Tonight, model: Blob, private: PrivateState
+    ) -> Exchanging[Arrays]:
+        """Score a model as this device would serve it."""
+        whole, layout = unpack(self._place.blobs.get(model)), tonight.plan.layout
+        mask = mask_to_serve(private.mask, whole, layout, order.ratio)
+        weights = prune(whole, layout, mask) | private.weights
         measures = []
         for batch in self._while_wanted(order, tonight.dataset.held_out()):
             outputs = yield from tonight.method.predict(tonight.engine, weights, batch)
@@ -164,12 +143,12 @@ class Trainer:
             measures.append(tonight.dataset.measure(batch, outputs))
         return _joined(measures)
 
-    def _private_before(self, turn: m.Turn, tonight: _Tonight) -> PrivateState:
+    def _private_before(self, turn: m.Turn, tonight: Tonight) -> PrivateState:
         plan = tonight.plan
         state = self._place.store.private_before(plan.brief.job, turn.night, turn.round, plan.base)
         return state.for_rows(tonight.dataset.rows, plan.layout.private, plan.terms.seed)
 
-    def _keep(self, turn: m.Turn, tonight: _Tonight, state: PrivateState) -> None:
+    def _keep(self, turn: m.Turn, tonight: Tonight, state: PrivateState) -> None:
         self._place.store.keep_private(tonight.plan.brief.job, turn.night, turn.round, state)
 
     def _while_wanted(self, order: m.Order, items: Iterable[Item]) -> Iterator[Item]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from torch import Tensor, nn
 
-from nightfleet_core.models.graphs import Port
+from nightfleet_core.models.graphs import Layer, Port
 
 Tensors = dict[str, Tensor]
 
@@ -19,6 +19,9 @@ class Model(nn.Module):
     inputs: Mapping[str, Port]
     targets: Mapping[str, Port]
     outputs: Mapping[str, Port]
+
+    # Prunable layers, from the input on. The model must work with any number of units in each.
+    layers: Mapping[str, Layer] = {}
 
     # Parameters that stay on the device, each with the deviation that its rows start from. Their
     # first axis is the free axis `row_axis`, and the module may give it any length.

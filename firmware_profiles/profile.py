@@ -6,6 +6,7 @@ from pathlib import Path
 from pydantic import ConfigDict, Field, ValidationError
 
 from nightfleet_core.errors import Refusal, explain
+from nightfleet_core.models.pruning import MAX_RATIO
 from nightfleet_core.values import Value
 
 DEFAULT_PROFILE = "generic"
@@ -27,6 +28,7 @@ class Profile(Value):
     round_trip_ms: float = Field(ge=0, description="round trip to the broker")
     window_minutes: int = Field(gt=0, le=1440, description="how long a night may last")
     latency_ms: float = Field(gt=0, description="how long a prediction may take by day")
+    least_ratio: float = Field(0.0, ge=0, le=MAX_RATIO, description="prune at least this share")
     estimates: list[str] = Field([], max_length=16)  # the figures that nobody has measured
 
 

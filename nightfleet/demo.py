@@ -21,7 +21,7 @@ from nightfleet.local_fleet import NIGHTFLEET, LocalFleet
 from nightfleet.progress import Progress
 from nightfleet.results import prepare_folder, write_results
 from nightfleet_core.errors import Refusal
-from nightfleet_core.plugins import make_method
+from nightfleet_core.plugins import find_method
 from nightfleet_core.storage.lock import is_running
 from nightfleet_core.study import Trained
 
@@ -130,7 +130,7 @@ def _test_release(
         for name, home in fleet.agents.items()
         if job.name in home.store().serving()
     }
-    exchanges = make_method(job.method).exchanges
+    exchanges = find_method(job.method).exchanges
     return experiment.test(night, Trained(job.method, exchanges, by_device, served, night.by_round))
 
 

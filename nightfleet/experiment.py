@@ -1,18 +1,20 @@
 """A task, a data set and its split: what `simulate` and `demo` share."""
 
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
 from coordinator.jobs import make_job
-from coordinator.records import Night
+from coordinator.records import Job, Night
 from nightfleet.simulation.train import run_night
-from nightfleet_core.errors import Refusal
-from nightfleet_core.plugins import make_task
-from nightfleet_core.study import Study, Trained
+from nightfleet_core.errors import Refusal, explain
+from nightfleet_core.plugins import find_method, make_task
+from nightfleet_core.study import Dealing, Study, Trained
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.values import Json
 
@@ -40,26 +42,35 @@ class Experiment:
         rounds: int | None,
         seed: int,
         devices: int | None = None,
+        method_settings: Json | None = None,
+        ratios: Sequence[float] = (0.0,),
+        dealing: Json | None = None,
     ) -> None:
         """Checks the choices before any record is read."""
-        self.job = make_job(task, task, method, settings, rounds, seed=seed)
         self.task = make_task(task, settings)
-        self.study: Study[Any, Any] = pkgutil.resolve_name(self.task.study)(self.task)
+        self.study: Study[Any, Any] = pkgutil.resolve_name(self.task.study)(
+            self.task, _dealing(dealing or {}), seed
+        )
         self.devices = devices
+        self.ratios = ratios
         self.is_synthetic = False
+        method = method or self.task.default_method
+        told = self._told(method) | (method_settings or {})
+        self.job = make_job(task, task, method, settings, rounds, told, seed=seed)
+        if not self.study.is_dealt and (stray := sorted((dealing or {}).keys() - {"groups"})):
+            raise Refusal(
+                f"The records of {task} belong to their devices already, so they take no "
+                f"--{stray[0].replace('_', '-')}. Leave it out."
+            )
 
     def rivals(self, compare: str | None = None) -> list[str]:
-        if compare is None:
-            names = list(self.study.rivals)
-        else:
-            names = [
-                name.strip() for name in compare.split(",") if name.strip() not in ("", "none")
-            ]
-        for name in names:
-            make_job(self.job.name, self.job.task, name, self.job.settings, self.job.rounds)
-        return [name for name in dict.fromkeys(names) if name != self.job.method]
+        names = self.study.rivals if compare is None else compare.replace(",", " ").split()
+        others = [name for name in dict.fromkeys(names) if name not in ("none", self.job.method)]
+        return [self._job_of(name).method for name in others]
 
     def read(self, data: Path, options: ReadOptions, test_from: date | None = None) -> None:
+        if self.study.is_dealt and (test_from or self.task.settings.held_out_from):
+            raise Refusal(f"The records of {self.job.task} have no dates. Leave out the dates.")
         self.data = data
         self.records = self.study.read(data, options)
         self.test_from = test_from or self.study.default_test_from(self.records)
@@ -75,10 +86,31 @@ class Experiment:
         self.is_synthetic = True
 
     def simulate(self, method: str, on_night: Callable[[Night], None] = lambda night: None) -> Run:
-        job = self.job.model_copy(update={"method": method})
-        return self.test(
-            *run_night(job, self.study, self.records, self.test_from, self.devices, on_night)
+        job = self._job_of(method)
+        night, trained = run_night(
+            job, self.study, self.records, self.test_from, self.devices, self.ratios, on_night
         )
+        return self.test(night, trained)
 
     def test(self, night: Night, trained: Trained[Any]) -> Run:
         return Run(night, trained, self.study.test(trained, self.test_from))
+
+    def _job_of(self, method: str) -> Job:
+        if method == (job := self.job).method:
+            return job
+        told = self._told(method)
+        return make_job(job.name, job.task, method, job.settings, job.rounds, told, seed=job.seed)
+
+    def _told(self, method: str) -> Json:
+        """A baseline that cannot find the number of groups is told the true one."""
+        if "groups" not in find_method(method).settings_type.model_fields:
+            return {}
+        dealing = self.study.dealing
+        return {"groups": 1 if dealing.split == "iid" else dealing.groups}
+
+
+def _dealing(options: Json) -> Dealing:
+    try:
+        return Dealing.model_validate(options)
+    except ValidationError as error:
+        raise Refusal(f"An option is out of range. {explain(error)}") from error

@@ -30,7 +30,8 @@ class LocalFleet:
     """Leaving the `with` block stops every process."""
 
     def __init__(self, folder: Path, broker: str = "auto") -> None:
-        settings = new_settings(None, None, *free_ports(2), broker)
+        mqtt_port, http_port = free_ports(2)
+        settings = new_settings(None, None, mqtt_port, http_port, broker)
         self.folder = folder
         self.coordinator = CoordinatorHome.create(folder / "coordinator", settings)
         self.agents: dict[str, AgentHome] = {}

@@ -18,7 +18,7 @@ class Progress:
             *(f"{device} sat out: {reason}" for device, reason in night.absences.items()),
             *(_scores(rounds, metrics) for rounds, metrics in night.by_round.items() if metrics),
         ]
-        if night.state != "training" or night.round == 1:
+        if night.state != "waiting" and (night.state != "training" or night.round == 1):
             lines.append(night.in_words())
         for line in lines:
             if line not in self._told:

@@ -4,7 +4,7 @@ import csv
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from nightfleet.experiment import Experiment, Run
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.weights import pack
 from nightfleet_core.pages.html import render
+from nightfleet_core.study import Placement
 from nightfleet_core.values import Json
 
 _FORMULA = re.compile(r"[=+\-@\t\r](?!\d+(\.\d+)?$)")
@@ -48,7 +49,7 @@ def write_results(out: Path, experiment: Experiment, chosen: Run, rivals: Sequen
             "rounds": job.rounds,
             "devices": len(night.took_part),
             "settings": experiment.task.settings.model_dump(mode="json"),
-            "test_from": experiment.test_from.isoformat(),
+            "test_from": None if study.is_dealt else experiment.test_from.isoformat(),
             "state": night.state,
             "reason": night.reason,
             "absences": night.absences,
@@ -57,10 +58,11 @@ def write_results(out: Path, experiment: Experiment, chosen: Run, rivals: Sequen
     )
     (out / "report.json").write_text(json.dumps(report, indent=2) + "\n")
 
+    period = "" if study.is_dealt else f", tested from {experiment.test_from}"
     page = render(
         f"{job.task.capitalize()}: one night of {job.method}",
         f"{experiment.data.name}, {len(night.took_part)} devices, {job.rounds} rounds, "
-        f"seed {job.seed}, tested from {experiment.test_from}. {night.reason}",
+        f"seed {job.seed}{period}. {night.reason}",
         findings.sections,
         notice="Synthetic data: it says nothing of a real site."
         if experiment.is_synthetic
@@ -68,19 +70,27 @@ def write_results(out: Path, experiment: Experiment, chosen: Run, rivals: Sequen
     )
     (out / "report.html").write_text(page, encoding="utf-8")
 
-    with (out / "predictions.csv").open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(study.prediction_columns)
-        writer.writerows(map(_as_text, row) for row in study.predictions(chosen.tested))
+    _write_csv(out / "predictions.csv", study.prediction_columns, study.predictions(chosen.tested))
+    (out / "groups.csv").unlink(missing_ok=True)
+    if chosen.trained.placements:
+        _write_csv(out / "groups.csv", Placement._fields, chosen.trained.placements)
 
+    # So that a real night can be held against its simulation.
     (out / "weights.safetensors").unlink(missing_ok=True)
-    if night.lineup.shared is not None:
+    if not night.lineup.own and not any(night.ratios.values()):
         served = next(iter(chosen.trained.served.values()))
         (out / "weights.safetensors").write_bytes(pack(served.weights))
     return Results(report, findings.summary)
 
 
-def _as_text(cell: str | float) -> str | float:
+def _write_csv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(columns)
+        writer.writerows(map(_as_text, row) for row in rows)
+
+
+def _as_text(cell: object) -> object:
     """A spreadsheet would run an id such as `=1+1`."""
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 

@@ -2,16 +2,17 @@
 
 from functools import cache
 from importlib.metadata import entry_points
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from nightfleet_core.errors import Refusal, explain
 from nightfleet_core.methods.method import Method
 from nightfleet_core.task import Task
-from nightfleet_core.values import Json
+from nightfleet_core.values import Json, Value
 
 AnyTask = Task[Any, Any]
+Settings = TypeVar("Settings", bound=Value)
 
 
 def installed(kind: str) -> list[str]:
@@ -26,20 +27,29 @@ def find_task(name: str) -> type[AnyTask]:
 
 def make_task(name: str, settings: Json) -> AnyTask:
     task_type = find_task(name)
-    known = task_type.settings_type.model_fields
-    if unknown := sorted(settings.keys() - known.keys()):
+    return task_type(_checked(task_type.settings_type, settings, f"the task {name}"))
+
+
+def find_method(name: str) -> type[Method]:
+    method_type: type[Method] = _load("method", name)
+    return method_type
+
+
+def make_method(name: str, settings: Json) -> Method:
+    method_type = find_method(name)
+    return method_type(_checked(method_type.settings_type, settings, f"the method {name}"))
+
+
+def _checked(settings_type: type[Settings], settings: Json, owner: str) -> Settings:
+    known = sorted(settings_type.model_fields)
+    if unknown := sorted(settings.keys() - set(known)):
         raise Refusal(
-            f'The task {name} has no setting "{unknown[0]}". It has: {", ".join(sorted(known))}.'
+            f'"{unknown[0]}" is not a setting of {owner}, which has: {", ".join(known) or "none"}.'
         )
     try:
-        return task_type(task_type.settings_type.model_validate(settings))
+        return settings_type.model_validate(settings)
     except ValidationError as error:
-        raise Refusal(f"A setting of the task {name} is wrong. {explain(error)}") from error
-
-
-def make_method(name: str) -> Method:
-    method: Method = _load("method", name)()
-    return method
+        raise Refusal(f"A setting of {owner} is wrong. {explain(error)}") from error
 
 
 @cache

@@ -96,6 +96,10 @@ class Dataset(ABC):
     def batches(self, own: Rng, shared: Rng) -> Iterator[Arrays]:
         """One round's training batches. `shared` gives the same numbers on every device."""
 
+    def recent(self, rng: Rng) -> Iterator[Arrays]:
+        """One pass over the newest training records, from which a signature is taken."""
+        return self.batches(rng, rng)
+
     @abstractmethod
     def held_out(self) -> Iterator[Arrays]:
         """Batches of the records that no night has trained on."""

@@ -4,7 +4,6 @@ The night is stored whenever a phase opens. A coordinator that restarts opens th
 under a new attempt, so no reply to the old one can be counted.
 """
 
-import pkgutil
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import TypeVar
@@ -16,16 +15,17 @@ from coordinator.rules.exchange import Exchange
 from coordinator.rules.link_budget import link_budget, profiles_of
 from coordinator.rules.poll import Poll, quorum_of
 from coordinator.rules.presence import SILENT_AFTER, Presence
+from coordinator.rules.ratios import choose_ratios
 from coordinator.rules.releases import Releases
 from coordinator.rules.verdict import judge, mean_metrics
 from nightfleet_core.errors import Refusal
-from nightfleet_core.methods.combining import Combine
+from nightfleet_core.methods.update import flaw_in_update
 from nightfleet_core.models.graphs import Compiled
-from nightfleet_core.models.weights import find_flaw, unpack
-from nightfleet_core.plugins import make_method, make_task
+from nightfleet_core.models.weights import unpack
+from nightfleet_core.plugins import find_method, make_task
 from nightfleet_core.protocol.messages import Declined, Offered, Part, Reply, Scored, Trained
 from nightfleet_core.storage.blobs import Blobs
-from nightfleet_core.terms import Terms
+from nightfleet_core.terms import Agreement, Terms
 from nightfleet_core.workdays import look_up_calendar
 
 SURVEY_SECONDS = 90.0
@@ -42,7 +42,7 @@ class NightRules:
         self.night = night
         self._job = night.job
         self._task = make_task(night.job.task, night.job.settings)
-        self._method = make_method(night.job.method)
+        self._method = find_method(night.job.method)
         self._presence = presence
         self._releases = releases
         self._blobs = blobs
@@ -82,7 +82,7 @@ class NightRules:
             return
         if device not in self._poll.awaited:
             return
-        if flaw := self._flaw_in(message):
+        if flaw := self._flaw_in(message, device):
             self._poll.excuse(device, flaw)
         else:
             self._poll.accept(device, message)
@@ -97,8 +97,8 @@ class NightRules:
         if self._method.exchanges and not model.layout.exchanges:
             raise Refusal(f"The model of {self._job.task} has nothing to exchange.")
         current = self._releases.current.get(self._job.name)
-        equipped = orders.equip(self.night, model, current, self._blobs)
-        self._open(now, **equipped, state="training", round=1, exchange_every=self._planned_pace())
+        self.night = orders.equip(self.night, model, current, self._blobs)
+        self._open(now, state="training", round=1, exchange_every=self._planned_pace())
 
     def tick(self, now: float) -> None:
         if (poll := self._poll) is None:
@@ -174,11 +174,14 @@ class NightRules:
 
     def _close_survey(self, replies: dict[str, Offered], now: float) -> None:
         offers = {device: reply.offer for device, reply in replies.items()}
-        agreement = self._task.agree(offers)
-        self._update(absences=self.night.absences | agreement.left_out)
-        taken = {device: offers[device] for device in offers if device not in agreement.left_out}
-        if not taken:
-            raise Refusal(f"No device can take part. {describe_absences(agreement.left_out)}")
+        profiles = profiles_of(self._presence.devices[device] for device in offers)
+        ratios = choose_ratios(self._job, offers, profiles)
+        able = {device: offers[device] for device in offers if device not in ratios.left_out}
+        agreement = self._task.agree(able) if able else Agreement()
+        left_out = ratios.left_out | agreement.left_out
+        self._update(absences=self.night.absences | left_out, ratios=ratios.by_device)
+        if not (taken := {device: able[device] for device in able if device not in left_out}):
+            raise Refusal(f"No device can take part. {describe_absences(left_out)}")
         calendar = look_up_calendar(
             self._task.settings.country,
             min(offer.first for offer in taken.values()),
@@ -190,14 +193,13 @@ class NightRules:
 
     def _close_round(self, updates: dict[str, Trained], seconds: float, now: float) -> None:
         night = self.night
-        combine: Combine = pkgutil.resolve_name(self._method.combine)
         metrics = mean_metrics(update.metrics for update in updates.values())
         self._redos = 0
         self._open(
             now,
             state="training" if night.round < self._job.rounds and now < self._dawn else "scoring",
             round=night.round + 1,
-            lineup=combine(night.lineup, updates, self._blobs),
+            lineup=orders.combiner_of(night, self._blobs).combine(night.lineup, updates),
             took_part=tuple(sorted({*night.took_part, *updates})),
             by_round=night.by_round | ({night.round - 1: metrics} if metrics else {}),
             exchange_every=self._measured_pace(seconds, now),
@@ -229,19 +231,17 @@ class NightRules:
             devices -= len(self._poll.excused)  # such as those that hold another task's records
         return quorum_of(devices, self._job.quorum)
 
-    def _flaw_in(self, reply: Reply) -> str | None:
+    def _flaw_in(self, reply: Reply, device: str) -> str | None:
         if isinstance(reply, Declined):
             return reply.reason or "declined"
         if not isinstance(reply, _EXPECTED[self.night.state]):
             return "answered with the wrong kind of message"
         if not isinstance(reply, Trained):
             return None
-        assert self.night.untrained is not None
-        like = unpack(self._blobs.get(self.night.untrained))
-        try:
-            return find_flaw(unpack(self._blobs.get(reply.weights)), like)
-        except Refusal as refusal:
-            return str(refusal)
+        night = self.night
+        assert night.untrained is not None and night.layout is not None
+        whole, update = unpack(self._blobs.get(night.untrained)), self._blobs.get(reply.update)
+        return flaw_in_update(update, whole, night.layout, night.ratios.get(device, 0.0))
 
     def _planned_pace(self) -> int:
         cost = self._task.round_cost()

@@ -1,13 +1,14 @@
 """What a night tells its devices."""
 
 import math
+import pkgutil
 from collections.abc import Iterable
 
 from coordinator.records import Device, Job, Night, Release
-from nightfleet_core.methods.combining import Lineup
+from nightfleet_core.combining.combiner import Combiner
 from nightfleet_core.models.graphs import Compiled
 from nightfleet_core.models.weights import find_flaw, pack, unpack
-from nightfleet_core.plugins import AnyTask
+from nightfleet_core.plugins import AnyTask, find_method, make_method
 from nightfleet_core.protocol.messages import Brief, Kit, Order, Plan, Score, Survey, Train
 from nightfleet_core.storage.blobs import Blobs
 
@@ -22,6 +23,7 @@ def brief(job: Job, task: AnyTask) -> Brief:
         # In full, so that a device of another version cannot fill in other defaults.
         settings=task.settings.model_dump(mode="json"),
         method=job.method,
+        method_settings=job.method_settings,
     )
 
 
@@ -36,10 +38,8 @@ def worth_asking(devices: Iterable[Device], task: str) -> tuple[str, ...]:
     )
 
 
-def equip(
-    night: Night, model: Compiled, current: Release | None, blobs: Blobs
-) -> dict[str, object]:
-    """The fields of a night that its compiled model settles."""
+def equip(night: Night, model: Compiled, current: Release | None, blobs: Blobs) -> Night:
+    """The night with all that its compiled model settles."""
     assert night.brief is not None and night.terms is not None
     base = current if current and _can_start_from(current, night, model, blobs) else None
     plan = Plan(
@@ -53,12 +53,20 @@ def equip(
         plan=blobs.put(plan.model_dump_json().encode()),
         graphs={name: blobs.put(graph) for name, graph in model.graphs.items()},
     )
-    return {
-        "kit": kit,
-        "untrained": blobs.put(pack(model.weights)),
-        "base": base,
-        "lineup": base.lineup if base else Lineup(),
-    }
+    untrained = blobs.put(pack(model.weights))
+    night = night.model_copy(
+        update={"kit": kit, "layout": model.layout, "untrained": untrained, "base": base}
+    )
+    lineup = base.lineup if base else combiner_of(night, blobs).first_lineup()
+    return night.model_copy(update={"lineup": lineup})
+
+
+def combiner_of(night: Night, blobs: Blobs) -> Combiner:
+    method = make_method(night.job.method, night.job.method_settings)
+    combiner: Combiner = pkgutil.resolve_name(method.combiner)(
+        method.settings, night.layout, night.untrained, night.job.seed, blobs
+    )
+    return combiner
 
 
 def order_for(night: Night, device: str) -> Order:
@@ -67,21 +75,27 @@ def order_for(night: Night, device: str) -> Order:
         return Survey(turn=night.turn, brief=night.brief)
     assert night.kit is not None and night.untrained is not None
     weights = night.lineup.of(device) or night.untrained
+    ratio = night.ratios.get(device, 0.0)
     if night.state == "scoring":
         current = night.base.lineup.of(device) if night.base else None
-        return Score(turn=night.turn, kit=night.kit, candidate=weights, current=current)
+        return Score(
+            turn=night.turn, kit=night.kit, candidate=weights, current=current, ratio=ratio
+        )
     return Train(
         turn=night.turn,
         kit=night.kit,
         weights=weights,
+        ratio=ratio,
+        untrained=night.untrained if find_method(night.job.method).needs_untrained else None,
+        choices=night.lineup.choices,
         score_first=(night.round - 1) % math.ceil(night.job.rounds / CURVE_POINTS) == 0,
         exchange_every=night.exchange_every,
     )
 
 
 def _can_start_from(release: Release, night: Night, model: Compiled, blobs: Blobs) -> bool:
-    """A job that was added again, or a task that was upgraded, may have another model now."""
+    """After an upgrade, or with other channels, the task may have another model."""
     before = Plan.model_validate_json(blobs.get(release.plan)).brief
     if (before, release.blueprint) != (night.brief, night.blueprint):
         return False
-    return find_flaw(unpack(blobs.get(release.lineup.blobs()[0])), model.weights) is None
+    return find_flaw(unpack(blobs.get(release.lineup.models()[0])), model.weights) is None

@@ -1,6 +1,6 @@
 """Makes releases, and brings each device to the current one whenever it is seen to differ."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
 from coordinator.records import Device, Night, Release
 from coordinator.rules.effects import Effects
@@ -20,6 +20,7 @@ def candidate_of(night: Night, number: int) -> Release:
         plan=night.kit.plan,
         graph=night.kit.graphs["release"],
         lineup=night.lineup,
+        ratios=night.ratios,
         devices=len(night.took_part),
         metrics=night.by_round.get(night.round - 1, {}),
     )
@@ -36,6 +37,7 @@ def serve_order(release: Release, device: str | None) -> Serve | None:
         plan=release.plan,
         graph=release.graph,
         weights=weights,
+        ratio=release.ratios.get(device or "", 0.0),
     )
 
 
@@ -54,16 +56,14 @@ class Releases:
         self.current: dict[str, Release] = {}
         self._effects = effects
         self._newest_number: dict[str, int] = {}
-        self._removed: Collection[str] = ()
 
-    def load(self, releases: Iterable[Release], jobs: Collection[str]) -> None:
-        """Take all stored releases, oldest first. Those of removed jobs keep their numbers."""
+    def load(self, releases: Iterable[Release]) -> None:
+        """Take all stored releases, oldest first. Withdrawn ones keep their numbers."""
         self.current = {}
         for release in releases:
             self._newest_number[release.job] = release.number
-            if release.job in jobs and not release.rolled_back:
+            if not release.withdrawn:
                 self.current[release.job] = release
-        self._removed = self._newest_number.keys() - set(jobs)
 
     def make(self, night: Night) -> Release:
         job = night.job.name
@@ -77,5 +77,5 @@ class Releases:
             if serve := release_due(device, release):
                 self._effects.send.append((device.name, serve))
         for job in device.hello.serving if device.hello else ():
-            if job in self._removed:
+            if job in self._newest_number and job not in self.current:
                 self._effects.send.append((device.name, Withdraw(job=job)))

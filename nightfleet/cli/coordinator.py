@@ -94,8 +94,8 @@ def status(home: Path, as_json: bool) -> None:
     nights = store.open_nights()
     awaited = store.awaited() if nights else []
     if as_json:
-        night = nights[0].summary() | {"waiting_for": awaited} if nights else None
-        show({"running": running, "devices": devices, "jobs": jobs, "night": night}, "", True)
+        tonight = nights[0].summary() | {"waiting_for": awaited} if nights else None
+        show({"running": running, "devices": devices, "jobs": jobs, "night": tonight}, "", True)
         return
 
     say(f"The coordinator is {f'running at {opened.settings.http}' if running else 'stopped'}.\n")

@@ -47,7 +47,7 @@ def demo(
     from nightfleet.demo import run_demo
     from nightfleet.experiment import Experiment
 
-    settings = options.task_settings(assignments, country=country, timezone=reading["timezone"])
+    settings = options.settings_from(assignments, country=country, timezone=reading["timezone"])
     experiment = Experiment(task, None, settings, rounds=rounds, seed=seed, devices=devices)
     if data is not None:
         experiment.read(data, options.read_options(reading))

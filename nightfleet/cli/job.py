@@ -45,6 +45,7 @@ def job() -> None:
 @options.seed_option
 @options.country_option
 @options.set_option
+@options.method_set_option
 @click.option("--window", type=int, help=f"Minutes a night may train. {_default('window_minutes')}")
 @click.option(
     "--quorum", type=float, help=f"Share of devices that must answer. {_default('quorum')}"
@@ -67,6 +68,7 @@ def add(
     seed: int,
     country: str | None,
     assignments: tuple[str, ...],
+    method_assignments: tuple[str, ...],
     window: int | None,
     quorum: float | None,
     deadline: float | None,
@@ -80,8 +82,9 @@ def add(
         name,
         task,
         method,
-        options.task_settings(assignments, country=country, timezone=timezone),
+        options.settings_from(assignments, country=country, timezone=timezone),
         rounds,
+        options.settings_from(method_assignments),
         seed=seed,
         at=at.time(),
         timezone=timezone or jobs.local_timezone(),

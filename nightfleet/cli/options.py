@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import math
 import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -9,6 +10,7 @@ import click
 from pydantic import BaseModel, ValidationError
 
 from nightfleet_core.errors import Refusal, explain
+from nightfleet_core.models.pruning import MAX_RATIO
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.values import Json
 from nightfleet_core.workdays import check_timezone
@@ -26,6 +28,30 @@ seed_option = click.option(
 )
 set_option = click.option(
     "--set", "assignments", metavar="NAME=VALUE", multiple=True, help="A setting of the task."
+)
+method_set_option = click.option(
+    "--method-set",
+    "method_assignments",
+    metavar="NAME=VALUE",
+    multiple=True,
+    help="A setting of the method.",
+)
+
+
+def _ratios(ctx: click.Context, option: click.Parameter, text: str) -> list[float]:
+    ratio = click.FloatRange(0, MAX_RATIO)
+    ratios = [ratio.convert(part, option, ctx) for part in text.split(",")]
+    if any(map(math.isnan, ratios)):
+        raise click.BadParameter("a ratio must be a number.")
+    return ratios
+
+
+ratios_option = click.option(
+    "--ratios",
+    default="0",
+    metavar="0,0.25,0.5",
+    callback=_ratios,
+    help="Shares of units to prune, dealt evenly among the devices. Default: 0.",
 )
 
 
@@ -66,7 +92,11 @@ def options_of(model: type[BaseModel]) -> Callable[[Command], Command]:
 
 def given(options: Mapping[str, Any]) -> Json:
     """The options that the user typed."""
-    return {name: value for name, value in options.items() if value not in (None, False, ())}
+    return {
+        name: value
+        for name, value in options.items()
+        if value is not False and value not in (None, ())
+    }
 
 
 def read_options(options: Mapping[str, Any]) -> ReadOptions:
@@ -79,12 +109,12 @@ def read_options(options: Mapping[str, Any]) -> ReadOptions:
     return chosen
 
 
-def task_settings(assignments: Iterable[str], **options: object) -> Json:
+def settings_from(assignments: Iterable[str], **options: object) -> Json:
     settings = given(options)
     for assignment in assignments:
         name, equals, value = assignment.partition("=")
         if not equals:
-            raise Refusal(f'--set takes NAME=VALUE, and "{assignment}" has no "=".')
+            raise Refusal(f'A setting is NAME=VALUE, and "{assignment}" has no "=".')
         settings[name.strip().replace("-", "_")] = value.strip()
     return settings
 

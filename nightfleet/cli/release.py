@@ -33,7 +33,7 @@ def list_releases(job: str, home: Path, as_json: bool) -> None:
     releases = [
         {
             "release": each.number,
-            "state": "current" if each == current else "rolled back" if each.rolled_back else "old",
+            "state": "current" if each == current else "withdrawn" if each.withdrawn else "old",
             "night": store.night(each.night).name,
             "made_at": moment(each.made_at),
             "devices": each.devices,

@@ -28,6 +28,16 @@ _DAY = click.DateTime(["%Y-%m-%d"])
 @click.option("--test-from", type=_DAY, metavar="DATE", help="Test from this day on.")
 @options.country_option
 @options.set_option
+@options.method_set_option
+@options.ratios_option
+@click.option("--split", type=click.Choice(["rotation", "labels", "iid"]), help="Of images.")
+@click.option("--groups", type=int, help="How many true groups the split makes. Default: 4.")
+@click.option(
+    "--difference", type=float, help="How unlike the groups are, from 0 to 1. Default: 1."
+)
+@click.option(
+    "--drift-every", type=int, metavar="N", help="Some devices change group every N rounds."
+)
 @click.option(
     "--compare",
     metavar="METHODS",
@@ -47,18 +57,40 @@ def simulate(
     test_from: datetime | None,
     country: str | None,
     assignments: tuple[str, ...],
+    method_assignments: tuple[str, ...],
+    ratios: list[float],
+    split: str | None,
+    groups: int | None,
+    difference: float | None,
+    drift_every: int | None,
     compare: str | None,
     as_json: bool,
     **reading: Any,
 ) -> None:
     """Run a night in one process, test it, and write a report."""
-    settings = options.task_settings(
+    settings = options.settings_from(
         assignments,
         country=country,
         timezone=reading["timezone"],
         held_out_from=valid_from and valid_from.date(),
     )
-    experiment = Experiment(task, method, settings, rounds=rounds, seed=seed, devices=devices)
+    dealing = {
+        "split": split,
+        "groups": groups,
+        "difference": difference,
+        "drift_every": drift_every,
+    }
+    experiment = Experiment(
+        task,
+        method,
+        settings,
+        rounds=rounds,
+        seed=seed,
+        devices=devices,
+        method_settings=options.settings_from(method_assignments),
+        ratios=ratios,
+        dealing=options.given(dealing),
+    )
     rivals = experiment.rivals(compare)
     prepare_folder(out)
     experiment.read(data, options.read_options(reading), test_from and test_from.date())

@@ -13,15 +13,27 @@ from coordinator.store import Store as CoordinatorStore
 from edge_agent.node import AgentNode
 from edge_agent.store import Store as AgentStore
 from edge_agent.trainer import Workplace
-from edge_agent.worker import Worker
+from edge_agent.worker import Rest, Worker
 from export.cache import compiled
-from firmware_profiles.profile import DEFAULT_PROFILE, Profile, find_profile
+from firmware_profiles.profile import Profile
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import Blueprint, Compiled, Engine, GraphName
 from nightfleet_core.models.runtime import OnnxEngine
 from nightfleet_core.storage.blobs import Blob, Blobs, MemoryBlobs
 
 TICK_SECONDS = 0.5
+
+# No budget of a simulated device binds, so it prunes only by the ratio that it is given.
+AMPLE = Profile(
+    name="simulated",
+    memory_mb=2**20,
+    cores=1,
+    gflops=1e6,
+    uplink_kbps=1e9,
+    round_trip_ms=0,
+    window_minutes=1440,
+    latency_ms=1e6,
+)
 
 
 @dataclass(frozen=True)
@@ -61,9 +73,7 @@ class SimulatedFleet:
             for name in records
         }
         self._network = network
-        self._profiles = dict.fromkeys(records, find_profile(DEFAULT_PROFILE)) | dict(
-            profiles or {}
-        )
+        self._profiles = dict.fromkeys(records, AMPLE) | dict(profiles or {})
         self._on_night = on_night
         self._engines: dict[Blob, Engine] = {}
         self._in_flight: list[tuple[float, int, Packet]] = []
@@ -98,6 +108,11 @@ class SimulatedFleet:
 
     def kill_agent(self, name: str) -> None:
         del self._agents[name]
+
+    def replace_records(self, name: str, records: Any) -> None:
+        """Between two rounds. On a real device, new records wait for the next night."""
+        self.records[name] = records
+        self._agents[name].worker.do(Rest())
 
     def start_night(self, job: Job) -> int:
         self.store.save([job])

@@ -1,18 +1,20 @@
 """Runs one method's night on a data set."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import date
+from itertools import cycle
 from typing import Any
 
 from coordinator.jobs import make_job
 from coordinator.records import Job, Night
 from coordinator.rules.releases import candidate_of, serve_order
 from edge_agent.releases import stored_release
-from nightfleet.simulation.fleet import SimulatedFleet
+from nightfleet.simulation.fleet import AMPLE, SimulatedFleet
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.served import Served
-from nightfleet_core.plugins import AnyTask, make_method
-from nightfleet_core.study import Study, Trained
+from nightfleet_core.plugins import AnyTask, find_method
+from nightfleet_core.seeds import rng_for
+from nightfleet_core.study import Placement, Study, Trained
 
 POOLED_DEVICE = "central"
 
@@ -40,20 +42,54 @@ def run_night(
     records: Any,
     test_from: date,
     devices: int | None,
+    ratios: Sequence[float] = (0.0,),
     on_night: Callable[[Night], None] = lambda night: None,
 ) -> tuple[Night, Trained[Any]]:
-    method = make_method(job.method)
-    by_device = (
-        {POOLED_DEVICE: records} if method.pools_records else study.partition(records, devices)
-    )
+    method = find_method(job.method)
+    if method.pools_records:
+        by_device, ratios = {POOLED_DEVICE: study.pool(records, devices)}, (0.0,)
+    else:
+        by_device = study.partition(records, devices)
+    placements: list[Placement] = []
+
+    def between_rounds(night: Night) -> None:
+        on_night(night)
+        if night.state in ("training", "scoring") and night.round > 1:
+            placements.extend(_placements(night, study, by_device))
+        if night.state == "training" and not method.pools_records:
+            for name, changed in study.drift(by_device, night.round).items():
+                by_device[name] = changed
+                fleet.replace_records(name, study.before(changed, test_from))
+
     fleet = SimulatedFleet(
-        {name: study.before(own, test_from) for name, own in by_device.items()}, on_night=on_night
+        {name: study.before(own, test_from) for name, own in by_device.items()},
+        profiles={
+            name: AMPLE.model_copy(update={"least_ratio": ratio})
+            for name, ratio in deal_ratios(list(by_device), ratios, job.seed).items()
+        },
+        on_night=between_rounds,
     )
     night = fleet.run_night(job)
     if night.state == "failed":
         raise Refusal(f"The simulated night failed. {night.reason}")
     served = {name: model for name in by_device if (model := _candidate(fleet, night, name))}
-    return night, Trained(job.method, method.exchanges, by_device, served, night.by_round)
+    trained = Trained(job.method, method.exchanges, by_device, served, night.by_round, placements)
+    return night, trained
+
+
+def deal_ratios(devices: Sequence[str], ratios: Sequence[float], seed: int) -> dict[str, float]:
+    """Each ratio equally often, and shuffled, so that a ratio says nothing of a true group."""
+    order = rng_for(seed, "ratios").permutation(len(devices))
+    return {devices[index]: float(ratio) for index, ratio in zip(order, cycle(ratios))}
+
+
+def _placements(
+    night: Night, study: Study[Any, Any], by_device: Mapping[str, Any]
+) -> Iterator[Placement]:
+    """Where the round that has just closed left each device."""
+    for device, group in sorted(night.lineup.groups.items()):
+        ratio, true_group = night.ratios.get(device, 0.0), study.true_group(by_device[device])
+        yield Placement(night.round - 1, device, ratio, true_group, group)
 
 
 def _candidate(fleet: SimulatedFleet, night: Night, device: str) -> Served | None:

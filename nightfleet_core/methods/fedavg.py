@@ -1,22 +1,22 @@
 """FedAvg, and the two baselines that train as it does."""
 
-from collections.abc import Iterable
-
-from nightfleet_core.methods.method import Exchanging, Method, Step, named
-from nightfleet_core.methods.optimiser import AdamW
+from nightfleet_core.methods.method import Device, Exchanging, Method, Step
+from nightfleet_core.methods.update import Update
 from nightfleet_core.models.graphs import GRADIENT, Engine
+from nightfleet_core.models.pruning import mask_by_magnitude
+from nightfleet_core.models.weights import named
 from nightfleet_core.values import Arrays
 
 
 class FedAvg(Method):
     """Average the devices' weights, each by its number of examples (McMahan et al., 2017)."""
 
-    combine = "nightfleet_core.methods.combining:average"
+    combiner = "nightfleet_core.combining.averaging:Average"
 
-    def train(self, engine: Engine, optimiser: AdamW, steps: Iterable[Step]) -> Exchanging[None]:
-        for step in steps:
-            gradients = yield from self.gradients(engine, optimiser.weights, step)
-            optimiser.step(gradients, step.rate)
+    def train(self, device: Device, weights: Arrays) -> Exchanging[Update]:
+        mask = mask_by_magnitude(weights, device.layout, device.ratio)
+        trained = yield from device.fit(weights, device.steps(), self.gradients, mask)
+        return Update(trained, mask)
 
     def gradients(self, engine: Engine, weights: Arrays, step: Step) -> Exchanging[Arrays]:
         yield from ()
@@ -26,7 +26,7 @@ class FedAvg(Method):
 class Local(FedAvg):
     """Each device keeps its own model: what it would reach without the fleet."""
 
-    combine = "nightfleet_core.methods.combining:keep_apart"
+    combiner = "nightfleet_core.combining.averaging:KeepApart"
 
 
 class Central(FedAvg):

@@ -1,8 +1,9 @@
 """FedSTGD: FedAvg with two exchanges in each step, one forward and one backward."""
 
 from nightfleet_core.methods.fedavg import FedAvg
-from nightfleet_core.methods.method import Exchanging, Step, named
+from nightfleet_core.methods.method import Exchanging, Step
 from nightfleet_core.models.graphs import GRADIENT, PEERS, PEERS_GRADIENT, SUMMARY, Engine
+from nightfleet_core.models.weights import named
 from nightfleet_core.values import Arrays
 
 

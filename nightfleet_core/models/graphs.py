@@ -51,12 +51,22 @@ class Private(Value):
     deviation: float  # of the normal distribution that a new row is drawn from
 
 
+class Layer(Value):
+    """A prunable layer: each weight that touches its units, with the axis that counts them."""
+
+    units: int
+    incoming: dict[str, int]  # biases too
+    outgoing: dict[str, int]
+    scale: str | None = None  # the incoming weight that is one learned factor for each unit
+
+
 class Layout(Value):
     """What a device must know of a model to feed its graphs."""
 
     inputs: dict[str, Port]
     outputs: dict[str, Port]
     private: dict[str, Private] = {}
+    layers: dict[str, Layer] = {}  # from the input on
 
     @property
     def exchanges(self) -> bool:

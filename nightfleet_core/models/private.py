@@ -14,6 +14,7 @@ from nightfleet_core.values import Arrays, Json
 class PrivateState:
     rows: tuple[str, ...] = ()  # what each row of a private weight belongs to, such as a station
     weights: Arrays = field(default_factory=dict)
+    mask: Arrays = field(default_factory=dict)  # the units that the device last trained
     notes: Json = field(default_factory=dict)  # what the task measured on held-out records
     moments: Arrays = field(default_factory=dict)  # the optimiser's, between rounds of one night
 

@@ -1,6 +1,4 @@
-"""Weights on the wire and on disk, where they are safetensors, and their average."""
-
-from collections.abc import Iterable
+"""Weights on the wire and on disk, where they are safetensors."""
 
 import numpy as np
 import safetensors.numpy
@@ -36,12 +34,14 @@ def find_flaw(weights: Arrays, like: Arrays) -> str | None:
     return None
 
 
-def weighted_mean(shares: Iterable[tuple[Arrays, float]]) -> Arrays:
-    """Holds one running sum, however many sets of weights it is given."""
-    total: Arrays = {}
-    whole = 0.0
-    for weights, share in shares:
-        whole += share
-        for name, array in weights.items():
-            total[name] = total.get(name, 0.0) + share * array.astype(np.float64)
-    return {name: np.asarray(array / whole, np.float32) for name, array in total.items()}
+def prefixed(prefix: str, arrays: Arrays) -> Arrays:
+    return {prefix + name: array for name, array in arrays.items()}
+
+
+def named(prefix: str, arrays: Arrays) -> Arrays:
+    """The arrays whose names start with `prefix`, without it."""
+    return {
+        name.removeprefix(prefix): array
+        for name, array in arrays.items()
+        if name.startswith(prefix)
+    }

@@ -17,6 +17,7 @@ from nightfleet_core.values import Json, Value
 MAX_REASON_LENGTH = 1000
 
 Count = Annotated[int, Field(ge=0, lt=2**53)]
+Ratio = Annotated[float, Field(ge=0, lt=1)]
 Reason = Annotated[str, Field(max_length=MAX_REASON_LENGTH)]
 
 
@@ -36,6 +37,7 @@ class Brief(Value):
     task_version: int
     settings: Json
     method: str
+    method_settings: Json = {}
 
 
 class Plan(Value):
@@ -149,11 +151,15 @@ class Train(Message):
     turn: Turn
     kit: Kit
     weights: Blob
+    ratio: Ratio = 0.0
+    untrained: Blob | None = None  # for a method that needs them
+    choices: tuple[Blob, ...] = ()
     score_first: bool  # for the curve of quality by round
     exchange_every: int = Field(1, ge=1)
 
     def blobs(self) -> list[Blob]:
-        return [*self.kit.blobs(), self.weights]
+        untrained = [self.untrained] if self.untrained else []
+        return [*self.kit.blobs(), self.weights, *untrained, *self.choices]
 
 
 class Trained(Message):
@@ -161,12 +167,12 @@ class Trained(Message):
 
     kind: Literal["trained"] = "trained"
     turn: Turn
-    weights: Blob
+    update: Blob
     examples: int = Field(gt=0, lt=2**53)
     metrics: dict[str, Tally] = {}  # of the weights that came with the order
 
     def blobs(self) -> list[Blob]:
-        return [self.weights]
+        return [self.update]
 
 
 class Score(Message):
@@ -177,6 +183,7 @@ class Score(Message):
     kit: Kit
     candidate: Blob
     current: Blob | None
+    ratio: Ratio = 0.0
 
     def blobs(self) -> list[Blob]:
         return [*self.kit.blobs(), self.candidate, *([self.current] if self.current else [])]
@@ -243,6 +250,7 @@ class Serve(Message):
     plan: Blob
     graph: Blob
     weights: Blob
+    ratio: Ratio = 0.0
 
     def blobs(self) -> list[Blob]:
         return [self.plan, self.graph, self.weights]

@@ -84,7 +84,7 @@ class Connection:
         self._on_ready()
 
     def _received(self, client: Client, _: Any, message: MQTTMessage) -> None:
-        self._on_packet(message.topic, message.payload)
+        self._on_packet(message.topic, bytes(message.payload))
 
     def _lost(self, what: str) -> None:
         self.is_up = False

@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint requirements.lock
+TORCH := $(shell sed -n 's/^torch==\([0-9.]*\).*/\1/p' requirements.lock)
+
+.PHONY: demo test lint install lock
+
+demo: install
+	$(BIN)/nightfleet demo
+
+test: install
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install: .venv/installed
+
+# On Linux, plain torch brings gigabytes of CUDA. So a CPU build is tried first, from pip's own
+# sources and then from PyTorch's. Failing both, the last line installs the plain one.
+.venv/installed: pyproject.toml requirements.lock
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "nightfleet needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	@$(PIP) --no-deps 'torch==$(TORCH)+cpu' 2>/dev/null \
+	|| $(PIP) --no-deps 'torch==$(TORCH)+cpu' --retries 1 --index-url https://download.pytorch.org/whl/cpu 2>/dev/null \
+	|| echo "No CPU build of torch was found, so the default build is installed."
+	$(PIP) --editable '.[dev]'
+	touch $@
+
+# Needs uv. CUDA's packages are left out: they follow from whichever torch is installed.
+lock:
+	echo 'torch==$(TORCH)' \
+	| uv pip compile --quiet pyproject.toml --extra dev --constraint - \
+		--universal --python-version 3.11 --no-header --no-annotate \
+	| grep -Ev '^(cuda-|nvidia-|triton=|pip=)' > requirements.lock.new
+	mv requirements.lock.new requirements.lock

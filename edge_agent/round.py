@@ -1,0 +1,108 @@
+"""One round of training on this device: the `Device` that a method is given."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from nightfleet_core.methods.method import Exchanging, Gradients, Method, Step
+from nightfleet_core.methods.optimiser import AdamW
+from nightfleet_core.models.graphs import GRADIENT, LOSS, Engine, Layout
+from nightfleet_core.models.private import PrivateState
+from nightfleet_core.models.pruning import Mask, prune
+from nightfleet_core.models.weights import named, unpack
+from nightfleet_core.plugins import AnyTask
+from nightfleet_core.protocol.messages import Plan, Train
+from nightfleet_core.seeds import Rng, rng_for
+from nightfleet_core.storage.blobs import Blobs
+from nightfleet_core.task import Dataset
+from nightfleet_core.values import Arrays
+
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class Tonight:
+    """What a device builds once a night."""
+
+    number: int
+    plan: Plan
+    task: AnyTask
+    method: Method
+    dataset: Dataset
+    engine: Engine
+    remembered: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Round:
+    name: str
+    order: Train
+    tonight: Tonight
+    blobs: Blobs
+    private: PrivateState
+    while_wanted: Callable[[Iterable[Arrays]], Iterator[Arrays]]
+
+    @property
+    def layout(self) -> Layout:
+        return self.tonight.plan.layout
+
+    @property
+    def ratio(self) -> float:
+        return self.order.ratio
+
+    def rng(self, purpose: str) -> Rng:
+        return rng_for(self.tonight.plan.terms.seed, purpose)
+
+    def untrained(self) -> Arrays:
+        assert self.order.untrained is not None, "the method must say that it needs them"
+        return unpack(self.blobs.get(self.order.untrained))
+
+    def choices(self) -> Sequence[Arrays]:
+        return [unpack(self.blobs.get(choice)) for choice in self.order.choices]
+
+    def steps(self) -> Iterator[Step]:
+        plan, dataset, recipe = self.tonight.plan, self.tonight.dataset, self.tonight.task.recipe()
+        number = self.order.turn.round
+        purpose = plan.terms.seed, plan.base or 0, number
+        batches = dataset.batches(rng_for(*purpose, self.name), rng_for(*purpose))
+        for index, batch in enumerate(self.while_wanted(batches)):
+            progress = (number - 1 + (index + 0.5) / dataset.steps) / plan.rounds
+            rate = recipe.rate_at(progress) * (recipe.later_rate if plan.base else 1.0)
+            yield Step(batch, rate, with_peers=index % self.order.exchange_every == 0)
+
+    def recent_batches(self) -> Iterator[Arrays]:
+        return self.while_wanted(self.tonight.dataset.recent(self.rng("recent")))
+
+    def once_a_night(self, name: str, compute: Callable[[], Item]) -> Item:
+        if name not in self.tonight.remembered:
+            self.tonight.remembered[name] = compute()
+        remembered: Item = self.tonight.remembered[name]
+        return remembered
+
+    def loss_and_gradients(self, weights: Arrays, batch: Arrays) -> tuple[float, Arrays]:
+        results = self.tonight.engine.run("train", weights | self.private.weights, batch)
+        return float(results[LOSS]), named(GRADIENT, results)
+
+    def fit(
+        self, weights: Arrays, steps: Iterable[Step], gradients: Gradients, mask: Mask | None = None
+    ) -> Exchanging[Arrays]:
+        recipe, private = self.tonight.task.recipe(), self.private
+        kept = weights if mask is None else prune(weights, self.layout, mask)
+        moments = private.moments if _same(mask or {}, private.mask) else {}
+        optimiser = AdamW(kept | private.weights, recipe, private.weights, moments)
+        for step in steps:
+            found = yield from gradients(self.tonight.engine, optimiser.weights, step)
+            optimiser.step(found, step.rate)
+        self.private = replace(
+            private,
+            weights={name: optimiser.weights[name] for name in private.weights},
+            mask=mask or {},
+            moments=optimiser.moments() if recipe.keeps_moments else {},
+        )
+        return {name: optimiser.weights[name] for name in weights}
+
+
+def _same(one: Mask, other: Mask) -> bool:
+    return one.keys() == other.keys() and all(np.array_equal(one[key], other[key]) for key in one)

@@ -1,0 +1,1 @@
+"""The coordinator's half of each method: what becomes of a round's updates."""

@@ -1,0 +1,45 @@
+"""Averages updates that may each have kept other units."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from nightfleet_core.combining.combiner import Combiner, Lineup
+from nightfleet_core.methods.update import Update
+from nightfleet_core.models.graphs import Layout
+from nightfleet_core.models.pruning import kept_places, restore
+from nightfleet_core.protocol.messages import Trained
+from nightfleet_core.values import Arrays
+
+
+def average(previous: Arrays, layout: Layout, shares: Iterable[tuple[Update, float]]) -> Arrays:
+    """Each weight's mean over the updates that kept it; one that none kept stays as it was.
+
+    It holds two running sums, however many updates there are.
+    """
+    totals = {name: np.zeros(array.shape) for name, array in previous.items()}
+    wholes = {name: np.zeros(array.shape) for name, array in previous.items()}
+    for update, share in shares:
+        for name, array in previous.items():
+            kept = kept_places(name, array.shape, layout, update.mask)
+            totals[name][kept] += share * update.weights[name].astype(np.float64)
+            wholes[name][kept] += share
+    mean = {name: array.copy() for name, array in previous.items()}
+    for name, array in mean.items():
+        np.divide(totals[name], wholes[name], out=array, where=wholes[name] > 0)
+    return mean
+
+
+class Average(Combiner):
+    def combine(self, previous: Lineup, replies: Mapping[str, Trained]) -> Lineup:
+        shares = ((self.update_in(reply), reply.examples) for reply in replies.values())
+        return Lineup(shared=self.save(average(self.load(previous.shared), self.layout, shares)))
+
+
+class KeepApart(Combiner):
+    def combine(self, previous: Lineup, replies: Mapping[str, Trained]) -> Lineup:
+        own = dict(previous.own)
+        for device, reply in replies.items():
+            update, before = self.update_in(reply), self.load(previous.of(device))
+            own[device] = self.save(restore(update.weights, before, self.layout, update.mask))
+        return Lineup(own=own)

@@ -1,0 +1,60 @@
+"""What a method's combining half is given, and what it gives back."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from nightfleet_core.methods.method import MethodSettings
+from nightfleet_core.methods.update import Update
+from nightfleet_core.models.graphs import Layout
+from nightfleet_core.models.weights import pack, unpack
+from nightfleet_core.protocol.messages import Trained
+from nightfleet_core.storage.blobs import Blob, Blobs
+from nightfleet_core.values import Arrays, Value
+
+
+class Lineup(Value):
+    """Which whole weights each device gets. It lasts from round to round, and in a release."""
+
+    shared: Blob | None = None  # for every device without weights of its own
+    own: dict[str, Blob] = {}
+    groups: dict[str, int] = {}  # by device, under a method that groups
+    choices: tuple[Blob, ...] = ()  # further models, sent to every device
+    memory: Blob | None = None  # whatever else the method must remember
+
+    def of(self, device: str | None) -> Blob | None:
+        return self.shared if device is None else self.own.get(device, self.shared)
+
+    def models(self) -> list[Blob]:
+        return [*self.own.values(), *([self.shared] if self.shared else [])]
+
+    def blobs(self) -> list[Blob]:
+        return [*self.models(), *self.choices, *([self.memory] if self.memory else [])]
+
+
+@dataclass(frozen=True)
+class Combiner(ABC):
+    """Keeps nothing between calls, so a round can be combined after a restart."""
+
+    settings: MethodSettings
+    layout: Layout
+    untrained: Blob
+    seed: int
+    blobs: Blobs
+
+    def first_lineup(self) -> Lineup:
+        """For a job without a release. A device that it gives no weights starts untrained."""
+        return Lineup()
+
+    @abstractmethod
+    def combine(self, previous: Lineup, replies: Mapping[str, Trained]) -> Lineup:
+        """`replies` are in the order of names, so that no result depends on who was first."""
+
+    def update_in(self, reply: Trained) -> Update:
+        return Update.unpack(self.blobs.get(reply.update))
+
+    def load(self, weights: Blob | None) -> Arrays:
+        return unpack(self.blobs.get(weights or self.untrained))
+
+    def save(self, weights: Arrays) -> Blob:
+        return self.blobs.put(pack(weights))

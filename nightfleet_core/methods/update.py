@@ -1,0 +1,43 @@
+"""What a device sends at the end of a round."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from nightfleet_core.errors import Refusal
+from nightfleet_core.models.graphs import Layout
+from nightfleet_core.models.pruning import Mask, is_mask_for, prune
+from nightfleet_core.models.weights import find_flaw, named, pack, prefixed, unpack
+from nightfleet_core.values import Arrays
+
+
+@dataclass(frozen=True)
+class Update:
+    weights: Arrays  # of the kept units only
+    mask: Mask
+    extras: Arrays = field(default_factory=dict)  # the method's own, such as a signature
+
+    def pack(self) -> bytes:
+        return pack(
+            prefixed("weight/", self.weights)
+            | prefixed("mask/", self.mask)
+            | prefixed("extra/", self.extras)
+        )
+
+    @classmethod
+    def unpack(cls, data: bytes) -> "Update":
+        arrays = unpack(data)
+        return cls(named("weight/", arrays), named("mask/", arrays), named("extra/", arrays))
+
+
+def flaw_in_update(data: bytes, whole: Arrays, layout: Layout, ratio: float) -> str | None:
+    """Why an update cannot be of the model `whole`, pruned by that ratio, if it cannot."""
+    try:
+        update = Update.unpack(data)
+    except Refusal as refusal:
+        return str(refusal)
+    if not is_mask_for(update.mask, layout, ratio):
+        return "its mask does not fit the model and its ratio"
+    if not all(np.isfinite(array).all() for array in update.extras.values()):
+        return "what it sent beside its weights is not finite"
+    return find_flaw(update.weights, prune(whole, layout, update.mask))

@@ -1,0 +1,103 @@
+import numpy as np
+import pytest
+
+from coordinator import jobs
+from nightfleet_core.errors import Refusal
+from nightfleet_core.protocol import messages as m
+from tests.nights.scenes import DEVICES, Fleet, calm, same_models, toy_job
+
+
+def mislabel(fleet, mislabelled=True):
+    for records in fleet.records.values():
+        records.mislabelled = mislabelled
+
+
+def test_a_first_candidate_that_loses_to_the_baseline_is_held():
+    fleet = Fleet()
+    mislabel(fleet)
+    night = fleet.run_night(toy_job())
+
+    assert (night.state, night.release) == ("held", None)
+    assert "worse than the task's simple baseline" in night.reason
+    assert set(fleet.releases().values()) == {None}
+
+
+def test_a_held_night_leaves_shared_and_private_weights_as_they_were():
+    fleet = calm()
+    mislabel(fleet)
+    assert "worse than release 1" in fleet.run_night(toy_job()).reason
+    assert same_models(fleet, calm())
+
+    mislabel(fleet, False)
+    assert fleet.run_night(toy_job()).release == 2
+    assert same_models(fleet, calm(nights=2))
+
+
+def test_a_night_starts_from_the_current_release_and_its_private_weights():
+    fleet = Fleet()
+    first, second = fleet.run_night(toy_job()), fleet.run_night(toy_job())
+
+    assert second.by_round[0] == first.by_round[3] == second.rival_metrics
+    assert second.by_round[3]["loss"] < second.by_round[0]["loss"]
+
+
+def test_a_candidate_that_too_few_have_scored_is_held():
+    fleet = Fleet(lambda device, message: [] if isinstance(message, m.Scored) else None)
+    night = fleet.run_night(toy_job(deadline_seconds=30))
+
+    assert night.state == "held"
+    assert night.reason.startswith("The scoring had answers from 0 of 4 devices")
+
+
+def test_a_device_that_missed_a_night_catches_up_and_keeps_its_private_weights():
+    fleet = calm()
+    level = fleet.served("west").private.weights["level"]
+    fleet.kill_agent("west")
+    assert fleet.run_night(toy_job()).absences == {"west": "did not answer"}
+    assert fleet.releases()["west"] == 1
+
+    fleet.start_agent("west")
+    fleet.wait(seconds=2)
+    assert fleet.releases()["west"] == 2
+    np.testing.assert_array_equal(fleet.served("west").private.weights["level"], level)
+
+
+def test_a_rollback_reaches_a_device_that_was_away_and_no_number_is_used_twice():
+    fleet = calm(nights=2)
+    fleet.kill_agent("west")
+    assert jobs.roll_back(fleet.store, "toys").number == 1
+    fleet.reload()
+    fleet.wait(seconds=300)
+    fleet.start_agent("west")
+    fleet.wait(seconds=2)
+    assert same_models(fleet, calm())
+
+    assert fleet.run_night(toy_job()).release == 3
+    assert same_models(fleet, calm(nights=2))
+
+
+def test_the_only_release_cannot_be_rolled_back():
+    with pytest.raises(Refusal, match="no earlier release"):
+        jobs.roll_back(calm().store, "toys")
+
+
+def test_a_removed_job_is_withdrawn_and_starts_afresh_when_added_again():
+    fleet = calm(nights=2)
+    jobs.remove(fleet.store, "toys")
+    fleet.reload()
+    fleet.wait(seconds=2)
+    assert fleet.releases() == dict.fromkeys(DEVICES)
+
+    night = fleet.run_night(toy_job())
+    assert (night.release, night.base) == (3, None)
+    assert same_models(fleet, calm())
+
+
+def test_a_device_that_lost_a_releases_file_fetches_it_again():
+    fleet = calm()
+    fleet.kill_agent("west")
+    fleet.places["west"].blobs.keep_only([])
+    fleet.start_agent("west")
+    fleet.wait(seconds=2)
+
+    assert same_models(fleet, calm())
