@@ -1,0 +1,1 @@
+"""The vision task: which class an image shows."""

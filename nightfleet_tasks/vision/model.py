@@ -1,0 +1,90 @@
+"""The vision model: two convolutions, each followed by pooling, and a dense layer (a LeNet).
+
+Every unit has a learned scale that starts at 1. It stands in for the batch-norm scale by which
+MSCFL's authors rank units. No weight starts at zero, since a signature is the sign of -w * g.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from export.model import Model, Tensors
+from nightfleet_core.models.graphs import Layer, Port
+
+_KERNEL = 5
+_PADDED_BELOW = 24  # pixels: a smaller image would be used up by unpadded convolutions
+
+
+class VisionModel(Model):
+    def __init__(
+        self, channels: int, height: int, width: int, classes: int, units: Sequence[int]
+    ) -> None:
+        """`units` are those of the two convolutions and of the dense layer."""
+        super().__init__()
+        first, second, dense = units
+        self.padding = _KERNEL // 2 if min(height, width) < _PADDED_BELOW else 0
+        positions = self._left_of(height) * self._left_of(width)
+        self.first = _Units(first, channels, _KERNEL, _KERNEL)
+        self.second = _Units(second, first, _KERNEL, _KERNEL)
+        # Channels keep an axis of their own, so that pruning one is a single slice.
+        self.dense = _Units(dense, second, positions)
+        self.head = nn.Linear(dense, classes)
+
+        self.inputs = {
+            "images": Port(
+                shape=("batch", channels, height, width),
+                meaning="grey, or red, green and blue; from 0 for black to 1 for white",
+            )
+        }
+        self.targets = {"labels": Port(shape=("batch", classes), meaning="1 at the image's class")}
+        self.outputs = {
+            "probabilities": Port(shape=("batch", classes), meaning="of each of `classes`")
+        }
+        self.layers = {
+            "first": _layer("first", first, feeds="second"),
+            "second": _layer("second", second, feeds="dense"),
+            "dense": _layer("dense", dense, feeds="head"),
+        }
+
+    def forward(self, inputs: Tensors) -> Tensors:
+        maps = 2 * inputs["images"] - 1
+        for layer in (self.first, self.second):
+            maps = functional.conv2d(maps, layer.weight, padding=self.padding)
+            # Pooling comes first, which leaves the rest a quarter of the work.
+            maps = functional.max_pool2d(maps, 2)
+            maps = torch.relu(maps * layer.scale[:, None, None] + layer.bias[:, None, None])
+        hidden = maps.flatten(1) @ self.dense.weight.flatten(1).T
+        hidden = torch.relu(hidden * self.dense.scale + self.dense.bias)
+        logs = torch.log_softmax(self.head(hidden), 1)
+        return {"probabilities": logs.exp(), "log_probabilities": logs}
+
+    def loss(self, outputs: Tensors, batch: Tensors) -> Tensor:
+        return -(batch["labels"] * outputs["log_probabilities"]).sum(1).mean()
+
+    def _left_of(self, pixels: int) -> int:
+        """The length of a side after both convolutions and their pooling."""
+        for _ in range(2):
+            pixels = (pixels + 2 * self.padding - _KERNEL + 1) // 2
+        return pixels
+
+
+class _Units(nn.Module):
+    """The weights of one prunable layer, drawn as torch draws its own."""
+
+    def __init__(self, units: int, *incoming: int) -> None:
+        super().__init__()
+        bound = torch.Size(incoming).numel() ** -0.5
+        self.weight = nn.Parameter(torch.empty(units, *incoming).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty(units).uniform_(-bound, bound))
+        self.scale = nn.Parameter(torch.ones(units))
+
+
+def _layer(name: str, units: int, feeds: str) -> Layer:
+    return Layer(
+        units=units,
+        incoming={f"{name}.{part}": 0 for part in ("weight", "bias", "scale")},
+        outgoing={f"{feeds}.weight": 1},
+        scale=f"{name}.scale",
+    )
