@@ -1,6 +1,5 @@
 """Options that several commands share."""
 
-import math
 import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -39,10 +38,12 @@ method_set_option = click.option(
 
 
 def _ratios(ctx: click.Context, option: click.Parameter, text: str) -> list[float]:
-    ratio = click.FloatRange(0, MAX_RATIO)
-    ratios = [ratio.convert(part, option, ctx) for part in text.split(",")]
-    if any(map(math.isnan, ratios)):
-        raise click.BadParameter("a ratio must be a number.")
+    try:
+        ratios = [float(part) for part in text.split(",")]
+    except ValueError as error:
+        raise click.BadParameter("give numbers with commas between, such as 0,0.5.") from error
+    if not all(0 <= ratio <= MAX_RATIO for ratio in ratios):
+        raise click.BadParameter(f"a ratio lies between 0 and {MAX_RATIO}.")
     return ratios
 
 

@@ -24,8 +24,16 @@ def show(document: object, words: str, as_json: bool) -> None:
         say(words)
 
 
+def plain(value: object) -> str:
+    if isinstance(value, dict):
+        value = [f"{key}={each}" for key, each in value.items()]
+    if isinstance(value, list | tuple):
+        return ", ".join(map(str, value)) or "-"
+    return "-" if value is None else str(value)
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    cells = [list(header), *(["-" if cell is None else str(cell) for cell in row] for row in rows)]
+    cells = [list(header), *(list(map(plain, row)) for row in rows)]
     widths = [max(_width(row[column]) for row in cells) for column in range(len(header))]
     return "\n".join(
         "  ".join(

@@ -1,0 +1,74 @@
+"""What an operator does at a shell, for tests with real processes and a real broker."""
+
+import json
+import subprocess
+import sysconfig
+import time
+import venv
+from importlib.metadata import distribution
+from pathlib import Path
+from urllib.error import HTTPError
+from urllib.request import ProxyHandler, Request, build_opener
+
+import pytest
+from packaging.requirements import Requirement
+
+from coordinator.broker.supervisor import find_mosquitto
+from nightfleet.local_fleet import NIGHTFLEET
+
+needs_mosquitto = pytest.mark.skipif(not find_mosquitto(), reason="Mosquitto is not installed")
+BROKERS = [pytest.param("mosquitto", marks=needs_mosquitto), "embedded"]
+
+
+def attempt(*arguments, program=NIGHTFLEET):
+    done = subprocess.run([*program, *map(str, arguments)], capture_output=True, text=True)
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def run(*arguments, program=NIGHTFLEET):
+    done = attempt(*arguments, program=program)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def ask(*arguments, program=NIGHTFLEET):
+    return json.loads(run(*arguments, "--json", program=program))
+
+
+def refusal(*arguments, program=NIGHTFLEET):
+    done = attempt(*arguments, program=program)
+    assert done.returncode != 0, done.stdout
+    assert not done.stdout
+    return done.stderr
+
+
+def fetch(url, **headers):
+    try:
+        with build_opener(ProxyHandler({})).open(Request(url, headers=headers)) as response:
+            return response.status, response.read().decode()
+    except HTTPError as error:
+        return error.code, error.read().decode()
+
+
+def eventually(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never came true"
+        time.sleep(0.02)
+    return result
+
+
+def plain_install(folder):
+    """An environment with just what `pip install .` brings, linked from this one. No network."""
+    venv.create(folder, symlinks=True)
+    site = Path(sysconfig.get_path("purelib", "venv", {"base": folder}))
+    wanted, linked = ["nightfleet"], set()
+    while wanted:
+        installed = distribution(wanted.pop())
+        for top in {file.parts[0] for file in installed.files} - {"..", "__pycache__"} - linked:
+            (site / top).symlink_to(installed.locate_file(top))
+            linked.add(top)
+        needs = map(Requirement, installed.requires or [])
+        wanted += [n.name for n in needs if not n.marker or n.marker.evaluate({"extra": ""})]
+    return folder / "bin" / "python", "-P", "-m", "nightfleet"

@@ -1,0 +1,70 @@
+import json
+import os
+import shutil
+import signal
+import subprocess
+
+import psutil
+import pytest
+
+from nightfleet.local_fleet import NIGHTFLEET
+from tests.fleet.doors import VILLAGES, write_doors
+from tests.fleet.shell import refusal, run
+
+
+def left_behind(out):
+    return [
+        process.info["cmdline"]
+        for process in psutil.process_iter(["cmdline"])
+        if str(out) in " ".join(process.info["cmdline"] or [])
+    ]
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    out = tmp_path_factory.mktemp("demo")
+    return out, run("demo", "--out", out)
+
+
+def test_the_demo_runs_ten_agents_to_a_prediction_and_a_report(demo):
+    out, said = demo
+    report = json.loads((out / "report.json").read_text())
+
+    assert (report["state"], report["devices"], report["synthetic"]) == ("released", 10, True)
+    assert "the records are synthetic" in said
+    assert "Chance of going out" in said
+    assert not left_behind(out)
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
+def test_the_report_opens_in_a_browser_and_says_that_it_is_synthetic(demo, tmp_path):
+    options = ["--headless", "--disable-gpu", "--disable-background-networking", "--dump-dom"]
+    options += ["--no-first-run", "--disable-component-update", f"--user-data-dir={tmp_path}"]
+    options += ["--no-sandbox"] * (os.geteuid() == 0)
+    url = (demo[0] / "report.html").as_uri()
+    page = subprocess.run(["chromium", *options, url], capture_output=True, text=True).stdout
+
+    assert "Synthetic data" in page
+    assert page.count("<svg") >= 9
+    assert "http://" not in page.replace("http://www.w3.org", "")
+
+
+def test_ctrl_c_in_the_night_leaves_no_process_behind(tmp_path):
+    data = write_doors(tmp_path / "doors.csv", *VILLAGES)
+    command = [*NIGHTFLEET, "demo", "--data", data, "--out", tmp_path, "--rounds", "5000"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, text=True, **pipes) as process:
+        assert any(line.startswith("Round 1") for line in process.stdout)
+        children = psutil.Process(process.pid).children(recursive=True)
+        process.send_signal(signal.SIGINT)
+        _, complaint = process.communicate()
+
+    assert len(children) >= 4
+    assert not [child for child in children if child.is_running()]
+    assert process.returncode != 0
+    assert "Traceback" not in complaint
+
+
+def test_the_demo_never_clears_a_folder_that_it_did_not_make(tmp_path):
+    (tmp_path / "fleet").mkdir()
+    assert "no demo made it" in refusal("demo", "--out", tmp_path)
