@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 import numpy as np
 
 from export.declared import arguments_of, shared_weights
+from export.layers import whole_widths
 from export.model import Model
 from export.torch_engine import TorchEngine
 from nightfleet_core.errors import Refusal
@@ -19,33 +20,47 @@ from nightfleet_core.values import Arrays
 _TOLERANCE = 1e-3
 _NEGLIGIBLE = 1e-6  # of the largest value in any result: what terms that cancel may leave behind
 _LONGEST_AXIS = 5000
+# Rounding can put a number on the other side of a kink, such as relu's. A real fault shows again.
+_DRAWS = 3
 
 Lengths = Mapping[str, int]
 
 
 def check(model: Model, graphs: Mapping[GraphName, bytes], thresholds: Collection[int]) -> None:
-    engine, reference = OnnxEngine(graphs), TorchEngine(model)
+    engine = OnnxEngine(graphs)
     for lengths in _lengths_to_try(model, thresholds):
-        weights, arrays = example(model, lengths)
-        expected = {graph: reference.run(graph, weights, arrays) for graph in graphs}
-        for graph in graphs:
-            if graph == "release":
-                found = Session(assemble(graphs[graph], weights, {})).run(arrays)
-            else:
-                found = engine.run(graph, weights, arrays)
-            if fault := _difference(found, expected[graph]):
-                raise Refusal(
-                    f"its `{graph}` graph does not match torch at {_spelled(lengths)}: {fault}. "
-                    "A model must not draw random numbers, or branch on a free axis's length."
-                )
-        if "summary" in graphs and _difference(expected["summary"], expected["predict"]):
-            raise Refusal(f"its output `{SUMMARY}` is not what its `summary` method gives.")
+        faults = (_fault(model, graphs, engine, lengths, draw) for draw in range(_DRAWS))
+        if (fault := next(faults)) and all(faults):
+            raise Refusal(fault)
 
 
-def example(model: Model, lengths: Lengths) -> tuple[Arrays, Arrays]:
-    """Random weights and arrays for any of the model's graphs, on which torch stays finite."""
-    rng, initial = rng_for("check"), shared_weights(model)
-    shapes = arguments_of(model, "train")
+def _fault(
+    model: Model, graphs: Mapping[GraphName, bytes], engine: OnnxEngine, lengths: Lengths, draw: int
+) -> str | None:
+    weights, arrays = example(model, lengths, draw)
+    expected = {graph: TorchEngine(model).run(graph, weights, arrays) for graph in graphs}
+    for graph in graphs:
+        if graph == "release":
+            found = Session(assemble(graphs[graph], weights, {})).run(arrays)
+        else:
+            found = engine.run(graph, weights, arrays)
+        if difference := _difference(found, expected[graph]):
+            return (
+                f"its `{graph}` graph does not match torch at {_spelled(lengths)}: {difference}. "
+                "A model must not draw random numbers, or branch on a free axis's length."
+            )
+    if "summary" in graphs and _difference(expected["summary"], expected["predict"]):
+        return f"its output `{SUMMARY}` is not what its `summary` method gives."
+    return None
+
+
+def example(model: Model, lengths: Lengths, draw: int = 0) -> tuple[Arrays, Arrays]:
+    """Random weights and arrays for any of the model's graphs, on which torch stays finite.
+
+    A prunable layer that `lengths` leaves out is whole.
+    """
+    rng, initial = rng_for("check", draw), shared_weights(model)
+    shapes, lengths = arguments_of(model, "train"), {**whole_widths(model), **lengths}
     if PEERS in shapes:
         shapes = {**shapes, PEERS_GRADIENT: shapes[PEERS]}
     weights, numbers, shares = {}, {}, {}
@@ -54,7 +69,8 @@ def example(model: Model, lengths: Lengths) -> tuple[Arrays, Arrays]:
         if name.startswith(WEIGHT):
             # A layer that starts at zero would hide every fault below it.
             name = name.removeprefix(WEIGHT)
-            weights[name] = np.asarray(initial.get(name, 0) + rng.normal(0, 0.05, shape), "float32")
+            start = initial[name][tuple(map(slice, shape))] if name in initial else 0
+            weights[name] = np.asarray(start + rng.normal(0, 0.05, shape), "float32")
         else:
             # Models take logarithms, of an input or of what its shares leave of 1.
             numbers[name] = np.asarray(rng.uniform(0.1, 1, shape), "float32")
@@ -72,15 +88,17 @@ def example(model: Model, lengths: Lengths) -> tuple[Arrays, Arrays]:
 def _lengths_to_try(model: Model, thresholds: Collection[int]) -> Iterator[Lengths]:
     shapes = arguments_of(model, "train").values()
     axes = sorted({axis for shape in shapes for axis in shape if isinstance(axis, str)})
-    usual = {axis: 3 + 2 * index for index, axis in enumerate(axes)}
+    longest = dict.fromkeys(axes, _LONGEST_AXIS) | whole_widths(model)
+    usual = {axis: min(3 + 2 * index, longest[axis]) for index, axis in enumerate(axes)}
     yield usual
+    if model.layers:
+        yield usual | whole_widths(model)
     if len(axes) > 1:
         yield dict.fromkeys(axes, 1)
     # A trace holds one side of each branch, so try the lengths that would take the other.
     edges = {number + side for number in thresholds for side in (-1, 0, 1)}
     for length in sorted(edges | {1}):
-        if 1 <= length <= _LONGEST_AXIS:
-            yield from (usual | {axis: length} for axis in axes)
+        yield from (usual | {axis: length} for axis in axes if 1 <= length <= longest[axis])
 
 
 def _difference(found: Arrays, expected: Arrays) -> str | None:

@@ -2,6 +2,7 @@
 
 from export.check import check
 from export.declared import arguments_of
+from export.layers import check_widths_stay_free
 from export.model import Model, Tensors
 from export.operators import RULES
 from export.torch_engine import compute
@@ -10,6 +11,11 @@ from export.tracing import trace
 from export.translate import translate
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import LOSS, PEERS, SUMMARY, WEIGHT, GraphName
+
+_WIDTHS = (
+    "Pruning gives each of `layers` any width, so list every weight that touches its units, "
+    "and take widths from the weights' shapes."
+)
 
 
 def compile_graphs(model: Model) -> dict[GraphName, bytes]:
@@ -28,7 +34,13 @@ def _trace(model: Model, graph: GraphName) -> Trace:
         weights = {name: arguments[WEIGHT + name] for name, _ in model.named_parameters()}
         return compute(model, graph, weights, arguments)
 
-    traced = trace(run, arguments_of(model, graph), kept=RULES)
+    try:
+        traced = trace(run, arguments_of(model, graph), kept=RULES)
+    except RuntimeError as error:
+        if model.layers:
+            error.add_note(_WIDTHS)
+        raise
+    check_widths_stay_free(model, traced)
     _check_shapes(model, traced)
     return traced
 

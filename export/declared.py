@@ -4,6 +4,7 @@ import importlib
 
 import torch
 
+from export.layers import check_layers, free_shape
 from export.model import Model
 from export.trace import Shapes
 from nightfleet_core.errors import Refusal
@@ -28,6 +29,7 @@ def build(blueprint: Blueprint, seed: int) -> Model:
     if not isinstance(model, Model):
         raise Refusal(f"it makes a {type(model).__name__}. Derive it from export.model.Model.")
     _check_declarations(model)
+    check_layers(model)
     return model
 
 
@@ -36,7 +38,12 @@ def layout_of(model: Model) -> Layout:
         name: Private(row_shape=tuple(model.get_parameter(name).shape[1:]), deviation=deviation)
         for name, deviation in model.private.items()
     }
-    return Layout(inputs=dict(model.inputs), outputs=dict(model.outputs), private=private)
+    return Layout(
+        inputs=dict(model.inputs),
+        outputs=dict(model.outputs),
+        private=private,
+        layers=dict(model.layers),
+    )
 
 
 def shared_weights(model: Model) -> Arrays:
@@ -56,8 +63,8 @@ def arguments_of(model: Model, graph: GraphName) -> Shapes:
         del shapes[PEERS]
     elif graph == "summary_gradient":
         shapes[PEERS_GRADIENT] = shapes.pop(PEERS)
-    for name, weight in model.named_parameters():
-        shape = tuple(weight.shape)
+    for name, _ in model.named_parameters():
+        shape = free_shape(model, name)
         shapes[WEIGHT + name] = (model.row_axis, *shape[1:]) if name in model.private else shape
     return shapes
 

@@ -50,7 +50,9 @@ def _write(writer: Writer, call: Call) -> None:
     if isinstance(call.result, Slot):
         writer.names[call.result.name] = str(written)
     else:
-        writer.names.update(zip((slot.name for slot in call.result), written, strict=True))
+        # A gradient that nothing needs has no slot.
+        pairs = zip(call.result, written, strict=True)
+        writer.names.update({slot.name: name for slot, name in pairs if slot is not None})
 
 
 def _port(name: str, slot: Slot) -> ValueInfoProto:

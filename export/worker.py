@@ -48,11 +48,12 @@ def _explain(error: Exception, blueprint: Blueprint) -> str:
     if isinstance(error, Refusal):
         return str(error)
     cause = f"{type(error).__name__}: {error}".partition("\n")[0]
+    notes = "".join(f" {note}" for note in getattr(error, "__notes__", ()))
     module = sys.modules.get(blueprint.builder.partition(":")[0])
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         if frame.filename == getattr(module, "__file__", None):
-            return f"{cause} (line {frame.lineno} of {frame.filename}: {frame.line})"
-    return cause
+            return f"{cause} (line {frame.lineno} of {frame.filename}: {frame.line}){notes}"
+    return cause + notes
 
 
 if __name__ == "__main__":
