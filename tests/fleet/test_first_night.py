@@ -1,4 +1,4 @@
-"""The README's commands, from `coordinator init` to `agent predict`, with agents that lack torch."""
+"""The README's commands, from `coordinator init` to `agent predict`, on agents without torch."""
 
 import json
 import queue

@@ -1,0 +1,102 @@
+"""Runs and measures a night with real processes, for the benchmarks beside this file."""
+
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import venv
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from coordinator import jobs
+from coordinator.records import Night
+from coordinator.waiting import wait_for_night
+from nightfleet.experiment import Experiment
+from nightfleet.local_fleet import LocalFleet
+
+ROOT = Path(__file__).parents[1]
+MB = 1e6
+
+
+@dataclass(frozen=True)
+class PlainInstall:
+    nightfleet: Path
+    added_mb: float
+
+
+def install_plain(folder: Path) -> PlainInstall:
+    """`pip install .` into a new environment, whose files no other process shares."""
+    venv.create(folder, with_pip=True)
+    before = _disk_mb(folder)
+    pip = [folder / "bin" / "python", "-m", "pip", "install", "--quiet"]
+    subprocess.run(
+        [*pip, "--constraint", ROOT / "requirements.lock", ROOT], check=True, stdout=sys.stderr
+    )
+    return PlainInstall(folder / "bin" / "nightfleet", _disk_mb(folder) - before)
+
+
+@contextmanager
+def running_fleet(
+    experiment: Experiment, devices: Sequence[str] | None, measured: str, plain: PlainInstall
+) -> Iterator[LocalFleet]:
+    """Only the measured agent runs on the plain install: shared pages would flatter its PSS."""
+    study = experiment.study
+    by_device = study.partition(experiment.records, experiment.devices)
+    with tempfile.TemporaryDirectory() as scratch, LocalFleet(Path(scratch), "mosquitto") as fleet:
+        for name in devices or by_device:
+            records = study.before(by_device[name], experiment.test_from)
+            fleet.add_device(name, experiment.job.task, study.write(records, Path(scratch) / name))
+            fleet.start_agent(name, *([[plain.nightfleet]] if name == measured else []))
+        fleet.wait_until_connected()
+        yield fleet
+
+
+def run_night(fleet: LocalFleet, experiment: Experiment) -> tuple[Night, float]:
+    """The night, and the seconds from its start until every device serves its release."""
+    store, job = fleet.coordinator.store(), experiment.job.model_copy(update={"paused": True})
+    jobs.add(store, job)
+    started = time.perf_counter()
+    night, _ = wait_for_night(fleet.coordinator, store.add_night(job).number, lambda night: None)
+    seconds = time.perf_counter() - started
+    if night.state != "released" or night.absences:
+        sys.exit(f"The night went wrong: {night.reason} {night.absences}")
+    return night, seconds
+
+
+class PeakMemory:
+    """The largest summed PSS of an agent's processes, sampled 20 times a second."""
+
+    def __init__(self, fleet: LocalFleet, device: str) -> None:
+        self._process = psutil.Process(fleet.processes[fleet.agents[device].folder].pid)
+        self._done = threading.Event()
+        self._sampler = threading.Thread(target=self._sample)
+        self.pss_mb = 0.0
+
+    def __enter__(self) -> "PeakMemory":
+        self._sampler.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._done.set()
+        self._sampler.join()
+
+    def __str__(self) -> str:
+        # The kernel's high-water mark misses no spike between two samples.
+        status = Path(f"/proc/{self._process.pid}/status").read_text()
+        rss_mb = int(status.partition("VmHWM:")[2].split()[0]) * 1024 / MB
+        return f"{self.pss_mb:.0f} MB of PSS (peak RSS {rss_mb:.0f} MB)"
+
+    def _sample(self) -> None:
+        while not self._done.wait(0.05):
+            processes = [self._process, *self._process.children(recursive=True)]
+            pss = sum(process.memory_full_info().pss for process in processes)
+            self.pss_mb = max(self.pss_mb, pss / MB)
+
+
+def _disk_mb(folder: Path) -> float:
+    return sum(path.lstat().st_blocks for path in folder.rglob("*")) * 512 / MB
