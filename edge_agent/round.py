@@ -52,6 +52,10 @@ class Round:
     def ratio(self) -> float:
         return self.order.ratio
 
+    @property
+    def step_count(self) -> int:
+        return self.tonight.dataset.steps
+
     def rng(self, purpose: str) -> Rng:
         return rng_for(self.tonight.plan.terms.seed, purpose)
 

@@ -39,6 +39,11 @@ class Device(Protocol):
     @property
     def ratio(self) -> float: ...
 
+    @property
+    def step_count(self) -> int:
+        """How many steps the round has."""
+        ...
+
     def rng(self, purpose: str) -> Rng:
         """The same numbers on every device, in every round and night of the job."""
         ...

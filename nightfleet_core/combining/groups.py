@@ -1,0 +1,55 @@
+"""What every method that groups does with a round, once it knows who belongs where."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from itertools import count
+
+from nightfleet_core.combining.agreement import match_groups
+from nightfleet_core.combining.averaging import average
+from nightfleet_core.combining.combiner import Combiner, Lineup
+from nightfleet_core.protocol.messages import Trained
+
+Groups = dict[str, int]  # by device
+
+
+def average_by_group(
+    combiner: Combiner, previous: Lineup, groups: Groups, replies: Mapping[str, Trained]
+) -> Lineup:
+    """A group goes on with the model that most of its devices had.
+
+    A device that trained another model adds nothing in this round: its units mean other things.
+    A newcomer to the fleet will start from the largest group's model.
+    """
+    own = {}
+    by_group = members(groups)
+    for devices in by_group.values():
+        [(start, _)] = Counter(previous.of(device) for device in devices).most_common(1)
+        trained = [
+            replies[device]
+            for device in devices
+            if device in replies and previous.of(device) == start
+        ]
+        shares = ((combiner.update_in(reply), reply.examples) for reply in trained)
+        model = combiner.save(average(combiner.load(start), combiner.layout, shares))
+        own |= dict.fromkeys(devices, model)
+    largest = max(by_group.values(), key=len, default=None)
+    return Lineup(shared=own[largest[0]] if largest else previous.shared, own=own, groups=groups)
+
+
+def members(groups: Groups) -> dict[int, list[str]]:
+    by_group = defaultdict(list)
+    for device, group in sorted(groups.items()):
+        by_group[group].append(device)
+    return dict(sorted(by_group.items()))
+
+
+def renumbered(found: Groups, before: Groups) -> Groups:
+    """A group keeps the number of the old one that it overlaps most. A new one takes a free one."""
+    known = [device for device in found if device in before]
+    numbers = match_groups([before[each] for each in known], [found[each] for each in known])
+    taken = set(before.values())
+    free = (number for number in count() if number not in taken)
+    for _, group in sorted(found.items()):
+        if group not in numbers:
+            numbers[group] = next(free)
+    return {device: numbers[group] for device, group in sorted(found.items())}

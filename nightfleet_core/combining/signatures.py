@@ -1,0 +1,117 @@
+"""Finds the groups among signatures, and how many there are."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.cluster.hierarchy import linkage
+from scipy.spatial.distance import squareform
+
+from nightfleet_core.methods.signature import Signature
+from nightfleet_core.seeds import Rng
+from nightfleet_core.values import Array
+
+SAMPLE = 1000  # the tree needs every pair, so a larger fleet groups so many and places the rest
+NOISES_APART = 1.25
+DEVIATIONS_APART = 7.0
+_ENOUGH_FOR_DEVIATIONS = 5  # devices in each of two groups
+_PLACED_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class Signatures:
+    """A row for each of several devices."""
+
+    bits: Array
+    noise: Array
+
+    @classmethod
+    def of(cls, signatures: Iterable[Signature]) -> "Signatures":
+        each = list(signatures)
+        return cls(np.stack([one.bits for one in each]), np.array([one.noise for one in each]))
+
+    def __len__(self) -> int:
+        return len(self.noise)
+
+    def __getitem__(self, rows: Array) -> "Signatures":
+        return Signatures(self.bits[rows], self.noise[rows])
+
+
+def find_groups(signatures: Signatures, most: int, rng: Rng) -> Array:
+    """The most groups of a Ward tree of which every two are apart; else one group."""
+    if len(signatures) > SAMPLE:
+        sample = signatures[rng.permutation(len(signatures))[:SAMPLE]]
+        return nearest_groups(signatures, sample, find_groups(sample, most, rng))
+    groups = np.zeros(len(signatures), int)
+    if len(signatures) > 1:
+        between = distances(signatures.bits)
+        tree = linkage(np.sqrt(squareform(between, checks=False)), "ward")
+        for cut in _cuts(tree, most):
+            if _all_apart(between, signatures.noise, cut):
+                return cut
+    return groups
+
+
+def nearest_groups(signatures: Signatures, grouped: Signatures, groups: Array) -> Array:
+    """For each signature, the group whose centre is nearest."""
+    numbers = np.unique(groups)
+    centres = np.stack([_centre(grouped.bits[groups == number]) for number in numbers])
+    nearest = [
+        ((centres**2).sum(1) - 2 * flags @ centres.T).argmin(1) for flags in _flags(signatures.bits)
+    ]
+    return np.asarray(numbers[np.concatenate(nearest)])
+
+
+def has_moved(before: Signature, now: Signature) -> bool:
+    distance = np.bitwise_count(before.bits ^ now.bits).mean() / 8
+    return bool(distance > NOISES_APART * math.hypot(before.noise, now.noise) / math.sqrt(2))
+
+
+def distances(bits: Array) -> Array:
+    """The share of bits in which each two signatures differ."""
+    words = np.pad(bits, [(0, 0), (0, -bits.shape[1] % 8)]).view(np.uint64)
+    differing = np.zeros((len(words), len(words)))
+    for row in range(1, len(words)):
+        differing[row, :row] = np.bitwise_count(words[:row] ^ words[row]).sum(1, dtype=np.uint16)
+    return (differing + differing.T) / (8 * bits.shape[1])
+
+
+def _cuts(tree: Array, most: int) -> Iterator[Array]:
+    """The tree's groups, from `most` of them down to two."""
+    from scipy.cluster.hierarchy import fcluster
+
+    for number in range(min(most, len(tree) + 1), 1, -1):
+        yield fcluster(tree, number, "maxclust") - 1
+
+
+def _all_apart(between: Array, noise: Array, groups: Array) -> bool:
+    rows = [np.flatnonzero(groups == group) for group in np.unique(groups)]
+    return all(
+        _are_apart(between, noise, one, other)
+        for index, one in enumerate(rows)
+        for other in rows[index + 1 :]
+    )
+
+
+def _are_apart(between: Array, noise: Array, one: Array, other: Array) -> bool:
+    across = between[np.ix_(one, other)]
+    if across.mean() > NOISES_APART * math.sqrt(np.mean(noise[np.r_[one, other]] ** 2)):
+        return True
+    if min(len(one), len(other)) < _ENOUGH_FOR_DEVIATIONS:
+        return False
+    ours = across.mean(1) - between[np.ix_(one, one)].sum(1) / (len(one) - 1)
+    theirs = between[np.ix_(other, other)].sum(1) / (len(other) - 1) - across.mean(0)
+    squares = len(one) * ours.var() + len(other) * theirs.var()
+    deviation = math.sqrt(squares / (len(one) + len(other) - 2))
+    return bool(ours.mean() - theirs.mean() > DEVIATIONS_APART * deviation)
+
+
+def _centre(bits: Array) -> Array:
+    return np.asarray(sum(flags.sum(0) for flags in _flags(bits)) / len(bits))
+
+
+def _flags(bits: Array) -> Iterator[Array]:
+    """A float for each bit takes 32 times the memory, so only a few rows at a time."""
+    for start in range(0, len(bits), _PLACED_AT_ONCE):
+        yield np.unpackbits(bits[start : start + _PLACED_AT_ONCE], axis=1).astype(np.float32)
