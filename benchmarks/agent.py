@@ -64,7 +64,8 @@ def main(data: Path, scratch: Path) -> None:
     events_file, *_ = experiment.study.write(by_device[largest], scratch / "largest")
     once, tenfold = (cpu_seconds(with_copies(events_file, copies, scratch)) for copies in (1, 10))
     print(
-        f"ten times its records take {tenfold / once:.1f} times the CPU ({once:.0f} s, {tenfold:.0f} s)"
+        f"ten times its records take {tenfold / once:.1f} times the CPU"
+        f" ({once:.0f} s, {tenfold:.0f} s)"
     )
 
 

@@ -1,5 +1,6 @@
 """The coordinator's database. Commands write to it too, and the running coordinator follows."""
 
+import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeVar
@@ -58,7 +59,7 @@ class Store:
         return self._select(Job, "jobs order by name")
 
     def job(self, name: str) -> Job:
-        for job in self._select(Job, "jobs where name = ?", name):
+        for job in self._select(Job, "jobs where name = ?", unicodedata.normalize("NFC", name)):
             return job
         names = ", ".join(job.name for job in self.jobs())
         hint = f"There are: {names}." if names else "Add one: nightfleet job add NAME --task TASK"

@@ -67,7 +67,7 @@ class Ingested:
 class PeerSum:
     """The other devices' summaries for one forecast, added up."""
 
-    total: Array | None
+    total: Array | None  # flat, as it travels
     devices: int
     why_alone: str = ""
 

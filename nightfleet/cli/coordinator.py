@@ -7,7 +7,7 @@ import click
 
 from coordinator import invites
 from coordinator.home import HTTP_PORT, MQTT_PORT, Home, new_settings
-from coordinator.records import Device
+from coordinator.records import Device, Release
 from nightfleet.cli.job import job_summary, last_night_in_words
 from nightfleet.cli.options import home_option, json_option
 from nightfleet.cli.output import moment, note, say, show, start_logging, table
@@ -89,7 +89,8 @@ def status(home: Path, as_json: bool) -> None:
     """Show the devices, the jobs and the open night."""
     opened, running = Home.open(home), is_running(home)
     store = opened.store()
-    devices = [_device_summary(device, running) for device in store.devices()]
+    current = [each for job in store.jobs() if (each := store.current_release(job.name))]
+    devices = [_device_summary(device, running, current) for device in store.devices()]
     jobs = [job_summary(store, job) for job in store.jobs()]
     nights = store.open_nights()
     awaited = store.awaited() if nights else []
@@ -110,7 +111,7 @@ def status(home: Path, as_json: bool) -> None:
         say(f"Waiting for: {', '.join(awaited)}")
 
 
-def _device_summary(device: Device, running: bool) -> Json:
+def _device_summary(device: Device, running: bool, current: list[Release]) -> Json:
     hello = device.hello.model_dump(mode="json") if device.hello else {}
     return {
         "name": device.name,
@@ -120,6 +121,8 @@ def _device_summary(device: Device, running: bool) -> Json:
         "profile": hello.get("profile", {}).get("name"),
         "records": hello.get("holdings", {}),
         "serving": hello.get("serving", {}),
+        "ratios": {each.job: each.ratios.get(device.name, 0.0) for each in current},
+        "groups": {each.job: each.lineup.groups.get(device.name) for each in current},
         "trouble": hello.get("trouble", {}),
     }
 
@@ -134,7 +137,7 @@ def _devices_in_words(devices: list[Json]) -> str:
             device["profile"],
             ", ".join(f"{task} to {held['newest']}" for task, held in device["records"].items())
             or None,
-            ", ".join(f"{job} {number}" for job, number in device["serving"].items()) or None,
+            [_release_in_words(device, job) for job in device["serving"]],
         )
         for device in devices
     ]
@@ -144,3 +147,10 @@ def _devices_in_words(devices: list[Json]) -> str:
         for job, trouble in device["trouble"].items()
     ]
     return "\n".join([table(("device", "state", "profile", "records", "serves"), rows), *troubles])
+
+
+def _release_in_words(device: Json, job: str) -> str:
+    ratio, group = device["ratios"].get(job), device["groups"].get(job)
+    details = [f"ratio {ratio:g}"] if ratio else []
+    details += [] if group is None else [f"group {group}"]
+    return f"{job} {device['serving'][job]}" + (f" ({', '.join(details)})" if details else "")

@@ -6,6 +6,7 @@ import click
 
 from coordinator import jobs
 from coordinator.home import Home
+from coordinator.records import Release
 from coordinator.rules.releases import serve_order
 from edge_agent.releases import open_release
 from nightfleet.cli.options import home_option, json_option
@@ -13,6 +14,8 @@ from nightfleet.cli.output import moment, note, show, table
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.private import PrivateState
 from nightfleet_core.protocol.names import file_name_of
+from nightfleet_core.storage.blobs import Blobs
+from nightfleet_core.values import Json
 
 home = home_option("coordinator")
 
@@ -30,22 +33,21 @@ def list_releases(job: str, home: Path, as_json: bool) -> None:
     """Show a job's releases, oldest first."""
     store = Home.open(home).store()
     current = store.current_release(store.job(job).name)
-    releases = [
+    releases: list[Json] = [
         {
             "release": each.number,
             "state": "current" if each == current else "withdrawn" if each.withdrawn else "old",
             "night": store.night(each.night).name,
             "made_at": moment(each.made_at),
             "devices": each.devices,
+            "groups": len(set(each.lineup.groups.values())) or None,
             "metrics": each.metrics,
         }
         for each in store.releases(job)
     ]
-    rows = [
-        [*list(summary.values())[:-1], f"{each.metrics['loss']:.4g}"]
-        for summary, each in zip(releases, store.releases(job), strict=True)
-    ]
-    words = table(("release", "state", "night", "made at", "devices", "held-out loss"), rows)
+    columns = ("release", "state", "night", "made_at", "devices", "groups")
+    rows = [[*map(each.get, columns), f"{each['metrics']['loss']:.4g}"] for each in releases]
+    words = table([*(column.replace("_", " ") for column in columns), "held-out loss"], rows)
     show(releases, words if releases else f"No release yet: nightfleet job run {job}", as_json)
 
 
@@ -66,23 +68,36 @@ def rollback(job: str, home: Path, as_json: bool) -> None:
 @home
 @json_option
 def export(job: str, out: Path, home: Path, as_json: bool) -> None:
-    """Write the current release as a plain ONNX file, and its weights as safetensors."""
+    """Write the current release as ONNX, and its weights as safetensors; each group's too."""
     opened = Home.open(home)
     store, blobs = opened.store(), opened.blobs()
     if (current := store.current_release(store.job(job).name)) is None:
         raise Refusal(f"{job} has no release yet. Make one: nightfleet job run {job} --wait")
-    if (order := serve_order(current, device=None)) is None:
+    if current.lineup.shared is None and not current.lineup.groups:
         raise Refusal(
             f"Each device has its own model for {job}. `nightfleet agent status` on a device "
             "names its file."
         )
-    served = open_release(order, blobs, PrivateState()).served
-    if served.layout.private:
-        note("Private weights stay on devices, so this file is for one station that it never saw.")
     out.mkdir(parents=True, exist_ok=True)
-    model = out / f"{file_name_of(job)}-{current.number}.onnx"
-    weights = model.with_suffix(".safetensors")
+    stem = f"{file_name_of(job)}-{current.number}"
+    one_of_each = {group: device for device, group in current.lineup.groups.items()}
+    groups = [
+        {"group": group, **_write(current, device, blobs, out / f"{stem}-group-{group}")}
+        for group, device in sorted(one_of_each.items())
+    ]
+    shared = _write(current, None, blobs, out / stem) if current.lineup.shared else {}
+    paths = [str(each[kind]) for each in (shared, *groups) if each for kind in ("model", "weights")]
+    show({"release": current.number, **shared, "groups": groups}, "\n".join(paths), as_json)
+
+
+def _write(current: Release, device: str | None, blobs: Blobs, stem: Path) -> Json:
+    """The whole model that this device prunes its own from; without one, a newcomer's."""
+    order = serve_order(current, device)
+    assert order is not None
+    served = open_release(order.model_copy(update={"ratio": 0.0}), blobs, PrivateState()).served
+    if served.layout.private and device is None:
+        note("Private weights stay on devices, so this file is for one station that it never saw.")
+    model, weights = stem.with_suffix(".onnx"), stem.with_suffix(".safetensors")
     model.write_bytes(served.file())
     weights.write_bytes(blobs.get(order.weights))
-    document = {"release": current.number, "model": model, "weights": weights}
-    show(document, f"{model}\n{weights}", as_json)
+    return {"model": model, "weights": weights}

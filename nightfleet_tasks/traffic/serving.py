@@ -119,8 +119,9 @@ def _usable(peers: PeerSum) -> PeerSum:
     total = peers.total
     if total is None:
         return PeerSum(None, 0, peers.why_alone or "no peer answered")
+    is_sound = total.size == np.prod(SUMMARY_SHAPE) and np.isfinite(total).all()
+    total = total.reshape(1, *SUMMARY_SHAPE) if is_sound else total
     # The last column adds up keys, which are never negative.
-    is_sound = total.shape == (1, *SUMMARY_SHAPE) and np.isfinite(total).all()
     if not is_sound or (total[..., -1] < 0).any():
         return PeerSum(None, 0, "the peers' summaries do not fit this release")
     return PeerSum(total, peers.devices)
@@ -166,8 +167,10 @@ def _cautions(
         ],
     }
     cautions = [text.format(_some(names)) for text, names in findings.items() if names]
-    if not forecaster.calibration.errors:
-        cautions.append("The interval is not calibrated: this device had no held-out readings.")
+    if forecaster.margin_factor is None:
+        cautions.append(
+            "The interval is not calibrated: this device had too few held-out readings."
+        )
     return cautions
 
 
