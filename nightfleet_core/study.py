@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
@@ -50,6 +50,7 @@ class Trained(Generic[Records]):
     served: Mapping[str, Served]  # by device; one that has no model is missing
     by_round: Mapping[int, Mapping[str, float]]  # held-out metrics after that many rounds
     placements: Sequence[Placement] = ()  # under a method that groups
+    ratios: Mapping[str, float] = field(default_factory=dict)  # by device; 0 if it is missing
 
 
 @dataclass(frozen=True)

@@ -73,8 +73,9 @@ def run_night(
     if night.state == "failed":
         raise Refusal(f"The simulated night failed. {night.reason}")
     served = {name: model for name in by_device if (model := _candidate(fleet, night, name))}
-    trained = Trained(job.method, method.exchanges, by_device, served, night.by_round, placements)
-    return night, trained
+    return night, Trained(
+        job.method, method.exchanges, by_device, served, night.by_round, placements, night.ratios
+    )
 
 
 def deal_ratios(devices: Sequence[str], ratios: Sequence[float], seed: int) -> dict[str, float]:

@@ -19,7 +19,7 @@ _PADDED_BELOW = 24  # pixels: a smaller image would be used up by unpadded convo
 
 class VisionModel(Model):
     def __init__(
-        self, channels: int, height: int, width: int, classes: int, units: Sequence[int]
+        self, height: int, width: int, channels: int, classes: Sequence[str], units: Sequence[int]
     ) -> None:
         """`units` are those of the two convolutions and of the dense layer."""
         super().__init__()
@@ -30,7 +30,7 @@ class VisionModel(Model):
         self.second = _Units(second, first, _KERNEL, _KERNEL)
         # Channels keep an axis of their own, so that pruning one is a single slice.
         self.dense = _Units(dense, second, positions)
-        self.head = nn.Linear(dense, classes)
+        self.head = nn.Linear(dense, len(classes))
 
         self.inputs = {
             "images": Port(
@@ -38,10 +38,9 @@ class VisionModel(Model):
                 meaning="grey, or red, green and blue; from 0 for black to 1 for white",
             )
         }
-        self.targets = {"labels": Port(shape=("batch", classes), meaning="1 at the image's class")}
-        self.outputs = {
-            "probabilities": Port(shape=("batch", classes), meaning="of each of `classes`")
-        }
+        by_class = ("batch", len(classes))
+        self.targets = {"labels": Port(shape=by_class, meaning="1 at the image's class")}
+        self.outputs = {"probabilities": Port(shape=by_class, meaning="of each of `classes`")}
         self.layers = {
             "first": _layer("first", first, feeds="second"),
             "second": _layer("second", second, feeds="dense"),

@@ -1,0 +1,1 @@
+"""Reads labelled images in their published formats. Nothing here unpickles."""

@@ -1,0 +1,58 @@
+"""Labelled images in memory, and the rule for which of them are held out."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from nightfleet_core.values import Array
+
+MAX_CLASSES = 1000
+MAX_CLASS_NAME = 200
+HELD_OUT_ONE_IN = 10
+
+
+@dataclass(frozen=True)
+class Images:
+    pixels: Array  # bytes, with the axes (image, height, width, channel)
+    labels: Array  # for each image, a place in the classes of its `Records`
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, rows: Array) -> "Images":
+        return Images(self.pixels[rows], self.labels[rows])
+
+    @cached_property
+    def keys(self) -> Array:
+        return np.array([key_of(image) for image in self.pixels], np.int64)
+
+    @property
+    def held_out(self) -> Array:
+        """A flag for each image. Its pixels decide, so it is the same on any night and device."""
+        return np.asarray(self.keys % HELD_OUT_ONE_IN == 0)
+
+
+@dataclass(frozen=True)
+class Records:
+    classes: tuple[str, ...]
+    images: Images  # oldest first
+
+
+def key_of(image: Array) -> int:
+    """What an image is known by: 64 bits of a hash of its shape and pixels."""
+    digest = hashlib.blake2b(bytes(image.shape) + image.tobytes(), digest_size=8).digest()
+    return int.from_bytes(digest, signed=True)
+
+
+def in_natural_order(names: Iterable[str]) -> list[str]:
+    """Each name once, with 9 before 10."""
+
+    def key(name: str) -> tuple[list[int | str], str]:
+        parts = re.split(r"([0-9]+)", name)
+        return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
+
+    return sorted(set(names), key=key)

@@ -1,0 +1,31 @@
+"""What an operator may set for the vision task."""
+
+from pydantic import Field
+
+from nightfleet_core.task import TaskSettings
+from nightfleet_tasks.vision.pixels import MAX_SIDE, MIN_SIDE
+
+_UNITS = (16, 32, 128)
+
+
+class VisionSettings(TaskSettings):
+    size: float = Field(
+        1.0, ge=0.25, le=8, description="multiplies the model's 16 and 32 channels and 128 units"
+    )
+    side: int = Field(
+        32, ge=MIN_SIDE, le=MAX_SIDE, description="longer images are shrunk to this many pixels"
+    )
+    epochs: int = Field(1, ge=1, le=100, description="passes over a device's images in a round")
+    window: int = Field(
+        4000, ge=100, le=100_000, description="how many of a device's newest images a night loads"
+    )
+    device_images: int = Field(
+        500, ge=20, le=100_000, description="the most images that a simulation deals to a device"
+    )
+    test_images: int = Field(
+        250, ge=1, le=100_000, description="the most images on which a simulation tests a device"
+    )
+
+    @property
+    def units(self) -> list[int]:
+        return [round(self.size * units) for units in _UNITS]

@@ -1,0 +1,100 @@
+"""The vision task: which class an image shows, learned from each device's labelled images."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+
+from sqlite_utils import Database
+
+from nightfleet_core.methods.optimiser import Recipe
+from nightfleet_core.models.graphs import Blueprint
+from nightfleet_core.models.served import Served
+from nightfleet_core.pages.parts import Section
+from nightfleet_core.tables.options import ReadOptions
+from nightfleet_core.task import AskPeers, Ingested, Inspection, Question, Task
+from nightfleet_core.terms import Agreement, Holdings, Offer, Terms
+from nightfleet_tasks.vision import form, store
+from nightfleet_tasks.vision.answers import VisionAnswer, VisionQuestion, answer
+from nightfleet_tasks.vision.dataset import VisionDataset
+from nightfleet_tasks.vision.device_report import device_report
+from nightfleet_tasks.vision.form import Form
+from nightfleet_tasks.vision.pixels import common_shape, shape_of
+from nightfleet_tasks.vision.reading.photos import read_photo
+from nightfleet_tasks.vision.reading.source import open_images
+from nightfleet_tasks.vision.records import Records
+from nightfleet_tasks.vision.settings import VisionSettings
+
+
+class Vision(Task[VisionSettings, Records]):
+    name = "vision"
+    version = 1
+    default_method = "mscfl"
+    default_rounds = 10
+    settings_type = VisionSettings
+    question_type = VisionQuestion
+    migrations = store.migrations
+    study = "nightfleet_tasks.vision.study:VisionStudy"
+
+    @classmethod
+    def inspect(cls, file: Path, options: ReadOptions) -> Inspection:
+        with open_images(file) as found:
+            shape = common_shape(map(shape_of, found.train.images))
+            counts = Counter(found.places(found.train).tolist())
+            facts = {
+                "format": found.format,
+                "images": counts.total(),
+                "test_images": sum(1 for _ in found.test.images) if found.test else 0,
+                **shape._asdict(),
+                "classes": {name: counts[place] for place, name in enumerate(found.classes)},
+            }
+        return Inspection(facts, found.notes)
+
+    @classmethod
+    def ingest(cls, db: Database, file: Path, options: ReadOptions) -> Ingested:
+        with open_images(file) as found:
+            added, moved = store.add_images(db, list(found.classes), found.labelled(found.train))
+        notes = list(found.notes)
+        if found.test is not None:
+            notes.append(f"Its {len(found.test.labels):,} test images were left out.")
+        if moved:
+            notes.append(f"Known images that came with another class, and now have it: {moved:,}.")
+        return Ingested("images", added, len(found.train.labels) - added, notes)
+
+    @classmethod
+    def holdings(cls, db: Database) -> Holdings:
+        return store.holdings(db)
+
+    def load(self, db: Database) -> Records:
+        return store.newest(db, self.settings.window, self.settings.side)
+
+    def offer(self, records: Records) -> Offer:
+        return form.offer(records)
+
+    def agree(self, offers: Mapping[str, Offer]) -> Agreement:
+        return form.agree(offers)
+
+    def blueprint(self, terms: Terms) -> Blueprint:
+        """It names the classes, so that a night never starts from a release of other ones."""
+        return Blueprint(
+            builder="nightfleet_tasks.vision.model:VisionModel",
+            arguments=Form.of(terms).model_dump(mode="json") | {"units": self.settings.units},
+        )
+
+    def recipe(self) -> Recipe:
+        return Recipe(rate=0.004)
+
+    def dataset(self, records: Records, terms: Terms) -> VisionDataset:
+        return VisionDataset(records, Form.of(terms), self.settings.epochs)
+
+    def metadata(self, terms: Terms) -> dict[str, str]:
+        return {"classes": json.dumps(Form.of(terms).classes)}
+
+    def predict(
+        self, db: Database, served: Served, question: Question, ask_peers: AskPeers
+    ) -> VisionAnswer:
+        assert isinstance(question, VisionQuestion)
+        return answer(served, read_photo(question.image))
+
+    def device_report(self, db: Database, served: Served | None) -> list[Section]:
+        return device_report(self.load(db), served)
