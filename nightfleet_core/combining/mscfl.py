@@ -3,11 +3,13 @@
 import logging
 from collections.abc import Mapping
 
-from nightfleet_core.combining import by_signature
+from nightfleet_core.combining import by_masks, by_signature
 from nightfleet_core.combining.combiner import Combiner, Lineup
 from nightfleet_core.combining.groups import Groups, average_by_group
-from nightfleet_core.methods.mscfl import MscflSettings
+from nightfleet_core.methods.mscfl import FIRST_MASK, MscflSettings
 from nightfleet_core.methods.signature import Signature, count_links
+from nightfleet_core.models.pruning import Mask
+from nightfleet_core.models.weights import find_flaw, named
 from nightfleet_core.protocol.messages import Trained
 from nightfleet_core.seeds import rng_for
 from nightfleet_core.values import Arrays
@@ -19,8 +21,9 @@ class GroupThenAverage(Combiner):
     settings: MscflSettings
 
     def combine(self, previous: Lineup, replies: Mapping[str, Trained]) -> Lineup:
+        group = self._by_masks if self.settings.group_by == "masks" else self._by_signature
         memory = self.load(previous.memory) if previous.memory else {}
-        groups, memory = self._by_signature(previous.groups, memory, replies)
+        groups, memory = group(previous.groups, memory, replies)
         lineup = average_by_group(self, previous, groups, replies)
         return lineup.model_copy(update={"memory": self.save(memory) if groups else None})
 
@@ -35,6 +38,22 @@ class GroupThenAverage(Combiner):
             rng_for(self.seed, "sample"),
         )
         return groups, by_signature.remembered(grouped_by) if groups else {}
+
+    def _by_masks(
+        self, groups: Groups, memory: Arrays, replies: Mapping[str, Trained]
+    ) -> tuple[Groups, Arrays]:
+        sent = {}
+        for device, reply in replies.items():
+            update = self.update_in(reply)
+            first: Mask = named(FIRST_MASK, update.extras)
+            sent[device] = by_masks.Trail(
+                update.mask if find_flaw(first, update.mask) else first, update.mask
+            )
+        before = by_masks.recalled(memory, groups)
+        groups, trails = by_masks.keep_groups(
+            groups, before, sent, self.settings, rng_for(self.seed, "sample")
+        )
+        return groups, by_masks.remembered(trails)
 
 
 def signatures_in(combiner: Combiner, replies: Mapping[str, Trained]) -> dict[str, Signature]:

@@ -1,0 +1,163 @@
+"""The coordinator's halves of the baselines. All read a pruned weight as unchanged."""
+
+from abc import abstractmethod
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from nightfleet_core.combining import by_signature, vectors
+from nightfleet_core.combining.averaging import Average, average
+from nightfleet_core.combining.combiner import Combiner, Lineup
+from nightfleet_core.combining.groups import Groups, average_by_group, members, renumbered
+from nightfleet_core.combining.mscfl import signatures_in
+from nightfleet_core.combining.signatures import has_moved
+from nightfleet_core.errors import Refusal
+from nightfleet_core.methods.clustered import CHOICE, FlHcSettings, Told
+from nightfleet_core.methods.update import Update
+from nightfleet_core.models.graphs import Layout
+from nightfleet_core.models.pruning import restore
+from nightfleet_core.protocol.messages import Trained
+from nightfleet_core.seeds import Rng, rng_for
+from nightfleet_core.values import Array, Arrays
+
+MAX_DEVICES = 5000
+MAX_UPDATE_BYTES = 2 * 2**30
+
+Replies = Mapping[str, Trained]
+
+
+class GroupOnce(Combiner):
+    """Groups the devices of the first round. A later one joins the model that it moves towards."""
+
+    settings: Told
+
+    @abstractmethod
+    def group(self, rows: Array, number: int, rng: Rng) -> Array: ...
+
+    def describe(self, update: Update, start: Arrays) -> Array:
+        """A device's row of what `group` is given."""
+        return change_in(update, start, self.layout)
+
+    def combine(self, previous: Lineup, replies: Replies) -> Lineup:
+        return self.combine_moving((), previous, replies)
+
+    def combine_moving(self, movers: Collection[str], previous: Lineup, replies: Replies) -> Lineup:
+        if previous.groups:
+            unplaced = [each for each in replies if each in movers or each not in previous.groups]
+            groups = previous.groups | {
+                device: self._nearest_model(device, replies[device], previous)
+                for device in unplaced
+            }
+        else:
+            groups = self._first_groups(previous, replies)
+        lineup = average_by_group(self, previous, groups, replies)
+        # From between the models, a newcomer's update points to the one that suits it.
+        models = [self.load(lineup.own[devices[0]]) for devices in members(groups).values()]
+        between = {name: np.mean([each[name] for each in models], 0) for name in models[0]}
+        return lineup.model_copy(update={"shared": self.save(between)})
+
+    def _first_groups(self, previous: Lineup, replies: Replies) -> Groups:
+        start = self.load(previous.shared)
+        size = len(replies) * _flat(start).nbytes
+        if len(replies) > MAX_DEVICES or size > MAX_UPDATE_BYTES:
+            raise Refusal(
+                f"This method groups all updates at once, and {len(replies):,} devices sent "
+                f"{size / 2**30:.1f} GiB. It takes {MAX_DEVICES:,} devices and "
+                f"{MAX_UPDATE_BYTES / 2**30:.0f} GiB at most. Use --method mscfl."
+            )
+        rows = np.stack([self.describe(self.update_in(reply), start) for reply in replies.values()])
+        found = self.group(rows, self.settings.groups, rng_for(self.seed, "k-means"))
+        return renumbered(dict(zip(replies, found.tolist(), strict=True)), {})
+
+    def _nearest_model(self, device: str, reply: Trained, previous: Lineup) -> int:
+        start, by_group = self.load(previous.of(device)), members(previous.groups)
+        models = np.stack([_flat(self.load(previous.own[each[0]])) for each in by_group.values()])
+        change = change_in(self.update_in(reply), start, self.layout)
+        return list(by_group)[vectors.cosines(models - _flat(start), change).argmax()]
+
+
+class KMeansOnce(GroupOnce):
+    group = staticmethod(vectors.by_k_means)
+
+
+class WardOnce(GroupOnce):
+    settings: FlHcSettings
+    group = staticmethod(vectors.by_ward)
+
+    def combine(self, previous: Lineup, replies: Replies) -> Lineup:
+        round_ = next(iter(replies.values())).turn.round
+        if previous.groups or round_ > self.settings.rounds_together:
+            return super().combine(previous, replies)
+        return Average(**vars(self)).combine(previous, replies)
+
+
+class EqualBitsOnce(KMeansOnce):
+    def describe(self, update: Update, start: Arrays) -> Array:
+        return _flat(update.mask)
+
+
+class DecomposeThenMigrate(GroupOnce):
+    group = staticmethod(vectors.by_decomposed_cosines)
+
+    def combine(self, previous: Lineup, replies: Replies) -> Lineup:
+        memory = self.load(previous.memory) if previous.memory else {}
+        placed_by, sent = (
+            by_signature.recalled(memory, previous.groups),
+            signatures_in(self, replies),
+        )
+        if not sent:
+            return previous
+        movers = {
+            device: now
+            for device, now in sent.items()
+            if device not in placed_by or has_moved(placed_by[device], now)
+        }
+        lineup = self.combine_moving(movers, previous, {device: replies[device] for device in sent})
+        memory = by_signature.remembered({**placed_by, **movers})
+        return lineup.model_copy(update={"memory": self.save(memory)})
+
+
+class AverageByChoice(Combiner):
+    settings: Told
+
+    def first_lineup(self) -> Lineup:
+        """Shuffling each untrained array draws another model from the same distribution."""
+        rng, untrained = rng_for(self.seed, "choices"), sorted(self.load(None).items())
+        models = (
+            {name: rng.permuted(array) for name, array in untrained}
+            for _ in range(self.settings.groups)
+        )
+        return Lineup(choices=tuple(map(self.save, models)))
+
+    def combine(self, previous: Lineup, replies: Replies) -> Lineup:
+        chosen = {
+            device: choice
+            for device, reply in replies.items()
+            if (choice := self._choice_in(reply)) is not None
+        }
+        models = list(previous.choices)
+        for choice, devices in members(chosen).items():
+            shares = ((self.update_in(replies[each]), replies[each].examples) for each in devices)
+            models[choice] = self.save(average(self.load(models[choice]), self.layout, shares))
+        groups = previous.groups | chosen
+        return Lineup(
+            shared=models[np.bincount(list(groups.values()), minlength=1).argmax()],
+            own={device: models[group] for device, group in groups.items()},
+            groups=groups,
+            choices=tuple(models),
+        )
+
+    def _choice_in(self, reply: Trained) -> int | None:
+        choice = self.update_in(reply).extras.get(CHOICE)
+        if choice is None or (choice.dtype, choice.shape) != (np.int64, (1,)):
+            return None
+        return int(choice[0]) if 0 <= choice[0] < self.settings.groups else None
+
+
+def change_in(update: Update, start: Arrays, layout: Layout) -> Array:
+    return np.asarray(_flat(restore(update.weights, start, layout, update.mask)) - _flat(start))
+
+
+def _flat(arrays: Arrays) -> Array:
+    parts = [array.ravel() for _, array in sorted(arrays.items())]
+    return np.concatenate([np.zeros(0, np.float32), *parts], dtype=np.float32)
