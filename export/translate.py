@@ -7,6 +7,7 @@ from onnx import TensorProto, ValueInfoProto, helper
 from export.operators import RULES
 from export.trace import Call, Slot, Trace
 from export.writer import Unsupported, Writer
+from nightfleet_core.models.graphs import GRADIENT
 
 # Old enough for every onnxruntime that an agent may have.
 IR_VERSION = 10
@@ -15,7 +16,7 @@ OPSET = 18
 
 def translate(trace: Trace, name: str, inputs: Collection[str] | None = None) -> bytes:
     """The graph declares `inputs`, or else those of the trace's inputs that it reads."""
-    writer = Writer()
+    writer = Writer(learns=any(port.startswith(GRADIENT) for port in trace.outputs))
     for port, slot in trace.inputs.items():
         writer.add_input(port, slot)
     for slot_name, array in trace.constants.items():

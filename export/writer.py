@@ -38,7 +38,8 @@ class Unsupported(Refusal):
 class Writer:
     """Values go by their ONNX names. A `Slot` may stand wherever a name does."""
 
-    def __init__(self) -> None:
+    def __init__(self, learns: bool) -> None:
+        self.learns = learns  # whether the graph gives gradients
         self.names: dict[str, str] = {}  # of the slots that have been written
         self._axes: dict[str, tuple[str, int]] = {}  # where each free length can be read
         self._nodes: list[NodeProto] = []

@@ -19,10 +19,10 @@ def _same(w: Writer, out: Slot, x: Slot, **_placement: object) -> str:
 
 @rule("view", "_unsafe_view", "squeeze", "unsqueeze")
 def _reshape(w: Writer, out: Slot, x: Slot, *_how: object) -> str:
-    return w.name(x) if x.shape == out.shape else _reshaped(w, x, out.shape)
+    return w.name(x) if x.shape == out.shape else reshaped(w, x, out.shape)
 
 
-def _reshaped(w: Writer, x: Slot | str, shape: Sequence[Length]) -> str:
+def reshaped(w: Writer, x: Slot | str, shape: Sequence[Length]) -> str:
     maker = w.maker(x)
     if maker is not None and maker.op_type == "Reshape":
         x = maker.input[0]
@@ -43,12 +43,16 @@ def _copy(w: Writer, out: Slot, old: Slot, new: Slot, non_blocking: bool = False
 
 @rule("repeat")
 def _repeat(w: Writer, out: Slot, x: Slot, repeats: Sequence[Length]) -> str:
-    padded = _reshaped(w, x, (1,) * (len(repeats) - len(x.shape)) + x.shape)
+    padded = reshaped(w, x, (1,) * (len(repeats) - len(x.shape)) + x.shape)
     return w.op("Tile", padded, w.integers(repeats))
 
 
 @rule("permute")
 def _permute(w: Writer, out: Slot, x: Slot, dims: Sequence[int]) -> str:
+    return transposed(w, x, dims)
+
+
+def transposed(w: Writer, x: Slot | str, dims: Sequence[int]) -> str:
     source, order = w.name(x), [axis % len(dims) for axis in dims]
     maker = w.maker(x)
     if maker is not None and maker.op_type == "Transpose":
@@ -166,7 +170,7 @@ def _put(
 ) -> str:
     axis, index = _only_index(indices)
     shape = w.integers([*x.shape[:axis], *index.shape, *x.shape[axis + 1 :]])
-    upright = _reshaped(w, index, [*index.shape, *[1] * (len(x.shape) - axis - 1)])
+    upright = reshaped(w, index, [*index.shape, *[1] * (len(x.shape) - axis - 1)])
     places, values = w.op("Expand", upright, shape), w.op("Expand", part, shape)
     reduction = "add" if accumulate else "none"
     return w.op("ScatterElements", x, places, values, axis=axis, reduction=reduction)

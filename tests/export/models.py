@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from export.model import Model
-from nightfleet_core.models.graphs import Port
+from nightfleet_core.models.graphs import Layer, Port
 
 
 def port(*shape):
@@ -76,3 +76,25 @@ class Formula(Model):
 
     def loss(self, outputs, batch):
         return outputs["y"]
+
+
+class Wide(Model):
+    """One prunable layer, and a finish that a test may replace."""
+
+    def __init__(self, finish=lambda hidden: hidden):
+        super().__init__()
+        self.inputs = {"x": port("batch", 3)}
+        self.targets = {}
+        self.outputs = {"y": port("batch", 2)}
+        self.read, self.head, self.finish = nn.Linear(3, 8), nn.Linear(8, 2), finish
+        self.layers = {"hidden": self.layer()}
+
+    def layer(self, **changes):
+        fields = {"incoming": {"read.weight": 0, "read.bias": 0}, "outgoing": {"head.weight": 1}}
+        return Layer(**{"units": 8, **fields, **changes})
+
+    def forward(self, inputs):
+        return {"y": self.head(self.finish(torch.tanh(self.read(inputs["x"]))))}
+
+    def loss(self, outputs, batch):
+        return (outputs["y"] ** 2).sum()
