@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from export.model import Model, Tensors
-from nightfleet_core.models.graphs import Port
+from nightfleet_core.models.graphs import Layer, Port
 
 _TINY = 1e-6  # keeps the logarithm of an empty share finite
 _HABIT_WEIGHT = 0.7  # below 1, since habit is surer of itself than it should be
@@ -53,6 +53,7 @@ class TravelModel(Model):
         if not plain:
             self.trust = nn.Parameter(torch.zeros(_CLUES))
             self.trust_head = _silent(width, _CLUES)
+        self.layers = _layers(memory, width, plain)
 
     def forward(self, inputs: Tensors) -> Tensors:
         counts = inputs["histograms"]
@@ -128,6 +129,22 @@ class _Lstm(nn.Module):
             cell = torch.sigmoid(keep) * cell + torch.sigmoid(write) * torch.tanh(new)
             state = torch.sigmoid(show) * torch.tanh(cell)
         return state
+
+
+def _layers(memory: int, width: int, plain: bool) -> dict[str, Layer]:
+    heads = ["slot", "chance", "trips"] + ([] if plain else ["trust"])
+    return {
+        "lstm": Layer(
+            units=memory,
+            incoming={"lstm.from_input": 1, "lstm.from_state": 1, "lstm.bias": 1},
+            outgoing={"lstm.from_state": 2, "from_memory.weight": 1},
+        ),
+        "dense": Layer(
+            units=width,
+            incoming={"from_memory.weight": 0, "from_features.weight": 0, "from_features.bias": 0},
+            outgoing={f"{head}_head.weight": 1 for head in heads},
+        ),
+    }
 
 
 def _features(inputs: Tensors, shares: Tensor, totals: Tensor) -> Tensor:
