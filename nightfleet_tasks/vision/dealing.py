@@ -113,7 +113,7 @@ class Dealer:
         return groups
 
     def _rows(self, images: Images, groups: Array, most: int, rng: Rng) -> Iterator[Array]:
-        """Each device's rows: some from its group's own classes, and the rest from a common pile."""
+        """Each device's rows: some of its group's own classes, and the rest from a common pile."""
         own_share = self.dealing.difference if self.dealing.split == "labels" else 0.0
         owned, common = np.split(rng.permutation(len(images)), [round(own_share * len(images))])
         piles = {}

@@ -30,6 +30,10 @@ class DeviceScore:
     def right(self) -> int:
         return int(np.count_nonzero(self.guesses == self.hand.test.labels))
 
+    @property
+    def accuracy(self) -> float:
+        return _accuracy_of([self])
+
 
 @dataclass(frozen=True)
 class Scores:
@@ -42,16 +46,24 @@ class Scores:
 
     @property
     def accuracy(self) -> float:
-        return accuracy_of(self.devices.values())
+        return _accuracy_of(self.devices.values())
 
-    def accuracy_by(self, key: Callable[[DeviceScore], Key]) -> dict[Key, float]:
+    @property
+    def by_ratio(self) -> dict[float, float]:
+        return self._accuracy_by(lambda device: device.ratio)
+
+    @property
+    def by_true_group(self) -> dict[int, float]:
+        return self._accuracy_by(lambda device: device.hand.group)
+
+    def _accuracy_by(self, key: Callable[[DeviceScore], Key]) -> dict[Key, float]:
         alike = defaultdict(list)
         for score in self.devices.values():
             alike[key(score)].append(score)
-        return {each: accuracy_of(alike[each]) for each in sorted(alike)}
+        return {each: _accuracy_of(alike[each]) for each in sorted(alike)}
 
 
-def accuracy_of(scores: Iterable[DeviceScore]) -> float:
+def _accuracy_of(scores: Iterable[DeviceScore]) -> float:
     right, tested = np.sum([(score.right, len(score.guesses)) for score in scores], axis=0)
     return float(right / tested) if tested else math.nan
 

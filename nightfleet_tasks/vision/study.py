@@ -56,7 +56,7 @@ class VisionStudy(Study[Records, Scores]):
         return records.group if isinstance(records, Hand) else None
 
     def drift(self, by_device: Mapping[str, Records], round_: int) -> dict[str, Records]:
-        """All devices get other images, so that one that keeps its group can raise a false alarm."""
+        """All devices get other images, so that one that keeps its group may be a false alarm."""
         hand, every = next(iter(by_device.values())), self.dealing.drift_every
         assert isinstance(hand, Hand)
         if every is None or (drifts := (round_ - 1) // every) == hand.drifts:

@@ -45,7 +45,7 @@ class Found:
         parts = [self.train] if self.test is None else [self.train, self.test]
         labels = {
             *self.names,
-            *(each for part in parts for each in np.unique(part.labels).tolist()),
+            *(each for part in parts for each in part.labels.tolist()),
         }
         if len(labels) > MAX_CLASSES:
             raise Unreadable(
@@ -81,6 +81,15 @@ def paired(images: Array, labels: Array) -> Part:
     if not 0 < (pixels := images.shape[1] * images.shape[2]) <= MAX_PIXELS:
         raise Unreadable(f"an image has {pixels:,} pixels. Give each from 1 to {MAX_PIXELS:,}.")
     return Part(images, labels)
+
+
+def whole_numbers(labels: Array) -> Array | None:
+    """None if a label is anything else."""
+    if labels.dtype.kind not in "biuf":
+        return None
+    numbers = labels.astype(np.float64)
+    is_whole = (abs(numbers) < 2**53) & (numbers == np.rint(numbers))
+    return labels.astype(np.int64) if is_whole.all() else None
 
 
 def class_name(text: str) -> str:

@@ -19,7 +19,7 @@ _BLOCK = 2**20
 
 
 def is_idx(path: Path) -> bool:
-    return bool(_NAME.fullmatch(path.name)) and path.is_file()
+    return bool(_NAME.fullmatch(path.name))
 
 
 def read_idx(files: Sequence[Path]) -> Found:
@@ -35,7 +35,8 @@ def read_idx(files: Sequence[Path]) -> Found:
             f"it has IDX files of several sets: {', '.join(sorted(by_set))}. "
             "Give each set a folder of its own."
         )
-    return Found("IDX", *(_part(by_set[name]) for name in trains + tests))  # type: ignore[arg-type]
+    first, *others = (_part(by_set[name]) for name in trains + tests)
+    return Found("IDX", first, others[0] if others else None)
 
 
 def _part(files: dict[str, Path]) -> Part:

@@ -10,7 +10,15 @@ from numpy.lib import format as npy
 
 from nightfleet_core.values import Array
 from nightfleet_tasks.vision.pixels import on_white
-from nightfleet_tasks.vision.reading.found import Found, Label, Unreadable, check_bytes, paired
+from nightfleet_tasks.vision.reading.found import (
+    Found,
+    Label,
+    Unreadable,
+    check_bytes,
+    check_count,
+    paired,
+    whole_numbers,
+)
 
 # The first pair that an archive has is read. The later spellings are MedMNIST's and plain ones.
 _TRAIN = (
@@ -98,16 +106,16 @@ def _with_channels_last(images: Array, name: str) -> Array:
 
 
 def _as_labels(labels: Array, name: str) -> Array:
+    check_count(len(labels) if labels.ndim else 0)
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     if labels.ndim == 1 and labels.dtype.kind in "SU":
         return _as_text(labels)
-    if labels.dtype.kind in "biuf":
-        if labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
-            return np.asarray(labels.argmax(1), np.int64)
-        numbers = labels.astype(np.float64) if labels.ndim == 1 else np.array([0.5])
-        if (abs(numbers) < 2**53).all() and (numbers == np.rint(numbers)).all():
-            return labels.astype(np.int64)
+    if (numbers := whole_numbers(labels)) is not None:
+        if numbers.ndim == 1:
+            return numbers
+        if numbers.ndim == 2 and (numbers >= 0).all() and (numbers.sum(1) == 1).all():
+            return np.asarray(numbers.argmax(1))
     raise Unreadable(
         f"{name}, of {labels.dtype} and the shape {labels.shape}, is not one class for each "
         "image. Save whole numbers, text or one-hot rows."

@@ -38,7 +38,7 @@ def decode(file: Path | io.BytesIO, name: str) -> Array:
 
     too_large = f"{name} has more than {MAX_PIXELS:,} pixels, which is the limit. Shrink it."
     try:
-        # Pillow warns of large images and odd EXIF; the first are refused here, the second harmless.
+        # Pillow warns of odd EXIF, which is harmless, and of large images, which are refused here.
         with warnings.catch_warnings(action="ignore"), Image.open(file, formats=_FORMATS) as image:
             height, width, _ = Shape(image.height, image.width, 3).within(MAX_SIDE)
             # A JPEG can be decoded at an eighth of its size, which spares the memory of the rest.
