@@ -12,8 +12,9 @@ from urllib.parse import parse_qsl, quote, unquote, urlencode
 
 from edge_agent.serving import NothingServed
 from nightfleet_core.errors import Refusal
+from nightfleet_core.plugins import find_task
 from nightfleet_core.protocol.addresses import Endpoint
-from nightfleet_core.task import Answer
+from nightfleet_core.task import MAX_FILE_BYTES, Answer
 from nightfleet_core.values import Json
 
 log = logging.getLogger(__name__)
@@ -22,7 +23,7 @@ LOOPBACK = "127.0.0.1"
 DEFAULT_PORT = 8472
 MAX_PARAMETERS = 32
 
-Predict = Callable[[str, str | None, Mapping[str, str]], Answer]  # task, job, question
+Predict = Callable[[str, str | None, Mapping[str, object]], Answer]  # task, job, question
 
 
 @contextmanager
@@ -55,6 +56,7 @@ def ask_running_agent(api: Endpoint, task: str, asked: Mapping[str, object], as_
 
 class _Server(ThreadingHTTPServer):
     request_queue_size = 64
+    one_file_at_a_time = threading.Lock()  # each costs megabytes
     predict: Predict
     status: Callable[[], Json]
 
@@ -88,6 +90,10 @@ class _Handler(BaseHTTPRequestHandler):
             log.exception("The local API met an error")
             self._fail(HTTPStatus.INTERNAL_SERVER_ERROR, "The agent met an error; see its log.")
 
+    def do_POST(self) -> None:
+        with self.server.one_file_at_a_time:
+            self.do_GET()
+
     def log_message(self, format: str, *args: object) -> None:
         """Log no request: its address names a household."""
 
@@ -107,11 +113,23 @@ class _Handler(BaseHTTPRequestHandler):
             self._fail(HTTPStatus.NOT_FOUND, "The paths are /predict/TASK, /status and /healthz.")
 
     def _predict(self, task: str, asked: dict[str, str]) -> None:
-        answer = self.server.predict(task, asked.pop("job", None), asked)
+        answer = self.server.predict(task, asked.pop("job", None), asked | self._file(task))
         if self.headers.get("Accept") == "text/plain":
             self._reply(answer.in_words(), kind="text/plain; charset=utf-8")
         else:
             self._reply(answer.model_dump_json())
+
+    def _file(self, task: str) -> dict[str, bytes]:
+        """For a question that holds a file, the body is that file."""
+        field = find_task(task).question_type.file_field()
+        if field is None:
+            return {}
+        length = self.headers.get("Content-Length", "")
+        if self.command != "POST" or not length.isdecimal() or len(length) > 20:
+            raise Refusal(f"POST the {field} itself, with its length: curl --data-binary @FILE")
+        if int(length) > MAX_FILE_BYTES:
+            raise Refusal(f"The {field} is over the limit of {MAX_FILE_BYTES >> 20} MiB.")
+        return {field: self.rfile.read(int(length))}
 
     def _fail(self, status: HTTPStatus, error: str) -> None:
         self._reply(json.dumps({"error": error}), status)

@@ -20,6 +20,7 @@ from nightfleet.experiment import Experiment, Run
 from nightfleet.local_fleet import NIGHTFLEET, LocalFleet
 from nightfleet.progress import Progress
 from nightfleet.results import prepare_folder, write_results
+from nightfleet.simulation.train import placements_of
 from nightfleet_core.errors import Refusal
 from nightfleet_core.plugins import find_method
 from nightfleet_core.storage.lock import is_running
@@ -131,7 +132,11 @@ def _test_release(
         if job.name in home.store().serving()
     }
     exchanges = find_method(job.method).exchanges
-    return experiment.test(night, Trained(job.method, exchanges, by_device, served, night.by_round))
+    placed = list(placements_of(night, experiment.study, by_device))
+    trained = Trained(
+        job.method, exchanges, by_device, served, night.by_round, placed, night.ratios
+    )
+    return experiment.test(night, trained)
 
 
 def _sample_prediction(
@@ -143,6 +148,9 @@ def _sample_prediction(
     )
     arguments = ["agent", "predict", experiment.job.task, "--home", str(fleet.agents[name].folder)]
     for option, value in question.items():
+        if isinstance(value, bytes):
+            (fleet.folder / f"sample-{option}").write_bytes(value)
+            value = str(fleet.folder / f"sample-{option}")
         arguments += [f"--{option}", value]
     answer = subprocess.run([*NIGHTFLEET, *arguments], capture_output=True, text=True)
     if answer.returncode:

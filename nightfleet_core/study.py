@@ -64,6 +64,8 @@ class Study(ABC, Generic[Records, Tested]):
     rivals: ClassVar[tuple[str, ...]]  # the methods that a report shows beside the chosen one
     prediction_columns: ClassVar[tuple[str, ...]]
     is_dealt: ClassVar[bool] = False  # by `Dealing`, into a test set of its own and not by dates
+    demo_devices: ClassVar[int | None] = None  # where `partition`'s own number is too many
+    demo_dealing: ClassVar[Json] = {}
 
     def __init__(
         self, task: Task[Any, Records], dealing: Dealing | None = None, seed: int = 0
@@ -107,8 +109,8 @@ class Study(ABC, Generic[Records, Tested]):
         """Write one device's records as files for `agent ingest`."""
 
     @abstractmethod
-    def sample_question(self, records: Records) -> dict[str, str]:
-        """Something to ask a device that holds these records."""
+    def sample_question(self, records: Records) -> Mapping[str, str | bytes]:
+        """Something to ask a device that holds these records. Bytes stand for a file."""
 
     @abstractmethod
     def test(self, trained: Trained[Records], test_from: date) -> Tested:

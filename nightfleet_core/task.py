@@ -23,6 +23,8 @@ from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.terms import Agreement, Holdings, Offer, Terms
 from nightfleet_core.values import Array, Arrays, Json, Value
 
+MAX_FILE_BYTES = 24 * 2**20  # in a question
+
 
 class TaskSettings(Value):
     """What an operator may set with `--set NAME=VALUE`. Each task adds its own fields."""
@@ -37,9 +39,18 @@ class TaskSettings(Value):
 
 
 class Question(Value):
-    """Each field is an option of `agent predict` and a parameter of the local API."""
+    """Each field is an option of `agent predict` and a parameter of the local API.
+
+    One field may be `StrictBytes`, for the content of a file. The command reads that file itself,
+    and the API takes it as the body of a POST: the agent never opens a path that it is sent.
+    """
 
     model_config = ConfigDict(extra="forbid")
+
+    @classmethod
+    def file_field(cls) -> str | None:
+        fields = cls.model_fields.items()
+        return next((name for name, field in fields if field.annotation is bytes), None)
 
 
 class Answer(Value):

@@ -1,5 +1,6 @@
 """`nightfleet demo`"""
 
+import pkgutil
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,7 @@ import click
 
 from nightfleet.cli import options
 from nightfleet.cli.output import say
+from nightfleet_core.plugins import find_task
 from nightfleet_core.tables.options import ReadOptions
 
 
@@ -48,7 +50,11 @@ def demo(
     from nightfleet.experiment import Experiment
 
     settings = options.settings_from(assignments, country=country, timezone=reading["timezone"])
-    experiment = Experiment(task, None, settings, rounds=rounds, seed=seed, devices=devices)
+    study = pkgutil.resolve_name(find_task(task).study)
+    devices = devices or study.demo_devices
+    experiment = Experiment(
+        task, None, settings, rounds=rounds, seed=seed, devices=devices, dealing=study.demo_dealing
+    )
     if data is not None:
         experiment.read(data, options.read_options(reading))
     run_demo(

@@ -10,7 +10,9 @@ from click.core import ParameterSource
 from edge_agent.home import Home
 from nightfleet.cli.options import given, home_option, json_option, options_of
 from nightfleet.cli.output import show
+from nightfleet_core.errors import Refusal
 from nightfleet_core.plugins import find_task, installed
+from nightfleet_core.task import MAX_FILE_BYTES
 
 
 class _ByTask(click.Group):
@@ -26,6 +28,9 @@ class _ByTask(click.Group):
         def ask(job: str | None, home: Path, as_json: bool, **question: Any) -> None:
             if ctx.get_parameter_source("home") is ParameterSource.COMMANDLINE:
                 home = ctx.params["home"]
+            field = find_task(cmd_name).question_type.file_field()
+            if field and question[field]:
+                question[field] = _content_of(Path(question[field]))
             _ask(Home.open(home), cmd_name, job, given(question), as_json)
 
         return ask
@@ -35,6 +40,14 @@ class _ByTask(click.Group):
 @home_option("agent")
 def predict(home: Path) -> None:
     """Ask the release that this device serves. It works with no network."""
+
+
+def _content_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        content = file.read(MAX_FILE_BYTES + 1)
+    if len(content) > MAX_FILE_BYTES:
+        raise Refusal(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB. Make it smaller.")
+    return content
 
 
 def _ask(home: Home, task: str, job: str | None, question: dict[str, Any], as_json: bool) -> None:

@@ -55,7 +55,7 @@ def run_night(
     def between_rounds(night: Night) -> None:
         on_night(night)
         if night.state in ("training", "scoring") and night.round > 1:
-            placements.extend(_placements(night, study, by_device))
+            placements.extend(placements_of(night, study, by_device))
         if night.state == "training" and not method.pools_records:
             for name, changed in study.drift(by_device, night.round).items():
                 by_device[name] = changed
@@ -84,7 +84,7 @@ def deal_ratios(devices: Sequence[str], ratios: Sequence[float], seed: int) -> d
     return {devices[index]: float(ratio) for index, ratio in zip(order, cycle(ratios))}
 
 
-def _placements(
+def placements_of(
     night: Night, study: Study[Any, Any], by_device: Mapping[str, Any]
 ) -> Iterator[Placement]:
     """Where the round that has just closed left each device."""

@@ -30,6 +30,8 @@ class VisionStudy(Study[Records, Scores]):
     rivals = ("fedavg",)
     prediction_columns = ("device", "index", "prediction")
     is_dealt = True
+    demo_devices = 8
+    demo_dealing = {"groups": 2}
 
     def synthesise(self, folder: Path, seed: int) -> Path:
         return write_synthetic(folder, seed)
