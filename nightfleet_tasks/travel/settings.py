@@ -18,6 +18,9 @@ class TravelSettings(TaskSettings):
         description="when each slot starts, as 0,6,9 or 06:00,09:30; midnight is always an edge",
     )
     history_days: int = Field(14, ge=1, le=56, description="how many days the LSTM reads")
+    size: float = Field(
+        1.0, ge=0.25, le=16, description="multiplies the model's 16 LSTM units and 64 dense units"
+    )
     plain: bool = Field(
         False, description="predict the slot from the LSTM and the profile alone, without habit"
     )
@@ -52,6 +55,11 @@ class TravelSettings(TaskSettings):
         if not 2 <= len(starts) <= MAX_SLOTS or len(parts) > len(minutes):
             raise ValueError(f"give edges that make 2 to {MAX_SLOTS} slots, such as 0,6,9,12,18")
         return tuple(_clock(start) for start in starts)
+
+    @property
+    def units(self) -> tuple[int, int]:
+        """Of the LSTM, and of the dense layer."""
+        return round(self.size * 16), round(self.size * 64)
 
     @property
     def slots(self) -> int:
