@@ -1,6 +1,6 @@
 """Reproduces the accuracy figures of docs/results/traffic.md.
 
-    python benchmarks/traffic_accuracy.py FOLDER [CASE ...] [--seeds 3]
+    python benchmarks/traffic_accuracy.py FOLDER [CASE ...] [--seeds 3] [--rivals fedavg,local]
 
 FOLDER holds hzmetro.csv.gz, hangzhou_10min.csv.gz and nyc_taxi.csv.gz.
 """
@@ -49,27 +49,23 @@ class Case:
     source: Source
     settings: Json = field(default_factory=dict)
     test_from: date | None = None
-    methods: tuple[str, ...] = TrafficStudy.rivals
 
 
 JANUARY, JANUARY_TEST = {"held_out_from": "2019-01-19", "country": "CN"}, date(2019, 1, 21)
 JUNE, JUNE_TEST = {"held_out_from": "2018-06-12", "country": "US"}, date(2018, 6, 19)
-PAIR = "fedstgd", "fedavg"
 CASES = {
     "hzmetro": Case(real("hzmetro"), JANUARY, JANUARY_TEST),
     "no-country": Case(real("hzmetro"), JANUARY | {"country": None}, JANUARY_TEST),
     "last-hour": Case(real("hzmetro"), JANUARY | {"last_hour_only": True}, JANUARY_TEST),
     "hangzhou-10min": Case(real("hangzhou_10min"), JANUARY, JANUARY_TEST),
     "nyc-taxi": Case(real("nyc_taxi"), JUNE, JUNE_TEST),
-    "synthetic-lag": Case(lagged_hzmetro, JANUARY, JANUARY_TEST, PAIR),
-    "synthetic-metro": Case(lambda _, seed: synthetic_metro(seed), methods=PAIR),
-    "synthetic-no-links": Case(
-        lambda _, seed: replace(synthetic_metro(seed), links=()), methods=PAIR
-    ),
+    "synthetic-lag": Case(lagged_hzmetro, JANUARY, JANUARY_TEST),
+    "synthetic-metro": Case(lambda _, seed: synthetic_metro(seed)),
+    "synthetic-no-links": Case(lambda _, seed: replace(synthetic_metro(seed), links=())),
 }
 
 
-def measure(case: Case, folder: Path, seed: int) -> Json:
+def measure(case: Case, methods: list[str], folder: Path, seed: int) -> Json:
     """What `nightfleet simulate traffic` would write to report.json."""
     task = Traffic(TrafficSettings(**case.settings))
     study, records = TrafficStudy(task), case.source(folder, seed)
@@ -78,7 +74,7 @@ def measure(case: Case, folder: Path, seed: int) -> Json:
         study.test(
             train(task, study, records, method=method, seed=seed, test_from=test_from), test_from
         )
-        for method in case.methods
+        for method in methods
     )
     return figures(chosen, rivals)
 
@@ -103,12 +99,14 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--rivals", default="fedavg,local,central")
     arguments = parser.parse_args()
     if unknown := set(arguments.cases) - set(CASES):
         parser.error(f"unknown cases: {', '.join(sorted(unknown))}")
+    methods = ["fedstgd", *filter(None, arguments.rivals.split(","))]
+    seeds = range(arguments.seeds)
     for name in arguments.cases or CASES:
-        seeds = range(arguments.seeds)
-        show(name, [measure(CASES[name], arguments.folder, seed) for seed in seeds])
+        show(name, [measure(CASES[name], methods, arguments.folder, seed) for seed in seeds])
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from nightfleet_tasks.traffic.forecaster import Forecaster, Forecasts
 from nightfleet_tasks.traffic.grid import Flows, on_grid
 from nightfleet_tasks.traffic.plan import Plan
 from nightfleet_tasks.traffic.records import Records, newest_day
-from nightfleet_tasks.traffic.usual import HistoricalAverage, usual_counts, workdays
+from nightfleet_tasks.traffic.usual import HistoricalAverage, days_back, usual_counts, workdays
 from nightfleet_tasks.traffic.windows import by_station, steps_ahead, window_steps
 
 _BLOCK_ORIGINS = 64
@@ -70,10 +70,12 @@ def backtest(trained: Trained[Records], test_from: date) -> Backtest:
     terms = next(iter(trained.served.values())).terms
     plan, calendar = Plan.of(terms), terms.calendar
     days = _test_days(trained, test_from)
+    read = range(plan.training_days.start - plan.steps_in - days_back(plan)[-1], days.stop)
     flows = {
         device: its
         for device, records in trained.records.items()
-        if device in trained.served and (its := on_grid(records, plan.grid, plan.channels)).stations
+        if device in trained.served
+        and (its := on_grid(records.during(read), plan.grid, plan.channels)).stations
     }
     stations = tuple(station for its in flows.values() for station in its.stations)
     open_steps = np.unique(np.concatenate([its.steps for its in flows.values()]))
@@ -81,7 +83,7 @@ def backtest(trained: Trained[Records], test_from: date) -> Backtest:
     _check_size(days, tested.size * len(stations) * plan.steps_out * len(plan.channels))
     # The first origins lie before the test period, so that each of its times has every step ahead.
     origins = np.arange(tested[0] - plan.steps_out + 1, tested[-1] + 1)
-    moments = _moments(plan, calendar, open_steps[open_steps <= tested[-1]])
+    moments = _moments(plan, calendar, open_steps)
     needed = np.concatenate([origins, *moments.values()])
     fleet = [Forecaster(trained.served[device], its, needed) for device, its in flows.items()]
     exchanges = trained.exchanges and len(fleet) > 1

@@ -38,6 +38,9 @@ def _ticks(first: int, last: int) -> dict[float, str]:
     least = (last - first) / _MOST_TICKS
     choices = (hours * HOUR for hours in (1, 3, 6, 12) if hours * HOUR >= least)
     gap = next(choices, math.ceil(least / DAY) * DAY)
-    form = "%d %b" if gap >= DAY else "%a %H:%M"
+    midnight = "%d %b" if gap >= DAY else "%a"
     times = range(math.ceil(first / gap) * gap, last + 1, gap)
-    return {(time - first) / HOUR: f"{as_time(time):{form}}" for time in times}
+    return {
+        (time - first) / HOUR: as_time(time).strftime("%H:%M" if time % DAY else midnight)
+        for time in times
+    }

@@ -12,11 +12,11 @@ from nightfleet_core.task import Dataset
 from nightfleet_core.terms import Terms
 from nightfleet_core.values import Array, Arrays, Json, Value
 from nightfleet_tasks.traffic.grid import on_grid
-from nightfleet_tasks.traffic.interval import Calibration, calibrate, margins_off
+from nightfleet_tasks.traffic.interval import margin_factor
 from nightfleet_tasks.traffic.missing import or_zero
 from nightfleet_tasks.traffic.plan import Plan
 from nightfleet_tasks.traffic.records import Records
-from nightfleet_tasks.traffic.usual import HistoricalAverage, workdays
+from nightfleet_tasks.traffic.usual import HistoricalAverage
 from nightfleet_tasks.traffic.windows import by_station, flat, steps_ahead, windows_type
 
 BATCH_WINDOWS = 16
@@ -30,7 +30,7 @@ class Notes(Value):
     """What a device keeps with a release. It is empty on one that missed the night."""
 
     levels: dict[str, tuple[float | None, ...]] = {}  # by station, each channel's training mean
-    calibration: Calibration = Calibration()
+    margin_factor: float | None = None  # None with too few held-out readings
 
     def levels_of(self, stations: Sequence[str], channels: int) -> Array:
         unknown = (None,) * channels
@@ -41,7 +41,6 @@ class Notes(Value):
 class TrafficDataset(Dataset):
     def __init__(self, records: Records, terms: Terms, steps: int) -> None:
         self._plan = plan = Plan.of(terms)
-        self._calendar = terms.calendar
         flows = on_grid(records, plan.grid, plan.channels)
         if not flows.stations:
             raise Refusal("No station's readings add up to the steps that were agreed for tonight.")
@@ -81,7 +80,6 @@ class TrafficDataset(Dataset):
             yield batch.inputs | {
                 "counts": np.where(is_scored, self._windows.truth(origins), np.nan),
                 "average": average,
-                "is_workday": workdays(self._calendar, self._plan.grid.day(origins)),
             }
 
     def baseline(self, batch: Arrays) -> Arrays:
@@ -94,7 +92,7 @@ class TrafficDataset(Dataset):
         windows = scored.any(axis=(1, 2))
         measures = {LOSS: np.nanmean(errors[windows], axis=(1, 2)), "mae": errors[scored]}
         if "margin" in outputs:
-            measures |= margins_off(errors, outputs["margin"], batch["is_workday"])
+            measures["error_in_margins"] = (errors / outputs["margin"])[scored]
         return measures
 
     def notes(self, measures: Arrays) -> Json:
@@ -102,7 +100,8 @@ class TrafficDataset(Dataset):
             station: tuple(None if math.isnan(level) else level for level in its)
             for station, its in zip(self.rows, self._average.levels.tolist(), strict=True)
         }
-        return Notes(levels=levels, calibration=calibrate(measures)).model_dump(mode="json")
+        factor = margin_factor(measures["error_in_margins"])
+        return Notes(levels=levels, margin_factor=factor).model_dump(mode="json")
 
 
 def _training_origins(plan: Plan) -> Array:
@@ -114,7 +113,8 @@ def _training_origins(plan: Plan) -> Array:
 
 
 def _thinned(origins: Array, most: int) -> Array:
-    return origins[np.linspace(0, origins.size - 1, min(origins.size, most)).round().astype(int)]
+    places = np.linspace(0, origins.size - 1, min(origins.size, most))
+    return np.asarray(origins[places.round().astype(int)])
 
 
 def _slices(total: int, size: int) -> list[slice]:

@@ -10,7 +10,6 @@ from nightfleet_core.values import Array
 from nightfleet_tasks.traffic.dataset import Notes
 from nightfleet_tasks.traffic.grid import Flows
 from nightfleet_tasks.traffic.plan import Plan
-from nightfleet_tasks.traffic.usual import workdays
 from nightfleet_tasks.traffic.windows import windows_type
 
 
@@ -32,7 +31,7 @@ class Forecaster:
         notes = Notes.model_validate(served.private.notes)
         levels = notes.levels_of(flows.stations, len(plan.channels))
         self._windows = windows_type(plan)(flows, plan, served.terms.calendar, levels, origins)
-        self.calibration = notes.calibration
+        self.margin_factor = notes.margin_factor
         self.flows = flows
 
     def can_forecast(self, origin: int) -> Array:
@@ -43,8 +42,7 @@ class Forecaster:
         """For some of the origins that it was made for; alone, unless given the peers' sum."""
         batch = self._windows.batch(origins)
         outputs = self._served.run(batch.inputs if peers is None else batch.inputs | {PEERS: peers})
-        is_workday = workdays(self._served.terms.calendar, self._plan.grid.day(origins))
-        margins = outputs["margin"] * self.calibration.factors(is_workday)[:, None, None]
+        margins = outputs["margin"] * (self.margin_factor or 1.0)
         shape = (*margins.shape[:2], self._plan.steps_out, len(self._plan.channels))
         return Forecasts(
             counts=np.where(batch.possible, outputs["forecast"], np.nan).reshape(shape),

@@ -9,10 +9,12 @@ from statistics import median_low
 import numpy as np
 from pydantic import Field
 
+from nightfleet_core.errors import Refusal
 from nightfleet_core.values import Array, Value
 from nightfleet_tasks.traffic.clock import DAY, HOUR, MINUTE
 from nightfleet_tasks.traffic.records import Records, Series
 
+_MOST_VALUES = 200_000_000
 _TELLING_READINGS = 6  # fewer may lie far apart by chance
 
 
@@ -23,15 +25,15 @@ class Grid(Value):
     offset: int = Field(ge=0, lt=DAY, multiple_of=MINUTE)
 
     def start(self, steps: Array | int) -> Array:
-        return self.offset + np.asarray(steps) * self.interval
+        return np.asarray(self.offset + steps * self.interval)
 
     def step_at(self, times: Array | int) -> Array:
-        return (_to_minute(times) - self.offset) // self.interval
+        return np.asarray((_to_minute(times) - self.offset) // self.interval)
 
     def steps_of(self, days: range) -> Array:
         """The steps that start on these days."""
-        first, end = (-((self.offset - day * DAY) // self.interval) for day in _ends(days))
-        return np.arange(first, end)
+        before = self.step_at(np.array([days.start, days.stop]) * DAY - MINUTE)
+        return np.arange(before[0], before[1]) + 1
 
     def day(self, steps: Array) -> Array:
         return self.start(steps) // DAY
@@ -109,6 +111,7 @@ def on_grid(records: Records, grid: Grid, channels: Sequence[str]) -> Flows:
     steps = np.empty(0, np.int64)
     for name in grids:
         steps = np.union1d(steps, grid.step_at(records.series[name].times))
+    _check_size(steps.size, len(grids), len(channels))
     counts = np.full((steps.size + 1, len(grids), len(channels)), np.nan, np.float32)
     for place, (name, own) in enumerate(grids.items()):
         its_steps, sums = _summed(records.series[name], grid, grid.interval // own.interval)
@@ -127,6 +130,15 @@ def on_grid(records: Records, grid: Grid, channels: Sequence[str]) -> Flows:
         np.array(delays, np.int64),
         np.array(links, np.int64).reshape(-1, 2),
     )
+
+
+def _check_size(steps: int, stations: int, channels: int) -> None:
+    if steps * stations * channels > _MOST_VALUES:
+        raise Refusal(
+            f"{steps:,} steps of {stations:,} stations in {channels} channels are more than the "
+            f"{_MOST_VALUES:,} values that a device may hold at once. Set fewer window_days or "
+            "more interval_minutes, or divide the stations among more devices."
+        )
 
 
 def _summed(series: Series, grid: Grid, parts: int) -> tuple[Array, Array]:
@@ -148,8 +160,4 @@ def _interval(times: Array) -> int:
 
 def _to_minute(times: Array | int) -> Array:
     """Loggers stamp their readings a few seconds early or late."""
-    return (np.asarray(times) + MINUTE // 2) // MINUTE * MINUTE
-
-
-def _ends(days: range) -> tuple[int, int]:
-    return days.start, days.stop
+    return np.asarray((times + MINUTE // 2) // MINUTE * MINUTE)

@@ -18,6 +18,9 @@ from nightfleet_tasks.traffic.grid import Grid, common_grid, station_grids
 from nightfleet_tasks.traffic.records import MOST_CHANNELS, Records, window_around, window_days
 from nightfleet_tasks.traffic.settings import TrafficSettings
 
+# A sixth of the days is held out, until that is enough by both measures.
+_HELD_OUT_DAYS, _HELD_OUT_STEPS = 7, 56
+
 Channels = Annotated[tuple[str, ...], Field(min_length=1, max_length=MOST_CHANNELS)]
 Hours = Annotated[tuple[Annotated[int, Field(ge=0, lt=24)], ...], Field(max_length=24)]
 # A "1" for each day with readings and a "0" for each without, from a given first day on.
@@ -66,9 +69,9 @@ class Plan(Value):
         return np.asarray(steps[on_such_days & self.in_open_hours(steps)])
 
     def in_open_hours(self, steps: Array) -> Array:
-        return np.isin(self.grid.start(steps) % DAY // HOUR, self.hours) | (
-            self.grid.interval > HOUR
-        )
+        """A step longer than an hour may start before its readings do, so it counts as open."""
+        hours = self.hours if self.grid.interval <= HOUR else range(24)
+        return np.isin(self.grid.start(steps) % DAY // HOUR, hours)
 
 
 def make_offer(records: Records) -> Offer:
@@ -167,7 +170,7 @@ class _Owners:
         window = window_around(newest, window_days(DAY / grid.interval, settings), settings)
         days = sorted(self.days().intersection(window))
         if settings.held_out_from is None:
-            most = max(7, math.ceil(56 * grid.interval / DAY))
+            most = max(_HELD_OUT_DAYS, math.ceil(_HELD_OUT_STEPS * grid.interval / DAY))
             split = days[-min(max(len(days) // 6, 1), most)] if days else newest
         else:
             split = day_number(settings.held_out_from)

@@ -101,16 +101,18 @@ def _accuracy(figures: Json, method: str) -> list[Part]:
 def _by_step(figures: Json) -> list[Part]:
     by_step = {name: its["by_step"] for name, its in figures["methods"].items()}
     steps = range(1, len(by_step[AVERAGE]) + 1)
-    return _compared([f"{step * figures['interval_minutes']:,} min" for step in steps], by_step)
+    ahead = [f"{step * figures['interval_minutes']:,} min" for step in steps]
+    return _compared("Ahead", ahead, by_step)
 
 
 def _by_owner(figures: Json) -> list[Part]:
     methods = figures["methods"]
     by_owner = {name: list(its["by_owner"].values()) for name, its in methods.items()}
-    return _compared([f"{name} ({size})" for name, size in figures["owners"].items()], by_owner)
+    owners = [f"{name} ({size})" for name, size in figures["owners"].items()]
+    return _compared("Owner (stations)", owners, by_owner)
 
 
-def _compared(categories: Sequence[str], errors: dict[str, list[Json]]) -> list[Part]:
+def _compared(heading: str, categories: Sequence[str], errors: dict[str, list[Json]]) -> list[Part]:
     maes = {
         name: [math.nan if each["mae"] is None else each["mae"] for each in its]
         for name, its in errors.items()
@@ -120,7 +122,10 @@ def _compared(categories: Sequence[str], errors: dict[str, list[Json]]) -> list[
         for metric, title in _METRICS.items()
         for place, category in enumerate(categories)
     ]
-    return [Marks("Mean absolute error", categories, maes, "MAE"), Table(["", "", *errors], rows)]
+    return [
+        Marks("Mean absolute error", categories, maes, "MAE"),
+        Table([heading, "Error", *errors], rows),
+    ]
 
 
 def _against_truth(tested: Backtest) -> list[Part]:
@@ -161,7 +166,8 @@ def _dependence(runs: Sequence[Backtest]) -> list[Part]:
     text = (
         f"How much each station (a row) draws on each other (a column), as {tested.method} learned "
         "it; 1 is an even share, and lines divide the owners. Only a simulation can show this: in "
-        "a fleet nobody builds the table. It shows what the model uses, and proves no cause."
+        "a fleet nobody builds the table. It leaves out the model's linear path, which is the "
+        "same at every hour, and it proves no cause."
     )
     return [
         Text(text),

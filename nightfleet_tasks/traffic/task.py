@@ -55,8 +55,10 @@ class Traffic(Task[TrafficSettings, Records]):
     @classmethod
     def holdings(cls, db: Database) -> Holdings:
         tallies = store.tallies(db)
+        # Stations that have closed no longer hide the others in a summary, so they do not count.
+        last_week = list(tallies.values())[-7:]
         counts = {
-            "stations": db["stations"].count,
+            "stations": max((tally.stations for tally in last_week), default=0),
             "readings": sum(tally.readings for tally in tallies.values()),
             "links": db["links"].count,
         }

@@ -12,7 +12,7 @@ from nightfleet_tasks.traffic.grid import Flows
 from nightfleet_tasks.traffic.missing import or_zero, ratio
 from nightfleet_tasks.traffic.plan import Plan
 
-LOOK_BACK_DAYS = 56
+_LOOK_BACK_DAYS = 56
 
 _DAILY_DECAY, _WEEKLY_DECAY = 0.8, 0.7
 # So slight that days of the other kind count only where there is no day of the same kind.
@@ -29,7 +29,7 @@ def workdays(calendar: Calendar, days: Array) -> Array:
 def days_back(plan: Plan) -> Array:
     """How many days before a step its usual count looks. None of them is among the steps ahead."""
     nearest = math.ceil(plan.steps_out * plan.grid.interval / DAY)
-    return np.arange(nearest, nearest + LOOK_BACK_DAYS)
+    return np.arange(nearest, nearest + _LOOK_BACK_DAYS)
 
 
 def earlier_steps(plan: Plan, steps: Array) -> Array:
@@ -51,11 +51,11 @@ def usual_counts(flows: Flows, plan: Plan, calendar: Calendar, steps: Array) -> 
     columns = math.prod(shape[1:])
     tables = np.empty((len(Usual._fields), steps.size, columns), np.float32)
     weights = _weights(plan, calendar, steps)
-    size = max(1, _BLOCK_VALUES // (LOOK_BACK_DAYS * columns))
+    size = max(1, _BLOCK_VALUES // (_LOOK_BACK_DAYS * columns))
     for start in range(0, steps.size, size):
         block = slice(start, start + size)
         earlier = flows.at(earlier_steps(plan, steps[block]))
-        tables[:, block] = _usual(earlier.reshape(-1, LOOK_BACK_DAYS, columns), weights[block])
+        tables[:, block] = _usual(earlier.reshape(-1, _LOOK_BACK_DAYS, columns), weights[block])
     return Usual(*(table.reshape(shape) for table in tables))
 
 

@@ -64,7 +64,7 @@ class Windows(ABC):
     def batch(self, origins: Array) -> Batch:
         steps = window_steps(self.plan, origins)
         past = by_station(self.flows.at(steps[:, : self.plan.steps_in]))
-        reporting = ~np.isnan(flat(past)).all(axis=2, keepdims=True)
+        reporting = np.asarray(~np.isnan(flat(past)).all(axis=2, keepdims=True))
         batch = self._describe(steps, past, reporting)
         exchange = {
             "reporting": reporting.astype(np.float32),

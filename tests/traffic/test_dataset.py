@@ -7,7 +7,7 @@ from export.cache import compiled
 from nightfleet_core.seeds import rng_for
 from nightfleet_tasks.traffic.clock import DAY, HOUR, day_number
 from nightfleet_tasks.traffic.grid import on_grid
-from nightfleet_tasks.traffic.interval import Calibration, calibrate, margins_off
+from nightfleet_tasks.traffic.interval import margin_factor
 from nightfleet_tasks.traffic.plan import Plan
 from nightfleet_tasks.traffic.usual import HistoricalAverage, usual_counts
 from nightfleet_tasks.traffic.windows import windows_type
@@ -151,10 +151,7 @@ def test_the_stated_cost_of_a_round_is_the_true_one():
     assert cost.weight_bytes == sum(array.nbytes for array in weights.values())
 
 
-def test_calibration_makes_margins_cover_four_errors_in_five():
-    errors = np.abs(np.random.default_rng(0).normal(0, 3, (2000, 4)))
-    is_workday = np.arange(2000) % 7 < 5
-    calibration = calibrate(margins_off(errors, np.ones_like(errors), is_workday))
-    covered = errors <= calibration.factors(is_workday)[:, None]
-    assert covered.mean() == pytest.approx(0.8, abs=0.01)
-    assert calibrate(margins_off(errors[:2], errors[:2], is_workday[:2])) == Calibration()
+def test_calibration_takes_the_conformal_rank_and_needs_enough_errors():
+    errors = np.random.default_rng(0).permutation(np.arange(1.0, 100))
+    assert margin_factor(errors) == 80
+    assert margin_factor(errors[:5]) is None
