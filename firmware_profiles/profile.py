@@ -11,6 +11,8 @@ from nightfleet_core.values import Value
 
 DEFAULT_PROFILE = "generic"
 MAX_PROFILE_BYTES = 16 * 1024
+MAX_CORES = 1024
+MB = 2**20
 
 _SHIPPED = Path(__file__).parent / "shipped"
 
@@ -21,11 +23,14 @@ class Profile(Value):
 
     name: str = Field(min_length=1, max_length=64)
     description: str = Field("", max_length=200)
-    memory_mb: int = Field(gt=0, description="memory")
-    cores: int = Field(gt=0, le=1024, description="cores")
-    gflops: float = Field(gt=0, description="float32 compute rate of one core")
+    memory_mb: int = Field(gt=0, le=2**30, description="memory that the agent may use")
+    cores: int = Field(gt=0, le=MAX_CORES, description="cores")
+    gflops: float = Field(ge=0.001, description="float32 compute rate of one core")
     uplink_kbps: float = Field(ge=1, description="uplink, in kilobits a second")
-    round_trip_ms: float = Field(ge=0, description="round trip to the broker")
+    allowance_mb: float | None = Field(
+        None, gt=0, description="data that a night may send and receive on a metered link"
+    )
+    round_trip_ms: float = Field(ge=0, le=600_000, description="round trip to the broker")
     window_minutes: int = Field(gt=0, le=1440, description="how long a night may last")
     latency_ms: float = Field(gt=0, description="how long a prediction may take by day")
     least_ratio: float = Field(0.0, ge=0, le=MAX_RATIO, description="prune at least this share")

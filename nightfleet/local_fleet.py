@@ -50,13 +50,15 @@ class LocalFleet:
     def stop_coordinator(self) -> None:
         stop_children([self.processes.pop(self.coordinator.folder)])
 
-    def add_device(self, name: str, task: str, files: Sequence[Path]) -> AgentHome:
+    def add_device(
+        self, name: str, task: str, files: Sequence[Path], profile: str = DEFAULT_PROFILE
+    ) -> AgentHome:
         self._wait_for_port(self.coordinator.settings.http.port)
         store, settings = self.coordinator.store(), self.coordinator.settings
         self.agents[name] = home = join(
             self.folder / "devices" / file_name_of(name),
             invites.invite(store, settings, name, time.time()),
-            find_profile(DEFAULT_PROFILE),
+            find_profile(profile),
         )
         ingest(home, task, files, ReadOptions())
         return home

@@ -14,6 +14,7 @@ from typing import ClassVar, Generic, TypeVar
 from pydantic import ConfigDict, Field
 from sqlite_utils import Database, Migrations
 
+from nightfleet_core.footprint import Footprint
 from nightfleet_core.methods.optimiser import Recipe
 from nightfleet_core.models.graphs import Blueprint
 from nightfleet_core.models.served import Served
@@ -189,6 +190,13 @@ class Task(ABC, Generic[Settings, Records]):
 
     @abstractmethod
     def dataset(self, records: Records, terms: Terms) -> Dataset: ...
+
+    def footprint(self, ratio: float, examples: int | None, details: Json) -> Footprint | None:
+        """What a night costs the device that offers these; a typical one, where they are missing.
+
+        Without a footprint, each device prunes by its profile's `least_ratio`.
+        """
+        return None
 
     def round_cost(self) -> RoundCost | None:
         """None for a task whose model does not exchange."""

@@ -2,8 +2,12 @@
 
 from datetime import date
 
+from pydantic import Field
+
 from nightfleet_core.values import Json, Value
 from nightfleet_core.workdays import Calendar
+
+MAX_EXAMPLES = 10**9
 
 
 class Holdings(Value):
@@ -18,6 +22,7 @@ class Offer(Value):
 
     first: date
     last: date
+    examples: int | None = Field(None, ge=1, le=MAX_EXAMPLES)  # as `Task.footprint` counts them
     details: Json = {}  # the task's own, such as the interval of a grid
 
 

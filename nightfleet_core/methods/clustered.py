@@ -59,6 +59,9 @@ class Nxor(TrainPruneTrain):
     combiner = "nightfleet_core.combining.clustered:EqualBitsOnce"
     settings_type = Told
 
+    def whole_steps(self, steps: int) -> int:
+        return steps // 2
+
     def train(self, device: Device, weights: Arrays) -> Exchanging[Update]:
         return self.train_as_the_paper(device, weights)
 

@@ -97,6 +97,10 @@ class Method(ABC):
     def train(self, device: Device, weights: Arrays) -> Exchanging[Update]:
         """One round on one device, from the whole weights that it was sent."""
 
+    def whole_steps(self, steps: int) -> int:
+        """How many batches a device that prunes runs through the whole model, in a round."""
+        return 0
+
     def predict(self, engine: Engine, weights: Arrays, batch: Arrays) -> Exchanging[Arrays]:
         yield from ()
         return engine.run("predict", weights, batch)

@@ -25,8 +25,11 @@ _BRIEF_STEPS = 4
 class TrainPruneTrain(FedAvg):
     """A device's round under MSCFL. The baselines share it, so that only their groups differ."""
 
+    def whole_steps(self, steps: int) -> int:
+        return min(_BRIEF_STEPS, steps // 4)
+
     def train(self, device: Device, weights: Arrays) -> Exchanging[Update]:
-        brief = min(_BRIEF_STEPS, device.step_count // 4)
+        brief = self.whole_steps(device.step_count)
         return (yield from self._prune_after(brief, mask_by_magnitude, device, weights))
 
     def train_as_the_paper(self, device: Device, weights: Arrays) -> Exchanging[Update]:
@@ -65,6 +68,9 @@ class Mscfl(TrainPruneTrain):
     settings_type = MscflSettings
     settings: MscflSettings
     needs_untrained = True
+
+    def whole_steps(self, steps: int) -> int:
+        return steps // 2 if self.settings.group_by == "masks" else super().whole_steps(steps)
 
     def train(self, device: Device, weights: Arrays) -> Exchanging[Update]:
         if self.settings.group_by == "signature":
