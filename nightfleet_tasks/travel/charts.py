@@ -16,10 +16,6 @@ _MOST_DOTS = 1000
 _HOURS: Mapping[float, str] = {hour: f"{hour:02}:00" for hour in range(0, 25, 4)}
 
 
-def label(village: str) -> str:
-    return village or "the community"
-
-
 def when_section(diaries: list[Diary]) -> Section:
     parts: list[Part] = [_hours_by_age(diaries)]
     if access := _access(diaries):

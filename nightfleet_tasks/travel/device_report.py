@@ -8,7 +8,7 @@ from nightfleet_core.pages.parts import Bars, Headlines, Section, Table, Text
 from nightfleet_core.workdays import look_up_calendar
 from nightfleet_tasks.travel import store
 from nightfleet_tasks.travel.answers import CommunityAnswer, TravelQuestion
-from nightfleet_tasks.travel.charts import label, residents_section, when_section
+from nightfleet_tasks.travel.charts import residents_section, when_section
 from nightfleet_tasks.travel.diary import LOOKBACK, Diary
 from nightfleet_tasks.travel.serving import answer
 from nightfleet_tasks.travel.settings import TravelSettings
@@ -43,10 +43,11 @@ def device_report(db: Database, served: Served | None, settings: TravelSettings)
 
 
 def _next_day(db: Database, served: Served, settings: TravelSettings, village: str) -> Section:
+    title = f"Forecast for village {village}" if village else "Forecast"
     try:
         told = answer(db, served, settings, TravelQuestion(village=village))
     except Refusal as refusal:
-        return Section(f"Forecast for {label(village)}", [Text(str(refusal))])
+        return Section(title, [Text(str(refusal))])
     assert isinstance(told, CommunityAnswer)
     likeliest = sorted(told.reminders, key=lambda one: -one.chance)[:_REMINDERS]
     rows = [
@@ -55,7 +56,7 @@ def _next_day(db: Database, served: Served, settings: TravelSettings, village: s
     ]
     series = {"expected": told.departures}
     return Section(
-        f"Forecast for {label(village)}, {told.date:%A} {told.date}",
+        f"{title}, {told.date:%A} {told.date}",
         [
             *map(Text, told.cautions),
             Bars("Expected departures", told.slot_times, series, "slot", "trips"),

@@ -8,7 +8,7 @@ import numpy as np
 from nightfleet_core.pages.parts import Bars, Headlines, Lines, Marks, Part, Section, Table, Text
 from nightfleet_core.study import Findings
 from nightfleet_core.values import Json
-from nightfleet_tasks.travel.charts import label, residents_section, when_section
+from nightfleet_tasks.travel.charts import residents_section, when_section
 from nightfleet_tasks.travel.records import day_date
 from nightfleet_tasks.travel.replay import Replay
 from nightfleet_tasks.travel.scores import (
@@ -79,7 +79,7 @@ def _figures(replays: Sequence[Replay], slots: SlotScores, scored: list[Use]) ->
 def _fallbacks(replays: Sequence[Replay]) -> list[str]:
     return [
         f"Under {replay.method}, faded counts answered where there was no model: "
-        f"{', '.join(map(label, replay.untrained))}."
+        f"{', '.join(map(_label, replay.untrained))}."
         for replay in replays
         if replay.untrained
     ]
@@ -109,7 +109,7 @@ def _overview(replays: Sequence[Replay], slots: SlotScores) -> Section:
 
 
 def _by_community(replay: Replay, slots: SlotScores) -> Section:
-    names = [label(diary.community.village) for diary in replay.diaries]
+    names = [_label(diary.community.village) for diary in replay.diaries]
     accuracy = {
         _title(name): [slots.accuracy(name, number) for number in range(len(names))]
         for name in slots.guesses
@@ -171,7 +171,7 @@ def _uses(replay: Replay, scored: list[Use]) -> Section:
 
 def _spread(replay: Replay) -> Section:
     diaries, times = replay.diaries[:_MOST_DRAWN], replay.settings.slot_times
-    names = [label(diary.community.village) for diary in diaries]
+    names = [_label(diary.community.village) for diary in diaries]
     counts = np.array([np.bincount(one.trips.firsts().slot, None, len(times)) for one in diaries])
     shares = 100 * counts / counts.sum(1, keepdims=True).clip(1)
     by_slot = dict(zip(times, shares.T.tolist(), strict=True))
@@ -183,6 +183,10 @@ def _spread(replay: Replay) -> Section:
             Bars("Slots of first trips", names, by_slot, "community", "% of days", stacked=True),
         ],
     )
+
+
+def _label(village: str) -> str:
+    return village or "the community"
 
 
 def _title(name: str) -> str:

@@ -116,6 +116,6 @@ def test_a_device_reports_four_residents_and_with_a_release_a_forecast(tmp_path)
 
     assert sum(isinstance(part, Dots) for part in bare[-1].parts) == 4
     assert {one.title for one in served} - {one.title for one in bare} == {
-        "Forecast for east, Wednesday 2024-01-31"
+        "Forecast for village east, Wednesday 2024-01-31"
     }
     assert "no door records" in travel().device_report(device(), None)[0].parts[0].text
