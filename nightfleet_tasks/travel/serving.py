@@ -25,6 +25,7 @@ from nightfleet_tasks.travel.records import day_date, day_number
 from nightfleet_tasks.travel.settings import TravelSettings
 
 _FRESH_DAYS = 2  # asking about tomorrow, with yesterday's records, is the usual case
+_USUAL_SHARE = 0.1  # of the peak's departures; a quieter slot is the dead of night, and no advice
 
 
 def answer(
@@ -35,7 +36,7 @@ def answer(
     if question.date:
         day = day_number(question.date)
     else:
-        day = min(int(timeline.days[-1]) + 1, day_number(date.max))
+        day = min(timeline.newest() + 1, day_number(date.max))
     own_from = timeline.start_of_last(LOOKBACK, day)
     if question.household is None:
         community = store.community(db, village, (own_from, day))
@@ -171,10 +172,13 @@ class _Asked:
 
 
 def _advice(ways: Ways, peak: int, settings: TravelSettings) -> str:
-    """Names the quieter neighbour of the peak slot."""
+    """Names the quieter neighbour of the peak slot, among those in which people do go out."""
     hourly, times = ways.trips / np.diff(settings.edge_minutes), settings.slot_times
     beside = [slot for slot in (peak - 1, peak + 1) if 0 <= slot < settings.slots]
-    quieter = min(beside, key=lambda slot: hourly[slot])
+    usual = [slot for slot in beside if hourly[slot] >= _USUAL_SHARE * hourly[peak]]
+    if not usual:
+        return f"{times[peak]} is the community's peak. Allow some more time."
+    quieter = min(usual, key=lambda slot: hourly[slot])
     return (
         f"{times[peak]} is the community's peak. If the trip can move, {times[quieter]} has "
         f"{1 - hourly[quieter] / hourly[peak]:.0%} fewer departures an hour."

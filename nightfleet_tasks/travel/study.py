@@ -79,7 +79,7 @@ class TravelStudy(Study[Records, Replay]):
         resident = np.bincount(community.events["resident"][-1000:]).argmax()
         question = {
             "household": community.households[resident],
-            "date": str(day_date(community.timeline.days[-1] + 1)),
+            "date": str(day_date(community.timeline.newest() + 1)),
         }
         return question | ({"village": community.village} if len(records) > 1 else {})
 

@@ -38,6 +38,19 @@ def test_a_commuter_gets_her_slot_her_destination_and_advice_about_the_peak(db):
     assert answer.cautions == []
 
 
+def test_advice_never_sends_anyone_out_at_an_hour_when_nobody_goes(db, tmp_path, rows):
+    assert "00:00-04:00" not in ask(db, household="ann", date=day(28)).advice
+
+    late = [trip("eve", offset, 10) for offset in range(28)]
+    advice = ask(device(write(tmp_path / "b.csv", rows + late)), household="ann").advice
+    assert "If the trip can move, 08:00-12:00 has" in advice
+
+
+def test_a_mistyped_year_does_not_become_the_day_to_predict(db, tmp_path, rows):
+    stray = device(write(tmp_path / "b.csv", [*rows, trip("ann", 365 + 20, 7)]))
+    assert ask(stray, household="ann") == ask(db, household="ann")
+
+
 def test_someone_off_peak_gets_no_advice(tmp_path, rows):
     late = [trip("eve", offset, 10) for offset in range(28)]
     answer = ask(device(write(tmp_path / "a.csv", rows + late)), household="eve")
