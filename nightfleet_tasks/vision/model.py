@@ -1,7 +1,9 @@
 """The vision model: two convolutions, each followed by pooling, and a dense layer (a LeNet).
 
-Every unit has a learned scale that starts at 1. It stands in for the batch-norm scale by which
-MSCFL's authors rank units. No weight starts at zero, since a signature is the sign of -w * g.
+Each layer is normalised over the units that it has left, so the next one sees the same level at any
+ratio. Then comes a learned scale for each unit, which starts at 1: it stands in for the batch-norm
+scale by which MSCFL's authors rank units. No weight starts at zero, since a signature is the sign
+of -w * g.
 """
 
 from collections.abc import Sequence
@@ -14,6 +16,7 @@ from export.model import Model, Tensors
 from nightfleet_core.models.graphs import Layer, Port
 
 _KERNEL = 5
+_LEAST_CONTRAST = 0.003  # a variance, which keeps a blank image's noise from being amplified
 _PADDED_BELOW = 24  # pixels: a smaller image would be used up by unpadded convolutions
 
 
@@ -48,13 +51,15 @@ class VisionModel(Model):
         }
 
     def forward(self, inputs: Tensors) -> Tensors:
-        maps = 2 * inputs["images"] - 1
+        images = inputs["images"]
+        # Brightness and contrast seldom tell a class, but may: so they are damped, not removed.
+        maps = _normalised(images, _LEAST_CONTRAST) + (images.mean((1, 2, 3), keepdim=True) - 0.5)
         for layer in (self.first, self.second):
             maps = functional.conv2d(maps, layer.weight, padding=self.padding)
             # Pooling comes first, which leaves the rest a quarter of the work.
-            maps = functional.max_pool2d(maps, 2)
+            maps = _normalised(functional.max_pool2d(maps, 2))
             maps = torch.relu(maps * layer.scale[:, None, None] + layer.bias[:, None, None])
-        hidden = maps.flatten(1) @ self.dense.weight.flatten(1).T
+        hidden = _normalised(maps.flatten(1) @ self.dense.weight.flatten(1).T)
         hidden = torch.relu(hidden * self.dense.scale + self.dense.bias)
         logs = torch.log_softmax(self.head(hidden), 1)
         return {"probabilities": logs.exp(), "log_probabilities": logs}
@@ -78,6 +83,13 @@ class _Units(nn.Module):
         self.weight = nn.Parameter(torch.empty(units, *incoming).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.empty(units).uniform_(-bound, bound))
         self.scale = nn.Parameter(torch.ones(units))
+
+
+def _normalised(values: Tensor, least_variance: float = 1e-5) -> Tensor:
+    """Each example by itself gets mean 0 and variance 1."""
+    axes = tuple(range(1, values.ndim))
+    centred = values - values.mean(axes, keepdim=True)
+    return centred * torch.rsqrt((centred * centred).mean(axes, keepdim=True) + least_variance)
 
 
 def _layer(name: str, units: int, feeds: str) -> Layer:

@@ -15,7 +15,7 @@ class VisionSettings(TaskSettings):
     side: int = Field(
         32, ge=MIN_SIDE, le=MAX_SIDE, description="longer images are shrunk to this many pixels"
     )
-    epochs: int = Field(1, ge=1, le=100, description="passes over a device's images in a round")
+    epochs: int = Field(2, ge=1, le=100, description="passes over a device's images in a round")
     window: int = Field(
         4000, ge=100, le=100_000, description="how many of a device's newest images a night loads"
     )

@@ -1,6 +1,5 @@
 """Tells the formats apart."""
 
-import gzip
 import tarfile
 import zipfile
 import zlib
@@ -24,8 +23,8 @@ _FORMATS = (
 )
 # How the standard library and NumPy report a file that is not what it claims to be.
 _DAMAGE = (
-    *(EOFError, RuntimeError, SyntaxError, TokenError, ValueError),
-    *(gzip.BadGzipFile, tarfile.TarError, zipfile.BadZipFile, zlib.error),
+    *(EOFError, OSError, RuntimeError, SyntaxError, TokenError, ValueError),
+    *(tarfile.TarError, zipfile.BadZipFile, zlib.error),
 )
 
 
@@ -48,6 +47,8 @@ def _read(path: Path) -> Found:
         if path.is_file():
             return _read_file(path)
     except _DAMAGE as error:
+        if isinstance(error, OSError) and error.filename:
+            raise  # such as a missing permission, which the command explains
         raise Unreadable(f"it is damaged ({str(error)[:200]}). Copy it again.") from error
     raise Unreadable("there is no such file or folder. Check the path.")
 
