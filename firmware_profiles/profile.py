@@ -1,5 +1,6 @@
 """A device's budgets, from a TOML file: one of those shipped, or the operator's own."""
 
+import json
 import tomllib
 from pathlib import Path
 
@@ -51,6 +52,12 @@ def find_profile(name_or_file: str) -> Profile:
         f'"{name_or_file}" is neither a profile nor a file. '
         f"Give the path of a TOML file, or one of: {', '.join(shipped)}."
     )
+
+
+def as_toml(profile: Profile) -> str:
+    """Without its name, which the file's name then gives."""
+    fields = profile.model_dump(exclude={"name"}, exclude_none=True).items()
+    return "\n".join(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in fields)
 
 
 def _read(path: Path) -> Profile:

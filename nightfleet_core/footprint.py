@@ -28,6 +28,7 @@ class Footprint:
     scoring_work: float  # of one pass over the held-out records
     answer_work: float  # of the model's part in one prediction by day
     signature_steps: int  # how many batches `Dataset.recent` has
+    exchange_work: float = 0.0  # that a step takes in addition, when it exchanges
 
 
 def offered(kind: type[Details], details: Json, typical: Details) -> Details:

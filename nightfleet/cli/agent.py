@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from edge_agent.home import Home
-from firmware_profiles.profile import DEFAULT_PROFILE, find_profile
+from firmware_profiles.profile import find_profile
 from nightfleet.cli.options import home_option, json_option, options_of, read_options
 from nightfleet.cli.output import show, start_logging
 from nightfleet.cli.predict import predict
@@ -28,16 +28,20 @@ agent.add_command(predict)
 @agent.command()
 @click.argument("invite")
 @home
-@click.option("--profile", metavar="NAME_OR_FILE", default=DEFAULT_PROFILE, show_default=True)
+@click.option("--profile", metavar="NAME_OR_FILE", help="Default: measure this machine.")
 @json_option
-def join(invite: str, home: Path, profile: str, as_json: bool) -> None:
+def join(invite: str, home: Path, profile: str | None, as_json: bool) -> None:
     """Join the fleet that an invite is for."""
     from edge_agent.joining import join
+    from firmware_profiles.probe import probe
+    from nightfleet.cli.profile import warn_of_misfits
     from nightfleet_core.protocol.enrolment import Invite
 
-    identity = join(home, Invite.from_text(invite), find_profile(profile)).identity
+    chosen = probe() if profile is None else find_profile(profile)
+    identity = join(home, Invite.from_text(invite), chosen).identity
+    warn_of_misfits(chosen)
     words = (
-        f"Joined as {identity.name}. Next:\n"
+        f"Joined as {identity.name}, with the profile {chosen.name}. Next:\n"
         f"  nightfleet agent ingest TASK FILE --home {home}\n"
         f"  nightfleet agent run --home {home}"
     )

@@ -1,17 +1,48 @@
 """`nightfleet profile`"""
 
-import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import click
 
-from firmware_profiles.profile import Profile, find_profile, shipped_profiles
-from nightfleet.cli.options import json_option
-from nightfleet.cli.output import say, show, table
+from coordinator.jobs import make_job
+from coordinator.records import Job
+from coordinator.rules.ratios import workload
+from firmware_profiles.fitting import Fit, fit
+from firmware_profiles.probe import probe
+from firmware_profiles.profile import Profile, as_toml, find_profile, shipped_profiles
+from nightfleet.cli import options
+from nightfleet.cli.options import Command, json_option
+from nightfleet.cli.output import note, say, show, table
+from nightfleet_core.errors import Refusal
+from nightfleet_core.plugins import find_task, installed
+from nightfleet_core.terms import MAX_EXAMPLES
+from nightfleet_core.values import Json
 
 
 @click.group()
 def profile() -> None:
     """See what kinds of device can afford."""
+
+
+def _job_options(command: Command) -> Command:
+    for option in (
+        json_option,
+        click.option("--toml", is_flag=True, help="Print it as a file, to start your own from."),
+        click.option(
+            "--examples",
+            type=click.IntRange(1, MAX_EXAMPLES),
+            help="The device's days out, stations or images. Default: a typical number.",
+        ),
+        options.method_set_option,
+        options.set_option,
+        options.rounds_option,
+        options.method_option,
+        click.option("--task", help="Give the ratio for this task only."),
+    ):
+        command = option(command)
+    return command
 
 
 @profile.command("list")
@@ -26,23 +57,96 @@ def list_profiles(as_json: bool) -> None:
 
 @profile.command("show")
 @click.argument("name")
-@click.option("--toml", is_flag=True, help="Print it as a file, to start your own from.")
-@json_option
-def show_profile(name: str, toml: bool, as_json: bool) -> None:
-    """Show one profile, by its name or its file."""
-    found = find_profile(name)
+@_job_options
+def show_profile(name: str, **chosen: Any) -> None:
+    """Show one profile, by its name or its file, and its ratio for each task."""
+    _describe(find_profile(name), "estimate", **chosen)
+
+
+@profile.command("probe")
+@_job_options
+def probe_machine(**chosen: Any) -> None:
+    """Measure this machine, as `agent join` does, and show its ratio for each task."""
+    _describe(probe(), "not measured", **chosen)
+
+
+def warn_of_misfits(profile: Profile) -> None:
+    for job in _jobs():
+        outlook = _Outlook.of(profile, job, examples=None)
+        if outlook.fit.ratio is None:
+            note(outlook.misfit())
+
+
+@dataclass(frozen=True)
+class _Outlook:
+    """How one job would fall on the device."""
+
+    job: Job
+    basis: str | None
+    fit: Fit
+
+    @classmethod
+    def of(cls, profile: Profile, job: Job, examples: int | None) -> "_Outlook":
+        work = replace(workload(job), examples=examples)
+        footprint = work.footprint(0.0)
+        return cls(job, footprint.basis if footprint else None, fit(profile, work))
+
+    def misfit(self) -> str:
+        return f"This device cannot train {self.job.task} on {self.basis}. {self.fit.why_not()}"
+
+    def document(self) -> Json:
+        asked = {"method": self.job.method, "rounds": self.job.rounds, "basis": self.basis}
+        return asked | asdict(self.fit)
+
+    def column(self) -> Json:
+        return {
+            "ratio": "none fits" if self.fit.ratio is None else f"{self.fit.ratio:g}",
+            "bound by": self.fit.limit or "nothing",
+            "for": self.basis,
+            "night": f"{self.job.rounds} rounds of {self.job.method}",
+            **{budget.name: str(budget) for budget in self.fit.budgets},
+        }
+
+
+def _describe(
+    profile: Profile, caveat: str, toml: bool, as_json: bool, examples: int | None, **job: Any
+) -> None:
     if toml and not as_json:
-        fields = found.model_dump(exclude={"name"}).items()
-        say("\n".join(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in fields))
+        say(as_toml(profile))
         return
-    rows = [
-        (
-            key,
-            f"{getattr(found, key):g}",
-            field.description + " (estimate)" * (key in found.estimates),
-        )
+    if examples is not None and job["task"] is None:
+        raise Refusal("Each task counts its examples in its own way. Give --task too.")
+    outlooks = {each.task: _Outlook.of(profile, each, examples) for each in _jobs(**job)}
+    figures = [
+        (key, f"{value:g}", field.description + f" ({caveat})" * (key in profile.estimates))
         for key, field in Profile.model_fields.items()
-        if field.description
+        if field.description and (value := getattr(profile, key)) is not None
     ]
-    words = f"{found.name}: {found.description}\n\n{table(('figure', 'value', 'meaning'), rows)}"
-    show(found.model_dump(), words, as_json)
+    columns = [outlook.column() for outlook in outlooks.values()]
+    rows = dict.fromkeys(row for column in columns for row in column)
+    parts = [
+        f"{profile.name}: {profile.description}",
+        table(("figure", "value", "meaning"), figures),
+        table(("", *outlooks), [(row, *(column.get(row) for column in columns)) for row in rows]),
+        *(outlook.misfit() for outlook in outlooks.values() if outlook.fit.ratio is None),
+    ]
+    tasks = {task: outlook.document() for task, outlook in outlooks.items()}
+    show(profile.model_dump() | {"tasks": tasks}, "\n\n".join(parts), as_json)
+
+
+def _jobs(
+    task: str | None = None,
+    method: str | None = None,
+    rounds: int | None = None,
+    assignments: Sequence[str] = (),
+    method_assignments: Sequence[str] = (),
+) -> list[Job]:
+    """One for each task that has the given settings."""
+    settings, for_method = map(options.settings_from, (assignments, method_assignments))
+    tasks = [task] if task else installed("task")
+    able = [each for each in tasks if settings.keys() <= _setting_names(each)]
+    return [make_job("any", each, method, settings, rounds, for_method) for each in able or tasks]
+
+
+def _setting_names(task: str) -> set[str]:
+    return set(find_task(task).settings_type.model_fields)

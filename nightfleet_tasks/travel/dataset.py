@@ -18,7 +18,7 @@ from nightfleet_tasks.travel.split import first_held_out, night_days
 
 SIDE_WEIGHT = 0.1  # of each head in the loss, beside the first trip's slot
 MAX_DAYS_OUT = 42_000  # for a community; past it they are sampled, which bounds a night's memory
-_HOME_SHARE = 1 / 3  # how many days at home are drawn for each day out
+HOME_SHARE = 1 / 3  # how many days at home are drawn for each day out
 _BATCH_SIZES = (32, 256)
 _STEPS = 30  # a small device takes smaller batches, to come near this many steps a round
 _TINY = 1e-6
@@ -39,8 +39,7 @@ class TravelDataset(Dataset):
         for sampler in samplers:
             self._shelf.extend(sampler.examples(sampler.days[sampler.days >= cut]))
         self.examples = self._training
-        batch_size = int(np.clip(self._training / _STEPS, *_BATCH_SIZES))
-        self.steps = math.ceil(self._training / batch_size)
+        self.steps = math.ceil(self._training / batch_size(self._training))
 
     def batches(self, own: Rng, shared: Rng) -> Iterator[Arrays]:
         return map(self._shelf.take, np.array_split(own.permutation(self._training), self.steps))
@@ -79,6 +78,10 @@ class TravelDataset(Dataset):
         }
 
 
+def batch_size(examples: int) -> int:
+    return int(np.clip(examples / _STEPS, *_BATCH_SIZES))
+
+
 def _surprise(truth: Array, probabilities: Array) -> Array:
     return np.asarray(-(truth * np.log(probabilities + _TINY)).sum(1))
 
@@ -97,7 +100,7 @@ class _Sampler:
         days_out = int(trips.first.sum())
         self._share = min(1.0, MAX_DAYS_OUT / max(days_out, 1))
         rounding = 3 * len(self.days) + 1
-        self.most_examples = int(days_out * self._share * (1 + _HOME_SHARE)) + rounding
+        self.most_examples = int(days_out * self._share * (1 + HOME_SHARE)) + rounding
 
     def examples(self, days: Array) -> Iterator[Arrays]:
         for day in days.tolist():
@@ -105,7 +108,7 @@ class _Sampler:
             rng = rng_for(self._seed, self._diary.community.village, day)
             out = today.firsts().resident
             kept = rng.permutation(out)[: math.ceil(self._share * len(out))]
-            home, weights = _draw_home(past, out, int(len(kept) * _HOME_SHARE) + 1, rng)
+            home, weights = _draw_home(past, out, int(len(kept) * HOME_SHARE) + 1, rng)
             if len(residents := np.append(kept, home)):
                 made = features(past, residents)
                 weight = np.append(np.ones(len(kept)), self._share * weights)[:, None]

@@ -6,7 +6,7 @@ import numpy as np
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.terms import Offer
-from nightfleet_core.values import Array
+from nightfleet_core.values import Array, Json
 from nightfleet_tasks.travel.diary import LOOKBACK, trips_of
 from nightfleet_tasks.travel.records import Records, Timeline, day_date, day_number, recorded_days
 from nightfleet_tasks.travel.settings import TravelSettings
@@ -48,7 +48,21 @@ def offer(records: Records, settings: TravelSettings) -> Offer:
     days = days[days >= min(first_needed(timeline, cut, settings) for timeline in timelines)]
     middle = days[len(days) // 2]
     days = days[abs(days - middle) <= _CALENDAR_REACH]
-    return Offer(first=day_date(days[0]), last=day_date(days[-1]))
+    examples, extent = _extent(records, cut, settings)
+    first, last = day_date(days[0]), day_date(days[-1])
+    return Offer(first=first, last=last, examples=examples, details=extent)
+
+
+def _extent(records: Records, cut: int, settings: TravelSettings) -> tuple[int, Json]:
+    """The night's days out, and what else its footprint depends on."""
+    days_out = days = 0
+    for community in records.values():
+        trips = trips_of(community, settings)
+        own = len(night_days(community.timeline, cut, settings))
+        days_out += int(trips.first[trips.day >= len(community.timeline.days) - own].sum())
+        days += own
+    events = sum(len(community.events) for community in records.values())
+    return days_out, {"days": days, "events": events}
 
 
 def _check_length(days: Array, cut: int, settings: TravelSettings) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from sqlite_utils import Database
 
+from nightfleet_core.footprint import Footprint
 from nightfleet_core.methods.optimiser import Recipe
 from nightfleet_core.models.graphs import Blueprint
 from nightfleet_core.models.served import Served
@@ -20,6 +21,7 @@ from nightfleet_tasks.travel.answers import TravelAnswer, TravelQuestion
 from nightfleet_tasks.travel.dataset import SIDE_WEIGHT, TravelDataset
 from nightfleet_tasks.travel.device_report import device_report
 from nightfleet_tasks.travel.features import PLACES
+from nightfleet_tasks.travel.footprint import footprint
 from nightfleet_tasks.travel.reading import DoorFile
 from nightfleet_tasks.travel.records import Records
 from nightfleet_tasks.travel.serving import answer
@@ -93,6 +95,9 @@ class Travel(Task[TravelSettings, Records]):
 
     def recipe(self) -> Recipe:
         return Recipe(rate=0.005, weight_decay=0.1)
+
+    def footprint(self, ratio: float, examples: int | None, details: Json) -> Footprint:
+        return footprint(self.settings, ratio, examples, details)
 
     def dataset(self, records: Records, terms: Terms) -> TravelDataset:
         return TravelDataset(records, self.settings, terms)

@@ -55,7 +55,7 @@ def offer(records: Records) -> Offer:
             f"{MAX_OFFERED_BYTES:,}. Use shorter names."
         )
     details = shape_of(records.images.pixels)._asdict() | {"classes": list(records.classes)}
-    return Offer(first=UNDATED, last=UNDATED, details=details)
+    return Offer(first=UNDATED, last=UNDATED, examples=len(records.images), details=details)
 
 
 def agree(offers: Mapping[str, Offer]) -> Agreement:

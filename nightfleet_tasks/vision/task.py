@@ -7,6 +7,7 @@ from pathlib import Path
 
 from sqlite_utils import Database
 
+from nightfleet_core.footprint import Footprint
 from nightfleet_core.methods.optimiser import Recipe
 from nightfleet_core.models.graphs import Blueprint
 from nightfleet_core.models.served import Served
@@ -14,10 +15,12 @@ from nightfleet_core.pages.parts import Section
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.task import AskPeers, Ingested, Inspection, Question, Task
 from nightfleet_core.terms import Agreement, Holdings, Offer, Terms
+from nightfleet_core.values import Json
 from nightfleet_tasks.vision import form, store
 from nightfleet_tasks.vision.answers import VisionAnswer, VisionQuestion, answer
 from nightfleet_tasks.vision.dataset import VisionDataset
 from nightfleet_tasks.vision.device_report import device_report
+from nightfleet_tasks.vision.footprint import footprint
 from nightfleet_tasks.vision.form import Form
 from nightfleet_tasks.vision.pixels import common_shape, shape_of
 from nightfleet_tasks.vision.reading.photos import read_photo
@@ -83,6 +86,9 @@ class Vision(Task[VisionSettings, Records]):
 
     def recipe(self) -> Recipe:
         return Recipe(rate=0.004)
+
+    def footprint(self, ratio: float, examples: int | None, details: Json) -> Footprint:
+        return footprint(self.settings, ratio, examples, details)
 
     def dataset(self, records: Records, terms: Terms) -> VisionDataset:
         return VisionDataset(records, Form.of(terms), self.settings.epochs)

@@ -1,0 +1,107 @@
+"""What a night asks of a device, at one ratio.
+
+The factors are fitted to measurements, and benchmarks/pruning.py holds them against real agents.
+"""
+
+from dataclasses import dataclass, field
+
+from firmware_profiles.profile import MB, Profile
+from nightfleet_core.footprint import Footprint
+from nightfleet_core.methods.method import Method
+from nightfleet_core.methods.signature import MAX_BATCHES
+from nightfleet_core.plugins import AnyTask
+from nightfleet_core.values import Json
+
+_AGENT_BYTES = 80 * MB  # Python, NumPy and onnxruntime, before any record or graph
+_FLOAT = 4
+_WHOLE_COPIES, _TRAINED_COPIES = 5, 11  # of the weights in memory: as sent, and as trained
+_OPTIMISER_WORK = 300  # for each weight, in each step
+_ROUND_WORK, _TRANSFER_WORK = 1e9, 3000  # for a round's messages and records, and for each weight
+_GRAPH_BYTES = 64 * 1024
+_SCORED_ROUNDS, _LAST_SCORES = 6, 2  # along the night; then the candidate and its rival
+_SCORING_EXCHANGES = 24  # in one pass, counted in summaries of a training batch
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A job, as it falls on one device."""
+
+    task: AnyTask
+    method: Method
+    rounds: int
+    window_minutes: float
+    deadline_seconds: float
+    examples: int | None = None
+    details: Json = field(default_factory=dict)
+
+    def footprint(self, ratio: float) -> Footprint | None:
+        return self.task.footprint(ratio, self.examples, self.details)
+
+
+@dataclass(frozen=True)
+class Needs:
+    memory_mb: float
+    compute_seconds: float
+    upload_seconds: float
+    night_seconds: float  # computing, and both ways of the link
+    first_round_seconds: float  # the longest, since it prepares the records
+    data_mb: float
+    latency_ms: float
+
+
+def needs_of(profile: Profile, work: Workload, whole: Footprint, kept: Footprint) -> Needs:
+    once, each_round, scoring = (part / profile.gflops / 1e9 for part in _work(work, whole, kept))
+    passes = min(work.rounds, _SCORED_ROUNDS) + _LAST_SCORES
+    compute = once + work.rounds * each_round + passes * scoring
+
+    # A device is sent the whole model, and sends back what it kept.
+    down, up = _FLOAT * whole.weights, _FLOAT * kept.weights
+    extra = _GRAPH_BYTES + down * (_LAST_SCORES + work.method.needs_untrained)
+    cost = work.task.round_cost() if work.method.exchanges else None
+    summary = cost.summary_bytes if cost else 0
+    # On a slow link only one step of a round exchanges. On a fast, metered one they all do.
+    fewest, most = (
+        2 * steps * work.rounds + passes * _SCORING_EXCHANGES if cost else 0
+        for steps in (1, kept.steps)
+    )
+
+    def seconds(size: float) -> float:
+        return 8 * size / profile.uplink_kbps / 1000  # the downlink is taken to be no faster
+
+    def data(exchanges: int) -> float:
+        return extra + work.rounds * (down + up) + 2 * exchanges * summary
+
+    waiting = (work.rounds + fewest) * profile.round_trip_ms / 1000
+    return Needs(
+        memory_mb=_memory(work.method, whole, kept) / MB,
+        compute_seconds=compute,
+        upload_seconds=seconds(work.rounds * up + fewest * summary),
+        night_seconds=compute + seconds(data(fewest)) + waiting,
+        first_round_seconds=once + each_round + scoring + seconds(_GRAPH_BYTES + down + up),
+        data_mb=data(most) / MB,
+        latency_ms=kept.answer_work / profile.gflops / 1e6,
+    )
+
+
+def _memory(method: Method, whole: Footprint, kept: Footprint) -> float:
+    largest = whole if method.needs_untrained or method.whole_steps(kept.steps) else kept
+    weights = _WHOLE_COPIES * whole.weights + _TRAINED_COPIES * largest.weights
+    return _AGENT_BYTES + kept.record_bytes + largest.step_bytes + _FLOAT * weights
+
+
+def _work(work: Workload, whole: Footprint, kept: Footprint) -> tuple[float, float, float]:
+    """Once a night, in each round, and in each pass over the held-out records."""
+    method = work.method
+
+    def step(model: Footprint) -> float:
+        exchange = model.exchange_work if method.exchanges else 0
+        return model.step_work + exchange + _OPTIMISER_WORK * model.weights
+
+    signature = min(whole.signature_steps, MAX_BATCHES) if method.needs_untrained else 0
+    whole_steps = method.whole_steps(kept.steps)
+    training = whole_steps * step(whole) + (kept.steps - whole_steps) * step(kept)
+    return (
+        kept.preparing_work + signature * step(whole),
+        training + _ROUND_WORK + _TRANSFER_WORK * whole.weights,
+        kept.scoring_work,
+    )
