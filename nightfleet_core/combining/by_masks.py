@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nightfleet_core.combining.groups import Groups, renumbered
+from nightfleet_core.combining.groups import Grouping, Groups, renumbered
 from nightfleet_core.combining.masks import find_groups, nearest_groups
 from nightfleet_core.methods.mscfl import MscflSettings
 from nightfleet_core.models.pruning import Mask
@@ -35,31 +35,32 @@ Trails = Mapping[str, Trail]
 
 
 def keep_groups(
-    groups: Groups, before: Trails, sent: Trails, settings: MscflSettings, rng: Rng
-) -> tuple[Groups, Trails]:
-    """The groups after a round, and each device's trail."""
+    groups: Groups, memory: Arrays, sent: Trails, settings: MscflSettings, rng: Rng
+) -> Grouping:
+    before = _recalled(memory, groups)
     trails = {**before, **sent} | {
         device: before[device].followed_by(sent[device]) for device in sent if device in before
     }
-    if not groups or any(has_drifted(before[device], trails[device]) for device in before):
+    drifted = tuple(device for device in before if _has_drifted(before[device], trails[device]))
+    if drifted or not groups:
         masks = [trail.first for trail in trails.values()]
         found = find_groups(masks, settings.mask_groups, settings.most_groups, rng)
-        return renumbered(dict(zip(trails, found.tolist(), strict=True)), groups), trails
-    if newcomers := [device for device in sent if device not in groups]:
+        groups = renumbered(dict(zip(trails, found.tolist(), strict=True)), groups)
+    elif newcomers := [device for device in sent if device not in groups]:
         nearest = nearest_groups(
             [sent[device].first for device in newcomers],
             [trails[device].first for device in groups],
             np.array(list(groups.values())),
         )
         groups = groups | dict(zip(newcomers, nearest.tolist(), strict=True))
-    return groups, trails
+    return Grouping(groups, _remembered(trails), drifted)
 
 
-def has_drifted(before: Trail, now: Trail) -> bool:
+def _has_drifted(before: Trail, now: Trail) -> bool:
     return now.rounds >= _FIRST_TESTED and now.moved > _FURTHER * before.moved
 
 
-def remembered(trails: Trails) -> Arrays:
+def _remembered(trails: Trails) -> Arrays:
     """Rows in the order of the devices' names."""
     rows = [
         prefixed("first/", trail.first)
@@ -70,7 +71,7 @@ def remembered(trails: Trails) -> Arrays:
     return {name: np.stack([row[name] for row in rows]) for name in rows[0]}
 
 
-def recalled(memory: Arrays, groups: Groups) -> Trails:
+def _recalled(memory: Arrays, groups: Groups) -> Trails:
     trails = {}
     for index, device in enumerate(sorted(groups)):
         row = {name: array[index] for name, array in memory.items()}

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from nightfleet_core.combining.groups import Groups, renumbered
+from nightfleet_core.combining.groups import Grouping, Groups, renumbered
 from nightfleet_core.combining.signatures import (
     Signatures,
     find_groups,
@@ -18,21 +18,19 @@ from nightfleet_core.values import Array, Arrays
 ByDevice = Mapping[str, Signature]
 
 
-def keep_groups(
-    groups: Groups, grouped_by: ByDevice, sent: ByDevice, most: int, rng: Rng
-) -> tuple[Groups, ByDevice]:
-    """The groups after a round, and the signatures that they rest on.
-
-    Those are not the newest, so that a slow drift adds up until it is seen.
-    """
-    if not groups or drifted(groups, grouped_by, sent):
+def keep_groups(groups: Groups, memory: Arrays, sent: ByDevice, most: int, rng: Rng) -> Grouping:
+    """It remembers the signatures that it grouped by, not the newest: a slow drift adds up."""
+    grouped_by = recalled(memory, groups)
+    drifted = tuple(_drifted(groups, grouped_by, sent))
+    if drifted or not groups:
         newest = {**grouped_by, **sent}
-        return renumbered(_find(newest, most, rng), groups), newest
+        return Grouping(renumbered(_find(newest, most, rng), groups), remembered(newest), drifted)
     newcomers = {device: sent[device] for device in sent if device not in groups}
-    return _with_newcomers(groups, grouped_by, newcomers, most, rng), {**grouped_by, **newcomers}
+    groups = _with_newcomers(groups, grouped_by, newcomers, most, rng)
+    return Grouping(groups, remembered({**grouped_by, **newcomers}), ())
 
 
-def drifted(groups: Groups, grouped_by: ByDevice, sent: ByDevice) -> list[str]:
+def _drifted(groups: Groups, grouped_by: ByDevice, sent: ByDevice) -> list[str]:
     """The devices that moved beyond their noise, or now lie nearer another group."""
     changed = {
         device: now
@@ -49,6 +47,8 @@ def drifted(groups: Groups, grouped_by: ByDevice, sent: ByDevice) -> list[str]:
 
 def remembered(signatures: ByDevice) -> Arrays:
     """Rows in the order of the devices' names."""
+    if not signatures:
+        return {}
     rows = _rows(signatures)
     return {"bits": rows.bits, "noise": rows.noise}
 

@@ -114,7 +114,8 @@ class DecomposeThenMigrate(GroupOnce):
         }
         lineup = self.combine_moving(movers, previous, {device: replies[device] for device in sent})
         memory = by_signature.remembered({**placed_by, **movers})
-        return lineup.model_copy(update={"memory": self.save(memory)})
+        drifted = tuple(device for device in movers if device in placed_by)
+        return lineup.model_copy(update={"memory": self.save(memory), "drifted": drifted})
 
 
 class AverageByChoice(Combiner):

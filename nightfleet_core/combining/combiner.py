@@ -19,6 +19,7 @@ class Lineup(Value):
     shared: Blob | None = None  # for every device without weights of its own
     own: dict[str, Blob] = {}
     groups: dict[str, int] = {}  # by device, under a method that groups
+    drifted: tuple[str, ...] = ()  # the devices that seemed to have drifted in the last round
     choices: tuple[Blob, ...] = ()  # further models, sent to every device
     memory: Blob | None = None  # whatever else the method must remember
 

@@ -3,13 +3,23 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from itertools import count
+from typing import NamedTuple
 
 from nightfleet_core.combining.agreement import match_groups
 from nightfleet_core.combining.averaging import average
 from nightfleet_core.combining.combiner import Combiner, Lineup
 from nightfleet_core.protocol.messages import Trained
+from nightfleet_core.values import Arrays
 
 Groups = dict[str, int]  # by device
+
+
+class Grouping(NamedTuple):
+    """How a round leaves the groups."""
+
+    groups: Groups
+    memory: Arrays  # what the next round must know of their devices
+    drifted: tuple[str, ...]
 
 
 def average_by_group(

@@ -5,17 +5,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.cluster.hierarchy import linkage
+from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import squareform
 
+from nightfleet_core.combining.cut import NOISES_APART, Cut
 from nightfleet_core.methods.signature import Signature
 from nightfleet_core.seeds import Rng
 from nightfleet_core.values import Array
 
 SAMPLE = 1000  # the tree needs every pair, so a larger fleet groups so many and places the rest
-NOISES_APART = 1.25
-DEVIATIONS_APART = 7.0
-_ENOUGH_FOR_DEVIATIONS = 5  # devices in each of two groups
 _PLACED_AT_ONCE = 256
 
 
@@ -39,18 +37,18 @@ class Signatures:
 
 
 def find_groups(signatures: Signatures, most: int, rng: Rng) -> Array:
-    """The most groups of a Ward tree of which every two are apart; else one group."""
+    """Cut a Ward tree into `most` groups, then join groups until every two are apart."""
     if len(signatures) > SAMPLE:
         sample = signatures[rng.permutation(len(signatures))[:SAMPLE]]
         return nearest_groups(signatures, sample, find_groups(sample, most, rng))
-    groups = np.zeros(len(signatures), int)
-    if len(signatures) > 1:
-        between = distances(signatures.bits)
-        tree = linkage(np.sqrt(squareform(between, checks=False)), "ward")
-        for cut in _cuts(tree, most):
-            if _all_apart(between, signatures.noise, cut):
-                return cut
-    return groups
+    if len(signatures) == 1:
+        return np.zeros(1, int)
+    between = distances(signatures.bits)
+    tree = linkage(np.sqrt(squareform(between, checks=False)), "ward")
+    cut = Cut(between, signatures.noise, fcluster(tree, most, "maxclust"))
+    while (pair := cut.closest_not_apart()) is not None:
+        cut = cut.joining(*pair).settled()
+    return cut.groups
 
 
 def nearest_groups(signatures: Signatures, grouped: Signatures, groups: Array) -> Array:
@@ -75,36 +73,6 @@ def distances(bits: Array) -> Array:
     for row in range(1, len(words)):
         differing[row, :row] = np.bitwise_count(words[:row] ^ words[row]).sum(1, dtype=np.uint16)
     return (differing + differing.T) / (8 * bits.shape[1])
-
-
-def _cuts(tree: Array, most: int) -> Iterator[Array]:
-    """The tree's groups, from `most` of them down to two."""
-    from scipy.cluster.hierarchy import fcluster
-
-    for number in range(min(most, len(tree) + 1), 1, -1):
-        yield fcluster(tree, number, "maxclust") - 1
-
-
-def _all_apart(between: Array, noise: Array, groups: Array) -> bool:
-    rows = [np.flatnonzero(groups == group) for group in np.unique(groups)]
-    return all(
-        _are_apart(between, noise, one, other)
-        for index, one in enumerate(rows)
-        for other in rows[index + 1 :]
-    )
-
-
-def _are_apart(between: Array, noise: Array, one: Array, other: Array) -> bool:
-    across = between[np.ix_(one, other)]
-    if across.mean() > NOISES_APART * math.sqrt(np.mean(noise[np.r_[one, other]] ** 2)):
-        return True
-    if min(len(one), len(other)) < _ENOUGH_FOR_DEVIATIONS:
-        return False
-    ours = across.mean(1) - between[np.ix_(one, one)].sum(1) / (len(one) - 1)
-    theirs = between[np.ix_(other, other)].sum(1) / (len(other) - 1) - across.mean(0)
-    squares = len(one) * ours.var() + len(other) * theirs.var()
-    deviation = math.sqrt(squares / (len(one) + len(other) - 2))
-    return bool(ours.mean() - theirs.mean() > DEVIATIONS_APART * deviation)
 
 
 def _centre(bits: Array) -> Array:

@@ -67,7 +67,7 @@ class Nxor(TrainPruneTrain):
 
 
 class Ifca(TrainPruneTrain):
-    """In every round a device tries each group's model, and trains the best (Ghosh et al., 2020)."""
+    """In each round a device tries every group's model and trains the best (Ghosh et al., 2020)."""
 
     combiner = "nightfleet_core.combining.clustered:AverageByChoice"
     settings_type = Told

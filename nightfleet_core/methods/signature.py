@@ -20,6 +20,8 @@ MAX_BATCHES = 32  # of a device's recent records
 CHANCE = 0.5  # the share of bits in which unrelated signatures differ
 _CHUNKS = 8
 _HALVINGS = 8
+_DRAWS = 4
+_GAIN = 16
 
 
 @dataclass(frozen=True)
@@ -45,32 +47,49 @@ def signature_of(device: Device) -> Signature:
     return device.once_a_night("signature", lambda: _take(device))
 
 
-def count_links(weights: Arrays, layout: Layout) -> int:
-    return min(MAX_LINKS, _sum_by_link(weights, layout).size)
+def count_links(untrained: Arrays, layout: Layout) -> int:
+    draws = _DRAWS if _silent(untrained) else 1
+    return min(MAX_LINKS, draws * _sum_by_link(untrained, layout).size)
 
 
 def _take(device: Device) -> Signature:
-    weights = _woken(device.untrained(), device.rng("silent weights"))
-    every_link = _sum_by_link(weights, device.layout).size
+    untrained = device.untrained()
+    models = _woken(untrained, device.rng("silent weights"))
+    every_link = len(models) * _sum_by_link(untrained, device.layout).size
     links = np.sort(device.rng("links").permutation(every_link)[:MAX_LINKS])
     chunks, batches = np.zeros((_CHUNKS, len(links)), np.float32), 0
     for batches, batch in enumerate(islice(device.recent_batches(), MAX_BATCHES), 1):
-        _, gradients = device.loss_and_gradients(weights, batch)
-        worth = {name: -weight * gradients[name] for name, weight in weights.items()}
+        worth = np.concatenate([_worth_of_links(device, model, batch) for model in models])
         examples = len(next(iter(batch.values())))
-        chunks[(batches - 1) % _CHUNKS] += examples * _sum_by_link(worth, device.layout)[links]
+        chunks[(batches - 1) % _CHUNKS] += examples * worth[links]
     return Signature(np.packbits(chunks.sum(0) > 0), _noise(chunks[:batches], device.rng("halves")))
 
 
-def _woken(weights: Arrays, rng: Rng) -> Arrays:
-    """A layer that starts at zero lets no gradient through, so it is given random weights."""
-    woken = {}
-    for name, weight in sorted(weights.items()):
-        if weight.ndim > 1 and not weight.any():
-            bound = weight[0].size ** -0.5
-            weight = rng.uniform(-bound, bound, weight.shape).astype(np.float32)
-        woken[name] = weight
-    return woken
+def _worth_of_links(device: Device, weights: Arrays, batch: Arrays) -> Array:
+    """To first order, how much the loss would rise without each link."""
+    _, gradients = device.loss_and_gradients(weights, batch)
+    worth = {name: -weight * gradients[name] for name, weight in weights.items()}
+    return _sum_by_link(worth, device.layout)
+
+
+def _woken(untrained: Arrays, rng: Rng) -> list[Arrays]:
+    """A layer that starts at zero lets no gradient through, so it is given random weights.
+
+    They are large, so that what the records hold outweighs the noise in their labels. What one
+    draw notices is a matter of luck, so there are several.
+    """
+    if not (silent := _silent(untrained)):
+        return [untrained]
+
+    def draw(like: Array) -> Array:
+        bound = _GAIN * like[0].size ** -0.5
+        return rng.uniform(-bound, bound, like.shape).astype(np.float32)
+
+    return [untrained | {name: draw(untrained[name]) for name in silent} for _ in range(_DRAWS)]
+
+
+def _silent(weights: Arrays) -> list[str]:
+    return sorted(name for name, weight in weights.items() if weight.ndim > 1 and not weight.any())
 
 
 def _sum_by_link(arrays: Arrays, layout: Layout) -> Array:
