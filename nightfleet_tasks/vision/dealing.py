@@ -116,7 +116,7 @@ class Dealer:
         """Each device's rows: some of its group's own classes, and the rest from a common pile."""
         own_share = self.dealing.difference if self.dealing.split == "labels" else 0.0
         owned, common = np.split(rng.permutation(len(images)), [round(own_share * len(images))])
-        piles = {}
+        piles: dict[int, Array] = {}
         for group in range(self.groups):
             pile = owned[np.isin(images.labels[owned], self._classes(group))]
             members = np.flatnonzero(groups == group)

@@ -71,6 +71,7 @@ class VisionStudy(Study[Records, Scores]):
 
     def write(self, records: Records, folder: Path) -> list[Path]:
         images, path = records.images, folder / "images.npz"
+        folder.mkdir(parents=True, exist_ok=True)
         np.savez(path, x_train=images.pixels, y_train=images.labels, classes=records.classes)
         return [path]
 

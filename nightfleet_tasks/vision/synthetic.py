@@ -49,5 +49,5 @@ def _draw(strokes: Array, rng: Rng) -> Array:
     for start, end in (strokes + rng.normal(0, 0.5, strokes.shape)).view(complex):
         along = ((points - start) / (end - start)).real.clip(0, 1)
         ink = np.maximum(ink, np.exp(-(abs(points - start - along * (end - start)) ** 2) / 1.5))
-    shades = 30 + rng.uniform(130, 220) * ink + rng.normal(0, 20, ink.shape)
+    shades = 60 + rng.uniform(70, 180) * ink + rng.normal(0, 32, ink.shape)
     return np.asarray(shades.clip(0, 255), np.uint8)

@@ -145,6 +145,8 @@ def test_inspect_counts_the_images_of_each_class(tmp_path):
         "format": "npz",
         "images": 3,
         "test_images": 0,
-        **{"height": 8, "width": 6, "channels": 1},
+        "height": 8,
+        "width": 6,
+        "channels": 1,
         "classes": {"ant": 1, "bee": 0, "cat": 2},
     }

@@ -102,6 +102,7 @@ def test_labels_keep_their_numbers_and_get_their_names(tmp_path, labels, classes
         ({"x_train": COLOUR[..., :2]}, r"the shape \(6, 8, 10, 2\)"),
         ({"x_train": COLOUR.astype(object)}, "unpickling them could run code"),
         ({"x_train": COLOUR[:0], "y_train": LABELS[:0]}, "no labelled images"),
+        ({"x_train": noise(6, 2, 5000)}, "1 to 4,096 pixels a side"),
         ({"y_train": LABELS + 0.5}, "not one class for each image"),
         ({"y_train": np.ones((6, 3))}, "not one class for each image"),
         ({"y_train": LABELS[:5]}, "6 images for 5 labels"),

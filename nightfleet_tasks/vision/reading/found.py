@@ -14,7 +14,8 @@ from nightfleet_tasks.vision.records import MAX_CLASS_NAME, MAX_CLASSES, in_natu
 
 MAX_IMAGES = 1_000_000
 MAX_ARRAY_BYTES = 2 * 2**30  # once unpacked
-MAX_PIXELS = 50_000_000  # of one image
+MAX_ARRAY_SIDE = 4096
+MAX_PIXELS = 16_800_000  # of an image file as it is decoded, at four bytes each
 
 Label = int | str
 
@@ -78,8 +79,11 @@ def paired(images: Array, labels: Array) -> Part:
             f"it has {len(images):,} images for {len(labels):,} labels. Give each image one label."
         )
     check_count(len(images))
-    if not 0 < (pixels := images.shape[1] * images.shape[2]) <= MAX_PIXELS:
-        raise Unreadable(f"an image has {pixels:,} pixels. Give each from 1 to {MAX_PIXELS:,}.")
+    height, width = images.shape[1:3]
+    if not (0 < height <= MAX_ARRAY_SIDE and 0 < width <= MAX_ARRAY_SIDE):
+        raise Unreadable(
+            f"its images are {width:,} x {height:,}. Give 1 to {MAX_ARRAY_SIDE:,} pixels a side."
+        )
     return Part(images, labels)
 
 

@@ -34,22 +34,23 @@ def read_photo(data: bytes) -> Array:
 
 def decode(file: Path | io.BytesIO, name: str) -> Array:
     require("PIL", "image files")
-    from PIL import Image
+    from PIL import Image, UnidentifiedImageError
 
     too_large = f"{name} has more than {MAX_PIXELS:,} pixels, which is the limit. Shrink it."
     try:
         # Pillow warns of odd EXIF, which is harmless, and of large images, which are refused here.
         with warnings.catch_warnings(action="ignore"), Image.open(file, formats=_FORMATS) as image:
             height, width, _ = Shape(image.height, image.width, 3).within(MAX_SIDE)
-            # A JPEG can be decoded at an eighth of its size, which spares the memory of the rest.
+            whole = image.width * image.height
+            # A JPEG can be decoded at an eighth of its size. A progressive one is still held whole.
             image.draft(None, (4 * width, 4 * height))
-            if image.width * image.height > MAX_PIXELS:
+            if (whole if "progressive" in image.info else image.width * image.height) > MAX_PIXELS:
                 raise Unreadable(too_large)
             pixels = _as_bytes(image, (width, height))
             orientation = image.getexif().get(_ORIENTATION, 1)
     except Image.DecompressionBombError as error:
         raise Unreadable(too_large) from error
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         raise Unreadable(
             f"{name} is no PNG, JPEG, BMP, GIF, WebP or PPM image. Convert it, or leave it out."
         ) from error
@@ -65,7 +66,7 @@ def _as_bytes(image: "Image", size: tuple[int, int]) -> Array:
     if image.mode.startswith("I"):
         # Pillow's own conversion would cut 16 bits off at 255.
         deep = np.asarray(image.convert("I").resize(size, Resampling.BOX))
-        return np.rint(deep.clip(0, 65535) / 257).astype(np.uint8)[..., None]
+        return np.asarray(np.rint(deep.clip(0, 65535) / 257), np.uint8)[..., None]
     mode = ("L" if image.mode in _GREY_MODES else "RGB") + "A" * image.has_transparency_data
     plain = image if image.mode == mode else image.convert(mode)
     pixels = np.atleast_3d(np.asarray(plain.resize(size, Resampling.BOX)))
