@@ -71,6 +71,8 @@ class Home:
                 f"There is a coordinator in {folder} already, and it is unchanged. "
                 f"To move its addresses or ports, edit {path}. For a new fleet, use another --home."
             )
+        if (folder / "device.json").exists():
+            raise Refusal(f"{folder} is an agent's folder. Give another --home.")
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         home = cls(folder, settings)
         home.store()

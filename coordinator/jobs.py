@@ -1,12 +1,10 @@
 """What an operator does to jobs. Each is checked now, so that no mistake waits for 02:00."""
 
-import math
 import time
 
 from pydantic import ValidationError
 
-from coordinator.records import Device, Job, Release
-from coordinator.rules.link_budget import LINK_SHARE, link_budget, profiles_of
+from coordinator.records import Job, Night, Release
 from coordinator.store import Store
 from nightfleet_core.errors import Refusal, explain
 from nightfleet_core.plugins import find_method, make_method, make_task
@@ -63,18 +61,22 @@ def local_timezone() -> str:
         raise Refusal("This machine's time zone is unclear. Give --timezone.") from error
 
 
-def add(store: Store, job: Job) -> None:
+def add(store: Store, job: Job, *, replace: bool = False) -> None:
+    """A job that replaces another keeps its releases, and an open night ends as it began."""
     if find_method(job.method).pools_records:
         raise Refusal(
             f"The method {job.method} needs all records in one place, and they never leave a "
             "device. It is a baseline for `nightfleet simulate`; choose another --method."
         )
     with transaction(store.db):
-        if any(other.name == job.name for other in store.jobs()):
-            raise Refusal(
-                f'There is a job called "{job.name}" already, and it is unchanged. '
-                "Choose another name, or remove that job first."
-            )
+        for old in (each for each in store.jobs() if each.name == job.name):
+            if not replace:
+                raise Refusal(
+                    f'There is a job called "{job.name}" already, and it is unchanged. '
+                    "Choose another name, or add --replace to change it and keep its releases."
+                )
+            if old.task != job.task:
+                raise Refusal(f"{job.name} is a job for {old.task}. Choose another name.")
         store.save([job])
 
 
@@ -85,6 +87,17 @@ def set_paused(store: Store, name: str, paused: bool) -> Job:
             job = job.model_copy(update={"paused": paused, "scheduled_since": time.time()})
             store.save([job])
     return job
+
+
+def cancel(store: Store, name: str) -> list[Night]:
+    """A stopped coordinator ends them when it next starts."""
+    job = store.job(name)
+    nights = [night for night in store.open_nights() if night.job.name == job.name]
+    if not nights:
+        raise Refusal(f"No night of {name} is open.")
+    for night in nights:
+        store.cancel(night)
+    return nights
 
 
 def remove(store: Store, name: str) -> None:
@@ -109,46 +122,7 @@ def _between_nights(store: Store, name: str) -> Job:
     job = store.job(name)
     if any(night.job.name == job.name for night in store.open_nights()):
         raise Refusal(
-            f"A night of {name} is open, so nothing changed. Try again when it has ended; "
-            "`nightfleet coordinator status` shows how far it is."
+            f"A night of {name} is open, so nothing changed. Try again when it has ended, "
+            f"or end it now: nightfleet job cancel {name}"
         )
     return job
-
-
-def cautions(job: Job, devices: list[Device]) -> list[str]:
-    """What a job's exchanges give away, and whether they fit the night."""
-    task = make_task(job.task, job.settings)
-    cost = task.round_cost()
-    if cost is None or not find_method(job.method).exchanges:
-        return []
-    hellos = {device.name: device.hello for device in devices if device.hello is not None}
-    holdings = {
-        name: hello.holdings[job.task]
-        for name, hello in hellos.items()
-        if job.task in hello.holdings
-    }
-    profiles = profiles_of(device for device in devices if device.name in holdings or not holdings)
-    if not profiles:
-        timing = (
-            "No device has reported its link yet, so it is not known whether the night fits its "
-            "window. `nightfleet job show` says so once agents run."
-        )
-        return [*task.cautions(holdings), timing]
-
-    budget = link_budget(job, cost, profiles)
-    pace = (
-        "at every step"
-        if budget.exchange_every == 1
-        else (f"at one step in {budget.exchange_every}")
-    )
-    timing = (
-        f"The night {'fits' if budget.fits else 'does not fit'} its window of "
-        f"{budget.window_minutes} minutes: exchanging {pace} keeps the slowest link "
-        f"({budget.slowest}) busy for about {math.ceil(budget.link_minutes)} min, by its profile."
-    )
-    if not budget.fits:
-        timing += (
-            f" Links may take {LINK_SHARE:.0%} of the window. "
-            "Give the job fewer --rounds or a longer --window, or use --method fedavg."
-        )
-    return [*task.cautions(holdings), timing]

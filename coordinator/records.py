@@ -64,12 +64,13 @@ class Night(Value):
     state: Phase | Outcome = "waiting"
     round: int = 0
     attempt: int = 0
-    started_at: float | None = None
+    dawn: float | None = None  # when its window ends; no round starts after that
     ended_at: float | None = None
 
     # Settled by the survey and the compiler
     brief: Brief | None = None
     devices: tuple[str, ...] = ()
+    eligible: int = 0  # devices that could have taken part; the quorum is a share of these
     ratios: dict[str, float] = {}
     terms: Terms | None = None
     blueprint: Blueprint | None = None
@@ -95,6 +96,12 @@ class Night(Value):
     @property
     def is_over(self) -> bool:
         return self.state in OUTCOMES
+
+    def is_past_dawn(self, now: float) -> bool:
+        return self.dawn is not None and now >= self.dawn
+
+    def ended(self, outcome: Outcome, reason: str, now: float) -> "Night":
+        return self.with_(state=outcome, reason=reason, ended_at=now)
 
     def in_words(self) -> str:
         return {

@@ -15,6 +15,10 @@ def start_of(job: Job, day: date) -> float:
     return datetime.combine(day, job.at, ZoneInfo(job.timezone)).timestamp()
 
 
+def end_of(job: Job, day: date) -> float:
+    return start_of(job, day) + 60 * job.window_minutes
+
+
 def due_night(job: Job, now: float) -> date | None:
     """The local date of the night whose window is open, if there is one."""
     if job.paused:
@@ -22,14 +26,15 @@ def due_night(job: Job, now: float) -> date | None:
     for day in _days_around(job, now):
         start = start_of(job, day)
         # A job that is added within its own minute still means today.
-        if job.scheduled_since - 60 < start <= now < start + 60 * job.window_minutes:
+        if job.scheduled_since - 60 < start <= now < end_of(job, day):
             return day
     return None
 
 
 def next_start(job: Job, now: float) -> float | None:
+    """A start within the last minute still counts, as it does for a job that was just added."""
     starts = (start_of(job, day) for day in _days_around(job, now))
-    return None if job.paused else min(start for start in starts if start > now)
+    return None if job.paused else min(start for start in starts if start > now - 60)
 
 
 def _days_around(job: Job, now: float) -> list[date]:

@@ -8,13 +8,11 @@ from functools import partial
 from coordinator.alarm import Alarm
 from coordinator.broker.supervisor import Broker
 from coordinator.home import Home
-from coordinator.node import CoordinatorNode
+from coordinator.node import CoordinatorNode, compile_for
 from coordinator.records import Night
 from coordinator.schedule import due_night
 from coordinator.web import serving_http
-from export.cache import compiled
 from nightfleet_core.inbox import Inbox
-from nightfleet_core.models.graphs import Blueprint, Compiled
 from nightfleet_core.processes import on_stop_signal
 from nightfleet_core.protocol.addresses import topic
 from nightfleet_core.protocol.mqtt import Connection
@@ -59,7 +57,7 @@ class _Service:
             self._blobs,
             self._now(),
             start_compiling=self._start_compiling,
-            on_night=self._night_changed,
+            on_night=self._log_and_tidy,
         )
         self._alarm = Alarm(lambda: self._inbox.post(self._queue_due_nights))
         self._connection = Connection(
@@ -101,28 +99,24 @@ class _Service:
         self._seen_changes = changes
         self._queue_due_nights()
         self._alarm.set(self._store.jobs())
-        self._node.reload()
+        self._node.reload(self._now())
         names = self._node.rules.presence.devices
         self._devices_by_topic = {topic(self._fleet, name, "up"): name for name in names}
 
     def _queue_due_nights(self) -> None:
         for job in self._store.jobs():
             day = due_night(job, time.time())
-            if day is not None and self._store.add_night(job, day.isoformat()):
-                self._node.reload()
+            if day is not None and self._store.add_night(job, day):
+                self._node.reload(self._now())
 
-    def _start_compiling(self, blueprint: Blueprint, seed: int) -> None:
+    def _start_compiling(self, night: Night) -> None:
         def compile_model() -> None:
-            model: Compiled | Exception
-            try:
-                model = compiled(blueprint, seed)
-            except Exception as error:
-                model = error
-            self._inbox.post(lambda: self._node.compiled(model, self._now()))
+            model = compile_for(night)
+            self._inbox.post(lambda: self._node.rules.compiled(night.number, model, self._now()))
 
         threading.Thread(target=compile_model, daemon=True).start()
 
-    def _night_changed(self, night: Night) -> None:
+    def _log_and_tidy(self, night: Night) -> None:
         log.info("%s, %s: %s", night.job.name, night.name, night.in_words())
         self._blobs.keep_only(self._node.needed_blobs())
 

@@ -2,12 +2,14 @@
 
 import unicodedata
 from collections.abc import Iterable
+from datetime import date
 from pathlib import Path
 from typing import TypeVar
 
 from sqlite_utils import Database, Migrations
 
 from coordinator.records import Device, Job, Night, Release
+from coordinator.schedule import end_of
 from nightfleet_core.errors import Refusal
 from nightfleet_core.storage.database import open_database, transaction
 from nightfleet_core.values import Value
@@ -31,6 +33,7 @@ def create_tables(db: Database) -> None:
     db.table("invites").create(
         {"name": str, "token_hash": str, "expires_at": float, "used": bool}, pk="name"
     )
+    db.table("cancelled").create({"night": int}, pk="night")
     db.table("awaited").create({"device": str}, pk="device")
 
 
@@ -95,18 +98,31 @@ class Store:
         """The running night, if there is one, and then those that wait for it."""
         return self._select(Night, "nights where not is_over order by number")
 
-    def last_ended(self) -> int:
-        return self._number("select max(number) from nights where is_over")
+    def cancel(self, night: Night) -> None:
+        """Ask the coordinator to end a night, since it alone writes an open one."""
+        self.db.execute("insert or ignore into cancelled values (?)", [night.number])
 
-    def add_night(self, job: Job, name: str | None = None) -> Night | None:
-        """Queue a night, unless it has been queued before. Without a name it is an extra one."""
+    def cancelled_nights(self) -> list[Night]:
+        return self._select(Night, "nights join cancelled on night = number where not is_over")
+
+    def last_ended(self) -> int:
+        """Every night up to this one is over. A later one may be, if it was cancelled."""
+        first_open = self._number("select min(number) from nights where not is_over")
+        return first_open - 1 if first_open else self._number("select max(number) from nights")
+
+    def add_night(self, job: Job, day: date | None = None) -> Night | None:
+        """Queue that day's night, unless it has been queued before; or else an extra one."""
         with transaction(self.db):
             count = "select count(*) from nights where job = ? and name glob ?"
-            name = name or f"run {self._number(count, job.name, 'run *') + 1}"
+            name = day.isoformat() if day else f"run {self._number(count, job.name, 'run *') + 1}"
             if self._number(count, job.name, name):
                 return None
-            number = self._number("select max(number) from nights") + 1
-            night = Night(number=number, name=name, job=job)
+            night = Night(
+                number=self._number("select max(number) from nights") + 1,
+                name=name,
+                job=job,
+                dawn=end_of(job, day) if day else None,
+            )
             self.save([night])
         return night
 

@@ -63,7 +63,7 @@ class Home:
 
     def records(self, task: AnyTask | type[AnyTask]) -> Database:
         """Each task has its own database, so that a long import never holds up a night."""
-        (self.folder / "records").mkdir(exist_ok=True)
+        (self.folder / "records").mkdir(mode=0o700, exist_ok=True)
         return open_database(self._records_file(task.name), task.migrations)
 
     def holdings(self) -> dict[str, Holdings]:

@@ -21,6 +21,8 @@ def join(folder: Path, invite: Invite, profile: Profile) -> Home:
             f'Cannot join: {folder} is the home of "{Home.open(folder).identity.name}" already. '
             "The invite is unused. Give another --home."
         )
+    if (folder / "coordinator.json").exists():
+        raise Refusal(f"Cannot join: {folder} is a coordinator's folder. Give another --home.")
     # First, so that a folder that cannot be made does not use up the invite.
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     admission = _enrol(invite)

@@ -3,7 +3,7 @@
 `service` drives it over MQTT, and a simulation drives it in memory.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from edge_agent.rules import DeviceRules
 from edge_agent.store import Store
@@ -26,7 +26,9 @@ class AgentNode:
         profile: Profile,
         holdings: dict[str, Holdings],
         by_day: Callable[[m.SummaryWanted | m.Summarised], None] = lambda message: None,
+        trouble: Mapping[str, str] = {},
     ) -> None:
+        """`trouble` says, by job, why a stored release does not open."""
         self._store = store
         self._courier = Courier(blobs)
         self._by_day = by_day
@@ -34,11 +36,15 @@ class AgentNode:
         serving = {
             job: order.release
             for job, order in store.serving().items()
-            if all(blobs.is_sound(blob) for blob in order.blobs())
+            if job not in trouble and all(blobs.is_sound(blob) for blob in order.blobs())
         }
         self.rules = DeviceRules(
             m.Hello(
-                version=VERSION, profile=profile.model_dump(), holdings=holdings, serving=serving
+                version=VERSION,
+                profile=profile.model_dump(),
+                holdings=holdings,
+                serving=serving,
+                trouble={job: why[: m.MAX_REASON_LENGTH] for job, why in trouble.items()},
             )
         )
 

@@ -61,7 +61,12 @@ class _Service:
         self._peers = Peers(self._shelf, self._send_now, lambda: self._connection.is_up)
         self._last_import = home.last_import()
         self._node = AgentNode(
-            store, self._blobs, identity.profile, home.holdings(), self._peers.receive
+            store,
+            self._blobs,
+            identity.profile,
+            home.holdings(),
+            self._peers.receive,
+            self._shelf.troubles,
         )
         place = Workplace(identity.name, store, self._blobs, self._load_records, self._open_engine)
         self._worker = Worker(place, self._is_wanted, self._shelf.publish)
@@ -79,20 +84,19 @@ class _Service:
             self._connection,
         ):
             log.info("%s answers at http://%s.", self._home.identity.name, api)
+            self._inbox.post(self._shelf.write_files)
             while not self._is_stopping:
-                try:
-                    self._turn(api)
-                except OSError as error:
-                    # Such as a full disk, which must not end the serving.
-                    log.warning("Cannot use %s: %s.", self._home.folder, error.strerror)
-                    time.sleep(TICK_SECONDS)
+                for call in [*self._inbox.take(TICK_SECONDS), partial(self._step, api)]:
+                    try:
+                        call()
+                    except OSError as error:
+                        # Such as a full disk, which must not end the serving.
+                        log.warning("Cannot use %s: %s.", self._home.folder, error.strerror)
             self._send_now(m.Goodbye())
         self._chores.put(None)
         worker.join()
 
-    def _turn(self, api: Endpoint) -> None:
-        for call in self._inbox.take(TICK_SECONDS):
-            call()
+    def _step(self, api: Endpoint) -> None:
         if (last_import := self._home.last_import()) != self._last_import:
             self._last_import = last_import
             self._node.rules.hold(self._home.holdings(), time.monotonic())

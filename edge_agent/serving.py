@@ -33,13 +33,20 @@ class Shelf:
     def __init__(self, home: Home) -> None:
         self._home = home
         self._installed: dict[str, Installed] = {}
-        self._troubles: dict[str, str] = {}
+        self.troubles: dict[str, str] = {}
         store, blobs = home.store(), home.blobs()
         for job, order in store.serving().items():
             try:
                 self._installed[job] = stored_release(order, blobs, store)
             except Refusal as refusal:
-                self._troubles[job] = f"The release of {job} does not open. {refusal}"
+                self.troubles[job] = f"The release of {job} does not open. {refusal}"
+
+    def write_files(self) -> None:
+        """At each start: a kill may have come between a release's commit and its file."""
+        for job, installed in self._installed.items():
+            path = self._home.model_file(job)
+            if not path.exists() or path.read_bytes() != installed.served.file():
+                self.publish(job, installed)
 
     def publish(self, job: str, installed: Installed | None) -> None:
         path = self._home.model_file(job)
@@ -57,7 +64,7 @@ class Shelf:
         serving = {name: each for name, each in self._installed.items() if each.brief.task == task}
         if not serving:
             raise NothingServed(
-                " ".join(self._troubles.values())
+                " ".join(self.troubles.values())
                 or f"This device serves no release for {task} yet. With the agent running, "
                 "start a night on the coordinator: nightfleet job run NAME --wait"
             )

@@ -20,6 +20,7 @@ from nightfleet_core.models.weights import unpack
 from nightfleet_core.plugins import AnyTask, make_method
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.storage.blobs import Blob, Blobs
+from nightfleet_core.storage.database import DatabaseRefusal
 from nightfleet_core.values import Array, Arrays
 
 Item = TypeVar("Item")
@@ -59,11 +60,17 @@ class Trainer:
     def rest(self) -> None:
         self._surveyed = self._tonight = None
 
-    def _offer(self, order: m.Survey) -> m.Offered:
+    def _offer(self, order: m.Survey) -> m.Offered | m.Declined:
         self.rest()
         task = task_of(order.brief)
-        records = self._place.load_records(task)
-        offer = task.offer(records)
+        try:
+            records = self._place.load_records(task)
+            offer = task.offer(records)
+        except DatabaseRefusal:
+            raise
+        except Refusal as refusal:
+            reason = str(refusal)[: m.MAX_REASON_LENGTH]
+            return m.Declined(turn=order.turn, reason=reason, lacks_records=True)
         self._surveyed = order.turn.night, records
         return m.Offered(turn=order.turn, offer=offer)
 

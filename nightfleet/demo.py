@@ -13,6 +13,7 @@ from typing import Any
 
 from coordinator import jobs
 from coordinator.broker.supervisor import Broker
+from coordinator.cautions import cautions_for
 from coordinator.records import Night
 from coordinator.waiting import wait_for_night
 from edge_agent.serving import Shelf
@@ -103,7 +104,7 @@ def _start_night(fleet: LocalFleet, experiment: Experiment, tell: Tell) -> Futur
     store = fleet.coordinator.store()
     job = experiment.job.model_copy(update={"paused": True})
     jobs.add(store, job)
-    for caution in jobs.cautions(job, store.devices()):
+    for caution in cautions_for(job, store.devices()):
         tell(caution)
     night = store.add_night(job)
     assert night is not None

@@ -8,9 +8,12 @@ from coordinator.records import Night
 class Progress:
     """Is shown each state of a night, and prints a line for those that are news."""
 
-    def __init__(self, tell: Callable[[str], None], label: str = "") -> None:
+    def __init__(
+        self, tell: Callable[[str], None], label: str = "", *, with_outcome: bool = True
+    ) -> None:
         self._tell = tell
         self._label = f"{label}: " if label else ""
+        self._with_outcome = with_outcome
         self._told: set[str] = set()
 
     def __call__(self, night: Night) -> None:
@@ -18,7 +21,8 @@ class Progress:
             *(f"{device} sat out: {reason}" for device, reason in night.absences.items()),
             *(_scores(rounds, metrics) for rounds, metrics in night.by_round.items() if metrics),
         ]
-        if night.state != "waiting" and (night.state != "training" or night.round == 1):
+        is_routine = night.state == "waiting" or (night.state == "training" and night.round > 1)
+        if not is_routine and (self._with_outcome or not night.is_over):
             lines.append(night.in_words())
         for line in lines:
             if line not in self._told:

@@ -9,5 +9,5 @@ def shared_data():
     """The folder of real data sets, which may not be redistributed."""
     folder = os.environ.get("NIGHTFLEET_DATA")
     if not folder or not Path(folder).is_dir():
-        pytest.skip("set NIGHTFLEET_DATA to the folder of real data sets (see docs/results.md)")
+        pytest.skip("set NIGHTFLEET_DATA to the folder of real data sets")
     return Path(folder)

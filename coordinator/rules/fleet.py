@@ -17,6 +17,8 @@ from nightfleet_core.storage.blobs import Blobs
 
 log = logging.getLogger(__name__)
 
+CANCELLED = "It was cancelled."
+
 
 class FleetRules:
     """Runs one night at a time, so no device is ever asked for two things at once."""
@@ -44,12 +46,19 @@ class FleetRules:
             self.open = NightRules(night, self.presence, self.releases, self._blobs, self.effects)
             self.open.start(now)
 
-    def compiled(self, model: Compiled | Exception, now: float) -> None:
-        assert self.open is not None
+    def compiled(self, number: int, model: Compiled | Exception, now: float) -> None:
+        if self.open is None or self.open.night.number != number:
+            return  # that night has ended meanwhile
         with self._ending_on_error(self.open.night, now):
             if isinstance(model, Exception):
                 raise model
             self.open.compiled(model, now)
+
+    def cancel(self, night: Night, now: float) -> None:
+        if self.open is not None and self.open.night.number == night.number:
+            self._fail(self.open.night, CANCELLED, now)
+        else:
+            self.effects.store.append(night.ended("failed", CANCELLED, now))
 
     def receive(self, device: str, message: m.Message, now: float) -> None:
         match message:
@@ -110,9 +119,8 @@ class FleetRules:
             if not isinstance(error, Refusal):
                 log.exception("The night %s of %s met an error", night.name, night.job.name)
                 reason = f"The coordinator met an error, which its log shows in full: {error!r}"
-            latest = self.open.night if self.open else night
-            failed = latest.model_copy(
-                update={"state": "failed", "reason": reason, "ended_at": now}
-            )
-            self.effects.store.append(failed)
-            self._end(failed)
+            self._fail(self.open.night if self.open else night, reason, now)
+
+    def _fail(self, night: Night, reason: str, now: float) -> None:
+        self.effects.store.append(night.ended("failed", reason, now))
+        self._end(night)

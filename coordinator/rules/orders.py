@@ -2,9 +2,8 @@
 
 import math
 import pkgutil
-from collections.abc import Iterable
 
-from coordinator.records import Device, Job, Night, Release
+from coordinator.records import Job, Night, Release
 from nightfleet_core.combining.combiner import Combiner
 from nightfleet_core.models.graphs import Compiled
 from nightfleet_core.models.weights import find_flaw, pack, unpack
@@ -12,7 +11,7 @@ from nightfleet_core.plugins import AnyTask, find_method, make_method
 from nightfleet_core.protocol.messages import Brief, Kit, Order, Plan, Score, Survey, Train
 from nightfleet_core.storage.blobs import Blobs
 
-CURVE_POINTS = 6  # rounds that are scored before the last; each costs a pass over held-out records
+CURVE_POINTS = 10  # rounds that are scored before the last; each costs a pass over held-out records
 
 
 def brief(job: Job, task: AnyTask) -> Brief:
@@ -24,17 +23,6 @@ def brief(job: Job, task: AnyTask) -> Brief:
         settings=task.settings.model_dump(mode="json"),
         method=job.method,
         method_settings=job.method_settings,
-    )
-
-
-def worth_asking(devices: Iterable[Device], task: str) -> tuple[str, ...]:
-    """All but the absent devices that are known to have no records for the task."""
-    return tuple(
-        sorted(
-            device.name
-            for device in devices
-            if device.connected or device.hello is None or task in device.hello.holdings
-        )
     )
 
 

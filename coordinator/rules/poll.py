@@ -26,7 +26,6 @@ class Poll:
         grace: float = 0.0,
     ) -> None:
         """For `grace` seconds it waits even for devices that show no sign of life."""
-        self.opened_at = now
         self.awaited = dict(orders)
         self.replies: dict[str, Reply] = {}
         self.excused: dict[str, str] = {}

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from coordinator.records import Device, Night, Release
 from coordinator.rules.effects import Effects
 from nightfleet_core.protocol.messages import Serve, Withdraw
+from nightfleet_core.storage.blobs import Blob
 
 
 def candidate_of(night: Night, number: int) -> Release:
@@ -54,6 +55,7 @@ def release_due(device: Device, release: Release) -> Serve | None:
 class Releases:
     def __init__(self, effects: Effects) -> None:
         self.current: dict[str, Release] = {}
+        self.blobs: set[Blob] = set()  # of every release, since a rollback may need them
         self._effects = effects
         self._newest_number: dict[str, int] = {}
 
@@ -62,6 +64,7 @@ class Releases:
         self.current = {}
         for release in releases:
             self._newest_number[release.job] = release.number
+            self.blobs.update(release.blobs())
             if not release.withdrawn:
                 self.current[release.job] = release
 
@@ -69,6 +72,7 @@ class Releases:
         job = night.job.name
         self._newest_number[job] = self._newest_number.get(job, 0) + 1
         self.current[job] = candidate_of(night, self._newest_number[job])
+        self.blobs.update(self.current[job].blobs())
         self._effects.store.append(self.current[job])
         return self.current[job]
 

@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 import click
 
 from coordinator import jobs
+from coordinator.cautions import cautions_for
 from coordinator.home import Home
 from coordinator.records import Job
 from coordinator.schedule import next_start
@@ -19,6 +20,7 @@ from nightfleet.cli.output import note, show, table
 from nightfleet.progress import Progress
 from nightfleet_core.errors import Refusal
 from nightfleet_core.plugins import make_task
+from nightfleet_core.storage.lock import is_running
 from nightfleet_core.values import Json
 
 home = options.home_option("coordinator")
@@ -56,6 +58,7 @@ def job() -> None:
     type=float,
     help=f"Seconds an exchange waits for a device. {_default('exchange_wait_seconds')}",
 )
+@click.option("--replace", is_flag=True, help="Change the job of that name, and keep its releases.")
 @home
 @json_option
 def add(
@@ -73,6 +76,7 @@ def add(
     quorum: float | None,
     deadline: float | None,
     exchange_wait: float | None,
+    replace: bool,
     home: Path,
     as_json: bool,
 ) -> None:
@@ -94,8 +98,8 @@ def add(
         exchange_wait_seconds=exchange_wait,
         scheduled_since=time.time(),
     )
-    jobs.add(store, added)
-    cautions = jobs.cautions(added, store.devices())
+    jobs.add(store, added, replace=replace)
+    cautions = cautions_for(added, store.devices())
     for caution in cautions:
         note(caution)
     summary = job_summary(store, added) | {"cautions": cautions}
@@ -116,15 +120,30 @@ def run(name: str, wait: bool, home: Path, as_json: bool) -> None:
     night = store.add_night(chosen)
     assert night is not None
     if not wait:
-        show(night.summary(), f"Started {name}, {night.name}.", as_json)
+        verb = "Started" if len(store.open_nights()) <= 1 else "Queued behind an open night:"
+        show(night.summary(), f"{verb} {name}, {night.name}.", as_json)
         return
-    night, lagging = wait_for_night(opened, night.number, Progress(note))
+    night, lagging = wait_for_night(opened, night.number, Progress(note, with_outcome=False))
     if lagging:
         note(f"Not serving it yet: {', '.join(lagging)}")
     if as_json or night.state != "failed":
         show(night.summary() | {"lagging": lagging}, night.in_words(), as_json)
     if night.state == "failed":
         raise Refusal(night.in_words())
+
+
+@job.command()
+@click.argument("name")
+@home
+@json_option
+def cancel(name: str, home: Path, as_json: bool) -> None:
+    """End a job's open nights. Devices keep what they serve."""
+    opened = Home.open(home)
+    nights = jobs.cancel(opened.store(), name)
+    words = "It ends when the coordinator next runs."
+    if is_running(home):
+        words = wait_for_night(opened, nights[-1].number, lambda night: None)[0].in_words()
+    show({"cancelled": [night.name for night in nights]}, words, as_json)
 
 
 @job.command("list")
@@ -150,7 +169,7 @@ def show_job(name: str, home: Path, as_json: bool) -> None:
     """Show a job's settings, and whether its night fits today's fleet."""
     store = Home.open(home).store()
     chosen = store.job(name)
-    summary, cautions = job_summary(store, chosen), jobs.cautions(chosen, store.devices())
+    summary, cautions = job_summary(store, chosen), cautions_for(chosen, store.devices())
     settings = make_task(chosen.task, chosen.settings).settings.model_dump(mode="json")
     fields = {key: value for key, value in summary.items() if key not in ("settings", "last_night")}
     parts = [

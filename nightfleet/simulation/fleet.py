@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
-from coordinator.node import CoordinatorNode
+from coordinator.node import CoordinatorNode, compile_for
 from coordinator.records import Device, Job, Night
 from coordinator.rules.releases import release_due
 from coordinator.store import Store as CoordinatorStore
@@ -14,10 +14,8 @@ from edge_agent.node import AgentNode
 from edge_agent.store import Store as AgentStore
 from edge_agent.trainer import Workplace
 from edge_agent.worker import Rest, Worker
-from export.cache import compiled
 from firmware_profiles.profile import Profile
-from nightfleet_core.errors import Refusal
-from nightfleet_core.models.graphs import Blueprint, Compiled, Engine, GraphName
+from nightfleet_core.models.graphs import Engine, GraphName
 from nightfleet_core.models.runtime import OnnxEngine
 from nightfleet_core.storage.blobs import Blob, Blobs, MemoryBlobs
 
@@ -78,7 +76,7 @@ class SimulatedFleet:
         self._engines: dict[Blob, Engine] = {}
         self._in_flight: list[tuple[float, int, Packet]] = []
         self._sequence = count()
-        self._to_compile: list[tuple[Blueprint, int]] = []
+        self._to_compile: list[Night] = []
         self._agents: dict[str, _RunningAgent] = {}
         self._coordinator: CoordinatorNode | None = None
         self.start_coordinator()
@@ -90,7 +88,7 @@ class SimulatedFleet:
             self.store,
             self.blobs,
             self.now,
-            start_compiling=lambda *request: self._to_compile.append(request),
+            start_compiling=self._to_compile.append,
             on_night=self._night_changed,
         )
         self._coordinator.rules.call_roll()
@@ -124,7 +122,7 @@ class SimulatedFleet:
     def reload(self) -> None:
         """Tell the coordinator that its store was changed from outside."""
         if self._coordinator is not None:
-            self._coordinator.reload()
+            self._coordinator.reload(self.now)
 
     def finish_night(self, number: int) -> Night:
         """Run until the night is over, and the running devices serve what it released."""
@@ -168,7 +166,8 @@ class SimulatedFleet:
         for device, data in self._coordinator.step(self.now):
             self._send(Packet(device, False, data))
         if self._to_compile:
-            self._coordinator.compiled(_compile(*self._to_compile.pop()), self.now)
+            night = self._to_compile.pop()
+            self._coordinator.rules.compiled(night.number, compile_for(night), self.now)
             self._step_coordinator()
 
     def _step_agent(self, name: str) -> None:
@@ -211,10 +210,3 @@ class SimulatedFleet:
             return self._engines[graphs["train"]]
 
         return Workplace(name, AgentStore(None), blobs, lambda _: self.records[name], open_engine)
-
-
-def _compile(blueprint: Blueprint, seed: int) -> Compiled | Refusal:
-    try:
-        return compiled(blueprint, seed)
-    except Refusal as refusal:
-        return refusal

@@ -205,6 +205,7 @@ class Declined(Message):
     kind: Literal["declined"] = "declined"
     turn: Turn
     reason: Reason
+    lacks_records: bool = False  # then it is no loss to a quorum
 
 
 Order = Survey | Train | Score

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -13,6 +14,8 @@ from nightfleet_core.errors import Refusal
 from nightfleet_core.values import Value
 
 MAX_BLOB_BYTES = 256 * 2**20
+
+_OUR_FILE = re.compile(r"([0-9a-f]{64})(\.[0-9a-f]{16}\.part|\.\w{8})?")
 
 
 class Blob(Value):
@@ -97,7 +100,7 @@ class MemoryBlobs(Blobs):
 class FolderBlobs(Blobs):
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        folder.mkdir(exist_ok=True)
+        folder.mkdir(mode=0o700, exist_ok=True)
 
     def has(self, blob: Blob) -> bool:
         try:
@@ -142,7 +145,8 @@ class FolderBlobs(Blobs):
     def keep_only(self, blobs: Iterable[Blob]) -> None:
         kept = {blob.sha256 for blob in blobs}
         for path in self._folder.iterdir():
-            if path.name.partition(".")[0] not in kept:
+            # The folder may have been there before us, with files that are not ours.
+            if (ours := _OUR_FILE.fullmatch(path.name)) and ours[1] not in kept and path.is_file():
                 path.unlink(missing_ok=True)
 
     def _path(self, blob: Blob) -> Path:

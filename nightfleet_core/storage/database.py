@@ -12,11 +12,17 @@ from nightfleet_core.errors import Refusal
 _BUSY_SECONDS = 30
 
 
+class DatabaseRefusal(Refusal):
+    """The database does not open, whatever it may hold."""
+
+
 def open_database(path: Path | None, migrations: Migrations) -> Database:
     """Open a database and bring it up to date. Without a path it lives in memory.
 
     The connection may pass between threads; its owner keeps them from using it at once.
     """
+    if path is not None and not path.exists():
+        path.touch(mode=0o600)  # SQLite gives its side files the same mode
     try:
         connection = sqlite3.connect(
             path or ":memory:", timeout=_BUSY_SECONDS, check_same_thread=False
@@ -28,7 +34,7 @@ def open_database(path: Path | None, migrations: Migrations) -> Database:
             db.execute("pragma synchronous = full")
         _migrate(db, migrations, path)
     except sqlite3.DatabaseError as error:
-        raise Refusal(
+        raise DatabaseRefusal(
             f"Cannot open the database {path}: {error}. Check the disk and the file's "
             "permissions; if it is damaged, put back a copy."
         ) from error
@@ -57,7 +63,7 @@ def _migrate(db: Database, migrations: Migrations, path: Path | None) -> None:
     known = {step.name for step in migrations.pending(Database(memory=True, execute_plugins=False))}
     applied = {step.name for step in migrations.applied(db)}
     if applied - known:
-        raise Refusal(
+        raise DatabaseRefusal(
             f"The database {path} was written by a newer nightfleet. It is unchanged. "
             "Upgrade nightfleet on this machine to open it."
         )

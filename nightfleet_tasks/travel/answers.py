@@ -1,8 +1,9 @@
 """What a device can be asked by day, and the shapes of its answers."""
 
 import datetime
+import re
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from nightfleet_core.task import Answer, Question
 from nightfleet_core.values import Value
@@ -23,6 +24,14 @@ class TravelQuestion(Question):
     newcomer: bool = Field(
         False, description="answer for a household that neither records nor register know"
     )
+
+    @field_validator("date", mode="before")
+    @classmethod
+    def _is_written_out(cls, date: object) -> object:
+        # pydantic would take a bare number for seconds since 1970.
+        if isinstance(date, str) and not re.fullmatch(r"\d{4}-\d\d-\d\d", date):
+            raise ValueError("give the year, month and day, as in 2025-03-04")
+        return date
 
 
 class TravelAnswer(Answer):

@@ -68,7 +68,7 @@ def _village(db: Database, question: TravelQuestion) -> str:
             raise Refusal(
                 f'Unknown household "{question.household}": it is in neither the door records nor '
                 f"the register{where}. Ids are text, so 57 is not 0057. Check the id, ingest a "
-                "register that lists it, or add --newcomer to predict from the community's ways."
+                "register that lists it, or add --newcomer for a rough answer."
             )
         fitting = known_in or fitting
     if len(fitting) > 1:
@@ -98,7 +98,7 @@ class _Asked:
         if resident not in self.past.trips.resident:
             shared["cautions"].append(
                 "This household has no trip in the half year before that day, "
-                "so the answer rests on the community's ways."
+                "so the answer is a rough one, from the community and from other newcomers."
             )
         return ResidentAnswer(
             **shared,

@@ -16,6 +16,7 @@ from nightfleet_tasks.travel.reading import Events, Resident
 from nightfleet_tasks.travel.records import DAY, EVENT, PERSON, Community, Timeline, day_date
 
 MAX_VILLAGES = 1000
+_ANCIENT_DAYS = 5 * 365
 FOREVER = (-719_162, 2_932_897)  # the day numbers of all dates, as a half-open range
 
 migrations = Migrations("travel")
@@ -107,14 +108,27 @@ def add_register(db: Database, residents: Iterable[Resident]) -> tuple[int, int]
 
 
 def holdings(db: Database) -> Holdings:
-    residents, registered, newest = db.execute(
-        """SELECT (SELECT count(*) FROM residents), (SELECT count(*) FROM register),
-        (SELECT max(day) FROM days)"""
+    residents, registered = db.execute(
+        "SELECT (SELECT count(*) FROM residents), (SELECT count(*) FROM register)"
     ).fetchone()
+    newest = max((timeline(db, village).newest() for village in villages(db)), default=None)
     return Holdings(
         counts={"events": _count_events(db), "residents": residents, "registered": registered},
         newest=None if newest is None else day_date(newest),
     )
+
+
+def stray_notes(db: Database) -> list[str]:
+    """Warn of days far from all the others, as a mistyped year or a clock without power gives."""
+    notes = []
+    for line in map(partial(timeline, db), villages(db)):
+        after_gap = np.flatnonzero(np.diff(line.days) > _ANCIENT_DAYS)
+        strays = [*line.days[line.days > line.newest()], *line.days[after_gap]]
+        notes += [
+            f"Records of {day_date(day)} lie far from the others. Check the door's clock."
+            for day in sorted(set(strays) - {line.newest()})
+        ]
+    return notes[:5]
 
 
 def time_span(db: Database) -> tuple[int, int]:

@@ -60,7 +60,7 @@ class Travel(Task[TravelSettings, Records]):
             added, known = store.add_register(db, doors.register())
         else:
             added, known = store.add_events(db, doors.events())
-        return Ingested(doors.kind, added, known, doors.notes)
+        return Ingested(doors.kind, added, known, [*doors.notes, *store.stray_notes(db)])
 
     @classmethod
     def holdings(cls, db: Database) -> Holdings:

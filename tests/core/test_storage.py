@@ -50,6 +50,22 @@ def test_a_damaged_file_is_never_read_and_makes_way_for_a_sound_one(tmp_path):
     assert blobs.get(blobs.put(b"weights")) == b"weights"
 
 
+def test_a_clean_up_spares_files_that_are_not_ours(tmp_path):
+    (tmp_path / "contract.pdf").touch()
+    (tmp_path / "letters").mkdir()
+    blobs = FolderBlobs(tmp_path)
+    blobs.append(blobs.put(b"weights"), "east", b"wei")
+    blobs.keep_only([])
+
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["contract.pdf", "letters"]
+
+
+def test_only_its_owner_can_read_a_database(tmp_path):
+    db = open_database(tmp_path / "notes.db", schema(1))
+    assert {path.stat().st_mode & 0o777 for path in tmp_path.iterdir()} == {0o600}
+    db.close()
+
+
 def test_two_programs_cannot_run_on_one_home(tmp_path):
     with running_on(tmp_path, "agent"):
         assert is_running(tmp_path)

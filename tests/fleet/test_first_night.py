@@ -202,8 +202,10 @@ def test_with_the_coordinator_killed_a_restarted_agent_still_answers(fleet, plai
     eventually(lambda: not broker.is_running() or broker.status() == psutil.STATUS_ZOMBIE)
     assert ask(*QUESTION, household("east", 0), *fleet.east, program=plain)["slot"] == 1
 
+    (model := fleet.folder / "east/models/doors.onnx").unlink()
     fleet.start("east", plain, "agent", "run", *fleet.east)
     eventually(lambda: "Cannot reach the broker" in (fleet.folder / "east.log").read_text())
     api = eventually(lambda: ask("agent", "status", *fleet.east)["api"])
     assert json.loads(fetch(f"{api}/predict/travel")[1])["release"] == 1
+    assert model.exists()
     assert "is not running" in refusal("job", "run", "doors", *fleet.hub)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from coordinator import jobs
+from coordinator.cautions import cautions_for
 from firmware_profiles.profile import find_profile
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.protocol.wire import from_payload
@@ -82,11 +82,11 @@ def test_on_a_slow_link_exchanges_grow_fewer_and_the_job_says_so_beforehand(wind
     fleet.wait(seconds=1)
     job = toy_job("fedstgd", rounds=8, window_minutes=window)
 
-    [timing] = jobs.cautions(job, fleet.store.devices())
+    [timing] = cautions_for(job, fleet.store.devices())
     assert f"The night {fits} its window" in timing
     assert "(west)" in timing
     assert fleet.run_night(job).state == "released"
-    assert len(fleet.sent(m.Part, "west", round=2)) == 2 * 4 // every
+    assert len(fleet.sent(m.Part, "west", round=2)) == 2 * 4 // every + 1  # one scores
 
 
 def test_exchanges_grow_fewer_on_a_link_that_is_slower_than_its_profile():

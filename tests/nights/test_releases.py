@@ -81,6 +81,15 @@ def test_the_only_release_cannot_be_rolled_back():
         jobs.roll_back(calm().store, "toys")
 
 
+def test_a_replaced_job_keeps_its_releases():
+    fleet, longer = calm(), toy_job(deadline_seconds=1800)
+    with pytest.raises(Refusal, match="--replace"):
+        jobs.add(fleet.store, longer)
+    jobs.add(fleet.store, longer, replace=True)
+
+    assert fleet.run_night(fleet.store.job("toys")).base.number == 1
+
+
 def test_a_removed_job_is_withdrawn_and_starts_afresh_when_added_again():
     fleet = calm(nights=2)
     jobs.remove(fleet.store, "toys")

@@ -3,6 +3,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pytest
 
+from coordinator import jobs
 from nightfleet_core.methods.fedavg import FedAvg
 from nightfleet_core.methods.update import Update
 from nightfleet_core.protocol import messages as m
@@ -96,6 +97,52 @@ def test_devices_without_records_do_not_count_against_the_quorum():
     assert (night.state, night.took_part) == ("released", ("east",))
     assert night.absences["west"] == "It has no records."
     assert fleet.releases()["west"] == 1
+
+
+def test_devices_that_fail_the_survey_do_count_against_the_quorum():
+    fleet = Fleet()
+    for name in DEVICES[1:]:
+        fleet.records[name] = None
+    night = fleet.run_night(toy_job())
+
+    assert night.state == "failed"
+    assert night.reason.startswith("The survey had answers from 1 of 4 devices and needs 2")
+
+
+def test_the_quorum_stays_a_share_of_the_whole_fleet_all_night():
+    fleet = Fleet()
+    fleet.kill_agent("south")
+    fleet.kill_agent("west")
+    number = fleet.start_night(toy_job())
+    fleet.run_until_sent(m.Train, "north", round=2)
+    fleet.kill_agent("north")
+
+    assert "1 of 2 devices and needs 2" in fleet.finish_night(number).reason
+
+
+def test_a_coordinator_that_returns_after_the_window_scores_and_trains_no_more():
+    fleet = Fleet()
+    number = fleet.start_night(toy_job(window_minutes=10))
+    fleet.run_until_sent(m.Train, round=3)
+    fleet.kill_coordinator()
+    fleet.wait(seconds=900)
+    fleet.carried.clear()
+    fleet.start_coordinator()
+
+    assert fleet.finish_night(number).state == "released"
+    assert not fleet.sent(m.Train)
+
+
+def test_a_cancelled_night_ends_with_those_queued_behind_it_and_the_next_one_runs():
+    fleet = Fleet()
+    numbers = [fleet.start_night(toy_job(rounds=500)) for _ in range(2)]
+    fleet.run_until_sent(m.Train, round=3)
+    jobs.cancel(fleet.store, "toys")
+    fleet.reload()
+
+    assert {fleet.finish_night(number).reason for number in numbers} == {"It was cancelled."}
+    fleet.run_night(toy_job())
+    assert same_models(fleet, calm())
 
 
 def test_a_night_with_no_device_fails_at_once():

@@ -19,7 +19,7 @@ def test_each_local_date_gets_one_night_through_a_clock_change(at, month):
     start = utc(2027, month, 26, 12)
     nights = Counter()
     for now in range(int(start), int(start) + 8 * 86_400, 600):
-        if (day := due_night(job, now)) and store.add_night(job, day.isoformat()):
+        if (day := due_night(job, now)) and store.add_night(job, day):
             nights[day] += 1
 
     assert set(nights.values()) == {1}

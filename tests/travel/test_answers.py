@@ -3,6 +3,7 @@ from datetime import date
 import pytest
 
 from nightfleet_core.errors import Refusal
+from nightfleet_tasks.travel import store
 from tests.travel.builders import HEADER, ask, day, device, trip, write
 
 
@@ -49,6 +50,9 @@ def test_advice_never_sends_anyone_out_at_an_hour_when_nobody_goes(db, tmp_path,
 def test_a_mistyped_year_does_not_become_the_day_to_predict(db, tmp_path, rows):
     stray = device(write(tmp_path / "b.csv", [*rows, trip("ann", 365 + 20, 7)]))
     assert ask(stray, household="ann") == ask(db, household="ann")
+    assert store.holdings(stray).newest == day(27)
+    assert store.stray_notes(db) == []
+    assert str(day(385)) in store.stray_notes(stray)[0]
 
 
 def test_someone_off_peak_gets_no_advice(tmp_path, rows):
