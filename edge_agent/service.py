@@ -16,7 +16,7 @@ from edge_agent.serving import Shelf
 from edge_agent.status import status_of
 from edge_agent.trainer import Workplace
 from edge_agent.worker import Chore, Done, Worker
-from nightfleet_core.inbox import Inbox
+from nightfleet_core.inbox import Call, Inbox
 from nightfleet_core.models.graphs import Engine, GraphName
 from nightfleet_core.models.runtime import OnnxEngine
 from nightfleet_core.plugins import AnyTask
@@ -86,15 +86,18 @@ class _Service:
             log.info("%s answers at http://%s.", self._home.identity.name, api)
             self._inbox.post(self._shelf.write_files)
             while not self._is_stopping:
-                for call in [*self._inbox.take(TICK_SECONDS), partial(self._step, api)]:
-                    try:
-                        call()
-                    except OSError as error:
-                        # Such as a full disk, which must not end the serving.
-                        log.warning("Cannot use %s: %s.", self._home.folder, error.strerror)
+                for call in self._inbox.take(TICK_SECONDS):
+                    self._attempt(call)
+                self._attempt(partial(self._step, api))
             self._send_now(m.Goodbye())
         self._chores.put(None)
         worker.join()
+
+    def _attempt(self, call: Call) -> None:
+        try:
+            call()
+        except OSError as error:  # such as a full disk, which must not end the serving
+            log.warning("Cannot use %s: %s.", self._home.folder, error.strerror)
 
     def _step(self, api: Endpoint) -> None:
         if (last_import := self._home.last_import()) != self._last_import:

@@ -92,10 +92,10 @@ class Table:
             )
         return columns[0] if columns else None
 
-    def missing(self, role: str) -> Refusal:
+    def missing(self, role: str, usual_name: str | None = None) -> Refusal:
         found = f"Its columns are {listed(self.names)}" if self.has_header else "It has no header"
         return self.refusal(
-            f"no column holds the {role} (a usual name is {self._roles[role][0]}). {found}. "
+            f"no column holds the {role} (a usual name is {usual_name or role}). {found}. "
             f"Name the right one with --column {role}=NAME, or give its number."
         )
 

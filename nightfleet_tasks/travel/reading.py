@@ -134,7 +134,7 @@ class DoorFile:
     def events(self) -> Iterator[Events]:
         """In chunks and in the file's order. Repeats are not removed."""
         if self._when is None:
-            raise self._table.missing("time")
+            raise self._table.missing("time", "opened_time")
         times = Times(self._table, self._when)
         for chunk, households in self._chunks():
             refused = self._read(chunk, "outcome", _is_refused, False)
@@ -198,7 +198,7 @@ class DoorFile:
         if describes:
             return None
         if when is None:
-            raise table.missing("time")
+            raise table.missing("time", "opened_time")
         Times(table, when).read(next(table.scan()))  # a cell that is no date is the better cause
         raise table.refusal(
             f"column {table.listed(when.day)} has dates but no times of day. If another column "
@@ -219,7 +219,7 @@ class DoorFile:
             return column
         if self._when and not self._table.has_header and self._when.day == (1,):
             return 0  # ZKTeco's attlog.dat: the person, the time, then codes
-        raise self._table.missing("household")
+        raise self._table.missing("household", "household_id")
 
     @cached_property
     def _genders(self) -> dict[str, Gender | None]:

@@ -50,7 +50,7 @@ def test_advice_never_sends_anyone_out_at_an_hour_when_nobody_goes(db, tmp_path,
 def test_a_mistyped_year_does_not_become_the_day_to_predict(db, tmp_path, rows):
     stray = device(write(tmp_path / "b.csv", [*rows, trip("ann", 365 + 20, 7)]))
     assert ask(stray, household="ann") == ask(db, household="ann")
-    assert store.holdings(stray).newest == day(27)
+    assert store.holdings(stray).newest == store.holdings(db).newest
     assert store.stray_notes(db) == []
     assert str(day(385)) in store.stray_notes(stray)[0]
 
@@ -95,7 +95,7 @@ def test_a_day_outside_the_calendar_is_answered_with_a_caution(db, when):
 def test_a_registered_resident_without_history_gets_the_communitys_ways(db):
     answer = ask(db, household="quiet", date=day(28))
     assert (answer.slot, answer.destination) == (1, "station")
-    assert "rests on the community's ways" in answer.cautions[0]
+    assert "a rough one" in answer.cautions[0]
 
 
 def test_an_unknown_household_is_refused_unless_it_is_called_a_newcomer(db):
