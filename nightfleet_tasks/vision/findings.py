@@ -5,7 +5,17 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 from nightfleet_core.combining.agreement import clustering_accuracy
-from nightfleet_core.pages.parts import Dots, Headlines, Lines, Marks, Part, Section, Table, Text
+from nightfleet_core.pages.parts import (
+    Bars,
+    Dots,
+    Headlines,
+    Lines,
+    Marks,
+    Part,
+    Section,
+    Table,
+    Text,
+)
 from nightfleet_core.study import Findings, Placement
 from nightfleet_core.values import Json
 from nightfleet_tasks.vision.dealing import Dealer
@@ -64,8 +74,8 @@ def _summary(dealer: Dealer, runs: Sequence[Scores]) -> list[str]:
     for run in (run for run in runs if run.placements):
         right, found = _placed_right(run), _groups_found(run)
         lines += [
-            f"{_title(run)} after round {number}: {found[number]} of {dealer.groups} groups, "
-            f"and {right[number]:.0%} of the devices placed right."
+            f"{_title(run)} after round {number}: {right[number]:.0%} of the devices placed right; "
+            f"groups found {found[number]}, true {dealer.groups}."
             for number in sorted({min(right), max(right)})
         ]
     return [*lines, *_notes(dealer, runs)]
@@ -114,8 +124,10 @@ def _overview(dealer: Dealer, runs: Sequence[Scores]) -> Section:
 def _accuracy(dealer: Dealer, runs: Sequence[Scores]) -> Section:
     weights = {device.ratio: device.weights for device in runs[0].devices.values()}
     ratios, groups = sorted(weights), list(runs[0].by_true_group)[:_MOST_DRAWN]
-    by_round = _lines(
-        "By round, on held-out images", {_title(run): run.by_round for run in runs}, "accuracy, %"
+    rounds = sorted({number for run in runs for number in run.by_round})
+    curves = {_title(run): _points(run.by_round, rounds) for run in runs}
+    by_round = Lines(
+        "By round, on held-out images", rounds, curves, "rounds", "accuracy, %", _ticks(rounds)
     )
     by_ratio = Marks(
         "By ratio",
@@ -129,7 +141,11 @@ def _accuracy(dealer: Dealer, runs: Sequence[Scores]) -> Section:
         {_title(run): _points(run.by_true_group, groups) for run in runs},
         "accuracy, %",
     )
-    return Section("By round, ratio and group", [by_round, by_ratio, by_group])
+    parts: list[Part] = [by_ratio, by_group, by_round]
+    if dealer.dealing.drift_every and dealer.groups > 1:
+        dip = "The last round before a drift is scored on the new images, before any regrouping."
+        parts.append(Text(dip))
+    return Section("By ratio, group and round", parts)
 
 
 def _groups(runs: Sequence[Scores]) -> Section:
@@ -151,11 +167,12 @@ def _groups(runs: Sequence[Scores]) -> Section:
         dots,
         "devices, in the order of their first true groups",
         "round",
-        y_ticks=_round_ticks(list(rounds)),
+        y_ticks=_ticks(list(rounds)),
     )
     rows = [_round_row(number, rounds, right[_title(runs[0])][number]) for number in rounds]
     header = ["round", "sizes of the groups", "changed true group", "moved", "placed right"]
-    chart = _lines("Clustering accuracy", right, "devices placed right, %")
+    shares = {title: _points(by_round, list(rounds)) for title, by_round in right.items()}
+    chart = Bars("Clustering accuracy", list(map(str, rounds)), shares, "round", "placed right, %")
     return Section("Groups", [Text(about), chart, found, Table(header, rows)])
 
 
@@ -205,13 +222,7 @@ def _groups_found(run: Scores) -> dict[int, int]:
     return {number: len({each.group for each in placed}) for number, placed in rounds.items()}
 
 
-def _lines(title: str, series: Mapping[str, Mapping[int, float]], y_label: str) -> Lines:
-    rounds = sorted({number for shares in series.values() for number in shares})
-    points = {name: _points(shares, rounds) for name, shares in series.items()}
-    return Lines(title, rounds, points, "rounds", y_label, _round_ticks(rounds))
-
-
-def _round_ticks(rounds: Sequence[int]) -> dict[float, str]:
+def _ticks(rounds: Sequence[int]) -> dict[float, str]:
     return {number: str(number) for number in rounds[:: max(1, math.ceil(len(rounds) / 12))]}
 
 
