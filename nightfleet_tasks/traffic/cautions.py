@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from nightfleet_core.terms import Holdings
 
-FEW_STATIONS = 10
+FEW_STATIONS = 20  # docs/results/traffic.md measures what fewer give away
 
 _LEAK = "a summary over few stations gives their counts away"
 
