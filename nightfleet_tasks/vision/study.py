@@ -14,7 +14,7 @@ from nightfleet_tasks.vision.dealing import Dealer, Hand, ImageSet
 from nightfleet_tasks.vision.findings import findings
 from nightfleet_tasks.vision.form import UNDATED
 from nightfleet_tasks.vision.image_set import read_image_set
-from nightfleet_tasks.vision.reading.found import require
+from nightfleet_tasks.vision.reading.photos import require_pillow
 from nightfleet_tasks.vision.records import Images, Records
 from nightfleet_tasks.vision.scores import Scores, score
 from nightfleet_tasks.vision.store import as_stored
@@ -77,7 +77,7 @@ class VisionStudy(Study[Records, Scores]):
 
     def sample_question(self, records: Records) -> dict[str, str | bytes]:
         """An image that was held out, if there is one."""
-        require("PIL", "image files")
+        require_pillow()
         from PIL import Image
 
         image, file = records.images.pixels[records.images.held_out.argmax()], io.BytesIO()

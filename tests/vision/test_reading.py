@@ -127,10 +127,11 @@ def test_an_array_past_the_limit_is_refused_by_its_header(tmp_path):
         read(path)
 
 
-def test_svhn_calls_its_zero_ten(tmp_path):
+@pytest.mark.parametrize("packed", [True, False])
+def test_svhn_calls_its_zero_ten(tmp_path, packed):
     for name, labels in (("train", [10, 1, 9, 2, 10, 3]), ("test", [1] * 6), ("extra", [2] * 6)):
         arrays = {"X": COLOUR.transpose(1, 2, 3, 0), "y": np.array(labels, float)[:, None]}
-        savemat(tmp_path / f"{name}_32x32.mat", arrays, do_compression=True)
+        savemat(tmp_path / f"{name}_32x32.mat", arrays, do_compression=packed)
 
     found, train, test = read(tmp_path)
 
@@ -257,12 +258,13 @@ def sound_files(tmp_path_factory):
     (folder / "photos/cat/1.png").write_bytes(png(COLOUR[0]))
     npz(folder, x_train=GREY[:1], y_train=LABELS[:1])
     archive(folder / "cifar.tar.gz", {"train.bin": bytes(3074)})
+    savemat(folder / "svhn.mat", {"X": noise(2, 2, 3, 2), "y": [1, 10]})
     files = sorted(path for path in folder.rglob("*") if path.is_file())
     return [(file, folder / file.relative_to(folder).parts[0]) for file in files]
 
 
 @settings(derandomize=True, max_examples=400, deadline=None)
-@given(which=st.integers(0, 5), place=st.integers(-200, 200), new=st.binary(max_size=3))
+@given(which=st.integers(0, 6), place=st.integers(-200, 200), new=st.binary(max_size=3))
 def test_a_damaged_file_is_read_or_refused_and_never_a_traceback(sound_files, which, place, new):
     file, path = sound_files[which]
     sound = file.read_bytes()

@@ -1,6 +1,5 @@
 """What every reader gives, and the limits that all of them keep."""
 
-import importlib
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,7 +7,6 @@ from functools import cached_property
 
 import numpy as np
 
-from nightfleet_core.errors import Refusal
 from nightfleet_core.values import Array
 from nightfleet_tasks.vision.records import MAX_CLASS_NAME, MAX_CLASSES, in_natural_order
 
@@ -118,14 +116,3 @@ def check_bytes(what: str, size: int) -> None:
             f"{what} would take {size / 2**30:,.1f} GiB, and the limit is "
             f"{MAX_ARRAY_BYTES // 2**30} GiB. Split it, or give smaller images."
         )
-
-
-def require(package: str, purpose: str) -> None:
-    """The plain install leaves Pillow and SciPy out, to stay small."""
-    try:
-        importlib.import_module(package)
-    except ImportError as error:
-        raise Refusal(
-            f"Reading {purpose} needs the extra `vision`, which this install lacks. "
-            'In the source folder, run: pip install ".[vision]"'
-        ) from error

@@ -1,5 +1,6 @@
 """Decodes one image file as a viewer would show it, and shrinks it to what a device keeps."""
 
+import importlib
 import io
 import warnings
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 from nightfleet_core.errors import Refusal
 from nightfleet_core.values import Array
 from nightfleet_tasks.vision.pixels import MAX_SIDE, Shape, on_white
-from nightfleet_tasks.vision.reading.found import MAX_PIXELS, Unreadable, require
+from nightfleet_tasks.vision.reading.found import MAX_PIXELS, Unreadable
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -25,6 +26,17 @@ _ORIENTATION = 0x0112
 _UPRIGHT = {2: (1, 0), 3: (0, 2), 4: (1, 2), 5: (1, 1), 6: (0, 3), 7: (1, 3), 8: (0, 1)}
 
 
+def require_pillow() -> None:
+    """The plain install leaves it out, to stay small."""
+    try:
+        importlib.import_module("PIL")
+    except ImportError as error:
+        raise Refusal(
+            "Reading image files needs the extra `vision`, which this install lacks. "
+            'In the source folder, run: pip install ".[vision]"'
+        ) from error
+
+
 def read_photo(data: bytes) -> Array:
     try:
         return decode(io.BytesIO(data), "it")
@@ -33,7 +45,7 @@ def read_photo(data: bytes) -> Array:
 
 
 def decode(file: Path | io.BytesIO, name: str) -> Array:
-    require("PIL", "image files")
+    require_pillow()
     from PIL import Image, UnidentifiedImageError
 
     too_large = f"{name} has more than {MAX_PIXELS:,} pixels, which is the limit. Shrink it."

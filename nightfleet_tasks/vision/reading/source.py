@@ -1,5 +1,6 @@
 """Tells the formats apart."""
 
+import struct
 import tarfile
 import zipfile
 import zlib
@@ -23,8 +24,8 @@ _FORMATS = (
 )
 # How the standard library and NumPy report a file that is not what it claims to be.
 _DAMAGE = (
-    *(EOFError, OSError, RuntimeError, SyntaxError, TokenError, ValueError),
-    *(tarfile.TarError, zipfile.BadZipFile, zlib.error),
+    *(EOFError, KeyError, OSError, RuntimeError, SyntaxError, TokenError, ValueError),
+    *(struct.error, tarfile.TarError, zipfile.BadZipFile, zlib.error),
 )
 
 

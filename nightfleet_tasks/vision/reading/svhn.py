@@ -1,6 +1,5 @@
 """MATLAB files as SVHN has them: `X` is (height, width, channels, images), and `y` the labels."""
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,13 +9,11 @@ from nightfleet_tasks.vision.reading.found import (
     Found,
     Part,
     Unreadable,
-    check_bytes,
+    check_count,
     paired,
-    require,
     whole_numbers,
 )
-
-_NUMBERS = {"double", "single", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64))}
+from nightfleet_tasks.vision.reading.matlab import read_arrays
 
 
 def is_mat(path: Path) -> bool:
@@ -42,17 +39,12 @@ def read_svhn(files: Sequence[Path]) -> Found:
 
 
 def _part(file: Path) -> Part:
-    require("scipy", ".mat files")
-    from scipy.io import loadmat, whosmat
-    from scipy.io.matlab import MatReadError
-
-    try:
-        _check_headers(file, whosmat(file))
-        arrays = loadmat(file, variable_names=["X", "y"])
-    except NotImplementedError as error:
-        raise Unreadable(f"{file.name} is of MATLAB 7.3. Save it with -v7.") from error
-    except (MatReadError, IndexError, OSError, TypeError, ValueError) as error:
-        raise Unreadable(f"{file.name} is damaged ({error}). Download it again.") from error
+    arrays = read_arrays(file, ("X", "y"))
+    if len(arrays) < 2 or arrays["X"].dtype != np.uint8:
+        raise Unreadable(
+            f"{file.name} lacks an X of bytes or a y of numbers. Of SVHN, take the cropped digits."
+        )
+    check_count(arrays["y"].size)
     images, labels = arrays["X"], whole_numbers(arrays["y"].ravel())
     if images.ndim != 4 or images.shape[2] not in (1, 3) or labels is None:
         raise Unreadable(
@@ -60,14 +52,3 @@ def _part(file: Path) -> Part:
             "images), with a whole number in y for each image."
         )
     return paired(images.transpose(3, 0, 1, 2), labels)
-
-
-def _check_headers(file: Path, variables: Sequence[tuple[str, tuple[int, ...], str]]) -> None:
-    wanted = [variable for variable in variables if variable[0] in ("X", "y")]
-    kinds = {name: kind for name, _, kind in wanted}
-    if len(wanted) != 2 or kinds.get("X") != "uint8" or kinds.get("y") not in _NUMBERS:
-        raise Unreadable(
-            f"{file.name} lacks an X of bytes or a y of numbers. Of SVHN, take the cropped digits."
-        )
-    for name, shape, _ in wanted:
-        check_bytes(f"{name} in {file.name}", math.prod(shape) * (1 if name == "X" else 8))
