@@ -12,6 +12,7 @@ _COMMANDS = {
     "demo": "nightfleet.cli.demo:demo",
     "inspect": "nightfleet.cli.inspect:inspect",
     "simulate": "nightfleet.cli.simulate:simulate",
+    "paper": "nightfleet.cli.paper:paper",
     "download": "nightfleet.cli.download:download",
     "coordinator": "nightfleet.cli.coordinator:coordinator",
     "job": "nightfleet.cli.job:job",

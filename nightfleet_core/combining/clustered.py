@@ -58,7 +58,7 @@ class GroupOnce(Combiner):
 
     def _first_groups(self, previous: Lineup, replies: Replies) -> Groups:
         start = self.load(previous.shared)
-        size = len(replies) * _flat(start).nbytes
+        size = len(replies) * flat(start).nbytes
         if len(replies) > MAX_DEVICES or size > MAX_UPDATE_BYTES:
             raise Refusal(
                 f"This method groups all updates at once, and {len(replies):,} devices sent "
@@ -71,9 +71,9 @@ class GroupOnce(Combiner):
 
     def _nearest_model(self, device: str, reply: Trained, previous: Lineup) -> int:
         start, by_group = self.load(previous.of(device)), members(previous.groups)
-        models = np.stack([_flat(self.load(previous.own[each[0]])) for each in by_group.values()])
+        models = np.stack([flat(self.load(previous.own[each[0]])) for each in by_group.values()])
         change = change_in(self.update_in(reply), start, self.layout)
-        return list(by_group)[vectors.cosines(models - _flat(start), change).argmax()]
+        return list(by_group)[vectors.cosines(models - flat(start), change).argmax()]
 
 
 class KMeansOnce(GroupOnce):
@@ -93,7 +93,7 @@ class WardOnce(GroupOnce):
 
 class EqualBitsOnce(KMeansOnce):
     def describe(self, update: Update, start: Arrays) -> Array:
-        return _flat(update.mask)
+        return flat(update.mask)
 
 
 class DecomposeThenMigrate(GroupOnce):
@@ -156,9 +156,9 @@ class AverageByChoice(Combiner):
 
 
 def change_in(update: Update, start: Arrays, layout: Layout) -> Array:
-    return np.asarray(_flat(restore(update.weights, start, layout, update.mask)) - _flat(start))
+    return np.asarray(flat(restore(update.weights, start, layout, update.mask)) - flat(start))
 
 
-def _flat(arrays: Arrays) -> Array:
+def flat(arrays: Arrays) -> Array:
     parts = [array.ravel() for _, array in sorted(arrays.items())]
     return np.concatenate([np.zeros(0, np.float32), *parts], dtype=np.float32)

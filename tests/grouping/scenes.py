@@ -2,6 +2,8 @@
 
 from itertools import cycle
 
+import numpy as np
+
 from coordinator.jobs import make_job
 from nightfleet.simulation.fleet import AMPLE, SimulatedFleet
 from nightfleet_core.combining.agreement import clustering_accuracy
@@ -51,3 +53,15 @@ def name(number):
 
 def accuracy(night):
     return night.by_round[max(night.by_round)]["accuracy"]
+
+
+def write_stripes(path, seed):
+    """Synthetic images, in each of which the class is the row that is bright."""
+    rng = np.random.default_rng(seed)
+    labels = np.arange(1000) % 8
+    images = rng.integers(100, size=(1000, 8, 8), dtype=np.uint8)
+    images[np.arange(1000), labels] += 150
+    np.savez(
+        path, x_train=images[:800], y_train=labels[:800], x_test=images[800:], y_test=labels[800:]
+    )
+    return path

@@ -1,0 +1,53 @@
+"""`nightfleet paper`"""
+
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from nightfleet.cli.output import note, say
+from nightfleet.paper.experiments import EXPERIMENTS
+from nightfleet.paper.lab import FULL, QUICK, Lab
+from nightfleet.paper.report import write_report
+from nightfleet.paper.trials import METHODS
+from nightfleet.results import prepare_folder
+
+_QUICK_NOTICE = "A quick run: few devices, images and rounds. Its figures are rough and low."
+
+
+@click.command()
+@click.option(
+    "--data",
+    type=click.Path(path_type=Path),
+    required=True,
+    multiple=True,
+    help="A set of images. Repeat it for more; the first serves every experiment.",
+)
+@click.option("--out", type=click.Path(path_type=Path), required=True, help="For the results.")
+@click.option("--quick", is_flag=True, help="Small enough for minutes on two cores.")
+@click.option(
+    "--only", type=click.Choice(list(EXPERIMENTS)), multiple=True, help="Just these experiments."
+)
+@click.option(
+    "--method", "methods", type=click.Choice(METHODS), multiple=True, help="Just these methods."
+)
+@click.option("--seeds", type=click.IntRange(1, 100), help="Default: 3, or 1 with --quick.")
+def paper(
+    data: tuple[Path, ...],
+    out: Path,
+    quick: bool,
+    only: tuple[str, ...],
+    methods: tuple[str, ...],
+    seeds: int | None,
+) -> None:
+    """Rerun the MSCFL paper's experiments, and draw them.
+
+    Each finished night is kept under --out, so the same command goes on where it stopped.
+    """
+    scale = QUICK if quick else FULL
+    scale = replace(scale, seeds=seeds or scale.seeds)
+    prepare_folder(out)
+    lab = Lab(data, out / "runs", scale, list(dict.fromkeys(methods or METHODS)), note)
+    chosen = list(dict.fromkeys(only or EXPERIMENTS))
+    write_report(lab, chosen, out / "report.html", _QUICK_NOTICE if quick else None)
+    say(f"Report: {out / 'report.html'}")

@@ -1,0 +1,101 @@
+"""Times each way of grouping on what the devices of one real round sent."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from itertools import cycle
+
+import numpy as np
+
+from nightfleet.paper.trials import MASKS, Trial, experiment_of
+from nightfleet.simulation.fleet import AMPLE, Packet, SimulatedFleet
+from nightfleet_core.combining import masks, signatures, vectors
+from nightfleet_core.combining.agreement import clustering_accuracy
+from nightfleet_core.combining.clustered import change_in, flat
+from nightfleet_core.errors import Refusal
+from nightfleet_core.methods.mscfl import MscflSettings
+from nightfleet_core.methods.signature import Signature, count_links
+from nightfleet_core.methods.update import Update
+from nightfleet_core.models.graphs import Layout
+from nightfleet_core.models.weights import unpack
+from nightfleet_core.protocol import wire
+from nightfleet_core.protocol.messages import Trained
+from nightfleet_core.seeds import Rng, rng_for
+from nightfleet_core.values import Array, Arrays, Value
+from nightfleet_tasks.vision.dealing import ImageSet
+
+_REPEATS = 7
+
+
+class Timing(Value):
+    method: str
+    seconds: float  # of CPU, the least of several tries, with the input ready in memory
+    device_bytes: int  # what it reads of each device
+    clustering: float | None  # None where the round's masks are not the method's own
+
+
+class Timings(Value):
+    devices: int
+    rows: tuple[Timing, ...]
+
+
+def time_grouping(trial: Trial, images: ImageSet) -> Timings:
+    updates, kinds, start, layout = _first_round(trial, images)
+    links, number = count_links(start, layout), trial.dealing.groups
+    sent = signatures.Signatures.of(
+        one for update in updates if (one := Signature.among(update.extras, links))
+    )
+    changes = np.stack([change_in(update, start, layout) for update in updates])
+    kept = [update.mask for update in updates]
+    bits, most = np.stack([flat(mask) for mask in kept]), MscflSettings().most_groups
+
+    def timed(method: str, group: Callable[[Rng], Array], device_bytes: int) -> Timing:
+        seconds = []
+        for _ in range(_REPEATS):
+            rng, started = rng_for(trial.seed), time.process_time()
+            found = group(rng)
+            seconds.append(time.process_time() - started)
+        right = None if method in (MASKS, "nxor") else clustering_accuracy(kinds, found.tolist())
+        return Timing(
+            method=method, seconds=min(seconds), device_bytes=device_bytes, clustering=right
+        )
+
+    whole, mask_bytes = changes[0].nbytes, np.packbits(bits[0] > 0).nbytes
+    rows = (
+        timed("mscfl", partial(signatures.find_groups, sent, most), sent.bits[0].nbytes),
+        timed(MASKS, partial(masks.find_groups, kept, number, most), mask_bytes),
+        timed("oneshot", partial(vectors.by_k_means, changes, number), whole),
+        timed("flhc", partial(vectors.by_ward, changes, number), whole),
+        timed("flexcfl", partial(vectors.by_decomposed_cosines, changes, number), whole),
+        timed("nxor", partial(vectors.by_k_means, bits, number), mask_bytes),
+    )
+    return Timings(devices=len(updates), rows=rows)
+
+
+def _first_round(trial: Trial, images: ImageSet) -> tuple[list[Update], list[int], Arrays, Layout]:
+    """A combiner forgets a round's updates, so they are read as they leave the devices."""
+    experiment = experiment_of(trial, images)
+    study, updates = experiment.study, {}
+    hands = study.partition(images, trial.devices)
+
+    def overhear(packet: Packet) -> list[float]:
+        if packet.is_upward and isinstance(message := wire.decode(packet.data), Trained):
+            data = fleet.places[packet.device].blobs.get(message.update)
+            updates[packet.device] = Update.unpack(data)
+        return [0.0]
+
+    fleet = SimulatedFleet(
+        {name: study.before(hand, experiment.test_from) for name, hand in hands.items()},
+        network=overhear,
+        profiles={
+            name: AMPLE.model_copy(update={"least_ratio": ratio})
+            for name, ratio in zip(hands, cycle(trial.ratios))
+        },
+    )
+    number = fleet.start_night(experiment.job)
+    fleet.run_until(lambda: len(updates) == len(hands), seconds=3600)
+    night = fleet.store.night(number)
+    if not updates or night.untrained is None or night.layout is None:
+        raise Refusal(f"The simulated night failed. {night.reason}")
+    kinds = [study.true_group(hands[name]) or 0 for name in updates]
+    return list(updates.values()), kinds, unpack(fleet.blobs.get(night.untrained)), night.layout

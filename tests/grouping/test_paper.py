@@ -1,0 +1,67 @@
+import pytest
+from click.testing import CliRunner
+
+from nightfleet.cli import paper as command
+from nightfleet.paper import lab as lab_module
+from nightfleet.paper.experiments import EXPERIMENTS
+from nightfleet.paper.lab import Lab, Scale
+from nightfleet.paper.trials import MASKS, METHODS, TRUE_GROUPS, Alarms
+from nightfleet_core.errors import Refusal
+from tests.grouping.scenes import write_stripes
+
+TINY = Scale(devices=8, rounds=2, drift_rounds=2, seeds=1, settings={"size": 0.5, "epochs": 1})
+
+
+@pytest.fixture(scope="module")
+def stripes(tmp_path_factory):
+    return write_stripes(tmp_path_factory.mktemp("images") / "stripes.npz", seed=0)
+
+
+def lab_of(data, folder):
+    return Lab([data], folder / "runs", TINY, METHODS, lambda line: None)
+
+
+def test_training_in_the_true_groups_is_mscfl_when_that_finds_them(stripes, tmp_path):
+    lab = lab_of(stripes, tmp_path)
+    [ours], [oracle] = (lab.outcomes(method, split="labels") for method in ("mscfl", TRUE_GROUPS))
+    assert ours.clustering == {1: 1, 2: 1}
+    assert ours.accuracy == oracle.accuracy
+
+
+def test_alarms_count_each_device_at_each_drift(stripes, tmp_path):
+    lab = lab_of(stripes, tmp_path)
+    [ours], [frozen] = (
+        lab.outcomes(method, split="labels", drift_every=1) for method in ("mscfl", "oneshot")
+    )
+    assert ours.alarms == Alarms(drifted=2, regrouped=2, steady=6, false_alarms=0)
+    assert frozen.clustering[2] < ours.clustering[2] == 1
+
+
+def test_a_trial_is_run_again_only_for_other_images_or_a_damaged_file(
+    stripes, tmp_path, monkeypatch
+):
+    first = lab_of(stripes, tmp_path).outcomes("fedavg")
+    monkeypatch.setattr(lab_module, "run_trial", lambda trial, images: 1 / 0)
+    assert lab_of(stripes, tmp_path).outcomes("fedavg") == first
+    with pytest.raises(ZeroDivisionError):
+        lab_of(write_stripes(tmp_path / "stripes.npz", seed=1), tmp_path).outcomes("fedavg")
+    [kept] = (tmp_path / "runs").iterdir()
+    kept.write_text("{")
+    with pytest.raises(ZeroDivisionError):
+        lab_of(stripes, tmp_path).outcomes("fedavg")
+
+
+def test_two_sets_of_one_name_are_refused(stripes, tmp_path):
+    with pytest.raises(Refusal, match='called "stripes"'):
+        Lab([stripes, stripes], tmp_path, TINY, METHODS, print)
+
+
+def test_the_command_draws_every_experiment(stripes, tmp_path, monkeypatch):
+    monkeypatch.setattr(command, "QUICK", TINY)
+    options = ["--data", stripes, "--out", tmp_path, "--quick", "--method", "mscfl"]
+    result = CliRunner().invoke(
+        command.paper, [*map(str, options), "--method", MASKS], catch_exceptions=False
+    )
+    page = (tmp_path / "report.html").read_text()
+    assert result.exit_code == 0 and "A quick run" in page
+    assert page.count("<h2") == 1 + len(EXPERIMENTS)
