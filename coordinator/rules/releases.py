@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from coordinator.records import Device, Night, Release
 from coordinator.rules.effects import Effects
+from coordinator.rules.link_budget import profiles_of
 from nightfleet_core.protocol.messages import Serve, Withdraw
 from nightfleet_core.storage.blobs import Blob
 
@@ -21,7 +22,8 @@ def candidate_of(night: Night, number: int) -> Release:
         plan=night.kit.plan,
         graph=night.kit.graphs["release"],
         lineup=night.lineup,
-        ratios=night.ratios,
+        # A device that was away tonight is no stronger than it was before.
+        ratios=(night.base.ratios if night.base else {}) | night.ratios,
         devices=len(night.took_part),
         metrics=night.by_round.get(night.round - 1, {}),
     )
@@ -49,7 +51,11 @@ def release_due(device: Device, release: Release) -> Serve | None:
         return None
     if hello.holdings and release.task not in hello.holdings:
         return None  # it is in the fleet for another task
-    return serve_order(release, device.name)
+    order = serve_order(release, device.name)
+    if order is not None and device.name not in release.ratios:
+        for profile in profiles_of([device]).values():  # it joined since the release's night
+            order = order.with_(ratio=profile.least_ratio)
+    return order
 
 
 class Releases:
