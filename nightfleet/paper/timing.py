@@ -75,7 +75,8 @@ def time_grouping(trial: Trial, images: ImageSet) -> Timings:
 def _first_round(trial: Trial, images: ImageSet) -> tuple[list[Update], list[int], Arrays, Layout]:
     """A combiner forgets a round's updates, so they are read as they leave the devices."""
     experiment = experiment_of(trial, images)
-    study, updates = experiment.study, {}
+    study = experiment.study
+    updates: dict[str, Update] = {}
     hands = study.partition(images, trial.devices)
 
     def overhear(packet: Packet) -> list[float]:

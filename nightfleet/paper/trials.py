@@ -15,7 +15,7 @@ from nightfleet_core.study import Dealing, Placement
 from nightfleet_core.values import Json, Value
 from nightfleet_tasks.vision.dealing import ImageSet
 from nightfleet_tasks.vision.records import Records
-from nightfleet_tasks.vision.scores import Scores, score
+from nightfleet_tasks.vision.scores import Scores
 from nightfleet_tasks.vision.study import VisionStudy
 
 MASKS = "mscfl-masks"  # the paper's own way, told the number of groups
@@ -128,7 +128,7 @@ def _in_true_groups(experiment: Experiment) -> Outcome:
         turns = deal_ratios(list(own), range(len(own)), job.seed)
         in_turn = [ratios[name] for name in sorted(own, key=turns.__getitem__)]
         _, trained = run_night(job, study, experiment.records, experiment.test_from, None, in_turn)
-        parts.append(score(trained, own))
+        parts.append(study.test(trained, experiment.test_from))
     devices = {name: device for part in parts for name, device in part.devices.items()}
     sizes = [len(part.devices) for part in parts]
     by_round = {

@@ -106,7 +106,7 @@ class DecomposeThenMigrate(GroupOnce):
             signatures_in(self, replies),
         )
         if not sent:
-            return previous
+            return previous.model_copy(update={"shared": previous.shared or self.untrained})
         movers = {
             device: now
             for device, now in sent.items()
@@ -150,7 +150,7 @@ class AverageByChoice(Combiner):
 
     def _choice_in(self, reply: Trained) -> int | None:
         choice = self.update_in(reply).extras.get(CHOICE)
-        if choice is None or (choice.dtype, choice.shape) != (np.int64, (1,)):
+        if choice is None or choice.dtype != np.int64 or choice.shape != (1,):
             return None
         return int(choice[0]) if 0 <= choice[0] < self.settings.groups else None
 

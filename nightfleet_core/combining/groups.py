@@ -9,6 +9,7 @@ from nightfleet_core.combining.agreement import match_groups
 from nightfleet_core.combining.averaging import average
 from nightfleet_core.combining.combiner import Combiner, Lineup
 from nightfleet_core.protocol.messages import Trained
+from nightfleet_core.storage.blobs import Blob
 from nightfleet_core.values import Arrays
 
 Groups = dict[str, int]  # by device
@@ -30,7 +31,7 @@ def average_by_group(
     A device that trained another model adds nothing in this round: its units mean other things.
     A newcomer to the fleet will start from the largest group's model.
     """
-    own = {}
+    own: dict[str, Blob] = {}
     by_group = members(groups)
     for devices in by_group.values():
         [(start, _)] = Counter(previous.of(device) for device in devices).most_common(1)
@@ -43,7 +44,8 @@ def average_by_group(
         model = combiner.save(average(combiner.load(start), combiner.layout, shares))
         own |= dict.fromkeys(devices, model)
     largest = max(by_group.values(), key=len, default=None)
-    return Lineup(shared=own[largest[0]] if largest else previous.shared, own=own, groups=groups)
+    shared = own[largest[0]] if largest else combiner.untrained
+    return Lineup(shared=shared, own=own, groups=groups)
 
 
 def members(groups: Groups) -> dict[int, list[str]]:

@@ -72,7 +72,7 @@ def distances(bits: Array) -> Array:
     differing = np.zeros((len(words), len(words)))
     for row in range(1, len(words)):
         differing[row, :row] = np.bitwise_count(words[:row] ^ words[row]).sum(1, dtype=np.uint16)
-    return (differing + differing.T) / (8 * bits.shape[1])
+    return np.asarray((differing + differing.T) / (8 * bits.shape[1]))
 
 
 def _centre(bits: Array) -> Array:

@@ -79,7 +79,7 @@ class Mscfl(TrainPruneTrain):
         else:
             # Later masks echo the group's model. The paper, too, regroups from untrained weights.
             first: Arrays = device.once_a_night("first mask", dict)
-            if not first:
+            if first.keys() != device.layout.layers.keys():
                 first |= (yield from self.train_as_the_paper(device, device.untrained())).mask
             extras = prefixed(FIRST_MASK, first)
             update = yield from self.train_as_the_paper(device, weights)

@@ -36,9 +36,9 @@ class Signature:
     def among(cls, extras: Arrays, links: int) -> "Signature | None":
         """None unless the extras hold a signature over that many links."""
         bits, noise = extras.get("signature"), extras.get("noise")
-        if bits is None or (bits.dtype, bits.shape) != (np.uint8, (math.ceil(links / 8),)):
+        if bits is None or bits.dtype != np.uint8 or bits.shape != (math.ceil(links / 8),):
             return None
-        if noise is None or (noise.dtype, noise.shape) != (np.float32, (1,)):
+        if noise is None or noise.dtype != np.float32 or noise.shape != (1,):
             return None
         return cls(bits, float(noise[0])) if 0 <= noise[0] <= 1 else None
 
