@@ -1,18 +1,28 @@
-"""CPU time to compile each model, and of one training step beside torch's. One thread."""
+"""CPU time to compile each model, and of one training step beside torch's. One thread.
+
+With --exporter: torch.onnx.export in place of our own translation. That needs onnxscript.
+"""
 
 import os
 import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Callable
+from unittest import mock
 
 import torch
 
+from export import tracing
 from export.cache import compiled
 from export.check import Lengths, example
-from export.declared import build
-from nightfleet_core.models.graphs import Blueprint, Compiled
-from nightfleet_core.models.runtime import OnnxEngine
+from export.declared import arguments_of, build
+from export.model import Tensors
+from export.operators import RULES
+from export.torch_engine import compute
+from export.translate import translate
+from nightfleet_core.models.graphs import WEIGHT, Blueprint, Compiled
+from nightfleet_core.models.runtime import OnnxEngine, Session
 
 TRAVEL = Blueprint(
     builder="nightfleet_tasks.travel.model:TravelModel",
@@ -20,21 +30,44 @@ TRAVEL = Blueprint(
         "slots": 6,
         "days": 14,
         "places": 4,
-        "memory": 32,
+        "memory": 16,
         "width": 64,
         "plain": False,
-        "side": 0.25,
+        "side": 0.1,
     },
 )
 TRAFFIC = Blueprint(
     builder="nightfleet_tasks.traffic.model:Flow",
-    arguments={"past": 8, "future": 8, "clock": 13, "rank": 16, "width": 8, "coverage": 0.9},
+    arguments={
+        "past": 8,
+        "future": 8,
+        "clock": 13,
+        "rank": 16,
+        "width": 8,
+        "hidden": 64,
+        "coverage": 0.9,
+    },
+)
+GREY, COLOUR = (
+    Blueprint(
+        builder="nightfleet_tasks.vision.model:VisionModel",
+        arguments={
+            "height": side,
+            "width": side,
+            "channels": channels,
+            "classes": list("0123456789"),
+            "units": [16, 32, 128],
+        },
+    )
+    for side, channels in ((28, 1), (32, 3))
 )
 CASES = (
     ("travel", TRAVEL, [{"batch": 32}, {"batch": 256}]),
     ("traffic", TRAFFIC, [{"batch": 16, "stations": 20}, {"batch": 16, "stations": 80}]),
+    ("vision, grey", GREY, [{"batch": 32}]),
+    ("vision, colour", COLOUR, [{"batch": 32}]),
 )
-STEPS = 200
+STEPS = 100
 
 
 def cpu_seconds() -> float:
@@ -64,8 +97,53 @@ def step_times(blueprint: Blueprint, graphs: Compiled, lengths: Lengths) -> list
     return [statistics.median(times) for times in zip(*pairs, strict=True)]
 
 
-def main() -> None:
-    torch.set_num_threads(1)
+def beside_the_exporter() -> None:
+    """Both start from the same trace of the travel model's step, with the same free axes."""
+    model = build(TRAVEL, seed=0)
+    shapes = arguments_of(model, "train")
+
+    def step(arguments: Tensors) -> Tensors:
+        weights = {name: arguments[WEIGHT + name] for name, _ in model.named_parameters()}
+        return compute(model, "train", weights, arguments)
+
+    start = cpu_seconds()
+    with mock.patch("export.tracing._constants", wraps=tracing._constants) as spy:
+        traced = tracing.trace(step, shapes, kept=RULES)
+    print(f"trace: {cpu_seconds() - start:.1f} s")
+    weights, arrays = example(model, {"batch": 32})
+    feed = arrays | {WEIGHT + name: weight for name, weight in weights.items()}
+    free = [
+        {
+            index: torch.export.Dim.DYNAMIC
+            for index, axis in enumerate(shape)
+            if isinstance(axis, str)
+        }
+        for shape in shapes.values()
+    ]
+
+    def theirs() -> bytes:
+        program = torch.onnx.export(
+            spy.call_args.args[0],
+            ([torch.from_numpy(feed[name]) for name in shapes],),
+            input_names=list(shapes),
+            dynamic_shapes=(free,),
+            verbose=False,
+        )
+        assert program is not None
+        return bytes(program.model_proto.SerializeToString())
+
+    sessions = {}
+    for name, write in (("ours", lambda: translate(traced, "train")), ("torch.onnx", theirs)):
+        start = cpu_seconds()
+        graph = write()
+        print(f"{name}: {cpu_seconds() - start:.1f} s to write {len(graph) / 1000:.0f} kB")
+        sessions[name] = Session(graph)
+    turns = [[timed(each.run, feed) for each in sessions.values()] for _ in range(STEPS)]
+    for name, times in zip(sessions, zip(*turns, strict=True), strict=True):
+        print(f"{name}: a step of 32 takes {1000 * statistics.median(times):.1f} ms")
+
+
+def beside_torch() -> None:
     for name, blueprint, sizes in CASES:
         cold, cached, reseeded = (timed(compiled, blueprint, seed) for seed in (0, 0, 1))
         print(f"{name}: cold {cold:.1f} s, cached {cached:.3f} s, new seed {reseeded:.1f} s")
@@ -77,4 +155,5 @@ def main() -> None:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         os.environ["NIGHTFLEET_CACHE"] = folder
-        main()
+        torch.set_num_threads(1)
+        beside_the_exporter() if "--exporter" in sys.argv else beside_torch()

@@ -18,7 +18,7 @@ _WHOLE_COPIES, _TRAINED_COPIES = 5, 11  # of the weights in memory: as sent, and
 _OPTIMISER_WORK = 300  # for each weight, in each step
 _ROUND_WORK, _TRANSFER_WORK = 1e9, 3000  # for a round's messages and records, and for each weight
 _GRAPH_BYTES = 64 * 1024
-_SCORED_ROUNDS, _LAST_SCORES = 6, 2  # along the night; then the candidate and its rival
+_SCORED_ROUNDS, _LAST_SCORES = 10, 2  # along the night; then the candidate and its rival
 _SCORING_EXCHANGES = 24  # in one pass, counted in summaries of a training batch
 
 

@@ -13,9 +13,8 @@ import torch
 from torch import Tensor, nn
 
 from export.model import Model, Tensors
-from nightfleet_core.models.graphs import Port
+from nightfleet_core.models.graphs import Layer, Port
 
-HIDDEN = 64
 EMBEDDING = 16
 
 _EACH = ("batch", "stations")
@@ -34,6 +33,7 @@ class _Network(Model):
         clock: int,
         rank: int,
         width: int,
+        hidden: int,
         coverage: float,
     ) -> None:
         super().__init__()
@@ -62,17 +62,18 @@ class _Network(Model):
         self.embedding = nn.Parameter(torch.zeros(1, EMBEDDING))
         self.sends = nn.Parameter(torch.zeros(1, past, rank - 1))
         self.receives = nn.Parameter(torch.zeros(1, future, rank - 1))
-        self.from_readings = nn.Linear(past + context, HIDDEN)
-        self.from_clock = nn.Linear(clock, HIDDEN, bias=False)
-        self.from_station = nn.Linear(EMBEDDING, HIDDEN, bias=False)
-        self.deepen = nn.Linear(HIDDEN, HIDDEN)
-        self.query = _Affinity(rank)
-        self.key = _Affinity(rank)
-        self.value = nn.Linear(HIDDEN + past, width)
-        self.mix = nn.Linear(HIDDEN + width, HIDDEN)
-        self.head = _silent(nn.Linear(HIDDEN, future))
+        self.from_readings = nn.Linear(past + context, hidden)
+        self.from_clock = nn.Linear(clock, hidden, bias=False)
+        self.from_station = nn.Linear(EMBEDDING, hidden, bias=False)
+        self.deepen = nn.Linear(hidden, hidden)
+        self.query = _Affinity(hidden, rank)
+        self.key = _Affinity(hidden, rank)
+        self.value = _StateAndMore(hidden, past, width)
+        self.mix = _StateAndMore(hidden, width, hidden)
+        self.head = _silent(nn.Linear(hidden, future))
         self.shortcut = _silent(nn.Linear(past + context + width, future, bias=False))
-        self.margin = _silent(nn.Linear(HIDDEN, future))
+        self.margin = _silent(nn.Linear(hidden, future))
+        self.layers = {"state": _state_layer(hidden)}
 
     def describe(self, inputs: Tensors) -> Tensors:
         """The inputs, with `deviation` and `context`, and `usual` and `unit` of the steps ahead."""
@@ -86,7 +87,7 @@ class _Network(Model):
         total = own + inputs["present"] * inputs["peers"]
         drawn = query @ total[..., 1:]
         message = drawn[..., :-1] / (drawn[..., -1:] + 1e-6)  # 0 when no station is reporting
-        state = state + torch.relu(self.mix(_join(state, message)))
+        state = state + torch.relu(self.mix(state, message))
         direct = self.shortcut(_join(inputs["deviation"], inputs["context"], message))
         change = self.head(state) + direct + self._receive(total[..., 0])
         unclipped = inputs["usual"] + inputs["unit"] * change
@@ -125,7 +126,7 @@ class _Network(Model):
         """Each station's key, and the summary of them all."""
         key = self.key(state, self.embedding) * inputs["reporting"]
         # Without a direct path for the deviations, a lag between owners takes far longer to learn.
-        value = self.value(_join(state, 3 * inputs["deviation"]))
+        value = self.value(state, 3 * inputs["deviation"])
         weighed = key.transpose(1, 2) @ _join(value, inputs["reporting"])
         return key, _join(self._send(inputs).unsqueeze(2), weighed)
 
@@ -144,7 +145,14 @@ class Flow(_Network):
     """Is told each station's usual counts, which the device takes from its earlier days."""
 
     def __init__(
-        self, past: int, future: int, clock: int, rank: int, width: int, coverage: float
+        self,
+        past: int,
+        future: int,
+        clock: int,
+        rank: int,
+        width: int,
+        hidden: int,
+        coverage: float,
     ) -> None:
         context = 2 * (past + future) + past
         described_by = {
@@ -165,6 +173,7 @@ class Flow(_Network):
             clock=clock,
             rank=rank,
             width=width,
+            hidden=hidden,
             coverage=coverage,
         )
 
@@ -179,6 +188,7 @@ class LastHour(_Network):
         clock: int,
         rank: int,
         width: int,
+        hidden: int,
         coverage: float,
         channels: int,
         phases: int,
@@ -201,6 +211,7 @@ class LastHour(_Network):
             clock=clock,
             rank=rank,
             width=width,
+            hidden=hidden,
             coverage=coverage,
         )
         self.private = {**self.private, "rhythm": 0.0}
@@ -223,13 +234,43 @@ class LastHour(_Network):
 class _Affinity(nn.Module):
     """Positive features of a station's state and identity."""
 
-    def __init__(self, rank: int) -> None:
+    def __init__(self, hidden: int, rank: int) -> None:
         super().__init__()
-        self.from_state = nn.Linear(HIDDEN, rank)
+        self.from_state = nn.Linear(hidden, rank)
         self.from_station = nn.Linear(EMBEDDING, rank, bias=False)
 
     def forward(self, state: Tensor, embedding: Tensor) -> Tensor:
         return _positive(self.from_state(state) + self.from_station(2 * embedding))
+
+
+class _StateAndMore(nn.Module):
+    """A linear layer over the state and further inputs. Its weight is cut where pruning ends."""
+
+    def __init__(self, hidden: int, more: int, outputs: int) -> None:
+        super().__init__()
+        whole = nn.Linear(hidden + more, outputs)
+        self.from_state = nn.Parameter(whole.weight[:, :hidden].clone())
+        self.from_more = nn.Parameter(whole.weight[:, hidden:].clone())
+        self.bias = whole.bias
+
+    def forward(self, state: Tensor, more: Tensor) -> Tensor:
+        weight = _join(self.from_state, self.from_more)
+        return nn.functional.linear(_join(state, more), weight, self.bias)
+
+
+def _state_layer(hidden: int) -> Layer:
+    """The layers that add to the state share its units. The summary's axes are never pruned."""
+    writers = [
+        *("from_readings.weight", "from_readings.bias", "from_clock.weight", "from_station.weight"),
+        *("deepen.weight", "deepen.bias", "mix.from_state", "mix.from_more", "mix.bias"),
+    ]
+    readers = [
+        *("deepen.weight", "query.from_state.weight", "key.from_state.weight"),
+        *("value.from_state", "mix.from_state", "head.weight", "margin.weight"),
+    ]
+    return Layer(
+        units=hidden, incoming=dict.fromkeys(writers, 0), outgoing=dict.fromkeys(readers, 1)
+    )
 
 
 def _positive(logits: Tensor) -> Tensor:

@@ -44,6 +44,7 @@ class Plan(Value):
     steps_in: int
     steps_out: int
     last_hour_only: bool
+    hidden: int
     first: date
     held_out_from: date
     days: Days
@@ -92,7 +93,10 @@ def make_offer(records: Records) -> Offer:
         hours=tuple(sorted(hours)),
     )
     return Offer(
-        first=as_date(min(days)), last=as_date(max(days)), details=coverage.model_dump(mode="json")
+        first=as_date(min(days)),
+        last=as_date(max(days)),
+        examples=len(grids),
+        details=coverage.model_dump(mode="json"),
     )
 
 
@@ -108,6 +112,7 @@ def agree(offers: Mapping[str, Offer], settings: TrafficSettings) -> Agreement:
         steps_in=settings.steps_in,
         steps_out=settings.steps_out,
         last_hour_only=settings.last_hour_only,
+        hidden=settings.hidden,
         first=as_date(window.start),
         held_out_from=as_date(split),
         days=_flags(owners.days(), window),

@@ -18,3 +18,8 @@ class TrafficSettings(TaskSettings):
         False, description="read only the steps in and the time of day, as published models do"
     )
     round_steps: int = Field(20, ge=1, le=1000, description="how many batches a round trains on")
+    size: float = Field(1.0, ge=0.25, le=16, description="multiplies the model's 64 units")
+
+    @property
+    def hidden(self) -> int:
+        return round(self.size * 64)

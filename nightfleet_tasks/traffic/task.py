@@ -7,6 +7,7 @@ from pathlib import Path
 
 from sqlite_utils import Database
 
+from nightfleet_core.footprint import Footprint
 from nightfleet_core.methods.optimiser import Recipe
 from nightfleet_core.models.graphs import Blueprint
 from nightfleet_core.models.served import Served
@@ -14,13 +15,14 @@ from nightfleet_core.pages.parts import Section
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.task import AskPeers, Ingested, Inspection, Question, RoundCost, Task
 from nightfleet_core.terms import Agreement, Holdings, Offer, Terms
-from nightfleet_core.values import Array
+from nightfleet_core.values import Array, Json
 from nightfleet_tasks.traffic import serving, store
 from nightfleet_tasks.traffic.answers import TrafficAnswer, TrafficQuestion
 from nightfleet_tasks.traffic.cautions import exchange_cautions
 from nightfleet_tasks.traffic.clock import DAY, MINUTE, as_date
 from nightfleet_tasks.traffic.dataset import BATCH_WINDOWS, TrafficDataset
 from nightfleet_tasks.traffic.device_report import device_sections
+from nightfleet_tasks.traffic.footprint import count_weights, footprint
 from nightfleet_tasks.traffic.inspection import inspect_counts, inspect_links
 from nightfleet_tasks.traffic.plan import Plan, agree, make_offer
 from nightfleet_tasks.traffic.reading import CounterFile
@@ -83,13 +85,15 @@ class Traffic(Task[TrafficSettings, Records]):
             rate=0.003, weight_decay=0.3, warm_up=0.03, private_rate=3.0, keeps_moments=True
         )
 
+    def footprint(self, ratio: float, examples: int | None, details: Json) -> Footprint:
+        return footprint(self.settings, ratio, examples, details)
+
     def dataset(self, records: Records, terms: Terms) -> TrafficDataset:
         return TrafficDataset(records, terms, self.settings.round_steps)
 
     def round_cost(self) -> RoundCost:
         # The channels are agreed only by night, so this counts the weights for two.
-        past, future = 2 * self.settings.steps_in, 2 * self.settings.steps_out
-        weights = 13_864 + 264 * past + 266 * future + (4 * past + 2 * future) * future
+        weights = count_weights(self.settings, 2, self.settings.hidden)
         return RoundCost(
             steps=self.settings.round_steps,
             summary_bytes=BATCH_WINDOWS * math.prod(SUMMARY_SHAPE) * _FLOAT_BYTES,

@@ -208,6 +208,7 @@ def flat(counts: Array) -> Array:
 def _blueprint(model: str, plan: Plan, sizes: Json) -> Blueprint:
     past, future = (steps * len(plan.channels) for steps in (plan.steps_in, plan.steps_out))
     shared = {"past": past, "future": future, "rank": _RANK, "width": _WIDTH, "coverage": COVERAGE}
+    shared["hidden"] = plan.hidden
     return Blueprint(builder=f"nightfleet_tasks.traffic.model:{model}", arguments=shared | sizes)
 
 

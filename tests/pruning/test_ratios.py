@@ -1,0 +1,141 @@
+"""How a profile becomes a ratio."""
+
+import json
+from datetime import date
+
+import pytest
+from click.testing import CliRunner
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from coordinator.jobs import make_job
+from coordinator.rules.ratios import choose_ratios, workload
+from firmware_profiles.fitting import LADDER, fit
+from firmware_profiles.profile import as_toml, find_profile, shipped_profiles
+from nightfleet.cli.profile import profile as profile_command
+from nightfleet.cli.profile import warn_of_misfits
+from nightfleet.simulation.fleet import AMPLE, SimulatedFleet
+from nightfleet_core.task import Task
+from nightfleet_core.terms import Offer
+
+TASKS = ("traffic", "travel", "vision")
+
+
+def job(task="vision", method="fedavg", **settings):
+    return make_job("job", task, method, settings, None)
+
+
+def ample(**figures):
+    return AMPLE.model_copy(update=figures)
+
+
+def run(*arguments):
+    return CliRunner().invoke(profile_command, arguments, catch_exceptions=False).stdout
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_no_shipped_profile_prunes_a_default_model(task):
+    work = workload(job(task, None))
+    assert {fit(profile, work).ratio for profile in shipped_profiles()} == {0}
+
+
+@pytest.mark.parametrize(
+    ("limit", "figures"),
+    [
+        ("memory", {"memory_mb": 200}),
+        ("window", {"gflops": 10, "window_minutes": 15}),
+        ("deadline", {"gflops": 1}),
+        ("uplink", {"uplink_kbps": 160}),
+        ("allowance", {"allowance_mb": 120}),
+        ("latency", {"gflops": 100, "latency_ms": 0.3}),
+    ],
+)
+def test_each_budget_can_bind_and_the_ratio_is_the_smallest_that_meets_it(limit, figures):
+    work, profile = workload(job(size=4)), ample(**figures)
+
+    found = fit(profile, work)
+
+    assert (found.limit, found.ratio in LADDER[1:]) == (limit, True)
+    assert all(budget.needed <= budget.allowed for budget in found.budgets)
+    one_rung_down = round(found.ratio - 0.05, 2)
+    assert fit(ample(**figures, least_ratio=one_rung_down), work) == found
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(
+    task=st.sampled_from(TASKS),
+    name=st.sampled_from([profile.name for profile in shipped_profiles()]),
+    size=st.floats(1, 8),
+    figure=st.sampled_from(["memory_mb", "gflops", "uplink_kbps", "latency_ms"]),
+    least=st.floats(0, 0.9),
+)
+def test_a_better_device_never_prunes_more(task, name, size, figure, least):
+    work = workload(job(task, None, size=size))
+    worse = find_profile(name).model_copy(update={"least_ratio": least})
+    better = worse.model_copy(update={figure: 2 * getattr(worse, figure)})
+
+    ratios = [1 if (ratio := fit(each, work).ratio) is None else ratio for each in (better, worse)]
+
+    assert least <= ratios[0] <= ratios[1]
+
+
+def test_the_least_ratio_is_kept_as_given_with_or_without_a_footprint(monkeypatch):
+    work, profile = workload(job()), ample(least_ratio=0.33)
+    assert (fit(profile, work).ratio, fit(profile, work).limit) == (0.33, "least_ratio")
+
+    monkeypatch.setattr(type(work.task), "footprint", Task.footprint)
+    assert fit(ample(least_ratio=0.33, memory_mb=1), work).ratio == 0.33
+
+
+def test_pruning_cannot_save_the_memory_of_a_method_that_runs_the_whole_model():
+    small = ample(memory_mb=200)
+    assert fit(small, workload(job(size=4))).ratio
+    assert fit(small, workload(job(method="mscfl", size=4))).ratio is None
+
+
+def test_a_device_with_more_examples_prunes_more_and_wrong_details_do_no_harm():
+    day, slow = date(2025, 1, 1), ample(gflops=0.5)
+    offers = {
+        name: Offer(first=day, last=day, examples=examples, details={"height": "tall"})
+        for name, examples in (("few", 100), ("many", 4000))
+    }
+    ratios = choose_ratios(job(size=4), offers, dict.fromkeys(offers, slow)).by_device
+    assert ratios["few"] == 0 < ratios["many"]
+
+
+def test_a_device_that_fits_at_no_ratio_is_left_out_of_the_night_with_the_reason(experiment_of):
+    experiment = experiment_of("travel")
+    records = dict(list(experiment.study.partition(experiment.records, None).items())[-3:])
+    small, *others = records
+
+    night = SimulatedFleet(records, profiles={small: ample(memory_mb=64)}).run_night(experiment.job)
+
+    assert list(night.took_part) == others
+    assert "fits at no ratio" in night.absences[small]
+    assert "of 64 MB" in night.absences[small]
+
+
+def test_it_is_told_so_when_it_joins_and_when_its_profile_is_shown(tmp_path, capsys):
+    tiny = find_profile("generic").model_copy(update={"memory_mb": 64})
+    (file := tmp_path / "tiny.toml").write_text(as_toml(tiny))
+
+    warn_of_misfits(tiny)
+
+    for words in (capsys.readouterr().err, run("show", str(file))):
+        assert all(f"cannot train {task}" in words for task in TASKS)
+        assert "over its memory budget" in words
+
+
+def test_the_documented_size_gives_three_profiles_three_ratios():
+    def shown(name):
+        tasks = json.loads(run("show", name, "--task", "vision", "--set", "size=6", "--json"))
+        return tasks["tasks"]["vision"]["ratio"], tasks["tasks"]["vision"]["limit"]
+
+    assert shown("raspberry-pi-5") == (0, None)
+    assert shown("jetson-nano") == (0.1, "latency")
+    assert shown("raspberry-pi-3") == (0.25, "deadline")
+    assert shown("raspberry-pi-zero-2w") == (None, "memory")
+
+
+def test_a_setting_shows_the_tasks_that_have_it():
+    assert list(json.loads(run("probe", "--set", "epochs=2", "--json"))["tasks"]) == ["vision"]
