@@ -1,6 +1,8 @@
 """How a profile becomes a ratio."""
 
 import json
+import subprocess
+import sys
 from datetime import date
 
 import pytest
@@ -139,3 +141,16 @@ def test_the_documented_size_gives_three_profiles_three_ratios():
 
 def test_a_setting_shows_the_tasks_that_have_it():
     assert list(json.loads(run("probe", "--set", "epochs=2", "--json"))["tasks"]) == ["vision"]
+
+
+def test_a_probe_needs_nothing_that_a_plain_install_lacks():
+    absent = ["torch", "onnx", "holidays", "tzlocal", "apscheduler", "scipy", "PIL"]
+    script = (
+        f"import sys; sys.modules.update(dict.fromkeys({absent}))\n"
+        "from nightfleet.cli import main; main()"
+    )
+    command = [sys.executable, "-c", script, "profile", "probe", "--json"]
+
+    shown = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+
+    assert {task: shown["tasks"][task]["ratio"] for task in TASKS} == dict.fromkeys(TASKS, 0)

@@ -24,8 +24,8 @@ def plan(task=TASK, **owners):
 
 def test_an_offer_tells_how_many_stations_there_are_but_neither_their_counts_nor_names():
     busy = scaled(owner(["harbour", "airport", "zoo"], seed=1), lambda times: times % 13)
-    assert TASK.offer(busy) == TASK.offer(owner("abcdefgh"[: len(busy.series)]))
-    assert TASK.offer(busy).examples == len(busy.series)
+    assert TASK.offer(busy) == TASK.offer(owner(["a", "b", "c"]))
+    assert TASK.offer(busy).examples == 3
 
 
 def test_the_order_of_offers_does_not_matter():
