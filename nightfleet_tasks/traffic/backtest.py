@@ -43,6 +43,8 @@ class Backtest:
     owners: tuple[str, ...]  # of each station
     delays: Array
     left_out: tuple[str, ...]  # stations without a model, or off the grid
+    summed: int  # as in `Flows`
+    unfit: int
     truth: Array
     forecast: Array
     margins: Array
@@ -103,6 +105,8 @@ def backtest(trained: Trained[Records], test_from: date) -> Backtest:
         owners=tuple(device for device, its in flows.items() for _ in its.stations),
         delays=np.concatenate([its.delays for its in flows.values()]),
         left_out=tuple(sorted(everyone.difference(stations))),
+        summed=sum(its.summed for its in flows.values()),
+        unfit=sum(its.unfit for its in flows.values()),
         forecast=made["forecast"],
         margins=made["margins"],
         alone=made.get("alone"),

@@ -2,6 +2,10 @@
 
 from datetime import date, datetime, timedelta
 
+import numpy as np
+
+from nightfleet_core.values import Array
+
 MINUTE, HOUR, DAY = 60, 3600, 86400
 
 _EPOCH = datetime(1970, 1, 1)
@@ -21,3 +25,8 @@ def as_seconds(time: datetime) -> int:
 
 def as_time(seconds: int) -> datetime:
     return _EPOCH + timedelta(seconds=int(seconds))
+
+
+def to_minute(times: Array | int) -> Array:
+    """Loggers stamp their readings a few seconds early or late."""
+    return np.asarray((times + MINUTE // 2) // MINUTE * MINUTE)

@@ -5,14 +5,16 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import median_low
+from typing import NamedTuple
 
 import numpy as np
 from pydantic import Field
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.values import Array, Value
-from nightfleet_tasks.traffic.clock import DAY, HOUR, MINUTE
+from nightfleet_tasks.traffic.clock import DAY, HOUR, MINUTE, to_minute
 from nightfleet_tasks.traffic.records import Records, Series
+from nightfleet_tasks.traffic.rhythm import commonest_interval, durations
 
 _MOST_VALUES = 200_000_000
 _TELLING_READINGS = 6  # fewer may lie far apart by chance
@@ -28,7 +30,7 @@ class Grid(Value):
         return np.asarray(self.offset + steps * self.interval)
 
     def step_at(self, times: Array | int) -> Array:
-        return np.asarray((_to_minute(times) - self.offset) // self.interval)
+        return np.asarray((to_minute(times) - self.offset) // self.interval)
 
     def steps_of(self, days: range) -> Array:
         """The steps that start on these days."""
@@ -57,6 +59,8 @@ class Flows:
     counts: Array  # float32 (steps + 1, stations, channels), NaN where missing and in the last row
     delays: Array  # how many seconds after the grid's each station's steps start
     links: Array  # (links, 2): places in `stations`, each link both ways, sorted
+    summed: int  # how many readings were shorter than a step
+    unfit: int  # how many were taken as missing, since their length does not add up to a step
 
     def at(self, steps: Array) -> Array:
         """The counts of any steps, shaped (*steps, stations, channels)."""
@@ -66,24 +70,13 @@ class Flows:
 
 
 def station_grids(records: Records) -> dict[str, Grid]:
-    """Each station's own rhythm. One that reads less than once a day has none."""
-    intervals = {name: _interval(series.times) for name, series in records.series.items()}
-    telling = [
-        interval
-        for name, interval in intervals.items()
-        if interval and records.series[name].times.size >= _TELLING_READINGS
-    ]
-    typical = median_low(
-        telling or [interval for interval in intervals.values() if interval] or [0]
-    )
+    """The finest grid that each station can still fill. One that reads less than daily has none."""
     grids = {}
-    for name, series in records.series.items():
-        interval = intervals[name]
-        if series.times.size < _TELLING_READINGS:
-            interval = min(interval or typical, typical)
-        if 0 < interval <= DAY:
-            offsets, sizes = np.unique(_to_minute(series.times) % interval, return_counts=True)
-            grids[name] = Grid(interval=interval, offset=int(offsets[sizes.argmax()]))
+    for name, interval in _intervals(records).items():
+        times = records.series[name].times
+        seconds = durations(times, interval)
+        if (interval := max(interval, int(seconds[-1]))) <= DAY:
+            grids[name] = Grid(interval=interval, offset=_offset(times, seconds, interval))
     return grids
 
 
@@ -106,29 +99,33 @@ def common_grid(grids: Iterable[Grid], interval: int | None = None) -> Grid:
 
 
 def on_grid(records: Records, grid: Grid, channels: Sequence[str]) -> Flows:
-    """Sum each station's readings into the grid's steps. Stations that do not fit are left out."""
-    grids = {name: own for name, own in station_grids(records).items() if grid.holds(own)}
+    """Sum readings into the grid's steps. A station is left out if none of its readings fit."""
+    fitted = {
+        name: its
+        for name, interval in _intervals(records).items()
+        if (its := _fit(records.series[name], interval, grid))
+    }
     steps = np.empty(0, np.int64)
-    for name in grids:
-        steps = np.union1d(steps, grid.step_at(records.series[name].times))
-    _check_size(steps.size, len(grids), len(channels))
-    counts = np.full((steps.size + 1, len(grids), len(channels)), np.nan, np.float32)
-    for place, (name, own) in enumerate(grids.items()):
-        its_steps, sums = _summed(records.series[name], grid, grid.interval // own.interval)
-        rows = np.searchsorted(steps, its_steps)
+    for its in fitted.values():
+        steps = np.union1d(steps, its.steps)
+    _check_size(steps.size, len(fitted), len(channels))
+    counts = np.full((steps.size + 1, len(fitted), len(channels)), np.nan, np.float32)
+    for place, its in enumerate(fitted.values()):
+        rows = np.searchsorted(steps, its.steps)
         for column, channel in enumerate(channels):
             if channel in records.channels:
-                counts[rows, place, column] = sums[:, records.channels.index(channel)]
-    places = {name: place for place, name in enumerate(grids)}
+                counts[rows, place, column] = its.sums[:, records.channels.index(channel)]
+    places = {name: place for place, name in enumerate(fitted)}
     pairs = [(places[a], places[b]) for a, b in records.links if a in places and b in places]
     links = sorted(pairs + [(b, a) for a, b in pairs])
-    delays = [(own.offset - grid.offset) % own.interval for own in grids.values()]
     return Flows(
-        tuple(grids),
+        tuple(fitted),
         steps,
         counts,
-        np.array(delays, np.int64),
+        np.array([its.delay for its in fitted.values()], np.int64),
         np.array(links, np.int64).reshape(-1, 2),
+        summed=sum(its.summed for its in fitted.values()),
+        unfit=sum(its.unfit for its in fitted.values()),
     )
 
 
@@ -141,23 +138,41 @@ def _check_size(steps: int, stations: int, channels: int) -> None:
         )
 
 
-def _summed(series: Series, grid: Grid, parts: int) -> tuple[Array, Array]:
+class _Fitted(NamedTuple):
+    steps: Array
+    sums: Array
+    delay: int
+    summed: int
+    unfit: int
+
+
+def _fit(series: Series, interval: int, grid: Grid) -> _Fitted | None:
     """A step that lacks one of its parts is missing: their sum would pass for a low count."""
-    steps, firsts, sizes = np.unique(
-        grid.step_at(series.times), return_index=True, return_counts=True
-    )
-    sums = np.add.reduceat(series.counts, firsts)
-    sums[sizes < parts] = np.nan
-    return steps, sums
+    seconds = durations(series.times, interval)
+    fits = grid.interval % seconds == 0
+    if not fits.any():
+        return None
+    times, seconds = series.times[fits], seconds[fits]
+    steps, firsts = np.unique(grid.step_at(times), return_index=True)
+    sums = np.add.reduceat(series.counts[fits], firsts)
+    sums[np.add.reduceat(seconds, firsts) < grid.interval] = np.nan
+    newest = int(seconds[-1])
+    delay = (_offset(times, seconds, newest) - grid.offset) % newest
+    return _Fitted(steps, sums, delay, int((seconds < grid.interval).sum()), int((~fits).sum()))
 
 
-def _interval(times: Array) -> int:
-    """The shortest of the common gaps between readings, or 0. Missing ones make longer gaps."""
-    gaps = np.diff(_to_minute(times))
-    gaps, sizes = np.unique(gaps[gaps > 0], return_counts=True)
-    return int(gaps[2 * sizes >= sizes.max()][0]) if gaps.size else 0
+def _intervals(records: Records) -> dict[str, int]:
+    """Each station's commonest. One with few readings is taken to be no slower than the others."""
+    found = {name: commonest_interval(series.times) for name, series in records.series.items()}
+    few = {name for name in found if records.series[name].times.size < _TELLING_READINGS}
+    telling = [interval for name, interval in found.items() if interval and name not in few]
+    typical = median_low(telling or [interval for interval in found.values() if interval] or [0])
+    found |= {name: min(found[name] or typical, typical) for name in few}
+    return {name: interval for name, interval in found.items() if interval}
 
 
-def _to_minute(times: Array | int) -> Array:
-    """Loggers stamp their readings a few seconds early or late."""
-    return np.asarray((times + MINUTE // 2) // MINUTE * MINUTE)
+def _offset(times: Array, seconds: Array, interval: int) -> int:
+    """The commonest start of the readings that last `interval`."""
+    its = times[seconds == interval]
+    offsets, sizes = np.unique(to_minute(its if its.size else times) % interval, return_counts=True)
+    return int(offsets[sizes.argmax()])

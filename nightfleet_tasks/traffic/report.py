@@ -12,6 +12,7 @@ from nightfleet_core.values import Array, Json
 from nightfleet_tasks.traffic import scores
 from nightfleet_tasks.traffic.backtest import Backtest
 from nightfleet_tasks.traffic.charts import shown_steps, timeline
+from nightfleet_tasks.traffic.clock import MINUTE
 from nightfleet_tasks.traffic.interval import COVERAGE
 from nightfleet_tasks.traffic.missing import or_zero, ratio
 from nightfleet_tasks.traffic.scores import AVERAGE, USUAL
@@ -21,14 +22,17 @@ _NOTICEABLE_GAIN = 0.01  # seeds move the MAE by nearly as much
 _MOST_CELLS = 80  # along each side of a heatmap
 
 
-def findings(chosen: Backtest, rivals: Sequence[Backtest]) -> Findings:
+def findings(chosen: Backtest, rivals: Sequence[Backtest], omissions: Sequence[str]) -> Findings:
+    """`omissions` say what of the file was not read."""
     figures = scores.figures(chosen, rivals)
     figures["exchange_gain"] = _gain(figures["methods"])
     maes = ", ".join(f"{name} {_number(its['mae'])}" for name, its in figures["methods"].items())
     exchange = _exchange_in_words(figures, chosen.method)
     covered = f"The {COVERAGE:.0%} interval covers {figures['interval']['coverage']:.1%} of them."
+    figures["notes"] = notes = [*omissions, *_regridding(chosen)]
     sections = [
         Section("Accuracy", _accuracy(figures, chosen.method)),
+        Section("What was left out or summed", [Text(note) for note in notes]),
         Section("What the exchange gained", [Text(" ".join(exchange))]),
         Section("By step ahead", _by_step(figures)),
         Section("By owner", _by_owner(figures)),
@@ -38,9 +42,30 @@ def findings(chosen: Backtest, rivals: Sequence[Backtest]) -> Findings:
     ]
     return Findings(
         figures,
-        [f"MAE on {figures['test_values']:,} test values: {maes}.", covered, *exchange],
+        [f"MAE on {figures['test_values']:,} test values: {maes}.", covered, *exchange, *notes],
         [section for section in sections if section.parts],
     )
+
+
+def _regridding(tested: Backtest) -> list[str]:
+    steps = f"steps of {tested.plan.grid.interval // MINUTE:,} minutes"
+    notes = []
+    if tested.summed:
+        notes.append(
+            f"{tested.summed:,} shorter readings were summed into {steps}, so each prediction "
+            "is the count of a whole step. To choose the step, give --set interval_minutes=N."
+        )
+    if tested.unfit:
+        notes.append(
+            f"{tested.unfit:,} readings were taken as missing: their counter kept another "
+            f"interval then, which does not add up to {steps}."
+        )
+    if tested.left_out:
+        notes.append(
+            f"{len(tested.left_out):,} stations, such as {tested.left_out[0]}, have no forecasts: "
+            f"their owner could not take part, or their readings do not add up to {steps}."
+        )
+    return notes
 
 
 def _gain(methods: Json) -> float | None:
@@ -89,11 +114,6 @@ def _accuracy(figures: Json, method: str) -> list[Part]:
         f"days' mean by kind of day and time. The {USUAL} weighs recent days more, and moves on "
         "through the test period. MAPE skips counts of zero."
     )
-    if left_out := figures["stations_left_out"]:
-        text += (
-            f" {len(left_out):,} stations, such as {left_out[0]}, have no forecasts: their owner "
-            "could not take part, or their readings do not add up to these steps."
-        )
     rows = [[name, *(_number(its[metric]) for metric in _METRICS)] for name, its in methods.items()]
     return [Headlines(headlines), Table(["Method", *_METRICS.values()], rows), Text(text)]
 

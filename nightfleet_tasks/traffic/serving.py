@@ -22,6 +22,8 @@ from nightfleet_tasks.traffic.windows import SUMMARY_SHAPE, windows_type
 
 NO_READINGS = "This device has no readings yet. Add some with: nightfleet agent ingest traffic FILE"
 
+_STEPS_AROUND = 2
+
 
 def answer(
     db: Database, served: Served, question: TrafficQuestion, ask_peers: AskPeers
@@ -56,7 +58,9 @@ def summary(db: Database, served: Served, key: str) -> Array | None:
 
 
 def read_flows(db: Database, plan: Plan, steps: Array) -> Flows:
-    return on_grid(store.read(db, plan.grid.periods(steps)), plan.grid, plan.channels)
+    # A lone reading does not show how long it lasts, so those around it are read too.
+    around = np.unique(steps[:, None] + np.arange(-_STEPS_AROUND, _STEPS_AROUND + 1))
+    return on_grid(store.read(db, plan.grid.periods(around)), plan.grid, plan.channels)
 
 
 def next_origin(db: Database, plan: Plan) -> int:

@@ -2,9 +2,10 @@
 
 import csv
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date
 from pathlib import Path
+from types import MappingProxyType
 
 import numpy as np
 
@@ -28,6 +29,10 @@ class TrafficStudy(Study[Records, Backtest]):
     rivals = ("fedstgd", "fedavg", "local", "central")
     prediction_columns = ("station_id", "time", "step", "channel", "prediction")
 
+    # Of the file that was read last.
+    _headers: Mapping[str, str] = MappingProxyType({})
+    _omissions: Sequence[str] = ()
+
     def synthesise(self, folder: Path, seed: int) -> Path:
         counts, *_ = self.write(synthetic_metro(seed), folder)
         return counts.rename(counts.with_stem("synthetic_metro"))
@@ -39,6 +44,7 @@ class TrafficStudy(Study[Records, Backtest]):
         records = gather(file.channels, file.readings(), _links(data.with_name(LINKS_FILE)))
         if not records.series:
             raise Refusal(f"{data} holds no counts: all of its readings are blank.")
+        self._headers, self._omissions = file.headers, file.omissions
         return records
 
     def default_test_from(self, records: Records) -> date:
@@ -86,10 +92,11 @@ class TrafficStudy(Study[Records, Backtest]):
         return backtest(trained, test_from)
 
     def predictions(self, tested: Backtest) -> Iterable[Sequence[str | int | float]]:
-        return tested.predictions()
+        for station, time, step, channel, count in tested.predictions():
+            yield station, time, step, self._headers.get(channel, channel), count
 
     def findings(self, chosen: Backtest, rivals: Sequence[Backtest]) -> Findings:
-        return report.findings(chosen, rivals)
+        return report.findings(chosen, rivals, self._omissions)
 
 
 def _links(path: Path) -> list[Link]:

@@ -32,6 +32,7 @@ from nightfleet_tasks.traffic.reading.totals import TOTAL_WORDS, find_totals
 
 CHUNK_ROWS = 50_000
 FEWEST_ROWS_TO_BE_FIXED = 10  # for each station
+OMISSIONS = ("Columns not used", "Left out", "Took a negative")
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class CounterFile:
         self._ends = self._link_columns()
         self.kind: Literal["counts", "links"] = "links" if self._ends else "counts"
         self.channels: tuple[str, ...] = ()
+        self.headers: dict[str, str] = {}  # each channel as the file spells it
         self._wide: list[str] = []  # the stations, where each has a column
         self._sheet = None if self._ends else self._read_counts()
 
@@ -56,6 +58,11 @@ class CounterFile:
     def notes(self) -> list[str]:
         """How the file was read and what was left out."""
         return self._table.notes.sentences()
+
+    @property
+    def omissions(self) -> list[str]:
+        """Those of the notes that tell of rows, columns or counts that were not read."""
+        return [note for note in self.notes if note.startswith(OMISSIONS)]
 
     def readings(self) -> Iterator[Readings]:
         """Each station and time at most once. A row with no count at all is not given."""
@@ -200,8 +207,9 @@ class CounterFile:
         return self._table.refusal(f"{cause}. Give --column count=NAME for each column of counts.")
 
     def _name_series(self, columns: list[int], *, long: bool) -> None:
-        names = [self._table.names[column] for column in columns]
-        names = [name.lower() for name in names] if long else names
+        spelt = [self._table.names[column] for column in columns]
+        names = [name.lower() for name in spelt] if long else spelt
+        self.headers = dict(zip(names, spelt, strict=True)) if long else {}
         if twice := [name for name, times in Counter(names).items() if times > 1]:
             raise self._table.refusal(f"several columns are named {listed(twice)}. Rename them.")
         self.channels, self._wide = (tuple(names), []) if long else (("count",), names)
