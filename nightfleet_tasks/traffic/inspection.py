@@ -5,7 +5,7 @@ import numpy as np
 from nightfleet_core.errors import Refusal
 from nightfleet_core.task import Inspection
 from nightfleet_core.values import Array
-from nightfleet_tasks.traffic.clock import MINUTE, as_time
+from nightfleet_tasks.traffic.clock import MINUTE, as_time, to_minute
 from nightfleet_tasks.traffic.reading import CounterFile
 
 
@@ -48,6 +48,8 @@ def _commonest_step(station: Array, time: Array) -> int:
     """Between one station's successive readings, in seconds; 0 if none has two."""
     order = np.lexsort((time, station))
     steps = np.diff(time[order])[np.diff(station[order]) == 0]
+    # As on the grid, a logger's few seconds early or late make no other interval.
+    steps = np.where(steps < 0.9 * MINUTE, steps, to_minute(steps))
     steps, sizes = np.unique(steps, return_counts=True)
     return int(steps[sizes.argmax()]) if steps.size else 0
 

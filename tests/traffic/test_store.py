@@ -132,6 +132,12 @@ def test_inspect_tells_the_commonest_step_and_a_whole_total(file):
     assert isinstance(facts["total"], int)
 
 
+def test_inspect_sees_past_stamps_that_are_seconds_off(file):
+    rows = [f"a,2025-03-03T{time},1" for time in ("08:00:01", "08:15:03", "08:29:58", "08:45:02")]
+    facts = Traffic.inspect(file("station_id,time,in", *rows), ReadOptions()).facts
+    assert facts["interval_minutes"] == 15
+
+
 @settings(derandomize=True, max_examples=50)
 @given(st.text("ab -"), st.lists(st.integers(0, 10**30), unique=True))
 def test_stations_sort_by_the_value_of_their_numbers(prefix, numbers):
