@@ -24,7 +24,7 @@ from nightfleet_core.seeds import Rng, rng_for
 from nightfleet_core.values import Array, Arrays, Value
 from nightfleet_tasks.vision.dealing import ImageSet
 
-_REPEATS = 7
+_REPEATS = 11
 
 
 class Timing(Value):
@@ -49,27 +49,28 @@ def time_grouping(trial: Trial, images: ImageSet) -> Timings:
     kept = [update.mask for update in updates]
     bits, most = np.stack([flat(mask) for mask in kept]), MscflSettings().most_groups
 
-    def timed(method: str, group: Callable[[Rng], Array], device_bytes: int) -> Timing:
-        seconds = []
-        for _ in range(_REPEATS):
-            rng, started = rng_for(trial.seed), time.process_time()
-            found = group(rng)
-            seconds.append(time.process_time() - started)
-        right = None if method in (MASKS, "nxor") else clustering_accuracy(kinds, found.tolist())
-        return Timing(
-            method=method, seconds=min(seconds), device_bytes=device_bytes, clustering=right
-        )
-
     whole, mask_bytes = changes[0].nbytes, np.packbits(bits[0] > 0).nbytes
-    rows = (
-        timed("mscfl", partial(signatures.find_groups, sent, most), sent.bits[0].nbytes),
-        timed(MASKS, partial(masks.find_groups, kept, number, most), mask_bytes),
-        timed("oneshot", partial(vectors.by_k_means, changes, number), whole),
-        timed("flhc", partial(vectors.by_ward, changes, number), whole),
-        timed("flexcfl", partial(vectors.by_decomposed_cosines, changes, number), whole),
-        timed("nxor", partial(vectors.by_k_means, bits, number), mask_bytes),
-    )
-    return Timings(devices=len(updates), rows=rows)
+    ways: dict[str, tuple[Callable[[Rng], Array], int]] = {
+        "mscfl": (partial(signatures.find_groups, sent, most), sent.bits[0].nbytes),
+        MASKS: (partial(masks.find_groups, kept, number, most), mask_bytes),
+        "oneshot": (partial(vectors.by_k_means, changes, number), whole),
+        "flhc": (partial(vectors.by_ward, changes, number), whole),
+        "flexcfl": (partial(vectors.by_decomposed_cosines, changes, number), whole),
+        "nxor": (partial(vectors.by_k_means, bits, number), mask_bytes),
+    }
+
+    def timed(method: str) -> Timing:
+        group, device_bytes = ways[method]
+        rng, started = rng_for(trial.seed), time.process_time()
+        found = group(rng)
+        seconds = time.process_time() - started
+        right = None if method in (MASKS, "nxor") else clustering_accuracy(kinds, found.tolist())
+        return Timing(method=method, seconds=seconds, device_bytes=device_bytes, clustering=right)
+
+    # In turns, so that a busy spell of the machine slows every method alike.
+    tries = [[timed(method) for method in ways] for _ in range(_REPEATS)]
+    rows = (min(each, key=lambda one: one.seconds) for each in zip(*tries, strict=True))
+    return Timings(devices=len(updates), rows=tuple(rows))
 
 
 def _first_round(trial: Trial, images: ImageSet) -> tuple[list[Update], list[int], Arrays, Layout]:

@@ -69,9 +69,10 @@ def has_moved(before: Signature, now: Signature) -> bool:
 def distances(bits: Array) -> Array:
     """The share of bits in which each two signatures differ."""
     words = np.pad(bits, [(0, 0), (0, -bits.shape[1] % 8)]).view(np.uint64)
-    differing = np.zeros((len(words), len(words)))
+    differing = np.zeros((len(words), len(words)), np.float32)
+    ones = np.ones(words.shape[1], np.float32)  # a product with them is quicker than a sum
     for row in range(1, len(words)):
-        differing[row, :row] = np.bitwise_count(words[:row] ^ words[row]).sum(1, dtype=np.uint16)
+        differing[row, :row] = np.bitwise_count(words[:row] ^ words[row]) @ ones
     return np.asarray((differing + differing.T) / (8 * bits.shape[1]))
 
 

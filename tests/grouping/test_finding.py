@@ -71,7 +71,7 @@ def test_a_large_fleet_groups_a_sample_and_places_the_rest(monkeypatch):
 def test_distance_is_the_share_of_bits_that_differ():
     flags = np.random.default_rng(0).random((5, 104)) < 0.5
     expected = (flags[:, None] != flags).mean(2)
-    assert np.array_equal(signatures.distances(np.packbits(flags, axis=1)), expected)
+    assert np.allclose(signatures.distances(np.packbits(flags, axis=1)), expected)
 
 
 def keep(state, each):
