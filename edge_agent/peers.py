@@ -9,6 +9,7 @@ from queue import Empty, SimpleQueue
 
 from edge_agent.releases import Installed
 from edge_agent.serving import Shelf
+from nightfleet_core.errors import Refusal
 from nightfleet_core.protocol.messages import Message, Summarised, SummaryWanted
 from nightfleet_core.protocol.pace import FORECAST_WAIT_SECONDS
 from nightfleet_core.protocol.wire import from_payload, to_payload
@@ -61,6 +62,8 @@ class Peers:
         try:
             if (summary := self._shelf.summary(wanted)) is not None:
                 answer = Summarised(request=wanted.request, devices=1, payload=to_payload(summary))
+        except Refusal as refusal:
+            log.warning("%s", refusal)
         except Exception:
             log.exception("Could not summarise for a peer")
         self._room.release()

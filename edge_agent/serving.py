@@ -34,6 +34,7 @@ class Shelf:
         self._home = home
         self._installed: dict[str, Installed] = {}
         self.troubles: dict[str, str] = {}
+        self._last_summary: tuple[object, Array | None] | None = None
         store, blobs = home.store(), home.blobs()
         for job, order in store.serving().items():
             try:
@@ -99,5 +100,10 @@ class Shelf:
             return None
         if not installed.exchanges:
             return None  # its operator chose a method under which no summary leaves the device
-        with self._home.records(installed.task) as db:
-            return installed.task.summary(db, installed.served, wanted.key)
+        # Every peer asks about the same moment, at about the same time.
+        question = wanted.job, wanted.release, wanted.key, self._home.last_import()
+        if self._last_summary is None or self._last_summary[0] != question:
+            with self._home.records(installed.task) as db:
+                summary = installed.task.summary(db, installed.served, wanted.key)
+            self._last_summary = question, summary
+        return self._last_summary[1]
