@@ -14,6 +14,7 @@ from nightfleet_core.values import Json
 
 _AGENT_BYTES = 80 * MB  # Python, NumPy and onnxruntime, before any record or graph
 _FLOAT = 4
+_SUSTAINED = 0.85  # the share of its probed rate that a core keeps up over a night
 _WHOLE_COPIES, _TRAINED_COPIES = 5, 11  # of the weights in memory: as sent, and as trained
 _OPTIMISER_WORK = 300  # for each weight, in each step
 _ROUND_WORK, _TRANSFER_WORK = 1e9, 3000  # for a round's messages and records, and for each weight
@@ -50,7 +51,8 @@ class Needs:
 
 
 def needs_of(profile: Profile, work: Workload, whole: Footprint, kept: Footprint) -> Needs:
-    once, each_round, scoring = (part / profile.gflops / 1e9 for part in _work(work, whole, kept))
+    rate = _SUSTAINED * profile.gflops * 1e9
+    once, each_round, scoring = (part / rate for part in _work(work, whole, kept))
     passes = min(work.rounds, _SCORED_ROUNDS) + _LAST_SCORES
     compute = once + work.rounds * each_round + passes * scoring
 
@@ -79,7 +81,7 @@ def needs_of(profile: Profile, work: Workload, whole: Footprint, kept: Footprint
         night_seconds=compute + seconds(data(fewest)) + waiting,
         first_round_seconds=once + each_round + scoring + seconds(_GRAPH_BYTES + down + up),
         data_mb=data(most) / MB,
-        latency_ms=kept.answer_work / profile.gflops / 1e6,
+        latency_ms=1000 * kept.answer_work / rate,
     )
 
 

@@ -14,7 +14,7 @@ from firmware_profiles.profile import DEFAULT_PROFILE, MAX_CORES, MB, Profile, f
 PROBED = "probed"
 SYSTEM_MB = 128  # left to the operating system, where no container sets a limit
 
-_SAMPLES, _SAMPLE_SECONDS = 20, 0.02
+_SAMPLES, _SAMPLE_SECONDS = 160, 0.005
 _SIDE, _PRODUCTS = 64, 8  # matrices so small that no BLAS shares one among threads
 
 
@@ -56,7 +56,11 @@ def _cores(quota: float | None) -> int | None:
 
 
 def _gflops() -> float:
-    """By this thread's own clock, so a machine that is busy now does not pass for a slow one."""
+    """A machine that is busy now must not pass for a slow one.
+
+    So it goes by this thread's own clock, and by the better samples: a neighbour on the same core
+    can halve the rate for seconds.
+    """
     factors, product = np.ones((2, _PRODUCTS, _SIDE, _SIDE), np.float32)
     rates = []
     for _ in range(_SAMPLES):
@@ -65,4 +69,4 @@ def _gflops() -> float:
             np.matmul(factors, factors, out=product)
             count += _PRODUCTS
         rates.append(count * 2 * _SIDE**3 / seconds / 1e9)
-    return statistics.median(rates)
+    return statistics.quantiles(rates, n=10)[-1]

@@ -45,7 +45,7 @@ def footprint(
         scoring_work=0.4 * _SCORED_BATCHES * step_work,
         answer_work=2e7 + 0.5 * stations * for_station,
         signature_steps=settings.round_steps,
-        exchange_work=3e8 + 0.6 * step_work,
+        exchange_work=2.3e8 + 0.6 * step_work,
     )
 
 

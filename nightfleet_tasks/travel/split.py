@@ -55,13 +55,13 @@ def offer(records: Records, settings: TravelSettings) -> Offer:
 
 def _extent(records: Records, cut: int, settings: TravelSettings) -> tuple[int, Json]:
     """The night's days out, and what else its footprint depends on."""
-    days_out = days = 0
+    days_out = days = events = 0
     for community in records.values():
-        trips = trips_of(community, settings)
-        own = len(night_days(community.timeline, cut, settings))
-        days_out += int(trips.first[trips.day >= len(community.timeline.days) - own].sum())
+        timeline, trips = community.timeline, trips_of(community, settings)
+        own = len(night_days(timeline, cut, settings))
+        days_out += int(trips.first[trips.day >= len(timeline.days) - own].sum())
         days += own
-    events = sum(len(community.events) for community in records.values())
+        events += int(timeline.events[timeline.days >= first_needed(timeline, cut, settings)].sum())
     return days_out, {"days": days, "events": events}
 
 

@@ -34,7 +34,7 @@ def footprint(
 
     batches = math.ceil(images * (1 - _HELD_OUT) / BATCH)
     batch = images * (1 - _HELD_OUT) / batches
-    step_work = 2.5e7 + batch * (6 * products + 500 * activations + 70 * patches)
+    step_work = 2.5e7 + batch * (6 * products + 650 * activations + 70 * patches)
     colours = "grey" if form.channels == 1 else "colour"
     return Footprint(
         basis=f"{images:,} {colours} images of {form.width} x {form.height}",

@@ -134,8 +134,8 @@ def test_the_documented_size_gives_three_profiles_three_ratios():
         return tasks["tasks"]["vision"]["ratio"], tasks["tasks"]["vision"]["limit"]
 
     assert shown("raspberry-pi-5") == (0, None)
-    assert shown("jetson-nano") == (0.1, "latency")
-    assert shown("raspberry-pi-3") == (0.25, "deadline")
+    assert shown("jetson-nano") == (0.2, "latency")
+    assert shown("raspberry-pi-3") == (0.35, "deadline")
     assert shown("raspberry-pi-zero-2w") == (None, "memory")
 
 
