@@ -158,7 +158,13 @@ def alarms(lab: Lab) -> Section:
         counts = [one.alarms for one in lab.outcomes(method, drift_every=1, rounds=_ALARM_ROUNDS)]
         totals = [sum(getattr(each, name) for each in counts) for name in Alarms.model_fields]
         rows.append([method, *map(str, totals)])
-    header = ["method", "drifted", "regrouped in that round", "did not drift", "false alarms"]
+    header = [
+        "method",
+        "drifted",
+        "with their new kind that round",
+        "did not drift",
+        "false alarms",
+    ]
     about = (
         f"On {lab.first_set} by rotation, every device gets other images in each of "
         f"{_ALARM_ROUNDS} rounds, and about 30% also change their group. The paper's test of masks "

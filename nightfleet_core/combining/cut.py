@@ -24,7 +24,8 @@ class Cut:
 
     def __init__(self, between: Array, noise: Array, groups: Array) -> None:
         self._between, self._device_noise = between, noise
-        _, self.groups, self._sizes = np.unique(groups, return_inverse=True, return_counts=True)
+        sizes = np.bincount(groups)
+        self.groups, self._sizes = np.cumsum(sizes > 0)[groups] - 1, sizes[sizes > 0]
         self._belongs = self.groups[:, None] == np.arange(len(self._sizes))
         self._mean_by_group = (self._belongs / self._sizes).T
         # A device's mean distance to each group's members. With itself in, any cut would look good.

@@ -71,8 +71,8 @@ def distances(bits: Array) -> Array:
     words = np.pad(bits, [(0, 0), (0, -bits.shape[1] % 8)]).view(np.uint64)
     differing = np.zeros((len(words), len(words)), np.float32)
     ones = np.ones(words.shape[1], np.float32)  # a product with them is quicker than a sum
-    for row in range(1, len(words)):
-        differing[row, :row] = np.bitwise_count(words[:row] ^ words[row]) @ ones
+    for gap in range(1, len(words)):
+        np.fill_diagonal(differing[gap:], np.bitwise_count(words[gap:] ^ words[:-gap]) @ ones)
     return np.asarray((differing + differing.T) / (8 * bits.shape[1]))
 
 
