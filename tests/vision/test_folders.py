@@ -42,6 +42,28 @@ def test_train_and_test_folders_share_their_classes(tmp_path, above):
     assert "The folder val was left out." in found.notes
 
 
+@pytest.mark.parametrize("parts", [("training_set", "test_set"), ("seg_train", "seg_val")])
+def test_parts_with_longer_names_are_not_taken_for_two_classes(tmp_path, parts):
+    for name in (f"{parts[0]}/cat/1.png", f"{parts[0]}/dog/1.png", f"{parts[1]}/dog/1.png"):
+        photo(tmp_path / name, PICTURE)
+    _, train, test = read(tmp_path)
+    assert (train[1], test[1]) == (["cat", "dog"], ["dog"])
+
+
+@pytest.mark.parametrize("image", ["train/1.png", "freight_train/march/1.png"])
+def test_a_train_may_be_a_class(tmp_path, image):
+    for name in ("bus/1.png", image):
+        photo(tmp_path / name, PICTURE)
+    assert read(tmp_path)[1][1] == ["bus", image.split("/")[0]]
+
+
+def test_train_and_test_folders_without_classes_are_refused(tmp_path):
+    for name in ("train/1.png", "test/1.png"):
+        photo(tmp_path / name, PICTURE)
+    with pytest.raises(Refusal, match="in no class folder"):
+        read(tmp_path)
+
+
 @pytest.mark.parametrize("name", ["cat/1.png", "train/cat/1.png"])
 def test_a_device_may_hold_one_class(tmp_path, name):
     photo(tmp_path / name, PICTURE)

@@ -69,6 +69,8 @@ def test_a_wrong_idx_file_is_refused_with_its_cause(tmp_path, images, cause):
         (GREY.transpose(0, 3, 1, 2), GREY),
         (GREY[:, :, :8].reshape(6, 64), GREY[:, :, :8]),
         (GREY > 127, 255 * (GREY > 127)),
+        (GREY % 17, np.rint(GREY % 17 * (255 / 16))),
+        (GREY % 17 * 1.0, np.rint(GREY % 17 * (255 / 16))),
     ],
 )
 def test_an_npz_gives_the_same_pixels_however_they_were_saved(tmp_path, saved, expected):
@@ -98,6 +100,8 @@ def test_labels_keep_their_numbers_and_get_their_names(tmp_path, labels, classes
     ("changes", "cause"),
     [
         ({"x_train": COLOUR * 2.0 - 200}, "black and white are unclear"),
+        ({"x_train": COLOUR / 245}, "from 0 to 1.041, so black and white are unclear"),
+        ({"x_train": COLOUR / 255, "x_test": COLOUR * 1.0, "y_test": LABELS}, "Scale them alike"),
         ({"x_train": COLOUR * np.nan}, "not finite"),
         ({"x_train": COLOUR[..., :2]}, r"the shape \(6, 8, 10, 2\)"),
         ({"x_train": COLOUR.astype(object)}, "unpickling them could run code"),

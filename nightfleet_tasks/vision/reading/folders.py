@@ -1,8 +1,9 @@
 """Class folders: a folder of image files for each class, with or without train/ and test/ above."""
 
 import os
+import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from nightfleet_tasks.vision.reading.photos import SUFFIXES, decode
 MAX_ENTRIES = 4 * MAX_IMAGES  # files and folders of any kind
 
 TRAIN = ("train", "training")
+_AROUND_TRAIN = re.compile(r"(.*?)train(?:ing)?(.*)")
 _TEST = ("test", "testing", "val", "valid", "validation")  # the first that has images is taken
 _SYSTEM = ("__MACOSX", "@eaDir", "Thumbs.db", "desktop.ini")
 
@@ -37,16 +39,32 @@ def is_photo(path: Path) -> bool:
 def read_class_folders(root: Path) -> Found:
     walk = _Walk(root)
     parts = {folder.name.lower(): folder for folder in walk.folders_in(root)}
-    train_folder = next((parts.pop(name) for name in TRAIN if name in parts), None)
-    if train_folder is None:
+    if not (names := _names_of_parts(parts)):
         walk = _Walk(root)
         return Found("class folders", walk.part(root), notes=walk.notes())
-    train, test = walk.part(train_folder), None
-    for name in _TEST:
-        if test is None and name in parts and len((part := walk.part(parts.pop(name))).labels):
+    train, test = walk.part(parts.pop(names[0])), None
+    for name in names[1:]:
+        if test is None and len((part := walk.part(parts.pop(name))).labels):
             test = part
     left_out = [f"The folder {folder.name} was left out." for folder in parts.values()]
     return Found("class folders", train, test, notes=[*left_out[:5], *walk.notes()])
+
+
+def _names_of_parts(folders: Mapping[str, Path]) -> list[str]:
+    """The folder for training, and then those for testing. Nothing if the folders are classes.
+
+    A name such as `training_set` needs its twin, and a `train` of images beside a `bus` is a class.
+    """
+    for name in sorted(folders, key=len):
+        if around := _AROUND_TRAIN.fullmatch(name):
+            tests = [twin for word in _TEST if (twin := word.join(around.groups())) in folders]
+            if tests or (name in TRAIN and (len(folders) == 1 or _has_folders(folders[name]))):
+                return [name, *tests]
+    return []
+
+
+def _has_folders(folder: Path) -> bool:
+    return any(is_visible(entry.name) and entry.is_dir() for entry in folder.iterdir())
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,8 @@ _TEST = (("x_test", "y_test"), ("test_images", "test_labels"))
 _NAMES = ("classes", "class_names", "label_names")
 _CHANNELS = (1, 3, 4)
 _ROUNDING = 1e-3
+# Read as 0..16, pixels that end below this would lose most of their shades.
+_LEAST_WHITE = 8
 _IMAGES_AT_ONCE = 256
 
 
@@ -157,10 +159,12 @@ def _range_of(parts: Sequence[Array]) -> tuple[int, int]:
     lows, highs = ([float(end(images)) for images in filled] for end in (np.min, np.max))
     if not np.isfinite([*lows, *highs]).all():
         raise Unreadable("some of its pixels are not finite. Replace them.")
-    if min(highs) <= 1 + _ROUNDING < 2 < max(highs) and len({x.dtype for x in filled}) > 1:
+    if 0 < min(highs) <= 1 + _ROUNDING < 2 < max(highs):
         raise Unreadable("one part's pixels end at 1 and the other's do not. Scale them alike.")
     low, high = min(lows), max(highs)
-    ranges = [(0, 1), (-1, 1), (0, 255)] + [(0, 65535)] * (filled[0].dtype == np.uint16)
+    ranges = [(0, 1), (-1, 1)]
+    if high >= _LEAST_WHITE:
+        ranges += [(0, 16), (0, 255)] + [(0, 65535)] * (filled[0].dtype == np.uint16)
     for black, white in ranges:
         if black - _ROUNDING <= low and high <= white + _ROUNDING:
             return black, white
