@@ -82,14 +82,24 @@ def _summary(dealer: Dealer, runs: Sequence[Scores]) -> list[str]:
 
 
 def _notes(dealer: Dealer, runs: Sequence[Scores]) -> list[str]:
-    notes = list(dealer.source.notes)
+    notes, every = list(dealer.source.notes), dealer.dealing.drift_every
+    if every and not _has_drifted(runs):
+        notes.append(f"Nothing drifted: the first drift would come after round {every}.")
     for run in runs:
+        if _has_drifted(runs) and not _has_drifted([run]):
+            notes.append(
+                f"Under {_title(run)} nothing drifted: it trained and was tested on the first deal."
+            )
         if lacking := sum(not device.weights for device in run.devices.values()):
             notes.append(
                 f"Devices without a model under {_title(run)}, which answer with their commonest "
                 f"class: {lacking}."
             )
     return notes
+
+
+def _has_drifted(runs: Sequence[Scores]) -> bool:
+    return any(device.hand.drifts for run in runs for device in run.devices.values())
 
 
 def _overview(dealer: Dealer, runs: Sequence[Scores]) -> Section:
@@ -105,8 +115,9 @@ def _overview(dealer: Dealer, runs: Sequence[Scores]) -> Section:
         about += f" They are split by {dealing.split} into {dealer.groups} true groups."
         if dealing.difference < 1:
             about += f" Only {dealing.difference:.0%} of a device's images show its group."
-        if dealing.drift_every:
-            about += f" Some devices change group after every {dealing.drift_every} rounds."
+        if _has_drifted(runs):
+            rounds = "round" if dealing.drift_every == 1 else f"{dealing.drift_every} rounds"
+            about += f" Some devices change group after every {rounds}."
     parts: list[Part] = [
         Headlines({_title(run): _percent(run.accuracy) for run in runs}),
         Text(about),
@@ -142,7 +153,7 @@ def _accuracy(dealer: Dealer, runs: Sequence[Scores]) -> Section:
         "accuracy, %",
     )
     parts: list[Part] = [by_ratio, by_group, by_round]
-    if dealer.dealing.drift_every and dealer.groups > 1:
+    if _has_drifted(runs) and dealer.groups > 1:
         dip = "The last round before a drift is scored on the new images, before any regrouping."
         parts.append(Text(dip))
     return Section("By ratio, group and round", parts)

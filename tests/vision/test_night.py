@@ -88,12 +88,25 @@ def test_pruned_devices_follow_a_drift_and_predictions_keep_the_files_labels(sig
     right = np.mean(truth == [int(row["prediction"]) for row in predictions])
     assert right == pytest.approx(report["accuracy"]["mscfl"])
     assert min(right, report["accuracy"]["central"]) > 0.9
+    assert report["notes"] == [
+        "Under central nothing drifted: it trained and was tested on the first deal."
+    ]
     assert report["accuracy_by_ratio"]["mscfl"].keys() == {"0.0", "0.5"}
     assert report["clustering_accuracy"]["mscfl"] == dict.fromkeys("1234", 1.0)
     groups = {(row["round"], row["device"]): row for row in rows(tmp_path / "groups.csv")}
     for row, label in zip(predictions, truth, strict=True):
         assert int(groups["4", row["device"]]["true_group"]) == (label - 10) // 4
     assert len({(device, row["true_group"]) for (_, device), row in groups.items()}) == 6 + 2
+
+
+def test_a_night_that_ends_before_its_first_drift_claims_none(signs, tmp_path):
+    data = npz(tmp_path, x_train=signs["x_train"][:200], y_train=signs["y_train"][:200])
+    options = ("--groups", 2, "--compare", "none", "--data", data, "--out", tmp_path)
+
+    said = run("simulate", "vision", "--rounds", 1, "--drift-every", 1, *options)
+
+    assert "Nothing drifted: the first drift would come after round 1." in said
+    assert "devices change group" not in (tmp_path / "report.html").read_text()
 
 
 def test_the_command_the_api_and_the_plain_file_give_one_answer(upright, signs, api, tmp_path):
