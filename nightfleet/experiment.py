@@ -106,7 +106,7 @@ class Experiment:
         if "groups" not in find_method(method).settings_type.model_fields:
             return {}
         dealing = self.study.dealing
-        return {"groups": 1 if dealing.split == "iid" else dealing.groups}
+        return {"groups": 1 if dealing.split == "iid" or not dealing.difference else dealing.groups}
 
 
 def _dealing(options: Json) -> Dealing:

@@ -182,6 +182,10 @@ class Task(ABC, Generic[Settings, Records]):
         """Runs on the coordinator, and must not depend on the order of the offers."""
         return Agreement()
 
+    def carry_over(self, agreed: Json, released: Json) -> Json:
+        """The terms' details, given the current release's, which also suit absent devices."""
+        return agreed
+
     @abstractmethod
     def blueprint(self, terms: Terms) -> Blueprint: ...
 

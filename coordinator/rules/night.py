@@ -22,7 +22,7 @@ from nightfleet_core.methods.update import flaw_in_update
 from nightfleet_core.models.graphs import Compiled
 from nightfleet_core.models.weights import unpack
 from nightfleet_core.plugins import find_method, make_task
-from nightfleet_core.protocol.messages import Declined, Offered, Part, Reply, Scored, Trained
+from nightfleet_core.protocol.messages import Declined, Offered, Part, Plan, Reply, Scored, Trained
 from nightfleet_core.storage.blobs import Blobs
 
 SURVEY_SECONDS = 90.0
@@ -182,7 +182,9 @@ class NightRules:
 
     def _close_survey(self, replies: dict[str, Offered], now: float) -> None:
         offers = {device: reply.offer for device, reply in replies.items()}
-        night = survey.settle(self.night, self._task, offers, self._presence.devices)
+        current = self._releases.current.get(self._job.name)
+        plan = Plan.model_validate_json(self._blobs.get(current.plan)) if current else None
+        night = survey.settle(self.night, self._task, offers, self._presence.devices, plan)
         # Those that were left out offered too, so the quorum may now be out of reach.
         needed = quorum_of(night.eligible, self._job.quorum)
         if len(night.devices) < needed:

@@ -1,6 +1,5 @@
 """What a night tells its devices."""
 
-import math
 import pkgutil
 
 from coordinator.records import Job, Night, Release
@@ -11,7 +10,7 @@ from nightfleet_core.plugins import AnyTask, find_method, make_method
 from nightfleet_core.protocol.messages import Brief, Kit, Order, Plan, Score, Survey, Train
 from nightfleet_core.storage.blobs import Blobs
 
-CURVE_POINTS = 10  # rounds that are scored before the last; each costs a pass over held-out records
+CURVE_POINTS = 10  # about so many rounds are scored; each costs a pass over held-out records
 
 
 def brief(job: Job, task: AnyTask) -> Brief:
@@ -76,7 +75,7 @@ def order_for(night: Night, device: str) -> Order:
         ratio=ratio,
         untrained=night.untrained if find_method(night.job.method).needs_untrained else None,
         choices=night.lineup.choices,
-        score_first=(night.round - 1) % math.ceil(night.job.rounds / CURVE_POINTS) == 0,
+        score_first=(night.round - 1) % max(1, night.job.rounds // CURVE_POINTS) == 0,
         exchange_every=night.exchange_every,
     )
 

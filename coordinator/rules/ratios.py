@@ -7,8 +7,10 @@ from coordinator.records import Job
 from firmware_profiles.fitting import fit
 from firmware_profiles.needs import Workload
 from firmware_profiles.profile import Profile
+from nightfleet_core.models.pruning import MAX_RATIO
 from nightfleet_core.plugins import make_method, make_task
 from nightfleet_core.terms import Offer
+from nightfleet_core.values import Json
 
 
 @dataclass(frozen=True)
@@ -17,15 +19,19 @@ class Ratios:
     left_out: dict[str, str]  # devices that fit at no ratio, each with the reason
 
 
-def choose_ratios(job: Job, offers: Mapping[str, Offer], profiles: Mapping[str, Profile]) -> Ratios:
+def choose_ratios(
+    job: Job, offers: Mapping[str, Offer], profiles: Mapping[str, Profile], agreed: Json
+) -> Ratios:
+    """What the night has `agreed`, such as an image's shape, overrules a device's own."""
     ratios, work = Ratios({}, {}), workload(job)
     for device, profile in profiles.items():
         offer = offers[device]
-        found = fit(profile, replace(work, examples=offer.examples, details=offer.details))
+        details = {key: agreed.get(key, own) for key, own in offer.details.items()}
+        found = fit(profile, replace(work, examples=offer.examples, details=details))
+        # One that cannot train at any ratio still serves, and gets the smallest model for that.
+        ratios.by_device[device] = MAX_RATIO if found.ratio is None else found.ratio
         if found.ratio is None:
             ratios.left_out[device] = found.why_not()
-        else:
-            ratios.by_device[device] = found.ratio
     return ratios
 
 

@@ -8,7 +8,8 @@ from coordinator.rules.link_budget import profiles_of
 from coordinator.rules.ratios import choose_ratios
 from nightfleet_core.errors import Refusal
 from nightfleet_core.plugins import AnyTask
-from nightfleet_core.terms import Agreement, Offer, Terms
+from nightfleet_core.protocol.messages import Plan
+from nightfleet_core.terms import Offer, Terms
 from nightfleet_core.workdays import look_up_calendar
 
 
@@ -24,22 +25,33 @@ def worth_asking(devices: Iterable[Device], task: str) -> tuple[str, ...]:
 
 
 def settle(
-    night: Night, task: AnyTask, offers: Mapping[str, Offer], fleet: Mapping[str, Device]
+    night: Night,
+    task: AnyTask,
+    offers: Mapping[str, Offer],
+    fleet: Mapping[str, Device],
+    released: Plan | None,
 ) -> Night:
     """The night with its devices, their ratios, the terms and the model."""
-    ratios = choose_ratios(night.job, offers, profiles_of(fleet[device] for device in offers))
-    able = {device: offers[device] for device in offers if device not in ratios.left_out}
-    agreement = task.agree(able) if able else Agreement()
-    left_out = ratios.left_out | agreement.left_out
-    if not (taken := {device: able[device] for device in able if device not in left_out}):
-        raise Refusal(f"No device can take part. {describe_absences(left_out)}")
+    profiles = profiles_of(fleet[device] for device in offers)
+    # Twice: a device that is too small for its own records must not shape the agreement, and the
+    # agreed model may be larger than the one that a device's records alone would need.
+    left_out = choose_ratios(night.job, offers, profiles, agreed={}).left_out
+    agreement = task.agree(_without(left_out, offers))
+    left_out |= agreement.left_out
+    able = _without(left_out, offers)
+    details = agreement.details
+    if released is not None and released.brief == night.brief:
+        details = task.carry_over(details, released.terms.details)
+    ratios = choose_ratios(night.job, offers, profiles, agreed=details)
+    left_out |= ratios.left_out
+    taken = _without(left_out, able)
 
     calendar = look_up_calendar(
         task.settings.country,
         min(offer.first for offer in taken.values()),
         max(offer.last for offer in taken.values()),
     )
-    terms = Terms(seed=night.job.seed, calendar=calendar, details=agreement.details)
+    terms = Terms(seed=night.job.seed, calendar=calendar, details=details)
     return night.with_(
         devices=tuple(taken),
         eligible=night.eligible - len(left_out),
@@ -48,3 +60,9 @@ def settle(
         terms=terms,
         blueprint=task.blueprint(terms),
     )
+
+
+def _without(left_out: Mapping[str, str], offers: Mapping[str, Offer]) -> dict[str, Offer]:
+    if not (rest := {device: offers[device] for device in offers if device not in left_out}):
+        raise Refusal(f"No device can take part. {describe_absences(left_out)}")
+    return rest

@@ -1,7 +1,7 @@
 """What every method that groups does with a round, once it knows who belongs where."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from itertools import count
 from typing import NamedTuple
 
@@ -24,7 +24,11 @@ class Grouping(NamedTuple):
 
 
 def average_by_group(
-    combiner: Combiner, previous: Lineup, groups: Groups, replies: Mapping[str, Trained]
+    combiner: Combiner,
+    previous: Lineup,
+    groups: Groups,
+    replies: Mapping[str, Trained],
+    drifted: Collection[str] = (),
 ) -> Lineup:
     """A group goes on with the model that most of its devices had.
 
@@ -34,7 +38,10 @@ def average_by_group(
     own: dict[str, Blob] = {}
     by_group = members(groups)
     for devices in by_group.values():
-        [(start, _)] = Counter(previous.of(device) for device in devices).most_common(1)
+        # A newcomer's model was only lent to it, and a drifted device's suits its old records.
+        earlier = [device for device in devices if device in previous.groups]
+        voters = [device for device in earlier if device not in drifted] or earlier or devices
+        [(start, _)] = Counter(previous.of(device) for device in voters).most_common(1)
         trained = [
             replies[device]
             for device in devices

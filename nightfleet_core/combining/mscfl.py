@@ -23,7 +23,7 @@ class GroupThenAverage(Combiner):
         groups, memory, drifted = self._group(previous, replies)
         if drifted:
             _log.info("%d of %d devices drifted, so all regrouped.", len(drifted), len(replies))
-        lineup = average_by_group(self, previous, groups, replies)
+        lineup = average_by_group(self, previous, groups, replies, drifted)
         return lineup.model_copy(update={"memory": self.save(memory), "drifted": drifted})
 
     def _group(self, previous: Lineup, replies: Mapping[str, Trained]) -> Grouping:

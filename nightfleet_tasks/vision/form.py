@@ -85,3 +85,14 @@ def agree(offers: Mapping[str, Offer]) -> Agreement:
         return Agreement(left_out=dict.fromkeys(offers, reason) | left_out)
     details = common_shape(shapes)._asdict() | {"classes": in_natural_order(classes)}
     return Agreement(details=details, left_out=left_out)
+
+
+def carry_over(agreed: Form, released: Form) -> Form:
+    """Who is away tonight must not change the model: only a new class or colour does."""
+    classes = in_natural_order([*agreed.classes, *released.classes])
+    channels = max(agreed.channels, released.channels)
+    if (len(classes), channels) == (len(released.classes), released.channels):
+        return released
+    if len(classes) > MAX_CLASSES:
+        return agreed
+    return agreed.model_copy(update={"classes": tuple(classes), "channels": channels})

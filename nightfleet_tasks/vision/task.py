@@ -77,6 +77,9 @@ class Vision(Task[VisionSettings, Records]):
     def agree(self, offers: Mapping[str, Offer]) -> Agreement:
         return form.agree(offers)
 
+    def carry_over(self, agreed: Json, released: Json) -> Json:
+        return form.carry_over(Form(**agreed), Form(**released)).model_dump(mode="json")
+
     def blueprint(self, terms: Terms) -> Blueprint:
         """It names the classes, so that a night never starts from a release of other ones."""
         return Blueprint(

@@ -5,7 +5,9 @@ import pytest
 
 from coordinator.jobs import make_job
 from nightfleet_core.combining import by_signature
+from nightfleet_core.combining.clustered import flat
 from nightfleet_core.methods.mscfl import Mscfl
+from nightfleet_core.models.weights import unpack
 from tests.grouping.scenes import Fleet, accuracy, name
 
 
@@ -53,6 +55,24 @@ def test_a_drifted_device_moves_in_the_next_round_and_groups_keep_their_numbers(
     assert night.state == "released" and accuracy(night) > 0.95
 
 
+def test_a_drifted_device_never_brings_its_old_model_to_its_new_group():
+    fleet = Fleet([0, 1] * 2)
+    fleet.night(rounds=6)
+    fleet.renew(0, kind=1)
+    fleet.renew(1, kind=0)
+    night = fleet.night(rounds=1)
+    for stayed, other in ((2, 3), (3, 2)):
+        now, own, others = (
+            flat(unpack(fleet.blobs.get(lineup.of(name(number)))))
+            for lineup, number in (
+                (night.lineup, stayed),
+                (night.base.lineup, stayed),
+                (night.base.lineup, other),
+            )
+        )
+        assert np.linalg.norm(now - own) < np.linalg.norm(now - others)
+
+
 def test_a_device_adds_nothing_in_the_round_in_which_it_changes_model():
     moved, absent = Fleet([0, 1] * 3), Fleet([0, 1] * 3)
     for fleet in (moved, absent):
@@ -82,6 +102,21 @@ def test_newcomers_are_placed_and_the_rest_stay():
     after = fleet.night().lineup
     assert len(before.groups) == 8
     assert after.groups == before.groups | {name(8): before.groups[name(1)], name(9): 2}
+
+
+def test_newcomers_that_outnumber_a_group_do_not_cost_it_its_model():
+    fleet = Fleet([0] * 5 + [1] * 5)
+    for number in (7, 8, 9):
+        fleet.kill_agent(name(number))
+    fleet.night(rounds=6)
+    for number in (7, 8, 9):
+        fleet.start_agent(name(number))
+    night = fleet.night(rounds=1)
+    before, after = (
+        unpack(fleet.blobs.get(each.lineup.of(name(5)))) for each in (night.base, night)
+    )
+    largest = unpack(fleet.blobs.get(night.base.lineup.shared))
+    assert np.linalg.norm(flat(after) - flat(before)) < np.linalg.norm(flat(after) - flat(largest))
 
 
 def test_a_restarted_coordinator_remembers_the_groups(monkeypatch):

@@ -101,7 +101,7 @@ def test_a_device_with_more_examples_prunes_more_and_wrong_details_do_no_harm():
         name: Offer(first=day, last=day, examples=examples, details={"height": "tall"})
         for name, examples in (("few", 100), ("many", 4000))
     }
-    ratios = choose_ratios(job(size=4), offers, dict.fromkeys(offers, slow)).by_device
+    ratios = choose_ratios(job(size=4), offers, dict.fromkeys(offers, slow), {}).by_device
     assert ratios["few"] == 0 < ratios["many"]
 
 
@@ -115,6 +115,18 @@ def test_a_device_that_fits_at_no_ratio_is_left_out_of_the_night_with_the_reason
     assert list(night.took_part) == others
     assert "fits at no ratio" in night.absences[small]
     assert "of 64 MB" in night.absences[small]
+    assert night.ratios[small] == 0.9, "it serves the smallest model"
+
+
+def test_a_ratio_is_fitted_to_the_shape_that_the_night_agreed():
+    tiny = {"height": 8, "width": 8, "channels": 1, "classes": ["a", "b"]}
+    offers = {"zero": Offer(first=date.min, last=date.min, examples=500, details=tiny)}
+    profiles = {"zero": find_profile("raspberry-pi-zero-2w")}
+    large = make_job("cam", "vision", "fedavg", {"size": 6}, None)
+
+    assert choose_ratios(large, offers, profiles, {}).by_device == {"zero": 0}
+    agreed = tiny | {"height": 32, "width": 32, "channels": 3}
+    assert choose_ratios(large, offers, profiles, agreed).by_device["zero"] > 0.2
 
 
 def test_it_is_told_so_when_it_joins_and_when_its_profile_is_shown(tmp_path, capsys):
