@@ -22,7 +22,7 @@ _COMMANDS = {
 }
 
 # What the plain install, which is the agent, leaves out.
-_EXTRAS = {"apscheduler", "fastapi", "holidays", "prometheus_client", "tzlocal", "uvicorn"}
+_EXTRAS = {"apscheduler", "fastapi", "holidays", "prometheus_client", "scipy", "tzlocal", "uvicorn"}
 
 
 class _LazyGroup(click.Group):
@@ -30,7 +30,13 @@ class _LazyGroup(click.Group):
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return pkgutil.resolve_name(_COMMANDS[cmd_name]) if cmd_name in _COMMANDS else None
+        try:
+            return pkgutil.resolve_name(_COMMANDS[cmd_name]) if cmd_name in _COMMANDS else None
+        except ModuleNotFoundError as error:
+            # `--help` lists every command, also where one of them cannot run.
+            if error.name not in _EXTRAS or cmd_name in sys.argv[1:2]:
+                raise
+            return click.Command(cmd_name, help="Needs the coordinator's install.")
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})

@@ -79,6 +79,7 @@ def fleet(request, tmp_path_factory, plain):
 def test_the_agents_have_no_torch_and_say_what_the_coordinator_needs(plain, tmp_path):
     assert subprocess.run([plain[0], "-c", "import torch"], capture_output=True).returncode
     assert "simulate" in run("--help", program=plain)
+    assert '".[coordinator]"' in refusal("paper", "--help", program=plain)
     run("coordinator", "init", "--home", tmp_path, program=plain)
     assert '".[coordinator]"' in refusal("coordinator", "run", "--home", tmp_path, program=plain)
 
