@@ -104,11 +104,12 @@ class Night(Value):
         return self.with_(state=outcome, reason=reason, ended_at=now)
 
     def in_words(self) -> str:
+        devices = "1 device" if len(self.devices) == 1 else f"{len(self.devices)} devices"
         return {
             "waiting": "Waiting for its turn.",
             "survey": "Asking the devices what they can bring.",
             "compiling": "Compiling the model, which takes a while the first time.",
-            "training": f"Round {self.round} of {self.job.rounds} on {len(self.devices)} devices.",
+            "training": f"Round {self.round} of {self.job.rounds} on {devices}.",
             "scoring": "Scoring the candidate on held-out records.",
             "released": f"Release {self.release} is out. {self.reason}",
             "held": f"Held: devices keep what they serve. {self.reason}",

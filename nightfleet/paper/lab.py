@@ -6,15 +6,19 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 from nightfleet.paper.trials import MIXED, Outcome, Trial, run_trial
+from nightfleet_core import combining
+from nightfleet_core import methods as methods_package
 from nightfleet_core.errors import Refusal
 from nightfleet_core.storage.blobs import write_atomically
 from nightfleet_core.study import Dealing
 from nightfleet_core.values import Json, Value
 from nightfleet_core.version import VERSION
+from nightfleet_tasks import vision
 from nightfleet_tasks.vision.dealing import ImageSet
 from nightfleet_tasks.vision.image_set import read_image_set
 from nightfleet_tasks.vision.settings import VisionSettings
@@ -89,7 +93,12 @@ class Lab:
     def once(
         self, trial: Trial, run: Callable[[Trial, ImageSet], Found], kind: type[Found]
     ) -> Found:
-        key = [VERSION, kind.__name__, self._digests[trial.data], trial.model_dump(mode="json")]
+        key = [
+            _code_digest(),
+            kind.__name__,
+            self._digests[trial.data],
+            trial.model_dump(mode="json"),
+        ]
         path = self._folder / f"{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:20]}.json"
         with suppress(FileNotFoundError, ValueError, KeyError, TypeError):  # then it is run again
             return kind.model_validate(json.loads(path.read_bytes())["found"])
@@ -109,4 +118,14 @@ def _digest(images: ImageSet) -> str:
     for part in (images.images, images.test):
         digest.update(part.pixels.tobytes())
         digest.update(part.labels.tobytes())
+    return digest.hexdigest()
+
+
+@cache
+def _code_digest() -> str:
+    """A kept result must not outlive a change to the methods or the task."""
+    digest = hashlib.sha256(VERSION.encode())
+    for package in (methods_package, combining, vision):
+        for source in sorted(Path(package.__path__[0]).rglob("*.py")):
+            digest.update(source.read_bytes())
     return digest.hexdigest()
