@@ -6,7 +6,6 @@ import secrets
 from datetime import datetime
 
 from coordinator.home import Settings
-from coordinator.records import Device
 from coordinator.store import Store
 from nightfleet_core.errors import Refusal
 from nightfleet_core.protocol.enrolment import Invite
@@ -43,7 +42,7 @@ def redeem(store: Store, shown: Invite, now: float) -> None:
                 f'the invite for "{shown.name}" expired on {moment:%d %B %Y at %H:%M (%z)}'
             )
         store.db.execute("update invites set used = true where name = ?", [shown.name])
-        store.save([Device(name=shown.name)])
+        store.add_device(shown.name)
 
 
 def _hash(token: str) -> str:

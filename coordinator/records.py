@@ -7,14 +7,16 @@ from pydantic import Field
 
 from nightfleet_core.combining.combiner import Lineup
 from nightfleet_core.models.graphs import Blueprint, Layout
+from nightfleet_core.privacy.budget import Budget
 from nightfleet_core.protocol.messages import Brief, Hello, Kit, Turn
 from nightfleet_core.storage.blobs import Blob
 from nightfleet_core.terms import Terms
 from nightfleet_core.values import Json, Value
 
 Metrics = dict[str, float]
-Phase = Literal["waiting", "survey", "compiling", "training", "scoring"]
+Phase = Literal["waiting", "survey", "compiling", "training", "scoring", "trial"]
 Outcome = Literal["released", "held", "failed"]
+Aggregation = Literal["mean", "secure", "clipped", "trimmed", "median"]
 OUTCOMES = ("released", "held", "failed")
 
 
@@ -32,6 +34,11 @@ class Job(Value):
     quorum: float = Field(0.5, gt=0, le=1)  # the share of devices that must answer
     deadline_seconds: float = Field(900, gt=0, le=86_400)  # of one round
     exchange_wait_seconds: float = Field(10, gt=0, le=3600)
+    sample: int | None = Field(None, ge=1)  # how many devices a round needs; else all
+    spare: float = Field(0.3, ge=0, le=10)  # the share by which it asks more than that
+    tags: tuple[str, ...] = ()  # only devices that have them all take part
+    aggregation: Aggregation = "mean"
+    privacy: Budget | None = None
     paused: bool = False
     scheduled_since: float = 0.0  # no night is made up from before this moment
 
@@ -65,6 +72,7 @@ class Night(Value):
     round: int = 0
     attempt: int = 0
     dawn: float | None = None  # when its window ends; no round starts after that
+    started_at: float | None = None
     ended_at: float | None = None
 
     # Settled by the survey and the compiler
@@ -72,6 +80,7 @@ class Night(Value):
     devices: tuple[str, ...] = ()
     eligible: int = 0  # devices that could have taken part; the quorum is a share of these
     ratios: dict[str, float] = {}
+    limits: dict[str, str] = {}  # by device, what rules out a smaller ratio
     terms: Terms | None = None
     blueprint: Blueprint | None = None
     layout: Layout | None = None
@@ -85,7 +94,11 @@ class Night(Value):
     took_part: tuple[str, ...] = ()
     absences: dict[str, str] = {}  # the latest cause for each device that missed something
     by_round: dict[int, Metrics] = {}
+    heard_by_round: dict[int, int] = {}  # how many updates each round combined
     rival_metrics: Metrics = {}
+    baseline_metrics: Metrics = {}
+    by_device: dict[str, Metrics] = {}  # the candidate's, on each device's held-out records
+    baseline_by_device: dict[str, Metrics] = {}
     release: int | None = None
     reason: str = ""
 
@@ -111,6 +124,7 @@ class Night(Value):
             "compiling": "Compiling the model, which takes a while the first time.",
             "training": f"Round {self.round} of {self.job.rounds} on {devices}.",
             "scoring": "Scoring the candidate on held-out records.",
+            "trial": "Trying the candidate on a few devices.",
             "released": f"Release {self.release} is out. {self.reason}",
             "held": f"Held: devices keep what they serve. {self.reason}",
             "failed": f"Failed: devices keep what they serve. {self.reason}",
@@ -139,3 +153,12 @@ class Device(Value):
     hello: Hello | None = None
     connected: bool = False
     heard_at: float | None = None
+    bytes_up: int = 0  # since it joined, as of the last night's end
+    bytes_down: int = 0
+    notices: dict[str, str] = {}  # what the coordinator has found wrong with it, by subject
+    least_ratios: dict[str, float] = {}  # by job; raised when it proves too slow
+    tags: tuple[str, ...] = Field((), exclude=True)  # commands write them, in their own column
+
+    def all_notices(self) -> list[str]:
+        own = [*self.hello.notices.values(), *self.hello.trouble.values()] if self.hello else []
+        return [*self.notices.values(), *own]

@@ -8,14 +8,13 @@ from functools import partial
 from coordinator.alarm import Alarm
 from coordinator.broker.supervisor import Broker
 from coordinator.home import Home
+from coordinator.link import Link
 from coordinator.node import CoordinatorNode, compile_for
 from coordinator.records import Night
 from coordinator.schedule import due_night
-from coordinator.web import serving_http
+from coordinator.web.server import serving_http
 from nightfleet_core.inbox import Inbox
 from nightfleet_core.processes import on_stop_signal
-from nightfleet_core.protocol.addresses import topic
-from nightfleet_core.protocol.mqtt import Connection
 from nightfleet_core.storage.lock import running_on
 
 log = logging.getLogger(__name__)
@@ -28,12 +27,6 @@ def run(home: Home) -> None:
     with running_on(home.folder, "coordinator"), serving_http(home), Broker(home) as broker:
         settings = home.settings
         log.info("Broker: %s, at %s. HTTP: %s.", broker.kind, settings.mqtt, settings.http)
-        if settings.listens_beyond_loopback:
-            log.warning(
-                "Listening on %s without TLS: whoever reaches these ports can read and forge "
-                "updates. Keep them on a private network.",
-                settings.listen,
-            )
         _Service(home, broker).run()
 
 
@@ -41,14 +34,12 @@ class _Service:
     """Every other thread only posts to the inbox, so the rules and the store need no lock."""
 
     def __init__(self, home: Home, broker: Broker) -> None:
-        self._fleet = home.settings.fleet
         self._broker = broker
         self._store = home.store()
         self._blobs = home.blobs()
         self._inbox = Inbox()
         self._is_stopping = False
         self._seen_changes: int | None = None
-        self._devices_by_topic: dict[str, str] = {}
         self._awaited_at = 0.0
         # Deadlines must not jump with the wall clock, yet stored moments should read as dates.
         self._clock_offset = time.time() - time.monotonic()
@@ -60,25 +51,24 @@ class _Service:
             on_night=self._log_and_tidy,
         )
         self._alarm = Alarm(lambda: self._inbox.post(self._queue_due_nights))
-        self._connection = Connection(
+        self._link = Link(
+            home,
             broker.endpoint,
-            f"nf-{self._fleet}",
-            topic(self._fleet, None, "up"),
             on_packet=lambda *packet: self._inbox.offer(partial(self._receive, *packet)),
             on_ready=lambda: self._inbox.post(self._node.rules.call_roll),
-            advice="An open night goes on when it is back.",
         )
 
     def run(self) -> None:
         on_stop_signal(self._stop)
-        with self._alarm, self._connection:
+        with self._alarm, self._link:
             while not self._is_stopping:
                 calls = self._inbox.take(TICK_SECONDS)
                 self._follow_commands()
                 for call in calls:
                     call()
                 for device, packet in self._node.step(self._now()):
-                    self._connection.publish(topic(self._fleet, device, "down"), packet)
+                    self._link.send(device, packet)
+                self._link.tick()
                 self._note_awaited()
                 self._broker.supervise()
         log.info("Stopped. An open night goes on at the next start.")
@@ -89,9 +79,8 @@ class _Service:
     def _stop(self) -> None:
         self._is_stopping = True
 
-    def _receive(self, from_topic: str, packet: bytes) -> None:
-        if (device := self._devices_by_topic.get(from_topic)) is not None:
-            self._node.receive(device, packet, self._now())
+    def _receive(self, device: str, packet: bytes) -> None:
+        self._node.receive(device, packet, self._now())
 
     def _follow_commands(self) -> None:
         if (changes := self._store.outside_changes()) == self._seen_changes:
@@ -100,8 +89,7 @@ class _Service:
         self._queue_due_nights()
         self._alarm.set(self._store.jobs())
         self._node.reload(self._now())
-        names = self._node.rules.presence.devices
-        self._devices_by_topic = {topic(self._fleet, name, "up"): name for name in names}
+        self._link.follow(self._node.rules.presence.devices)
 
     def _queue_due_nights(self) -> None:
         for job in self._store.jobs():

@@ -1,5 +1,6 @@
 """The coordinator's database. Commands write to it too, and the running coordinator follows."""
 
+import json
 import unicodedata
 from collections.abc import Iterable
 from datetime import date
@@ -22,7 +23,7 @@ migrations = Migrations("coordinator")
 @migrations()
 def create_tables(db: Database) -> None:
     # A row is its record as JSON, beside the columns by which it is looked up.
-    db.table("devices").create({"name": str, "record": str}, pk="name")
+    db.table("devices").create({"name": str, "tags": str, "record": str}, pk="name")
     db.table("jobs").create({"name": str, "record": str}, pk="name")
     db.table("releases").create({"job": str, "number": int, "record": str}, pk=("job", "number"))
     nights = db.table("nights").create(
@@ -44,6 +45,11 @@ class Store:
     def save(self, records: Iterable[Device | Job | Night | Release]) -> None:
         with transaction(self.db):
             for record in records:
+                if isinstance(record, Device):
+                    # Never inserted here, or a late write would bring back a revoked device.
+                    update = "update devices set record = ? where name = ?"
+                    self.db.execute(update, [record.model_dump_json(), record.name])
+                    continue
                 table, keys = _place_of(record)
                 marks = ", ".join("?" * (len(keys) + 1))
                 self.db.execute(
@@ -56,7 +62,23 @@ class Store:
         return int(self.db.execute("pragma data_version").fetchone()[0])
 
     def devices(self) -> list[Device]:
-        return self._select(Device, "devices order by name")
+        rows = self.db.execute("select record, tags from devices order by name").fetchall()
+        return [
+            Device.model_validate_json(record).with_(tags=tuple(json.loads(tags)))
+            for record, tags in rows
+        ]
+
+    def add_device(self, name: str) -> None:
+        """One that replaces another of its name keeps that one's tags and history."""
+        record = Device(name=name).model_dump_json()
+        self.db.execute("insert or ignore into devices values (?, '[]', ?)", [name, record])
+
+    def remove_device(self, name: str) -> None:
+        self.db.execute("delete from devices where name = ?", [name])
+
+    def set_tags(self, name: str, tags: Iterable[str]) -> None:
+        text = json.dumps(sorted(set(tags)))
+        self.db.execute("update devices set tags = ? where name = ?", [text, name])
 
     def jobs(self) -> list[Job]:
         return self._select(Job, "jobs order by name")
@@ -142,10 +164,8 @@ class Store:
         return int(self.db.execute(query, list(values)).fetchone()[0] or 0)
 
 
-def _place_of(record: Device | Job | Night | Release) -> tuple[str, list[object]]:
+def _place_of(record: Job | Night | Release) -> tuple[str, list[object]]:
     match record:
-        case Device():
-            return "devices", [record.name]
         case Job():
             return "jobs", [record.name]
         case Release():

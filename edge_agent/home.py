@@ -6,8 +6,8 @@ from pathlib import Path
 from pydantic import ValidationError
 from sqlite_utils import Database
 
+from edge_agent.identity import IDENTITY_FILE, Identity
 from edge_agent.store import Store
-from firmware_profiles.profile import Profile
 from nightfleet_core.errors import Refusal, explain
 from nightfleet_core.plugins import AnyTask, find_task, installed
 from nightfleet_core.protocol.addresses import Endpoint
@@ -18,15 +18,7 @@ from nightfleet_core.storage.lock import is_running
 from nightfleet_core.terms import Holdings
 from nightfleet_core.values import Value
 
-IDENTITY_FILE = "device.json"
 _ACTIVITY_FILE = "activity.json"
-
-
-class Identity(Value):
-    name: str
-    fleet: str
-    broker: Endpoint
-    profile: Profile
 
 
 class Activity(Value):

@@ -6,7 +6,8 @@ from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
-from edge_agent.home import IDENTITY_FILE, Home, Identity
+from edge_agent.home import Home
+from edge_agent.identity import IDENTITY_FILE, Identity
 from firmware_profiles.profile import Profile
 from nightfleet_core.errors import Refusal
 from nightfleet_core.protocol.enrolment import ENROL_PATH, MAX_ENROLMENT_BYTES, Admission, Invite

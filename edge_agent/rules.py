@@ -40,6 +40,9 @@ class DeviceRules:
     def hold(self, holdings: dict[str, Holdings], now: float) -> None:
         self._change_hello(now, holdings=holdings)
 
+    def notice(self, notices: dict[str, str], now: float) -> None:
+        self._change_hello(now, notices=notices)
+
     def receive(self, message: m.Message, now: float) -> None:
         self.heard_at = now
         match message:

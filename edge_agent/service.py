@@ -10,6 +10,7 @@ from typing import Any
 
 from edge_agent.api import serving_api
 from edge_agent.home import Activity, Home
+from edge_agent.link import Link
 from edge_agent.node import AgentNode
 from edge_agent.peers import Peers
 from edge_agent.serving import Shelf
@@ -23,9 +24,7 @@ from nightfleet_core.plugins import AnyTask
 from nightfleet_core.processes import on_stop_signal
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.protocol import wire
-from nightfleet_core.protocol.addresses import Endpoint, topic
-from nightfleet_core.protocol.mqtt import Connection
-from nightfleet_core.protocol.names import address_of
+from nightfleet_core.protocol.addresses import Endpoint
 from nightfleet_core.storage.blobs import Blob
 from nightfleet_core.storage.lock import running_on
 
@@ -48,17 +47,13 @@ class _Service:
         self._blobs = home.blobs()
         self._inbox = Inbox()
         self._is_stopping = False
-        self._up = topic(identity.fleet, identity.name, "up")
-        self._connection = Connection(
-            identity.broker,
-            address_of(identity.fleet + identity.name),
-            topic(identity.fleet, identity.name, "down"),
-            on_packet=lambda _, packet: self._inbox.offer(partial(self._receive, packet)),
+        self._link = Link(
+            home,
+            on_packet=lambda packet: self._inbox.offer(partial(self._receive, packet)),
             on_ready=lambda: self._inbox.post(self._connected),
-            advice="It goes on serving. Check that `nightfleet coordinator run` is running.",
         )
         self._shelf = Shelf(home)
-        self._peers = Peers(self._shelf, self._send_now, lambda: self._connection.is_up)
+        self._peers = Peers(self._shelf, self._send_now, lambda: self._link.is_up)
         self._last_import = home.last_import()
         self._node = AgentNode(
             store,
@@ -81,7 +76,7 @@ class _Service:
         worker.start()
         with (
             serving_api(api_port, predict, partial(status_of, self._home)) as api,
-            self._connection,
+            self._link,
         ):
             log.info("%s answers at http://%s.", self._home.identity.name, api)
             self._inbox.post(self._shelf.write_files)
@@ -105,11 +100,12 @@ class _Service:
             self._node.rules.hold(self._home.holdings(), time.monotonic())
         packets, chores = self._node.step(time.monotonic())
         for packet in packets:
-            self._connection.publish(self._up, packet)
+            self._link.send(packet)
+        self._link.tick()
         for chore in chores:
             self._open_chores += 1
             self._chores.put(chore)
-        activity = Activity(api=api, connected=self._connection.is_up, doing=self._doing())
+        activity = Activity(api=api, connected=self._link.is_up, doing=self._doing())
         if activity != self._activity:
             self._activity = activity
             self._home.note_activity(activity)
@@ -127,7 +123,7 @@ class _Service:
         self._node.receive(packet, time.monotonic())
 
     def _send_now(self, message: m.Message) -> None:
-        self._connection.publish(self._up, wire.encode(message))
+        self._link.send(wire.encode(message))
 
     def _doing(self) -> str:
         return "idle" if self._node.rules.order is None else "taking part in a night"

@@ -39,6 +39,7 @@ class Workplace:
     blobs: Blobs
     load_records: Callable[[AnyTask], Any]
     open_engine: Callable[[Mapping[GraphName, Blob]], Engine]
+    latency_ms: float | None = None  # that a release may take to answer
 
 
 class Trainer:
@@ -118,10 +119,9 @@ class Trainer:
         dataset = tonight.dataset
         private = self._private_before(order.turn, tonight)
         ours = yield from self._measure(order, tonight, order.candidate, private)
-        if order.current is None:
-            batches = self._while_wanted(order, dataset.held_out())
-            theirs = _joined(dataset.measure(batch, dataset.baseline(batch)) for batch in batches)
-        else:
+        batches = self._while_wanted(order, dataset.held_out())
+        theirs = simple = _joined(dataset.measure(each, dataset.baseline(each)) for each in batches)
+        if order.current is not None:
             at_dusk = self._private_before(order.turn._replace(round=0), tonight)
             theirs = yield from self._measure(order, tonight, order.current, at_dusk)
 
@@ -131,6 +131,7 @@ class Trainer:
             turn=order.turn,
             metrics=_tallies(ours),
             rival_metrics=_tallies(theirs),
+            baseline_metrics=_tallies(simple),
             excess_loss=_tally(ours[LOSS] - theirs[LOSS]) if ours else m.Tally(),
         )
 

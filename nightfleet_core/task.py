@@ -169,6 +169,11 @@ class Task(ABC, Generic[Settings, Records]):
     @abstractmethod
     def holdings(cls, db: Database) -> Holdings: ...
 
+    @classmethod
+    def drop_old(cls, db: Database, keep_days: int) -> int:
+        """Delete records that are older than the newest by so much, and return how many."""
+        return 0
+
     @abstractmethod
     def load(self, db: Database) -> Records:
         """The records that a night needs."""

@@ -1,6 +1,6 @@
 """Makes releases, and brings each device to the current one whenever it is seen to differ."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from coordinator.records import Device, Night, Release
 from coordinator.rules.effects import Effects
@@ -65,11 +65,13 @@ class Releases:
         self._effects = effects
         self._newest_number: dict[str, int] = {}
 
-    def load(self, releases: Iterable[Release]) -> None:
-        """Take all stored releases, oldest first. Withdrawn ones keep their numbers."""
-        self.current = {}
+    def load(self, releases: Iterable[Release], used: Mapping[str, int] = {}) -> None:
+        """Take all stored releases, oldest first, and by job a number that is `used` already."""
+        self.current, self.blobs = {}, set()
+        for job, number in used.items():
+            self._use(job, number)
         for release in releases:
-            self._newest_number[release.job] = release.number
+            self._use(release.job, release.number)
             self.blobs.update(release.blobs())
             if not release.withdrawn:
                 self.current[release.job] = release
@@ -89,3 +91,6 @@ class Releases:
         for job in device.hello.serving if device.hello else ():
             if job in self._newest_number and job not in self.current:
                 self._effects.send.append((device.name, Withdraw(job=job)))
+
+    def _use(self, job: str, number: int) -> None:
+        self._newest_number[job] = max(number, self._newest_number.get(job, 0))

@@ -7,7 +7,7 @@ from itertools import count
 from typing import Any
 
 from coordinator.node import CoordinatorNode, compile_for
-from coordinator.records import Device, Job, Night
+from coordinator.records import Job, Night
 from coordinator.rules.releases import release_due
 from coordinator.store import Store as CoordinatorStore
 from edge_agent.node import AgentNode
@@ -64,7 +64,8 @@ class SimulatedFleet:
         self.now = 0.0
         self.records = dict(records)
         self.store = CoordinatorStore(None)
-        self.store.save(Device(name=name) for name in records)
+        for name in records:
+            self.store.add_device(name)
         self.blobs = MemoryBlobs()
         self.places = {
             name: self._workplace(name, MemoryBlobs() if network else self.blobs)

@@ -10,6 +10,7 @@ from typing import Annotated, Literal, NamedTuple
 from pydantic import Field
 
 from nightfleet_core.models.graphs import GraphName, Layout
+from nightfleet_core.privacy.budget import Budget
 from nightfleet_core.storage.blobs import Blob
 from nightfleet_core.terms import Holdings, Offer, Terms
 from nightfleet_core.values import Json, Value
@@ -38,6 +39,9 @@ class Brief(Value):
     settings: Json
     method: str
     method_settings: Json = {}
+    privacy: Budget | None = None
+    # Unknown fields are skipped, so whatever an older agent must not ignore is named here.
+    needs: tuple[str, ...] = ()
 
 
 class Plan(Value):
@@ -99,6 +103,8 @@ class Hello(Message):
     holdings: dict[str, Holdings]  # by task
     serving: dict[str, Count]  # the release, by job
     trouble: dict[str, Reason] = {}  # why a release is not served, by job
+    notices: dict[str, Reason] = {}  # whatever else its operator should know, by subject
+    start: str = Field("", max_length=32)  # drawn at each start, which tells a clone from its twin
 
     def checksum(self) -> int:
         return zlib.crc32(self.model_dump_json().encode())
@@ -196,6 +202,7 @@ class Scored(Message):
     turn: Turn
     metrics: dict[str, Tally]
     rival_metrics: dict[str, Tally]
+    baseline_metrics: dict[str, Tally] = {}
     excess_loss: Tally  # the candidate's loss less its rival's, example by example
 
 

@@ -1,89 +1,20 @@
-"""`nightfleet coordinator`"""
+"""`nightfleet coordinator status`"""
 
-import time
 from pathlib import Path
 
 import click
 
-from coordinator import invites
-from coordinator.home import HTTP_PORT, MQTT_PORT, Home, new_settings
+from coordinator.home import Home
 from coordinator.records import Device, Release
 from nightfleet.cli.job import job_summary, last_night_in_words
 from nightfleet.cli.options import home_option, json_option
-from nightfleet.cli.output import moment, note, say, show, start_logging, table
-from nightfleet_core.errors import Refusal
+from nightfleet.cli.output import moment, say, show, table
 from nightfleet_core.storage.lock import is_running
 from nightfleet_core.values import Json
 
-home = home_option("coordinator")
-_PORT = click.IntRange(1, 65535)
 
-
-@click.group()
-def coordinator() -> None:
-    """Set up, run and watch the coordinator."""
-
-
-@coordinator.command()
-@home
-@click.option("--host", help="The name or address by which devices reach this machine.")
-@click.option("--listen", metavar="ADDRESS", help="The address to bind. Default: loopback.")
-@click.option("--mqtt-port", type=_PORT, default=MQTT_PORT, show_default=True)
-@click.option("--http-port", type=_PORT, default=HTTP_PORT, show_default=True)
-@click.option(
-    "--broker",
-    default="auto",
-    envvar="NIGHTFLEET_BROKER",
-    help="mosquitto, embedded, or mqtt://HOST:PORT of your own. Default: Mosquitto if installed.",
-)
-@json_option
-def init(
-    home: Path,
-    host: str | None,
-    listen: str | None,
-    mqtt_port: int,
-    http_port: int,
-    broker: str,
-    as_json: bool,
-) -> None:
-    """Make the coordinator's folder."""
-    settings = Home.create(home, new_settings(host, listen, mqtt_port, http_port, broker)).settings
-    if listen is None and host not in (None, "localhost", "127.0.0.1"):
-        note(f"It listens on loopback only. For devices to reach {host}, it needs --listen too.")
-    words = f"Made a coordinator in {home}. Start it:\n  nightfleet coordinator run --home {home}"
-    show(settings.model_dump(), words, as_json)
-
-
-@coordinator.command()
-@home
-def run(home: Path) -> None:
-    """Run the coordinator and its broker, until Ctrl-C."""
-    from coordinator import service
-
-    start_logging()
-    service.run(Home.open(home))
-
-
-@coordinator.command()
-@click.argument("name")
-@home
-@json_option
-def invite(name: str, home: Path, as_json: bool) -> None:
-    """Print an invite for a device. It works once, within a week."""
-    opened = Home.open(home)
-    store = opened.store()
-    for device in store.devices():
-        if device.name == name and device.connected and is_running(home):
-            raise Refusal(
-                f'A device called "{name}" is connected. Choose another name; to replace that '
-                "device, stop its agent first."
-            )
-    text = invites.invite(store, opened.settings, name, time.time()).as_text()
-    show({"name": name, "invite": text}, text, as_json)
-
-
-@coordinator.command()
-@home
+@click.command()
+@home_option("coordinator")
 @json_option
 def status(home: Path, as_json: bool) -> None:
     """Show the devices, the jobs and the open night."""

@@ -1,0 +1,32 @@
+"""`nightfleet agent join`"""
+
+from pathlib import Path
+
+import click
+
+from firmware_profiles.profile import find_profile
+from nightfleet.cli.options import home_option, json_option
+from nightfleet.cli.output import show
+
+
+@click.command()
+@click.argument("invite")
+@home_option("agent")
+@click.option("--profile", metavar="NAME_OR_FILE", help="Default: measure this machine.")
+@json_option
+def join(invite: str, home: Path, profile: str | None, as_json: bool) -> None:
+    """Join the fleet that an invite is for."""
+    from edge_agent.joining import join
+    from firmware_profiles.probe import probe
+    from nightfleet.cli.profile import warn_of_misfits
+    from nightfleet_core.protocol.enrolment import Invite
+
+    chosen = probe() if profile is None else find_profile(profile)
+    identity = join(home, Invite.from_text(invite), chosen).identity
+    warn_of_misfits(chosen)
+    words = (
+        f"Joined as {identity.name}, with the profile {chosen.name}. Next:\n"
+        f"  nightfleet agent ingest TASK FILE --home {home}\n"
+        f"  nightfleet agent run --home {home}"
+    )
+    show(identity.model_dump(), words, as_json)

@@ -1,0 +1,26 @@
+"""`nightfleet agent report`"""
+
+from pathlib import Path
+
+import click
+
+from edge_agent.home import Home
+from nightfleet.cli.options import home_option, json_option
+from nightfleet.cli.output import show
+
+
+@click.command()
+@click.option(
+    "--out",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Default: report.html in the agent's folder.",
+)
+@click.option("--job", help="Whose release to show, where a task has several.")
+@home_option("agent")
+@json_option
+def report(out: Path | None, job: str | None, home: Path, as_json: bool) -> None:
+    """Draw this device's records and predictions on a page that stays here."""
+    from edge_agent.report import write_report
+
+    path = write_report(Home.open(home), out or home / "report.html", job)
+    show({"report": path}, str(path), as_json)

@@ -1,0 +1,24 @@
+"""`nightfleet agent run`"""
+
+from pathlib import Path
+
+import click
+
+from edge_agent.home import Home
+from nightfleet.cli.options import home_option
+from nightfleet.cli.output import start_logging
+
+
+@click.command()
+@home_option("agent")
+@click.option(
+    "--api-port",
+    type=click.IntRange(0, 65535),
+    help="Of the local API. Default: 8472 or, if that is taken, any free port.",
+)
+def run(home: Path, api_port: int | None) -> None:
+    """Run the agent and its local API, until Ctrl-C."""
+    from edge_agent import service
+
+    start_logging()
+    service.run(Home.open(home), api_port)

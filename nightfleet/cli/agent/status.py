@@ -1,0 +1,42 @@
+"""`nightfleet agent status`"""
+
+from pathlib import Path
+
+import click
+
+from edge_agent.home import Home
+from nightfleet.cli.options import home_option, json_option
+from nightfleet.cli.output import show
+from nightfleet_core.values import Json
+
+
+@click.command()
+@home_option("agent")
+@json_option
+def status(home: Path, as_json: bool) -> None:
+    """Show the connection, the records and the releases."""
+    from edge_agent.status import status_of
+
+    found = status_of(Home.open(home))
+    show(found, "\n".join(_status_in_words(found)), as_json)
+
+
+def _status_in_words(found: Json) -> list[str]:
+    lines = [f"{found['name']}, with the profile {found['profile']}"]
+    if not found["running"]:
+        lines.append("The agent is stopped. Start it: nightfleet agent run")
+    elif found["connected"]:
+        lines.append(f"Connected to {found['broker']}, and {found['doing']}. API: {found['api']}")
+    else:
+        lines.append(
+            f"Cannot reach the broker at {found['broker']}; is the coordinator running? "
+            f"API: {found['api']}"
+        )
+    for task, held in found["records"].items():
+        counts = ", ".join(f"{count:,} {kind}" for kind, count in held["counts"].items())
+        lines.append(f"Records for {task}: {counts}; the newest is of {held['newest']}.")
+    if not found["records"]:
+        lines.append("No records yet: nightfleet agent ingest TASK FILE")
+    for job, served in found["serving"].items():
+        lines.append(f"Serves release {served['release']} of {job}: {served['file']}")
+    return lines if found["serving"] else [*lines, "No release yet."]

@@ -1,0 +1,1 @@
+"""Differential privacy for the people in a device's records."""
