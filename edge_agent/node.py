@@ -27,8 +27,9 @@ class AgentNode:
         holdings: dict[str, Holdings],
         by_day: Callable[[m.SummaryWanted | m.Summarised], None] = lambda message: None,
         trouble: Mapping[str, str] = {},
+        start: str = "",
     ) -> None:
-        """`trouble` says, by job, why a stored release does not open."""
+        """`trouble` says, by job, why a stored release does not open. `start` names this run."""
         self._store = store
         self._courier = Courier(blobs)
         self._by_day = by_day
@@ -45,6 +46,7 @@ class AgentNode:
                 holdings=holdings,
                 serving=serving,
                 trouble={job: why[: m.MAX_REASON_LENGTH] for job, why in trouble.items()},
+                start=start,
             )
         )
 

@@ -1,17 +1,24 @@
 """Joins a release's files and the device's private state into the model that it serves."""
 
 import json
+import time
 from dataclasses import dataclass, replace
+
+import numpy as np
 
 from edge_agent.store import Store
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.private import PrivateState
 from nightfleet_core.models.pruning import mask_to_serve, prune
+from nightfleet_core.models.runtime import Session
 from nightfleet_core.models.served import Served
 from nightfleet_core.models.weights import unpack
 from nightfleet_core.plugins import AnyTask, find_method, find_task, make_task
 from nightfleet_core.protocol.messages import Brief, Plan, Serve
 from nightfleet_core.storage.blobs import Blobs
+from nightfleet_core.values import Arrays
+
+_TIMINGS = 7
 
 
 @dataclass(frozen=True)
@@ -64,3 +71,38 @@ def open_release(order: Serve, blobs: Blobs, private: PrivateState) -> Installed
 
 def stored_release(order: Serve, blobs: Blobs, store: Store) -> Installed:
     return open_release(order, blobs, store.private_of_release(order.job, order.night))
+
+
+def check_release(installed: Installed, latency_ms: float | None) -> None:
+    """Raise unless the release loads here, answers with finite numbers, and does so in time."""
+    served = installed.served
+    session, question = Session(served.file()), _one_question(served)
+    # The weights too, since an operator such as Max can hide a NaN from one question.
+    numbers = served.weights | served.private.weights | session.run(question)
+    if not all(np.isfinite(array).all() for array in numbers.values()):
+        raise Refusal("The model's weights or answers are not finite.")
+    if latency_ms is None:
+        return
+    timings = []
+    for _ in range(_TIMINGS):
+        # By this thread's own clock and the best try, so a busy moment cannot fail a release.
+        started = time.thread_time()
+        session.run(question)
+        timings.append(1000 * (time.thread_time() - started))
+        if timings[-1] <= latency_ms:
+            return
+    raise Refusal(
+        f"The model takes {min(timings):.3g} ms to answer, and the device's profile allows "
+        f"{latency_ms:g} ms. Raise latency_ms or least_ratio in the profile."
+    )
+
+
+def _one_question(served: Served) -> Arrays:
+    """Ones, since a model may divide by an input. Other free axes count the private rows."""
+    rows = max(1, len(served.private.rows))
+
+    def length(axis: int | str) -> int:
+        return axis if isinstance(axis, int) else 1 if axis == "batch" else rows
+
+    ports = served.layout.inputs.items()
+    return {name: np.ones([*map(length, port.shape)], np.float32) for name, port in ports}

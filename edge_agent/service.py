@@ -1,6 +1,7 @@
 """`agent run`: drives the agent over MQTT, by the real clock, and serves the local API."""
 
 import logging
+import secrets
 import threading
 import time
 from collections.abc import Mapping
@@ -62,8 +63,16 @@ class _Service:
             home.holdings(),
             self._peers.receive,
             self._shelf.troubles,
+            start=secrets.token_hex(8),
         )
-        place = Workplace(identity.name, store, self._blobs, self._load_records, self._open_engine)
+        place = Workplace(
+            identity.name,
+            store,
+            self._blobs,
+            self._load_records,
+            self._open_engine,
+            identity.profile.latency_ms,
+        )
         self._worker = Worker(place, self._is_wanted, self._shelf.publish)
         self._chores: SimpleQueue[Chore | None] = SimpleQueue()
         self._open_chores = 0

@@ -1,0 +1,1 @@
+from tests.nights.conftest import toy_task_is_installed  # noqa: F401
