@@ -17,6 +17,11 @@ from nightfleet_core.values import Value
 
 Record = TypeVar("Record", bound=Value)
 
+_HEAVY_FIELDS = (
+    *("devices", "ratios", "limits", "terms", "base", "lineup"),
+    *("absences", "by_device", "baseline_by_device"),
+)
+
 migrations = Migrations("coordinator")
 
 
@@ -115,6 +120,16 @@ class Store:
             Night, "nights where job = ? and is_over order by number desc limit 1", job
         )
         return nights[0] if nights else None
+
+    def nights(self, job: str | None, limit: int, *, light: bool = False) -> list[Night]:
+        """Those that have ended, newest first. A light one lacks what it says of each device."""
+        fields = "".join(f", '$.{field}'" for field in _HEAVY_FIELDS if light)
+        rows = self.db.execute(
+            f"select json_remove(record{fields}) from nights "
+            "where is_over and job = coalesce(?, job) order by number desc limit ?",
+            [job, limit],
+        )
+        return [Night.model_validate_json(record) for (record,) in rows]
 
     def open_nights(self) -> list[Night]:
         """The running night, if there is one, and then those that wait for it."""

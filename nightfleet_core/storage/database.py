@@ -59,6 +59,15 @@ def transaction(db: Database) -> Iterator[None]:
         db.conn.rollback()
 
 
+def check_database(db: Database) -> None:
+    """Read every page, so that damage shows now and not in the middle of a night."""
+    [finding] = db.execute("pragma quick_check(1)").fetchone()
+    if finding != "ok":
+        error = sqlite3.DatabaseError(finding.splitlines()[-1])
+        error.sqlite_errorcode = sqlite3.SQLITE_CORRUPT
+        raise error
+
+
 def _migrate(db: Database, migrations: Migrations, path: Path | None) -> None:
     known = {step.name for step in migrations.pending(Database(memory=True, execute_plugins=False))}
     applied = {step.name for step in migrations.applied(db)}
