@@ -37,6 +37,12 @@ method_set_option = click.option(
 )
 
 
+def examples(*commands: str) -> str:
+    """The `epilog` of a command. A test checks that it has one, and that each example parses."""
+    title = "Examples:" if commands[1:] else "Example:"
+    return "\n  ".join([f"\b\n{title}", *commands])  # \b keeps click from joining the lines
+
+
 def _ratios(ctx: click.Context, option: click.Parameter, text: str) -> list[float]:
     try:
         ratios = [float(part) for part in text.split(",")]
