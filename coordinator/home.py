@@ -14,6 +14,8 @@ from coordinator.store import Store
 from nightfleet_core.errors import Refusal, explain
 from nightfleet_core.protocol.addresses import Endpoint
 from nightfleet_core.storage.blobs import FolderBlobs, write_atomically
+from nightfleet_core.storage.database import DatabaseRefusal
+from nightfleet_core.storage.faults import describe_fault, is_damage
 from nightfleet_core.values import Value
 
 LOOPBACK = "127.0.0.1"
@@ -21,7 +23,13 @@ HTTP_PORT, MQTT_PORT = 8470, 8471
 
 OwnBroker = Literal["auto", "mosquitto", "embedded"]
 
-_SETTINGS_FILE = "coordinator.json"
+SETTINGS_FILE, DATABASE_FILE = "coordinator.json", "coordinator.db"
+
+RESTORE = (
+    "Devices go on serving. Move the folder aside, and put a backup in its place: "
+    "nightfleet coordinator restore FILE"
+)
+
 _BIND_ERRORS: dict[int | None, tuple[str, str]] = {
     errno.EADDRINUSE: ("the port is in use", "Stop the program that uses it, or change the port"),
     errno.EADDRNOTAVAIL: ("this machine has no such address", 'Change "listen"'),
@@ -52,7 +60,7 @@ class Home:
 
     @classmethod
     def open(cls, folder: Path) -> "Home":
-        path = folder / _SETTINGS_FILE
+        path = folder / SETTINGS_FILE
         if not path.exists():
             raise Refusal(
                 f"There is no coordinator in {folder}. Give its folder with --home, or make one: "
@@ -65,7 +73,7 @@ class Home:
 
     @classmethod
     def create(cls, folder: Path, settings: Settings) -> "Home":
-        path = folder / _SETTINGS_FILE
+        path = folder / SETTINGS_FILE
         if path.exists():
             raise Refusal(
                 f"There is a coordinator in {folder} already, and it is unchanged. "
@@ -89,11 +97,18 @@ class Home:
             cause, fix = _BIND_ERRORS.get(error.errno, (error.strerror, "Change it"))
             raise Refusal(
                 f"Cannot listen for {purpose} on {address}, port {port}: {cause}. "
-                f"{fix} in {self.folder / _SETTINGS_FILE}."
+                f"{fix} in {self.folder / SETTINGS_FILE}."
             ) from error
 
     def store(self) -> Store:
-        return Store(self.folder / "coordinator.db")
+        if (self.folder / SETTINGS_FILE).exists() and not (self.folder / DATABASE_FILE).exists():
+            raise Refusal(f"{self.folder / DATABASE_FILE} is missing. {RESTORE}")
+        try:
+            return Store(self.folder / DATABASE_FILE)
+        except DatabaseRefusal as refusal:
+            if not is_damage(refusal):
+                raise
+            raise Refusal(f"{describe_fault(refusal, self.folder)} {RESTORE}") from refusal
 
     def blobs(self) -> FolderBlobs:
         return FolderBlobs(self.folder / "files")

@@ -88,11 +88,14 @@ class Night(Value):
     untrained: Blob | None = None
     base: Release | None = None  # the release that the night starts from
     exchange_every: int = 1
+    remark: str = ""  # what the operator should know, whatever the outcome
 
     # Learned so far
     lineup: Lineup = Lineup()
     took_part: tuple[str, ...] = ()
     absences: dict[str, str] = {}  # the latest cause for each device that missed something
+    late: tuple[str, ...] = ()  # devices that missed a deadline, and have not kept up since
+    testers: tuple[str, ...] = ()  # the few that try the candidate first
     by_round: dict[int, Metrics] = {}
     heard_by_round: dict[int, int] = {}  # how many updates each round combined
     rival_metrics: Metrics = {}
@@ -114,7 +117,7 @@ class Night(Value):
         return self.dawn is not None and now >= self.dawn
 
     def ended(self, outcome: Outcome, reason: str, now: float) -> "Night":
-        return self.with_(state=outcome, reason=reason, ended_at=now)
+        return self.with_(state=outcome, reason=f"{reason} {self.remark}".strip(), ended_at=now)
 
     def in_words(self) -> str:
         devices = "1 device" if len(self.devices) == 1 else f"{len(self.devices)} devices"
@@ -160,5 +163,7 @@ class Device(Value):
     tags: tuple[str, ...] = Field((), exclude=True)  # commands write them, in their own column
 
     def all_notices(self) -> list[str]:
-        own = [*self.hello.notices.values(), *self.hello.trouble.values()] if self.hello else []
-        return [*self.notices.values(), *own]
+        if self.hello is None:
+            return list(self.notices.values())
+        troubles = [f"It cannot serve {job}: {why}" for job, why in self.hello.trouble.items()]
+        return [*self.notices.values(), *self.hello.notices.values(), *troubles]

@@ -31,6 +31,15 @@ def due_night(job: Job, now: float) -> date | None:
     return None
 
 
+def missed_night(job: Job, now: float) -> date | None:
+    """The last night whose window has ended. If it never ran, the morning's status says why."""
+    ended = (day for day in _days_around(job, now) if end_of(job, day) <= now)
+    day = next(ended, None)
+    if job.paused or day is None or not 0 < job.scheduled_since < start_of(job, day):
+        return None
+    return day
+
+
 def next_start(job: Job, now: float) -> float | None:
     """A start within the last minute still counts, as it does for a job that was just added."""
     starts = (start_of(job, day) for day in _days_around(job, now))

@@ -1,26 +1,35 @@
 """`coordinator run`: drives the coordinator over MQTT, by the real clock."""
 
 import logging
+import math
+import sqlite3
 import threading
 import time
+from collections.abc import Callable
 from functools import partial
 
 from coordinator.alarm import Alarm
 from coordinator.broker.supervisor import Broker
-from coordinator.home import Home
+from coordinator.home import RESTORE, Home
 from coordinator.link import Link
 from coordinator.node import CoordinatorNode, compile_for
 from coordinator.records import Night
-from coordinator.schedule import due_night
+from coordinator.schedule import due_night, missed_night
 from coordinator.web.server import serving_http
+from nightfleet_core.errors import Refusal
 from nightfleet_core.inbox import Inbox
 from nightfleet_core.processes import on_stop_signal
+from nightfleet_core.storage.database import DatabaseRefusal, check_database
+from nightfleet_core.storage.faults import describe_fault, is_busy, is_damage, is_disk_fault
 from nightfleet_core.storage.lock import running_on
 
 log = logging.getLogger(__name__)
 
-TICK_SECONDS = 0.2
+TICK_SECONDS, SENDING_TICK_SECONDS = 0.2, 0.005
 AWAITED_SECONDS = 2.0  # how often `status` learns whom a night waits for
+CLOCK_STEP_SECONDS = 60.0
+DISK_WAIT_SECONDS = 5.0
+PROBE_SECONDS = 60.0
 
 
 def run(home: Home) -> None:
@@ -34,85 +43,150 @@ class _Service:
     """Every other thread only posts to the inbox, so the rules and the store need no lock."""
 
     def __init__(self, home: Home, broker: Broker) -> None:
+        self._home = home
         self._broker = broker
-        self._store = home.store()
-        self._blobs = home.blobs()
         self._inbox = Inbox()
         self._is_stopping = False
-        self._seen_changes: int | None = None
-        self._awaited_at = 0.0
-        # Deadlines must not jump with the wall clock, yet stored moments should read as dates.
-        self._clock_offset = time.time() - time.monotonic()
-        self._node = CoordinatorNode(
-            self._store,
-            self._blobs,
-            self._now(),
-            start_compiling=self._start_compiling,
-            on_night=self._log_and_tidy,
-        )
-        self._alarm = Alarm(lambda: self._inbox.post(self._queue_due_nights))
+        self._run: _Run | None = None
+        self._fault = ""
+        self._probed_at = -math.inf
+        self._obstacle: str | None = None
+        self._alarm = Alarm(self._later(_Run.queue_due_nights))
         self._link = Link(
             home,
             broker.endpoint,
             on_packet=lambda *packet: self._inbox.offer(partial(self._receive, *packet)),
-            on_ready=lambda: self._inbox.post(self._node.rules.call_roll),
+            on_ready=lambda: self._inbox.post(self._connected),
         )
 
     def run(self) -> None:
         on_stop_signal(self._stop)
         with self._alarm, self._link:
             while not self._is_stopping:
-                calls = self._inbox.take(TICK_SECONDS)
-                self._follow_commands()
-                for call in calls:
-                    call()
-                for device, packet in self._node.step(self._now()):
-                    self._link.send(device, packet)
-                self._link.tick()
-                self._note_awaited()
+                try:
+                    self._turn()
+                except (OSError, sqlite3.Error, DatabaseRefusal) as error:
+                    self._wait_for_disk(error)
                 self._broker.supervise()
         log.info("Stopped. An open night goes on at the next start.")
 
-    def _now(self) -> float:
-        return time.monotonic() + self._clock_offset
+    def _turn(self) -> None:
+        if self._run is not None and abs(step := time.time() - self._run.now()) > CLOCK_STEP_SECONDS:
+            log.warning("The clock jumped by %+.0f seconds. An open round is done again.", step)
+            self._run = None
+        if self._run is None:
+            self._run = _Run(self._home, self._link, self._alarm, self._inbox)
+        run = self._run
+        calls = self._inbox.take(SENDING_TICK_SECONDS if run.node.owes_chunks else TICK_SECONDS)
+        run.follow_commands()
+        for call in calls:
+            call()
+        if self._obstacle and (open_night := run.node.rules.open) is not None:
+            run.node.rules.cancel(open_night.night, run.now(), self._obstacle)
+        run.step()
+        if self._fault and not run.node.is_busy:
+            self._fault = ""
+
+    def _wait_for_disk(self, error: Exception) -> None:
+        """What the rules hold was never stored, so they start again from what was."""
+        if is_damage(error):
+            raise Refusal(f"{describe_fault(error, self._home.folder)} {RESTORE}") from error
+        if not is_disk_fault(error) and not is_busy(error):
+            raise error
+        if (fault := describe_fault(error, self._home.folder)) != self._fault:
+            log.warning("%s Nothing is lost, and an open night goes on once that is mended.", fault)
+        self._run, self._fault = None, fault
+        time.sleep(DISK_WAIT_SECONDS)
 
     def _stop(self) -> None:
         self._is_stopping = True
 
-    def _receive(self, device: str, packet: bytes) -> None:
-        self._node.receive(device, packet, self._now())
+    def _later(self, act: Callable[["_Run"], None]) -> Callable[[], None]:
+        return lambda: self._inbox.post(lambda: act(self._run) if self._run else None)
 
-    def _follow_commands(self) -> None:
+    def _receive(self, device: str, packet: bytes) -> None:
+        if self._run is not None:
+            self._run.node.receive(device, packet, self._run.now())
+
+    def _connected(self) -> None:
+        if self._run is not None:
+            self._run.node.rules.call_roll()
+        # A limit comes with a restart of the broker, and its first sign is a lost connection.
+        if self._broker.kind == "external" and time.monotonic() > self._probed_at + PROBE_SECONDS:
+            self._probed_at = time.monotonic()
+            threading.Thread(target=self._probe, daemon=True).start()
+
+    def _probe(self) -> None:
+        while problem := self._link.find_problem():
+            if problem != self._obstacle:
+                log.warning("%s", problem)
+            self._obstacle, self._probed_at = problem, time.monotonic() + PROBE_SECONDS
+            time.sleep(PROBE_SECONDS)
+        self._obstacle = None
+
+
+class _Run:
+    """The rules on one reading of the store and the clock. A fault of either ends it."""
+
+    def __init__(self, home: Home, link: Link, alarm: Alarm, inbox: Inbox) -> None:
+        self._link, self._alarm, self._inbox = link, alarm, inbox
+        self._store, self._blobs = home.store(), home.blobs()
+        check_database(self._store.db)
+        self._seen_changes: int | None = None
+        self._awaited_at = 0.0
+        # Deadlines must not drift with the wall clock, yet stored moments should read as dates.
+        self._clock_offset = time.time() - time.monotonic()
+        self.node = CoordinatorNode(
+            self._store,
+            self._blobs,
+            self.now(),
+            start_compiling=self._start_compiling,
+            on_night=self._log_and_tidy,
+        )
+        self.node.rules.call_roll()
+
+    def now(self) -> float:
+        return time.monotonic() + self._clock_offset
+
+    def step(self) -> None:
+        for device, packet in self.node.step(self.now(), self._link.room):
+            self._link.send(device, packet)
+        self._note_awaited()
+
+    def follow_commands(self) -> None:
         if (changes := self._store.outside_changes()) == self._seen_changes:
             return
         self._seen_changes = changes
-        self._queue_due_nights()
+        self.queue_due_nights()
         self._alarm.set(self._store.jobs())
-        self._node.reload(self._now())
-        self._link.follow(self._node.rules.presence.devices)
+        self.node.reload(self.now())
+        self._link.follow(self.node.rules.presence.devices)
 
-    def _queue_due_nights(self) -> None:
+    def queue_due_nights(self) -> None:
         for job in self._store.jobs():
-            day = due_night(job, time.time())
+            day = due_night(job, time.time()) or missed_night(job, time.time())
             if day is not None and self._store.add_night(job, day):
-                self._node.reload(self._now())
+                self.node.reload(self.now())
 
     def _start_compiling(self, night: Night) -> None:
         def compile_model() -> None:
             model = compile_for(night)
-            self._inbox.post(lambda: self._node.rules.compiled(night.number, model, self._now()))
+            self._inbox.post(lambda: self.node.rules.compiled(night.number, model, self.now()))
 
         threading.Thread(target=compile_model, daemon=True).start()
 
     def _log_and_tidy(self, night: Night) -> None:
         log.info("%s, %s: %s", night.job.name, night.name, night.in_words())
-        self._blobs.keep_only(self._node.needed_blobs())
+        # A queued night that is cancelled must not take the open round's updates with it.
+        running = self.node.rules.open
+        if running is None or running.night.number == night.number:
+            self._blobs.keep_only(self.node.needed_blobs())
 
     def _note_awaited(self) -> None:
-        if self._now() < self._awaited_at + AWAITED_SECONDS:
+        if self.now() < self._awaited_at + AWAITED_SECONDS:
             return
-        self._awaited_at = self._now()
-        night = self._node.rules.open
+        self._awaited_at = self.now()
+        night = self.node.rules.open
         awaited = sorted(night.awaited) if night else []
         if awaited != self._store.awaited():
             self._store.set_awaited(awaited)

@@ -43,6 +43,13 @@ def create_tables(db: Database) -> None:
     db.table("awaited").create({"device": str}, pk="device")
 
 
+@migrations()
+def remember_used_numbers(db: Database) -> None:
+    # What a coordinator may have used after the backup from which this one was restored
+    db.table("used_releases").create({"job": str, "number": int}, pk="job")
+    db.table("used_nights").create({"number": int})
+
+
 class Store:
     def __init__(self, path: Path | None) -> None:
         self.db = open_database(path, migrations)
@@ -110,6 +117,20 @@ class Store:
     def current_release(self, job: str) -> Release | None:
         return next((each for each in reversed(self.releases(job)) if not each.withdrawn), None)
 
+    def used_release_numbers(self) -> dict[str, int]:
+        return dict(self.db.execute("select job, number from used_releases").fetchall())
+
+    def skip_numbers(self, releases: int, nights: int) -> None:
+        with transaction(self.db):
+            self.db.execute(
+                """insert or replace into used_releases select job, max(number) + ? from (
+                    select job, number from releases union select job, number from used_releases
+                    union select name, 0 from jobs
+                ) group by job""",
+                [releases],
+            )
+            self.db.execute("insert into used_nights values (?)", [self._last_night() + nights])
+
     def night(self, number: int) -> Night:
         [night] = self._select(Night, "nights where number = ?", number)
         return night
@@ -145,17 +166,20 @@ class Store:
     def last_ended(self) -> int:
         """Every night up to this one is over. A later one may be, if it was cancelled."""
         first_open = self._number("select min(number) from nights where not is_over")
-        return first_open - 1 if first_open else self._number("select max(number) from nights")
+        return first_open - 1 if first_open else self._last_night()
 
     def add_night(self, job: Job, day: date | None = None) -> Night | None:
         """Queue that day's night, unless it has been queued before; or else an extra one."""
         with transaction(self.db):
-            count = "select count(*) from nights where job = ? and name glob ?"
-            name = day.isoformat() if day else f"run {self._number(count, job.name, 'run *') + 1}"
-            if self._number(count, job.name, name):
+            last_run = self._number(
+                "select max(substr(name, 5) + 0) from nights where job = ? and name glob 'run *'",
+                job.name,
+            )
+            name = day.isoformat() if day else f"run {last_run + 1}"
+            if self._number("select count(*) from nights where job = ? and name = ?", job.name, name):
                 return None
             night = Night(
-                number=self._number("select max(number) from nights") + 1,
+                number=self._last_night() + 1,
                 name=name,
                 job=job,
                 dawn=end_of(job, day) if day else None,
@@ -170,6 +194,11 @@ class Store:
         with transaction(self.db):
             self.db.execute("delete from awaited")
             self.db.conn.executemany("insert into awaited values (?)", zip(devices, strict=True))
+
+    def _last_night(self) -> int:
+        return max(
+            self._number(f"select max(number) from {table}") for table in ("nights", "used_nights")
+        )
 
     def _select(self, kind: type[Record], source: str, *values: object) -> list[Record]:
         rows = self.db.execute(f"select record from {source}", list(values)).fetchall()

@@ -19,7 +19,8 @@ def start_child(command: Sequence[str | Path], log: Path) -> subprocess.Popen[by
         if prctl is not None:
             prctl(_PR_SET_PDEATHSIG, int(signal.SIGTERM))
 
-    with log.open("wb") as output:
+    log.write_bytes(b"")
+    with log.open("ab") as output:  # appending, so that the file can be emptied under the child
         return subprocess.Popen(
             command,
             stdin=subprocess.DEVNULL,

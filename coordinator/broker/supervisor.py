@@ -8,17 +8,20 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from coordinator.home import Home, Settings
 from nightfleet_core.errors import Refusal
 from nightfleet_core.processes import last_words, start_child, stop_children
 from nightfleet_core.protocol.addresses import Endpoint
+from nightfleet_core.storage.blobs import write_if_changed
 
 log = logging.getLogger(__name__)
 
 START_SECONDS = 60
 RESTART_SECONDS = 2.0
+MAX_LOG_BYTES = 2**20
 
 
 def find_mosquitto() -> str | None:
@@ -58,7 +61,7 @@ class Broker:
             self.kind, self.endpoint = "external", settings.mqtt
         elif mosquitto is not None:
             configuration = home.folder / "mosquitto.conf"
-            configuration.write_text(mosquitto_configuration(settings))
+            write_if_changed(configuration, mosquitto_configuration(settings).encode())
             self.kind, self._command = "Mosquitto", [mosquitto, "-c", configuration]
         elif settings.broker == "mosquitto":
             raise Refusal(
@@ -92,9 +95,13 @@ class Broker:
         stop_children([self._process] if self._process else [])
 
     def supervise(self) -> None:
-        if self._process is None or self._process.poll() is None:
+        if self._process is None:
             return
-        if time.monotonic() > self._started_at + RESTART_SECONDS:
+        if self._process.poll() is None:
+            with suppress(FileNotFoundError):
+                if self._log.stat().st_size > MAX_LOG_BYTES:
+                    os.truncate(self._log, 0)
+        elif time.monotonic() > self._started_at + RESTART_SECONDS:
             log.warning("The broker stopped, and is started again. %s", last_words(self._log))
             self._start()
 

@@ -1,10 +1,10 @@
 """Hands each message to the rules that it is for."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from coordinator.records import Night
+from coordinator.records import Device, Night
 from coordinator.rules.effects import Effects
 from coordinator.rules.forecasts import Forecasts
 from coordinator.rules.night import NightRules
@@ -13,7 +13,9 @@ from coordinator.rules.releases import Releases
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import Compiled
 from nightfleet_core.protocol import messages as m
+from nightfleet_core.protocol.wire import OtherVersion
 from nightfleet_core.storage.blobs import Blobs
+from nightfleet_core.storage.faults import is_disk_fault
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +39,13 @@ class FleetRules:
         welcome = m.Welcome(ended=self._last_ended, wants_hello=True)
         self.effects.send.extend((name, welcome) for name in self.presence.devices)
 
+    def enrol(self, devices: Iterable[Device]) -> None:
+        self.presence.enrol(devices)
+        if self.open is not None and (phase := self.open.phase) is not None:
+            for name in {*phase.asked} - self.presence.devices.keys():
+                phase.poll.replies.pop(name, None)
+                phase.leave_out(name, "was revoked")
+
     def update_devices(self) -> None:
         for name in self.presence.connected():
             self.releases.update(self.presence.devices[name])
@@ -54,20 +63,36 @@ class FleetRules:
                 raise model
             self.open.compiled(model, now)
 
-    def cancel(self, night: Night, now: float) -> None:
+    def cancel(self, night: Night, now: float, reason: str = CANCELLED) -> None:
         if self.open is not None and self.open.night.number == night.number:
-            self._fail(self.open.night, CANCELLED, now)
+            self._fail(self.open.night, reason, now)
         else:
-            self.effects.store.append(night.ended("failed", CANCELLED, now))
+            self.effects.store.append(night.ended("failed", reason, now))
+
+    def admits(self, device: str, message: m.Message) -> bool:
+        """No file is fetched from a device, but for an update that the open round waits for."""
+        if not isinstance(message, m.Trained):
+            return not message.blobs()
+        phase = self.open and self.open.phase
+        return phase is not None and phase.admits(device, message)
+
+    def note_other_version(self, device: str, cause: OtherVersion) -> None:
+        age, upgrade = ("newer", "the coordinator") if cause.is_newer else ("older", "its agent")
+        words = f"Its agent is too much {age} than the coordinator. Upgrade {upgrade}."
+        self.presence.notice(device, "version", words)
+        if self.open is not None and self.open.phase is not None:
+            self.open.phase.leave_out(device, words)
 
     def receive(self, device: str, message: m.Message, now: float) -> None:
+        if device not in self.presence.devices:
+            return  # it was revoked while its files were on their way
         match message:
             case m.Hello():
                 self._greet(device, message, now)
             case m.Beat(checksum=checksum):
                 known = self.presence.devices[device].hello
                 is_stale = known is None or known.checksum() != checksum
-                self._welcome(device, wants_hello=is_stale)
+                self._welcome(device, now, wants_hello=is_stale)
                 self.releases.update(self.presence.devices[device])
             case m.Goodbye():
                 self.presence.lose(device)
@@ -75,7 +100,7 @@ class FleetRules:
                 self._forecasts.ask(device, message, now)
             case m.Summarised():
                 self._forecasts.receive(device, message)
-            case m.Offered() | m.Trained() | m.Scored() | m.Declined() | m.Part() if self.open:
+            case _ if self.open is not None and isinstance(message, m.Reply | m.Part):
                 with self._ending_on_error(self.open.night, now):
                     self.open.receive(device, message, now)
 
@@ -86,27 +111,26 @@ class FleetRules:
             with self._ending_on_error(self.open.night, now):
                 self.open.tick(now)
         if self.open is not None and self.open.night.is_over:
-            self._end(self.open.night)
+            self._end(self.open.night, now)
 
     def _greet(self, device: str, hello: m.Hello, now: float) -> None:
         before = self.presence.devices[device].hello
         self.presence.greet(device, hello, now)
-        self._welcome(device)
+        self._welcome(device, now)
         # News of a failed install must not bring the same order back at once, round and round.
         if before is None or hello.trouble == before.trouble:
             self.releases.update(self.presence.devices[device])
-        if self.open is not None:
-            self.open.remind(device)
+        if self.open is not None and self.open.phase is not None:
+            self.open.phase.poll.remind(device)
 
-    def _welcome(self, device: str, *, wants_hello: bool = False) -> None:
-        self.effects.send.append(
-            (device, m.Welcome(ended=self._last_ended, wants_hello=wants_hello))
-        )
+    def _welcome(self, device: str, now: float, *, wants_hello: bool = False) -> None:
+        welcome = m.Welcome(ended=self._last_ended, wants_hello=wants_hello, clock=now)
+        self.effects.send.append((device, welcome))
 
-    def _end(self, night: Night) -> None:
+    def _end(self, night: Night, now: float) -> None:
         self.open, self._last_ended = None, night.number
         for device in self.presence.connected():
-            self._welcome(device)
+            self._welcome(device, now)
         self.update_devices()
 
     @contextmanager
@@ -115,6 +139,8 @@ class FleetRules:
         try:
             yield
         except Exception as error:
+            if is_disk_fault(error):
+                raise  # the driver waits for the disk, and the night goes on from what is stored
             reason = str(error)
             if not isinstance(error, Refusal):
                 log.exception("The night %s of %s met an error", night.name, night.job.name)
@@ -123,4 +149,4 @@ class FleetRules:
 
     def _fail(self, night: Night, reason: str, now: float) -> None:
         self.effects.store.append(night.ended("failed", reason, now))
-        self._end(night)
+        self._end(night, now)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pydantic import ValidationError
 
-from coordinator.records import Device, Job
+from coordinator.records import Device, Job, Night
 from firmware_profiles.profile import Profile
 from nightfleet_core.task import RoundCost
 
@@ -46,6 +46,13 @@ def link_budget(job: Job, cost: RoundCost, profiles: dict[str, Profile]) -> Link
         if budget.fits:
             break
     return budget
+
+
+def slowed_pace(night: Night, cost: RoundCost, round_seconds: float, now: float) -> int:
+    """Halve the exchanges when rounds like the last would overrun the window."""
+    if not night.is_past_dawn(now + (night.job.rounds - night.round) * round_seconds):
+        return night.exchange_every
+    return min(2 * night.exchange_every, cost.steps)
 
 
 def _round_seconds(cost: RoundCost, profile: Profile, every: int) -> float:

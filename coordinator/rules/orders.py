@@ -3,11 +3,12 @@
 import pkgutil
 
 from coordinator.records import Job, Night, Release
+from coordinator.rules.releases import candidate_of, serve_order
 from nightfleet_core.combining.combiner import Combiner
 from nightfleet_core.models.graphs import Compiled
 from nightfleet_core.models.weights import find_flaw, pack, unpack
 from nightfleet_core.plugins import AnyTask, find_method, make_method
-from nightfleet_core.protocol.messages import Brief, Kit, Order, Plan, Score, Survey, Train
+from nightfleet_core.protocol.messages import Brief, Kit, Order, Plan, Score, Survey, Train, Trial
 from nightfleet_core.storage.blobs import Blobs
 
 CURVE_POINTS = 10  # about so many rounds are scored; each costs a pass over held-out records
@@ -27,6 +28,9 @@ def brief(job: Job, task: AnyTask) -> Brief:
 
 def equip(night: Night, model: Compiled, current: Release | None, blobs: Blobs) -> Night:
     """The night with all that its compiled model settles."""
+    if current is not None and not all(map(blobs.is_sound, [current.plan, *current.lineup.blobs()])):
+        remark = f"A file of release {current.number} is damaged, so the night started afresh."
+        night, current = night.with_(remark=f"{remark} Check the coordinator's disk."), None
     assert night.brief is not None and night.terms is not None
     base = current if current and _can_start_from(current, night, model, blobs) else None
     plan = Plan(
@@ -60,6 +64,10 @@ def order_for(night: Night, device: str) -> Order:
     if night.state == "survey":
         assert night.brief is not None
         return Survey(turn=night.turn, brief=night.brief)
+    if night.state == "trial":
+        candidate = serve_order(candidate_of(night, 0), device)
+        assert candidate is not None
+        return Trial(turn=night.turn, candidate=candidate)
     assert night.kit is not None and night.untrained is not None
     weights = night.lineup.of(device) or night.untrained
     ratio = night.ratios.get(device, 0.0)

@@ -1,12 +1,16 @@
 """One order to each of some devices, and the wait for their replies."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from coordinator.rules.effects import Effects
 from coordinator.rules.presence import Presence
 from nightfleet_core.protocol.messages import Order, Reply
 from nightfleet_core.protocol.pace import Reminder
+
+
+MISSED_DEADLINE, DID_NOT_ANSWER = "missed the deadline", "did not answer"
+LATE_ALLOWANCE = 1.5  # a device that was late before gets this many times what the others took
 
 
 def quorum_of(devices: int, share: float) -> int:
@@ -24,9 +28,19 @@ class Poll:
         *,
         deadline: float,
         grace: float = 0.0,
+        enough: int | None = None,
+        late: Collection[str] = (),
     ) -> None:
-        """For `grace` seconds it waits even for devices that show no sign of life."""
+        """For `grace` seconds it waits even for devices that show no sign of life.
+
+        It closes early with `enough` replies, or when it waits only for devices that were `late`.
+        """
         self.awaited = dict(orders)
+        self.seconds: dict[str, float] = {}  # that each reply took
+        self._opened_at = now
+        self._enough = len(orders) if enough is None else enough
+        self._late = frozenset(late)
+        self._others_took = 0.0
         self.replies: dict[str, Reply] = {}
         self.excused: dict[str, str] = {}
         self._presence = presence
@@ -36,9 +50,16 @@ class Poll:
         self._repeat = Reminder(due_at=now + 3, wait=6, longest=30)
         effects.send.extend(orders.items())
 
-    def accept(self, device: str, reply: Reply) -> None:
+    @property
+    def has_enough(self) -> bool:
+        return len(self.replies) >= self._enough
+
+    def accept(self, device: str, reply: Reply, now: float) -> None:
         del self.awaited[device]
         self.replies[device] = reply
+        self.seconds[device] = now - self._opened_at
+        if device not in self._late:
+            self._others_took = self.seconds[device]
 
     def excuse(self, device: str, reason: str) -> None:
         if self.awaited.pop(device, None):
@@ -53,19 +74,23 @@ class Poll:
             self._effects.send.extend(self.awaited.items())
 
     def is_over(self, now: float, quorum: int) -> bool:
-        if not self.awaited or now >= self._closes_at:
+        if not self.awaited or self.has_enough or now >= self._closes_at:
             return True
         if len(self.replies) < quorum or now < self._grace_ends_at:
             return False
-        return not any(self._presence.is_responsive(device, now) for device in self.awaited)
+        is_patient = now - self._opened_at < LATE_ALLOWANCE * self._others_took
+        return not any(
+            self._presence.is_responsive(device, now) and (is_patient or device not in self._late)
+            for device in self.awaited
+        )
 
     def close(self, now: float) -> dict[str, str]:
-        """Why each device without a reply has none."""
+        """Why each device without a reply has none. A spare that was not needed is not absent."""
         absences = dict(self.excused)
-        for device in self.awaited:
+        for device in () if self.has_enough else self.awaited:
             if self._presence.is_responsive(device, now):
-                absences[device] = "missed the deadline"
+                absences[device] = MISSED_DEADLINE
             else:
-                absences[device] = "did not answer"
+                absences[device] = DID_NOT_ANSWER
                 self._presence.lose(device)
         return absences

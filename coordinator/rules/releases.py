@@ -1,12 +1,15 @@
 """Makes releases, and brings each device to the current one whenever it is seen to differ."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from coordinator.records import Device, Night, Release
 from coordinator.rules.effects import Effects
 from coordinator.rules.link_budget import profiles_of
 from nightfleet_core.protocol.messages import Serve, Withdraw
 from nightfleet_core.storage.blobs import Blob
+
+
+MAX_NUMBERS_SKIPPED = 10_000  # on a device's word
 
 
 def candidate_of(night: Night, number: int) -> Release:
@@ -61,23 +64,34 @@ def release_due(device: Device, release: Release) -> Serve | None:
 class Releases:
     def __init__(self, effects: Effects) -> None:
         self.current: dict[str, Release] = {}
-        self.blobs: set[Blob] = set()  # of every release, since a rollback may need them
+        self.blobs: set[Blob] = set()  # of each release that a rollback may reach
         self._effects = effects
+        self._released_jobs: set[str] = set()
         self._newest_number: dict[str, int] = {}
 
-    def load(self, releases: Iterable[Release], used: Mapping[str, int] = {}) -> None:
+    def load(self, releases: Sequence[Release], used: Mapping[str, int] = {}) -> None:
         """Take all stored releases, oldest first, and by job a number that is `used` already."""
-        self.current, self.blobs = {}, set()
+        self.current = {}
+        self.keep_files_of(releases)
         for job, number in used.items():
             self._use(job, number)
         for release in releases:
             self._use(release.job, release.number)
-            self.blobs.update(release.blobs())
+            self._released_jobs.add(release.job)
             if not release.withdrawn:
                 self.current[release.job] = release
 
-    def make(self, night: Night) -> Release:
+    def keep_files_of(self, releases: Iterable[Release]) -> None:
+        self.blobs = {blob for each in releases if not each.withdrawn for blob in each.blobs()}
+
+    def make(self, night: Night, fleet: Iterable[Device]) -> Release:
         job = night.job.name
+        # A coordinator that was put back from a copy has forgotten numbers that devices serve.
+        reach = self._newest_number.get(job, 0) + MAX_NUMBERS_SKIPPED
+        for device in fleet:
+            if device.hello is not None and (served := device.hello.serving.get(job, 0)) < reach:
+                self._use(job, served)
+        self._released_jobs.add(job)
         self._newest_number[job] = self._newest_number.get(job, 0) + 1
         self.current[job] = candidate_of(night, self._newest_number[job])
         self.blobs.update(self.current[job].blobs())
@@ -89,7 +103,7 @@ class Releases:
             if serve := release_due(device, release):
                 self._effects.send.append((device.name, serve))
         for job in device.hello.serving if device.hello else ():
-            if job in self._newest_number and job not in self.current:
+            if job in self._released_jobs and job not in self.current:
                 self._effects.send.append((device.name, Withdraw(job=job)))
 
     def _use(self, job: str, number: int) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from coordinator.records import Device, Night
+from coordinator.records import Device, Job, Night
 from coordinator.rules.absences import describe_absences
 from coordinator.rules.link_budget import profiles_of
 from coordinator.rules.ratios import choose_ratios
@@ -12,16 +12,25 @@ from nightfleet_core.protocol.messages import Plan
 from nightfleet_core.terms import Offer, Terms
 from nightfleet_core.workdays import look_up_calendar
 
+LONG_GONE_SECONDS = 7 * 86_400
+MISSED_DEADLINES = "missed deadlines"
 
-def worth_asking(devices: Iterable[Device], task: str) -> tuple[str, ...]:
-    """All but the absent devices that are known to have no records for the task."""
+
+def worth_asking(devices: Iterable[Device], job: Job) -> tuple[str, ...]:
+    """All with the job's tags, but for absent ones that are known to have no records for it."""
     return tuple(
         sorted(
             device.name
             for device in devices
-            if device.connected or device.hello is None or task in device.hello.holdings
+            if set(job.tags) <= set(device.tags)
+            and (device.connected or device.hello is None or job.task in device.hello.holdings)
         )
     )
+
+
+def is_long_gone(device: Device | None, now: float) -> bool:
+    """Such a device is no loss to a quorum, or a fleet's dead would end by failing every night."""
+    return device is None or device.heard_at is None or now - device.heard_at > LONG_GONE_SECONDS
 
 
 def settle(
@@ -32,7 +41,10 @@ def settle(
     released: Plan | None,
 ) -> Night:
     """The night with its devices, their ratios, the terms and the model."""
-    profiles = profiles_of(fleet[device] for device in offers)
+    profiles, slowed = profiles_of(fleet[device] for device in offers), {}
+    for device, profile in profiles.items():
+        if (least := fleet[device].least_ratios.get(night.job.name, 0.0)) > profile.least_ratio:
+            profiles[device], slowed[device] = profile.with_(least_ratio=least), least
     # Twice: a device that is too small for its own records must not shape the agreement, and the
     # agreed model may be larger than the one that a device's records alone would need.
     left_out = choose_ratios(night.job, offers, profiles, agreed={}).left_out
@@ -57,6 +69,8 @@ def settle(
         eligible=night.eligible - len(left_out),
         absences=night.absences | left_out,
         ratios=ratios.by_device,
+        limits=ratios.limits
+        | {name: MISSED_DEADLINES for name in slowed if ratios.by_device[name] == slowed[name]},
         terms=terms,
         blueprint=task.blueprint(terms),
     )

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from coordinator.records import Metrics, Outcome
+from coordinator.rules.absences import describe_absences
 from nightfleet_core.models.graphs import LOSS
 from nightfleet_core.protocol.messages import Scored, Tally
 
@@ -26,8 +27,10 @@ def judge(scores: list[Scored], rival: str) -> tuple[Outcome, str]:
     excess = sum((score.excess_loss for score in scores), Tally())
     ours = mean_metrics(score.metrics for score in scores).get(LOSS)
     theirs = mean_metrics(score.rival_metrics for score in scores).get(LOSS)
-    if not excess.count or ours is None or theirs is None:
+    if not excess.count:
         return "held", "No device had held-out records to score the candidate on."
+    if ours is None or theirs is None or not math.isfinite(excess.total + excess.squares):
+        return "held", "The candidate's held-out loss is not finite."
 
     mean = excess.total / excess.count
     variance = max(0.0, excess.squares / excess.count - mean * mean)
@@ -38,3 +41,13 @@ def judge(scores: list[Scored], rival: str) -> tuple[Outcome, str]:
     if mean < -noise:
         return "released", f"The candidate is better than {rival}: {losses}."
     return "released", f"The candidate is as good as {rival}: {losses}."
+
+
+def trial_failure(passed: int, refusals: Mapping[str, str]) -> str | None:
+    """One device that cannot serve a candidate keeps its old release, and holds nobody else up."""
+    if passed >= len(refusals):
+        return None
+    return (
+        f"The candidate failed its trial on {len(refusals)} of {passed + len(refusals)} devices. "
+        f"{describe_absences(refusals)}"
+    )

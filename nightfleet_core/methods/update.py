@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import Layout
 from nightfleet_core.models.pruning import Mask, is_mask_for, prune
 from nightfleet_core.models.weights import find_flaw, named, pack, prefixed, unpack
@@ -30,12 +29,8 @@ class Update:
         return cls(named("weight/", arrays), named("mask/", arrays), named("extra/", arrays))
 
 
-def flaw_in_update(data: bytes, whole: Arrays, layout: Layout, ratio: float) -> str | None:
+def find_flaw_in_update(update: Update, whole: Arrays, layout: Layout, ratio: float) -> str | None:
     """Why an update cannot be of the model `whole`, pruned by that ratio, if it cannot."""
-    try:
-        update = Update.unpack(data)
-    except Refusal as refusal:
-        return str(refusal)
     if not is_mask_for(update.mask, layout, ratio):
         return "its mask does not fit the model and its ratio"
     if not all(np.isfinite(array).all() for array in update.extras.values()):

@@ -6,7 +6,9 @@ here until its files are whole and match their hashes.
 """
 
 import logging
+import math
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -21,6 +23,7 @@ WINDOW = 8  # chunks asked for at once
 MAX_PULLS = 64  # peers pulled from at once: Mosquitto drops what queues beyond 1,000 messages
 FIRST_PATIENCE, MAX_PATIENCE = 2.0, 30.0
 MAX_SILENT_TRIES = 6  # then the message is dropped; if it still matters, it will come again
+COMPLAINT_SECONDS = 1.0  # between two lines on unreadable packets, so that none floods the log
 MAX_HELD = 16  # messages that wait for one peer's files, and messages whose files it may ask for
 
 
@@ -38,8 +41,19 @@ class _Pull:
 class Courier:
     """Has no clock and no socket: its driver takes what to publish from `take_packets`."""
 
-    def __init__(self, blobs: Blobs) -> None:
+    def __init__(
+        self,
+        blobs: Blobs,
+        *,
+        admits: Callable[[str, Message], bool] = lambda peer, message: True,
+        on_other_version: Callable[[str, wire.OtherVersion], None] = lambda peer, cause: None,
+    ) -> None:
+        """Only for a message that it `admits` are any files fetched."""
         self._blobs = blobs
+        self._admits = admits
+        self._on_other_version = on_other_version
+        self._complained_at = -math.inf
+        self._wanted: dict[str, Want] = {}
         self._packets: list[tuple[str, bytes]] = []
         self._offered: defaultdict[str, dict[object, Message]] = defaultdict(dict)
         self._held: dict[str, dict[object, Message]] = {}
@@ -55,10 +69,13 @@ class Courier:
         try:
             message = wire.decode(packet)
         except wire.Unreadable as cause:
-            log.warning("Ignored a packet from %s: %s", peer, cause)
+            self._complain(peer, cause, now)
             return []
         if isinstance(message, Want):
-            self._send_chunks(peer, message)
+            if any(message.blob in each.blobs() for each in self._offered[peer].values()):
+                self._wanted[peer] = message
+            return []
+        if not self._admits(peer, message):
             return []
         if isinstance(message, Chunk):
             self._take_chunk(peer, message, now)
@@ -84,7 +101,15 @@ class Courier:
         starting = list(islice(waiting, max(0, MAX_PULLS - len(self._pulls))))
         return [(peer, message) for peer in starting for message in self._advance(peer, now)]
 
-    def take_packets(self) -> list[tuple[str, bytes]]:
+    @property
+    def owes_chunks(self) -> bool:
+        return bool(self._wanted)
+
+    def take_packets(self, room: float = math.inf) -> list[tuple[str, bytes]]:
+        """Chunks are read only while the link has `room`, so a thousand peers cost no memory."""
+        while self._wanted and room > 0:
+            peer = next(iter(self._wanted))
+            room -= self._send_chunks(peer, self._wanted.pop(peer))
         packets, self._packets = self._packets, []
         return packets
 
@@ -93,14 +118,22 @@ class Courier:
         held = (message for messages in self._held.values() for message in messages.values())
         return [blob for message in held for blob in message.blobs()]
 
-    def _send_chunks(self, peer: str, want: Want) -> None:
-        offered = any(want.blob in each.blobs() for each in self._offered[peer].values())
-        if not offered or not self._blobs.has(want.blob):
-            return
-        for offset in want.offsets:
-            if offset < want.blob.size:
-                data = self._blobs.read(want.blob, offset, CHUNK_BYTES)
-                self.send(peer, Chunk(blob=want.blob, offset=offset, payload=data))
+    def _complain(self, peer: str, cause: wire.Unreadable, now: float) -> None:
+        if isinstance(cause, wire.OtherVersion):
+            self._on_other_version(peer, cause)
+        if now >= self._complained_at + COMPLAINT_SECONDS:
+            self._complained_at = now
+            log.warning("Ignored a packet from %s: %s", peer, cause)
+
+    def _send_chunks(self, peer: str, want: Want) -> int:
+        """Return about how many bytes that took."""
+        if not self._blobs.has(want.blob):
+            return 0
+        offsets = [offset for offset in want.offsets if offset < want.blob.size]
+        for offset in offsets:
+            data = self._blobs.read(want.blob, offset, CHUNK_BYTES)
+            self.send(peer, Chunk(blob=want.blob, offset=offset, payload=data))
+        return len(offsets) * CHUNK_BYTES
 
     def _take_chunk(self, peer: str, chunk: Chunk, now: float) -> None:
         pull = self._pulls.get(peer)

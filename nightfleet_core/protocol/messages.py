@@ -16,6 +16,7 @@ from nightfleet_core.terms import Holdings, Offer, Terms
 from nightfleet_core.values import Json, Value
 
 MAX_REASON_LENGTH = 1000
+MAX_METRICS = 64
 
 Count = Annotated[int, Field(ge=0, lt=2**53)]
 Ratio = Annotated[float, Field(ge=0, lt=1)]
@@ -79,6 +80,9 @@ class Tally(Value):
         )
 
 
+Tallies = Annotated[dict[Annotated[str, Field(max_length=64)], Tally], Field(max_length=MAX_METRICS)]
+
+
 class Message(Value):
     def blobs(self) -> list[Blob]:
         """The files that must have arrived before this message is acted on."""
@@ -129,6 +133,7 @@ class Welcome(Message):
     kind: Literal["welcome"] = "welcome"
     ended: Count
     wants_hello: bool = False
+    clock: float | None = None  # so that a device can tell that its own is wrong
 
 
 # A night's orders and their answers
@@ -175,7 +180,7 @@ class Trained(Message):
     turn: Turn
     update: Blob
     examples: int = Field(gt=0, lt=2**53)
-    metrics: dict[str, Tally] = {}  # of the weights that came with the order
+    metrics: Tallies = {}  # of the weights that came with the order
 
     def blobs(self) -> list[Blob]:
         return [self.update]
@@ -200,9 +205,9 @@ class Scored(Message):
 
     kind: Literal["scored"] = "scored"
     turn: Turn
-    metrics: dict[str, Tally]
-    rival_metrics: dict[str, Tally]
-    baseline_metrics: dict[str, Tally] = {}
+    metrics: Tallies
+    rival_metrics: Tallies
+    baseline_metrics: Tallies = {}
     excess_loss: Tally  # the candidate's loss less its rival's, example by example
 
 
@@ -213,10 +218,6 @@ class Declined(Message):
     turn: Turn
     reason: Reason
     lacks_records: bool = False  # then it is no loss to a quorum
-
-
-Order = Survey | Train | Score
-Reply = Offered | Trained | Scored | Declined
 
 
 # Exchanges inside a round
@@ -262,6 +263,24 @@ class Serve(Message):
 
     def blobs(self) -> list[Blob]:
         return [self.plan, self.graph, self.weights]
+
+
+class Trial(Message):
+    """Coordinator: would this candidate load and answer in time? Do not serve it yet."""
+
+    kind: Literal["trial"] = "trial"
+    turn: Turn
+    candidate: Serve
+
+    def blobs(self) -> list[Blob]:
+        return self.candidate.blobs()
+
+
+class Tried(Message):
+    """Device: it would."""
+
+    kind: Literal["tried"] = "tried"
+    turn: Turn
 
 
 class Withdraw(Message):
@@ -310,6 +329,9 @@ class Chunk(Carrier):
     blob: Blob
     offset: Count
 
+
+Order = Survey | Train | Score | Trial
+Reply = Offered | Trained | Scored | Tried | Declined
 
 AnyMessage = Annotated[
     Hello

@@ -7,6 +7,8 @@ matters by itself, so a broker's queues could only deliver stale copies, and gro
 import logging
 import random
 import socket
+import threading
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +21,8 @@ from nightfleet_core.protocol.addresses import Endpoint
 log = logging.getLogger(__name__)
 
 KEEPALIVE_SECONDS = 60
+# paho bounds no queue at QoS 0, and a pulled cable goes unnoticed for two keepalives.
+ROOM_BYTES, MAX_UNSENT_BYTES = 2**20, 16 * 2**20
 
 
 class Connection:
@@ -32,9 +36,9 @@ class Connection:
         *,
         on_packet: Callable[[str, bytes], None],
         on_ready: Callable[[], None],
-        advice: str,
+        advice: str = "",
     ) -> None:
-        """`advice` is logged, once for each outage, when the broker cannot be reached."""
+        """`advice` is logged once for each outage. Without any, the connection logs nothing."""
         self.is_up = False
         self._broker = broker
         self._subscription = subscription
@@ -42,6 +46,9 @@ class Connection:
         self._on_ready = on_ready
         self._advice = advice
         self._has_complained = False
+        self._unsent: deque[int] = deque()
+        self._unsent_bytes = 0
+        self._counting = threading.Lock()
         self._client = client = Client(CallbackAPIVersion.VERSION2, client_id)
         # paho adds no jitter, and a whole fleet would come back in the same instant.
         client.reconnect_delay_set(random.uniform(0.5, 1.5), random.uniform(8, 16))  # type: ignore[arg-type]
@@ -49,6 +56,7 @@ class Connection:
         client.on_connect = self._connected
         client.on_subscribe = self._subscribed
         client.on_message = self._received
+        client.on_publish = self._written
         client.on_connect_fail = lambda *_: self._lost("Cannot reach")
         client.on_disconnect = lambda *_: self._lost("Lost the connection to")
 
@@ -62,10 +70,24 @@ class Connection:
         self._client.disconnect()
         self._client.loop_stop()
 
+    @property
+    def room(self) -> int:
+        """How many bytes of files may be published now."""
+        return ROOM_BYTES - self._unsent_bytes if self.is_up else 0
+
     def publish(self, topic: str, packet: bytes) -> None:
         """A packet that cannot go now is dropped."""
-        if self.is_up:
-            self._client.publish(topic, packet)
+        with self._counting:
+            if not self.is_up or self._unsent_bytes > MAX_UNSENT_BYTES:
+                return
+            self._unsent.append(len(packet))
+            self._unsent_bytes += len(packet)
+        self._client.publish(topic, packet)
+
+    def _written(self, *_: object) -> None:
+        with self._counting:
+            if self._unsent:
+                self._unsent_bytes -= self._unsent.popleft()
 
     def _connected(self, client: Client, _: Any, flags: Any, code: ReasonCode, __: Any) -> None:
         if code.is_failure:
@@ -79,7 +101,11 @@ class Connection:
         if any(code.is_failure for code in codes):
             self._lost(f"May not subscribe to {self._subscription} at")
             return
-        log.info("Connected to the broker at %s.", self._broker)
+        if self._advice:
+            log.info("Connected to the broker at %s.", self._broker)
+        with self._counting:  # paho drops what an earlier connection left unsent
+            self._unsent.clear()
+            self._unsent_bytes = 0
         self.is_up, self._has_complained = True, False
         self._on_ready()
 
@@ -88,7 +114,7 @@ class Connection:
 
     def _lost(self, what: str) -> None:
         self.is_up = False
-        if not self._has_complained:
+        if self._advice and not self._has_complained:
             self._has_complained = True
             log.warning(
                 "%s the broker at %s, and keeps trying. %s", what, self._broker, self._advice

@@ -7,8 +7,8 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from nightfleet_core.errors import explain
-from nightfleet_core.protocol.messages import AnyMessage, Carrier, Message
-from nightfleet_core.values import Array
+from nightfleet_core.protocol.messages import AnyMessage, Carrier, Message, Turn
+from nightfleet_core.values import Array, Value
 
 VERSION = 1
 MAX_PAYLOAD_BYTES = 32 * 1024  # with its JSON, this passes the strictest cloud broker
@@ -22,6 +22,19 @@ class Unreadable(Exception):
     """The packet is not a message that this version knows."""
 
 
+class OtherVersion(Unreadable):
+    """An upgrade would mend it. An order of an unknown kind has a `turn`, to decline it by."""
+
+    def __init__(self, cause: str, *, is_newer: bool, turn: Turn | None = None) -> None:
+        super().__init__(f"{cause}; upgrade {'this program' if is_newer else 'the sender'}")
+        self.is_newer = is_newer
+        self.turn = turn
+
+
+class _OfAnyKind(Value):
+    turn: Turn | None = None
+
+
 def encode(message: Message) -> bytes:
     payload = message.payload if isinstance(message, Carrier) else b""
     return b"".join((_PREFIX, message.model_dump_json().encode(), b"\n", payload))
@@ -31,11 +44,13 @@ def decode(packet: bytes) -> Message:
     if len(packet) > MAX_PACKET_BYTES:
         raise Unreadable(f"it has {len(packet)} bytes, and the limit is {MAX_PACKET_BYTES}")
     if not packet.startswith(_PREFIX):
-        raise Unreadable(_why_foreign(packet))
+        raise _foreign(packet)
     text, _, payload = packet[len(_PREFIX) :].partition(b"\n")
     try:
         message = _adapter().validate_json(text)
     except ValidationError as error:
+        if error.errors()[0]["type"] == "union_tag_invalid":
+            raise _of_unknown_kind(text) from error
         raise Unreadable(explain(error)[:300]) from error
     if isinstance(message, Carrier):
         return message.model_copy(update={"payload": payload})
@@ -54,11 +69,19 @@ def from_payload(payload: bytes) -> Array | None:
     return numbers if np.isfinite(numbers).all() else None
 
 
-def _why_foreign(packet: bytes) -> str:
+def _foreign(packet: bytes) -> Unreadable:
     if not (match := _ANY_VERSION.match(packet)):
-        return "it is not a nightfleet message"
-    older = "this program" if int(match[1]) > VERSION else "the sender"
-    return f"it is in protocol {int(match[1])}, not {VERSION}; upgrade {older}"
+        return Unreadable("it is not a nightfleet message")
+    theirs = int(match[1])
+    return OtherVersion(f"it is in protocol {theirs}, not {VERSION}", is_newer=theirs > VERSION)
+
+
+def _of_unknown_kind(text: bytes) -> Unreadable:
+    try:
+        turn = _OfAnyKind.model_validate_json(text).turn
+    except ValidationError:
+        turn = None
+    return OtherVersion("it is of an unknown kind", is_newer=True, turn=turn)
 
 
 @cache

@@ -110,7 +110,7 @@ class FolderBlobs(Blobs):
 
     def put(self, data: bytes) -> Blob:
         blob = Blob.of(data)
-        if not self.has(blob):
+        if not self.is_sound(blob):
             write_atomically(self._path(blob), data)
         return blob
 
@@ -156,6 +156,14 @@ class FolderBlobs(Blobs):
         # One part for each sender, so that one of them cannot spoil another's transfer.
         tag = hashlib.sha256(sender.encode()).hexdigest()[:16]
         return self._folder / f"{blob.sha256}.{tag}.part"
+
+
+def write_if_changed(path: Path, data: bytes, mode: int = 0o600) -> bool:
+    """Whether it wrote. So a program can start on a full disk, and spares an SD card."""
+    if path.exists() and path.read_bytes() == data:
+        return False
+    write_atomically(path, data, mode)
+    return True
 
 
 def write_atomically(path: Path, data: bytes, mode: int = 0o600) -> None:

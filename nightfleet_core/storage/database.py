@@ -10,6 +10,10 @@ from sqlite_utils import Database, Migrations
 from nightfleet_core.errors import Refusal
 
 _BUSY_SECONDS = 30
+_NO_ROOM = (
+    *(sqlite3.SQLITE_FULL, sqlite3.SQLITE_CANTOPEN),
+    *(sqlite3.SQLITE_IOERR_SHMOPEN, sqlite3.SQLITE_IOERR_SHMSIZE),
+)
 
 
 class DatabaseRefusal(Refusal):
@@ -24,14 +28,7 @@ def open_database(path: Path | None, migrations: Migrations) -> Database:
     if path is not None and not path.exists():
         path.touch(mode=0o600)  # SQLite gives its side files the same mode
     try:
-        connection = sqlite3.connect(
-            path or ":memory:", timeout=_BUSY_SECONDS, check_same_thread=False
-        )
-        db = Database(connection, execute_plugins=False)
-        if path is not None:
-            # WAL lets a device serve during a long import. Only FULL outlasts a power cut.
-            db.enable_wal()
-            db.execute("pragma synchronous = full")
+        db = _connect(path)
         _migrate(db, migrations, path)
     except sqlite3.DatabaseError as error:
         raise DatabaseRefusal(
@@ -39,6 +36,11 @@ def open_database(path: Path | None, migrations: Migrations) -> Database:
             "permissions; if it is damaged, put back a copy."
         ) from error
     return db
+
+
+def is_read_only(db: Database) -> bool:
+    """Whether it was opened on a full disk. It then shows no later change, so open it again."""
+    return bool(db.execute("pragma query_only").fetchone()[0])
 
 
 @contextmanager
@@ -66,6 +68,27 @@ def check_database(db: Database) -> None:
         error = sqlite3.DatabaseError(finding.splitlines()[-1])
         error.sqlite_errorcode = sqlite3.SQLITE_CORRUPT
         raise error
+
+
+def _connect(path: Path | None) -> Database:
+    connection = sqlite3.connect(path or ":memory:", timeout=_BUSY_SECONDS, check_same_thread=False)
+    try:
+        db = Database(connection, execute_plugins=False)
+        if path is not None:
+            # WAL lets a device serve during a long import. Only FULL outlasts a power cut.
+            db.enable_wal()
+            db.execute("pragma synchronous = full")
+    except sqlite3.OperationalError as error:
+        connection.close()
+        # Even to read, WAL must make a side file. Without a log, the main file holds everything.
+        log = Path(f"{path}-wal")
+        if path is None or error.sqlite_errorcode not in _NO_ROOM or (log.exists() and log.stat().st_size):
+            raise
+        address = f"{path.resolve().as_uri()}?immutable=1"
+        connection = sqlite3.connect(address, uri=True, check_same_thread=False)
+        db = Database(connection, execute_plugins=False)
+        db.execute("pragma query_only = true")
+    return db
 
 
 def _migrate(db: Database, migrations: Migrations, path: Path | None) -> None:

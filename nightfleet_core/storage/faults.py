@@ -32,6 +32,11 @@ def is_damage(error: BaseException) -> bool:
     return _code_of(cause) in _DAMAGE_CODES
 
 
+def is_busy(error: BaseException) -> bool:
+    """Whether another program has held a database's lock for too long."""
+    return sqlite3.SQLITE_BUSY in (_code_of(error), _code_of(error.__cause__))
+
+
 def free_bytes(folder: Path) -> int:
     return shutil.disk_usage(folder).free
 

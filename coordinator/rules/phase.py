@@ -1,0 +1,141 @@
+"""One open phase of a night: whom it asks, how long it waits, and which replies it takes."""
+
+from typing import TypeVar
+
+from coordinator.records import Night
+from coordinator.rules import orders, sampling
+from coordinator.rules.checks import UpdateChecks, largest_update
+from coordinator.rules.effects import Effects
+from coordinator.rules.exchange import Exchange
+from coordinator.rules.poll import Poll, quorum_of
+from coordinator.rules.presence import Presence
+from nightfleet_core.plugins import find_method
+from nightfleet_core.protocol import messages as m
+from nightfleet_core.storage.blobs import Blobs
+
+SURVEY_SECONDS = 90.0
+
+_EXPECTED = {"survey": m.Offered, "training": m.Trained, "scoring": m.Scored, "trial": m.Tried}
+Expected = TypeVar("Expected", bound=m.Message)
+
+
+def quorum_for(night: Night) -> int:
+    job = night.job
+    if night.state == "trial":
+        return 1
+    is_sampled = night.state == "training" and job.sample is not None
+    return quorum_of(min(night.eligible, job.sample or 0) if is_sampled else night.eligible, job.quorum)
+
+
+class Phase:
+    def __init__(
+        self,
+        night: Night,
+        presence: Presence,
+        blobs: Blobs,
+        effects: Effects,
+        now: float,
+        grace: float,
+    ) -> None:
+        """For `grace` seconds, even devices that seem to be gone are waited for."""
+        job, is_round = night.job, night.state == "training"
+        exchanges = find_method(job.method).exchanges and night.state in ("training", "scoring")
+        self.checks = UpdateChecks(night, blobs)
+        self._night = night
+        self._effects = effects
+        self.asked = list(night.testers if night.state == "trial" else night.devices)
+        if is_round:
+            # A spare would take part in every exchange, so none could be left behind.
+            self.asked = sampling.sample(night, presence, now, with_spares=not exchanges)
+        self.poll = Poll(
+            {device: orders.order_for(night, device) for device in self.asked},
+            presence,
+            effects,
+            now,
+            deadline=_deadline(night, now),
+            grace=grace,
+            enough=job.sample if is_round else None,
+            late=() if exchanges or not is_round else night.late,
+        )
+        self.exchange: Exchange | None = None
+        if exchanges:
+            self.exchange = Exchange(
+                night.turn,
+                self.asked,
+                presence,
+                effects,
+                quorum=quorum_for(night),
+                wait=job.exchange_wait_seconds,
+                not_before=now + grace,
+            )
+
+    def admits(self, device: str, reply: m.Trained) -> bool:
+        """Whether an update is worth fetching."""
+        if self._night.state != "training" or not self._awaits(device, reply):
+            return False
+        if reply.update.size > largest_update(self._night):
+            self.leave_out(device, f"sent {reply.update.size:,} bytes, far more than the model has")
+            return False
+        return True
+
+    def receive(self, device: str, message: m.Reply | m.Part, now: float) -> bool:
+        """Whether the message settles that device's part in the phase."""
+        if isinstance(message, m.Part):
+            if self.exchange is not None and message.turn == self._night.turn:
+                self.exchange.receive(device, message, now)
+            return False
+        if not self._awaits(device, message):
+            return False
+        if flaw := self._flaw_in(device, message):
+            self.leave_out(device, flaw)
+            return True
+        self.poll.accept(device, message, now)
+        if self.exchange is not None:
+            self.exchange.leave(device)
+        return True
+
+    def leave_out(self, device: str, reason: str) -> None:
+        self.poll.excuse(device, reason)
+        if self.exchange is not None:
+            self.exchange.leave(device)
+
+    def tick(self, now: float, quorum: int) -> bool:
+        """Whether the phase is over."""
+        if self.exchange is not None:
+            self.exchange.tick(now)
+            for device, reason in self.exchange.dropped.items():
+                self.poll.excuse(device, reason)
+        if self.poll.is_over(now, quorum):
+            return True
+        self.poll.tick(now)
+        return False
+
+    def close(self, now: float) -> dict[str, str]:
+        """Tell those who still work to stop, and return who was absent and why."""
+        excused = m.Excused(turn=self._night.turn)
+        self._effects.send.extend((device, excused) for device in self.poll.awaited)
+        return self.poll.close(now)
+
+    def replies(self, kind: type[Expected]) -> dict[str, Expected]:
+        replies = sorted(self.poll.replies.items())
+        return {device: reply for device, reply in replies if isinstance(reply, kind)}
+
+    def _awaits(self, device: str, reply: m.Reply) -> bool:
+        is_open = device in self.poll.awaited and not self.poll.has_enough
+        return is_open and reply.turn == self._night.turn
+
+    def _flaw_in(self, device: str, reply: m.Reply) -> str | None:
+        if isinstance(reply, m.Declined):
+            return reply.reason or "declined"
+        if not isinstance(reply, _EXPECTED[self._night.state]):
+            return "answered with the wrong kind of message"
+        return self.checks.flaw_in(device, reply) if isinstance(reply, m.Trained) else None
+
+
+def _deadline(night: Night, now: float) -> float:
+    deadline = night.job.deadline_seconds
+    if night.state == "survey":
+        return min(deadline, SURVEY_SECONDS)
+    if night.state == "training" and night.dawn is not None:
+        return min(deadline, night.dawn - now)
+    return deadline

@@ -1,0 +1,24 @@
+"""`nightfleet coordinator backup`"""
+
+from pathlib import Path
+
+import click
+
+from coordinator.backup import back_up
+from coordinator.home import Home
+from nightfleet.cli.options import home_option, json_option
+from nightfleet.cli.output import note, show
+
+
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@home_option("coordinator")
+@json_option
+def backup(file: Path, home: Path, as_json: bool) -> None:
+    """Write the fleet, its jobs and its releases to one file. The coordinator may be running."""
+    notes = back_up(Home.open(home), file)
+    for each in notes:
+        note(each)
+    size = file.stat().st_size
+    words = f"Wrote {file} ({size / 1e6:.1f} MB). It holds the fleet's secrets, so keep it safe."
+    show({"backup": file, "bytes": size, "notes": notes}, words, as_json)
