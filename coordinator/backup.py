@@ -69,7 +69,10 @@ def _fill(archive: tarfile.TarFile, home: Home, scratch: Path) -> list[str]:
     for path in [home.folder / SETTINGS_FILE, *sorted(home.folder.glob("keys/*"))]:
         _add(archive, str(path.relative_to(home.folder)), path.read_bytes())
     for path in sorted(home.folder.glob("*.db")):
-        with closing(sqlite3.connect(path)) as live, closing(sqlite3.connect(scratch / path.name)) as copy:
+        with (
+            closing(sqlite3.connect(path)) as live,
+            closing(sqlite3.connect(scratch / path.name)) as copy,
+        ):
             live.backup(copy)
         archive.add(scratch / path.name, path.name)
     copied, blobs = Store(scratch / DATABASE_FILE), home.blobs()

@@ -71,7 +71,10 @@ class _Service:
         log.info("Stopped. An open night goes on at the next start.")
 
     def _turn(self) -> None:
-        if self._run is not None and abs(step := time.time() - self._run.now()) > CLOCK_STEP_SECONDS:
+        if (
+            self._run is not None
+            and abs(step := time.time() - self._run.now()) > CLOCK_STEP_SECONDS
+        ):
             log.warning("The clock jumped by %+.0f seconds. An open round is done again.", step)
             self._run = None
         if self._run is None:

@@ -176,7 +176,9 @@ class Store:
                 job.name,
             )
             name = day.isoformat() if day else f"run {last_run + 1}"
-            if self._number("select count(*) from nights where job = ? and name = ?", job.name, name):
+            if self._number(
+                "select count(*) from nights where job = ? and name = ?", job.name, name
+            ):
                 return None
             night = Night(
                 number=self._last_night() + 1,

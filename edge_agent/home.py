@@ -1,5 +1,7 @@
 """The agent's folder."""
 
+import sqlite3
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,18 +9,20 @@ from pydantic import ValidationError
 from sqlite_utils import Database
 
 from edge_agent.identity import IDENTITY_FILE, Identity
+from edge_agent.settings import SettingsFile
 from edge_agent.store import Store
 from nightfleet_core.errors import Refusal, explain
 from nightfleet_core.plugins import AnyTask, find_task, installed
 from nightfleet_core.protocol.addresses import Endpoint
 from nightfleet_core.protocol.names import file_name_of
-from nightfleet_core.storage.blobs import FolderBlobs, write_atomically
-from nightfleet_core.storage.database import open_database
+from nightfleet_core.storage.blobs import FolderBlobs, write_if_changed
+from nightfleet_core.storage.database import DatabaseRefusal, open_database
+from nightfleet_core.storage.faults import is_damage
 from nightfleet_core.storage.lock import is_running
 from nightfleet_core.terms import Holdings
 from nightfleet_core.values import Value
 
-_ACTIVITY_FILE = "activity.json"
+_ACTIVITY_FILE, _DATABASE_FILE = "activity.json", "agent.db"
 
 
 class Activity(Value):
@@ -27,6 +31,7 @@ class Activity(Value):
     api: Endpoint
     connected: bool = False
     doing: str = "idle"
+    notices: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,22 @@ class Home:
             raise Refusal(f"{path} is wrong; mend it by hand. {explain(error)}") from error
 
     def store(self) -> Store:
-        return Store(self.folder / "agent.db")
+        return Store(self.folder / _DATABASE_FILE)
+
+    def settings(self) -> SettingsFile:
+        return SettingsFile(self.folder)
+
+    def set_damaged_store_aside(self) -> bool:
+        """Whether it was damaged. It holds no record, and the coordinator sends releases again."""
+        try:
+            self.store().check()
+        except (DatabaseRefusal, sqlite3.Error) as error:
+            if not is_damage(error):
+                raise
+            for path in self.folder.glob(f"{_DATABASE_FILE}*"):
+                path.replace(path.with_name(f"damaged-{path.name}"))
+            return True
+        return False
 
     def blobs(self) -> FolderBlobs:
         return FolderBlobs(self.folder / "files")
@@ -58,13 +78,26 @@ class Home:
         (self.folder / "records").mkdir(mode=0o700, exist_ok=True)
         return open_database(self._records_file(task.name), task.migrations)
 
-    def holdings(self) -> dict[str, Holdings]:
+    def tasks(self) -> list[type[AnyTask]]:
+        """Those for which something has been imported."""
+        return [find_task(name) for name in installed("task") if self._records_file(name).exists()]
+
+    def holdings(self, faults: dict[str, str] | None = None) -> dict[str, Holdings]:
+        """A task whose database does not open is left out, and named in `faults`."""
         held = {}
-        for name in installed("task"):
-            if self._records_file(name).exists():
-                task = find_task(name)
+        for task in self.tasks():
+            try:
                 with self.records(task) as db:
-                    held[name] = task.holdings(db)
+                    held[task.name] = task.holdings(db)
+            except (DatabaseRefusal, sqlite3.Error) as error:
+                if faults is None:
+                    raise
+                faults[f"{task.name} records"] = (
+                    f"Its records for {task.name} are damaged. Move records/{task.name}.db aside, "
+                    "and import them again."
+                    if is_damage(error)
+                    else f"Its records for {task.name} do not open: {error.__cause__ or error}."
+                )
         return {name: each for name, each in held.items() if any(each.counts.values())}
 
     def model_file(self, job: str) -> Path:
@@ -72,13 +105,13 @@ class Home:
 
     def activity(self) -> Activity | None:
         """None unless an agent runs here."""
-        path = self.folder / _ACTIVITY_FILE
-        if not is_running(self.folder) or not path.exists():
-            return None
-        return Activity.model_validate_json(path.read_bytes())
+        if is_running(self.folder):
+            with suppress(FileNotFoundError, ValidationError):
+                return Activity.model_validate_json((self.folder / _ACTIVITY_FILE).read_bytes())
+        return None
 
     def note_activity(self, activity: Activity) -> None:
-        write_atomically(self.folder / _ACTIVITY_FILE, activity.model_dump_json().encode())
+        write_if_changed(self.folder / _ACTIVITY_FILE, activity.model_dump_json().encode())
 
     def note_import(self) -> None:
         """Tell a running agent that there are new records."""

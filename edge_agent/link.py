@@ -37,6 +37,10 @@ class Link:
     def is_up(self) -> bool:
         return self._connection.is_up
 
+    @property
+    def room(self) -> int:
+        return self._connection.room
+
     def send(self, packet: bytes) -> None:
         """From any thread."""
         self._connection.publish(self._up, packet)

@@ -14,7 +14,7 @@ from nightfleet_core.models.runtime import Session
 from nightfleet_core.models.served import Served
 from nightfleet_core.models.weights import unpack
 from nightfleet_core.plugins import AnyTask, find_method, find_task, make_task
-from nightfleet_core.protocol.messages import Brief, Plan, Serve
+from nightfleet_core.protocol.messages import ABILITIES, Brief, Plan, Serve
 from nightfleet_core.storage.blobs import Blobs
 from nightfleet_core.values import Arrays
 
@@ -33,6 +33,8 @@ class Installed:
 
 
 def task_of(brief: Brief) -> AnyTask:
+    if unknown := sorted(set(brief.needs) - ABILITIES):
+        raise Refusal(f"The job needs {unknown[0]}, which this agent lacks. Upgrade this device.")
     ours = find_task(brief.task).version
     if ours != brief.task_version:
         older = "this device" if ours < brief.task_version else "the coordinator"

@@ -18,9 +18,10 @@ class DeviceRules:
         self.send: list[m.Message] = []
         self.chores: list[Chore] = []
         self.hello = hello
-        self.order: m.Order | None = None
         self.reply: m.Reply | None = None
         self.heard_at: float | None = None  # from the coordinator
+        self.clock_offset: float | None = None  # add it to `now` for the coordinator's time
+        self._turn: m.Turn | None = None  # of the newest order, also one that was declined
         self._part: m.Part | None = None
         self._repeat_part = Reminder(0, 0, 0)
         self._installing: set[str] = set()
@@ -28,9 +29,23 @@ class DeviceRules:
         self._last_ended = 0
         self._beat_at = 0.0
 
+    @property
+    def is_in_a_night(self) -> bool:
+        return self._turn is not None
+
     def is_wanted(self, turn: m.Turn) -> bool:
-        order = self.order
-        return order is not None and order.turn == turn and self.reply is None
+        return self._turn == turn and self.reply is None
+
+    def is_new(self, turn: m.Turn) -> bool:
+        return turn.night > self._last_ended and (self._turn is None or turn > self._turn)
+
+    def decline(self, turn: m.Turn, reason: str, now: float) -> None:
+        """An order whose files are not worth fetching."""
+        self.heard_at = now
+        if self.is_new(turn):
+            self._turn, self._part = turn, None
+            self.reply = m.Declined(turn=turn, reason=reason[: m.MAX_REASON_LENGTH])
+        self._repeat_reply(turn)
 
     def connected(self, now: float) -> None:
         self._say_hello(now)
@@ -48,18 +63,20 @@ class DeviceRules:
         match message:
             case m.Welcome(ended=ended, wants_hello=wants_hello):
                 self._last_ended = max(self._last_ended, ended)
-                if self.order is not None and self.order.turn.night <= ended:
+                if message.clock is not None:
+                    self.clock_offset = message.clock - now
+                if self._turn is not None and self._turn.night <= ended:
                     self._rest()
                 if wants_hello:
                     self._say_hello(now)
-            case m.Survey() | m.Train() | m.Score():
+            case _ if isinstance(message, m.Order):
                 self._take(message)
             case m.Sum(turn=turn, index=index):
                 if self._part is not None and (self._part.turn, self._part.index) == (turn, index):
                     self._part = None
                     self.chores.append(message)
             case m.Excused(turn=turn) if self.is_wanted(turn):
-                self.finish(m.Declined(turn=turn, reason="missed an exchange"), now)
+                self._part, self.reply = None, m.Declined(turn=turn, reason="was left behind")
             case m.Serve(job=job) | m.Withdraw(job=job) if job not in self._installing:
                 self._installing.add(job)
                 self.chores.append(message)
@@ -80,11 +97,11 @@ class DeviceRules:
         if self._part is not None and self._repeat_part.is_due(now):
             self.send.append(self._part)
         # A device that the coordinator has not answered yet keeps asking at the quicker pace.
-        is_idle = self.order is None and self.heard_at is not None
+        is_idle = self._turn is None and self.heard_at is not None
         if now - self._beat_at >= (IDLE_BEAT_SECONDS if is_idle else NIGHT_BEAT_SECONDS):
             self._beat_at = now
             self.send.append(m.Beat(checksum=self.hello.checksum()))
-        if self.order is not None and now - (self.heard_at or now) > ABANDONED_AFTER:
+        if self._turn is not None and now - (self.heard_at or now) > ABANDONED_AFTER:
             self._rest()
 
     def needed_blobs(self) -> list[Blob]:
@@ -92,17 +109,20 @@ class DeviceRules:
         return [*self._ordered_blobs, *(self.reply.blobs() if self.reply else [])]
 
     def _take(self, order: m.Order) -> None:
-        if order.turn.night <= self._last_ended:
+        if not self.is_new(order.turn):
+            self._repeat_reply(order.turn)
             return
-        if self.order is None or order.turn > self.order.turn:
-            self.order, self.reply, self._part = order, None, None
-            self._ordered_blobs = order.blobs() or self._ordered_blobs
-            self.chores.append(order)
-        elif order.turn == self.order.turn and self.reply is not None:
+        self._turn, self.reply, self._part = order.turn, None, None
+        if isinstance(order, m.Train | m.Score):
+            self._ordered_blobs = order.blobs()
+        self.chores.append(order)
+
+    def _repeat_reply(self, turn: m.Turn) -> None:
+        if turn == self._turn and self.reply is not None:
             self.send.append(self.reply)
 
     def _rest(self) -> None:
-        self.order = self.reply = self._part = None
+        self._turn = self.reply = self._part = None
         self.chores.append(Rest())
 
     def _note_release(self, done: Serving, now: float) -> None:

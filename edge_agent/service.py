@@ -2,40 +2,45 @@
 
 import logging
 import secrets
+import sqlite3
 import threading
 import time
-from collections.abc import Mapping
 from functools import partial
 from queue import SimpleQueue
-from typing import Any
 
 from edge_agent.api import serving_api
+from edge_agent.child import ChildTraining
 from edge_agent.home import Activity, Home
 from edge_agent.link import Link
 from edge_agent.node import AgentNode
 from edge_agent.peers import Peers
+from edge_agent.retention import drop_old_records
 from edge_agent.serving import Shelf
 from edge_agent.status import status_of
-from edge_agent.trainer import Workplace
-from edge_agent.worker import Chore, Done, Worker
+from edge_agent.watch import Watch
+from edge_agent.worker import Chore, Done, Rest, Worker
+from edge_agent.workplace import workplace_of
 from nightfleet_core.inbox import Call, Inbox
-from nightfleet_core.models.graphs import Engine, GraphName
-from nightfleet_core.models.runtime import OnnxEngine
-from nightfleet_core.plugins import AnyTask
 from nightfleet_core.processes import on_stop_signal
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.protocol import wire
 from nightfleet_core.protocol.addresses import Endpoint
-from nightfleet_core.storage.blobs import Blob
+from nightfleet_core.protocol.pace import Reminder
+from nightfleet_core.storage.database import DatabaseRefusal
+from nightfleet_core.storage.faults import describe_fault
 from nightfleet_core.storage.lock import running_on
 
 log = logging.getLogger(__name__)
 
-TICK_SECONDS = 0.5
+TICK_SECONDS, SENDING_TICK_SECONDS = 0.5, 0.005
+LOOK_SECONDS = 5.0
+TIDY_SECONDS = 6 * 3600.0
+STOP_SECONDS = 5.0
 
 
 def run(home: Home, api_port: int | None) -> None:
     with running_on(home.folder, "agent"):
+        home.set_damaged_store_aside()
         _Service(home).run(api_port)
 
 
@@ -43,9 +48,9 @@ class _Service:
     """Every other thread only posts to the inbox, so the rules need no lock."""
 
     def __init__(self, home: Home) -> None:
-        identity, store = home.identity, home.store()
+        place = workplace_of(home)
         self._home = home
-        self._blobs = home.blobs()
+        self._blobs = place.blobs
         self._inbox = Inbox()
         self._is_stopping = False
         self._link = Link(
@@ -55,69 +60,91 @@ class _Service:
         )
         self._shelf = Shelf(home)
         self._peers = Peers(self._shelf, self._send_now, lambda: self._link.is_up)
+        self._watch = Watch(home)
         self._last_import = home.last_import()
         self._node = AgentNode(
-            store,
-            self._blobs,
-            identity.profile,
-            home.holdings(),
+            place.store,
+            place.blobs,
+            home.identity.profile,
+            self._watch.holdings(),
             self._peers.receive,
             self._shelf.troubles,
             start=secrets.token_hex(8),
+            hindrance=lambda order: self._watch.hindrance(order, self._fleet_clock()),
         )
-        place = Workplace(
-            identity.name,
-            store,
-            self._blobs,
-            self._load_records,
-            self._open_engine,
-            identity.profile.latency_ms,
-        )
-        self._worker = Worker(place, self._is_wanted, self._shelf.publish)
+        self._worker = Worker(place, ChildTraining(home, self._is_wanted), self._shelf.publish)
         self._chores: SimpleQueue[Chore | None] = SimpleQueue()
         self._open_chores = 0
         self._activity: Activity | None = None
+        self._fault = ""
+        self._look = Reminder(0, LOOK_SECONDS, LOOK_SECONDS)
+        self._tidy = Reminder(time.monotonic() + 600, TIDY_SECONDS, TIDY_SECONDS)
 
     def run(self, api_port: int | None) -> None:
         on_stop_signal(self._stop)
         predict = partial(self._shelf.predict, ask_fleet=self._peers.ask)
         worker = threading.Thread(target=self._work, daemon=True)
         worker.start()
-        with (
-            serving_api(api_port, predict, partial(status_of, self._home)) as api,
-            self._link,
-        ):
+        with serving_api(api_port, predict, partial(status_of, self._home)) as api, self._link:
             log.info("%s answers at http://%s.", self._home.identity.name, api)
             self._inbox.post(self._shelf.write_files)
             while not self._is_stopping:
-                for call in self._inbox.take(TICK_SECONDS):
+                is_sending = self._node.owes_chunks and self._link.is_up
+                for call in self._inbox.take(SENDING_TICK_SECONDS if is_sending else TICK_SECONDS):
                     self._attempt(call)
-                self._attempt(partial(self._step, api))
+                self._attempt(self._step)
+                self._attempt(partial(self._keep_house, api))
             self._send_now(m.Goodbye())
+        self._attempt(self._watch.meter.save)
+        self._chores.put(Rest())
         self._chores.put(None)
-        worker.join()
+        worker.join(STOP_SECONDS)
 
     def _attempt(self, call: Call) -> None:
         try:
             call()
-        except OSError as error:  # such as a full disk, which must not end the serving
-            log.warning("Cannot use %s: %s.", self._home.folder, error.strerror)
+        except (OSError, sqlite3.Error, DatabaseRefusal) as error:  # which must not end the serving
+            if (fault := describe_fault(error, self._home.folder)) != self._fault:
+                log.warning("%s Serving goes on.", fault)
+            self._fault = fault
 
-    def _step(self, api: Endpoint) -> None:
-        if (last_import := self._home.last_import()) != self._last_import:
-            self._last_import = last_import
-            self._node.rules.hold(self._home.holdings(), time.monotonic())
-        packets, chores = self._node.step(time.monotonic())
-        for packet in packets:
-            self._link.send(packet)
-        self._link.tick()
+    def _step(self) -> None:
+        packets, chores = self._node.step(time.monotonic(), self._link.room)
         for chore in chores:
             self._open_chores += 1
             self._chores.put(chore)
-        activity = Activity(api=api, connected=self._link.is_up, doing=self._doing())
+        for packet in packets:
+            self._send(packet)
+
+    def _keep_house(self, api: Endpoint) -> None:
+        rules, now = self._node.rules, time.monotonic()
+        self._link.tick()
+        if (last_import := self._home.last_import()) != self._last_import:
+            self._last_import = last_import
+            rules.hold(self._watch.holdings(), now)
+        if self._look.is_due(now):
+            notices = self._watch.notices(self._fleet_clock())
+            for words in {*notices.values()} - {*rules.hello.notices.values()}:
+                log.warning("%s: %s", self._home.identity.name, words)
+            rules.notice(notices, now)
+            self._watch.meter.save(only_if_due=True)
+        if not rules.is_in_a_night and self._tidy.is_due(now):
+            tidy = partial(drop_old_records, self._home)
+            threading.Thread(target=self._attempt, args=[tidy], daemon=True).start()
+        troubles = self._link.problem, self._node.other_version, *rules.hello.notices.values()
+        activity = Activity(
+            api=api,
+            connected=self._link.is_up,
+            doing="taking part in a night" if rules.is_in_a_night else "idle",
+            notices=tuple(filter(None, troubles)),
+        )
         if activity != self._activity:
-            self._activity = activity
             self._home.note_activity(activity)
+            self._activity = activity
+
+    def _fleet_clock(self) -> float:
+        offset = self._node.rules.clock_offset
+        return time.time() if offset is None else time.monotonic() + offset
 
     def _stop(self) -> None:
         self._is_stopping = True
@@ -129,13 +156,16 @@ class _Service:
         self._node.rules.connected(time.monotonic())
 
     def _receive(self, packet: bytes) -> None:
+        self._watch.meter.count(packet)
         self._node.receive(packet, time.monotonic())
 
-    def _send_now(self, message: m.Message) -> None:
-        self._link.send(wire.encode(message))
+    def _send(self, packet: bytes) -> None:
+        if self._link.is_up:
+            self._watch.meter.count(packet)
+        self._link.send(packet)
 
-    def _doing(self) -> str:
-        return "idle" if self._node.rules.order is None else "taking part in a night"
+    def _send_now(self, message: m.Message) -> None:
+        self._send(wire.encode(message))
 
     def _work(self) -> None:
         while (chore := self._chores.get()) is not None:
@@ -146,12 +176,5 @@ class _Service:
         self._node.rules.finish(done, time.monotonic())
         # Only while the worker is idle: no file that it is about to use can then be removed.
         is_idle = not self._open_chores and not self._node.rules.chores
-        if is_idle and isinstance(done, m.Trained | m.Scored):
+        if is_idle and self._node.may_tidy_after(done):
             self._blobs.keep_only(self._node.needed_blobs())
-
-    def _load_records(self, task: AnyTask) -> Any:
-        with self._home.records(task) as db:
-            return task.load(db)
-
-    def _open_engine(self, graphs: Mapping[GraphName, Blob]) -> Engine:
-        return OnnxEngine({name: self._blobs.get(blob) for name, blob in graphs.items()})

@@ -9,10 +9,16 @@ from sqlite_utils import Database, Migrations
 from nightfleet_core.models.private import PrivateState
 from nightfleet_core.models.weights import named, pack, prefixed, unpack
 from nightfleet_core.protocol.messages import Serve
-from nightfleet_core.storage.database import open_database, transaction
+from nightfleet_core.storage.database import (
+    check_database,
+    is_read_only,
+    open_database,
+    transaction,
+)
 
 # Private state is kept by night and round. This round holds what went with the night's release.
 RELEASED = 2**31
+KEPT_RELEASES = 20  # twice what a rollback can reach
 
 migrations = Migrations("agent")
 
@@ -30,8 +36,19 @@ class Store:
     """Safe to share between threads."""
 
     def __init__(self, path: Path | None) -> None:
-        self._db = open_database(path, migrations)
+        self._path = path
+        self._opened = open_database(path, migrations)
         self._lock = threading.RLock()
+
+    @property
+    def _db(self) -> Database:
+        if is_read_only(self._opened):  # the disk may have room again
+            self._opened = open_database(self._path, migrations)
+        return self._opened
+
+    def check(self) -> None:
+        with self._lock:
+            check_database(self._db)
 
     def serving(self) -> dict[str, Serve]:
         with self._lock:
@@ -44,10 +61,17 @@ class Store:
             self._db.execute(
                 "insert or replace into serving values (?, ?)", [order.job, order.model_dump_json()]
             )
+            self._db.execute(
+                f"""delete from private where job = :job and round = {RELEASED} and night != :night
+                and night not in (select night from private where job = :job and round = {RELEASED}
+                    order by night desc limit {KEPT_RELEASES})""",
+                {"job": order.job, "night": order.night},
+            )
 
     def withdraw(self, job: str) -> None:
-        with self._lock:
+        with self._lock, transaction(self._db):
             self._db.execute("delete from serving where job = ?", [job])
+            self._db.execute(f"delete from private where job = ? and round = {RELEASED}", [job])
 
     def private_before(self, job: str, night: int, round_: int, base: int | None) -> PrivateState:
         """The state after the last round before this one, or else that of the night's base."""

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from edge_agent.releases import task_of
+from edge_agent.releases import check_release, stored_release, task_of
 from edge_agent.round import Round, Tonight
 from edge_agent.store import Store
 from nightfleet_core.errors import Refusal
@@ -40,6 +40,8 @@ class Workplace:
     load_records: Callable[[AnyTask], Any]
     open_engine: Callable[[Mapping[GraphName, Blob]], Engine]
     latency_ms: float | None = None  # that a release may take to answer
+    # Raises unless the device's owner lets this job run these graphs.
+    permit: Callable[[m.Brief, Iterable[Blob]], None] = lambda brief, graphs: None
 
 
 class Trainer:
@@ -48,6 +50,7 @@ class Trainer:
         self._is_wanted = is_wanted
         self._surveyed: tuple[int, Any] | None = None
         self._tonight: Tonight | None = None
+        self._kit: m.Kit | None = None
 
     def carry_out(self, order: m.Order) -> Exchanging[m.Reply]:
         match order:
@@ -57,6 +60,8 @@ class Trainer:
                 return (yield from self._train(order, self._prepare(order)))
             case m.Score():
                 return (yield from self._score(order, self._prepare(order)))
+            case m.Trial():
+                return self._try(order)
 
     def rest(self) -> None:
         self._surveyed = self._tonight = None
@@ -64,6 +69,7 @@ class Trainer:
     def _offer(self, order: m.Survey) -> m.Offered | m.Declined:
         self.rest()
         task = task_of(order.brief)
+        self._place.permit(order.brief, ())
         try:
             records = self._place.load_records(task)
             offer = task.offer(records)
@@ -77,13 +83,15 @@ class Trainer:
 
     def _prepare(self, order: m.Train | m.Score) -> Tonight:
         number = order.turn.night
-        if self._tonight is None or self._tonight.number != number:
+        if self._tonight is None or (self._tonight.number, self._kit) != (number, order.kit):
             plan = m.Plan.model_validate_json(self._place.blobs.get(order.kit.plan))
             task = task_of(plan.brief)
+            self._place.permit(plan.brief, order.kit.graphs.values())
             surveyed_night, records = self._surveyed or (None, None)
             self.rest()
             if surveyed_night != number:
                 records = self._place.load_records(task)
+            self._kit = order.kit
             self._tonight = Tonight(
                 number,
                 plan,
@@ -134,6 +142,13 @@ class Trainer:
             baseline_metrics=_tallies(simple),
             excess_loss=_tally(ours[LOSS] - theirs[LOSS]) if ours else m.Tally(),
         )
+
+    def _try(self, order: m.Trial) -> m.Tried:
+        place = self._place
+        installed = stored_release(order.candidate, place.blobs, place.store)
+        place.permit(installed.brief, [order.candidate.graph])
+        check_release(installed, place.latency_ms)
+        return m.Tried(turn=order.turn)
 
     def _measure(
         self, order: m.Train | m.Score, tonight: Tonight, model: Blob, private: PrivateState

@@ -1,17 +1,16 @@
 """A device's budgets, from a TOML file: one of those shipped, or the operator's own."""
 
 import json
-import tomllib
 from pathlib import Path
 
-from pydantic import ConfigDict, Field, ValidationError
+from pydantic import ConfigDict, Field
 
-from nightfleet_core.errors import Refusal, explain
+from nightfleet_core.errors import Refusal
 from nightfleet_core.models.pruning import MAX_RATIO
+from nightfleet_core.toml_file import checked, read_toml
 from nightfleet_core.values import Value
 
 DEFAULT_PROFILE = "generic"
-MAX_PROFILE_BYTES = 16 * 1024
 MAX_CORES = 1024
 MB = 2**20
 
@@ -61,21 +60,8 @@ def as_toml(profile: Profile) -> str:
 
 
 def _read(path: Path) -> Profile:
-    if path.stat().st_size > MAX_PROFILE_BYTES:
-        raise Refusal(f"{path} is not a profile: it is larger than {MAX_PROFILE_BYTES} bytes.")
-    data = path.read_bytes()
-    # Windows editors begin a file with a byte order mark, which TOML does not allow.
-    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    example = f"`nightfleet profile show {DEFAULT_PROFILE} --toml` prints one to start from."
     try:
-        fields = tomllib.loads(data.decode(encoding))
-    except UnicodeDecodeError as error:
-        raise Refusal(f"The profile {path} is not in UTF-8. Save it as UTF-8.") from error
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise Refusal(f"The profile {path} is not valid TOML: {error}. {example}") from error
-    if unknown := sorted(fields.keys() - Profile.model_fields.keys()):
-        raise Refusal(f'The profile {path} has the unknown key "{unknown[0]}". {example}')
-    try:
-        return Profile.model_validate({"name": path.stem, **fields})
-    except ValidationError as error:
-        raise Refusal(f"The profile {path} is wrong. {explain(error)}. {example}") from error
+        return checked(Profile, {"name": path.stem, **read_toml(path)}, path)
+    except Refusal as refusal:
+        example = f"`nightfleet profile show {DEFAULT_PROFILE} --toml` prints one to start from."
+        raise Refusal(f"The profile {refusal} {example}") from refusal

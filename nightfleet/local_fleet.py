@@ -14,6 +14,7 @@ from coordinator.home import Home as CoordinatorHome
 from edge_agent.home import Home as AgentHome
 from edge_agent.ingesting import ingest
 from edge_agent.joining import join
+from edge_agent.settings import SETTINGS_FILE
 from firmware_profiles.profile import DEFAULT_PROFILE, find_profile
 from nightfleet_core.errors import Refusal
 from nightfleet_core.processes import last_words, start_child, stop_children
@@ -21,6 +22,12 @@ from nightfleet_core.protocol.names import file_name_of
 from nightfleet_core.tables.options import ReadOptions
 
 START_SECONDS = 120
+
+_ON_A_LAPTOP = """[conditions]
+train_on_battery = true
+least_battery_percent = 0
+highest_temperature_c = 150
+"""
 
 # -P keeps a folder such as ./coordinator from being taken for the package of that name.
 NIGHTFLEET = (sys.executable, "-P", "-m", "nightfleet")
@@ -60,6 +67,7 @@ class LocalFleet:
             invites.invite(store, settings, name, time.time()),
             find_profile(profile),
         )
+        (home.folder / SETTINGS_FILE).write_text(_ON_A_LAPTOP)
         ingest(home, task, files, ReadOptions())
         return home
 

@@ -11,13 +11,16 @@ _PR_SET_PDEATHSIG = 1
 _STOP_SECONDS = 10
 
 
+_prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+
+
+def die_with_parent() -> None:
+    if _prctl is not None:
+        _prctl(_PR_SET_PDEATHSIG, int(signal.SIGTERM))
+
+
 def start_child(command: Sequence[str | Path], log: Path) -> subprocess.Popen[bytes]:
     """Call it from the main thread: Linux ties the child to the thread that starts it."""
-    prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
-
-    def follow_parent() -> None:
-        if prctl is not None:
-            prctl(_PR_SET_PDEATHSIG, int(signal.SIGTERM))
 
     log.write_bytes(b"")
     with log.open("ab") as output:  # appending, so that the file can be emptied under the child
@@ -28,7 +31,7 @@ def start_child(command: Sequence[str | Path], log: Path) -> subprocess.Popen[by
             stderr=subprocess.STDOUT,
             # Out of the reach of Ctrl-C, so that the parent stops its children in its own order.
             start_new_session=True,
-            preexec_fn=follow_parent,
+            preexec_fn=die_with_parent,
         )
 
 

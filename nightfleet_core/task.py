@@ -171,7 +171,10 @@ class Task(ABC, Generic[Settings, Records]):
 
     @classmethod
     def drop_old(cls, db: Database, keep_days: int) -> int:
-        """Delete records that are older than the newest by so much, and return how many."""
+        """Keep the newest days that have records, and return how many records went.
+
+        Counting such days, and not the calendar's, keeps one mistyped year from deleting all.
+        """
         return 0
 
     @abstractmethod

@@ -11,7 +11,9 @@ NEEDED_BYTES = MAX_PAYLOAD_BYTES + 2048  # a chunk, with its JSON
 _CONNECT_SECONDS, _ECHO_SECONDS = 20.0, 3.0
 
 # Makes a connection that hears its own packets, given `on_packet` and `on_ready`.
-Dial = Callable[[Callable[[str, bytes], None], Callable[[], None]], AbstractContextManager[Connection]]
+Dial = Callable[
+    [Callable[[str, bytes], None], Callable[[], None]], AbstractContextManager[Connection]
+]
 
 
 def packet_limit_problem(dial: Dial, topic: str) -> str | None:

@@ -54,7 +54,9 @@ class UpdateChecks:
         self._moves[device] = math.sqrt(squares / max(1, sum(each.size for each in kept.values())))
         return None
 
-    def outliers(self, replies: Mapping[str, Trained], fleet: Mapping[str, Device]) -> dict[str, str]:
+    def outliers(
+        self, replies: Mapping[str, Trained], fleet: Mapping[str, Device]
+    ) -> dict[str, str]:
         if len(replies) < FEWEST_TO_COMPARE:
             return {}
         usual_claim = median_low(reply.examples for reply in replies.values())

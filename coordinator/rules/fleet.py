@@ -73,7 +73,7 @@ class FleetRules:
         """No file is fetched from a device, but for an update that the open round waits for."""
         if not isinstance(message, m.Trained):
             return not message.blobs()
-        phase = self.open and self.open.phase
+        phase = self.open.phase if self.open else None
         return phase is not None and phase.admits(device, message)
 
     def note_other_version(self, device: str, cause: OtherVersion) -> None:

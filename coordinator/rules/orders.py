@@ -28,7 +28,9 @@ def brief(job: Job, task: AnyTask) -> Brief:
 
 def equip(night: Night, model: Compiled, current: Release | None, blobs: Blobs) -> Night:
     """The night with all that its compiled model settles."""
-    if current is not None and not all(map(blobs.is_sound, [current.plan, *current.lineup.blobs()])):
+    if current is not None and not all(
+        map(blobs.is_sound, [current.plan, *current.lineup.blobs()])
+    ):
         remark = f"A file of release {current.number} is damaged, so the night started afresh."
         night, current = night.with_(remark=f"{remark} Check the coordinator's disk."), None
     assert night.brief is not None and night.terms is not None

@@ -24,7 +24,9 @@ def quorum_for(night: Night) -> int:
     if night.state == "trial":
         return 1
     is_sampled = night.state == "training" and job.sample is not None
-    return quorum_of(min(night.eligible, job.sample or 0) if is_sampled else night.eligible, job.quorum)
+    return quorum_of(
+        min(night.eligible, job.sample or 0) if is_sampled else night.eligible, job.quorum
+    )
 
 
 class Phase:

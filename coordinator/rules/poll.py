@@ -8,7 +8,6 @@ from coordinator.rules.presence import Presence
 from nightfleet_core.protocol.messages import Order, Reply
 from nightfleet_core.protocol.pace import Reminder
 
-
 MISSED_DEADLINE, DID_NOT_ANSWER = "missed the deadline", "did not answer"
 LATE_ALLOWANCE = 1.5  # a device that was late before gets this many times what the others took
 

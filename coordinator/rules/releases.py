@@ -8,7 +8,6 @@ from coordinator.rules.link_budget import profiles_of
 from nightfleet_core.protocol.messages import Serve, Withdraw
 from nightfleet_core.storage.blobs import Blob
 
-
 MAX_NUMBERS_SKIPPED = 10_000  # on a device's word
 
 

@@ -58,6 +58,9 @@ def job() -> None:
     type=float,
     help=f"Seconds an exchange waits for a device. {_default('exchange_wait_seconds')}",
 )
+@click.option("--sample", type=int, help="Devices that a round needs. Default: all.")
+@click.option("--spare", type=float, help=f"Share that it asks beyond those. {_default('spare')}")
+@click.option("--tag", "tags", multiple=True, help="Only devices that have this tag take part.")
 @click.option("--replace", is_flag=True, help="Change the job of that name, and keep its releases.")
 @home
 @json_option
@@ -76,6 +79,9 @@ def add(
     quorum: float | None,
     deadline: float | None,
     exchange_wait: float | None,
+    sample: int | None,
+    spare: float | None,
+    tags: tuple[str, ...],
     replace: bool,
     home: Path,
     as_json: bool,
@@ -96,6 +102,9 @@ def add(
         quorum=quorum,
         deadline_seconds=deadline,
         exchange_wait_seconds=exchange_wait,
+        sample=sample,
+        spare=spare,
+        tags=tags,
         scheduled_since=time.time(),
     )
     jobs.add(store, added, replace=replace)

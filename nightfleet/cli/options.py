@@ -9,6 +9,7 @@ import click
 from pydantic import BaseModel, ValidationError
 
 from nightfleet_core.errors import Refusal, explain
+from nightfleet_core.logs import FORMAT_VARIABLE
 from nightfleet_core.models.pruning import MAX_RATIO
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.values import Json
@@ -34,6 +35,21 @@ method_set_option = click.option(
     metavar="NAME=VALUE",
     multiple=True,
     help="A setting of the method.",
+)
+
+
+def _choose_log_format(ctx: click.Context, option: click.Parameter, name: str) -> None:
+    os.environ[FORMAT_VARIABLE] = name
+
+
+log_format_option = click.option(
+    "--log-format",
+    type=click.Choice(["text", "json"]),
+    default="text",
+    envvar=FORMAT_VARIABLE,
+    expose_value=False,
+    callback=_choose_log_format,
+    help="Of the log on standard error.",
 )
 
 

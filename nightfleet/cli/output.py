@@ -1,7 +1,6 @@
 """How commands print: results to standard output, and all else to standard error."""
 
 import json
-import logging
 import unicodedata
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -48,12 +47,6 @@ def moment(timestamp: float | None) -> str | None:
     if timestamp is None:
         return None
     return datetime.fromtimestamp(timestamp).astimezone().isoformat(timespec="seconds")
-
-
-def start_logging() -> None:
-    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
-    for package in ("coordinator", "edge_agent", "nightfleet_core"):
-        logging.getLogger(package).setLevel(logging.INFO)
 
 
 def _width(text: str) -> int:

@@ -13,6 +13,7 @@ from coordinator.store import Store as CoordinatorStore
 from edge_agent.node import AgentNode
 from edge_agent.store import Store as AgentStore
 from edge_agent.trainer import Workplace
+from edge_agent.training import Training
 from edge_agent.worker import Rest, Worker
 from firmware_profiles.profile import Profile
 from nightfleet_core.models.graphs import Engine, GraphName
@@ -63,6 +64,7 @@ class SimulatedFleet:
         """Without a `network`, nothing is lost and all parties share their files."""
         self.now = 0.0
         self.records = dict(records)
+        self.hindrances: dict[str, str] = {}  # why a device declines for now
         self.store = CoordinatorStore(None)
         for name in records:
             self.store.add_device(name)
@@ -100,8 +102,16 @@ class SimulatedFleet:
 
     def start_agent(self, name: str) -> None:
         place = self.places[name]
-        node = AgentNode(place.store, place.blobs, self._profiles[name], holdings={})
-        self._agents[name] = _RunningAgent(node, Worker(place, node.rules.is_wanted))
+        node = AgentNode(
+            place.store,
+            place.blobs,
+            self._profiles[name],
+            holdings={},
+            start=str(next(self._sequence)),
+            hindrance=lambda order: self.hindrances.get(name),
+        )
+        worker = Worker(place, Training(place, node.rules.is_wanted))
+        self._agents[name] = _RunningAgent(node, worker)
         node.rules.connected(self.now)
         self._step_agent(name)
 
@@ -177,7 +187,9 @@ class SimulatedFleet:
         for data in packets:
             self._send(Packet(name, True, data))
         for chore in chores:
-            agent.node.rules.finish(agent.worker.do(chore), self.now)
+            agent.node.rules.finish(done := agent.worker.do(chore), self.now)
+            if self._network and chore is chores[-1] and agent.node.may_tidy_after(done):
+                self.places[name].blobs.keep_only(agent.node.needed_blobs())
         if chores:
             self._step_agent(name)
 

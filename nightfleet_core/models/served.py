@@ -26,10 +26,6 @@ class Served:
     def run(self, inputs: Arrays) -> Arrays:
         return self._session.run(inputs)
 
-    def check(self) -> None:
-        """Raise if this machine's runtime cannot load the file."""
-        Session(self.file())
-
     def for_rows(self, rows: Sequence[str]) -> "Served":
         """The same release for these stations, of which some may have opened since its night."""
         if tuple(rows) == self.private.rows and self.private.weights:

@@ -18,6 +18,8 @@ from nightfleet_core.values import Json, Value
 MAX_REASON_LENGTH = 1000
 MAX_METRICS = 64
 
+ABILITIES: set[str] = set()  # what a `Brief` may need of this version
+
 Count = Annotated[int, Field(ge=0, lt=2**53)]
 Ratio = Annotated[float, Field(ge=0, lt=1)]
 Reason = Annotated[str, Field(max_length=MAX_REASON_LENGTH)]
@@ -80,7 +82,9 @@ class Tally(Value):
         )
 
 
-Tallies = Annotated[dict[Annotated[str, Field(max_length=64)], Tally], Field(max_length=MAX_METRICS)]
+Tallies = Annotated[
+    dict[Annotated[str, Field(max_length=64)], Tally], Field(max_length=MAX_METRICS)
+]
 
 
 class Message(Value):

@@ -82,7 +82,11 @@ def _connect(path: Path | None) -> Database:
         connection.close()
         # Even to read, WAL must make a side file. Without a log, the main file holds everything.
         log = Path(f"{path}-wal")
-        if path is None or error.sqlite_errorcode not in _NO_ROOM or (log.exists() and log.stat().st_size):
+        if (
+            path is None
+            or error.sqlite_errorcode not in _NO_ROOM
+            or (log.exists() and log.stat().st_size)
+        ):
             raise
         address = f"{path.resolve().as_uri()}?immutable=1"
         connection = sqlite3.connect(address, uri=True, check_same_thread=False)

@@ -62,6 +62,14 @@ def add_readings(db: Database, file: CounterFile) -> Ingested:
     return Ingested("readings", added, seen - added, notes)
 
 
+def drop_old(db: Database, keep_days: int) -> int:
+    query = "SELECT day FROM days ORDER BY day DESC LIMIT 1 OFFSET ?"
+    for (day,) in db.execute(query, [keep_days]).fetchall():
+        db.execute("DELETE FROM days WHERE day <= ?", [day])
+        return int(db.execute("DELETE FROM readings WHERE time < ?", [(day + 1) * DAY]).rowcount)
+    return 0
+
+
 def stations(db: Database) -> dict[str, int]:
     return dict(db.execute("SELECT name, id FROM stations"))
 

@@ -66,6 +66,10 @@ class Traffic(Task[TrafficSettings, Records]):
         }
         return Holdings(counts=counts, newest=as_date(newest_day(tallies)) if tallies else None)
 
+    @classmethod
+    def drop_old(cls, db: Database, keep_days: int) -> int:
+        return store.drop_old(db, keep_days)
+
     def load(self, db: Database) -> Records:
         days = night_days(store.tallies(db), self.settings)
         return store.read(db, [(days.start * DAY, days.stop * DAY)])

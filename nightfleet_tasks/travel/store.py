@@ -107,6 +107,24 @@ def add_register(db: Database, residents: Iterable[Resident]) -> tuple[int, int]
     return added, known
 
 
+def drop_old(db: Database, keep_days: int) -> int:
+    had = _count_events(db)
+    for village in villages(db):
+        query = "SELECT day FROM days WHERE village = ? ORDER BY day DESC LIMIT 1 OFFSET ?"
+        for (day,) in db.execute(query, [village, keep_days]).fetchall():
+            db.execute(
+                """DELETE FROM events WHERE time < ?
+                AND resident IN (SELECT id FROM residents WHERE village = ?)""",
+                [(day + 1) * DAY, village],
+            )
+            db.execute("DELETE FROM days WHERE village = ? AND day <= ?", [village, day])
+    if dropped := had - _count_events(db):
+        db.execute(
+            "DELETE FROM residents WHERE NOT EXISTS (SELECT 1 FROM events WHERE resident = id)"
+        )
+    return dropped
+
+
 def holdings(db: Database) -> Holdings:
     residents, registered = db.execute(
         "SELECT (SELECT count(*) FROM residents), (SELECT count(*) FROM register)"

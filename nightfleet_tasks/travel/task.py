@@ -66,6 +66,10 @@ class Travel(Task[TravelSettings, Records]):
     def holdings(cls, db: Database) -> Holdings:
         return store.holdings(db)
 
+    @classmethod
+    def drop_old(cls, db: Database, keep_days: int) -> int:
+        return store.drop_old(db, keep_days)
+
     def load(self, db: Database) -> Records:
         timelines = {village: store.timeline(db, village) for village in store.villages(db)}
         cut = split.first_held_out(timelines.values(), self.settings)

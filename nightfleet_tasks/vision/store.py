@@ -54,6 +54,15 @@ def add_images(
     return added, moved
 
 
+def drop_old(db: Database, keep_days: int) -> int:
+    """By the order of imports, which no wrong clock can change."""
+    query = "SELECT max(id) FROM imports GROUP BY day ORDER BY 1 DESC LIMIT 1 OFFSET ?"
+    for (last,) in db.execute(query, [keep_days]).fetchall():
+        db.execute("DELETE FROM imports WHERE id <= ?", [last])
+        return int(db.execute("DELETE FROM images WHERE import <= ?", [last]).rowcount)
+    return 0
+
+
 def holdings(db: Database) -> Holdings:
     images, classes, newest = db.execute(
         """SELECT (SELECT count(*) FROM images), (SELECT count(*) FROM classes),

@@ -68,6 +68,10 @@ class Vision(Task[VisionSettings, Records]):
     def holdings(cls, db: Database) -> Holdings:
         return store.holdings(db)
 
+    @classmethod
+    def drop_old(cls, db: Database, keep_days: int) -> int:
+        return store.drop_old(db, keep_days)
+
     def load(self, db: Database) -> Records:
         return store.newest(db, self.settings.window, self.settings.side)
 

@@ -203,7 +203,7 @@ def test_the_windows_end_stops_training_and_keeps_what_was_learned():
 
     assert night.state == "released"
     assert fleet.sent(m.Train, round=3)
-    assert not fleet.sent(m.Train, round=4)
+    assert (max(night.heard_by_round), night.absences) == (2, {}), "the third round was cut short"
 
 
 def test_graphs_travel_once_and_old_files_are_removed():

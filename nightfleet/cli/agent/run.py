@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 
 from edge_agent.home import Home
-from nightfleet.cli.options import home_option
-from nightfleet.cli.output import start_logging
+from nightfleet.cli.options import home_option, log_format_option
+from nightfleet_core.logs import start_logging
 
 
 @click.command()
@@ -16,9 +16,11 @@ from nightfleet.cli.output import start_logging
     type=click.IntRange(0, 65535),
     help="Of the local API. Default: 8472 or, if that is taken, any free port.",
 )
+@log_format_option
 def run(home: Path, api_port: int | None) -> None:
     """Run the agent and its local API, until Ctrl-C."""
     from edge_agent import service
 
-    start_logging()
-    service.run(Home.open(home), api_port)
+    opened = Home.open(home)
+    start_logging(home)
+    service.run(opened, api_port)

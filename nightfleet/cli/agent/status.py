@@ -32,6 +32,7 @@ def _status_in_words(found: Json) -> list[str]:
             f"Cannot reach the broker at {found['broker']}; is the coordinator running? "
             f"API: {found['api']}"
         )
+    lines += found["notices"]
     for task, held in found["records"].items():
         counts = ", ".join(f"{count:,} {kind}" for kind, count in held["counts"].items())
         lines.append(f"Records for {task}: {counts}; the newest is of {held['newest']}.")

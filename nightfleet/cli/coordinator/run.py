@@ -5,15 +5,17 @@ from pathlib import Path
 import click
 
 from coordinator.home import Home
-from nightfleet.cli.options import home_option
-from nightfleet.cli.output import start_logging
+from nightfleet.cli.options import home_option, log_format_option
+from nightfleet_core.logs import start_logging
 
 
 @click.command()
 @home_option("coordinator")
+@log_format_option
 def run(home: Path) -> None:
     """Run the coordinator and its broker, until Ctrl-C."""
     from coordinator import service
 
-    start_logging()
-    service.run(Home.open(home))
+    opened = Home.open(home)
+    start_logging(home)
+    service.run(opened)

@@ -9,6 +9,7 @@ from coordinator.records import Device, Release
 from nightfleet.cli.job import job_summary, last_night_in_words
 from nightfleet.cli.options import home_option, json_option
 from nightfleet.cli.output import moment, say, show, table
+from nightfleet_core.storage.faults import FULL_BELOW_BYTES, free_bytes
 from nightfleet_core.storage.lock import is_running
 from nightfleet_core.values import Json
 
@@ -31,6 +32,8 @@ def status(home: Path, as_json: bool) -> None:
         return
 
     say(f"The coordinator is {f'running at {opened.settings.http}' if running else 'stopped'}.\n")
+    if free_bytes(home) < FULL_BELOW_BYTES:
+        say("Its disk is full. Nothing is lost, and nights go on once there is room.\n")
     say(_devices_in_words(devices) + "\n")
     say(
         "\n".join(map(last_night_in_words, jobs))
@@ -55,6 +58,7 @@ def _device_summary(device: Device, running: bool, current: list[Release]) -> Js
         "ratios": {each.job: each.ratios.get(device.name, 0.0) for each in current},
         "groups": {each.job: each.lineup.groups.get(device.name) for each in current},
         "trouble": hello.get("trouble", {}),
+        "notices": device.all_notices(),
     }
 
 
@@ -72,11 +76,7 @@ def _devices_in_words(devices: list[Json]) -> str:
         )
         for device in devices
     ]
-    troubles = [
-        f"{device['name']} cannot serve {job}: {trouble}"
-        for device in devices
-        for job, trouble in device["trouble"].items()
-    ]
+    troubles = [f"{each['name']}: {notice}" for each in devices for notice in each["notices"]]
     return "\n".join([table(("device", "state", "profile", "records", "serves"), rows), *troubles])
 
 

@@ -1,0 +1,113 @@
+"""Training in a process of its own, one a night: a crash costs a round, and serving goes on."""
+
+import logging
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+
+from edge_agent.home import Home
+from edge_agent.sensors import own_memory_mb
+from edge_agent.training import Outcome
+from firmware_profiles.containers import memory_limit
+from firmware_profiles.profile import MB
+from nightfleet_core.protocol import messages as m
+from nightfleet_core.protocol import wire
+
+log = logging.getLogger(__name__)
+
+LOOK_SECONDS = 0.05
+HUNG_SECONDS = 30.0  # that a process gets to end its step, once its order is no longer wanted
+
+
+class _Lost(Exception):
+    """The process is gone, for this reason."""
+
+
+class ChildTraining:
+    """Messages pass as they do on the wire, so nothing is ever unpickled."""
+
+    def __init__(self, home: Home, is_wanted: Callable[[m.Turn], bool]) -> None:
+        self._home = home
+        self._is_wanted = is_wanted
+        self._child: tuple[subprocess.Popen[bytes], Connection] | None = None
+
+    def do(self, chore: m.Order | m.Sum) -> Outcome:
+        if not self._is_wanted(chore.turn):
+            return None
+        try:
+            return self._ask(chore)
+        except (_Lost, OSError) as error:
+            self.rest()
+            reason = (
+                str(error)
+                if isinstance(error, _Lost)
+                else f"It cannot start training: {error.strerror}."
+            )
+            log.warning("%s", reason)
+            return m.Declined(turn=chore.turn, reason=reason)
+
+    def rest(self) -> None:
+        if self._child is not None:
+            (process, pipe), self._child = self._child, None
+            pipe.close()
+            process.kill()  # all that it keeps is committed
+            process.wait()
+
+    def _ask(self, chore: m.Order | m.Sum) -> Outcome:
+        if (
+            self._child is not None
+            and self._child[0].poll() is not None
+            and not isinstance(chore, m.Sum)
+        ):
+            self.rest()  # it died between two orders, which cost nothing
+        process, pipe = self._child = self._child or self._start()
+        try:
+            pipe.send_bytes(wire.encode(chore))
+            self._wait(chore.turn, process, pipe)
+            answer = pipe.recv_bytes()
+        except (EOFError, OSError) as error:
+            raise _Lost(self._cause_of_death(process.wait())) from error
+        outcome = wire.decode(answer) if answer else None
+        assert outcome is None or isinstance(outcome, m.Reply | m.Part)
+        return outcome
+
+    def _wait(self, turn: m.Turn, process: subprocess.Popen[bytes], pipe: Connection) -> None:
+        allowed, excused_at = self._home.identity.profile.memory_mb, None
+        while not pipe.poll(LOOK_SECONDS):
+            used = sum(own_memory_mb(each) or 0 for each in (os.getpid(), process.pid))
+            if used > allowed:
+                raise _Lost(
+                    f"Training was stopped at {used:.0f} MB of memory, and its profile allows "
+                    f"{allowed}. Raise memory_mb or least_ratio there."
+                )
+            if excused_at is None and not self._is_wanted(turn):
+                excused_at = time.monotonic()
+                pipe.send_bytes(wire.encode(m.Excused(turn=turn)))
+            elif excused_at is not None and time.monotonic() > excused_at + HUNG_SECONDS:
+                raise _Lost("Training hung, and was stopped.")
+
+    def _start(self) -> tuple[subprocess.Popen[bytes], Connection]:
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            folder = str(self._home.folder)
+            command = [sys.executable, "-P", "-m", "edge_agent.night_process", folder]
+            # Out of the reach of Ctrl-C, which is the agent's to act on.
+            process = subprocess.Popen(command, stdin=theirs.fileno(), start_new_session=True)
+            return process, Connection(ours.detach())
+
+    def _cause_of_death(self, code: int) -> str:
+        if code != -signal.SIGKILL:
+            how = signal.strsignal(-code) if code < 0 else f"exit code {code}"
+            return f"Training crashed ({how}). The device's log may say more."
+        limit, profile = memory_limit(), self._home.identity.profile
+        if limit is not None and limit < profile.memory_mb * MB:
+            return (
+                f"Training was killed: the agent runs under a memory limit of {limit / MB:.0f} MB, "
+                f"and its profile claims {profile.memory_mb}. Make them agree."
+            )
+        return "Training was killed, as happens when the machine runs out of memory."

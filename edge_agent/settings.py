@@ -1,0 +1,161 @@
+"""What a device's owner decides, whatever the coordinator asks: settings.toml in its home."""
+
+import ipaddress
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import (
+    AfterValidator,
+    ConfigDict,
+    Field,
+    SecretStr,
+    StringConstraints,
+    field_validator,
+    model_validator,
+)
+
+from nightfleet_core.errors import Refusal
+from nightfleet_core.plugins import installed
+from nightfleet_core.toml_file import checked, read_toml
+from nightfleet_core.values import Json, Value
+from nightfleet_core.workdays import check_timezone
+
+SETTINGS_FILE = "settings.toml"
+
+_TOKEN = re.compile("[!-~]{16,}")
+_TIME = r"([01]?\d|2[0-3]|24(?=:00)):([0-5]\d)"
+_WINDOW = re.compile(rf"\s*{_TIME}\s*(?:-|\u2013|to)\s*{_TIME}\s*", re.ASCII)
+
+
+def _known_zone(name: str) -> str:
+    try:
+        return check_timezone(name).key
+    except Refusal as refusal:
+        raise ValueError(str(refusal)) from refusal
+
+
+def _installed_task(name: str) -> str:
+    if name not in installed("task"):
+        raise ValueError(f"the tasks are {', '.join(installed('task'))}")
+    return name
+
+
+def _sha256(text: str) -> str:
+    if not re.fullmatch("[0-9a-f]{64}", digits := text.strip().lower()):
+        raise ValueError("a hash has 64 hexadecimal digits, as `nightfleet agent status` shows")
+    return digits
+
+
+Zone = Annotated[str, AfterValidator(_known_zone)]
+TaskName = Annotated[str, AfterValidator(_installed_task)]
+
+
+class Section(Value):
+    # Strict, so that "no" is not taken for true, nor true for 1. So an array must be a `list`.
+    model_config = ConfigDict(strict=True, extra="forbid")
+
+
+class Conditions(Section):
+    """When the device trains."""
+
+    window: str | None = Field(None, description='the hours of training, such as "22:00-06:00"')
+    timezone: Zone | None = Field(None, description="of the window; else the system's")
+    highest_temperature_c: float = Field(85, gt=0, le=150, description="of any sensor")
+    least_free_disk_mb: float = Field(64, ge=0, description="on the disk of the home")
+    least_free_memory_mb: float = Field(64, ge=0, description="before a night's training starts")
+    train_on_battery: bool = Field(False, description="whether it trains while a battery drains")
+    least_battery_percent: float = Field(30, ge=0, le=100, description="if it does")
+    monthly_allowance_mb: float | None = Field(None, gt=0, description="sent and received")
+
+    @field_validator("window")
+    @classmethod
+    def _is_a_span(cls, window: str) -> str:
+        opens, closes = minutes_of(window)
+        if opens == closes:
+            raise ValueError("it opens when it closes; leave it out to allow every hour")
+        return "-".join(f"{minute // 60:02}:{minute % 60:02}" for minute in (opens, closes))
+
+
+def minutes_of(window: str) -> tuple[int, int]:
+    """When it opens and when it closes, since midnight."""
+    if not (match := _WINDOW.fullmatch(window)):
+        raise ValueError('give two times of day, such as "22:00-06:00"')
+    hour, minute, last_hour, last_minute = map(int, match.groups())
+    return 60 * (hour % 24) + minute, 60 * last_hour + last_minute
+
+
+class Records(Section):
+    keep_days: int = Field(730, ge=1, le=36_500, description="the newest days that have records")
+    readers: dict[TaskName, list[Annotated[str, StringConstraints(strip_whitespace=True)]]] = Field(
+        {}, description="by task, the only jobs that may read its records"
+    )
+
+
+class Graphs(Section):
+    pinned: list[Annotated[str, AfterValidator(_sha256)]] | None = Field(
+        None, description="the SHA-256 of the only graphs that may run"
+    )
+
+
+class Api(Section):
+    listen: str = Field("127.0.0.1", description="an address of this device, or 0.0.0.0 for all")
+    port: int | None = Field(None, ge=0, le=65535, description="else 8472, or any free one")
+    token: SecretStr | None = Field(None, strict=False, description="that each request must bear")
+
+    @model_validator(mode="after")
+    def _is_guarded(self) -> Self:
+        if self.token is not None and not _TOKEN.fullmatch(self.token.get_secret_value()):
+            raise ValueError("a token has 16 or more ASCII characters, and no space")
+        if not ipaddress.ip_address(self.listen).is_loopback and self.token is None:
+            raise ValueError("answers name households, so listening beyond loopback needs a token")
+        return self
+
+
+class Settings(Section):
+    conditions: Conditions = Field(default_factory=Conditions)
+    records: Records = Field(default_factory=Records)
+    graphs: Graphs = Field(default_factory=Graphs)
+    api: Api = Field(default_factory=Api)
+
+
+class SettingsFile:
+    """The settings in force, which follow the file.
+
+    While the file is wrong, `problem` says why, and each wrong section stays as it last was.
+    """
+
+    def __init__(self, home: Path) -> None:
+        self.path = home / SETTINGS_FILE
+        self.current = Settings()
+        self.problem = ""
+        self._seen: object = None
+        self.refresh()
+
+    def refresh(self) -> bool:
+        """Read the file again if it has changed, and say whether it has."""
+        seen = None
+        with suppress(OSError):
+            found = self.path.stat()
+            seen = found.st_ino, found.st_ctime_ns, found.st_size
+        if seen == self._seen:
+            return False
+        self._seen = seen
+        fields: Json = {}
+        try:
+            fields = read_toml(self.path) if seen else {}
+            self.current, self.problem = checked(Settings, fields, self.path), ""
+        except OSError as error:
+            self.problem = f"Cannot read {self.path}: {error.strerror}."
+        except Refusal as refusal:
+            self.problem = str(refusal)
+            self._take_sound_sections(fields)
+        return True
+
+    def _take_sound_sections(self, fields: Json) -> None:
+        """So that a slip in one section does not move the local API at the next start."""
+        for name, section in fields.items():
+            with suppress(Refusal):
+                sound = getattr(checked(Settings, {name: section}, self.path), name)
+                self.current = self.current.with_(**{name: sound})

@@ -1,0 +1,47 @@
+"""What a real device lends to its training: its folder, within what its owner allows."""
+
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import Any
+
+from edge_agent.home import Home
+from edge_agent.settings import SETTINGS_FILE
+from edge_agent.trainer import Workplace
+from nightfleet_core.errors import Refusal
+from nightfleet_core.models.graphs import Engine, GraphName
+from nightfleet_core.models.runtime import OnnxEngine
+from nightfleet_core.plugins import AnyTask
+from nightfleet_core.protocol.messages import Brief
+from nightfleet_core.storage.blobs import Blob
+
+
+def workplace_of(home: Home) -> Workplace:
+    blobs, identity = home.blobs(), home.identity
+
+    def load_records(task: AnyTask) -> Any:
+        with home.records(task) as db:
+            return task.load(db)
+
+    def open_engine(graphs: Mapping[GraphName, Blob]) -> Engine:
+        return OnnxEngine({name: blobs.get(blob) for name, blob in graphs.items()})
+
+    return Workplace(
+        identity.name,
+        home.store(),
+        blobs,
+        load_records,
+        open_engine,
+        identity.profile.latency_ms,
+        partial(_permit, home),
+    )
+
+
+def _permit(home: Home, brief: Brief, graphs: Iterable[Blob]) -> None:
+    file = home.settings()
+    if file.problem:  # the slip may be in the very line that forbids this
+        raise Refusal(f"Its {SETTINGS_FILE} is wrong. `nightfleet agent status` there says how.")
+    readers, pinned = file.current.records.readers.get(brief.task), file.current.graphs.pinned
+    if readers is not None and brief.job not in readers:
+        raise Refusal(f"Its owner does not let {brief.job} read its records for {brief.task}.")
+    if pinned is not None and (others := sorted({each.sha256 for each in graphs} - {*pinned})):
+        raise Refusal(f"Its owner has not pinned these graphs: {', '.join(others)}.")
