@@ -8,10 +8,12 @@ from pathlib import Path
 
 from sqlite_utils import Database, Migrations
 
-from nightfleet_core.storage.database import open_database
+from nightfleet_core.storage.database import open_database, transaction
 
 # Apart from the nights' database, so that a login never wakes the rules.
 ACCESS_FILE = "access.db"
+MAX_ENTRIES = 100_000
+MAX_SUBJECT_LENGTH = 500
 
 migrations = Migrations("audit")
 
@@ -23,6 +25,7 @@ def create_audit(db: Database) -> None:
 
 @dataclass(frozen=True)
 class Entry:
+    number: int
     at: float
     who: str
     action: str
@@ -30,17 +33,18 @@ class Entry:
 
 
 def record(folder: Path, action: str, subject: str, who: str | None = None) -> None:
-    """Without `who`, it was whoever runs this command."""
-    with open_database(folder / ACCESS_FILE, migrations) as db:
-        entry = time.time(), who or _shell_user(), action, subject
-        db.execute("insert into audit values (?, ?, ?, ?)", entry)
+    """Without `who`, it was whoever runs this command. The oldest entries make way."""
+    entry = time.time(), who or _shell_user(), action, subject[:MAX_SUBJECT_LENGTH]
+    with open_database(folder / ACCESS_FILE, migrations) as db, transaction(db):
+        number = db.execute("insert into audit values (?, ?, ?, ?)", entry).lastrowid or 0
+        db.execute("delete from audit where rowid <= ?", [number - MAX_ENTRIES])
 
 
-def entries(folder: Path, limit: int) -> list[Entry]:
-    """Newest first."""
+def entries(folder: Path, limit: int, before: int | None = None) -> list[Entry]:
+    """Newest first, from below the number `before`."""
+    query = "select rowid, * from audit where rowid < ? order by rowid desc limit ?"
     with open_database(folder / ACCESS_FILE, migrations) as db:
-        rows = db.execute("select * from audit order by rowid desc limit ?", [limit])
-        return [Entry(*row) for row in rows]
+        return [Entry(*row) for row in db.execute(query, [before or 2**62, limit])]
 
 
 def _shell_user() -> str:

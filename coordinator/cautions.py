@@ -1,13 +1,26 @@
-"""What an operator is told beforehand of a job that exchanges."""
+"""What an operator is told of a job beforehand."""
 
 import math
+import time
 
+from coordinator.privacy_outlook import budget_in_words
 from coordinator.records import Device, Job
 from coordinator.rules.link_budget import LINK_SHARE, link_budget, profiles_of
 from nightfleet_core.plugins import find_method, make_task
+from nightfleet_core.privacy.pads import FEWEST_IN_A_SUM
 
 
 def cautions_for(job: Job, devices: list[Device]) -> list[str]:
+    chosen = [device for device in devices if set(job.tags) <= set(device.tags)]
+    found = budget_in_words(job, chosen, time.time())
+    if job.tags and not chosen:
+        found.append("No device has the job's tags yet: nightfleet coordinator tag NAME TAG")
+    if job.aggregation == "secure" and len(chosen) < FEWEST_IN_A_SUM:
+        found.append(f"Its nights fail until {FEWEST_IN_A_SUM} devices can join a secure sum.")
+    return [*found, *_of_exchanges(job, chosen)]
+
+
+def _of_exchanges(job: Job, devices: list[Device]) -> list[str]:
     """What a job's exchanges give away, and whether they fit the night."""
     task = make_task(job.task, job.settings)
     cost = task.round_cost()
@@ -20,12 +33,13 @@ def cautions_for(job: Job, devices: list[Device]) -> list[str]:
         if job.task in hello.holdings
     }
     profiles = profiles_of(device for device in devices if device.name in holdings or not holdings)
+    exposures = [] if job.aggregation == "secure" else task.cautions(holdings)
     if not profiles:
         timing = (
             "No device has reported its link yet, so it is not known whether the night fits its "
             "window. `nightfleet job show` says so once agents run."
         )
-        return [*task.cautions(holdings), timing]
+        return [*exposures, timing]
 
     budget = link_budget(job, cost, profiles)
     pace = (
@@ -43,4 +57,4 @@ def cautions_for(job: Job, devices: list[Device]) -> list[str]:
             f" Links may take {LINK_SHARE:.0%} of the window. "
             "Give the job fewer --rounds or a longer --window, or use --method fedavg."
         )
-    return [*task.cautions(holdings), timing]
+    return [*exposures, timing]

@@ -1,13 +1,15 @@
 """What an operator does to jobs. Each is checked now, so that no mistake waits for 02:00."""
 
 import time
+from collections.abc import Collection
 
 from pydantic import ValidationError
 
 from coordinator.records import Job, Night, Release
 from coordinator.store import Store
 from nightfleet_core.errors import Refusal, explain
-from nightfleet_core.plugins import find_method, make_method, make_task
+from nightfleet_core.plugins import find_method, find_task, make_method, make_task
+from nightfleet_core.privacy.pads import FEWEST_IN_A_SUM
 from nightfleet_core.protocol.names import check_name
 from nightfleet_core.storage.database import transaction
 from nightfleet_core.values import Json
@@ -49,7 +51,22 @@ def make_job(
     except ValidationError as error:
         raise Refusal(f"An option is out of range. {explain(error)}") from error
     check_timezone(job.timezone)
+    _check_protection(job)
     return job
+
+
+def _check_protection(job: Job) -> None:
+    if job.aggregation == "secure" and find_method(job.method).reads_updates:
+        raise Refusal(
+            f"The method {job.method} reads single updates, which secure aggregation hides. "
+            "Use fedavg, fedstgd or mscfl."
+        )
+    if job.aggregation == "secure" and (job.sample or FEWEST_IN_A_SUM) < FEWEST_IN_A_SUM:
+        raise Refusal(f"A secure sum needs {FEWEST_IN_A_SUM} devices. Give a larger --sample.")
+    if job.privacy is not None and find_task(job.task).protects is None:
+        raise Refusal(f"The task {job.task} has no private training. Leave out --epsilon.")
+    if job.privacy is not None and job.method != "fedavg":
+        raise Refusal(f"No noise covers what {job.method} sends. A private job uses fedavg.")
 
 
 def local_timezone() -> str:
@@ -73,11 +90,24 @@ def add(store: Store, job: Job, *, replace: bool = False) -> None:
             if not replace:
                 raise Refusal(
                     f'There is a job called "{job.name}" already, and it is unchanged. '
-                    "Choose another name, or add --replace to change it and keep its releases."
+                    "Choose another name, change it with `nightfleet job edit`, or add --replace."
                 )
             if old.task != job.task:
                 raise Refusal(f"{job.name} is a job for {old.task}. Choose another name.")
         store.save([job])
+
+
+def edit(store: Store, old: Job, changes: Json, reset: Collection[str] = ()) -> Job:
+    fields = old.model_dump(exclude={"name", "task", *reset})
+    if changes.get("method", old.method) != old.method:
+        fields.pop("method_settings", None)
+    for key in ("settings", "method_settings"):
+        changes = changes | {key: fields.get(key, {}) | changes.get(key, {})}
+    if {"at", "timezone", "window_minutes"} & changes.keys():
+        fields["scheduled_since"] = time.time()
+    edited = make_job(old.name, old.task, **fields | changes)
+    add(store, edited, replace=True)
+    return edited
 
 
 def set_paused(store: Store, name: str, paused: bool) -> Job:

@@ -87,8 +87,12 @@ class CoordinatorNode:
             self._bytes_down[device] += len(packet)
         return packets
 
+    @property
+    def may_tidy(self) -> bool:
+        """Only between rounds, since `needed_blobs` leaves out the updates of an open one."""
+        return self.rules.open is None or not self.rules.open.holds_updates
+
     def needed_blobs(self) -> list[Blob]:
-        """Right only between rounds: it leaves out the updates of an open one."""
         tonight = [blob for night in self._store.open_nights() for blob in night.blobs()]
         return [*self.rules.releases.blobs, *tonight, *self._courier.awaited()]
 

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from nightfleet_core.combining.combiner import Lineup
 from nightfleet_core.models.graphs import Blueprint, Layout
-from nightfleet_core.privacy.budget import Budget
+from nightfleet_core.privacy.budget import MAX_NIGHTS, Budget, Spending
 from nightfleet_core.protocol.messages import Brief, Hello, Kit, Turn
 from nightfleet_core.storage.blobs import Blob
 from nightfleet_core.terms import Terms
@@ -42,6 +42,10 @@ class Job(Value):
     paused: bool = False
     scheduled_since: float = 0.0  # no night is made up from before this moment
 
+    def learns_as(self, other: "Job") -> bool:
+        fields = {"settings", "method", "method_settings", "privacy"}
+        return self.model_dump(include=fields) == other.model_dump(include=fields)
+
 
 class Release(Value):
     job: str
@@ -56,6 +60,7 @@ class Release(Value):
     ratios: dict[str, float]
     devices: int
     metrics: Metrics
+    tags: tuple[str, ...] = ()  # only devices that have them all are sent it
     withdrawn: bool = False  # by a rollback, or with its job
 
     def blobs(self) -> list[Blob]:
@@ -113,6 +118,10 @@ class Night(Value):
     def is_over(self) -> bool:
         return self.state in OUTCOMES
 
+    def learns_as(self, earlier: Brief) -> bool:
+        """Whether an earlier night's weights mean the same, however they were summed."""
+        return self.brief is not None and earlier.with_(needs=()) == self.brief.with_(needs=())
+
     def is_past_dawn(self, now: float) -> bool:
         return self.dawn is not None and now >= self.dawn
 
@@ -160,7 +169,16 @@ class Device(Value):
     bytes_down: int = 0
     notices: dict[str, str] = {}  # what the coordinator has found wrong with it, by subject
     least_ratios: dict[str, float] = {}  # by job; raised when it proves too slow
+    spent: dict[str, tuple[Spending, ...]] = {}  # by task: a copy of its privacy ledger
     tags: tuple[str, ...] = Field((), exclude=True)  # commands write them, in their own column
+
+    def spent_with(
+        self, task: str, newest: Spending, now: float
+    ) -> dict[str, tuple[Spending, ...]]:
+        others = [
+            each for each in self.spent.get(task, ()) if each.id != newest.id and each.until > now
+        ]
+        return self.spent | {task: (*others, newest)[-MAX_NIGHTS:]}
 
     def all_notices(self) -> list[str]:
         if self.hello is None:

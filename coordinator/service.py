@@ -8,11 +8,13 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+from coordinator import members
 from coordinator.alarm import Alarm
 from coordinator.broker.supervisor import Broker
 from coordinator.home import RESTORE, Home
 from coordinator.link import Link
 from coordinator.node import CoordinatorNode, compile_for
+from coordinator.privacy_outlook import is_spent
 from coordinator.records import Night
 from coordinator.schedule import due_night, missed_night
 from coordinator.web.server import serving_http
@@ -35,7 +37,9 @@ PROBE_SECONDS = 60.0
 def run(home: Home) -> None:
     with running_on(home.folder, "coordinator"), serving_http(home), Broker(home) as broker:
         settings = home.settings
-        log.info("Broker: %s, at %s. HTTP: %s.", broker.kind, settings.mqtt, settings.http)
+        log.info("Broker: %s, at %s. Dashboard: %s", broker.kind, settings.mqtt, settings.dashboard)
+        if not settings.mqtt.is_encrypted:
+            log.warning("The way to the broker has no TLS: packets are signed, but can be read.")
         _Service(home, broker).run()
 
 
@@ -54,7 +58,6 @@ class _Service:
         self._alarm = Alarm(self._later(_Run.queue_due_nights))
         self._link = Link(
             home,
-            broker.endpoint,
             on_packet=lambda *packet: self._inbox.offer(partial(self._receive, *packet)),
             on_ready=lambda: self._inbox.post(self._connected),
         )
@@ -78,7 +81,7 @@ class _Service:
             log.warning("The clock jumped by %+.0f seconds. An open round is done again.", step)
             self._run = None
         if self._run is None:
-            self._run = _Run(self._home, self._link, self._alarm, self._inbox)
+            self._run = _Run(self._home, self._link, self._broker, self._alarm, self._inbox)
         run = self._run
         calls = self._inbox.take(SENDING_TICK_SECONDS if run.node.owes_chunks else TICK_SECONDS)
         run.follow_commands()
@@ -131,12 +134,13 @@ class _Service:
 class _Run:
     """The rules on one reading of the store and the clock. A fault of either ends it."""
 
-    def __init__(self, home: Home, link: Link, alarm: Alarm, inbox: Inbox) -> None:
-        self._link, self._alarm, self._inbox = link, alarm, inbox
+    def __init__(self, home: Home, link: Link, broker: Broker, alarm: Alarm, inbox: Inbox) -> None:
+        self._link, self._broker, self._alarm, self._inbox = link, broker, alarm, inbox
         self._store, self._blobs = home.store(), home.blobs()
         check_database(self._store.db)
         self._seen_changes: int | None = None
         self._awaited_at = 0.0
+        self._last_line = ""
         # Deadlines must not drift with the wall clock, yet stored moments should read as dates.
         self._clock_offset = time.time() - time.monotonic()
         self.node = CoordinatorNode(
@@ -146,6 +150,7 @@ class _Run:
             start_compiling=self._start_compiling,
             on_night=self._log_and_tidy,
         )
+        self.follow_commands()
         self.node.rules.call_roll()
 
     def now(self) -> float:
@@ -163,12 +168,15 @@ class _Run:
         self.queue_due_nights()
         self._alarm.set(self._store.jobs())
         self.node.reload(self.now())
-        self._link.follow(self.node.rules.presence.devices)
+        self._link.follow(members.keys_in_force(self._store))
+        self._broker.shut_out(members.revoked_addresses(self._store))
 
     def queue_due_nights(self) -> None:
         for job in self._store.jobs():
             day = due_night(job, time.time()) or missed_night(job, time.time())
-            if day is not None and self._store.add_night(job, day):
+            if day is None or is_spent(job, self.node.rules.presence.devices.values(), self.now()):
+                continue
+            if self._store.add_night(job, day):
                 self.node.reload(self.now())
 
     def _start_compiling(self, night: Night) -> None:
@@ -179,10 +187,10 @@ class _Run:
         threading.Thread(target=compile_model, daemon=True).start()
 
     def _log_and_tidy(self, night: Night) -> None:
-        log.info("%s, %s: %s", night.job.name, night.name, night.in_words())
-        # A queued night that is cancelled must not take the open round's updates with it.
-        running = self.node.rules.open
-        if running is None or running.night.number == night.number:
+        if (line := f"{night.job.name}, {night.name}: {night.in_words()}") != self._last_line:
+            log.info("%s", line)
+        self._last_line = line
+        if self.node.may_tidy:
             self._blobs.keep_only(self.node.needed_blobs())
 
     def _note_awaited(self) -> None:

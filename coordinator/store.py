@@ -37,14 +37,15 @@ def create_tables(db: Database) -> None:
     nights.create_index(["job", "name"], unique=True)
     nights.create_index(["is_over"])
     db.table("invites").create(
-        {"name": str, "token_hash": str, "expires_at": float, "used": bool}, pk="name"
+        {"name": str, "token_hash": str, "expires_at": float}
+        | {"uses_left": int, "is_batch": bool, "tags": str},
+        pk="name",
     )
+    keys = {"address": str, "device": str, "key": bytes, "revoked": bool}
+    db.table("keys").create(keys, pk="address").create_index(["device"])
     db.table("cancelled").create({"night": int}, pk="night")
     db.table("awaited").create({"device": str}, pk="device")
 
-
-@migrations()
-def remember_used_numbers(db: Database) -> None:
     # What a coordinator may have used after the backup from which this one was restored
     db.table("used_releases").create({"job": str, "number": int}, pk="job")
     db.table("used_nights").create({"number": int})
@@ -74,11 +75,12 @@ class Store:
         return int(self.db.execute("pragma data_version").fetchone()[0])
 
     def devices(self) -> list[Device]:
-        rows = self.db.execute("select record, tags from devices order by name").fetchall()
-        return [
-            Device.model_validate_json(record).with_(tags=tuple(json.loads(tags)))
-            for record, tags in rows
-        ]
+        return self._devices("order by name")
+
+    def device(self, name: str) -> Device:
+        for device in self._devices("where name = ?", unicodedata.normalize("NFC", name)):
+            return device
+        raise Refusal(f'There is no device called "{name}". See: nightfleet coordinator status')
 
     def add_device(self, name: str) -> None:
         """One that replaces another of its name keeps that one's tags and history."""
@@ -196,6 +198,13 @@ class Store:
         with transaction(self.db):
             self.db.execute("delete from awaited")
             self.db.conn.executemany("insert into awaited values (?)", zip(devices, strict=True))
+
+    def _devices(self, which: str, *values: str) -> list[Device]:
+        rows = self.db.execute(f"select record, tags from devices {which}", values).fetchall()
+        return [
+            Device.model_validate_json(record).with_(tags=tuple(json.loads(tags)))
+            for record, tags in rows
+        ]
 
     def _last_night(self) -> int:
         return max(

@@ -20,6 +20,7 @@ from nightfleet_core.storage.database import DatabaseRefusal, open_database
 from nightfleet_core.storage.faults import is_damage
 from nightfleet_core.storage.lock import is_running
 from nightfleet_core.terms import Holdings
+from nightfleet_core.trust.tls import Credentials
 from nightfleet_core.values import Value
 
 _ACTIVITY_FILE, _DATABASE_FILE = "activity.json", "agent.db"
@@ -54,6 +55,18 @@ class Home:
 
     def store(self) -> Store:
         return Store(self.folder / _DATABASE_FILE)
+
+    @property
+    def credentials(self) -> Credentials:
+        return Credentials(self.folder / "keys")
+
+    @property
+    def coordinator_certificate(self) -> Path:
+        return self.credentials.folder / "coordinator.pem"
+
+    @property
+    def report_file(self) -> Path:
+        return self.folder / "report.html"
 
     def settings(self) -> SettingsFile:
         return SettingsFile(self.folder)
@@ -115,6 +128,7 @@ class Home:
 
     def note_import(self) -> None:
         """Tell a running agent that there are new records."""
+        (self.folder / "records").mkdir(mode=0o700, exist_ok=True)
         (self.folder / "records" / "imported").touch()
 
     def last_import(self) -> int:

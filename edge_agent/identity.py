@@ -1,7 +1,7 @@
 """Who a device is, and where its fleet is: what `agent join` writes."""
 
 from firmware_profiles.profile import Profile
-from nightfleet_core.protocol.addresses import Endpoint
+from nightfleet_core.protocol.addresses import BrokerAddress, Endpoint
 from nightfleet_core.values import Value
 
 IDENTITY_FILE = "device.json"
@@ -10,5 +10,6 @@ IDENTITY_FILE = "device.json"
 class Identity(Value):
     name: str
     fleet: str
-    broker: Endpoint
+    coordinator: Endpoint
+    broker: BrokerAddress
     profile: Profile

@@ -1,11 +1,26 @@
-"""The agent's end of the way to its coordinator."""
+"""The agent's end of the way to its coordinator: TLS to the broker, and a seal on each packet."""
 
+import logging
+import random
+import threading
+import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from edge_agent.home import Home
+from edge_agent.https import TurnedAway
+from edge_agent.renewal import renew
+from nightfleet_core.errors import Refusal
 from nightfleet_core.protocol.addresses import topic
 from nightfleet_core.protocol.mqtt import Connection
-from nightfleet_core.protocol.names import address_of
+from nightfleet_core.protocol.pace import Allowance, Reminder
+from nightfleet_core.trust import keys
+from nightfleet_core.trust.seal import Broken, Channel
+
+log = logging.getLogger(__name__)
+
+RENEWAL_SECONDS = 86_400.0
+OUTAGE_SECONDS = 5.0  # after which the certificate is suspected
 
 
 class Link:
@@ -14,17 +29,31 @@ class Link:
     def __init__(
         self, home: Home, *, on_packet: Callable[[bytes], None], on_ready: Callable[[], None]
     ) -> None:
-        identity = home.identity
-        self.problem = ""  # why it is not up, with the fix
-        self._up = topic(identity.fleet, identity.name, "up")
+        identity, key = home.identity, keys.load_key(home.credentials.key)
+        address = keys.address_of(key.public_key())
+        self._home = home
+        self._on_packet, self._on_ready = on_packet, on_ready
+        self._channel = Channel(
+            key,
+            keys.key_in(keys.load_certificate(home.coordinator_certificate)),
+            sends_on=topic(identity.fleet, address, "up"),
+            receives_on=topic(identity.fleet, address, "down"),
+        )
         self._connection = Connection(
             identity.broker,
-            address_of(identity.fleet + identity.name),
-            topic(identity.fleet, identity.name, "down"),
-            on_packet=lambda _, packet: on_packet(packet),
+            home.credentials,
+            address,
+            self._channel.receives_on,
+            on_packet=self._receive,
             on_ready=on_ready,
-            advice="It goes on serving. Check that `nightfleet coordinator run` is running.",
+            advice="Serving goes on. `nightfleet agent doctor` finds the cause.",
         )
+        self._turned_away = ""
+        self._complaints = Allowance(rate=0.2, burst_seconds=50)
+        self._routine = Reminder(
+            time.monotonic() + random.uniform(600, 3600), *[RENEWAL_SECONDS] * 2
+        )
+        self._outage: Reminder | None = None
 
     def __enter__(self) -> "Link":
         self._connection.__enter__()
@@ -38,12 +67,49 @@ class Link:
         return self._connection.is_up
 
     @property
+    def problem(self) -> str:
+        return self._turned_away or self._connection.problem
+
+    @property
     def room(self) -> int:
         return self._connection.room
 
     def send(self, packet: bytes) -> None:
         """From any thread."""
-        self._connection.publish(self._up, packet)
+        self._connection.publish(self._channel.sends_on, self._channel.seal(packet))
 
     def tick(self) -> None:
-        """Call it about once a second, or more often."""
+        now = time.monotonic()
+        if self.is_up:
+            self._outage = None
+        elif self._outage is None:
+            self._outage = Reminder(now + OUTAGE_SECONDS * random.uniform(1, 2), 15, longest=1800)
+        if (self._outage or self._routine).is_due(now):
+            threading.Thread(target=self._renew, daemon=True).start()
+
+    def _renew(self) -> None:
+        with suppress(OSError, ValueError, Refusal):  # the connection's problem says as much
+            try:
+                if renew(self._home):
+                    self._connection.reload_certificate()
+                self._turned_away = ""
+            except TurnedAway as cause:
+                if (
+                    words := f"The coordinator turns this device away: {cause}."
+                ) != self._turned_away:
+                    log.warning("%s Serving goes on.", words)
+                self._turned_away = words
+
+    def _receive(self, _: str, sealed: bytes) -> None:
+        try:
+            opened = self._channel.open(sealed)
+        except Broken as cause:
+            if self._complaints.take(time.monotonic()):
+                log.warning("Refused a packet in the coordinator's name: %s.", cause)
+            return
+        if opened.answer is not None:
+            self._connection.publish(self._channel.sends_on, opened.answer)
+        if opened.is_new_start:
+            self._on_ready()
+        if opened.packet:
+            self._on_packet(opened.packet)

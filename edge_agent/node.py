@@ -81,7 +81,7 @@ class AgentNode:
 
     def may_tidy_after(self, done: Done) -> bool:
         """A device that only serves must tidy too, or its releases would pile up."""
-        return isinstance(done, m.Trained | m.Scored | Serving)
+        return isinstance(done, m.Upload | m.Scored | Serving)
 
     def needed_blobs(self) -> list[Blob]:
         served = [blob for order in self._store.serving().values() for blob in order.blobs()]

@@ -29,7 +29,13 @@ class Installed:
 
     @property
     def exchanges(self) -> bool:
-        return find_method(self.brief.method).exchanges
+        return self.why_alone is None
+
+    @property
+    def why_alone(self) -> str | None:
+        if not find_method(self.brief.method).exchanges:
+            return f"the method {self.brief.method} does not exchange"
+        return "under secure aggregation no summary leaves by day" if self.brief.is_secure else None
 
 
 def task_of(brief: Brief) -> AnyTask:

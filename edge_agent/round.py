@@ -8,11 +8,13 @@ import numpy as np
 
 from nightfleet_core.methods.method import Exchanging, Gradients, Method, Step
 from nightfleet_core.methods.optimiser import AdamW
+from nightfleet_core.methods.update import Update
 from nightfleet_core.models.graphs import GRADIENT, LOSS, Engine, Layout
 from nightfleet_core.models.private import PrivateState
-from nightfleet_core.models.pruning import Mask, prune
+from nightfleet_core.models.pruning import Mask, mask_by_magnitude, prune
 from nightfleet_core.models.weights import named, unpack
 from nightfleet_core.plugins import AnyTask
+from nightfleet_core.privacy.noisy_step import noisy_step
 from nightfleet_core.protocol.messages import Plan, Train
 from nightfleet_core.seeds import Rng, rng_for
 from nightfleet_core.storage.blobs import Blobs
@@ -88,6 +90,15 @@ class Round:
     def loss_and_gradients(self, weights: Arrays, batch: Arrays) -> tuple[float, Arrays]:
         results = self.tonight.engine.run("train", weights | self.private.weights, batch)
         return float(results[LOSS]), named(GRADIENT, results)
+
+    def train_privately(self, weights: Arrays, rho: float) -> Update:
+        """In place of the method's training, since nothing else may touch the records."""
+        dataset, mask = self.tonight.dataset, mask_by_magnitude(weights, self.layout, self.ratio)
+        kept, self.private = prune(weights, self.layout, mask), replace(self.private, mask=mask)
+        people = self.while_wanted(dataset.people())
+        gradients = (self.loss_and_gradients(kept, batch)[1] for batch in people)
+        recipe = self.tonight.task.recipe()
+        return Update(noisy_step(kept, gradients, dataset.examples, recipe, rho), mask)
 
     def fit(
         self, weights: Arrays, steps: Iterable[Step], gradients: Gradients, mask: Mask | None = None

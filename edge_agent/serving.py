@@ -87,8 +87,8 @@ class Shelf:
         installed = self.choose(task, job)
 
         def ask_peers(key: str) -> PeerSum:
-            if not installed.exchanges:
-                return PeerSum(None, 0, f"the method {installed.brief.method} does not exchange")
+            if installed.why_alone is not None:
+                return PeerSum(None, 0, installed.why_alone)
             return ask_fleet(installed, key)
 
         with self._home.records(installed.task) as db:
@@ -99,7 +99,7 @@ class Shelf:
         if installed is None or installed.served.release != wanted.release:
             return None
         if not installed.exchanges:
-            return None  # its operator chose a method under which no summary leaves the device
+            return None  # its operator chose a job under which no summary leaves the device
         # Every peer asks about the same moment, at about the same time.
         question = wanted.job, wanted.release, wanted.key, self._home.last_import()
         if self._last_summary is None or self._last_summary[0] != question:

@@ -18,6 +18,8 @@ from pydantic import (
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.plugins import installed
+from nightfleet_core.privacy.budget import Budget
+from nightfleet_core.protocol.messages import Brief
 from nightfleet_core.toml_file import checked, read_toml
 from nightfleet_core.values import Json, Value
 from nightfleet_core.workdays import check_timezone
@@ -44,7 +46,7 @@ def _installed_task(name: str) -> str:
 
 def _sha256(text: str) -> str:
     if not re.fullmatch("[0-9a-f]{64}", digits := text.strip().lower()):
-        raise ValueError("a hash has 64 hexadecimal digits, as `nightfleet agent status` shows")
+        raise ValueError("a hash has 64 hexadecimal digits")
     return digits
 
 
@@ -99,6 +101,27 @@ class Graphs(Section):
     )
 
 
+class Privacy(Section):
+    """What the owner asks of every job."""
+
+    secure_aggregation: bool = Field(False, description="whether a job must have it")
+    epsilon: float | None = Field(
+        None, ge=0.01, le=100, description="the most that a job may spend"
+    )
+    delta: float = Field(1e-5, ge=1e-15, le=0.01, description="at which that epsilon holds")
+    period_days: int = Field(365, ge=1, le=3660, description="the shortest period to spend it in")
+
+    def unmet_by(self, brief: Brief) -> str | None:
+        if self.secure_aggregation and not brief.is_secure:
+            return "secure aggregation"
+        if self.epsilon is None:
+            return None
+        given, most = brief.privacy, Budget(epsilon=self.epsilon, delta=self.delta).rho
+        if given is None or given.rho > most or given.period_days < self.period_days:
+            return f"an epsilon of at most {self.epsilon:g} over {self.period_days} days or more"
+        return None
+
+
 class Api(Section):
     listen: str = Field("127.0.0.1", description="an address of this device, or 0.0.0.0 for all")
     port: int | None = Field(None, ge=0, le=65535, description="else 8472, or any free one")
@@ -117,6 +140,7 @@ class Settings(Section):
     conditions: Conditions = Field(default_factory=Conditions)
     records: Records = Field(default_factory=Records)
     graphs: Graphs = Field(default_factory=Graphs)
+    privacy: Privacy = Field(default_factory=Privacy)
     api: Api = Field(default_factory=Api)
 
 

@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
+from edge_agent.held_update import HeldUpdate
+from edge_agent.ledger import Ledger
 from edge_agent.releases import check_release, stored_release, task_of
 from edge_agent.round import Round, Tonight
 from edge_agent.store import Store
@@ -18,6 +20,7 @@ from nightfleet_core.models.private import PrivateState
 from nightfleet_core.models.pruning import mask_to_serve, prune
 from nightfleet_core.models.weights import unpack
 from nightfleet_core.plugins import AnyTask, make_method
+from nightfleet_core.privacy.secure_sum import Party
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.storage.blobs import Blob, Blobs
 from nightfleet_core.storage.database import DatabaseRefusal
@@ -42,6 +45,7 @@ class Workplace:
     latency_ms: float | None = None  # that a release may take to answer
     # Raises unless the device's owner lets this job run these graphs.
     permit: Callable[[m.Brief, Iterable[Blob]], None] = lambda brief, graphs: None
+    ledger: Ledger = field(default_factory=lambda: Ledger(None, clock=None))
 
 
 class Trainer:
@@ -51,6 +55,7 @@ class Trainer:
         self._surveyed: tuple[int, Any] | None = None
         self._tonight: Tonight | None = None
         self._kit: m.Kit | None = None
+        self._held: HeldUpdate | None = None
 
     def carry_out(self, order: m.Order) -> Exchanging[m.Reply]:
         match order:
@@ -62,9 +67,16 @@ class Trainer:
                 return (yield from self._score(order, self._prepare(order)))
             case m.Trial():
                 return self._try(order)
+            case _ if self._held is None:
+                raise Refusal("It started again in the middle of a secure sum.")
+            case _:
+                return self._held.take_step(order, self._place.blobs)
+
+    def is_secure(self) -> bool:
+        return self._tonight is not None and self._tonight.plan.brief.is_secure
 
     def rest(self) -> None:
-        self._surveyed = self._tonight = None
+        self._surveyed = self._tonight = self._held = None
 
     def _offer(self, order: m.Survey) -> m.Offered | m.Declined:
         self.rest()
@@ -97,7 +109,7 @@ class Trainer:
                 plan,
                 task,
                 make_method(plan.brief.method, plan.brief.method_settings),
-                task.dataset(records, plan.terms),
+                (task.private_dataset if plan.brief.privacy else task.dataset)(records, plan.terms),
                 self._place.open_engine(order.kit.graphs),
             )
         return self._tonight
@@ -111,16 +123,28 @@ class Trainer:
 
         while_wanted = partial(self._while_wanted, order)
         device = Round(self._place.device, order, tonight, blobs, private, while_wanted)
-        update = yield from tonight.method.train(device, unpack(blobs.get(order.weights)))
+        start, plan, spent = unpack(blobs.get(order.weights)), tonight.plan, None
+        if (budget := plan.brief.privacy) is not None:
+            rho = budget.rho_of_round(plan.rounds)
+            spent = self._place.ledger.charge(plan.brief.task, budget, rho, order)
+            update = device.train_privately(start, rho)
+        else:
+            update = yield from tonight.method.train(device, start)
         trained = update.weights | device.private.weights
         if not all(np.isfinite(array).all() for array in trained.values()):
             raise Refusal("Training gave weights that are not finite.")
         self._keep(order.turn, tonight, device.private)
+        self._held = None
+        if plan.brief.is_secure:
+            self._held = HeldUpdate(Party(device.name), update.change_from(start, plan.layout))
+            update = replace(update, weights={})
         return m.Trained(
             turn=order.turn,
             update=blobs.put(update.pack()),
             examples=tonight.dataset.examples,
             metrics=_tallies(measures),
+            keys=self._held.party.keys if self._held else None,
+            spent=spent,
         )
 
     def _score(self, order: m.Score, tonight: Tonight) -> Exchanging[m.Scored]:

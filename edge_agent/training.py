@@ -5,12 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
+from edge_agent.exchanging import Payloads, payloads_of
 from edge_agent.trainer import Superseded, Trainer, Workplace
 from nightfleet_core.errors import Refusal
-from nightfleet_core.methods.method import Exchanging
 from nightfleet_core.protocol import messages as m
-from nightfleet_core.protocol.wire import MAX_PAYLOAD_BYTES, from_payload, to_payload
-from nightfleet_core.values import Array
 
 log = logging.getLogger(__name__)
 
@@ -28,9 +26,8 @@ class Trains(Protocol):
 @dataclass
 class _Running:
     turn: m.Turn
-    steps: Exchanging[m.Reply]
+    payloads: Payloads
     index: int = -1
-    part: Array | None = None
 
 
 class Training:
@@ -45,7 +42,8 @@ class Training:
             if running and (running.turn, running.index) == (chore.turn, chore.index):
                 return self._advance(running, chore)
         elif self._is_wanted(chore.turn):
-            self._running = _Running(chore.turn, self._trainer.carry_out(chore))
+            steps = self._trainer.carry_out(chore)
+            self._running = _Running(chore.turn, payloads_of(steps, self._trainer.is_secure))
             return self._advance(self._running, None)
         return None
 
@@ -55,15 +53,7 @@ class Training:
 
     def _advance(self, running: _Running, answer: m.Sum | None) -> Outcome:
         try:
-            if answer is None or running.part is None:
-                part = next(running.steps)
-            else:
-                part = running.steps.send(_peers_share(answer, running.part))
-            if part.nbytes > MAX_PAYLOAD_BYTES:
-                raise Refusal(
-                    f"A summary has {part.nbytes} bytes, and the limit is {MAX_PAYLOAD_BYTES}. "
-                    "Give the job a smaller batch."
-                )
+            payload = next(running.payloads) if answer is None else running.payloads.send(answer)
         except StopIteration as finished:
             reply: m.Reply = finished.value
             return reply
@@ -71,8 +61,8 @@ class Training:
             return None
         except Exception as error:
             return m.Declined(turn=running.turn, reason=reason_for(error))
-        running.index, running.part = running.index + 1, part
-        return m.Part(turn=running.turn, index=running.index, payload=to_payload(part))
+        running.index += 1
+        return m.Part(turn=running.turn, index=running.index, payload=payload)
 
 
 def reason_for(error: Exception) -> str:
@@ -85,11 +75,3 @@ def reason_for(error: Exception) -> str:
         return "It ran out of memory. Raise least_ratio in its profile, or free some."
     cause = getattr(error, "strerror", None) or getattr(error, "sqlite_errorname", None)
     return f"It met an error ({cause or type(error).__name__}), which the device's log shows."
-
-
-def _peers_share(answer: m.Sum, own: Array) -> Array:
-    total = from_payload(answer.payload)
-    if total is None or total.size != own.size:
-        raise Refusal("An exchange gave a sum that is not finite, or of the wrong size.")
-    peers: Array = total.reshape(own.shape) - own
-    return peers

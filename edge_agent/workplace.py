@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from edge_agent.home import Home
+from edge_agent.ledger import LEDGER_FILE, Ledger
 from edge_agent.settings import SETTINGS_FILE
 from edge_agent.trainer import Workplace
 from nightfleet_core.errors import Refusal
@@ -33,6 +34,7 @@ def workplace_of(home: Home) -> Workplace:
         open_engine,
         identity.profile.latency_ms,
         partial(_permit, home),
+        Ledger(home.folder / LEDGER_FILE),
     )
 
 
@@ -43,5 +45,7 @@ def _permit(home: Home, brief: Brief, graphs: Iterable[Blob]) -> None:
     readers, pinned = file.current.records.readers.get(brief.task), file.current.graphs.pinned
     if readers is not None and brief.job not in readers:
         raise Refusal(f"Its owner does not let {brief.job} read its records for {brief.task}.")
+    if demand := file.current.privacy.unmet_by(brief):
+        raise Refusal(f"Its owner asks for {demand}.")
     if pinned is not None and (others := sorted({each.sha256 for each in graphs} - {*pinned})):
         raise Refusal(f"Its owner has not pinned these graphs: {', '.join(others)}.")

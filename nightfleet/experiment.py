@@ -45,8 +45,9 @@ class Experiment:
         method_settings: Json | None = None,
         ratios: Sequence[float] = (0.0,),
         dealing: Json | None = None,
+        protection: Json | None = None,
     ) -> None:
-        """Checks the choices before any record is read."""
+        """Checks the choices before any record is read. Rivals run without the `protection`."""
         self.task = make_task(task, settings)
         self.study: Study[Any, Any] = pkgutil.resolve_name(self.task.study)(
             self.task, _dealing(dealing or {}), seed
@@ -56,7 +57,9 @@ class Experiment:
         self.is_synthetic = False
         method = method or self.task.default_method
         told = self._told(method) | (method_settings or {})
-        self.job = make_job(task, task, method, settings, rounds, told, seed=seed)
+        self.job = make_job(
+            task, task, method, settings, rounds, told, seed=seed, **protection or {}
+        )
         if not self.study.is_dealt and (stray := sorted((dealing or {}).keys() - {"groups"})):
             raise Refusal(
                 f"The records of {task} belong to their devices already, so they take no "

@@ -9,8 +9,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from coordinator import invites
-from coordinator.home import LOOPBACK, new_settings
 from coordinator.home import Home as CoordinatorHome
+from coordinator.settings import LOOPBACK, new_settings
 from edge_agent.home import Home as AgentHome
 from edge_agent.ingesting import ingest
 from edge_agent.joining import join
@@ -61,10 +61,9 @@ class LocalFleet:
         self, name: str, task: str, files: Sequence[Path], profile: str = DEFAULT_PROFILE
     ) -> AgentHome:
         self._wait_for_port(self.coordinator.settings.http.port)
-        store, settings = self.coordinator.store(), self.coordinator.settings
         self.agents[name] = home = join(
             self.folder / "devices" / file_name_of(name),
-            invites.invite(store, settings, name, time.time()),
+            invites.invite(self.coordinator, name, time.time()),
             find_profile(profile),
         )
         (home.folder / SETTINGS_FILE).write_text(_ON_A_LAPTOP)

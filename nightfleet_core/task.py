@@ -14,6 +14,7 @@ from typing import ClassVar, Generic, TypeVar
 from pydantic import ConfigDict, Field
 from sqlite_utils import Database, Migrations
 
+from nightfleet_core.errors import Refusal
 from nightfleet_core.footprint import Footprint
 from nightfleet_core.methods.optimiser import Recipe
 from nightfleet_core.models.graphs import Blueprint
@@ -112,6 +113,13 @@ class Dataset(ABC):
         """One pass over the newest training records, from which a signature is taken."""
         return self.batches(rng, rng)
 
+    def people(self) -> Iterator[Arrays]:
+        """Of a private dataset: one batch for each of its `examples`, which are people.
+
+        Nothing in a person's batch may depend on another person's records.
+        """
+        raise NotImplementedError
+
     @abstractmethod
     def held_out(self) -> Iterator[Arrays]:
         """Batches of the records that no night has trained on."""
@@ -150,6 +158,7 @@ class Task(ABC, Generic[Settings, Records]):
     question_type: ClassVar[type[Question]]
     migrations: ClassVar[Migrations]  # of the database that holds this task's records
     study: ClassVar[str]  # "package.module:Class", a `Study`
+    protects: ClassVar[str | None] = None  # whom a private job protects, such as "a resident"
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -177,6 +186,11 @@ class Task(ABC, Generic[Settings, Records]):
         """
         return 0
 
+    @classmethod
+    def forget(cls, db: Database, household: str) -> int:
+        """Erase a household and keep it from coming back. Return how many records went."""
+        return 0
+
     @abstractmethod
     def load(self, db: Database) -> Records:
         """The records that a night needs."""
@@ -202,6 +216,10 @@ class Task(ABC, Generic[Settings, Records]):
 
     @abstractmethod
     def dataset(self, records: Records, terms: Terms) -> Dataset: ...
+
+    def private_dataset(self, records: Records, terms: Terms) -> Dataset:
+        """For a task that `protects` someone: a dataset with `people`."""
+        raise Refusal(f"The task {self.name} has no private training.")
 
     def footprint(self, ratio: float, examples: int | None, details: Json) -> Footprint | None:
         """What a night costs the device that offers these; a typical one, where they are missing.

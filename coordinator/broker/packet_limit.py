@@ -7,7 +7,7 @@ from queue import Empty, SimpleQueue
 from nightfleet_core.protocol.mqtt import Connection
 from nightfleet_core.protocol.wire import MAX_PAYLOAD_BYTES
 
-NEEDED_BYTES = MAX_PAYLOAD_BYTES + 2048  # a chunk, with its JSON
+NEEDED_BYTES = 2 * MAX_PAYLOAD_BYTES + 2048  # the largest part of a secure exchange, with its JSON
 _CONNECT_SECONDS, _ECHO_SECONDS = 20.0, 3.0
 
 # Makes a connection that hears its own packets, given `on_packet` and `on_ready`.

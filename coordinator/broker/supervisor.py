@@ -2,8 +2,7 @@
 
 import logging
 import os
-import pwd
-import shutil
+import resource
 import socket
 import subprocess
 import sys
@@ -11,11 +10,14 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from coordinator.home import Home, Settings
+from coordinator.authority import Authority
+from coordinator.broker.mosquitto import configure, find_mosquitto
+from coordinator.home import Home
+from coordinator.members import revoked_addresses
 from nightfleet_core.errors import Refusal
 from nightfleet_core.processes import last_words, start_child, stop_children
 from nightfleet_core.protocol.addresses import Endpoint
-from nightfleet_core.storage.blobs import write_if_changed
+from nightfleet_core.storage.blobs import write_atomically
 
 log = logging.getLogger(__name__)
 
@@ -24,33 +26,12 @@ RESTART_SECONDS = 2.0
 MAX_LOG_BYTES = 2**20
 
 
-def find_mosquitto() -> str | None:
-    # Debian puts it in /usr/sbin, which only root has on the path.
-    return shutil.which("mosquitto") or shutil.which("mosquitto", path="/usr/sbin:/usr/local/sbin")
-
-
-def mosquitto_configuration(settings: Settings) -> str:
-    lines = [
-        "# Written at each start of the coordinator.",
-        f"listener {settings.mqtt.port} {settings.listen}",
-        "allow_anonymous true",
-        "persistence false",
-        "set_tcp_nodelay true",
-        "log_dest stderr",
-        "log_type error",
-        "log_type warning",
-        "connection_messages false",
-    ]
-    if os.geteuid() == 0:
-        # Else it changes its user, and with that forgets to die with the coordinator.
-        lines.append(f"user {pwd.getpwuid(0).pw_name}")
-    return "\n".join(lines) + "\n"
-
-
 class Broker:
     def __init__(self, home: Home) -> None:
         settings = home.settings
-        self.endpoint = settings.on_this_machine(settings.mqtt.port)
+        self.endpoint = settings.broker_from_here
+        self._revocation_list = home.folder / "revoked.pem"
+        self._revoked: list[str] = []
         self._home = home
         self._log = home.folder / "broker.log"
         self._command: list[str | Path] = []
@@ -58,10 +39,9 @@ class Broker:
         self._started_at = 0.0
         mosquitto = find_mosquitto() if settings.broker in ("auto", "mosquitto") else None
         if settings.broker == "external":
-            self.kind, self.endpoint = "external", settings.mqtt
+            self.kind = "external"
         elif mosquitto is not None:
-            configuration = home.folder / "mosquitto.conf"
-            write_if_changed(configuration, mosquitto_configuration(settings).encode())
+            configuration = configure(home, self._revocation_list)
             self.kind, self._command = "Mosquitto", [mosquitto, "-c", configuration]
         elif settings.broker == "mosquitto":
             raise Refusal(
@@ -71,8 +51,9 @@ class Broker:
         else:
             self.kind = "embedded (amqtt)"
             module = "coordinator.broker.embedded"
-            port = str(settings.mqtt.port)
-            self._command = [sys.executable, "-P", "-m", module, settings.listen, port]
+            arguments = settings.listen, str(settings.mqtt.port), settings.fleet
+            files = home.credentials.folder, self._revocation_list
+            self._command = [sys.executable, "-P", "-m", module, *arguments, *files]
 
     def __enter__(self) -> "Broker":
         if not self._command:
@@ -83,6 +64,8 @@ class Broker:
                 )
             return self
         self._home.listen(self.endpoint.port, "MQTT").close()
+        self._write_revocations(revoked_addresses(self._home.store()))
+        _allow_many_connections()
         process = self._start()
         while not _accepts(self.endpoint):
             if process.poll() is not None or time.monotonic() > self._started_at + START_SECONDS:
@@ -93,6 +76,14 @@ class Broker:
 
     def __exit__(self, *_: object) -> None:
         stop_children([self._process] if self._process else [])
+
+    def shut_out(self, addresses: list[str]) -> None:
+        """A broker checks a certificate only at the handshake, so all must connect anew."""
+        if self._process is not None and addresses != self._revoked:
+            self._write_revocations(addresses)
+            log.info("A key was revoked, so the broker starts again without it.")
+            stop_children([self._process])
+            self._start()
 
     def supervise(self) -> None:
         if self._process is None:
@@ -105,9 +96,24 @@ class Broker:
             log.warning("The broker stopped, and is started again. %s", last_words(self._log))
             self._start()
 
+    def _write_revocations(self, addresses: list[str]) -> None:
+        # By its heading we see that it is unchanged, and so can start on a full disk.
+        path, heading = self._revocation_list, f"Revoked: {' '.join(addresses)}\n".encode()
+        if not path.exists() or not path.read_bytes().startswith(heading):
+            signed = Authority(self._home.credentials).revocation_list(addresses)
+            write_atomically(path, heading + signed)
+        self._revoked = addresses
+
     def _start(self) -> subprocess.Popen[bytes]:
         self._process, self._started_at = start_child(self._command, self._log), time.monotonic()
         return self._process
+
+
+def _allow_many_connections() -> None:
+    """The usual limit of 1,024 open files would turn the thousandth device away."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 2**17), most))
 
 
 def _accepts(endpoint: Endpoint) -> bool:

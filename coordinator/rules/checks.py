@@ -9,10 +9,12 @@ import numpy as np
 from coordinator.records import Device, Night
 from nightfleet_core.errors import Refusal
 from nightfleet_core.methods.update import Update, find_flaw_in_update
+from nightfleet_core.models.graphs import Layout
 from nightfleet_core.models.pruning import prune
-from nightfleet_core.models.weights import unpack
+from nightfleet_core.models.weights import flat, unpack
 from nightfleet_core.protocol.messages import Trained
 from nightfleet_core.storage.blobs import Blobs
+from nightfleet_core.values import Arrays
 
 MAX_MOVE = 20  # times the round's median
 MAX_CLAIM = 100  # times the round's median, unless the device is known to hold that much
@@ -24,6 +26,12 @@ def largest_update(night: Night) -> int:
     """In bytes. A mask and a method's extras are far smaller than this leaves room for."""
     assert night.untrained is not None
     return 8 * night.untrained.size + 2**20
+
+
+def _move(update: Update, start: Arrays, layout: Layout) -> float:
+    """For each weight, so that pruned and whole updates compare."""
+    change = flat(update.weights).astype(np.float64) - flat(prune(start, layout, update.mask))
+    return math.sqrt(change @ change / max(1, change.size))
 
 
 class UpdateChecks:
@@ -43,15 +51,15 @@ class UpdateChecks:
             update = Update.unpack(data)
         except Refusal as refusal:
             return str(refusal)
+        if night.job.aggregation == "secure":
+            if reply.keys is None:
+                return "sent no keys for the secure sum"
+            before = {}  # so an update that shows any weight is refused
         if flaw := find_flaw_in_update(update, before, night.layout, night.ratios.get(device, 0.0)):
             return flaw
-        kept = prune(before, night.layout, update.mask)
-        squares = sum(
-            float(np.square(update.weights[name] - kept[name].astype(np.float64)).sum())
-            for name in kept
-        )
-        # For each weight, so that pruned and whole updates compare.
-        self._moves[device] = math.sqrt(squares / max(1, sum(each.size for each in kept.values())))
+        # A device that is sent several models trains the one that it likes best.
+        starts = [before, *(unpack(self._blobs.get(each)) for each in night.lineup.choices)]
+        self._moves[device] = min(_move(update, start, night.layout) for start in starts)
         return None
 
     def outliers(

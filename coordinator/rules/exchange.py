@@ -14,13 +14,20 @@ from nightfleet_core.values import Array
 # Before the first exchange a device fetches the graphs and builds its examples.
 FIRST_WAIT_FACTOR = 12
 
+OTHER_SIZE = "sent a summary of another size than the others"
+
+
+def of_odd_size(parts: Mapping[str, Array]) -> list[str]:
+    devices = sorted(parts)
+    [(size, _)] = Counter(parts[device].size for device in devices).most_common(1)
+    return [device for device in devices if parts[device].size != size]
+
 
 def add_up(parts: Mapping[str, Array]) -> tuple[Array, list[str]]:
     """The sum, and the devices whose part is left out for not being of the commonest size."""
-    devices = sorted(parts)  # so that rounding does not depend on who was first
-    [(size, _)] = Counter(parts[device].size for device in devices).most_common(1)
-    fitting = [parts[device] for device in devices if parts[device].size == size]
-    odd = [device for device in devices if parts[device].size != size]
+    odd = of_odd_size(parts)
+    # By name, so that rounding does not depend on who was first.
+    fitting = [parts[device] for device in sorted(parts.keys() - odd)]
     return np.stack(fitting).sum(axis=0, dtype=np.float64), odd
 
 
@@ -49,17 +56,17 @@ class Exchange:
         self._index = 0
         self._parts: dict[str, Array] = {}
         self._first_part_at = 0.0
-        self._last_sum: Sum | None = None
+        self._last_sums: dict[str, Sum] = {}
 
     def receive(self, device: str, part: Part, now: float) -> None:
         if device not in self._members:
             self._effects.send.append((device, Excused(turn=self._turn)))
-        elif self._last_sum is not None and part.index == self._last_sum.index:
-            self._effects.send.append((device, self._last_sum))
+        elif part.index == self._index - 1:
+            self._effects.send.append((device, self._last_sums[device]))
         elif part.index != self._index:
             # An echo, or a restarted device, which the wait below will drop.
             return
-        elif (numbers := from_payload(part.payload)) is None:
+        elif (numbers := self._read(part.payload)) is None:
             self._drop(device, "sent a summary that is not finite")
         else:
             if not self._parts:
@@ -103,10 +110,17 @@ class Exchange:
     def _sum_if_complete(self) -> None:
         if not self._parts or len(self._parts) < len(self._members):
             return
-        total, odd = add_up(self._parts)
-        for device in odd:
-            self._drop(device, "sent a summary of another size than the others")
-        self._last_sum = Sum(turn=self._turn, index=self._index, payload=to_payload(total))
-        self._effects.send.extend((device, self._last_sum) for device in sorted(self._members))
+        self._last_sums = self._answers()
+        self._effects.send.extend(sorted(self._last_sums.items()))
         self._index += 1
         self._parts = {}
+
+    def _read(self, payload: bytes) -> Array | None:
+        return from_payload(payload)
+
+    def _answers(self) -> dict[str, Sum]:
+        total, odd = add_up(self._parts)
+        for device in odd:
+            self._drop(device, OTHER_SIZE)
+        answer = Sum(turn=self._turn, index=self._index, payload=to_payload(total))
+        return dict.fromkeys(self._members, answer)

@@ -71,7 +71,7 @@ class FleetRules:
 
     def admits(self, device: str, message: m.Message) -> bool:
         """No file is fetched from a device, but for an update that the open round waits for."""
-        if not isinstance(message, m.Trained):
+        if not isinstance(message, m.Upload):
             return not message.blobs()
         phase = self.open.phase if self.open else None
         return phase is not None and phase.admits(device, message)

@@ -5,6 +5,7 @@ under a new attempt, so no reply to the old one can be counted.
 """
 
 from collections.abc import Mapping
+from typing import Any
 
 from coordinator.records import Night, Outcome
 from coordinator.rules import orders, sampling, survey
@@ -16,7 +17,9 @@ from coordinator.rules.phase import Phase, quorum_for
 from coordinator.rules.poll import MISSED_DEADLINE
 from coordinator.rules.presence import SILENT_AFTER, Presence
 from coordinator.rules.releases import Releases
+from coordinator.rules.secure_round import DoAgain, Steps, secure_round
 from coordinator.rules.verdict import judge, mean_metrics, trial_failure
+from nightfleet_core.combining.combiner import Lineup
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import Compiled
 from nightfleet_core.plugins import find_method, make_task
@@ -24,7 +27,7 @@ from nightfleet_core.protocol import messages as m
 from nightfleet_core.storage.blobs import Blobs
 
 COMPILE_SECONDS = 1800.0
-MAX_REDOS = 3  # of one round whose exchanges lost their quorum
+MAX_REDOS = 3  # of one round whose exchanges or secure sum lost too many devices
 
 
 class NightRules:
@@ -45,10 +48,16 @@ class NightRules:
         self._laggards = Laggards(presence)
         self._opened_at = 0.0
         self._redos = 0
+        self._unsteady: set[str] = set()  # dropped out of this round's secure sum
+        self._summing: tuple[Steps, Phase, dict[str, m.Trained]] | None = None
 
     @property
     def awaited(self) -> list[str]:
         return list(self.phase.poll.awaited) if self.phase else []
+
+    @property
+    def holds_updates(self) -> bool:
+        return self._summing is not None or bool(self.phase and self.phase.poll.replies)
 
     def start(self, now: float) -> None:
         """Begin a night that waited, or go on with one that a restart cut short."""
@@ -79,6 +88,9 @@ class NightRules:
             return
         if self.night.state == "survey" and getattr(message, "lacks_records", False):
             self.night = self.night.with_(eligible=self.night.eligible - 1)
+        if isinstance(message, m.Trained) and message.spent is not None:
+            spent = self._presence.devices[device].spent_with(self._job.task, message.spent, now)
+            self._presence.change(device, spent=spent)
 
     def compiled(self, model: Compiled, now: float) -> None:
         if self._method.exchanges and not model.layout.exchanges:
@@ -100,6 +112,9 @@ class NightRules:
             self._close_without_quorum(phase, absences, now)
         elif self.night.state == "survey":
             self._close_survey(phase.replies(m.Offered), now)
+        elif self._summing is not None:
+            self._unsteady |= absences.keys()
+            self._go_on_summing(phase.poll.replies, now)
         elif self.night.state == "training":
             self._close_round(phase, now)
         else:
@@ -110,10 +125,14 @@ class NightRules:
             if not night.took_part:
                 raise Refusal(f"The window ended in round 1. {describe_absences(night.absences)}")
             night = night.with_(state="scoring")
-        self.night, self._opened_at, self.phase = night, now, None
+        if night.state != "training":
+            self._unsteady = set()
+        self.night, self._opened_at, self.phase, self._summing = night, now, None, None
         self._effects.store.append(night)
         if night.state != "compiling" and not night.is_over:
-            self.phase = Phase(night, self._presence, self._blobs, self._effects, now, grace)
+            self.phase = Phase(
+                night, self._presence, self._blobs, self._effects, now, grace, barred=self._unsteady
+            )
 
     def _reopen(self, night: Night, now: float) -> None:
         self._open(night.with_(attempt=night.attempt + 1), now, grace=SILENT_AFTER)
@@ -145,6 +164,8 @@ class NightRules:
         night = self.night
         if night.state == "training" and night.is_past_dawn(now):
             self._reopen(night, now)  # to score what the earlier rounds learned
+        elif night.state == "training" and self._job.privacy is not None and night.took_part:
+            self._reopen(night.with_(state="scoring"), now)  # which has been paid for
         elif phase.exchange is not None and phase.exchange.dropped and self._redos < MAX_REDOS:
             # Devices cannot join a round's exchanges halfway, but they can from the start.
             self._redos += 1
@@ -176,14 +197,53 @@ class NightRules:
         night, updates = self.night, phase.replies(m.Trained)
         outliers = phase.checks.outliers(updates, self._presence.devices)
         updates = {device: reply for device, reply in updates.items() if device not in outliers}
-        metrics = mean_metrics(update.metrics for update in updates.values())
-        self._redos = 0
+        self.night = night.with_(absences=night.absences | outliers)
+        combiner = orders.combiner_of(night, self._blobs)
+        if self._job.aggregation == "secure":
+            steps = secure_round(combiner, night.lineup, updates, self._next_turn)
+            self._summing = steps, phase, updates
+            self._go_on_summing(None, now)
+        else:
+            self._open_next_round(phase, updates, combiner.combine(night.lineup, updates), now)
+
+    def _next_turn(self) -> m.Turn:
+        self.night = self.night.with_(attempt=self.night.attempt + 1)
+        self._effects.store.append(self.night)
+        return self.night.turn
+
+    def _go_on_summing(self, replies: Any, now: float) -> None:
+        assert self._summing is not None
+        steps, training, updates = self._summing
+        try:
+            step = steps.send(replies)
+        except StopIteration as finished:
+            summed = finished.value
+            self.night = self.night.with_(absences=self.night.absences | summed.left_out)
+            counted = {device: updates[device] for device in sorted(summed.devices)}
+            self._open_next_round(training, counted, summed.lineup, now)
+        except DoAgain as cause:
+            if self._redos == MAX_REDOS:
+                raise Refusal(
+                    f"The secure sum of round {self.night.round} did not come out: too many "
+                    f"dropped out, or one sent nonsense. {describe_absences(self.night.absences)}"
+                ) from cause
+            self._redos += 1
+            self._reopen(self.night, now)
+        else:
+            self.phase = Phase(
+                self.night, self._presence, self._blobs, self._effects, now, 0, step=step
+            )
+
+    def _open_next_round(
+        self, phase: Phase, updates: Mapping[str, m.Trained], lineup: Lineup, now: float
+    ) -> None:
+        night, metrics = self.night, mean_metrics(update.metrics for update in updates.values())
+        self._redos, self._unsteady = 0, set()
         following = night.with_(
             state="scoring" if night.round == self._job.rounds else "training",
             round=night.round + 1,
-            lineup=orders.combiner_of(night, self._blobs).combine(night.lineup, updates),
+            lineup=lineup,
             took_part=tuple(sorted({*night.took_part, *updates})),
-            absences=night.absences | outliers,
             by_round=night.by_round | ({night.round - 1: metrics} if metrics else {}),
             heard_by_round=night.heard_by_round | {night.round: len(updates)},
             exchange_every=self._measured_pace(phase, now),

@@ -2,13 +2,25 @@
 
 import pkgutil
 
-from coordinator.records import Job, Night, Release
+from coordinator.records import Device, Job, Night, Release
 from coordinator.rules.releases import candidate_of, serve_order
 from nightfleet_core.combining.combiner import Combiner
+from nightfleet_core.combining.robust import ROBUST
 from nightfleet_core.models.graphs import Compiled
 from nightfleet_core.models.weights import find_flaw, pack, unpack
 from nightfleet_core.plugins import AnyTask, find_method, make_method
-from nightfleet_core.protocol.messages import Brief, Kit, Order, Plan, Score, Survey, Train, Trial
+from nightfleet_core.protocol.messages import (
+    DIFFERENTIAL_PRIVACY,
+    SECURE_AGGREGATION,
+    Brief,
+    Kit,
+    Order,
+    Plan,
+    Score,
+    Survey,
+    Train,
+    Trial,
+)
 from nightfleet_core.storage.blobs import Blobs
 
 CURVE_POINTS = 10  # about so many rounds are scored; each costs a pass over held-out records
@@ -23,6 +35,9 @@ def brief(job: Job, task: AnyTask) -> Brief:
         settings=task.settings.model_dump(mode="json"),
         method=job.method,
         method_settings=job.method_settings,
+        privacy=job.privacy,
+        needs=(SECURE_AGGREGATION,) * (job.aggregation == "secure")
+        + (DIFFERENTIAL_PRIVACY,) * (job.privacy is not None),
     )
 
 
@@ -57,12 +72,18 @@ def equip(night: Night, model: Compiled, current: Release | None, blobs: Blobs) 
 def combiner_of(night: Night, blobs: Blobs) -> Combiner:
     method = make_method(night.job.method, night.job.method_settings)
     combiner: Combiner = pkgutil.resolve_name(method.combiner)(
-        method.settings, night.layout, night.untrained, night.job.seed, blobs
+        method.settings,
+        night.layout,
+        night.untrained,
+        night.job.seed,
+        blobs,
+        ROBUST.get(night.job.aggregation),
     )
     return combiner
 
 
-def order_for(night: Night, device: str) -> Order:
+def order_for(night: Night, asked: Device) -> Order:
+    device, is_private = asked.name, night.job.privacy is not None
     if night.state == "survey":
         assert night.brief is not None
         return Survey(turn=night.turn, brief=night.brief)
@@ -85,7 +106,11 @@ def order_for(night: Night, device: str) -> Order:
         ratio=ratio,
         untrained=night.untrained if find_method(night.job.method).needs_untrained else None,
         choices=night.lineup.choices,
-        score_first=(night.round - 1) % max(1, night.job.rounds // CURVE_POINTS) == 0,
+        # No noise covers a score, so a private job takes only the one that decides on a release.
+        score_first=not is_private
+        and (night.round - 1) % max(1, night.job.rounds // CURVE_POINTS) == 0,
+        clock=night.started_at or 0.0,
+        spent=asked.spent.get(night.job.task, ()) if is_private else (),
         exchange_every=night.exchange_every,
     )
 
@@ -93,6 +118,6 @@ def order_for(night: Night, device: str) -> Order:
 def _can_start_from(release: Release, night: Night, model: Compiled, blobs: Blobs) -> bool:
     """After an upgrade, or with other channels, the task may have another model."""
     before = Plan.model_validate_json(blobs.get(release.plan)).brief
-    if (before, release.blueprint) != (night.brief, night.blueprint):
+    if not night.learns_as(before) or release.blueprint != night.blueprint:
         return False
     return find_flaw(unpack(blobs.get(release.lineup.models()[0])), model.weights) is None

@@ -1,5 +1,6 @@
 """One open phase of a night: whom it asks, how long it waits, and which replies it takes."""
 
+from collections.abc import Collection
 from typing import TypeVar
 
 from coordinator.records import Night
@@ -7,15 +8,22 @@ from coordinator.rules import orders, sampling
 from coordinator.rules.checks import UpdateChecks, largest_update
 from coordinator.rules.effects import Effects
 from coordinator.rules.exchange import Exchange
+from coordinator.rules.padded_exchange import PaddedExchange
 from coordinator.rules.poll import Poll, quorum_of
 from coordinator.rules.presence import Presence
+from coordinator.rules.secure_round import Ask
 from nightfleet_core.plugins import find_method
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.storage.blobs import Blobs
 
 SURVEY_SECONDS = 90.0
 
-_EXPECTED = {"survey": m.Offered, "training": m.Trained, "scoring": m.Scored, "trial": m.Tried}
+_EXPECTED: dict[str, type[m.Message]] = {
+    "survey": m.Offered,
+    "training": m.Trained,
+    "scoring": m.Scored,
+    "trial": m.Tried,
+}
 Expected = TypeVar("Expected", bound=m.Message)
 
 
@@ -38,19 +46,37 @@ class Phase:
         effects: Effects,
         now: float,
         grace: float,
+        *,
+        step: Ask | None = None,
+        barred: Collection[str] = (),
     ) -> None:
-        """For `grace` seconds, even devices that seem to be gone are waited for."""
-        job, is_round = night.job, night.state == "training"
-        exchanges = find_method(job.method).exchanges and night.state in ("training", "scoring")
+        """For `grace` seconds, even devices that seem to be gone are waited for.
+
+        With the `step` of a secure sum, it asks that instead of what the night's state says.
+        """
+        job, is_round = night.job, night.state == "training" and step is None
+        exchanges = find_method(job.method).exchanges and (is_round or night.state == "scoring")
         self.checks = UpdateChecks(night, blobs)
         self._night = night
         self._effects = effects
-        self.asked = list(night.testers if night.state == "trial" else night.devices)
-        if is_round:
+        if step is None:
+            asked = night.testers if night.state == "trial" else night.devices
             # A spare would take part in every exchange, so none could be left behind.
-            self.asked = sampling.sample(night, presence, now, with_spares=not exchanges)
+            drawn = (
+                sampling.sample(night, presence, now, with_spares=not exchanges)
+                if is_round
+                else asked
+            )
+            known = (presence.devices[name] for name in drawn if name in presence.devices)
+            sent = {
+                each.name: orders.order_for(night, each)
+                for each in known
+                if each.name not in barred
+            }
+            step = Ask(sent, _EXPECTED[night.state])
+        self.asked, self._expected = list(step.orders), step.expected
         self.poll = Poll(
-            {device: orders.order_for(night, device) for device in self.asked},
+            step.orders,
             presence,
             effects,
             now,
@@ -61,7 +87,7 @@ class Phase:
         )
         self.exchange: Exchange | None = None
         if exchanges:
-            self.exchange = Exchange(
+            self.exchange = (PaddedExchange if job.aggregation == "secure" else Exchange)(
                 night.turn,
                 self.asked,
                 presence,
@@ -71,7 +97,7 @@ class Phase:
                 not_before=now + grace,
             )
 
-    def admits(self, device: str, reply: m.Trained) -> bool:
+    def admits(self, device: str, reply: m.Upload) -> bool:
         """Whether an update is worth fetching."""
         if self._night.state != "training" or not self._awaits(device, reply):
             return False
@@ -129,7 +155,7 @@ class Phase:
     def _flaw_in(self, device: str, reply: m.Reply) -> str | None:
         if isinstance(reply, m.Declined):
             return reply.reason or "declined"
-        if not isinstance(reply, _EXPECTED[self._night.state]):
+        if not isinstance(reply, self._expected):
             return "answered with the wrong kind of message"
         return self.checks.flaw_in(device, reply) if isinstance(reply, m.Trained) else None
 

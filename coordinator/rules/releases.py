@@ -26,6 +26,7 @@ def candidate_of(night: Night, number: int) -> Release:
         lineup=night.lineup,
         # A device that was away tonight is no stronger than it was before.
         ratios=(night.base.ratios if night.base else {}) | night.ratios,
+        tags=night.job.tags,
         devices=len(night.took_part),
         metrics=night.by_round.get(night.round - 1, {}),
     )
@@ -53,6 +54,8 @@ def release_due(device: Device, release: Release) -> Serve | None:
         return None
     if hello.holdings and release.task not in hello.holdings:
         return None  # it is in the fleet for another task
+    if not set(release.tags) <= set(device.tags):
+        return None
     order = serve_order(release, device.name)
     if order is not None and device.name not in release.ratios:
         for profile in profiles_of([device]).values():  # it joined since the release's night

@@ -52,7 +52,7 @@ def settle(
     left_out |= agreement.left_out
     able = _without(left_out, offers)
     details = agreement.details
-    if released is not None and released.brief == night.brief:
+    if released is not None and night.learns_as(released.brief):
         details = task.carry_over(details, released.terms.details)
     ratios = choose_ratios(night.job, offers, profiles, agreed=details)
     left_out |= ratios.left_out

@@ -1,43 +1,55 @@
-"""The routes that devices use. They need an invite or a certificate, and no login."""
+"""The routes that devices use. They need an invite or a key, and no login."""
 
 import logging
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from fastapi import APIRouter, HTTPException, Request
-from fastapi.concurrency import run_in_threadpool
-from pydantic import ValidationError
+from fastapi import APIRouter, HTTPException, Request, Response
 
+from coordinator import audit, members
 from coordinator.home import Home
-from coordinator.invites import redeem
 from nightfleet_core.errors import Refusal
-from nightfleet_core.protocol.enrolment import ENROL_PATH, MAX_ENROLMENT_BYTES, Admission, Invite
+from nightfleet_core.protocol import enrolment
+from nightfleet_core.protocol.enrolment import Admission, Enrolment, Renewal
+from nightfleet_core.protocol.pace import Allowance
 
 log = logging.getLogger(__name__)
 
 
 def routes(home: Home) -> APIRouter:
-    router = APIRouter()
+    router, complaints = APIRouter(tags=["devices' own"]), Allowance(rate=1, burst_seconds=20)
 
-    @router.post(ENROL_PATH)
-    async def enrol(request: Request) -> Admission:
-        invite = await _read_invite(request)
+    @contextmanager
+    def turning_away(request: Request) -> Iterator[None]:
         try:
-            await run_in_threadpool(lambda: redeem(home.store(), invite, time.time()))
+            yield
         except Refusal as refusal:
+            if complaints.take(time.monotonic()):
+                log.warning("Turned away %s: %s.", request.client and request.client.host, refusal)
             raise HTTPException(403, str(refusal)) from refusal
-        log.info("%s joined the fleet.", invite.name)
-        return Admission(fleet=home.settings.fleet, broker=home.settings.mqtt)
+
+    @router.get(enrolment.AUTHORITY_PATH)
+    def authority() -> Response:
+        """The certificate of the fleet's authority."""
+        return Response(home.credentials.authority.read_bytes(), media_type="text/plain")
+
+    @router.post(enrolment.ENROL_PATH)
+    def enrol(asked: Enrolment, request: Request) -> Admission:
+        """A certificate, for an invite."""
+        with turning_away(request):
+            admission = members.enrol(home, asked, time.time())
+        log.info("%s joined the fleet.", admission.name)
+        where = request.client and request.client.host
+        audit.record(
+            home.folder, "enrolled", admission.name, f"{asked.invite.name} (invite), from {where}"
+        )
+        return admission
+
+    @router.post(enrolment.RENEW_PATH)
+    def renew(asked: Renewal, request: Request) -> Admission:
+        """A new certificate, for a key that is in force."""
+        with turning_away(request):
+            return members.renew(home, asked, time.time())
 
     return router
-
-
-async def _read_invite(request: Request) -> Invite:
-    body = b""
-    async for piece in request.stream():
-        body += piece
-        if len(body) > MAX_ENROLMENT_BYTES:
-            raise HTTPException(413, f"an invite has at most {MAX_ENROLMENT_BYTES} bytes")
-    try:
-        return Invite.model_validate_json(body)
-    except ValidationError as error:
-        raise HTTPException(400, "that is not an invite") from error

@@ -3,11 +3,12 @@
 import time
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import click
 
-from coordinator import jobs
+from coordinator import audit, jobs
 from coordinator.cautions import cautions_for
 from coordinator.home import Home
 from coordinator.records import Job
@@ -35,84 +36,111 @@ def job() -> None:
     """Add jobs, and run their nights."""
 
 
+def _job_options(command: options.Command) -> options.Command:
+    """Each is None unless it is given."""
+    for option in reversed(
+        (
+            options.method_option,
+            click.option(
+                "--at", type=click.DateTime(["%H:%M"]), metavar="HH:MM", help="Default: 02:00."
+            ),
+            click.option(
+                "--timezone", metavar="ZONE", help="Of --at and the sites. Default: this machine's."
+            ),
+            options.rounds_option,
+            click.option("--seed", type=int, help=_default("seed")),
+            options.country_option,
+            options.set_option,
+            options.method_set_option,
+            _number("--window", "window_minutes", int, "Minutes a night may train."),
+            _number("--quorum", "quorum", float, "Share of devices that must answer."),
+            _number("--deadline", "deadline_seconds", float, "Seconds for a round."),
+            _number(
+                "--exchange-wait",
+                "exchange_wait_seconds",
+                float,
+                "Seconds an exchange waits for a device.",
+            ),
+            click.option("--sample", type=int, help="Devices that a round needs. Default: all."),
+            _number("--spare", "spare", float, "Share that it asks beyond those."),
+            click.option(
+                "--tag", "tags", multiple=True, help="Only devices that have this tag take part."
+            ),
+            options.protection_options,
+        )
+    ):
+        command = option(command)
+    return command
+
+
+def _number(flag: str, field: str, kind: type, meaning: str) -> Any:
+    return click.option(flag, field, type=kind, help=f"{meaning} {_default(field)}")
+
+
+def _changes(typed: Json, old: Job | None) -> Json:
+    """The fields of a job that the options set."""
+    protection = options.take_protection(typed, old.privacy if old else None)
+    of_task = {"country": typed.pop("country"), "timezone": typed["timezone"]}
+    settings = options.settings_from(typed.pop("assignments"), **of_task)
+    of_method = options.settings_from(typed.pop("method_assignments"))
+    typed["at"] = typed["at"] and typed["at"].time()
+    return options.given(typed) | protection | {"settings": settings, "method_settings": of_method}
+
+
+def _announce(verb: str, home: Path, store: Store, saved: Job, as_json: bool) -> None:
+    audit.record(
+        home,
+        f"{verb.lower()} job",
+        saved.model_dump_json(exclude_defaults=True, exclude={"scheduled_since"}),
+    )
+    cautions = cautions_for(saved, store.devices())
+    for caution in cautions:
+        note(caution)
+    summary = job_summary(store, saved) | {"cautions": cautions}
+    start = (
+        "It is paused." if saved.paused else f"Its next night starts at {summary['next_night']}."
+    )
+    show(summary, f"{verb} {saved.name}. {start}", as_json)
+
+
 @job.command()
 @click.argument("name")
 @click.option("--task", required=True, help="What is learned, such as travel or traffic.")
-@options.method_option
+@_job_options
 @click.option(
-    "--at", type=click.DateTime(["%H:%M"]), metavar="HH:MM", default="02:00", show_default=True
+    "--replace", is_flag=True, help="In place of the job of that name, with its releases."
 )
-@click.option("--timezone", metavar="ZONE", help="Of --at and the sites. Default: this machine's.")
-@options.rounds_option
-@options.seed_option
-@options.country_option
-@options.set_option
-@options.method_set_option
-@click.option("--window", type=int, help=f"Minutes a night may train. {_default('window_minutes')}")
-@click.option(
-    "--quorum", type=float, help=f"Share of devices that must answer. {_default('quorum')}"
-)
-@click.option("--deadline", type=float, help=f"Seconds for a round. {_default('deadline_seconds')}")
-@click.option(
-    "--exchange-wait",
-    type=float,
-    help=f"Seconds an exchange waits for a device. {_default('exchange_wait_seconds')}",
-)
-@click.option("--sample", type=int, help="Devices that a round needs. Default: all.")
-@click.option("--spare", type=float, help=f"Share that it asks beyond those. {_default('spare')}")
-@click.option("--tag", "tags", multiple=True, help="Only devices that have this tag take part.")
-@click.option("--replace", is_flag=True, help="Change the job of that name, and keep its releases.")
 @home
 @json_option
-def add(
-    name: str,
-    task: str,
-    method: str | None,
-    at: datetime,
-    timezone: str | None,
-    rounds: int | None,
-    seed: int,
-    country: str | None,
-    assignments: tuple[str, ...],
-    method_assignments: tuple[str, ...],
-    window: int | None,
-    quorum: float | None,
-    deadline: float | None,
-    exchange_wait: float | None,
-    sample: int | None,
-    spare: float | None,
-    tags: tuple[str, ...],
-    replace: bool,
-    home: Path,
-    as_json: bool,
-) -> None:
+def add(name: str, task: str, replace: bool, home: Path, as_json: bool, **typed: Any) -> None:
     """Add a job, which then runs every night."""
     store = Home.open(home).store()
-    added = jobs.make_job(
-        name,
-        task,
-        method,
-        options.settings_from(assignments, country=country, timezone=timezone),
-        rounds,
-        options.settings_from(method_assignments),
-        seed=seed,
-        at=at.time(),
-        timezone=timezone or jobs.local_timezone(),
-        window_minutes=window,
-        quorum=quorum,
-        deadline_seconds=deadline,
-        exchange_wait_seconds=exchange_wait,
-        sample=sample,
-        spare=spare,
-        tags=tags,
-        scheduled_since=time.time(),
-    )
+    fields: Json = {"method": None, "rounds": None} | _changes(typed, None)
+    fields["timezone"] = fields.get("timezone") or jobs.local_timezone()
+    added = jobs.make_job(name, task, **fields, scheduled_since=time.time())
     jobs.add(store, added, replace=replace)
-    cautions = cautions_for(added, store.devices())
-    for caution in cautions:
-        note(caution)
-    summary = job_summary(store, added) | {"cautions": cautions}
-    show(summary, f"Added {added.name}. Its next night starts at {summary['next_night']}.", as_json)
+    _announce("Added", home, store, added, as_json)
+
+
+@job.command()
+@click.argument("name")
+@_job_options
+@click.option(
+    "--reset",
+    multiple=True,
+    type=click.Choice(["sample", "tags", "privacy", "settings", "method_settings"]),
+    help="Put this back to its default.",
+)
+@home
+@json_option
+def edit(name: str, reset: tuple[str, ...], home: Path, as_json: bool, **typed: Any) -> None:
+    """Change the options that you give, and keep the rest. An open night ends as it began."""
+    store = Home.open(home).store()
+    old = store.job(name)
+    edited = jobs.edit(store, old, _changes(typed, None if "privacy" in reset else old), reset)
+    if not edited.learns_as(old) and store.current_release(old.name):
+        note("Its next night starts afresh. Devices serve the current release until then.")
+    _announce("Edited", home, store, edited, as_json)
 
 
 @job.command()
@@ -128,6 +156,7 @@ def run(name: str, wait: bool, home: Path, as_json: bool) -> None:
     wait_until_running(opened)
     night = store.add_night(chosen)
     assert night is not None
+    audit.record(home, "started night", name)
     if not wait:
         verb = "Started" if len(store.open_nights()) <= 1 else "Queued behind an open night:"
         show(night.summary(), f"{verb} {name}, {night.name}.", as_json)
@@ -149,6 +178,7 @@ def cancel(name: str, home: Path, as_json: bool) -> None:
     """End a job's open nights. Devices keep what they serve."""
     opened = Home.open(home)
     nights = jobs.cancel(opened.store(), name)
+    audit.record(home, "cancelled night", name)
     words = "It ends when the coordinator next runs."
     if is_running(home):
         words = wait_for_night(opened, nights[-1].number, lambda night: None)[0].in_words()
@@ -196,7 +226,9 @@ def show_job(name: str, home: Path, as_json: bool) -> None:
 def pause(name: str, home: Path, as_json: bool) -> None:
     """Skip a job's scheduled nights. Devices go on serving its release."""
     store = Home.open(home).store()
-    show(job_summary(store, jobs.set_paused(store, name, True)), f"Paused {name}.", as_json)
+    summary = job_summary(store, jobs.set_paused(store, name, True))
+    audit.record(home, "paused job", name)
+    show(summary, f"Paused {name}.", as_json)
 
 
 @job.command()
@@ -207,6 +239,7 @@ def resume(name: str, home: Path, as_json: bool) -> None:
     """Let a paused job run again."""
     store = Home.open(home).store()
     summary = job_summary(store, jobs.set_paused(store, name, False))
+    audit.record(home, "resumed job", name)
     show(summary, f"Resumed {name}. Its next night starts at {summary['next_night']}.", as_json)
 
 
@@ -217,6 +250,7 @@ def resume(name: str, home: Path, as_json: bool) -> None:
 def remove(name: str, home: Path, as_json: bool) -> None:
     """Remove a job. Devices stop serving its release."""
     jobs.remove(Home.open(home).store(), name)
+    audit.record(home, "removed job", name)
     show({"removed": name}, f"Removed {name}.", as_json)
 
 

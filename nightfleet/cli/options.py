@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 from nightfleet_core.errors import Refusal, explain
 from nightfleet_core.logs import FORMAT_VARIABLE
 from nightfleet_core.models.pruning import MAX_RATIO
+from nightfleet_core.privacy.budget import Budget
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.values import Json
 from nightfleet_core.workdays import check_timezone
@@ -76,6 +77,44 @@ ratios_option = click.option(
     callback=_ratios,
     help="Shares of units to prune, dealt evenly among the devices. Default: 0.",
 )
+
+
+def protection_options(command: Command) -> Command:
+    """The command hands these five to `take_protection`."""
+    defaults = {name: field.default for name, field in Budget.model_fields.items()}
+    for option in (
+        click.option(
+            "--private-nights",
+            type=int,
+            help=f"That may train in a period. Default: {defaults['nights']}.",
+        ),
+        click.option(
+            "--period-days", type=int, help=f"Of the budget. Default: {defaults['period_days']}."
+        ),
+        click.option("--delta", type=float, help=f"Of the budget. Default: {defaults['delta']:g}."),
+        click.option(
+            "--epsilon", type=float, help="Train under differential privacy, on this budget."
+        ),
+        click.option(
+            "--aggregation",
+            type=click.Choice(["mean", "secure", "clipped", "trimmed", "median"]),
+            help="secure hides single updates; the last three withstand wrong ones. Default: mean.",
+        ),
+    ):
+        command = option(command)
+    return command
+
+
+def take_protection(options: Json, current: Budget | None = None) -> Json:
+    """Remove them from `options`, and return the fields of a job that they set."""
+    budget = given(
+        {name: options.pop(name) for name in ("epsilon", "delta", "period_days")}
+        | {"nights": options.pop("private_nights")}
+    )
+    if budget and "epsilon" not in budget and current is None:
+        raise Refusal("A privacy budget needs --epsilon too.")
+    privacy = (current.model_dump() if current else {}) | budget
+    return given({"aggregation": options.pop("aggregation"), "privacy": privacy or None})
 
 
 def home_option(program: str) -> Callable[[Command], Command]:

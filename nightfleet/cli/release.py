@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from coordinator import jobs
+from coordinator import audit, jobs
 from coordinator.home import Home
 from coordinator.records import Release
 from coordinator.rules.releases import serve_order
@@ -58,6 +58,7 @@ def list_releases(job: str, home: Path, as_json: bool) -> None:
 def rollback(job: str, home: Path, as_json: bool) -> None:
     """Go back to the release before the current one."""
     number = jobs.roll_back(Home.open(home).store(), job).number
+    audit.record(home, "rolled back", f"{job} to release {number}")
     words = f"Devices go back to release {number}, and the next night starts from it."
     show({"release": number}, words, as_json)
 

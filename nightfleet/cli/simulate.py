@@ -43,6 +43,7 @@ _DAY = click.DateTime(["%Y-%m-%d"])
     metavar="METHODS",
     help='The methods to show beside it, with commas, or "none". Default: the task\'s.',
 )
+@options.protection_options
 @options.json_option
 @options.options_of(ReadOptions)
 def simulate(
@@ -90,6 +91,7 @@ def simulate(
         method_settings=options.settings_from(method_assignments),
         ratios=ratios,
         dealing=options.given(dealing),
+        protection=options.take_protection(reading),
     )
     rivals = experiment.rivals(compare)
     prepare_folder(out)

@@ -11,13 +11,12 @@ from nightfleet.paper.trials import MASKS, Trial, experiment_of
 from nightfleet.simulation.fleet import AMPLE, Packet, SimulatedFleet
 from nightfleet_core.combining import masks, signatures, vectors
 from nightfleet_core.combining.agreement import clustering_accuracy
-from nightfleet_core.combining.clustered import change_in, flat
 from nightfleet_core.errors import Refusal
 from nightfleet_core.methods.mscfl import MscflSettings
 from nightfleet_core.methods.signature import Signature, count_links
 from nightfleet_core.methods.update import Update
 from nightfleet_core.models.graphs import Layout
-from nightfleet_core.models.weights import unpack
+from nightfleet_core.models.weights import flat, unpack
 from nightfleet_core.protocol import wire
 from nightfleet_core.protocol.messages import Trained
 from nightfleet_core.seeds import Rng, rng_for
@@ -45,7 +44,7 @@ def time_grouping(trial: Trial, images: ImageSet) -> Timings:
     sent = signatures.Signatures.of(
         one for update in updates if (one := Signature.among(update.extras, links))
     )
-    changes = np.stack([change_in(update, start, layout) for update in updates])
+    changes = np.stack([update.change_from(start, layout) for update in updates])
     kept = [update.mask for update in updates]
     bits, most = np.stack([flat(mask) for mask in kept]), MscflSettings().most_groups
 

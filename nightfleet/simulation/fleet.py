@@ -63,6 +63,7 @@ class SimulatedFleet:
     ) -> None:
         """Without a `network`, nothing is lost and all parties share their files."""
         self.now = 0.0
+        self._clock_error = 0.0  # of the coordinator
         self.records = dict(records)
         self.hindrances: dict[str, str] = {}  # why a device declines for now
         self.store = CoordinatorStore(None)
@@ -86,11 +87,18 @@ class SimulatedFleet:
         for name in records:
             self.start_agent(name)
 
-    def start_coordinator(self) -> None:
+    @property
+    def clock(self) -> float:
+        """The coordinator's."""
+        return self.now + self._clock_error
+
+    def start_coordinator(self, clock_jump: float = 0.0) -> None:
+        """The real one, too, starts its rules anew when its clock jumps."""
+        self._clock_error += clock_jump
         self._coordinator = CoordinatorNode(
             self.store,
             self.blobs,
-            self.now,
+            self.clock,
             start_compiling=self._to_compile.append,
             on_night=self._night_changed,
         )
@@ -133,7 +141,7 @@ class SimulatedFleet:
     def reload(self) -> None:
         """Tell the coordinator that its store was changed from outside."""
         if self._coordinator is not None:
-            self._coordinator.reload(self.now)
+            self._coordinator.reload(self.clock)
 
     def finish_night(self, number: int) -> Night:
         """Run until the night is over, and the running devices serve what it released."""
@@ -165,7 +173,7 @@ class SimulatedFleet:
 
     def _deliver(self, packet: Packet) -> None:
         if packet.is_upward and self._coordinator is not None:
-            self._coordinator.receive(packet.device, packet.data, self.now)
+            self._coordinator.receive(packet.device, packet.data, self.clock)
             self._step_coordinator()
         elif not packet.is_upward and packet.device in self._agents:
             self._agents[packet.device].node.receive(packet.data, self.now)
@@ -174,11 +182,11 @@ class SimulatedFleet:
     def _step_coordinator(self) -> None:
         if self._coordinator is None:
             return
-        for device, data in self._coordinator.step(self.now):
+        for device, data in self._coordinator.step(self.clock):
             self._send(Packet(device, False, data))
         if self._to_compile:
             night = self._to_compile.pop()
-            self._coordinator.rules.compiled(night.number, compile_for(night), self.now)
+            self._coordinator.rules.compiled(night.number, compile_for(night), self.clock)
             self._step_coordinator()
 
     def _step_agent(self, name: str) -> None:
@@ -198,9 +206,9 @@ class SimulatedFleet:
             heapq.heappush(self._in_flight, (self.now + delay, next(self._sequence), packet))
 
     def _night_changed(self, night: Night) -> None:
-        if self._coordinator is not None:
-            on_devices = [agent.node.needed_blobs() for agent in self._agents.values()]
-            kept = [blob for blobs in on_devices for blob in blobs if not self._network]
+        if self._coordinator is not None and self._coordinator.may_tidy:
+            sharing = () if self._network else self._agents.values()
+            kept = [blob for agent in sharing for blob in agent.node.needed_blobs()]
             # With the night's own, so that a held candidate can still be tested.
             self.blobs.keep_only([*self._coordinator.needed_blobs(), *kept, *night.blobs()])
         self._on_night(night)
@@ -212,6 +220,7 @@ class SimulatedFleet:
             release_due(rules.presence.devices[name], release)
             for release in rules.releases.current.values()
             for name in reversed(self._agents)
+            if name in rules.presence.devices
         )
 
     def _workplace(self, name: str, blobs: Blobs) -> Workplace:

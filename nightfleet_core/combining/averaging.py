@@ -9,6 +9,7 @@ from nightfleet_core.methods.update import Update
 from nightfleet_core.models.graphs import Layout
 from nightfleet_core.models.pruning import kept_places, restore
 from nightfleet_core.protocol.messages import Trained
+from nightfleet_core.storage.blobs import Blob
 from nightfleet_core.values import Arrays
 
 
@@ -30,10 +31,18 @@ def average(previous: Arrays, layout: Layout, shares: Iterable[tuple[Update, flo
     return mean
 
 
+def average_of(combiner: Combiner, start: Blob | None, replies: Mapping[str, Trained]) -> Blob:
+    """The next weights of devices that trained the same ones, by the job's aggregation."""
+    previous = combiner.load(start)
+    if combiner.aggregate is not None and replies:
+        return combiner.save(combiner.aggregate(combiner, previous, replies))
+    shares = ((combiner.update_in(reply), reply.examples) for reply in replies.values())
+    return combiner.save(average(previous, combiner.layout, shares))
+
+
 class Average(Combiner):
     def combine(self, previous: Lineup, replies: Mapping[str, Trained]) -> Lineup:
-        shares = ((self.update_in(reply), reply.examples) for reply in replies.values())
-        return Lineup(shared=self.save(average(self.load(previous.shared), self.layout, shares)))
+        return Lineup(shared=average_of(self, previous.shared, replies))
 
 
 class KeepApart(Combiner):

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from nightfleet_core.combining import by_signature, vectors
-from nightfleet_core.combining.averaging import Average, average
+from nightfleet_core.combining.averaging import Average, average_of
 from nightfleet_core.combining.combiner import Combiner, Lineup
 from nightfleet_core.combining.groups import Groups, average_by_group, members, renumbered
 from nightfleet_core.combining.mscfl import signatures_in
@@ -14,8 +14,7 @@ from nightfleet_core.combining.signatures import has_moved
 from nightfleet_core.errors import Refusal
 from nightfleet_core.methods.clustered import CHOICE, FlHcSettings, Told
 from nightfleet_core.methods.update import Update
-from nightfleet_core.models.graphs import Layout
-from nightfleet_core.models.pruning import restore
+from nightfleet_core.models.weights import flat
 from nightfleet_core.protocol.messages import Trained
 from nightfleet_core.seeds import Rng, rng_for
 from nightfleet_core.values import Array, Arrays
@@ -36,7 +35,7 @@ class GroupOnce(Combiner):
 
     def describe(self, update: Update, start: Arrays) -> Array:
         """A device's row of what `group` is given."""
-        return change_in(update, start, self.layout)
+        return update.change_from(start, self.layout)
 
     def combine(self, previous: Lineup, replies: Replies) -> Lineup:
         return self.combine_moving((), previous, replies)
@@ -72,7 +71,7 @@ class GroupOnce(Combiner):
     def _nearest_model(self, device: str, reply: Trained, previous: Lineup) -> int:
         start, by_group = self.load(previous.of(device)), members(previous.groups)
         models = np.stack([flat(self.load(previous.own[each[0]])) for each in by_group.values()])
-        change = change_in(self.update_in(reply), start, self.layout)
+        change = self.update_in(reply).change_from(start, self.layout)
         return list(by_group)[vectors.cosines(models - flat(start), change).argmax()]
 
 
@@ -138,8 +137,9 @@ class AverageByChoice(Combiner):
         }
         models = list(previous.choices)
         for choice, devices in members(chosen).items():
-            shares = ((self.update_in(replies[each]), replies[each].examples) for each in devices)
-            models[choice] = self.save(average(self.load(models[choice]), self.layout, shares))
+            models[choice] = average_of(
+                self, models[choice], {each: replies[each] for each in devices}
+            )
         groups = previous.groups | chosen
         return Lineup(
             shared=models[np.bincount(list(groups.values()), minlength=1).argmax()],
@@ -153,12 +153,3 @@ class AverageByChoice(Combiner):
         if choice is None or choice.dtype != np.int64 or choice.shape != (1,):
             return None
         return int(choice[0]) if 0 <= choice[0] < self.settings.groups else None
-
-
-def change_in(update: Update, start: Arrays, layout: Layout) -> Array:
-    return np.asarray(flat(restore(update.weights, start, layout, update.mask)) - flat(start))
-
-
-def flat(arrays: Arrays) -> Array:
-    parts = [array.ravel() for _, array in sorted(arrays.items())]
-    return np.concatenate([np.zeros(0, np.float32), *parts], dtype=np.float32)

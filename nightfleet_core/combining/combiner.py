@@ -1,7 +1,7 @@
 """What a method's combining half is given, and what it gives back."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from nightfleet_core.methods.method import MethodSettings
@@ -33,6 +33,10 @@ class Lineup(Value):
         return [*self.models(), *self.choices, *([self.memory] if self.memory else [])]
 
 
+# Takes the place of the plain mean: from the weights that some devices were sent, to their next.
+Aggregate = Callable[["Combiner", Arrays, Mapping[str, Trained]], Arrays]
+
+
 @dataclass(frozen=True)
 class Combiner(ABC):
     """Keeps nothing between calls, so a round can be combined after a restart."""
@@ -42,6 +46,7 @@ class Combiner(ABC):
     untrained: Blob
     seed: int
     blobs: Blobs
+    aggregate: Aggregate | None = None
 
     def first_lineup(self) -> Lineup:
         """For a job without a release. A device that it gives no weights starts untrained."""

@@ -6,7 +6,7 @@ from itertools import count
 from typing import NamedTuple
 
 from nightfleet_core.combining.agreement import match_groups
-from nightfleet_core.combining.averaging import average
+from nightfleet_core.combining.averaging import average_of
 from nightfleet_core.combining.combiner import Combiner, Lineup
 from nightfleet_core.protocol.messages import Trained
 from nightfleet_core.storage.blobs import Blob
@@ -42,14 +42,12 @@ def average_by_group(
         earlier = [device for device in devices if device in previous.groups]
         voters = [device for device in earlier if device not in drifted] or earlier or devices
         [(start, _)] = Counter(previous.of(device) for device in voters).most_common(1)
-        trained = [
-            replies[device]
+        trained = {
+            device: replies[device]
             for device in devices
             if device in replies and previous.of(device) == start
-        ]
-        shares = ((combiner.update_in(reply), reply.examples) for reply in trained)
-        model = combiner.save(average(combiner.load(start), combiner.layout, shares))
-        own |= dict.fromkeys(devices, model)
+        }
+        own |= dict.fromkeys(devices, average_of(combiner, start, trained))
     largest = max(by_group.values(), key=len, default=None)
     shared = own[largest[0]] if largest else combiner.untrained
     return Lineup(shared=shared, own=own, groups=groups)

@@ -24,6 +24,7 @@ class OneShot(TrainPruneTrain):
     """k-means on the models of the first round (Ghosh et al., 2019)."""
 
     combiner = "nightfleet_core.combining.clustered:KMeansOnce"
+    reads_updates = True
     settings_type = Told
 
 
@@ -35,6 +36,7 @@ class FlHc(TrainPruneTrain):
     """FL+HC: Ward linkage on one round's updates (Briggs et al., 2020)."""
 
     combiner = "nightfleet_core.combining.clustered:WardOnce"
+    reads_updates = True
     settings_type = FlHcSettings
 
 
@@ -45,6 +47,7 @@ class FlexCfl(TrainPruneTrain):
     """
 
     combiner = "nightfleet_core.combining.clustered:DecomposeThenMigrate"
+    reads_updates = True
     settings_type = Told
     needs_untrained = True
 
@@ -57,6 +60,7 @@ class Nxor(TrainPruneTrain):
     """k-means on the bits of the paper's masks, so the share of equal bits decides."""
 
     combiner = "nightfleet_core.combining.clustered:EqualBitsOnce"
+    reads_updates = True
     settings_type = Told
 
     def whole_steps(self, steps: int) -> int:
@@ -70,6 +74,7 @@ class Ifca(TrainPruneTrain):
     """In each round a device tries every group's model and trains the best (Ghosh et al., 2020)."""
 
     combiner = "nightfleet_core.combining.clustered:AverageByChoice"
+    reads_updates = True
     settings_type = Told
 
     def train(self, device: Device, weights: Arrays) -> Exchanging[Update]:

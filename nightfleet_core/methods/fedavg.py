@@ -27,6 +27,7 @@ class Local(FedAvg):
     """Each device keeps its own model: what it would reach without the fleet."""
 
     combiner = "nightfleet_core.combining.averaging:KeepApart"
+    reads_updates = True
 
 
 class Central(FedAvg):

@@ -88,6 +88,7 @@ class Method(ABC):
     settings_type: ClassVar[type[MethodSettings]] = MethodSettings
     exchanges: ClassVar[bool] = False
     needs_untrained: ClassVar[bool] = False
+    reads_updates: ClassVar[bool] = False  # single ones, which secure aggregation hides
     pools_records: ClassVar[bool] = False  # which only a simulation can do
 
     def __init__(self, settings: MethodSettings | None = None) -> None:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from nightfleet_core.models.graphs import Layout
-from nightfleet_core.models.pruning import Mask, is_mask_for, prune
-from nightfleet_core.models.weights import find_flaw, named, pack, prefixed, unpack
-from nightfleet_core.values import Arrays
+from nightfleet_core.models.pruning import Mask, is_mask_for, prune, restore
+from nightfleet_core.models.weights import find_flaw, flat, named, pack, prefixed, unpack
+from nightfleet_core.values import Array, Arrays
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,15 @@ class Update:
             | prefixed("mask/", self.mask)
             | prefixed("extra/", self.extras)
         )
+
+    def change_from(self, start: Arrays, layout: Layout) -> Array:
+        """For every weight of the whole model, flat. A pruned one is unchanged."""
+        return np.asarray(flat(restore(self.weights, start, layout, self.mask)) - flat(start))
+
+    def kept_of(self, whole: Arrays, layout: Layout) -> Array:
+        """For every weight of the whole model, flat: whether the mask keeps it."""
+        none = {name: np.zeros(array.shape, bool) for name, array in whole.items()}
+        return flat(restore(dict.fromkeys(whole, np.array(True)), none, layout, self.mask)) > 0
 
     @classmethod
     def unpack(cls, data: bytes) -> "Update":

@@ -13,7 +13,8 @@ from nightfleet_core.values import Array, Arrays
 
 _MODEL_GRAPH, _MODEL_METADATA = 7, 14
 _GRAPH_NODE, _GRAPH_INITIALIZER = 1, 5
-_NODE_INPUT = 1
+_NODE_INPUT, _NODE_DOMAIN = 1, 7
+_STANDARD_DOMAINS = (memoryview(b""), memoryview(b"ai.onnx"))
 _TENSOR_DIMS, _TENSOR_TYPE, _TENSOR_NAME, _TENSOR_BYTES, _TENSOR_LOCATION = 1, 2, 8, 9, 14
 _ENTRY_KEY, _ENTRY_VALUE = 1, 2
 _FLOAT32 = 1
@@ -61,17 +62,19 @@ def assemble(release_graph: bytes, weights: Arrays, metadata: Mapping[str, str])
     return b"".join([*header, _field(_MODEL_GRAPH, b"".join([graph, *tensors])), *entries])
 
 
-def names_other_files(model: bytes) -> bool:
-    """Whether any tensor keeps its numbers in a file of its own."""
+def find_danger(model: bytes) -> str | None:
+    """What the model holds that a signature on it would not cover, if anything."""
     pending = [("model", memoryview(model))]
     while pending:
         kind, message = pending.pop()
         for number, value in _fields(message):
             if kind == "tensor" and number == _TENSOR_LOCATION and value != 0:
-                return True
+                return "reads its numbers from other files"
+            if kind == "node" and number == _NODE_DOMAIN and value not in _STANDARD_DOMAINS:
+                return "has an operator that is not one of ONNX's own"
             if number in _HOLDS[kind] and isinstance(value, memoryview):
                 pending.append((_HOLDS[kind][number], value))
-    return False
+    return None
 
 
 def _weights_read(graph: memoryview) -> set[str]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import WEIGHT, GraphName
-from nightfleet_core.models.onnx_file import names_other_files
+from nightfleet_core.models.onnx_file import find_danger
 from nightfleet_core.values import Arrays
 
 _FATAL_ONLY = 4  # lesser faults reach us as exceptions, and would be shown twice
@@ -18,12 +18,8 @@ class Session:
     """One graph, ready to run."""
 
     def __init__(self, model: bytes, threads: int = 1) -> None:
-        # A signature on the graph would not cover such files.
-        if names_other_files(model):
-            raise Refusal(
-                "The graph reads its numbers from other files, so it was not opened. "
-                "Compile it with nightfleet, which keeps everything in one file."
-            )
+        if danger := find_danger(model):
+            raise Refusal(f"The graph {danger}, so it was not opened. Compile it with nightfleet.")
         self._session = _open(model, threads)
         self._inputs = [port.name for port in self._session.get_inputs()]
         self._outputs = [port.name for port in self._session.get_outputs()]

@@ -5,7 +5,7 @@ import safetensors.numpy
 from safetensors import SafetensorError
 
 from nightfleet_core.errors import Refusal
-from nightfleet_core.values import Arrays
+from nightfleet_core.values import Array, Arrays
 
 
 def pack(weights: Arrays) -> bytes:
@@ -32,6 +32,19 @@ def find_flaw(weights: Arrays, like: Arrays) -> str | None:
         if not np.isfinite(array).all():
             return f"its weight {name} is not finite"
     return None
+
+
+def flat(arrays: Arrays) -> Array:
+    """In the order of their names, as float32."""
+    parts = [array.ravel() for _, array in sorted(arrays.items())]
+    return np.concatenate([np.zeros(0, np.float32), *parts], dtype=np.float32)
+
+
+def shaped(numbers: Array, like: Arrays) -> Arrays:
+    """The reverse of `flat`."""
+    names = sorted(like)
+    parts = np.split(numbers.astype(np.float32), np.cumsum([like[name].size for name in names]))
+    return {name: part.reshape(like[name].shape) for name, part in zip(names, parts, strict=False)}
 
 
 def prefixed(prefix: str, arrays: Arrays) -> Arrays:

@@ -1,1 +1,1 @@
-"""Differential privacy for the people in a device's records."""
+"""What keeps a device's update from the coordinator, and a resident from the weights."""

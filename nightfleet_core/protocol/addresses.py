@@ -4,7 +4,6 @@ from typing import Literal
 
 from pydantic import Field
 
-from nightfleet_core.protocol.names import address_of
 from nightfleet_core.values import Value
 
 Direction = Literal["up", "down"]  # up is from a device to the coordinator
@@ -18,6 +17,17 @@ class Endpoint(Value):
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
-def topic(fleet: str, device: str | None, direction: Direction) -> str:
-    """A device's topic; without a device, the filter for those of all devices."""
-    return f"nightfleet/{fleet}/{'+' if device is None else address_of(device)}/{direction}"
+class BrokerAddress(Endpoint):
+    scheme: Literal["mqtt", "mqtts", "ws", "wss"] = "mqtts"
+    path: str = Field("/mqtt", pattern=r"^/[!-~]{0,200}$")  # of a WebSocket
+    is_ours: bool = True  # whether the coordinator runs it, under the fleet's authority
+    authority: str = ""  # in PEM, of another broker that no public authority has certified
+
+    @property
+    def is_encrypted(self) -> bool:
+        return self.scheme in ("mqtts", "wss")
+
+
+def topic(fleet: str, address: str, direction: Direction) -> str:
+    """With "+" for the address, it is the filter for all devices."""
+    return f"nightfleet/{fleet}/{address}/{direction}"

@@ -1,4 +1,4 @@
-"""How a device joins: it shows its invite to the coordinator over HTTP, once."""
+"""How a device joins, and renews its certificate: over HTTPS, to the authority that it pins."""
 
 import base64
 import binascii
@@ -6,12 +6,12 @@ import binascii
 from pydantic import Field, ValidationError
 
 from nightfleet_core.errors import Refusal
-from nightfleet_core.protocol.addresses import Endpoint
+from nightfleet_core.protocol.addresses import BrokerAddress, Endpoint
 from nightfleet_core.protocol.names import MAX_NAME_LENGTH
 from nightfleet_core.values import Value
 
-ENROL_PATH = "/enrol"
-MAX_ENROLMENT_BYTES = 4096
+AUTHORITY_PATH, ENROL_PATH, RENEW_PATH = "/authority.pem", "/enrol", "/renew"
+MAX_ENROLMENT_BYTES, MAX_ADMISSION_BYTES = 4096, 64 * 1024
 
 _PREFIX = "nf1."
 
@@ -19,7 +19,8 @@ _PREFIX = "nf1."
 class Invite(Value):
     name: str = Field(min_length=1, max_length=MAX_NAME_LENGTH)
     coordinator: Endpoint
-    token: str = Field(max_length=128)
+    token: str = Field(max_length=128, repr=False)
+    authority: str = Field(pattern="^[0-9a-f]{64}$")  # the SHA-256 of its certificate
 
     def as_text(self) -> str:
         """One word, which a shell and a chat window both leave alone."""
@@ -42,8 +43,19 @@ class Invite(Value):
         )
 
 
-class Admission(Value):
-    """The coordinator's answer to a good invite."""
+class Renewal(Value):
+    request: str  # for a certificate, in PEM
 
+
+class Enrolment(Renewal):
+    invite: Invite
+
+
+class Admission(Value):
+    """The coordinator's answer to either."""
+
+    name: str = Field(min_length=1, max_length=MAX_NAME_LENGTH)
     fleet: str = Field(pattern=r"^[0-9a-f]{8,32}$")
-    broker: Endpoint
+    broker: BrokerAddress
+    certificate: str
+    coordinator_certificate: str  # whose key signs the coordinator's packets

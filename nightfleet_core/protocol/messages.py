@@ -7,22 +7,32 @@ the order comes again. So nothing is acknowledged, and neither side remembers wh
 import zlib
 from typing import Annotated, Literal, NamedTuple
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from nightfleet_core.models.graphs import GraphName, Layout
-from nightfleet_core.privacy.budget import Budget
+from nightfleet_core.privacy.budget import MAX_NIGHTS, Budget, Spending
 from nightfleet_core.storage.blobs import Blob
 from nightfleet_core.terms import Holdings, Offer, Terms
 from nightfleet_core.values import Json, Value
 
 MAX_REASON_LENGTH = 1000
 MAX_METRICS = 64
+MAX_GRAPH_BYTES, MAX_PLAN_BYTES = 16 * 2**20, 4 * 2**20  # a graph holds no weights
 
-ABILITIES: set[str] = set()  # what a `Brief` may need of this version
+MAX_PEERS = 256
+
+# What a `Brief` may need of this version
+SECURE_AGGREGATION, DIFFERENTIAL_PRIVACY = "secure aggregation", "differential privacy"
+ABILITIES = {SECURE_AGGREGATION, DIFFERENTIAL_PRIVACY}
 
 Count = Annotated[int, Field(ge=0, lt=2**53)]
 Ratio = Annotated[float, Field(ge=0, lt=1)]
 Reason = Annotated[str, Field(max_length=MAX_REASON_LENGTH)]
+Key = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]  # X25519
+Secrets = Annotated[
+    dict[str, Annotated[str, Field(pattern="^([A-Za-z0-9+/]{4}){1,31}([A-Za-z0-9+/]{2}==)?$")]],
+    Field(max_length=MAX_PEERS),
+]
 
 
 class Turn(NamedTuple):
@@ -46,6 +56,15 @@ class Brief(Value):
     # Unknown fields are skipped, so whatever an older agent must not ignore is named here.
     needs: tuple[str, ...] = ()
 
+    @property
+    def is_secure(self) -> bool:
+        return SECURE_AGGREGATION in self.needs
+
+
+class SumKeys(Value):
+    pad: Key
+    box: Key
+
 
 class Plan(Value):
     """What stays the same all night. It travels once, as a file."""
@@ -57,9 +76,22 @@ class Plan(Value):
     base: int | None  # the night whose release this one starts from
 
 
+def _at_most(limit: int) -> AfterValidator:
+    def check(blob: Blob) -> Blob:
+        if blob.size > limit:
+            raise ValueError(f"it has {blob.size:,} bytes, and the limit is {limit:,}")
+        return blob
+
+    return AfterValidator(check)
+
+
+GraphFile = Annotated[Blob, _at_most(MAX_GRAPH_BYTES)]
+PlanFile = Annotated[Blob, _at_most(MAX_PLAN_BYTES)]
+
+
 class Kit(Value):
-    plan: Blob
-    graphs: dict[GraphName, Blob]
+    plan: PlanFile
+    graphs: dict[GraphName, GraphFile]
 
     def blobs(self) -> list[Blob]:
         return [self.plan, *self.graphs.values()]
@@ -171,6 +203,9 @@ class Train(Message):
     choices: tuple[Blob, ...] = ()
     score_first: bool  # for the curve of quality by round
     exchange_every: int = Field(1, ge=1)
+    # For a private job: the coordinator's time, and its copy of the device's ledger.
+    clock: float = Field(0.0, ge=0, lt=2**35)
+    spent: tuple[Spending, ...] = Field((), max_length=MAX_NIGHTS)
 
     def blobs(self) -> list[Blob]:
         untrained = [self.untrained] if self.untrained else []
@@ -178,13 +213,15 @@ class Train(Message):
 
 
 class Trained(Message):
-    """Device: my update."""
+    """Device: my update. Under secure aggregation it lacks its weights, and comes with keys."""
 
     kind: Literal["trained"] = "trained"
     turn: Turn
     update: Blob
     examples: int = Field(gt=0, lt=2**53)
     metrics: Tallies = {}  # of the weights that came with the order
+    keys: SumKeys | None = None
+    spent: Spending | None = None
 
     def blobs(self) -> list[Blob]:
         return [self.update]
@@ -224,11 +261,70 @@ class Declined(Message):
     lacks_records: bool = False  # then it is no loss to a quorum
 
 
+# A secure sum of a round's updates
+
+
+class Deal(Message):
+    """Coordinator: deal shares of your secrets to these neighbours."""
+
+    kind: Literal["deal"] = "deal"
+    turn: Turn
+    peers: dict[str, SumKeys] = Field(max_length=MAX_PEERS)
+
+
+class Dealt(Message):
+    """Device: a box of shares for each, which only it can open."""
+
+    kind: Literal["dealt"] = "dealt"
+    turn: Turn
+    boxes: Secrets
+
+
+class Conceal(Message):
+    """Coordinator: your neighbours' boxes; send this share of your update, under pads."""
+
+    kind: Literal["conceal"] = "conceal"
+    turn: Turn
+    boxes: Secrets
+    share: float = Field(gt=0, le=1)
+    left_out: Blob | None = None  # a bit for each weight: whether too few devices kept it
+
+    def blobs(self) -> list[Blob]:
+        return [self.left_out] if self.left_out else []
+
+
+class Concealed(Message):
+    """Device: my change to every weight, under pads, as little-endian uint32."""
+
+    kind: Literal["concealed"] = "concealed"
+    turn: Turn
+    update: Blob
+
+    def blobs(self) -> list[Blob]:
+        return [self.update]
+
+
+class Reveal(Message):
+    """Coordinator: these neighbours are in the sum, and the others dropped out."""
+
+    kind: Literal["reveal"] = "reveal"
+    turn: Turn
+    summed: tuple[str, ...] = Field(max_length=MAX_PEERS)
+
+
+class Revealed(Message):
+    """Device: for each, my share of the one secret that takes its pads off the sum."""
+
+    kind: Literal["revealed"] = "revealed"
+    turn: Turn
+    shares: Secrets
+
+
 # Exchanges inside a round
 
 
 class Part(Carrier):
-    """Device: my part of this exchange, as little-endian float32."""
+    """Device: my part, as little-endian float32. If secure: first a key, then uint64 under pads."""
 
     kind: Literal["part"] = "part"
     turn: Turn
@@ -236,11 +332,12 @@ class Part(Carrier):
 
 
 class Sum(Carrier):
-    """Coordinator: the sum of all parts, yours included."""
+    """Coordinator: the sum of all parts, yours included; or the keys to pad with from now on."""
 
     kind: Literal["sum"] = "sum"
     turn: Turn
     index: Count
+    keys: tuple[Key, ...] = Field((), max_length=MAX_PEERS)
 
 
 class Excused(Message):
@@ -260,8 +357,8 @@ class Serve(Message):
     job: str
     release: Count
     night: Count
-    plan: Blob
-    graph: Blob
+    plan: PlanFile
+    graph: GraphFile
     weights: Blob
     ratio: Ratio = 0.0
 
@@ -334,8 +431,10 @@ class Chunk(Carrier):
     offset: Count
 
 
-Order = Survey | Train | Score | Trial
-Reply = Offered | Trained | Scored | Tried | Declined
+SumStep = Deal | Conceal | Reveal
+Order = Survey | Train | SumStep | Score | Trial
+Reply = Offered | Trained | Dealt | Concealed | Revealed | Scored | Tried | Declined
+Upload = Trained | Concealed
 
 AnyMessage = Annotated[
     Hello

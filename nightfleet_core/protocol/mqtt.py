@@ -7,7 +7,10 @@ matters by itself, so a broker's queues could only deliver stale copies, and gro
 import logging
 import random
 import socket
+import ssl
+import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -16,13 +19,17 @@ from paho.mqtt.client import Client, MQTTMessage
 from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
-from nightfleet_core.protocol.addresses import Endpoint
+from nightfleet_core.protocol.addresses import BrokerAddress
+from nightfleet_core.trust.login import Login
+from nightfleet_core.trust.tls import Credentials
 
 log = logging.getLogger(__name__)
 
-KEEPALIVE_SECONDS = 60
+KEEPALIVE_SECONDS, CONNECT_SECONDS = 60, 10
 # paho bounds no queue at QoS 0, and a pulled cable goes unnoticed for two keepalives.
 ROOM_BYTES, MAX_UNSENT_BYTES = 2**20, 16 * 2**20
+
+_NOT_YET_VALID, _EXPIRED = 9, 10  # OpenSSL's codes
 
 
 class Connection:
@@ -30,7 +37,8 @@ class Connection:
 
     def __init__(
         self,
-        broker: Endpoint,
+        broker: BrokerAddress,
+        credentials: Credentials,
         client_id: str,
         subscription: str,
         *,
@@ -40,7 +48,9 @@ class Connection:
     ) -> None:
         """`advice` is logged once for each outage. Without any, the connection logs nothing."""
         self.is_up = False
+        self.problem = ""  # why it is not up
         self._broker = broker
+        self._credentials = credentials
         self._subscription = subscription
         self._on_packet = on_packet
         self._on_ready = on_ready
@@ -49,7 +59,18 @@ class Connection:
         self._unsent: deque[int] = deque()
         self._unsent_bytes = 0
         self._counting = threading.Lock()
-        self._client = client = Client(CallbackAPIVersion.VERSION2, client_id)
+        self._client = client = Client(
+            CallbackAPIVersion.VERSION2,
+            client_id,
+            transport="websockets" if broker.scheme in ("ws", "wss") else "tcp",
+        )
+        client.ws_set_options(broker.path)
+        client.connect_timeout = CONNECT_SECONDS
+        self._tls = credentials.for_broker(broker)
+        if self._tls is not None:
+            client.tls_set_context(self._tls)
+        if (login := Login.load(credentials.broker_login)) is not None:
+            client.username_pw_set(*login)
         # paho adds no jitter, and a whole fleet would come back in the same instant.
         client.reconnect_delay_set(random.uniform(0.5, 1.5), random.uniform(8, 16))  # type: ignore[arg-type]
         client.on_socket_open = _send_without_delay
@@ -57,7 +78,7 @@ class Connection:
         client.on_subscribe = self._subscribed
         client.on_message = self._received
         client.on_publish = self._written
-        client.on_connect_fail = lambda *_: self._lost("Cannot reach")
+        client.on_connect_fail = lambda *_: self._lost("Cannot reach", cause_of(sys.exception()))
         client.on_disconnect = lambda *_: self._lost("Lost the connection to")
 
     def __enter__(self) -> "Connection":
@@ -74,6 +95,11 @@ class Connection:
     def room(self) -> int:
         """How many bytes of files may be published now."""
         return ROOM_BYTES - self._unsent_bytes if self.is_up else 0
+
+    def reload_certificate(self) -> None:
+        """For the next connection."""
+        if self._tls is not None:
+            self._credentials.load_into(self._tls)
 
     def publish(self, topic: str, packet: bytes) -> None:
         """A packet that cannot go now is dropped."""
@@ -106,21 +132,32 @@ class Connection:
         with self._counting:  # paho drops what an earlier connection left unsent
             self._unsent.clear()
             self._unsent_bytes = 0
-        self.is_up, self._has_complained = True, False
+        self.is_up, self._has_complained, self.problem = True, False, ""
         self._on_ready()
 
     def _received(self, client: Client, _: Any, message: MQTTMessage) -> None:
         self._on_packet(message.topic, bytes(message.payload))
 
-    def _lost(self, what: str) -> None:
+    def _lost(self, what: str, cause: str = "") -> None:
         self.is_up = False
+        # A refusal is followed by a lost connection, which says less.
+        if not (what.startswith("Lost") and self.problem.startswith("Was turned away")):
+            self.problem = f"{what} the broker at {self._broker}{cause and f' ({cause})'}."
         if self._advice and not self._has_complained:
             self._has_complained = True
-            log.warning(
-                "%s the broker at %s, and keeps trying. %s", what, self._broker, self._advice
-            )
+            log.warning("%s It keeps trying. %s", self.problem, self._advice)
+
+
+def cause_of(error: BaseException | None) -> str:
+    """Why a connection failed."""
+    if not isinstance(error, ssl.SSLCertVerificationError):
+        return str(getattr(error, "strerror", None) or error or "")
+    if error.verify_code in (_NOT_YET_VALID, _EXPIRED):
+        return f"{error.verify_message} by this machine's clock, which says {time.ctime()}"
+    return f"its certificate is not trusted: {error.verify_message}"
 
 
 def _send_without_delay(client: Client, _: Any, connection: Any) -> None:
+    connection = getattr(connection, "_socket", connection)  # under a WebSocket
     # Nagle's algorithm would hold back each small packet of an exchange for about 40 ms.
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -20,11 +20,8 @@ def check_name(name: str, kind: str) -> str:
     return name
 
 
-def address_of(name: str) -> str:
-    """What stands for a name in topics and file names, where `/`, `+` and `#` would act."""
-    return hashlib.sha256(name.encode()).hexdigest()[:20]
-
-
 def file_name_of(name: str) -> str:
-    """The name itself where every file system takes it as it is."""
-    return name if re.fullmatch(r"[a-z0-9][a-z0-9_-]*", name) else address_of(name)
+    """The name itself where every file system takes it as it is, and else its hash."""
+    if re.fullmatch(r"[a-z0-9][a-z0-9_-]*", name):
+        return name
+    return hashlib.sha256(name.encode()).hexdigest()[:20]

@@ -21,3 +21,19 @@ class Reminder:
         self.due_at = now + self.wait
         self.wait = min(2 * self.wait, self.longest)
         return True
+
+
+@dataclass
+class Allowance:
+    """So many a second, and a burst of so many seconds' worth."""
+
+    rate: float
+    burst_seconds: float = 1.0
+    _free_at: float = 0.0
+
+    def take(self, now: float) -> bool:
+        free_at = max(self._free_at, now - self.burst_seconds) + 1 / self.rate
+        if free_at > now + 1e-9:
+            return False
+        self._free_at = free_at
+        return True

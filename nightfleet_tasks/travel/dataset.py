@@ -29,17 +29,22 @@ class TravelDataset(Dataset):
         self._plain = settings.plain
         cut = first_held_out((community.timeline for community in records.values()), settings)
         samplers = [
-            _Sampler(Diary(records[village], settings, terms.calendar), cut, terms.seed)
+            Sampler(Diary(records[village], settings, terms.calendar), cut, terms.seed)
             for village in sorted(records)
         ]
-        self._shelf = _Shelf(sum(sampler.most_examples for sampler in samplers))
-        for sampler in samplers:
-            self._shelf.extend(sampler.examples(sampler.days[sampler.days < cut]))
+        self._shelf = self._training_examples(samplers, cut)
         self._training = self._shelf.size
         for sampler in samplers:
             self._shelf.extend(sampler.examples(sampler.days[sampler.days >= cut]))
         self.examples = self._training
         self.steps = math.ceil(self._training / batch_size(self._training))
+
+    def _training_examples(self, samplers: list["Sampler"], cut: int) -> "Shelf":
+        """On a shelf with room for the held-out ones."""
+        shelf = Shelf(sum(sampler.most_examples for sampler in samplers))
+        for sampler in samplers:
+            shelf.extend(sampler.examples(sampler.days[sampler.days < cut]))
+        return shelf
 
     def batches(self, own: Rng, shared: Rng) -> Iterator[Arrays]:
         return map(self._shelf.take, np.array_split(own.permutation(self._training), self.steps))
@@ -90,11 +95,11 @@ def _hits(truth: Array, scores: Array) -> Array:
     return np.where(truth.any(1), scores.argmax(1) == truth.argmax(1), np.nan)
 
 
-class _Sampler:
+class Sampler:
     """Draws one community's examples. A day's draw depends on the seed, not on other days'."""
 
     def __init__(self, diary: Diary, cut: int, seed: int) -> None:
-        self._diary, self._seed = diary, seed
+        self.diary, self._seed = diary, seed
         self.days = night_days(diary.community.timeline, cut, diary.settings)
         trips = diary.trips.between(len(diary.days) - len(self.days), len(diary.days))
         days_out = int(trips.first.sum())
@@ -104,15 +109,15 @@ class _Sampler:
 
     def examples(self, days: Array) -> Iterator[Arrays]:
         for day in days.tolist():
-            past, today = self._diary.past(day), self._diary.on(day)
-            rng = rng_for(self._seed, self._diary.community.village, day)
+            past, today = self.diary.past(day), self.diary.on(day)
+            rng = rng_for(self._seed, self.diary.community.village, day)
             out = today.firsts().resident
             kept = rng.permutation(out)[: math.ceil(self._share * len(out))]
             home, weights = _draw_home(past, out, int(len(kept) * HOME_SHARE) + 1, rng)
             if len(residents := np.append(kept, home)):
                 made = features(past, residents)
                 weight = np.append(np.ones(len(kept)), self._share * weights)[:, None]
-                targets = _targets(today, residents, made.places, past.settings.slots)
+                targets = targets_of(today, residents, made.places, past.settings.slots)
                 yield made.inputs | targets | {"weight": weight}
 
 
@@ -129,7 +134,7 @@ def _draw_home(past: Past, out: Array, draws: int, rng: Rng) -> tuple[Array, Arr
     return home[drawn > 0], (drawn / expected)[drawn > 0]
 
 
-def _targets(today: Trips, residents: Array, places: Array, slots: int) -> Arrays:
+def targets_of(today: Trips, residents: Array, places: Array, slots: int) -> Arrays:
     size = max(residents.max(), today.resident.max(initial=0)) + 1
     slot, trips, place = np.zeros((size, slots)), np.zeros((size, slots)), np.zeros(size, int)
     firsts = today.firsts()
@@ -145,7 +150,7 @@ def _targets(today: Trips, residents: Array, places: Array, slots: int) -> Array
     }
 
 
-class _Shelf:
+class Shelf:
     """Examples at a sixth of their size: the history as bits, and the rest as half floats."""
 
     def __init__(self, capacity: int) -> None:

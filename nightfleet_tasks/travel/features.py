@@ -23,9 +23,9 @@ class Features:
     ways: Ways
 
 
-def features(past: Past, residents: Array) -> Features:
+def features(past: Past, residents: Array, ways: Ways | None = None) -> Features:
     """`residents` are distinct indices into the community's households."""
-    count, ways = len(residents), Ways.of(past)
+    count, ways = len(residents), ways or Ways.of(past)
     trips = own_trips(past, residents)
     firsts = trips.firsts()
     faded = slot_counts(past, firsts, count, HALF_LIFE)

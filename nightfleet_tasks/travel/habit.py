@@ -62,6 +62,12 @@ class Ways:
     peak: int | None  # the slot with the most trips an hour
 
     @classmethod
+    def unknown(cls, past: Past) -> "Ways":
+        """The same whatever anyone did."""
+        even = np.full(past.settings.slots, 1 / past.settings.slots)
+        return cls(even, even, 0.5, np.zeros(len(past.community.names)), None)
+
+    @classmethod
     def of(cls, past: Past) -> "Ways":
         slots = past.settings.slots
         trips = past.trips[np.count_nonzero(past.trips.day >= COMMUNITY_LOOKBACK) :]

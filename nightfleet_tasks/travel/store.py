@@ -40,6 +40,7 @@ def create_tables(db: Database) -> None:
             resident INTEGER, time INTEGER, place INTEGER, access INTEGER, leaving INTEGER,
             PRIMARY KEY (resident, time, place)) WITHOUT ROWID"""
     )
+    db.execute("CREATE TABLE forgotten (salt BLOB NOT NULL, hash BLOB PRIMARY KEY) WITHOUT ROWID")
     # `days` spares status messages and predictions a scan of all events.
     db.execute(
         """CREATE TABLE days (

@@ -16,12 +16,13 @@ from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.task import AskPeers, Ingested, Inspection, Question, Task
 from nightfleet_core.terms import Holdings, Offer, Terms
 from nightfleet_core.values import Json
-from nightfleet_tasks.travel import split, store
+from nightfleet_tasks.travel import forgetting, split, store
 from nightfleet_tasks.travel.answers import TravelAnswer, TravelQuestion
 from nightfleet_tasks.travel.dataset import SIDE_WEIGHT, TravelDataset
 from nightfleet_tasks.travel.device_report import device_report
 from nightfleet_tasks.travel.features import PLACES
 from nightfleet_tasks.travel.footprint import footprint
+from nightfleet_tasks.travel.private_dataset import PrivateTravelDataset
 from nightfleet_tasks.travel.reading import DoorFile
 from nightfleet_tasks.travel.records import Records
 from nightfleet_tasks.travel.serving import answer
@@ -37,6 +38,7 @@ class Travel(Task[TravelSettings, Records]):
     question_type = TravelQuestion
     migrations = store.migrations
     study = "nightfleet_tasks.travel.study:TravelStudy"
+    protects = "a resident"
 
     @classmethod
     def inspect(cls, file: Path, options: ReadOptions) -> Inspection:
@@ -56,11 +58,13 @@ class Travel(Task[TravelSettings, Records]):
     @classmethod
     def ingest(cls, db: Database, file: Path, options: ReadOptions) -> Ingested:
         doors = DoorFile(file, options)
+        sieve = forgetting.Sieve(db)
         if doors.kind == "register":
-            added, known = store.add_register(db, doors.register())
+            added, known = store.add_register(db, sieve.register(doors.register()))
         else:
-            added, known = store.add_events(db, doors.events())
-        return Ingested(doors.kind, added, known, [*doors.notes, *store.stray_notes(db)])
+            added, known = store.add_events(db, sieve.events(doors.events()))
+        notes = [*doors.notes, *sieve.notes(), *store.stray_notes(db)]
+        return Ingested(doors.kind, added, known, notes)
 
     @classmethod
     def holdings(cls, db: Database) -> Holdings:
@@ -69,6 +73,10 @@ class Travel(Task[TravelSettings, Records]):
     @classmethod
     def drop_old(cls, db: Database, keep_days: int) -> int:
         return store.drop_old(db, keep_days)
+
+    @classmethod
+    def forget(cls, db: Database, household: str) -> int:
+        return forgetting.forget(db, household)
 
     def load(self, db: Database) -> Records:
         timelines = {village: store.timeline(db, village) for village in store.villages(db)}
@@ -105,6 +113,9 @@ class Travel(Task[TravelSettings, Records]):
 
     def dataset(self, records: Records, terms: Terms) -> TravelDataset:
         return TravelDataset(records, self.settings, terms)
+
+    def private_dataset(self, records: Records, terms: Terms) -> PrivateTravelDataset:
+        return PrivateTravelDataset(records, self.settings, terms)
 
     def metadata(self, terms: Terms) -> dict[str, str]:
         hours = [edge / 60 if edge % 60 else edge // 60 for edge in self.settings.edge_minutes]

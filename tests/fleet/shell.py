@@ -13,7 +13,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 import pytest
 from packaging.requirements import Requirement
 
-from coordinator.broker.supervisor import find_mosquitto
+from coordinator.broker.mosquitto import find_mosquitto
 from nightfleet.local_fleet import NIGHTFLEET
 
 needs_mosquitto = pytest.mark.skipif(not find_mosquitto(), reason="Mosquitto is not installed")

@@ -1,7 +1,6 @@
 """The README's commands, from `coordinator init` to `agent predict`, on agents without torch."""
 
 import json
-import queue
 import subprocess
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
@@ -12,12 +11,12 @@ import psutil
 import pytest
 from safetensors.numpy import load_file
 
+from coordinator.home import Home
 from nightfleet.local_fleet import NIGHTFLEET, free_ports
 from nightfleet_core.processes import start_child, stop_children
-from nightfleet_core.protocol.addresses import Endpoint
-from nightfleet_core.protocol.mqtt import Connection
 from tests.fleet.doors import DAY_AFTER, VILLAGES, door_rows, household, write_doors
 from tests.fleet.shell import BROKERS, ask, eventually, fetch, plain_install, refusal, run
+from tests.fleet.tap import tapped
 
 QUESTION = ("agent", "predict", "travel", "--date", DAY_AFTER, "--household")
 
@@ -32,48 +31,44 @@ def fleet(request, tmp_path_factory, plain):
     folder = tmp_path_factory.mktemp(request.param)
     mqtt, http = free_ports(2)
     hub = ("--home", folder / "hub")
-    children, packets, ready = {}, [], queue.SimpleQueue()
+    children, taps = {}, []
 
     def start(name, program, *command):
         children[name] = start_child([*program, *command], folder / f"{name}.log")
 
-    listener = Connection(
-        Endpoint(host="127.0.0.1", port=mqtt),
-        "listener",
-        "#",
-        on_packet=lambda topic, packet: packets.append(topic.encode() + packet),
-        on_ready=lambda: ready.put(True),
-        advice="",
-    )
     try:
         ports = ("--mqtt-port", mqtt, "--http-port", http)
         run("coordinator", "init", *hub, *ports, "--broker", request.param)
         start("hub", NIGHTFLEET, "coordinator", "run", *hub)
-        with listener:
-            ready.get(timeout=120)
-            for name in VILLAGES:
-                home = ("--home", folder / name)
-                invite = run("coordinator", "invite", name, *hub).strip()
-                run("agent", "join", invite, *home, "--profile", "generic", program=plain)
-                doors = write_doors(folder / f"{name}.csv", name)
-                run("agent", "ingest", "travel", doors, *home, program=plain)
-                start(name, plain, "agent", "run", *home)
-            later = f"{datetime.now(UTC) + timedelta(hours=12):%H:%M}"
-            run("job", "add", "doors", "--task", "travel", "--at", later, "--timezone", "UTC", *hub)
-            outcome = ask("job", "run", "doors", "--wait", *hub)
+        for name in VILLAGES:
+            home = ("--home", folder / name)
+            invite = run("coordinator", "invite", name, *hub).strip()
+            run("agent", "join", invite, *home, "--profile", "generic", program=plain)
+            taps.append(tapped(Home.open(folder / "hub"), folder / name))
+            doors = write_doors(folder / f"{name}.csv", name)
+            run("agent", "ingest", "travel", doors, *home, program=plain)
+            start(name, plain, "agent", "run", *home)
+        eventually(
+            lambda: all(each.connected for each in Home.open(folder / "hub").store().devices())
+        )
+        later = f"{datetime.now(UTC) + timedelta(hours=12):%H:%M}"
+        run("job", "add", "doors", "--task", "travel", "--at", later, "--timezone", "UTC", *hub)
+        outcome = ask("job", "run", "doors", "--wait", *hub)
         yield SimpleNamespace(
             folder=folder,
             hub=hub,
             east=("--home", folder / "east"),
             http=f"http://127.0.0.1:{http}",
             outcome=outcome,
-            packets=packets,
+            taps=taps,
             invite=invite,
             children=children,
             start=start,
         )
     finally:
         stop_children(children.values())
+        for tap in taps:
+            tap.close()
 
 
 def test_the_agents_have_no_torch_and_say_what_the_coordinator_needs(plain, tmp_path):
@@ -124,9 +119,9 @@ def test_a_bad_question_gets_its_cause(fleet):
 
 def test_no_household_door_time_or_place_reaches_the_broker_or_the_coordinator(fleet):
     files = [path for path in (fleet.folder / "hub").rglob("*") if path.is_file()]
-    seen = b"".join([*fleet.packets, *(path.read_bytes() for path in files)])
+    seen = b"".join([*(tap.carried for tap in fleet.taps), *(path.read_bytes() for path in files)])
     seen += (fleet.folder / "hub.log").read_bytes()
-    assert sum(b'"kind":"trained"' in packet for packet in fleet.packets) >= 4, "it was listening"
+    assert all(tap.carried.count(b'"kind":"trained"') >= 8 for tap in fleet.taps), "it listened"
 
     for _, who, moment, place in (row for name in VILLAGES for row in door_rows(name)):
         seconds = int(datetime.fromisoformat(moment).replace(tzinfo=UTC).timestamp())
@@ -197,6 +192,7 @@ def test_a_scheduled_night_runs_by_itself_after_the_broker_was_killed(fleet):
 
 def test_with_the_coordinator_killed_a_restarted_agent_still_answers(fleet, plain):
     [broker] = psutil.Process(fleet.children["hub"].pid).children()
+    fleet.taps[0].close()
     for name in ("hub", "east"):
         fleet.children[name].kill()
         fleet.children[name].wait()

@@ -6,7 +6,8 @@ import socket
 import pytest
 
 from coordinator import invites
-from coordinator.home import Home, new_settings
+from coordinator.home import Home
+from coordinator.settings import new_settings
 from nightfleet.local_fleet import free_ports
 from nightfleet_core.errors import Refusal
 from tests.fleet.doors import HEADER, door_rows, write_doors
@@ -42,7 +43,7 @@ def test_the_advertised_name_is_not_the_listening_address(tmp_path):
 
 def test_an_invite_expires_and_a_new_one_replaces_it(hub):
     store = hub.store()
-    old, new = (invites.invite(store, hub.settings, "east", now=0) for _ in range(2))
+    old, new = (invites.invite(hub, "east", now=0) for _ in range(2))
     with pytest.raises(Refusal, match="replaced"):
         invites.redeem(store, old, now=1)
     with pytest.raises(Refusal, match="expired on"):

@@ -5,9 +5,8 @@ import pytest
 
 from coordinator.jobs import make_job
 from nightfleet_core.combining import by_signature
-from nightfleet_core.combining.clustered import flat
 from nightfleet_core.methods.mscfl import Mscfl
-from nightfleet_core.models.weights import unpack
+from nightfleet_core.models.weights import flat, unpack
 from tests.grouping.scenes import Fleet, accuracy, name
 
 

@@ -7,14 +7,24 @@ import click
 from firmware_profiles.profile import find_profile
 from nightfleet.cli.options import home_option, json_option
 from nightfleet.cli.output import show
+from nightfleet.cli.secret_input import broker_login, broker_user_option
 
 
 @click.command()
 @click.argument("invite")
 @home_option("agent")
 @click.option("--profile", metavar="NAME_OR_FILE", help="Default: measure this machine.")
+@broker_user_option
+@click.option("--again", is_flag=True, help="Give a home that has joined before a new key.")
 @json_option
-def join(invite: str, home: Path, profile: str | None, as_json: bool) -> None:
+def join(
+    invite: str,
+    home: Path,
+    profile: str | None,
+    broker_user: str | None,
+    again: bool,
+    as_json: bool,
+) -> None:
     """Join the fleet that an invite is for."""
     from edge_agent.joining import join
     from firmware_profiles.probe import probe
@@ -22,7 +32,8 @@ def join(invite: str, home: Path, profile: str | None, as_json: bool) -> None:
     from nightfleet_core.protocol.enrolment import Invite
 
     chosen = probe() if profile is None else find_profile(profile)
-    identity = join(home, Invite.from_text(invite), chosen).identity
+    shown = Invite.from_text(invite)
+    identity = join(home, shown, chosen, broker_login(broker_user), again=again).identity
     warn_of_misfits(chosen)
     words = (
         f"Joined as {identity.name}, with the profile {chosen.name}. Next:\n"

@@ -22,5 +22,6 @@ def report(out: Path | None, job: str | None, home: Path, as_json: bool) -> None
     """Draw this device's records and predictions on a page that stays here."""
     from edge_agent.report import write_report
 
-    path = write_report(Home.open(home), out or home / "report.html", job)
+    opened = Home.open(home)
+    path = write_report(opened, out or opened.report_file, job)
     show({"report": path}, str(path), as_json)

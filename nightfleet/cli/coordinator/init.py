@@ -4,9 +4,11 @@ from pathlib import Path
 
 import click
 
-from coordinator.home import HTTP_PORT, MQTT_PORT, Home, new_settings
+from coordinator.home import Home
+from coordinator.settings import HTTP_PORT, MQTT_PORT, new_settings
 from nightfleet.cli.options import home_option, json_option
 from nightfleet.cli.output import note, show
+from nightfleet.cli.secret_input import broker_login, broker_user_option
 
 _PORT = click.IntRange(1, 65535)
 
@@ -21,7 +23,14 @@ _PORT = click.IntRange(1, 65535)
     "--broker",
     default="auto",
     envvar="NIGHTFLEET_BROKER",
-    help="mosquitto, embedded, or mqtt://HOST:PORT of your own. Default: Mosquitto if installed.",
+    help="mosquitto, embedded, or your own, as mqtts://HOST:PORT or wss://HOST/PATH. "
+    "Default: Mosquitto if installed.",
+)
+@broker_user_option
+@click.option(
+    "--broker-authority",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="The PEM file of the authority that certified your own broker, if it is not public.",
 )
 @json_option
 def init(
@@ -31,10 +40,15 @@ def init(
     mqtt_port: int,
     http_port: int,
     broker: str,
+    broker_user: str | None,
+    broker_authority: Path | None,
     as_json: bool,
 ) -> None:
-    """Make the coordinator's folder."""
-    settings = Home.create(home, new_settings(host, listen, mqtt_port, http_port, broker)).settings
+    """Make the coordinator's folder, with the fleet's certificate authority."""
+    settings = new_settings(host, listen, mqtt_port, http_port, broker, broker_authority)
+    if settings.mqtt.is_ours and (broker_user or broker_authority):
+        raise click.UsageError("--broker-user and --broker-authority need your own --broker.")
+    Home.create(home, settings, broker_login(broker_user))
     if listen is None and host not in (None, "localhost", "127.0.0.1"):
         note(f"It listens on loopback only. For devices to reach {host}, it needs --listen too.")
     words = f"Made a coordinator in {home}. Start it:\n  nightfleet coordinator run --home {home}"

@@ -1,0 +1,95 @@
+"""Who is in the fleet: enrolling a device's key, renewing its certificate, and revoking it."""
+
+import unicodedata
+from collections.abc import Iterable
+
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+
+from coordinator import invites
+from coordinator.authority import Authority
+from coordinator.home import Home
+from coordinator.store import Store
+from nightfleet_core.errors import Refusal
+from nightfleet_core.protocol.enrolment import Admission, Enrolment, Renewal
+from nightfleet_core.protocol.names import check_name
+from nightfleet_core.storage.database import transaction
+from nightfleet_core.trust import keys
+
+_JOIN_AGAIN = "To let it in, make an invite and run `nightfleet agent join INVITE --again`"
+
+
+def enrol(home: Home, asked: Enrolment, now: float) -> Admission:
+    """A device that takes a known name replaces the old one, whose key is revoked."""
+    key, store = _key_of(asked), home.store()
+    with transaction(store.db):
+        name, tags = invites.redeem(store, asked.invite, now)
+        if _holder_of(store, key) is not None:
+            raise Refusal("that key has been enrolled before")
+        store.db.execute("update keys set revoked = true where device = ?", [name])
+        row = [keys.address_of(key), name, keys.as_bytes(key)]
+        store.db.execute("insert into keys values (?, ?, ?, false)", row)
+        store.add_device(name)
+        if tags:
+            store.set_tags(name, tags)
+        return _admission(home, name, key, now)
+
+
+def renew(home: Home, asked: Renewal, now: float) -> Admission:
+    key = _key_of(asked)
+    if (holder := _holder_of(home.store(), key)) is None:
+        raise Refusal(f"it does not know this device, as after a restore. {_JOIN_AGAIN}")
+    name, is_revoked = holder
+    if is_revoked:
+        raise Refusal(f'"{name}" was revoked or replaced. {_JOIN_AGAIN}')
+    return _admission(home, name, key, now)
+
+
+def revoke(store: Store, name: str) -> str:
+    """Its invite goes too, so this also withdraws one that was never used."""
+    name = unicodedata.normalize("NFC", name)
+    with transaction(store.db):
+        if not store.db.execute("delete from invites where name = ?", [name]).rowcount:
+            store.device(name)
+        store.db.execute("update keys set revoked = true where device = ?", [name])
+        store.remove_device(name)
+    return name
+
+
+def tag(store: Store, name: str, tags: Iterable[str]) -> None:
+    store.set_tags(store.device(name).name, [check_name(each, "tag") for each in tags])
+
+
+def keys_in_force(store: Store) -> dict[str, bytes]:
+    """By device."""
+    return dict(store.db.execute("select device, key from keys where not revoked").fetchall())
+
+
+def revoked_addresses(store: Store) -> list[str]:
+    return [row[0] for row in store.db.execute("select address from keys where revoked order by 1")]
+
+
+def _holder_of(store: Store, key: keys.PublicKey) -> tuple[str, bool] | None:
+    query = "select device, revoked from keys where address = ?"
+    row = store.db.execute(query, [keys.address_of(key)]).fetchone()
+    return None if row is None else (row[0], bool(row[1]))
+
+
+def _key_of(asked: Renewal) -> keys.PublicKey:
+    try:
+        request = x509.load_pem_x509_csr(asked.request.encode())
+        if request.is_signature_valid:
+            return keys.key_in(request)
+    except (ValueError, UnsupportedAlgorithm, x509.InvalidVersion):
+        pass
+    raise Refusal("that is no signed request for a key on the curve P-256")
+
+
+def _admission(home: Home, name: str, key: keys.PublicKey, now: float) -> Admission:
+    return Admission(
+        name=name,
+        fleet=home.settings.fleet,
+        broker=home.settings.mqtt,
+        certificate=Authority(home.credentials).for_device(key, now),
+        coordinator_certificate=home.credentials.certificate.read_text(),
+    )

@@ -1,0 +1,26 @@
+"""`nightfleet agent forget`"""
+
+from pathlib import Path
+
+import click
+
+from edge_agent.home import Home
+from nightfleet.cli.options import home_option, json_option
+from nightfleet.cli.output import show
+
+
+@click.command()
+@click.option("--household", required=True, metavar="ID")
+@home_option("agent")
+@json_option
+def forget(household: str, home: Path, as_json: bool) -> None:
+    """Erase a household's records from this device, and keep them out of later imports."""
+    from edge_agent.forgetting import forget
+
+    erased = forget(Home.open(home), household.strip())
+    done = f"Erased {erased:,} records." if erased else "It had no records here; check the id."
+    words = (
+        f"{done} Imports leave this household out from now on.\nThe files that you imported, "
+        "backups and the weights trained so far are unchanged."
+    )
+    show({"erased": erased}, words, as_json)

@@ -1,0 +1,32 @@
+"""What `coordinator operator` and `coordinator token` share."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import get_args
+
+import click
+
+from coordinator.access import Access, Kind, Role
+from coordinator.home import Home
+from nightfleet.cli.output import moment, show, table
+
+ROLES = click.Choice(get_args(Role))
+
+
+def access_in(home: Path) -> Access:
+    return Access(Home.open(home).folder)
+
+
+def list_accounts(kind: Kind, home: Path, as_json: bool) -> None:
+    accounts = [
+        asdict(each) | {"added_at": moment(each.added_at)}
+        for each in access_in(home).accounts(kind)
+    ]
+    rows = [(each["name"], each["role"], each["added_at"]) for each in accounts]
+    empty = f"No {kind} yet: nightfleet coordinator {kind} add NAME"
+    show(accounts, table((kind, "role", "added"), rows) if rows else empty, as_json)
+
+
+def remove_account(kind: Kind, name: str, home: Path, as_json: bool) -> None:
+    access_in(home).remove(kind, name)
+    show({"removed": name}, f"Removed the {kind} {name}, with effect from now.", as_json)

@@ -1,0 +1,27 @@
+"""`nightfleet coordinator audit`"""
+
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from coordinator.audit import MAX_ENTRIES, entries
+from coordinator.home import Home
+from nightfleet.cli.options import home_option, json_option
+from nightfleet.cli.output import moment, show, table
+
+
+@click.command()
+@click.option("--limit", type=click.IntRange(1, MAX_ENTRIES), default=50, show_default=True)
+@home_option("coordinator")
+@json_option
+def audit(limit: int, home: Path, as_json: bool) -> None:
+    """Show who enrolled, revoked, changed a job or rolled back, newest first.
+
+    \b
+    Example: nightfleet coordinator audit --limit 200
+    """
+    found = entries(Home.open(home).folder, limit)
+    rows = [(moment(each.at), each.who, each.action, each.subject) for each in found]
+    words = table(("when", "who", "did", "what"), rows) if rows else "Nothing is recorded yet."
+    show([asdict(each) | {"at": moment(each.at)} for each in found], words, as_json)

@@ -1,0 +1,23 @@
+"""`nightfleet coordinator tag`"""
+
+from pathlib import Path
+
+import click
+
+from coordinator import audit, members
+from coordinator.home import Home
+from nightfleet.cli.options import home_option, json_option
+from nightfleet.cli.output import show
+
+
+@click.command()
+@click.argument("name")
+@click.argument("tags", nargs=-1)
+@home_option("coordinator")
+@json_option
+def tag(name: str, tags: tuple[str, ...], home: Path, as_json: bool) -> None:
+    """Set a device's tags, by which `job add --tag` chooses it. Without any, clear them."""
+    members.tag(Home.open(home).store(), name, tags)
+    words = f"{name}: {', '.join(tags) or 'no tags'}"
+    audit.record(home, "tagged", words)
+    show({"name": name, "tags": tags}, words, as_json)

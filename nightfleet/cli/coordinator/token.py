@@ -1,0 +1,58 @@
+"""`nightfleet coordinator token`"""
+
+from pathlib import Path
+
+import click
+
+from coordinator.access import Role
+from nightfleet.cli.coordinator._accounts import ROLES, access_in, list_accounts, remove_account
+from nightfleet.cli.options import home_option, json_option
+from nightfleet.cli.output import show
+
+home = home_option("coordinator")
+
+
+@click.group()
+def token() -> None:
+    """Add, list and remove the tokens with which programs use the API and the metrics."""
+
+
+@token.command()
+@click.argument("name")
+@click.option("--role", type=ROLES, default="read-only", show_default=True)
+@click.option("--replace", is_flag=True, help="Make a new token in place of the one of that name.")
+@home
+@json_option
+def add(name: str, role: Role, replace: bool, home: Path, as_json: bool) -> None:
+    """Print a new token. It is shown only now, and goes in `Authorization: Bearer TOKEN`.
+
+    \b
+    Example: nightfleet coordinator token add prometheus
+    """
+    made = access_in(home).add_token(name, role, replace=replace)
+    show({"name": name, "role": role, "token": made}, made, as_json)
+
+
+@token.command("list")
+@home
+@json_option
+def list_tokens(home: Path, as_json: bool) -> None:
+    """Show the names and roles of the tokens.
+
+    \b
+    Example: nightfleet coordinator token list
+    """
+    list_accounts("token", home, as_json)
+
+
+@token.command()
+@click.argument("name")
+@home
+@json_option
+def remove(name: str, home: Path, as_json: bool) -> None:
+    """Remove a token.
+
+    \b
+    Example: nightfleet coordinator token remove prometheus
+    """
+    remove_account("token", name, home, as_json)

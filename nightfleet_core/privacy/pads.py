@@ -1,0 +1,62 @@
+"""Pads: random numbers that two devices agree on. One adds and one subtracts, so they cancel."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+from nightfleet_core.errors import Refusal
+from nightfleet_core.values import Array
+
+FEWEST_IN_A_SUM = 3  # of two, each would learn the other's part
+MOST_NEIGHBOURS = 160
+
+_NEIGHBOURS_PER_DOUBLING = 12
+
+
+def neighbours(ring: Sequence[str]) -> dict[str, list[str]]:
+    """Those near each device in a ring that is in random order (Bell et al., 2020).
+
+    In a small fleet that is everyone. In a large one they grow with its logarithm, and are enough
+    that over half of them remain when 30% of all drop out.
+    """
+    size = len(ring)
+    reach = min(math.ceil(_NEIGHBOURS_PER_DOUBLING * math.log2(size)), MOST_NEIGHBOURS, size) // 2
+    return {
+        name: sorted({ring[(at + step) % size] for step in range(-reach, reach + 1)} - {name})
+        for at, name in enumerate(ring)
+    }
+
+
+def public_of(key: X25519PrivateKey) -> str:
+    return key.public_key().public_bytes_raw().hex()
+
+
+def agree(own: X25519PrivateKey, peer: str, purpose: str) -> bytes:
+    try:
+        shared = own.exchange(X25519PublicKey.from_public_bytes(bytes.fromhex(peer)))
+    except ValueError as error:
+        raise Refusal("A peer's key for the secure sum is not sound.") from error
+    return HKDF(hashes.SHA256(), 32, None, purpose.encode()).derive(shared)
+
+
+def pad(seed: bytes, like: Array, index: int = 0) -> Array:
+    # ChaCha20's nonce begins with its block counter.
+    stream = Cipher(algorithms.ChaCha20(seed, bytes(8) + index.to_bytes(8)), None).encryptor()
+    return np.frombuffer(stream.update(bytes(like.nbytes)), like.dtype)
+
+
+class PairPads:
+    """One device's pads with each of its peers."""
+
+    def __init__(self, own: X25519PrivateKey, peers: Sequence[str]) -> None:
+        self._seeds = [(public_of(own) < peer, agree(own, peer, "pad")) for peer in peers]
+
+    def add_to(self, numbers: Array, index: int = 0) -> None:
+        """In place. The numbers are unsigned, so they wrap round."""
+        for adds, seed in self._seeds:
+            (np.add if adds else np.subtract)(numbers, pad(seed, numbers, index), out=numbers)

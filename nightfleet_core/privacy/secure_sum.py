@@ -1,0 +1,127 @@
+"""A sum of which no part is seen, and that survives drop-outs (Bonawitz et al., 2017).
+
+Each device hides its numbers twice: under pads that cancel in pairs, and under one of its own. It
+deals its neighbours shares of both secrets. Of a device whose numbers arrive, they give up the seed
+of its own pad; of one that drops out, the key of its pairs. Never both.
+"""
+
+import base64
+import secrets
+from collections.abc import Collection, Mapping
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
+
+from nightfleet_core.errors import Refusal
+from nightfleet_core.privacy import shamir
+from nightfleet_core.privacy.pads import FEWEST_IN_A_SUM, PairPads, agree, pad, public_of
+from nightfleet_core.protocol.messages import SumKeys
+from nightfleet_core.values import Array
+
+_NONCE = bytes(12)  # each key closes one box
+
+
+def threshold(holders: int) -> int:
+    return holders // 2 + 1
+
+
+class Party:
+    """One device in one sum. It takes each step once, or two answers could be set side by side."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._pad_key, self._box_key = X25519PrivateKey.generate(), X25519PrivateKey.generate()
+        self._seed = secrets.token_bytes(32)
+        self._steps = ["deal", "conceal", "reveal"]
+        self._peers: Mapping[str, SumKeys] = {}
+        self._held: dict[str, bytes] = {}  # of each device, a share of its seed and one of its key
+        self.keys = SumKeys(pad=public_of(self._pad_key), box=public_of(self._box_key))
+
+    def deal(self, peers: Mapping[str, SumKeys]) -> dict[str, str]:
+        """A box for each peer, which only it can open."""
+        self._peers = {name: keys for name, keys in peers.items() if name != self._name}
+        holders = sorted({self._name, *peers})
+        self._take_step("deal", holders)
+        seeds, keys = (
+            shamir.split(secret, len(holders), threshold(len(holders)))
+            for secret in (self._seed, self._pad_key.private_bytes_raw())
+        )
+        dealt = {name: seed + key for name, seed, key in zip(holders, seeds, keys, strict=True)}
+        self._held = {self._name: dealt.pop(self._name)}
+        return {
+            name: _as_text(self._lock(name, self.keys).encrypt(_NONCE, shares, None))
+            for name, shares in dealt.items()
+        }
+
+    def conceal(self, numbers: Array, boxes: Mapping[str, str]) -> Array:
+        try:
+            for name, box in boxes.items():
+                lock = self._lock(name, self._peers[name])
+                self._held[name] = lock.decrypt(_NONCE, base64.b64decode(box), None)
+        except (InvalidTag, KeyError, ValueError) as error:
+            raise Refusal("A peer's shares for the secure sum do not open.") from error
+        self._take_step("conceal", self._held)
+        hidden: Array = numbers + pad(self._seed, numbers)
+        PairPads(self._pad_key, [self._peers[name].pad for name in boxes]).add_to(hidden)
+        return hidden
+
+    def reveal(self, summed: Collection[str]) -> dict[str, str]:
+        summed = {self._name, *summed} & self._held.keys()
+        self._take_step("reveal", summed)
+        cut = shamir.SHARE_BYTES
+        return {
+            name: _as_text(shares[:cut] if name in summed else shares[cut:])
+            for name, shares in self._held.items()
+        }
+
+    def _lock(self, peer: str, sender: SumKeys) -> ChaCha20Poly1305:
+        return ChaCha20Poly1305(agree(self._box_key, self._peers[peer].box, f"box {sender.box}"))
+
+    def _take_step(self, step: str, devices: Collection[str]) -> None:
+        if self._steps[:1] != [step]:
+            raise Refusal("It was asked for a step of the secure sum out of turn.")
+        del self._steps[0]
+        if len(devices) < max(FEWEST_IN_A_SUM, threshold(len(self._peers) + 1)):
+            self._steps = []
+            raise Refusal(f"A sum over {len(devices)} devices would not hide its update.")
+
+
+def uncover(
+    total: Array,
+    graph: Mapping[str, list[str]],
+    keys: Mapping[str, SumKeys],
+    summed: Collection[str],
+    revealed: Mapping[str, Mapping[str, str]],
+) -> bool:
+    """Take the pads off `total`, in place, and say whether the shares were enough.
+
+    `graph` has the neighbours of each device that dealt, and `revealed` each holder's shares.
+    """
+    for name, near in graph.items():
+        partners = [keys[peer].pad for peer in near if peer in summed]
+        if name not in summed and not partners:
+            continue
+        if (secret := _secret_of(name, sorted([name, *near]), revealed)) is None:
+            return False
+        if name in summed:
+            total -= pad(secret, total)
+        else:  # what it would have added, which cancels its partners' pads
+            PairPads(X25519PrivateKey.from_private_bytes(secret), partners).add_to(total)
+    return True
+
+
+def _secret_of(
+    name: str, holders: list[str], revealed: Mapping[str, Mapping[str, str]]
+) -> bytes | None:
+    shares = [
+        (place, base64.b64decode(revealed[holder][name]))
+        for place, holder in enumerate(holders, 1)
+        if name in revealed.get(holder, ())
+    ]
+    needed = threshold(len(holders))
+    return shamir.join(dict(shares[:needed])) if len(shares) >= needed else None
+
+
+def _as_text(data: bytes) -> str:
+    return base64.b64encode(data).decode()

@@ -1,0 +1,1 @@
+"""Keys, TLS and the seal on every packet."""

@@ -1,0 +1,93 @@
+"""Signs each packet, and refuses one that is forged, altered or replayed. It needs no clock.
+
+Each side draws a nonce when it starts. A seal holds the receiver's nonce, the sender's, a counter
+and a signature. So a packet from before the receiver's start is stale, and a later one counts
+once. A stale packet is answered with a knock, an empty packet, from which its sender learns the
+nonce. The protocol repeats whatever was lost meanwhile.
+"""
+
+import secrets
+import struct
+import threading
+from dataclasses import dataclass, field
+from itertools import count
+
+from nightfleet_core.protocol.wire import MAX_PACKET_BYTES
+from nightfleet_core.trust import keys
+
+_HEAD = struct.Struct(">12s12sQ")
+SEAL_BYTES = _HEAD.size + keys.SIGNATURE_BYTES
+WINDOW = 4096  # packets by which one may be overtaken
+MAX_PEER_STARTS = 8
+
+
+class Broken(Exception):
+    """Why a packet is refused."""
+
+
+@dataclass(frozen=True)
+class Opened:
+    packet: bytes = b""
+    answer: bytes | None = None  # a knock, to send back
+    is_new_start: bool = False  # of the peer, which can only now be heard
+
+
+@dataclass
+class _Seen:
+    newest: int = 0
+    flags: int = 0  # bit n stands for the counter `newest - n`
+
+    def add(self, counter: int) -> bool:
+        if counter > self.newest:
+            self.flags = (self.flags << min(counter - self.newest, WINDOW)) % (1 << WINDOW)
+            self.newest = counter
+        if (age := self.newest - counter) >= WINDOW or self.flags >> age & 1:
+            return False
+        self.flags |= 1 << age
+        return True
+
+
+@dataclass
+class Channel:
+    """One side's end. The topics are signed too, so no packet fits another device or fleet."""
+
+    own_key: keys.PrivateKey
+    peer_key: keys.PublicKey
+    sends_on: str
+    receives_on: str
+    _nonce: bytes = field(default_factory=lambda: secrets.token_bytes(12))
+    _peer_nonce: bytes = b""
+    _seen: dict[bytes, _Seen] = field(default_factory=dict)
+    _counter: "count[int]" = field(default_factory=count)
+    _counting: threading.Lock = field(default_factory=threading.Lock)
+
+    def seal(self, packet: bytes, peer_nonce: bytes | None = None) -> bytes:
+        """From any thread."""
+        with self._counting:
+            head = _HEAD.pack(peer_nonce or self._peer_nonce, self._nonce, next(self._counter))
+        signed = packet + head
+        return signed + keys.sign(self.own_key, f"{self.sends_on}\n".encode() + signed)
+
+    def open(self, sealed: bytes) -> Opened:
+        """From one thread."""
+        if not SEAL_BYTES <= len(sealed) <= MAX_PACKET_BYTES:
+            raise Broken(f"it has {len(sealed):,} bytes, not {SEAL_BYTES} to {MAX_PACKET_BYTES:,}")
+        signed, signature = sealed[: -keys.SIGNATURE_BYTES], sealed[-keys.SIGNATURE_BYTES :]
+        if not keys.is_signed_by(
+            self.peer_key, f"{self.receives_on}\n".encode() + signed, signature
+        ):
+            raise Broken("its signature is wrong")
+        ours, theirs, counter = _HEAD.unpack(signed[-_HEAD.size :])
+        if (
+            (is_new := theirs not in self._seen)
+            and ours == self._nonce
+            and len(self._seen) == MAX_PEER_STARTS
+        ):
+            # Counters may be forgotten only together with the nonce under which they were seen.
+            self._nonce, self._seen = secrets.token_bytes(12), {}
+        if ours != self._nonce:
+            return Opened(answer=self.seal(b"", theirs))
+        if not self._seen.setdefault(theirs, _Seen()).add(counter):
+            raise Broken("it is a replay")
+        self._peer_nonce, packet = theirs, signed[: -_HEAD.size]
+        return Opened(packet, self.seal(b"") if is_new and not packet else None, is_new)
