@@ -36,9 +36,9 @@ NIGHTFLEET = (sys.executable, "-P", "-m", "nightfleet")
 class LocalFleet:
     """Leaving the `with` block stops every process."""
 
-    def __init__(self, folder: Path, broker: str = "auto") -> None:
+    def __init__(self, folder: Path, broker: str = "auto", listen: str = LOOPBACK) -> None:
         mqtt_port, http_port = free_ports(2)
-        settings = new_settings(None, None, mqtt_port, http_port, broker)
+        settings = new_settings(None, listen, mqtt_port, http_port, broker)
         self.folder = folder
         self.coordinator = CoordinatorHome.create(folder / "coordinator", settings)
         self.agents: dict[str, AgentHome] = {}
@@ -85,7 +85,7 @@ class LocalFleet:
         deadline = time.monotonic() + START_SECONDS
         while True:
             with socket.socket() as probe:
-                if probe.connect_ex((LOOPBACK, port)) == 0:
+                if probe.connect_ex((self.coordinator.settings.listen, port)) == 0:
                     return
             self._pause(deadline, "The coordinator did not start")
 

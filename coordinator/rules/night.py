@@ -108,12 +108,12 @@ class NightRules:
         self._note_absences(phase, absences, now)
         if self.night.state == "trial":
             self._close_trial(phase, absences, now)
-        elif len(phase.poll.replies) < quorum_for(self.night):
+        elif len(phase.poll.replies) < quorum_for(self.night) and phase.expected is not m.Revealed:
             self._close_without_quorum(phase, absences, now)
         elif self.night.state == "survey":
             self._close_survey(phase.replies(m.Offered), now)
         elif self._summing is not None:
-            self._unsteady |= absences.keys()
+            self._unsteady |= phase.poll.awaited.keys()
             self._go_on_summing(phase.poll.replies, now)
         elif self.night.state == "training":
             self._close_round(phase, now)

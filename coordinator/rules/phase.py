@@ -74,7 +74,7 @@ class Phase:
                 if each.name not in barred
             }
             step = Ask(sent, _EXPECTED[night.state])
-        self.asked, self._expected = list(step.orders), step.expected
+        self.asked, self.expected = list(step.orders), step.expected
         self.poll = Poll(
             step.orders,
             presence,
@@ -155,7 +155,7 @@ class Phase:
     def _flaw_in(self, device: str, reply: m.Reply) -> str | None:
         if isinstance(reply, m.Declined):
             return reply.reason or "declined"
-        if not isinstance(reply, self._expected):
+        if not isinstance(reply, self.expected):
             return "answered with the wrong kind of message"
         return self.checks.flaw_in(device, reply) if isinstance(reply, m.Trained) else None
 

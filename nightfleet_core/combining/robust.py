@@ -65,7 +65,7 @@ def _change_in(combiner: Combiner, previous: Arrays, reply: Trained) -> Array:
 
 
 def _all_but_the_middle(count: Array) -> Array:
-    return np.maximum(count - 1, 0) // 2
+    return np.asarray(np.maximum(count - 1, 0) // 2)
 
 
 def _a_share(count: Array) -> Array:

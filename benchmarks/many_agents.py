@@ -1,0 +1,202 @@
+"""One round of a 1 MB model through one coordinator and Mosquitto, for ever more agents.
+
+    python benchmarks/many_agents.py [100 1000]
+
+Each agent has its own key and TLS connection, and the shipped rules, seal and courier. They share
+one process, and hand back the weights with a small change of their own in place of training.
+"""
+
+import random
+import resource
+import selectors
+import sys
+import tempfile
+import time
+from datetime import date
+from pathlib import Path
+
+import numpy as np
+import psutil
+from paho.mqtt.client import Client
+from paho.mqtt.enums import CallbackAPIVersion
+
+from coordinator import invites, jobs, members
+from coordinator.home import Home
+from edge_agent.node import AgentNode
+from edge_agent.store import Store
+from nightfleet.local_fleet import LocalFleet
+from nightfleet.simulation.fleet import AMPLE
+from nightfleet_core.methods.update import Update
+from nightfleet_core.models.pruning import mask_by_magnitude
+from nightfleet_core.models.weights import unpack
+from nightfleet_core.protocol import messages as m
+from nightfleet_core.protocol.addresses import topic
+from nightfleet_core.protocol.enrolment import Enrolment, Invite
+from nightfleet_core.storage.blobs import MemoryBlobs
+from nightfleet_core.terms import Offer
+from nightfleet_core.trust import keys
+from nightfleet_core.trust.seal import Channel
+from nightfleet_core.trust.tls import Credentials
+
+ONE_MEGABYTE = {"size": 9.2}  # of the travel model
+PROFILE = AMPLE.with_(name="stand-in")
+
+
+class SharedBlobs(MemoryBlobs):
+    """Each agent fetches its own copy, but equal copies share their memory."""
+
+    copies: dict[bytes, bytes] = {}
+
+    def put(self, data: bytes):
+        return super().put(self.copies.setdefault(data, data))
+
+
+class StandIn:
+    def __init__(self, home: Home, invite: Invite, folder: Path, store: Store) -> None:
+        key, own = keys.new_key(), Credentials(folder)
+        admission = members.enrol(
+            home, Enrolment(invite=invite, request=keys.certificate_request(key)), time.time()
+        )
+        keys.save_key(key, own.key)
+        own.certificate.write_text(admission.certificate)
+        own.authority.write_bytes(home.credentials.authority.read_bytes())
+        address, hub = (
+            keys.address_of(key.public_key()),
+            keys.load_certificate(home.credentials.certificate),
+        )
+        ways = (topic(admission.fleet, address, way) for way in ("up", "down"))
+        self._channel, self._blobs = Channel(key, keys.key_in(hub), *ways), SharedBlobs()
+        self._node = AgentNode(store, self._blobs, PROFILE, holdings={})
+        self.client = client = Client(CallbackAPIVersion.VERSION2, address)
+        client.tls_set_context(own.for_broker(admission.broker))
+        client.on_connect = lambda *_: client.subscribe(self._channel.receives_on)
+        client.on_subscribe = lambda *_: self._node.rules.connected(time.monotonic())
+        client.on_message = lambda _, __, message: self._receive(message.payload)
+        client.connect_async(admission.broker.host, admission.broker.port, keepalive=600)
+
+    def step(self) -> None:
+        packets, chores = self._node.step(time.monotonic())
+        for packet in packets:
+            self.client.publish(self._channel.sends_on, self._channel.seal(packet))
+        for order in (chore for chore in chores if isinstance(chore, m.Survey | m.Train)):
+            self._node.rules.finish(self._answer(order), time.monotonic())
+            self.step()
+
+    def _receive(self, sealed: bytes) -> None:
+        opened = self._channel.open(sealed)
+        if opened.answer is not None:
+            self.client.publish(self._channel.sends_on, opened.answer)
+        if opened.is_new_start:
+            self._node.rules.connected(time.monotonic())
+        if opened.packet:
+            self._node.receive(opened.packet, time.monotonic())
+
+    def _answer(self, order: m.Survey | m.Train) -> m.Reply:
+        if isinstance(order, m.Survey):
+            return m.Offered(
+                turn=order.turn, offer=Offer(first=date(2025, 1, 1), last=date(2025, 6, 1))
+            )
+        weights, change = (
+            unpack(self._blobs.get(order.weights)),
+            np.float32(random.uniform(1, 2) / 1000),
+        )
+        layout = m.Plan.model_validate_json(self._blobs.get(order.kit.plan)).layout
+        changed = {name: array + change for name, array in weights.items()}
+        update = Update(changed, mask_by_magnitude(weights, layout, 0))
+        return m.Trained(
+            turn=order.turn, update=MemoryBlobs.put(self._blobs, update.pack()), examples=100
+        )
+
+
+class Crowd:
+    """paho's own thread cannot watch more than 1,024 sockets, so one loop drives them all."""
+
+    def __init__(self, agents: list[StandIn]) -> None:
+        self._agents, self._selector = agents, selectors.DefaultSelector()
+        for agent in agents:
+            agent.client.on_socket_open = lambda _, __, end, agent=agent: self._selector.register(
+                end, selectors.EVENT_READ, agent
+            )
+            agent.client.on_socket_close = lambda _, __, end: self._selector.unregister(end)
+
+    def run_until(self, condition) -> float:
+        started, tick_at, look_at = time.monotonic(), 0.0, 0.0
+        while (now := time.monotonic()) < look_at or not condition():
+            look_at = max(look_at, now + 0.05) if now >= look_at else look_at
+            if now >= tick_at:
+                for agent in self._agents:
+                    self._keep_up(agent)
+                tick_at = time.monotonic() + 0.5
+            for key, _ in self._selector.select(0.02):
+                client = key.data.client
+                while client.loop_read() == 0 and client.socket() and client.socket().pending():
+                    pass
+                key.data.step()
+        return time.monotonic() - started
+
+    def _keep_up(self, agent: StandIn) -> None:
+        try:
+            if agent.client.socket() is None:
+                agent.client.reconnect()
+        except OSError:
+            return
+        agent.client.loop_write()
+        agent.step()
+
+    def are_connected(self) -> bool:
+        return all(agent.client.is_connected() for agent in self._agents)
+
+
+def peak_mb(process: psutil.Process) -> float:
+    return (
+        int(Path(f"/proc/{process.pid}/status").read_text().partition("VmHWM:")[2].split()[0])
+        * 1024
+        / 1e6
+    )
+
+
+def measure(size: int, folder: Path) -> tuple[float, float]:
+    fleet, shared = LocalFleet(folder, "mosquitto"), Store(None)
+    home = fleet.coordinator
+    invite, store = invites.invite(home, "agent", time.time(), count=size), home.store()
+    crowd = Crowd([StandIn(home, invite, folder / str(n), shared) for n in range(size)])
+    job = jobs.make_job(
+        "round", "travel", None, ONE_MEGABYTE, 1, quorum=1, deadline_seconds=7200, paused=True
+    )
+    jobs.add(store, job)
+
+    def count(where: str) -> int:
+        return store.db.execute(f"select count(*) from {where}").fetchone()[0]
+
+    with fleet:
+        crowd.run_until(lambda: count("devices where record ->> 'hello' is not null") == size)
+        hub = psutil.Process(fleet.processes[home.folder].pid)
+        [broker] = hub.children()
+        broker.kill()
+        crowd.run_until(lambda: not crowd.are_connected())
+        back = crowd.run_until(crowd.are_connected)
+        number = store.add_night(job).number
+        crowd.run_until(lambda: count("nights where is_over or record ->> 'round' = 1"))
+        cpu = sum(hub.cpu_times()[:2])
+        seconds = crowd.run_until(lambda: count("nights where is_over or record ->> 'round' = 2"))
+        night, cpu, peak = store.night(number), sum(hub.cpu_times()[:2]) - cpu, peak_mb(hub)
+    assert night.heard_by_round == {1: size}, night.reason
+    print(
+        f"{size:,} agents, {night.untrained.size / 1e6:.2f} MB: all back {back:.1f} s after the broker was killed; "
+        f"the round took {seconds:.1f} s, {1000 * seconds / size:.0f} ms a device "
+        f"({1000 * cpu / size:.0f} of the coordinator's CPU); its peak RSS {peak:.0f} MB",
+        flush=True,
+    )
+    return seconds / size, peak
+
+
+if __name__ == "__main__":
+    resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
+    figures = []
+    for size in map(int, sys.argv[1:] or (100, 1000)):
+        with tempfile.TemporaryDirectory() as scratch:
+            figures.append(measure(size, Path(scratch)))
+    (first_time, first_peak), (last_time, last_peak) = figures[0], figures[-1]
+    print(
+        f"last against first: time a device {last_time / first_time:.2f}, memory {last_peak / first_peak:.2f}"
+    )

@@ -1,0 +1,133 @@
+"""What secure aggregation, robust aggregation and differential privacy cost the travel task.
+
+    python benchmarks/protection.py secure|robust|private MIBICI/events.csv.gz [--validate]
+
+With --validate, the test period is left alone and the four weeks before it stand in for it.
+"""
+
+import argparse
+import statistics
+import tempfile
+import time
+from dataclasses import replace
+from datetime import timedelta
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+
+from coordinator import jobs
+from coordinator.waiting import wait_for_night
+from edge_agent.releases import stored_release
+from nightfleet.experiment import Experiment
+from nightfleet.local_fleet import LocalFleet
+from nightfleet.simulation.fleet import SimulatedFleet
+from nightfleet_core.errors import Refusal
+from nightfleet_core.methods.fedavg import FedAvg
+from nightfleet_core.privacy.budget import Budget
+from nightfleet_core.study import Trained
+from nightfleet_core.tables.options import ReadOptions
+
+
+def accuracy(experiment: Experiment, trained: Trained) -> str:
+    """Of the first trip's slot, in percent, and its log loss."""
+    hits, losses = [], []
+    for day in experiment.study.test(trained, experiment.test_from).days:
+        went = (slots := day.happened("slot")) >= 0
+        hits.append(day.model.slot[went] == slots[went])
+        losses.append(-np.log(day.model.probabilities[went, slots[went]]))
+    return f"{100 * np.concatenate(hits).mean():.2f} (loss {np.concatenate(losses).mean():.3f})"
+
+
+def robust(experiment: Experiment) -> None:
+    devices, job = sorted(experiment.records), experiment.job
+
+    def scaling(factor: float, honest=FedAvg.train):
+        def train(self, device, weights):
+            update = yield from honest(self, device, weights)
+            if device.name not in devices[:2]:
+                return update
+            scaled = {k: weights[k] + factor * (v - weights[k]) for k, v in update.weights.items()}
+            return replace(update, weights=scaled)
+
+        return train
+
+    for factor in (1, -1, -10, 100):
+        for aggregation in ("mean", "clipped", "trimmed", "median"):
+            experiment.job = job.with_(aggregation=aggregation)
+            # Without the check that every night makes, which would leave the hundredfold out.
+            with (
+                patch.object(FedAvg, "train", scaling(factor)),
+                patch("coordinator.rules.checks.MAX_MOVE", np.inf),
+            ):
+                try:
+                    found = accuracy(experiment, experiment.simulate("fedavg").trained)
+                except Refusal as refusal:
+                    found = str(refusal)[:60]
+            print(f"two updates times {factor}, {aggregation}: {found}", flush=True)
+
+
+def private(experiment: Experiment) -> None:
+    """The whole year's budget is spent, on as many nights as it pays for."""
+    study = experiment.study
+    by_device = study.partition(experiment.records, None)
+    for epsilon in (1, 3, 8, None):
+        job = experiment.job.with_(privacy=epsilon and Budget(epsilon=epsilon))
+        fleet = SimulatedFleet(
+            {k: study.before(v, experiment.test_from) for k, v in by_device.items()}
+        )
+        states = [fleet.run_night(job).state for _ in range(job.privacy.nights if epsilon else 1)]
+        served = {
+            name: stored_release(order, place.blobs, place.store).served
+            for name, place in fleet.places.items()
+            if (order := place.store.serving().get(job.name))
+        }
+        found = (
+            accuracy(experiment, Trained("fedavg", False, by_device, served, {}))
+            if served
+            else None
+        )
+        print(f"epsilon {epsilon}: {found}, nights {states}", flush=True)
+
+
+def secure(experiment: Experiment) -> None:
+    """Real agents. Rounds from the second on are timed, since the first prepares the records."""
+    study, seconds = experiment.study, {"mean": [], "secure": []}
+    with tempfile.TemporaryDirectory() as scratch, LocalFleet(Path(scratch), "mosquitto") as fleet:
+        for name, records in study.partition(experiment.records, None).items():
+            fleet.add_device(
+                name,
+                "travel",
+                study.write(study.before(records, experiment.test_from), Path(scratch) / name),
+            )
+            fleet.start_agent(name)
+        fleet.wait_until_connected()
+        store = fleet.coordinator.store()
+        for turn, aggregation in enumerate([*seconds] * 2):
+            jobs.add(
+                store,
+                job := experiment.job.with_(name=str(turn), aggregation=aggregation, paused=True),
+            )
+            began = {}
+            wait_for_night(
+                fleet.coordinator,
+                store.add_night(job).number,
+                lambda night, began=began: began.setdefault(night.round, time.monotonic()),
+            )
+            seconds[aggregation].append((began[job.rounds + 1] - began[2]) / (job.rounds - 1))
+    plain, hidden = map(statistics.mean, seconds.values())
+    print(f"seconds a round: {seconds}; secure aggregation adds {hidden / plain - 1:.1%}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description="Measure what protection costs.")
+    parser.add_argument("what", choices=["secure", "robust", "private"])
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--validate", action="store_true")
+    arguments = parser.parse_args()
+    experiment = Experiment("travel", "fedavg", {"country": "MX"}, rounds=None, seed=0)
+    experiment.read(arguments.data, ReadOptions())
+    if arguments.validate:
+        experiment.records = experiment.study.before(experiment.records, experiment.test_from)
+        experiment.test_from -= timedelta(28)
+    {"secure": secure, "robust": robust, "private": private}[arguments.what](experiment)
