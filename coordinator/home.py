@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from coordinator.authority import Authority
-from coordinator.settings import Settings
+from coordinator.settings import Settings, Watching
 from coordinator.store import Store
 from nightfleet_core.errors import Refusal, explain
 from nightfleet_core.storage.blobs import FolderBlobs, write_atomically
@@ -18,6 +18,7 @@ from nightfleet_core.trust.login import Login
 from nightfleet_core.trust.tls import Credentials
 
 SETTINGS_FILE, DATABASE_FILE = "coordinator.json", "coordinator.db"
+_WATCHING_FILE = "webhook.json"
 
 RESTORE = (
     "Devices go on serving. Move the folder aside, and put a backup in its place: "
@@ -71,6 +72,18 @@ class Home:
     @property
     def credentials(self) -> Credentials:
         return Credentials(self.folder / "keys")
+
+    def watching(self) -> Watching:
+        path = self.credentials.folder / _WATCHING_FILE
+        try:
+            return Watching.model_validate_json(path.read_bytes() if path.exists() else "{}")
+        except ValidationError as error:
+            raise Refusal(f"{path} is wrong; delete it. {explain(error)}") from error
+
+    def watch(self, watching: Watching) -> None:
+        write_atomically(
+            self.credentials.folder / _WATCHING_FILE, watching.model_dump_json().encode()
+        )
 
     def listen(self, port: int, purpose: str) -> socket.socket:
         """Take a port, or say why it cannot be had."""

@@ -137,11 +137,13 @@ def remove(store: Store, name: str) -> None:
         store.save(each.model_copy(update={"withdrawn": True}) for each in store.releases(name))
 
 
-def roll_back(store: Store, name: str) -> Release:
-    """Return the release that is current from now on."""
+def roll_back(store: Store, name: str, current: int | None = None) -> Release:
+    """Return the release that is current from now on. With `current`, a second click is harmless."""
     with transaction(store.db):
         job = _between_nights(store, name)
         standing = [release for release in store.releases(job.name) if not release.withdrawn]
+        if standing and current not in (None, standing[-1].number):
+            raise Refusal(f"{name} is at release {standing[-1].number} by now. Nothing changed.")
         if len(standing) < 2:
             raise Refusal(f"{name} has no earlier release to go back to. Nothing changed.")
         store.save([standing[-1].model_copy(update={"withdrawn": True})])

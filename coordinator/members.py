@@ -90,6 +90,7 @@ def _admission(home: Home, name: str, key: keys.PublicKey, now: float) -> Admiss
         name=name,
         fleet=home.settings.fleet,
         broker=home.settings.mqtt,
+        clock=now,
         certificate=Authority(home.credentials).for_device(key, now),
         coordinator_certificate=home.credentials.certificate.read_text(),
     )

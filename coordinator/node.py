@@ -7,6 +7,7 @@ import math
 from collections import Counter
 from collections.abc import Callable
 
+from coordinator import diagnoses
 from coordinator.records import Night
 from coordinator.retention import drop_old_history
 from coordinator.rules.fleet import FleetRules
@@ -14,6 +15,7 @@ from coordinator.store import Store
 from export.cache import compiled
 from nightfleet_core.models.graphs import Compiled
 from nightfleet_core.protocol.courier import Courier
+from nightfleet_core.protocol.messages import Diagnosis
 from nightfleet_core.storage.blobs import Blob, Blobs
 
 
@@ -57,6 +59,7 @@ class CoordinatorNode:
             self.rules.update_devices()
         for night in self._store.cancelled_nights():
             self.rules.cancel(night, now)
+        self.rules.effects.send += diagnoses.unanswered(self._store)
         self._may_have_nights = True
 
     def receive(self, device: str, packet: bytes, now: float) -> None:
@@ -65,7 +68,10 @@ class CoordinatorNode:
         self._bytes_up[device] += len(packet)
         self.rules.presence.hear(device, now)
         for message in self._courier.receive(device, packet, now):
-            self.rules.receive(device, message, now)
+            if isinstance(message, Diagnosis):
+                diagnoses.keep(self._store, device, message)
+            else:
+                self.rules.receive(device, message, now)
 
     def step(self, now: float, room: float = math.inf) -> list[tuple[str, bytes]]:
         """Let time pass, store what changed, and return the packets that may then be sent."""

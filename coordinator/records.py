@@ -103,6 +103,8 @@ class Night(Value):
     testers: tuple[str, ...] = ()  # the few that try the candidate first
     by_round: dict[int, Metrics] = {}
     heard_by_round: dict[int, int] = {}  # how many updates each round combined
+    groups_by_round: dict[int, int] = {}  # how many each round left, under a method that groups
+    drifted: tuple[str, ...] = ()
     rival_metrics: Metrics = {}
     baseline_metrics: Metrics = {}
     by_device: dict[str, Metrics] = {}  # the candidate's, on each device's held-out records
@@ -113,6 +115,11 @@ class Night(Value):
     @property
     def turn(self) -> Turn:
         return Turn(self.number, self.attempt, self.round)
+
+    @property
+    def metrics(self) -> Metrics:
+        """Of the newest weights on held-out records, once they are scored."""
+        return self.by_round.get(self.round - 1, {})
 
     @property
     def is_over(self) -> bool:
@@ -141,19 +148,6 @@ class Night(Value):
             "held": f"Held: devices keep what they serve. {self.reason}",
             "failed": f"Failed: devices keep what they serve. {self.reason}",
         }[self.state]
-
-    def summary(self) -> Json:
-        return {
-            "job": self.job.name,
-            "night": self.name,
-            "state": self.state,
-            "round": min(self.round, self.job.rounds),
-            "devices": len(self.took_part),
-            "release": self.release,
-            "reason": self.reason,
-            "absences": self.absences,
-            "metrics": self.by_round.get(self.round - 1, {}),
-        }
 
     def blobs(self) -> list[Blob]:
         kit = self.kit.blobs() if self.kit else []

@@ -18,12 +18,14 @@ from coordinator.privacy_outlook import is_spent
 from coordinator.records import Night
 from coordinator.schedule import due_night, missed_night
 from coordinator.web.server import serving_http
+from coordinator.webhook import posting_concerns
 from nightfleet_core.errors import Refusal
 from nightfleet_core.inbox import Inbox
 from nightfleet_core.processes import on_stop_signal
 from nightfleet_core.storage.database import DatabaseRefusal, check_database
 from nightfleet_core.storage.faults import describe_fault, is_busy, is_damage, is_disk_fault
 from nightfleet_core.storage.lock import running_on
+from nightfleet_core.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +42,8 @@ def run(home: Home) -> None:
         log.info("Broker: %s, at %s. Dashboard: %s", broker.kind, settings.mqtt, settings.dashboard)
         if not settings.mqtt.is_encrypted:
             log.warning("The way to the broker has no TLS: packets are signed, but can be read.")
-        _Service(home, broker).run()
+        with posting_concerns(home):
+            _Service(home, broker).run()
 
 
 class _Service:
@@ -65,7 +68,9 @@ class _Service:
     def run(self) -> None:
         on_stop_signal(self._stop)
         with self._alarm, self._link:
+            watchdog = Watchdog()
             while not self._is_stopping:
+                watchdog.feed()
                 try:
                     self._turn()
                 except (OSError, sqlite3.Error, DatabaseRefusal) as error:

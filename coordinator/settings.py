@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 from urllib.parse import urlsplit
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from nightfleet_core.errors import Refusal, explain
 from nightfleet_core.protocol.addresses import BrokerAddress, Endpoint
@@ -20,6 +20,14 @@ MAX_AUTHORITY_BYTES = 32 * 1024
 
 _OWN_BROKERS = ("auto", "mosquitto", "embedded")
 _USUAL_PORTS = {"mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
+
+
+class Watching(Value):
+    """What `coordinator webhook` sets. The URL is often a secret, so it lies with the keys."""
+
+    url: str | None = Field(None, pattern=r"^https?://[!-~]{1,2000}$", repr=False)
+    silent_hours: float = Field(6, gt=0)
+    stale_days: int = Field(3, ge=1)
 
 
 class Settings(Value):

@@ -17,8 +17,8 @@ from nightfleet_core.values import Value
 
 Record = TypeVar("Record", bound=Value)
 
-_HEAVY_FIELDS = (
-    *("devices", "ratios", "limits", "terms", "base", "lineup"),
+_HEAVY_FIELDS = ("devices", "ratios", "limits", "terms", "base", "lineup", "by_device", "baseline_by_device")
+,
     *("absences", "by_device", "baseline_by_device"),
 )
 
@@ -44,6 +44,7 @@ def create_tables(db: Database) -> None:
     keys = {"address": str, "device": str, "key": bytes, "revoked": bool}
     db.table("keys").create(keys, pk="address").create_index(["device"])
     db.table("cancelled").create({"night": int}, pk="night")
+    db.table("diagnoses").create({"device": str, "tries": int, "answer": str}, pk="device")
     db.table("awaited").create({"device": str}, pk="device")
 
     # What a coordinator may have used after the backup from which this one was restored
@@ -117,7 +118,8 @@ class Store:
         return self._select(Release, "releases where job = ? order by number", job)
 
     def current_release(self, job: str) -> Release | None:
-        return next((each for each in reversed(self.releases(job)) if not each.withdrawn), None)
+        which = "job = ? and not json_extract(record, '$.withdrawn') order by number desc limit 1"
+        return next(iter(self._select(Release, f"releases where {which}", job)), None)
 
     def used_release_numbers(self) -> dict[str, int]:
         return dict(self.db.execute("select job, number from used_releases").fetchall())
@@ -134,8 +136,12 @@ class Store:
             self.db.execute("insert into used_nights values (?)", [self._last_night() + nights])
 
     def night(self, number: int) -> Night:
-        [night] = self._select(Night, "nights where number = ?", number)
-        return night
+        for night in self._select(Night, "nights where number = ?", number):
+            return night
+        raise Refusal(f"There is no night {number}, or it is too old to be kept.")
+
+    def night_name(self, number: int) -> str:
+        return str(self.db.execute("select name from nights where number = ?", [number]).fetchone()[0])
 
     def last_night(self, job: str) -> Night | None:
         """The last one that has ended."""
@@ -144,13 +150,13 @@ class Store:
         )
         return nights[0] if nights else None
 
-    def nights(self, job: str | None, limit: int, *, light: bool = False) -> list[Night]:
-        """Those that have ended, newest first. A light one lacks what it says of each device."""
-        fields = "".join(f", '$.{field}'" for field in _HEAVY_FIELDS if light)
+    def nights(self, job: str) -> list[Night]:
+        """Those that have ended, newest first, without most of what they say of each device."""
+        fields = "".join(f", '$.{field}'" for field in _HEAVY_FIELDS)
         rows = self.db.execute(
             f"select json_remove(record{fields}) from nights "
-            "where is_over and job = coalesce(?, job) order by number desc limit ?",
-            [job, limit],
+            "where is_over and job = ? order by number desc",
+            [job],
         )
         return [Night.model_validate_json(record) for (record,) in rows]
 

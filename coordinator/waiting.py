@@ -22,7 +22,7 @@ def wait_until_running(home: Home) -> None:
     while not is_running(home.folder):
         if time.monotonic() > deadline:
             raise Refusal(
-                "The coordinator is not running, so no night was started. Start it: "
+                "The coordinator is not running, so nothing was started. Start it: "
                 f"nightfleet coordinator run --home {home.folder}"
             )
         time.sleep(POLL_SECONDS)

@@ -19,6 +19,8 @@ from nightfleet_core.version import VERSION
 
 _COORDINATOR = "the coordinator"
 
+ByDay = m.SummaryWanted | m.Summarised | m.Diagnose  # which need none of the rules
+
 
 class AgentNode:
     def __init__(
@@ -27,7 +29,7 @@ class AgentNode:
         blobs: Blobs,
         profile: Profile,
         holdings: dict[str, Holdings],
-        by_day: Callable[[m.SummaryWanted | m.Summarised], None] = lambda message: None,
+        by_day: Callable[[ByDay], None] = lambda message: None,
         trouble: Mapping[str, str] = {},
         start: str = "",
         hindrance: Callable[[m.Order], str | None] = lambda order: None,
@@ -59,7 +61,7 @@ class AgentNode:
     def receive(self, packet: bytes, now: float) -> None:
         self._now = now
         for message in self._courier.receive(_COORDINATOR, packet, now):
-            if isinstance(message, m.SummaryWanted | m.Summarised):
+            if isinstance(message, ByDay):
                 self._by_day(message)
             else:
                 self.rules.receive(message, now)

@@ -10,9 +10,10 @@ from queue import SimpleQueue
 
 from edge_agent.api import serving_api
 from edge_agent.child import ChildTraining
+from edge_agent.doctor.from_afar import Diagnoses
 from edge_agent.home import Activity, Home
 from edge_agent.link import Link
-from edge_agent.node import AgentNode
+from edge_agent.node import AgentNode, ByDay
 from edge_agent.peers import Peers
 from edge_agent.retention import drop_old_records
 from edge_agent.serving import Shelf
@@ -29,6 +30,7 @@ from nightfleet_core.protocol.pace import Reminder
 from nightfleet_core.storage.database import DatabaseRefusal
 from nightfleet_core.storage.faults import describe_fault
 from nightfleet_core.storage.lock import running_on
+from nightfleet_core.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +62,7 @@ class _Service:
         )
         self._shelf = Shelf(home)
         self._peers = Peers(self._shelf, self._send_now, lambda: self._link.is_up)
+        self._diagnoses = Diagnoses(home, self._send_now)
         self._watch = Watch(home)
         self._last_import = home.last_import()
         self._node = AgentNode(
@@ -67,7 +70,7 @@ class _Service:
             place.blobs,
             home.identity.profile,
             self._watch.holdings(),
-            self._peers.receive,
+            self._by_day,
             self._shelf.troubles,
             start=secrets.token_hex(8),
             hindrance=lambda order: self._watch.hindrance(order, self._fleet_clock()),
@@ -88,7 +91,9 @@ class _Service:
         with serving_api(api_port, predict, partial(status_of, self._home)) as api, self._link:
             log.info("%s answers at http://%s.", self._home.identity.name, api)
             self._inbox.post(self._shelf.write_files)
+            watchdog = Watchdog()
             while not self._is_stopping:
+                watchdog.feed()
                 is_sending = self._node.owes_chunks and self._link.is_up
                 for call in self._inbox.take(SENDING_TICK_SECONDS if is_sending else TICK_SECONDS):
                     self._attempt(call)
@@ -141,6 +146,12 @@ class _Service:
         if activity != self._activity:
             self._home.note_activity(activity)
             self._activity = activity
+
+    def _by_day(self, message: ByDay) -> None:
+        if isinstance(message, m.Diagnose):
+            self._diagnoses.start()
+        else:
+            self._peers.receive(message)
 
     def _fleet_clock(self) -> float:
         offset = self._node.rules.clock_offset

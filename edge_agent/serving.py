@@ -69,8 +69,10 @@ class Shelf:
                 or f"This device serves no release for {task} yet. With the agent running, "
                 "start a night on the coordinator: nightfleet job run NAME --wait"
             )
-        if job is None and len(serving) == 1:
-            [job] = serving
+        # A job of the method `local` beside another is there to be compared with.
+        federated = [name for name, each in serving.items() if each.brief.method != "local"]
+        if job is None and len(likely := federated or list(serving)) == 1:
+            [job] = likely
         if job not in serving:
             raise Refusal(
                 f"For {task} this device serves {', '.join(serving)}. Choose one with --job."

@@ -1,9 +1,7 @@
 """Writes what an experiment found: the report, the predictions and the model."""
 
-import csv
 import json
 import math
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,9 +12,8 @@ from nightfleet_core.errors import Refusal
 from nightfleet_core.models.weights import pack
 from nightfleet_core.pages.html import render
 from nightfleet_core.study import Placement
+from nightfleet_core.tables.writing import write_csv
 from nightfleet_core.values import Json
-
-_FORMULA = re.compile(r"[=+\-@\t\r](?!\d+(\.\d+)?$)")
 
 
 @dataclass(frozen=True)
@@ -85,14 +82,7 @@ def write_results(out: Path, experiment: Experiment, chosen: Run, rivals: Sequen
 
 def _write_csv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(columns)
-        writer.writerows(map(_as_text, row) for row in rows)
-
-
-def _as_text(cell: object) -> object:
-    """A spreadsheet would run an id such as `=1+1`."""
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+        write_csv(file, columns, rows)
 
 
 def _finite(value: Any) -> Any:

@@ -238,11 +238,14 @@ class NightRules:
         self, phase: Phase, updates: Mapping[str, m.Trained], lineup: Lineup, now: float
     ) -> None:
         night, metrics = self.night, mean_metrics(update.metrics for update in updates.values())
+        groups = len(set(lineup.groups.values()))
         self._redos, self._unsteady = 0, set()
         following = night.with_(
             state="scoring" if night.round == self._job.rounds else "training",
             round=night.round + 1,
             lineup=lineup,
+            groups_by_round=night.groups_by_round | ({night.round: groups} if groups else {}),
+            drifted=tuple(sorted({*night.drifted, *lineup.drifted})),
             took_part=tuple(sorted({*night.took_part, *updates})),
             by_round=night.by_round | ({night.round - 1: metrics} if metrics else {}),
             heard_by_round=night.heard_by_round | {night.round: len(updates)},

@@ -28,7 +28,7 @@ def candidate_of(night: Night, number: int) -> Release:
         ratios=(night.base.ratios if night.base else {}) | night.ratios,
         tags=night.job.tags,
         devices=len(night.took_part),
-        metrics=night.by_round.get(night.round - 1, {}),
+        metrics=night.metrics,
     )
 
 

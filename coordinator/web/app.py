@@ -1,48 +1,68 @@
 """Puts the routes together."""
 
-from fastapi import FastAPI, Response
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, generate_latest
+import sqlite3
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse, RedirectResponse
+from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.exceptions import HTTPException
 
 from coordinator.home import Home
-from coordinator.records import OUTCOMES
-from coordinator.store import Store
-from coordinator.web import enrolment
+from coordinator.web import api, dashboard, enrolment, login
+from coordinator.web.gate import gate, is_from_this_machine
+from coordinator.web.metrics import measure
+from coordinator.web.pages.frame import complaint
+from coordinator.web.visitors import Bearer, Reader, visitor_of
+from nightfleet_core.errors import Refusal
+from nightfleet_core.values import Json
 from nightfleet_core.version import VERSION
+
+_LOCAL_NAMES = ("localhost", "127.0.0.1", "::1")
 
 
 def make_app(home: Home) -> FastAPI:
-    # The interactive pages would load their scripts from the internet.
-    app = FastAPI(title="nightfleet", version=VERSION, docs_url=None, redoc_url=None)
+    # Without its own description, which needs no login, and whose pages load from the internet.
+    app = FastAPI(title="nightfleet", version=VERSION, openapi_url=None)
+    app.state.home = home
+    app.middleware("http")(gate)
+    for kind in (HTTPException, RequestValidationError, Refusal, OSError, sqlite3.Error):
+        app.add_exception_handler(kind, _refuse)
 
-    @app.get("/healthz")
+    @app.get("/healthz", tags=["for monitors"])
     def health() -> dict[str, str]:
+        """It needs no login."""
         return {"status": "ok"}
 
-    @app.get("/metrics")
-    def metrics() -> Response:
-        return Response(generate_latest(_measure(home.store())), media_type=CONTENT_TYPE_LATEST)
+    @app.get("/metrics", tags=["for monitors"], response_class=Response)
+    def metrics(request: Request, bearer: Bearer) -> Response:
+        """Prometheus text. On the coordinator's own machine it needs no login."""
+        is_proxied = any(name in request.headers for name in ("forwarded", "x-forwarded-for"))
+        if (
+            is_proxied
+            or not is_from_this_machine(request)
+            or request.url.hostname not in _LOCAL_NAMES
+        ):
+            visitor_of(request, bearer)
+        return Response(measure(home), media_type=CONTENT_TYPE_LATEST)
 
-    app.include_router(enrolment.routes(home))
+    @app.get("/openapi.json", include_in_schema=False)
+    def describe(visitor: Reader) -> Json:
+        return app.openapi()
+
+    for router in (api.router, enrolment.routes(home), login.routes(home), dashboard.router):
+        app.include_router(router)
     return app
 
 
-def _measure(store: Store) -> CollectorRegistry:
-    registry = CollectorRegistry()
-
-    def gauge(name: str, meaning: str, *labels: str) -> Gauge:
-        return Gauge(f"nightfleet_{name}", meaning, labels, registry=registry)
-
-    devices = store.devices()
-    gauge("devices", "Enrolled devices").set(len(devices))
-    gauge("devices_connected", "Connected devices").set(sum(each.connected for each in devices))
-    release = gauge("release", "The number of the current release, or 0", "job")
-    state = gauge("last_night", "1 for how the last finished night ended", "job", "state")
-    ended = gauge("last_night_end_timestamp_seconds", "When that night ended", "job")
-    for job in store.jobs():
-        current, night = store.current_release(job.name), store.last_night(job.name)
-        release.labels(job.name).set(current.number if current else 0)
-        if night is not None:
-            ended.labels(job.name).set(night.ended_at or 0)
-            for outcome in OUTCOMES:
-                state.labels(job.name, outcome).set(night.state == outcome)
-    return registry
+def _refuse(request: Request, error: Exception) -> Response:
+    status, why, headers = 400, str(error), None
+    if isinstance(error, HTTPException):
+        status, why, headers = error.status_code, error.detail, error.headers
+    elif isinstance(error, RequestValidationError):  # whose own words would repeat a secret
+        why = "; ".join(f"{each['loc'][-1]}: {each['msg']}" for each in error.errors()[:5])
+    elif not isinstance(error, Refusal):
+        status, why = 503, f"The coordinator cannot use its disk: {error}"
+    if "text/html" not in request.headers.get("Accept", "") or request.url.path.startswith("/api/"):
+        return JSONResponse({"detail": why}, status, headers)
+    return RedirectResponse("/login", 303) if status == 401 else complaint(why, status)

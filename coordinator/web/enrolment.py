@@ -5,29 +5,27 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi import APIRouter, Request, Response
 
 from coordinator import audit, members
 from coordinator.home import Home
+from coordinator.web.visitors import turned_away
 from nightfleet_core.errors import Refusal
 from nightfleet_core.protocol import enrolment
 from nightfleet_core.protocol.enrolment import Admission, Enrolment, Renewal
-from nightfleet_core.protocol.pace import Allowance
 
 log = logging.getLogger(__name__)
 
 
 def routes(home: Home) -> APIRouter:
-    router, complaints = APIRouter(tags=["devices' own"]), Allowance(rate=1, burst_seconds=20)
+    router = APIRouter(tags=["for agents"])
 
     @contextmanager
     def turning_away(request: Request) -> Iterator[None]:
         try:
             yield
         except Refusal as refusal:
-            if complaints.take(time.monotonic()):
-                log.warning("Turned away %s: %s.", request.client and request.client.host, refusal)
-            raise HTTPException(403, str(refusal)) from refusal
+            raise turned_away(request, 403, str(refusal)) from refusal
 
     @router.get(enrolment.AUTHORITY_PATH)
     def authority() -> Response:

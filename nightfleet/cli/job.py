@@ -1,19 +1,18 @@
 """`nightfleet job`"""
 
 import time
-from datetime import datetime
 from pathlib import Path
 from typing import Any
-from zoneinfo import ZoneInfo
 
 import click
 
 from coordinator import audit, jobs
+from coordinator.actions import Actions
 from coordinator.cautions import cautions_for
 from coordinator.home import Home
 from coordinator.records import Job
-from coordinator.schedule import next_start
 from coordinator.store import Store
+from coordinator.views import JobView, NightView
 from coordinator.waiting import wait_for_night, wait_until_running
 from nightfleet.cli import options
 from nightfleet.cli.options import json_option
@@ -152,20 +151,18 @@ def run(name: str, wait: bool, home: Path, as_json: bool) -> None:
     """Start an extra night now."""
     opened = Home.open(home)
     store = opened.store()
-    chosen = store.job(name)
+    store.job(name)
     wait_until_running(opened)
-    night = store.add_night(chosen)
-    assert night is not None
-    audit.record(home, "started night", name)
+    night = Actions(opened).run(name)
     if not wait:
         verb = "Started" if len(store.open_nights()) <= 1 else "Queued behind an open night:"
-        show(night.summary(), f"{verb} {name}, {night.name}.", as_json)
+        show(NightView.of(night).model_dump(), f"{verb} {name}, {night.name}.", as_json)
         return
     night, lagging = wait_for_night(opened, night.number, Progress(note, with_outcome=False))
     if lagging:
         note(f"Not serving it yet: {', '.join(lagging)}")
     if as_json or night.state != "failed":
-        show(night.summary() | {"lagging": lagging}, night.in_words(), as_json)
+        show(NightView.of(night).model_dump() | {"lagging": lagging}, night.in_words(), as_json)
     if night.state == "failed":
         raise Refusal(night.in_words())
 
@@ -177,8 +174,7 @@ def run(name: str, wait: bool, home: Path, as_json: bool) -> None:
 def cancel(name: str, home: Path, as_json: bool) -> None:
     """End a job's open nights. Devices keep what they serve."""
     opened = Home.open(home)
-    nights = jobs.cancel(opened.store(), name)
-    audit.record(home, "cancelled night", name)
+    nights = Actions(opened).cancel(name)
     words = "It ends when the coordinator next runs."
     if is_running(home):
         words = wait_for_night(opened, nights[-1].number, lambda night: None)[0].in_words()
@@ -195,7 +191,7 @@ def list_jobs(home: Path, as_json: bool) -> None:
     columns = ("name", "task", "method", "rounds", "next_night", "release")
     rows = [[summary[column] for column in columns] for summary in summaries]
     lines = [table([column.replace("_", " ") for column in columns], rows), ""]
-    lines += map(last_night_in_words, summaries)
+    lines += (last_night_in_words(JobView(**each)) for each in summaries)
     empty = "No job yet: nightfleet job add NAME --task TASK"
     show(summaries, "\n".join(lines) if summaries else empty, as_json)
 
@@ -214,7 +210,7 @@ def show_job(name: str, home: Path, as_json: bool) -> None:
     parts = [
         table(("job", ""), fields.items()),
         table(("setting", ""), settings.items()),
-        "\n".join([last_night_in_words(summary), *cautions]),
+        "\n".join([last_night_in_words(JobView(**summary)), *cautions]),
     ]
     show(summary | {"settings": settings, "cautions": cautions}, "\n\n".join(parts), as_json)
 
@@ -225,9 +221,8 @@ def show_job(name: str, home: Path, as_json: bool) -> None:
 @json_option
 def pause(name: str, home: Path, as_json: bool) -> None:
     """Skip a job's scheduled nights. Devices go on serving its release."""
-    store = Home.open(home).store()
-    summary = job_summary(store, jobs.set_paused(store, name, True))
-    audit.record(home, "paused job", name)
+    opened = Home.open(home)
+    summary = job_summary(opened.store(), Actions(opened).set_paused(name, True))
     show(summary, f"Paused {name}.", as_json)
 
 
@@ -237,9 +232,8 @@ def pause(name: str, home: Path, as_json: bool) -> None:
 @json_option
 def resume(name: str, home: Path, as_json: bool) -> None:
     """Let a paused job run again."""
-    store = Home.open(home).store()
-    summary = job_summary(store, jobs.set_paused(store, name, False))
-    audit.record(home, "resumed job", name)
+    opened = Home.open(home)
+    summary = job_summary(opened.store(), Actions(opened).set_paused(name, False))
     show(summary, f"Resumed {name}. Its next night starts at {summary['next_night']}.", as_json)
 
 
@@ -255,19 +249,13 @@ def remove(name: str, home: Path, as_json: bool) -> None:
 
 
 def job_summary(store: Store, job: Job) -> Json:
-    start = next_start(job, time.time())
-    release, night = store.current_release(job.name), store.last_night(job.name)
-    return job.model_dump(mode="json", exclude={"scheduled_since"}) | {
-        "next_night": start and datetime.fromtimestamp(start, ZoneInfo(job.timezone)).isoformat(),
-        "release": release and release.number,
-        "last_night": night and night.summary(),
-    }
+    return JobView.of(job, store, time.time()).model_dump(mode="json", exclude={"scheduled_since"})
 
 
-def last_night_in_words(job: Json) -> str:
-    paused = " (paused)" if job["paused"] else ""
-    if (night := job["last_night"]) is None:
-        return f"{job['name']}{paused}: no night has ended yet."
-    absences = [f"  {device} sat out: {why}" for device, why in night["absences"].items()]
-    head = f"{job['name']}{paused}, {night['night']}: {night['state']}. {night['reason']}"
+def last_night_in_words(job: JobView) -> str:
+    paused = " (paused)" if job.paused else ""
+    if (night := job.last_night) is None:
+        return f"{job.name}{paused}: no night has ended yet."
+    absences = [f"  {device} sat out: {why}" for device, why in night.absences.items()]
+    head = f"{job.name}{paused}, {night.night}: {night.state}. {night.reason}"
     return "\n".join([head, *absences])

@@ -3,9 +3,12 @@
 import json
 import unicodedata
 from collections.abc import Iterable, Sequence
-from datetime import datetime
+from typing import TYPE_CHECKING
 
 import click
+
+if TYPE_CHECKING:
+    from nightfleet_core.protocol.messages import Finding
 
 
 def say(text: str) -> None:
@@ -42,11 +45,12 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     )
 
 
-def moment(timestamp: float | None) -> str | None:
-    """ISO 8601, in this machine's zone."""
-    if timestamp is None:
-        return None
-    return datetime.fromtimestamp(timestamp).astimezone().isoformat(timespec="seconds")
+def findings_in_words(findings: Iterable["Finding"]) -> str:
+    return "\n".join(
+        f"{'ok  ' if each.passed else 'FAIL'} {each.check}: {each.found}"
+        + (f"\n     {each.fix}" if each.fix else "")
+        for each in findings
+    )
 
 
 def _width(text: str) -> int:

@@ -4,13 +4,14 @@ from pathlib import Path
 
 import click
 
-from coordinator import audit, jobs
+from coordinator.actions import Actions
 from coordinator.home import Home
 from coordinator.records import Release
 from coordinator.rules.releases import serve_order
+from coordinator.views import releases_of
 from edge_agent.releases import open_release
 from nightfleet.cli.options import home_option, json_option
-from nightfleet.cli.output import moment, note, show, table
+from nightfleet.cli.output import note, show, table
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.private import PrivateState
 from nightfleet_core.protocol.names import file_name_of
@@ -31,20 +32,7 @@ def release() -> None:
 @json_option
 def list_releases(job: str, home: Path, as_json: bool) -> None:
     """Show a job's releases, oldest first."""
-    store = Home.open(home).store()
-    current = store.current_release(store.job(job).name)
-    releases: list[Json] = [
-        {
-            "release": each.number,
-            "state": "current" if each == current else "withdrawn" if each.withdrawn else "old",
-            "night": store.night(each.night).name,
-            "made_at": moment(each.made_at),
-            "devices": each.devices,
-            "groups": len(set(each.lineup.groups.values())) or None,
-            "metrics": each.metrics,
-        }
-        for each in store.releases(job)
-    ]
+    releases = [each.model_dump() for each in releases_of(Home.open(home).store(), job)]
     columns = ("release", "state", "night", "made_at", "devices", "groups")
     rows = [[*map(each.get, columns), f"{each['metrics']['loss']:.4g}"] for each in releases]
     words = table([*(column.replace("_", " ") for column in columns), "held-out loss"], rows)
@@ -57,8 +45,7 @@ def list_releases(job: str, home: Path, as_json: bool) -> None:
 @json_option
 def rollback(job: str, home: Path, as_json: bool) -> None:
     """Go back to the release before the current one."""
-    number = jobs.roll_back(Home.open(home).store(), job).number
-    audit.record(home, "rolled back", f"{job} to release {number}")
+    number = Actions(Home.open(home)).roll_back(job).number
     words = f"Devices go back to release {number}, and the next night starts from it."
     show({"release": number}, words, as_json)
 

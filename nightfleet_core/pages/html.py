@@ -37,13 +37,7 @@ def render(
     title: str, subtitle: str, sections: Sequence[Section], notice: str | None = None
 ) -> str:
     """`notice` is a banner that no reader can miss, such as "Synthetic data"."""
-    palette = Palette(
-        part.series
-        for section in sections
-        for part in section.parts
-        if isinstance(part, Bars | Marks | Lines | Dots)
-    )
-    style = Markup(resources.files(__package__).joinpath("page.css").read_text("utf-8"))
+    style = Markup(base_style())
     header = tag(
         "header",
         tag("p", "nightfleet", class_="brand"),
@@ -51,15 +45,32 @@ def render(
         tag("p", subtitle, class_="subtitle"),
         tag("p", notice, class_="notice", role="note") if notice else "",
     )
-    main = (tag("section", tag("h2", each.title), _parts(each, palette)) for each in sections)
     page = tag(
         "html",
         tag("head", _META, tag("title", title), tag("style", style)),
-        tag("body", shapes(), header, tag("main", main)),
+        tag("body", shapes(), header, tag("main", draw_sections(sections))),
         lang="en",
     )
+    return as_document(page)
+
+
+def as_document(page: Markup) -> str:
     # A name from a file or a command line may hold half a character, which cannot be saved.
     return f"<!doctype html>\n{page}\n".encode(errors="replace").decode()
+
+
+def base_style() -> str:
+    return resources.files(__package__).joinpath("page.css").read_text("utf-8")
+
+
+def draw_sections(sections: Sequence[Section]) -> list[Markup]:
+    palette = Palette(
+        part.series
+        for section in sections
+        for part in section.parts
+        if isinstance(part, Bars | Marks | Lines | Dots)
+    )
+    return [tag("section", tag("h2", each.title), _parts(each, palette)) for each in sections]
 
 
 def _parts(section: Section, palette: Palette) -> Iterator[Markup]:
@@ -70,6 +81,8 @@ def _parts(section: Section, palette: Palette) -> Iterator[Markup]:
 
 def _part(part: Part, palette: Palette) -> Markup:
     match part:
+        case Markup():
+            return part
         case Text():
             return tag("p", part.text, class_="prose")
         case Headlines():
@@ -105,4 +118,4 @@ def _table(table: Table) -> Markup:
 
     head = tag("thead", row_of("th", table.header))
     body = tag("tbody", (row_of("td", row) for row in table.rows))
-    return tag("div", tag("table", head, body), class_="table")
+    return tag("div", tag("table", head, body), class_="table", tabindex=0)  # to scroll by keys

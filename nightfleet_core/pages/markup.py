@@ -3,18 +3,22 @@
 from collections.abc import Iterable
 from html import escape
 
+_VOID = ("br", "input", "link", "meta")
+
 
 class Markup(str):
     """Text that needs no more escaping."""
 
 
-def tag(name: str, *content: str | Iterable[str], **attributes: object) -> Markup:
+def tag(name: str, /, *content: str | Iterable[str], **attributes: object) -> Markup:
     """`class_` becomes `class`, and `aria_label` becomes `aria-label`. None is left out."""
     written = "".join(
         f' {key.rstrip("_").replace("_", "-")}="{escape(str(value))}"'
         for key, value in attributes.items()
         if value is not None
     )
+    if name in _VOID:
+        return Markup(f"<{name}{written}>")
     return Markup(f"<{name}{written}>{join(*content)}</{name}>")
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from nightfleet_core.pages.markup import Markup
+
 
 @dataclass(frozen=True)
 class Text:
@@ -86,7 +88,7 @@ class Heatmap:
 
 
 Chart = Bars | Marks | Lines | Dots | Heatmap
-Part = Text | Headlines | Table | Chart
+Part = Markup | Text | Headlines | Table | Chart
 
 
 @dataclass(frozen=True)

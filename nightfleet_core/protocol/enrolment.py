@@ -57,5 +57,6 @@ class Admission(Value):
     name: str = Field(min_length=1, max_length=MAX_NAME_LENGTH)
     fleet: str = Field(pattern=r"^[0-9a-f]{8,32}$")
     broker: BrokerAddress
+    clock: float
     certificate: str
     coordinator_certificate: str  # whose key signs the coordinator's packets

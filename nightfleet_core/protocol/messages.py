@@ -412,6 +412,30 @@ class Summarised(Carrier):
     devices: Count
 
 
+# Diagnosis from afar
+
+
+class Finding(Value):
+    check: str
+    passed: bool
+    found: str
+    fix: str = ""
+
+
+class Diagnose(Message):
+    """Coordinator: run your doctor."""
+
+    kind: Literal["diagnose"] = "diagnose"
+
+
+class Diagnosis(Message):
+    """Device: what it found, and the end of my log without anything quoted."""
+
+    kind: Literal["diagnosis"] = "diagnosis"
+    findings: list[Finding]
+    log: list[str]
+
+
 # Transfers
 
 
@@ -450,6 +474,8 @@ AnyMessage = Annotated[
     | Withdraw
     | SummaryWanted
     | Summarised
+    | Diagnose
+    | Diagnosis
     | Want
     | Chunk,
     Field(discriminator="kind"),

@@ -88,7 +88,7 @@ def test_the_night_ends_with_every_device_serving_its_release(fleet):
         (name, {"doors": 1}) for name in VILLAGES
     ]
     assert "Release" in run("agent", "status", *fleet.east).title()
-    assert 'nightfleet_release{job="doors"} 1.0' in fetch(f"{fleet.http}/metrics")[1]
+    assert 'nightfleet_release{name="doors"} 1.0' in fetch(f"{fleet.http}/metrics")[1]
     assert fetch(f"{fleet.http}/healthz")[0] == 200
 
 

@@ -8,7 +8,8 @@ import click
 
 from coordinator.access import Access, Kind, Role
 from coordinator.home import Home
-from nightfleet.cli.output import moment, show, table
+from coordinator.views import moment
+from nightfleet.cli.output import show, table
 
 ROLES = click.Choice(get_args(Role))
 

@@ -7,8 +7,9 @@ import click
 
 from coordinator.audit import MAX_ENTRIES, entries
 from coordinator.home import Home
+from coordinator.views import moment
 from nightfleet.cli.options import home_option, json_option
-from nightfleet.cli.output import moment, show, table
+from nightfleet.cli.output import show, table
 
 
 @click.command()

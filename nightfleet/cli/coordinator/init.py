@@ -4,7 +4,9 @@ from pathlib import Path
 
 import click
 
+from coordinator.access import Access
 from coordinator.home import Home
+from coordinator.passwords import random_password
 from coordinator.settings import HTTP_PORT, MQTT_PORT, new_settings
 from nightfleet.cli.options import home_option, json_option
 from nightfleet.cli.output import note, show
@@ -51,5 +53,10 @@ def init(
     Home.create(home, settings, broker_login(broker_user))
     if listen is None and host not in (None, "localhost", "127.0.0.1"):
         note(f"It listens on loopback only. For devices to reach {host}, it needs --listen too.")
-    words = f"Made a coordinator in {home}. Start it:\n  nightfleet coordinator run --home {home}"
-    show(settings.model_dump(), words, as_json)
+    Access(home).add_operator("admin", "admin", password := random_password())
+    words = (
+        f"Made a coordinator in {home}. Start it:\n  nightfleet coordinator run --home {home}\n"
+        f"Then log in at {settings.dashboard} as admin. The password is shown only now:\n"
+        f"  {password}"
+    )
+    show(settings.model_dump() | {"operator": "admin", "password": password}, words, as_json)

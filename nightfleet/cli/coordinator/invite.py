@@ -1,11 +1,11 @@
 """`nightfleet coordinator invite`"""
 
-import time
 from pathlib import Path
 
 import click
 
-from coordinator import audit, invites
+from coordinator import invites
+from coordinator.actions import Actions
 from coordinator.home import Home
 from nightfleet.cli.options import home_option, json_option
 from nightfleet.cli.output import show
@@ -32,6 +32,5 @@ def invite(
     name: str, count: int | None, days: int, tags: tuple[str, ...], home: Path, as_json: bool
 ) -> None:
     """Print an invite for a device. Under a known name, the newcomer replaces the old device."""
-    made = invites.invite(Home.open(home), name, time.time(), count=count, days=days, tags=tags)
-    audit.record(home, "invited", f"{count} of {name}" if count else name)
-    show({"name": name, "invite": made.as_text()}, made.as_text(), as_json)
+    text = Actions(Home.open(home)).invite(name, count, days, tags)
+    show({"name": name, "invite": text}, text, as_json)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from coordinator import audit, members
+from coordinator.actions import Actions
 from coordinator.home import Home
 from nightfleet.cli.options import home_option, json_option
 from nightfleet.cli.output import show
@@ -16,5 +16,5 @@ from nightfleet.cli.output import show
 @json_option
 def revoke(name: str, home: Path, as_json: bool) -> None:
     """Shut a device out at once, or withdraw an invite."""
-    audit.record(home, "revoked", members.revoke(Home.open(home).store(), name))
+    Actions(Home.open(home)).revoke(name)
     show({"revoked": name}, f"Revoked {name}. A device keeps the releases that it has.", as_json)

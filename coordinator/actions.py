@@ -1,0 +1,54 @@
+"""What the command line, the API and the pages may all do. Each is written to the audit log."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from coordinator import audit, invites, jobs, members
+from coordinator.home import Home
+from coordinator.records import Job, Night, Release
+
+
+@dataclass(frozen=True)
+class Actions:
+    home: Home
+    who: str | None = None  # else whoever runs this command
+
+    def invite(
+        self,
+        name: str,
+        count: int | None = None,
+        days: int = invites.VALID_DAYS,
+        tags: Iterable[str] = (),
+    ) -> str:
+        made = invites.invite(self.home, name, time.time(), count=count, days=days, tags=tags)
+        self._record("invited", f"{count} of {name}" if count else name)
+        return made.as_text()
+
+    def revoke(self, name: str) -> None:
+        self._record("revoked", members.revoke(self.home.store(), name))
+
+    def run(self, job: str) -> Night:
+        store = self.home.store()
+        night = store.add_night(store.job(job))
+        assert night is not None
+        self._record("started night", f"{job}, {night.name}")
+        return night
+
+    def cancel(self, job: str) -> list[Night]:
+        nights = jobs.cancel(self.home.store(), job)
+        self._record("cancelled night", job)
+        return nights
+
+    def set_paused(self, job: str, paused: bool) -> Job:
+        changed = jobs.set_paused(self.home.store(), job, paused)
+        self._record("paused job" if paused else "resumed job", job)
+        return changed
+
+    def roll_back(self, job: str, current: int | None = None) -> Release:
+        release = jobs.roll_back(self.home.store(), job, current)
+        self._record("rolled back", f"{job} to release {release.number}")
+        return release
+
+    def _record(self, action: str, subject: str) -> None:
+        audit.record(self.home.folder, action, subject, self.who)

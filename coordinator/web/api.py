@@ -1,0 +1,117 @@
+"""The JSON API. Names go in the query, since one may hold any letter."""
+
+import io
+import time
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+
+from coordinator import audit, invites
+from coordinator.concerns import Concern, concerns
+from coordinator.views import (
+    DeviceView,
+    JobView,
+    NightView,
+    ReleaseView,
+    StatusView,
+    devices_of,
+    releases_of,
+)
+from coordinator.web.visitors import Admin, Reader
+from nightfleet_core.tables.writing import write_csv
+
+router = APIRouter(prefix="/api", tags=["for operators"])
+
+Number = Annotated[int, Query(ge=0, lt=2**53)]
+
+
+@router.get("/status")
+def status(visitor: Reader) -> StatusView:
+    """As `coordinator status --json`."""
+    return StatusView.of(visitor.home.store(), True, time.time())
+
+
+@router.get("/concerns")
+def list_concerns(visitor: Reader) -> list[Concern]:
+    """Failed and held nights, silent devices and stale records."""
+    return concerns(visitor.home.store(), visitor.home.watching(), time.time())
+
+
+@router.get("/devices")
+def list_devices(visitor: Reader) -> list[DeviceView]:
+    """Every device."""
+    return devices_of(visitor.home.store())
+
+
+@router.get("/devices.csv")
+def download_devices(visitor: Reader) -> Response:
+    """The same, for a spreadsheet."""
+    columns = ("name", "state", "since", "version", "profile", "bytes_up", "bytes_down")
+    text = io.StringIO()
+    text.write("\ufeff")  # or Excel takes it for its own code page
+    write_csv(
+        text, columns, ([getattr(each, name) for name in columns] for each in list_devices(visitor))
+    )
+    headers = {"Content-Disposition": "attachment; filename=devices.csv"}
+    return Response(text.getvalue(), media_type="text/csv", headers=headers)
+
+
+@router.get("/jobs")
+def list_jobs(visitor: Reader) -> list[JobView]:
+    """Every job, with its last night."""
+    store = visitor.home.store()
+    return [JobView.of(job, store, time.time()) for job in store.jobs()]
+
+
+@router.get("/nights")
+def list_nights(visitor: Reader, job: str) -> list[NightView]:
+    """A job's nights that have ended, newest first."""
+    store = visitor.home.store()
+    return [NightView.of(night) for night in store.nights(store.job(job).name)]
+
+
+@router.get("/night")
+def show_night(visitor: Reader, number: Number) -> NightView:
+    """One night, open or ended."""
+    return NightView.of(visitor.home.store().night(number))
+
+
+@router.get("/releases")
+def list_releases(visitor: Reader, job: str) -> list[ReleaseView]:
+    """A job's releases, oldest first."""
+    return releases_of(visitor.home.store(), job)
+
+
+@router.get("/audit")
+def list_audit(visitor: Reader, before: Number = 0) -> list[audit.Entry]:
+    """The newest 200 entries, or those before a number."""
+    return audit.entries(visitor.home.folder, 200, before)
+
+
+@router.post("/invite")
+def invite(
+    visitor: Admin,
+    name: str,
+    count: Annotated[int | None, Query(ge=1, le=invites.MAX_COUNT)] = None,
+) -> dict[str, str]:
+    """Make an invite."""
+    return {"name": name, "invite": visitor.actions.invite(name, count)}
+
+
+@router.post("/revoke")
+def revoke(visitor: Admin, name: str) -> dict[str, str]:
+    """Shut a device out."""
+    visitor.actions.revoke(name)
+    return {"revoked": name}
+
+
+@router.post("/run")
+def run(visitor: Admin, job: str) -> NightView:
+    """Start an extra night."""
+    return NightView.of(visitor.actions.run(job))
+
+
+@router.post("/rollback")
+def roll_back(visitor: Admin, job: str) -> dict[str, int]:
+    """Go back to the release before the current one."""
+    return {"release": visitor.actions.roll_back(job).number}

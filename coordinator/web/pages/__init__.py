@@ -1,0 +1,1 @@
+"""The dashboard's pages. They are drawn here, and work without scripts."""

@@ -1,0 +1,25 @@
+"""`nightfleet coordinator diagnose`"""
+
+from pathlib import Path
+
+import click
+
+from coordinator import audit, diagnoses
+from coordinator.home import Home
+from coordinator.waiting import wait_until_running
+from nightfleet.cli.options import home_option, json_option
+from nightfleet.cli.output import findings_in_words, show
+
+
+@click.command()
+@click.argument("name")
+@home_option("coordinator")
+@json_option
+def diagnose(name: str, home: Path, as_json: bool) -> None:
+    """Fetch a device's doctor's report, and the end of its log with all quotations left out."""
+    opened = Home.open(home)
+    wait_until_running(opened)
+    found = diagnoses.fetch(opened.store(), name)
+    audit.record(home, "diagnosed", name)
+    words = "\n".join([findings_in_words(found.findings), "", *found.log])
+    show(found.model_dump(exclude={"kind"}), words, as_json)
