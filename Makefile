@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint requirements.lock
 TORCH := $(shell sed -n 's/^torch==\([0-9.]*\).*/\1/p' requirements.lock)
 
-.PHONY: demo test lint install lock
+.PHONY: demo test lint install lock bundles
 
 demo: install
 	$(BIN)/nightfleet demo
@@ -19,16 +19,16 @@ lint: install
 
 install: .venv/installed
 
-# On Linux, plain torch brings gigabytes of CUDA. So a CPU build is tried first, from pip's own
-# sources and then from PyTorch's. Failing both, the last line installs the plain one.
 .venv/installed: pyproject.toml requirements.lock
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "nightfleet needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	@$(PIP) --no-deps 'torch==$(TORCH)+cpu' 2>/dev/null \
-	|| $(PIP) --no-deps 'torch==$(TORCH)+cpu' --retries 1 --index-url https://download.pytorch.org/whl/cpu 2>/dev/null \
-	|| echo "No CPU build of torch was found, so the default build is installed."
+	deploy/cpu-torch.sh $(BIN)/python
 	$(PIP) --editable '.[dev]'
 	touch $@
+
+bundles: install
+	deploy/bundle.sh $(BIN)/python x86_64 3.11
+	deploy/bundle.sh $(BIN)/python aarch64 3.11
 
 # Needs uv. CUDA's packages are left out: they follow from whichever torch is installed.
 lock:

@@ -1,4 +1,4 @@
-"""365 nights of real processes, one straight after the other, with a new day of records before each.
+"""365 nights of real processes, one straight after the other, each with a new day of records.
 
     python benchmarks/a_year.py [NIGHTS]
 

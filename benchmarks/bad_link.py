@@ -89,9 +89,7 @@ def main(folder: Path) -> None:
         night, behind = wait_for_night(
             fleet.coordinator, store.add_night(job).number, cut_in_round_two
         )
-    print(
-        f"{night.state} after {time.monotonic() - started:.0f} s; updates by round {night.heard_by_round}"
-    )
+    print(f"{night.state} after {time.monotonic() - started:.0f} s; updates {night.heard_by_round}")
     print(f"absences {night.absences}; not serving it a minute later: {behind}")
     print(f"IP packets: {link.carried:,} carried, {link.dropped:,} dropped")
     sys.exit(night.state != "released")

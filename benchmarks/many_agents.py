@@ -182,7 +182,8 @@ def measure(size: int, folder: Path) -> tuple[float, float]:
         night, cpu, peak = store.night(number), sum(hub.cpu_times()[:2]) - cpu, peak_mb(hub)
     assert night.heard_by_round == {1: size}, night.reason
     print(
-        f"{size:,} agents, {night.untrained.size / 1e6:.2f} MB: all back {back:.1f} s after the broker was killed; "
+        f"{size:,} agents, {night.untrained.size / 1e6:.2f} MB: "
+        f"all back {back:.1f} s after the broker was killed; "
         f"the round took {seconds:.1f} s, {1000 * seconds / size:.0f} ms a device "
         f"({1000 * cpu / size:.0f} of the coordinator's CPU); its peak RSS {peak:.0f} MB",
         flush=True,
@@ -198,5 +199,6 @@ if __name__ == "__main__":
             figures.append(measure(size, Path(scratch)))
     (first_time, first_peak), (last_time, last_peak) = figures[0], figures[-1]
     print(
-        f"last against first: time a device {last_time / first_time:.2f}, memory {last_peak / first_peak:.2f}"
+        f"last against first: time a device {last_time / first_time:.2f}, "
+        f"memory {last_peak / first_peak:.2f}"
     )

@@ -138,7 +138,7 @@ def remove(store: Store, name: str) -> None:
 
 
 def roll_back(store: Store, name: str, current: int | None = None) -> Release:
-    """Return the release that is current from now on. With `current`, a second click is harmless."""
+    """Return the release that is current from now on. `current` makes a second click harmless."""
     with transaction(store.db):
         job = _between_nights(store, name)
         standing = [release for release in store.releases(job.name) if not release.withdrawn]

@@ -17,9 +17,9 @@ from nightfleet_core.values import Value
 
 Record = TypeVar("Record", bound=Value)
 
-_HEAVY_FIELDS = ("devices", "ratios", "limits", "terms", "base", "lineup", "by_device", "baseline_by_device")
-,
-    *("absences", "by_device", "baseline_by_device"),
+_HEAVY_FIELDS = (
+    *("devices", "ratios", "limits", "terms", "base", "lineup"),
+    *("by_device", "baseline_by_device"),
 )
 
 migrations = Migrations("coordinator")
@@ -141,7 +141,9 @@ class Store:
         raise Refusal(f"There is no night {number}, or it is too old to be kept.")
 
     def night_name(self, number: int) -> str:
-        return str(self.db.execute("select name from nights where number = ?", [number]).fetchone()[0])
+        return str(
+            self.db.execute("select name from nights where number = ?", [number]).fetchone()[0]
+        )
 
     def last_night(self, job: str) -> Night | None:
         """The last one that has ended."""

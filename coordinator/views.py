@@ -161,7 +161,7 @@ class DeviceView(Value):
 def devices_of(store: Store, is_running: bool = True) -> list[DeviceView]:
     jobs = store.jobs()
     current = [each for job in jobs if (each := store.current_release(job.name))]
-    last = [each for job in jobs if (each := store.last_night(job.name))]
+    last = [night for job in jobs if (night := store.last_night(job.name))]
     return [DeviceView.of(device, is_running, current, last) for device in store.devices()]
 
 

@@ -1,49 +1,65 @@
-"""The local HTTP API, on loopback. It is the standard library's server, to keep the agent small."""
+"""The local HTTP API. It is the standard library's server, to keep the agent small."""
 
+import hmac
 import json
 import logging
+import socket
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict
 from http import HTTPStatus
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlencode
 
+from pydantic import ValidationError
+
+from edge_agent.feeds.payloads import MAX_PAYLOAD_BYTES, ingest_payloads
+from edge_agent.home import Home
 from edge_agent.serving import NothingServed
-from nightfleet_core.errors import Refusal
+from edge_agent.settings import Api
+from edge_agent.status import status_of
+from nightfleet_core.errors import Refusal, explain
 from nightfleet_core.plugins import find_task
 from nightfleet_core.protocol.addresses import Endpoint
+from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.task import MAX_FILE_BYTES, Answer
-from nightfleet_core.values import Json
 
 log = logging.getLogger(__name__)
 
 LOOPBACK = "127.0.0.1"
 DEFAULT_PORT = 8472
-MAX_PARAMETERS = 32
+MAX_PARAMETERS, MAX_CONNECTIONS = 32, 64
+
+_OWN_NAMES = (LOOPBACK, "localhost", "[::1]")
 
 Predict = Callable[[str, str | None, Mapping[str, object]], Answer]  # task, job, question
 
 
 @contextmanager
-def serving_api(
-    port: int | None, predict: Predict, status: Callable[[], Json]
-) -> Iterator[Endpoint]:
+def serving_api(home: Home, port: int | None, predict: Predict) -> Iterator[Endpoint]:
     """Without a port it takes the usual one or, as when agents share a machine, any free one."""
-    with _listen(port) as server:
-        server.predict, server.status = predict, status
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+    settings = home.settings().current.api
+    with _listen(settings.listen, settings.port if port is None else port) as server:
+        server.home, server.predict, server.token = home, predict, _token_of(settings)
+        threading.Thread(target=server.serve_forever, args=[2], daemon=True).start()
         try:
-            yield Endpoint(host=LOOPBACK, port=server.server_port)
+            host = {"0.0.0.0": LOOPBACK, "::": "::1"}.get(settings.listen, settings.listen)
+            yield Endpoint(host=host, port=server.server_port)
         finally:
+            server.socket.shutdown(socket.SHUT_RDWR)  # which wakes it at once
             server.shutdown()
 
 
-def ask_running_agent(api: Endpoint, task: str, asked: Mapping[str, object], as_json: bool) -> str:
+def ask_running_agent(
+    api: Endpoint, settings: Api, task: str, asked: Mapping[str, object], as_json: bool
+) -> str:
     connection = HTTPConnection(api.host, api.port, timeout=60)
     try:
         headers = {"Accept": "application/json" if as_json else "text/plain"}
+        headers["Authorization"] = _token_of(settings)
         connection.request("GET", f"/predict/{quote(task)}?{urlencode(asked)}", headers=headers)
         response = connection.getresponse()
         body = response.read().decode()
@@ -54,21 +70,40 @@ def ask_running_agent(api: Endpoint, task: str, asked: Mapping[str, object], as_
     return body.rstrip()
 
 
+def _token_of(settings: Api) -> str:
+    return "" if settings.token is None else f"Bearer {settings.token.get_secret_value()}"
+
+
 class _Server(ThreadingHTTPServer):
-    request_queue_size = 64
+    request_queue_size = MAX_CONNECTIONS
     one_file_at_a_time = threading.Lock()  # each costs megabytes
+    home: Home
     predict: Predict
-    status: Callable[[], Json]
+    token: str
+
+    def __init__(self, address: str, port: int) -> None:
+        self.address_family = socket.AF_INET6 if ":" in address else socket.AF_INET
+        self._room = threading.Semaphore(MAX_CONNECTIONS)
+        super().__init__((address, port), _Handler)
+
+    def verify_request(self, *_: object) -> bool:
+        return self._room.acquire(timeout=10)
+
+    def finish_request(self, request: Any, client_address: Any) -> None:
+        try:
+            super().finish_request(request, client_address)
+        finally:
+            self._room.release()
 
 
-def _listen(port: int | None) -> _Server:
+def _listen(address: str, port: int | None) -> _Server:
     try:
-        return _Server((LOOPBACK, DEFAULT_PORT if port is None else port), _Handler)
+        return _Server(address, DEFAULT_PORT if port is None else port)
     except OSError as error:
         if port is None:
-            return _listen(0)
+            return _listen(address, 0)
         raise Refusal(
-            f"The local API cannot listen on port {port}: {error.strerror}. "
+            f"The local API cannot listen on {address}, port {port}: {error.strerror}. "
             "Stop the program that uses the port, or give another --api-port."
         ) from error
 
@@ -90,27 +125,49 @@ class _Handler(BaseHTTPRequestHandler):
             log.exception("The local API met an error")
             self._fail(HTTPStatus.INTERNAL_SERVER_ERROR, "The agent met an error; see its log.")
 
-    def do_POST(self) -> None:
-        with self.server.one_file_at_a_time:
-            self.do_GET()
+    do_POST = do_GET  # noqa: N815
 
     def log_message(self, format: str, *args: object) -> None:
         """Log no request: its address names a household."""
 
     def _route(self) -> None:
         path, _, query = self.path.partition("?")
-        # A web page can point its own name at loopback, and then read the answers.
-        host = self.headers.get("Host", LOOPBACK).partition(":")[0].lower()
-        if host not in (LOOPBACK, "localhost"):
-            self._fail(HTTPStatus.FORBIDDEN, f"Ask for {LOOPBACK} or localhost.")
-        elif path == "/healthz":
+        host = self.headers.get("Host", LOOPBACK).rpartition(":")[0] or self.headers.get(
+            "Host", LOOPBACK
+        )
+        shown = self.headers.get("Authorization", "").encode(errors="replace")
+        if path == "/healthz":
             self._reply(json.dumps({"status": "ok"}))
+        elif self.server.token and not hmac.compare_digest(shown, self.server.token.encode()):
+            self._fail(HTTPStatus.UNAUTHORIZED, "Give the header Authorization: Bearer TOKEN.")
+        # A web page can point its own name at loopback to read answers, and can post anywhere.
+        elif not self.server.token and (host.lower() not in _OWN_NAMES or "Origin" in self.headers):
+            self._fail(
+                HTTPStatus.FORBIDDEN, f"Ask for {LOOPBACK} or localhost, and not from a page."
+            )
         elif path == "/status":
-            self._reply(json.dumps(self.server.status()))
-        elif path.startswith("/predict/"):
-            self._predict(unquote(path.removeprefix("/predict/")), _parameters(query))
+            self._reply(json.dumps(status_of(self.server.home)))
+        elif path.startswith(("/predict/", "/records/")):
+            kind, _, task = path[1:].partition("/")
+            with self.server.one_file_at_a_time if self.command == "POST" else nullcontext():
+                (self._predict if kind == "predict" else self._ingest)(
+                    unquote(task), _parameters(query)
+                )
         else:
-            self._fail(HTTPStatus.NOT_FOUND, "The paths are /predict/TASK, /status and /healthz.")
+            paths = "/predict/TASK, /records/TASK, /status and /healthz"
+            self._fail(HTTPStatus.NOT_FOUND, f"The paths are {paths}.")
+
+    def _ingest(self, task: str, given: dict[str, str]) -> None:
+        body = self._body("records", MAX_PAYLOAD_BYTES)
+        lists = {key: given[key].split(",") for key in ("column", "gender_code") if key in given}
+        if unknown := sorted(given.keys() - ReadOptions.model_fields.keys()):
+            raise Refusal(f'"{unknown[0]}" is none of: {", ".join(ReadOptions.model_fields)}.')
+        try:
+            options = ReadOptions.model_validate(given | lists)
+        except ValidationError as error:
+            raise Refusal(f"A parameter is wrong. {explain(error)}") from error
+        [result] = ingest_payloads(self.server.home, task, [body], options)
+        self._reply(json.dumps(asdict(result)))
 
     def _predict(self, task: str, asked: dict[str, str]) -> None:
         answer = self.server.predict(task, asked.pop("job", None), asked | self._file(task))
@@ -122,14 +179,17 @@ class _Handler(BaseHTTPRequestHandler):
     def _file(self, task: str) -> dict[str, bytes]:
         """For a question that holds a file, the body is that file."""
         field = find_task(task).question_type.file_field()
-        if field is None:
-            return {}
+        return {} if field is None else {field: self._body(field, MAX_FILE_BYTES)}
+
+    def _body(self, what: str, limit: int) -> bytes:
         length = self.headers.get("Content-Length", "")
         if self.command != "POST" or not length.isdecimal() or len(length) > 20:
-            raise Refusal(f"POST the {field} itself, with its length: curl --data-binary @FILE")
-        if int(length) > MAX_FILE_BYTES:
-            raise Refusal(f"The {field} is over the limit of {MAX_FILE_BYTES >> 20} MiB.")
-        return {field: self.rfile.read(int(length))}
+            raise Refusal(f"POST the {what} itself, with its length: curl --data-binary @FILE")
+        if int(length) > limit:
+            raise Refusal(f"The {what} is over the limit of {limit >> 20} MiB.")
+        if len(body := self.rfile.read(int(length))) < int(length):
+            raise ConnectionError
+        return body
 
     def _fail(self, status: HTTPStatus, error: str) -> None:
         self._reply(json.dumps({"error": error}), status)

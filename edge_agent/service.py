@@ -11,13 +11,13 @@ from queue import SimpleQueue
 from edge_agent.api import serving_api
 from edge_agent.child import ChildTraining
 from edge_agent.doctor.from_afar import Diagnoses
+from edge_agent.feeds.runner import Feeds
 from edge_agent.home import Activity, Home
 from edge_agent.link import Link
 from edge_agent.node import AgentNode, ByDay
 from edge_agent.peers import Peers
 from edge_agent.retention import drop_old_records
 from edge_agent.serving import Shelf
-from edge_agent.status import status_of
 from edge_agent.watch import Watch
 from edge_agent.worker import Chore, Done, Rest, Worker
 from edge_agent.workplace import workplace_of
@@ -26,7 +26,7 @@ from nightfleet_core.processes import on_stop_signal
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.protocol import wire
 from nightfleet_core.protocol.addresses import Endpoint
-from nightfleet_core.protocol.pace import Reminder
+from nightfleet_core.protocol.pace import Allowance, Reminder
 from nightfleet_core.storage.database import DatabaseRefusal
 from nightfleet_core.storage.faults import describe_fault
 from nightfleet_core.storage.lock import running_on
@@ -63,6 +63,9 @@ class _Service:
         self._shelf = Shelf(home)
         self._peers = Peers(self._shelf, self._send_now, lambda: self._link.is_up)
         self._diagnoses = Diagnoses(home, self._send_now)
+        self._predict = partial(self._shelf.predict, ask_fleet=self._peers.ask)
+        self._feeds = Feeds(home, self._predict)
+        self._news_of_records = Allowance(rate=1 / 60, burst_seconds=300)
         self._watch = Watch(home)
         self._last_import = home.last_import()
         self._node = AgentNode(
@@ -85,12 +88,12 @@ class _Service:
 
     def run(self, api_port: int | None) -> None:
         on_stop_signal(self._stop)
-        predict = partial(self._shelf.predict, ask_fleet=self._peers.ask)
         worker = threading.Thread(target=self._work, daemon=True)
         worker.start()
-        with serving_api(api_port, predict, partial(status_of, self._home)) as api, self._link:
+        with serving_api(self._home, api_port, self._predict) as api, self._link:
             log.info("%s answers at http://%s.", self._home.identity.name, api)
             self._inbox.post(self._shelf.write_files)
+            self._feeds.start()
             watchdog = Watchdog()
             while not self._is_stopping:
                 watchdog.feed()
@@ -124,11 +127,17 @@ class _Service:
     def _keep_house(self, api: Endpoint) -> None:
         rules, now = self._node.rules, time.monotonic()
         self._link.tick()
-        if (last_import := self._home.last_import()) != self._last_import:
+        if (
+            last_import := self._home.last_import()
+        ) != self._last_import and self._news_of_records.take(now):
             self._last_import = last_import
             rules.hold(self._watch.holdings(), now)
         if self._look.is_due(now):
             notices = self._watch.notices(self._fleet_clock())
+            if self._feeds.problems:
+                notices["feeds"] = (
+                    "A source or an output fails. `nightfleet agent status` there says why."
+                )
             for words in {*notices.values()} - {*rules.hello.notices.values()}:
                 log.warning("%s: %s", self._home.identity.name, words)
             rules.notice(notices, now)
@@ -141,7 +150,7 @@ class _Service:
             api=api,
             connected=self._link.is_up,
             doing="taking part in a night" if rules.is_in_a_night else "idle",
-            notices=tuple(filter(None, troubles)),
+            notices=(*filter(None, troubles), *self._feeds.problems.values()),
         )
         if activity != self._activity:
             self._home.note_activity(activity)

@@ -27,6 +27,8 @@ from nightfleet_core.workdays import check_timezone
 SETTINGS_FILE = "settings.toml"
 
 _TOKEN = re.compile("[!-~]{16,}")
+_TOPIC = r"^[^+#\x00]{1,500}$"
+_FILTER = r"^(([^+#/\x00]{0,200}|\+)/){0,30}([^+#/\x00]{1,200}|\+|#)$"
 _TIME = r"([01]?\d|2[0-3]|24(?=:00)):([0-5]\d)"
 _WINDOW = re.compile(rf"\s*{_TIME}\s*(?:-|\u2013|to)\s*{_TIME}\s*", re.ASCII)
 
@@ -136,12 +138,60 @@ class Api(Section):
         return self
 
 
+class SiteBroker(Section):
+    """The site's own MQTT broker, which has nothing to do with the fleet's."""
+
+    host: str = Field(min_length=1, description="its name or address")
+    port: int | None = Field(None, ge=1, le=65535, description="else 1883, or 8883 with TLS")
+    tls: bool = Field(False, description="whether to use TLS")
+    authority: str | None = Field(None, description="a PEM file, if its certificate is not public")
+    user: str | None = Field(None, description="to log in as")
+    password: SecretStr | None = Field(None, strict=False, description="of that user")
+    prefix: str = Field("nightfleet", pattern=_TOPIC, description="of the topics for questions")
+
+
+class Source(Section):
+    """Where new records turn up: a folder or a topic."""
+
+    task: TaskName = Field(description="whose records they are")
+    folder: str | None = Field(None, min_length=1, description="whose files are imported")
+    topic: str | None = Field(None, pattern=_FILTER, description="on the site's broker")
+    mapping: str | None = Field(None, description="a file from `inspect --save-mapping`")
+
+    @model_validator(mode="after")
+    def _has_one_place(self) -> Self:
+        if (self.folder is None) == (self.topic is None):
+            raise ValueError("give either a folder or a topic")
+        return self
+
+
+class Output(Section):
+    """A question that is asked again and again, and where its answer goes."""
+
+    task: TaskName = Field(description="whose release is asked")
+    question: Json = Field(
+        {}, description="as for `agent predict`; a date may be today or tomorrow"
+    )
+    every_minutes: float = Field(15, ge=0.01, description="between two answers")
+    file: str | None = Field(None, min_length=1, description="that holds the newest answer")
+    topic: str | None = Field(None, pattern=_TOPIC, description="on the site's broker; retained")
+
+    @model_validator(mode="after")
+    def _has_a_place(self) -> Self:
+        if self.file is None and self.topic is None:
+            raise ValueError("give a file or a topic")
+        return self
+
+
 class Settings(Section):
     conditions: Conditions = Field(default_factory=Conditions)
     records: Records = Field(default_factory=Records)
     graphs: Graphs = Field(default_factory=Graphs)
     privacy: Privacy = Field(default_factory=Privacy)
     api: Api = Field(default_factory=Api)
+    site_broker: SiteBroker | None = None
+    sources: list[Source] = Field([], max_length=64)
+    outputs: list[Output] = Field([], max_length=64)
 
 
 class SettingsFile:

@@ -1,10 +1,10 @@
 """A device's budgets, from a TOML file: one of those shipped, or the operator's own."""
 
-import json
 from pathlib import Path
 
 from pydantic import ConfigDict, Field
 
+from nightfleet_core import toml_file
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.pruning import MAX_RATIO
 from nightfleet_core.toml_file import checked, read_toml
@@ -55,8 +55,7 @@ def find_profile(name_or_file: str) -> Profile:
 
 def as_toml(profile: Profile) -> str:
     """Without its name, which the file's name then gives."""
-    fields = profile.model_dump(exclude={"name"}, exclude_none=True).items()
-    return "\n".join(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in fields)
+    return toml_file.as_toml(profile.model_dump(exclude={"name"}, exclude_none=True))
 
 
 def _read(path: Path) -> Profile:

@@ -12,8 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from coordinator import jobs
+from coordinator.access import Access
 from coordinator.broker.supervisor import Broker
 from coordinator.cautions import cautions_for
+from coordinator.passwords import random_password
 from coordinator.records import Night
 from coordinator.waiting import wait_for_night
 from edge_agent.serving import Shelf
@@ -162,6 +164,8 @@ def _sample_prediction(
 def _stay(fleet: LocalFleet, tell: Tell) -> None:
     activity = next(iter(fleet.agents.values())).activity()
     tell("\nThe fleet keeps running until Ctrl-C. Try:")
+    Access(fleet.coordinator.folder).add_operator("admin", "admin", password := random_password())
+    tell(f"  {fleet.coordinator.settings.dashboard}, as admin, with the password {password}")
     tell(f"  nightfleet coordinator status --home {shlex.quote(str(fleet.coordinator.folder))}")
     if activity is not None:
         tell(f"  curl http://{activity.api}/status")

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from coordinator.records import Night
+from nightfleet.cli.bars import clear_bar, show_bar
 
 
 class Progress:
@@ -28,6 +29,10 @@ class Progress:
             if line not in self._told:
                 self._told.add(line)
                 self._tell(self._label + line)
+        if night.state == "training":
+            show_bar("rounds", night.round - 1, night.job.rounds)
+        else:
+            clear_bar()
 
 
 def _scores(rounds: int, metrics: dict[str, float]) -> str:

@@ -20,6 +20,7 @@ from nightfleet_core.values import Json
 class Results:
     report: Json
     summary: Sequence[str]
+    page: str
 
 
 def prepare_folder(out: Path) -> None:
@@ -33,7 +34,7 @@ def prepare_folder(out: Path) -> None:
         raise Refusal(f"Cannot write to {out}: {error.strerror}. Give another --out.") from error
 
 
-def write_results(out: Path, experiment: Experiment, chosen: Run, rivals: Sequence[Run]) -> Results:
+def results_of(experiment: Experiment, chosen: Run, rivals: Sequence[Run]) -> Results:
     job, study, night = experiment.job, experiment.study, chosen.night
     findings = study.findings(chosen.tested, [rival.tested for rival in rivals])
     report = _finite(
@@ -43,6 +44,8 @@ def write_results(out: Path, experiment: Experiment, chosen: Run, rivals: Sequen
             "data": experiment.data.name,
             "synthetic": experiment.is_synthetic,
             "seed": job.seed,
+            "aggregation": job.aggregation,
+            "privacy": job.privacy and job.privacy.model_dump(),
             "rounds": job.rounds,
             "devices": len(night.took_part),
             "settings": experiment.task.settings.model_dump(mode="json"),
@@ -53,8 +56,6 @@ def write_results(out: Path, experiment: Experiment, chosen: Run, rivals: Sequen
             **findings.figures,
         }
     )
-    (out / "report.json").write_text(json.dumps(report, indent=2) + "\n")
-
     period = "" if study.is_dealt else f", tested from {experiment.test_from}"
     page = render(
         f"{job.task.capitalize()}: one night of {job.method}",
@@ -65,8 +66,13 @@ def write_results(out: Path, experiment: Experiment, chosen: Run, rivals: Sequen
         if experiment.is_synthetic
         else None,
     )
-    (out / "report.html").write_text(page, encoding="utf-8")
+    return Results(report, findings.summary, page)
 
+
+def write_results(out: Path, experiment: Experiment, chosen: Run, rivals: Sequence[Run]) -> Results:
+    results, study, night = results_of(experiment, chosen, rivals), experiment.study, chosen.night
+    (out / "report.json").write_text(json.dumps(results.report, indent=2) + "\n")
+    (out / "report.html").write_text(results.page, encoding="utf-8")
     _write_csv(out / "predictions.csv", study.prediction_columns, study.predictions(chosen.tested))
     (out / "groups.csv").unlink(missing_ok=True)
     if chosen.trained.placements:
@@ -77,7 +83,7 @@ def write_results(out: Path, experiment: Experiment, chosen: Run, rivals: Sequen
     if not night.lineup.own and not any(night.ratios.values()):
         served = next(iter(chosen.trained.served.values()))
         (out / "weights.safetensors").write_bytes(pack(served.weights))
-    return Results(report, findings.summary)
+    return results
 
 
 def _write_csv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

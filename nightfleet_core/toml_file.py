@@ -1,6 +1,7 @@
 """Reads a TOML file as people save it, and takes no misspelt key for a missing one."""
 
 import difflib
+import json
 import tomllib
 from pathlib import Path
 from typing import TypeVar, get_args, get_origin
@@ -28,6 +29,13 @@ def read_toml(path: Path) -> Json:
         raise Refusal(f"{path} is not in UTF-8. Save it as UTF-8.") from error
     except (ValueError, RecursionError) as error:
         raise Refusal(f"{path} is not valid TOML: {error}.") from error
+
+
+def as_toml(fields: Json) -> str:
+    """For flat fields, which TOML and JSON write alike."""
+    return "\n".join(
+        f"{key} = {json.dumps(each, ensure_ascii=False)}" for key, each in fields.items()
+    )
 
 
 def checked(model: type[Model], fields: Json, path: Path) -> Model:

@@ -27,7 +27,8 @@ def is_from_this_machine(request: Request) -> bool:
 
 
 async def gate(request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
-    length, response = request.headers.get("Content-Length", "0"), None
+    length = request.headers.get("Content-Length", "0")
+    response: Response | None = None
     if (
         request.url.scheme != "https"
         and not is_from_this_machine(request)

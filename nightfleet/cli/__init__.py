@@ -4,9 +4,13 @@ import os
 import pkgutil
 import sqlite3
 import sys
+from pathlib import Path
 from typing import NoReturn
 
 import click
+
+from nightfleet.cli.defaults import load_defaults
+from nightfleet.cli.examples import with_examples
 
 _COMMANDS = {
     "demo": "nightfleet.cli.demo:demo",
@@ -19,6 +23,8 @@ _COMMANDS = {
     "release": "nightfleet.cli.release:release",
     "agent": "nightfleet.cli.agent:agent",
     "profile": "nightfleet.cli.profile:profile",
+    "task": "nightfleet.cli.task:task",
+    "completion": "nightfleet.cli.completion:completion",
 }
 
 # What the plain install, which is the agent, leaves out.
@@ -30,8 +36,10 @@ class _LazyGroup(click.Group):
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
         try:
-            return pkgutil.resolve_name(_COMMANDS[cmd_name]) if cmd_name in _COMMANDS else None
+            return with_examples(pkgutil.resolve_name(_COMMANDS[cmd_name]), cmd_name)
         except ModuleNotFoundError as error:
             # `--help` lists every command, also where one of them cannot run.
             if error.name not in _EXTRAS or cmd_name in sys.argv[1:2]:
@@ -41,6 +49,15 @@ class _LazyGroup(click.Group):
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="nightfleet", prog_name="nightfleet")
+@click.option(
+    "--config",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    is_eager=True,
+    expose_value=False,
+    callback=load_defaults,
+    envvar="NIGHTFLEET_CONFIG",
+    help="A TOML file of defaults. Default: ~/.config/nightfleet/config.toml",
+)
 def nightfleet() -> None:
     """Federated learning for fleets of small devices, one night at a time."""
 
@@ -51,7 +68,16 @@ def main() -> None:
     from nightfleet_core.errors import Refusal
 
     try:
-        nightfleet(prog_name="nightfleet")
+        sys.exit(
+            nightfleet(
+                prog_name="nightfleet", auto_envvar_prefix="NIGHTFLEET", standalone_mode=False
+            )
+        )
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.Abort:
+        _refuse("Stopped.", 130)
     except Refusal as refusal:
         _refuse(str(refusal))
     except ModuleNotFoundError as error:
@@ -68,6 +94,8 @@ def main() -> None:
         _refuse(f"The database refused: {error}. Nothing changed. Check the disk, and try again.")
 
 
-def _refuse(message: str) -> NoReturn:
-    click.echo(message, err=True)
-    sys.exit(1)
+def _refuse(message: str, code: int = 1) -> NoReturn:
+    from nightfleet.cli.output import note
+
+    note(message)
+    sys.exit(code)

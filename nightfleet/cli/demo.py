@@ -9,7 +9,6 @@ import click
 from nightfleet.cli import options
 from nightfleet.cli.output import say
 from nightfleet_core.plugins import find_task
-from nightfleet_core.tables.options import ReadOptions
 
 
 @click.command()
@@ -31,7 +30,7 @@ from nightfleet_core.tables.options import ReadOptions
     help="Default: Mosquitto if it is installed.",
 )
 @click.option("--keep-running", is_flag=True, help="Leave the fleet running until Ctrl-C.")
-@options.options_of(ReadOptions)
+@options.reading_options
 def demo(
     task: str,
     data: Path | None,

@@ -5,6 +5,8 @@ from importlib import import_module
 
 import click
 
+from nightfleet.cli.examples import with_examples
+
 
 class FolderGroup(click.Group):
     def __init__(self, package: str, help: str) -> None:
@@ -13,10 +15,13 @@ class FolderGroup(click.Group):
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         modules = pkgutil.iter_modules(import_module(self._package).__path__)
-        return sorted(module.name for module in modules if not module.name.startswith("_"))
+        return sorted(
+            each.name.replace("_", "-") for each in modules if not each.name.startswith("_")
+        )
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):
             return None
-        command: click.Command = pkgutil.resolve_name(f"{self._package}.{cmd_name}:{cmd_name}")
-        return command
+        name = cmd_name.replace("-", "_")
+        command = pkgutil.resolve_name(f"{self._package}.{name}:{name}")
+        return with_examples(command, str(self.name), cmd_name)

@@ -12,7 +12,7 @@ from nightfleet_core.errors import Refusal, explain
 from nightfleet_core.logs import FORMAT_VARIABLE
 from nightfleet_core.models.pruning import MAX_RATIO
 from nightfleet_core.privacy.budget import Budget
-from nightfleet_core.tables.options import ReadOptions
+from nightfleet_core.tables.options import ReadOptions, read_mapping
 from nightfleet_core.values import Json
 from nightfleet_core.workdays import check_timezone
 
@@ -52,12 +52,6 @@ log_format_option = click.option(
     callback=_choose_log_format,
     help="Of the log on standard error.",
 )
-
-
-def examples(*commands: str) -> str:
-    """The `epilog` of a command. A test checks that it has one, and that each example parses."""
-    title = "Examples:" if commands[1:] else "Example:"
-    return "\n  ".join([f"\b\n{title}", *commands])  # \b keeps click from joining the lines
 
 
 def _ratios(ctx: click.Context, option: click.Parameter, text: str) -> list[float]:
@@ -150,6 +144,23 @@ def options_of(model: type[BaseModel]) -> Callable[[Command], Command]:
         return command
 
     return decorate
+
+
+def _load_mapping(ctx: click.Context, option: click.Parameter, path: Path | None) -> None:
+    if path is not None:
+        saved = read_mapping(path).model_dump(exclude_defaults=True)
+        ctx.default_map = dict(ctx.default_map or {}) | saved
+
+
+def reading_options(command: Command) -> Command:
+    return click.option(
+        "--mapping",
+        type=click.Path(dir_okay=False, path_type=Path),
+        is_eager=True,
+        expose_value=False,
+        callback=_load_mapping,
+        help="A file of the options below, from `inspect --save-mapping`.",
+    )(options_of(ReadOptions)(command))
 
 
 def given(options: Mapping[str, Any]) -> Json:

@@ -7,15 +7,19 @@ from typing import TYPE_CHECKING
 
 import click
 
+from nightfleet.cli.bars import clear_bar
+
 if TYPE_CHECKING:
     from nightfleet_core.protocol.messages import Finding
 
 
 def say(text: str) -> None:
+    clear_bar()
     click.echo(_harmless(text))
 
 
 def note(text: str) -> None:
+    clear_bar()
     click.echo(_harmless(text), err=True)
 
 

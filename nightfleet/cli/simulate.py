@@ -7,11 +7,11 @@ from typing import Any
 import click
 
 from nightfleet.cli import options
+from nightfleet.cli.bars import counting_lines
 from nightfleet.cli.output import note, say, show
 from nightfleet.experiment import Experiment
 from nightfleet.progress import Progress
 from nightfleet.results import prepare_folder, write_results
-from nightfleet_core.tables.options import ReadOptions
 
 _DAY = click.DateTime(["%Y-%m-%d"])
 
@@ -45,7 +45,7 @@ _DAY = click.DateTime(["%Y-%m-%d"])
 )
 @options.protection_options
 @options.json_option
-@options.options_of(ReadOptions)
+@options.reading_options
 def simulate(
     task: str,
     data: Path,
@@ -95,7 +95,8 @@ def simulate(
     )
     rivals = experiment.rivals(compare)
     prepare_folder(out)
-    experiment.read(data, options.read_options(reading), test_from and test_from.date())
+    with counting_lines():
+        experiment.read(data, options.read_options(reading), test_from and test_from.date())
 
     chosen = experiment.simulate(experiment.job.method, Progress(note, experiment.job.method))
     beside = [experiment.simulate(rival, Progress(note, rival)) for rival in rivals]

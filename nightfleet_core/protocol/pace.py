@@ -29,7 +29,7 @@ class Allowance:
 
     rate: float
     burst_seconds: float = 1.0
-    _free_at: float = 0.0
+    _free_at: float = float("-inf")
 
     def take(self, now: float) -> bool:
         free_at = max(self._free_at, now - self.burst_seconds) + 1 / self.rate

@@ -1,9 +1,12 @@
 """The choices with which a user overrules the table reader's guesses."""
 
+from pathlib import Path
 from typing import Literal
 
 from pydantic import Field
 
+from nightfleet_core.storage.blobs import write_atomically
+from nightfleet_core.toml_file import as_toml, checked, read_toml
 from nightfleet_core.values import Value
 
 DateOrder = Literal["day-first", "month-first", "year-first"]
@@ -35,4 +38,15 @@ class ReadOptions(Value):
     )
     skip_bad_rows: bool = Field(
         False, description="leave out rows that cannot be read, instead of refusing the file"
+    )
+
+
+def read_mapping(path: Path) -> ReadOptions:
+    """The options that `inspect --save-mapping` wrote."""
+    return checked(ReadOptions, read_toml(path), path)
+
+
+def write_mapping(options: ReadOptions, path: Path) -> None:
+    write_atomically(
+        path, f"{as_toml(options.model_dump(exclude_defaults=True))}\n".encode(), 0o644
     )

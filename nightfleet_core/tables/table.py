@@ -15,6 +15,7 @@ from nightfleet_core.tables.cells import BadCell
 from nightfleet_core.tables.header import TOTALS, Head, is_remark, is_total, read_head
 from nightfleet_core.tables.notes import Notes, cannot_read, listed, quoted
 from nightfleet_core.tables.options import ReadOptions
+from nightfleet_core.tables.progress import on_lines
 from nightfleet_core.tables.sources import MOST_COLUMNS, sources
 from nightfleet_core.tables.words import Roles, bare, clean, key
 from nightfleet_core.values import Array
@@ -174,6 +175,7 @@ class Table:
                 flat += cells
                 size += len(text) + CELL_BYTES * width
             if size > CHUNK_BYTES:
+                on_lines.get()(self.path, line)
                 yield _chunk(lines, flat, width)
                 lines, flat, size = [], [], 0
         if lines:

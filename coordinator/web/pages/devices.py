@@ -163,7 +163,8 @@ def draw_one(visitor: Visitor, name: str) -> Response:
 
 
 def draw_invite(visitor: Visitor, name: str, invite: str) -> Response:
-    words = f"Run this on the device. It works once, within {invites.VALID_DAYS} days, and is shown only now."
+    days = invites.VALID_DAYS
+    words = f"Run this on the device. It works once, within {days} days, and is shown only now."
     steps = next_step(words, f"nightfleet agent join {invite}")
     return page(
         visitor,

@@ -39,7 +39,8 @@ def draw(visitor: Visitor, name: str) -> Response:
         store.nights(job.name),
         [n for n in store.open_nights() if n.job.name == job.name],
     )
-    about = f"{job.task} by {job.method}, {parts.counted(job.rounds, 'round')}, {job.aggregation} aggregation. "
+    about = f"{job.task} by {job.method}, {parts.counted(job.rounds, 'round')}"
+    about += ". " if job.aggregation == "mean" else f", {job.aggregation} aggregation. "
     about += "Paused." if job.paused else f"Next night: {when(job.next_night)} ({job.timezone})."
     top = [
         tag(
@@ -117,7 +118,7 @@ def _releases(visitor: Visitor, store: Store, job: Job) -> Section:
         records(("Release", "State", "Night", "Made", "Devices", quality.name.capitalize()), rows)
     ]
     if len(standing := [each.release for each in releases if each.state != "withdrawn"]) > 1:
-        warning = f"Devices go back to release {standing[1]}. Release {standing[0]} is withdrawn for good."
+        warning = f"Devices go back to release {standing[1]}, and {standing[0]} is gone for good."
         shown.append(
             parts.confirmed(
                 visitor, "/job/rollback", "Roll back", warning, job=job.name, current=standing[0]

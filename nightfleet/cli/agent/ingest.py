@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 from edge_agent.home import Home
-from nightfleet.cli.options import home_option, json_option, options_of, read_options
+from nightfleet.cli.bars import counting_lines
+from nightfleet.cli.options import home_option, json_option, read_options, reading_options
 from nightfleet.cli.output import show
-from nightfleet_core.tables.options import ReadOptions
 
 
 @click.command()
@@ -17,12 +17,13 @@ from nightfleet_core.tables.options import ReadOptions
 @click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path))
 @home_option("agent")
 @json_option
-@options_of(ReadOptions)
+@reading_options
 def ingest(task: str, files: tuple[Path, ...], home: Path, as_json: bool, **reading: Any) -> None:
     """Import records. All the files go in or none does, and nothing goes in twice."""
     from edge_agent.ingesting import ingest
 
-    results = ingest(Home.open(home), task, files, read_options(reading))
+    with counting_lines():
+        results = ingest(Home.open(home), task, files, read_options(reading))
     lines, by_file = [], []
     for file, result in zip(files, results, strict=True):
         lines.append(f"{file} ({result.kind}): {result.added:,} new, {result.known:,} known.")

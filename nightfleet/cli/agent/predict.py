@@ -8,6 +8,7 @@ import click
 from click.core import ParameterSource
 
 from edge_agent.home import Home
+from nightfleet.cli.examples import with_examples
 from nightfleet.cli.options import given, home_option, json_option, options_of
 from nightfleet.cli.output import show
 from nightfleet_core.errors import Refusal
@@ -33,7 +34,7 @@ class _ByTask(click.Group):
                 question[field] = _content_of(Path(question[field]))
             _ask(Home.open(home), cmd_name, job, given(question), as_json)
 
-        return ask
+        return with_examples(ask, "agent", "predict", cmd_name)
 
 
 @click.group(cls=_ByTask)
@@ -57,7 +58,8 @@ def _ask(home: Home, task: str, job: str | None, question: dict[str, Any], as_js
     shelf, activity = Shelf(home), home.activity()
     # Only the running agent has a connection over which to reach the peers.
     if activity is not None and shelf.choose(task, job).exchanges:
-        text = ask_running_agent(activity.api, task, question | given({"job": job}), as_json)
+        asked, settings = question | given({"job": job}), home.settings().current.api
+        text = ask_running_agent(activity.api, settings, task, asked, as_json)
         show(json.loads(text) if as_json else None, text, as_json)
     else:
         answer = shelf.predict(task, job, question, no_fleet)

@@ -17,11 +17,7 @@ from nightfleet.cli.output import show, table
 @home_option("coordinator")
 @json_option
 def audit(limit: int, home: Path, as_json: bool) -> None:
-    """Show who enrolled, revoked, changed a job or rolled back, newest first.
-
-    \b
-    Example: nightfleet coordinator audit --limit 200
-    """
+    """Show who enrolled, revoked, changed a job or rolled back, newest first."""
     found = entries(Home.open(home).folder, limit)
     rows = [(moment(each.at), each.who, each.action, each.subject) for each in found]
     words = table(("when", "who", "did", "what"), rows) if rows else "Nothing is recorded yet."

@@ -31,11 +31,7 @@ def operator() -> None:
 def add(
     name: str, role: Role, password_stdin: bool, replace: bool, home: Path, as_json: bool
 ) -> None:
-    """Add an operator. Asks for a password; without a terminal, makes one and prints it once.
-
-    \b
-    Example: nightfleet coordinator operator add night-shift --role read-only
-    """
+    """Add an operator. Asks for a password; without a terminal, makes one and prints it once."""
     opened = Home.open(home)
     chosen = piped_secret("password") if password_stdin else _ask_for_password()
     password = chosen or random_password()
@@ -52,11 +48,7 @@ def add(
 @home
 @json_option
 def list_operators(home: Path, as_json: bool) -> None:
-    """Show the operators and their roles.
-
-    \b
-    Example: nightfleet coordinator operator list
-    """
+    """Show the operators and their roles."""
     list_accounts("operator", home, as_json)
 
 
@@ -65,11 +57,7 @@ def list_operators(home: Path, as_json: bool) -> None:
 @home
 @json_option
 def remove(name: str, home: Path, as_json: bool) -> None:
-    """Remove an operator, and end their sessions.
-
-    \b
-    Example: nightfleet coordinator operator remove night-shift
-    """
+    """Remove an operator, and end their sessions."""
     remove_account("operator", name, home, as_json)
 
 

@@ -24,11 +24,7 @@ def token() -> None:
 @home
 @json_option
 def add(name: str, role: Role, replace: bool, home: Path, as_json: bool) -> None:
-    """Print a new token. It is shown only now, and goes in `Authorization: Bearer TOKEN`.
-
-    \b
-    Example: nightfleet coordinator token add prometheus
-    """
+    """Print a new token. It is shown only now, and goes in `Authorization: Bearer TOKEN`."""
     made = access_in(home).add_token(name, role, replace=replace)
     show({"name": name, "role": role, "token": made}, made, as_json)
 
@@ -37,11 +33,7 @@ def add(name: str, role: Role, replace: bool, home: Path, as_json: bool) -> None
 @home
 @json_option
 def list_tokens(home: Path, as_json: bool) -> None:
-    """Show the names and roles of the tokens.
-
-    \b
-    Example: nightfleet coordinator token list
-    """
+    """Show the names and roles of the tokens."""
     list_accounts("token", home, as_json)
 
 
@@ -50,9 +42,5 @@ def list_tokens(home: Path, as_json: bool) -> None:
 @home
 @json_option
 def remove(name: str, home: Path, as_json: bool) -> None:
-    """Remove a token.
-
-    \b
-    Example: nightfleet coordinator token remove prometheus
-    """
+    """Remove a token."""
     remove_account("token", name, home, as_json)

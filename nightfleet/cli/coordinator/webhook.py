@@ -51,6 +51,6 @@ def webhook(
         audit.record(home, "changed webhook", "on" if watching.url else "off")
     words = (
         f"The webhook is {'on' if watching.url else 'off'}. A device is silent after "
-        f"{watching.silent_hours:g} hours, and its records are stale after {watching.stale_days} days."
+        f"{watching.silent_hours:g} hours, and stale after {watching.stale_days} days."
     )
     show(watching.model_dump(exclude={"url"}) | {"on": bool(watching.url)}, words, as_json)

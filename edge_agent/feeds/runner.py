@@ -1,0 +1,175 @@
+"""Runs the sources and outputs of settings.toml on one thread, and follows changes to them."""
+
+import json
+import logging
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from paho.mqtt.client import MQTTMessage, topic_matches_sub
+
+from edge_agent.api import Predict
+from edge_agent.feeds.answers import answer_to, question_in
+from edge_agent.feeds.folder import WatchedFolder
+from edge_agent.feeds.payloads import ingest_payloads
+from edge_agent.feeds.site import Site
+from edge_agent.home import Home
+from edge_agent.serving import NothingServed
+from edge_agent.settings import Output, Source
+from nightfleet_core.errors import Refusal
+from nightfleet_core.protocol.pace import Reminder
+from nightfleet_core.storage.blobs import write_atomically
+from nightfleet_core.storage.database import DatabaseRefusal
+from nightfleet_core.tables.options import ReadOptions, read_mapping
+
+log = logging.getLogger(__name__)
+
+LOOK_SECONDS = 2.0
+
+
+class Feeds:
+    def __init__(self, home: Home, predict: Predict) -> None:
+        self.problems: dict[str, str] = {}  # they may quote records, so they stay on the device
+        self._home, self._predict = home, predict
+        self._file = home.settings()
+        self._site: Site | None = None
+        self._folders: list[tuple[Source, WatchedFolder]] = []
+        self._outputs: list[tuple[Output, Reminder]] = []
+        self._unstored: list[MQTTMessage] = []
+        self._look = Reminder(0, LOOK_SECONDS, LOOK_SECONDS)
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, daemon=True).start()
+
+    def _run(self) -> None:
+        self._set_up()
+        while True:
+            if self._site is None or self._unstored:
+                time.sleep(LOOK_SECONDS)
+            if self._site is not None:
+                self._take_messages(self._site)
+            if self._look.is_due(time.monotonic()):
+                if self._file.refresh():
+                    self._set_up()
+                self._look_around()
+
+    def _set_up(self) -> None:
+        settings, folder = self._file.current, self._home.folder
+        if self._site is not None:
+            self._site.close()
+        self._site, self._unstored, self.problems = None, [], {}
+        self._folders = [
+            (each, WatchedFolder(self._home, each.task, folder / each.folder))
+            for each in settings.sources
+            if each.folder
+        ]
+        self._outputs = [
+            (each, Reminder(0, *[60 * each.every_minutes] * 2)) for each in settings.outputs
+        ]
+        topics = [each.topic for each in settings.sources if each.topic]
+        with self._noting("The site's broker"):
+            if (broker := settings.site_broker) is not None:
+                self._site = Site(self._home, broker, [*topics, f"{broker.prefix}/predict/+"])
+                time.sleep(0.2)
+            elif topics or any(each.topic for each in settings.outputs):
+                raise Refusal("settings.toml names topics, but has no [site_broker].")
+
+    def _look_around(self) -> None:
+        for source, folder in self._folders:
+            with self._noting(f"The folder {source.folder}"):
+                if refusals := folder.look(self._options(source)):
+                    raise Refusal(f"Files refused: {len(refusals)}. {refusals[0]}")
+        if self._site is not None:
+            with self._noting("The site's broker"):
+                if not self._site.is_up:
+                    raise Refusal("It does not answer, or refuses the login.")
+                if self._site.dropped:
+                    raise Refusal(f"{self._site.dropped:,} messages came too fast, and were lost.")
+        for number, (output, reminder) in enumerate(self._outputs, 1):
+            if reminder.is_due(time.monotonic()):
+                with self._noting(f"Output {number}"):
+                    self._put_out(output, reminder)
+
+    def _put_out(self, output: Output, reminder: Reminder) -> None:
+        try:
+            answer = answer_to(self._predict, output.task, output.question)
+        except NothingServed:
+            reminder.due_at = 0
+            return
+        if output.file is not None:
+            write_atomically(self._home.folder / output.file, f"{answer}\n".encode(), 0o640)
+        if output.topic is not None and self._site is not None:
+            self._site.publish(output.topic, answer, retain=True)
+            if not self._site.is_up:
+                reminder.due_at = 0
+
+    def _take_messages(self, site: Site) -> None:
+        messages, self._unstored = self._unstored or site.take(LOOK_SECONDS), []
+        asking = f"{site.settings.prefix}/predict/"
+        for message in (each for each in messages if each.topic.startswith(asking)):
+            with self._noting("A question"):
+                self._answer(site, message.topic.removeprefix(asking), bytes(message.payload))
+        records = [
+            each for each in messages if not each.topic.startswith(f"{site.settings.prefix}/")
+        ]
+        with self._noting("Storing messages"):
+            self._unstored = records  # until the disk has them
+            for source in self._file.current.sources:
+                own = [
+                    bytes(each.payload)
+                    for each in records
+                    if source.topic and topic_matches_sub(source.topic, each.topic)
+                ]
+                self._store(site, source, list(filter(None, own)))
+            self._unstored = []
+        for message in messages:
+            if not any(message is each for each in self._unstored):
+                site.acknowledge(message)
+
+    def _store(self, site: Site, source: Source, payloads: list[bytes]) -> None:
+        if not payloads:
+            return
+        options, subject = self._options(source), f"The topic {source.topic}"
+        try:
+            ingest_payloads(self._home, source.task, payloads, options)
+            self._note(subject, None)
+        except DatabaseRefusal:
+            raise
+        except Refusal as refusal:
+            if len(payloads) > 1:  # so that one bad message does not cost the others
+                for payload in payloads:
+                    self._store(site, source, [payload])
+            else:
+                self._note(subject, str(refusal))
+                site.publish(
+                    f"{site.settings.prefix}/refused/{source.task}",
+                    json.dumps({"error": str(refusal)}),
+                )
+
+    def _answer(self, site: Site, task: str, payload: bytes) -> None:
+        try:
+            answer = answer_to(self._predict, task, question_in(task, payload))
+        except Refusal as refusal:
+            answer = json.dumps({"error": str(refusal)})
+        site.publish(f"{site.settings.prefix}/answer/{task}", answer)
+
+    def _options(self, source: Source) -> ReadOptions:
+        return read_mapping(self._home.folder / source.mapping) if source.mapping else ReadOptions()
+
+    @contextmanager
+    def _noting(self, subject: str) -> Iterator[None]:
+        try:
+            yield
+            self._note(subject, None)
+        except (Refusal, OSError, sqlite3.Error) as error:
+            self._note(subject, str(error))
+        except Exception:
+            if subject not in self.problems:
+                log.exception("A feed met an error")
+            self._note(subject, "It met an error, which the log shows.")
+
+    def _note(self, subject: str, problem: str | None) -> None:
+        others = {key: each for key, each in self.problems.items() if key != subject}
+        self.problems = others | ({subject: f"{subject}: {problem}"} if problem else {})

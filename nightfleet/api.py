@@ -1,0 +1,108 @@
+"""`nightfleet.simulate`, for programs and notebooks."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date
+from html import escape
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from coordinator.records import Aggregation
+from nightfleet.experiment import Experiment, Run
+from nightfleet.progress import Progress
+from nightfleet.results import Results, prepare_folder, results_of, write_results
+from nightfleet_core.errors import Refusal
+from nightfleet_core.models.pruning import MAX_RATIO
+from nightfleet_core.tables.options import ReadOptions
+from nightfleet_core.values import Json
+
+__all__ = ["Refusal", "Simulation", "simulate"]
+
+
+@dataclass(frozen=True, repr=False)
+class Simulation:
+    """In a notebook, it shows itself as its report."""
+
+    _experiment: Experiment
+    _chosen: Run
+    _rivals: Sequence[Run]
+    _results: Results
+
+    @property
+    def report(self) -> Json:
+        """What report.json holds."""
+        return self._results.report
+
+    def predictions(self) -> list[dict[str, str | int | float]]:
+        """The rows of predictions.csv, as `pandas.DataFrame` takes them."""
+        study = self._experiment.study
+        return [
+            dict(zip(study.prediction_columns, row, strict=True))
+            for row in study.predictions(self._chosen.tested)
+        ]
+
+    def onnx(self) -> dict[str, bytes]:
+        """The file that each device would serve."""
+        return {name: served.file() for name, served in self._chosen.trained.served.items()}
+
+    def save(self, out: str | Path) -> None:
+        """Write what `nightfleet simulate --out` writes."""
+        prepare_folder(Path(out))
+        write_results(Path(out), self._experiment, self._chosen, self._rivals)
+
+    def __repr__(self) -> str:
+        return "\n".join(self._results.summary)
+
+    def _repr_html_(self) -> str:
+        frame = 'sandbox title="report" style="width: 100%; height: 720px; border: 0"'
+        return f'<iframe {frame} srcdoc="{escape(self._results.page)}"></iframe>'
+
+
+def simulate(
+    task: str,
+    data: str | Path | None = None,
+    *,
+    method: str | None = None,
+    compare: Sequence[str] | None = None,
+    devices: int | None = None,
+    rounds: int | None = None,
+    seed: int = 0,
+    ratios: Sequence[float] = (0.0,),
+    test_from: date | None = None,
+    settings: Mapping[str, object] | None = None,
+    method_settings: Mapping[str, object] | None = None,
+    dealing: Mapping[str, object] | None = None,
+    aggregation: Aggregation = "mean",
+    privacy: Mapping[str, float] | None = None,
+    reading: ReadOptions | None = None,
+    tell: Callable[[str], None] = lambda line: None,
+) -> Simulation:
+    """Run one night in this process, as the command of that name does. Bad input is a `Refusal`.
+
+    Without `data`, the records are synthetic. `tell=print` follows the rounds.
+    """
+    if not ratios or not all(0 <= ratio <= MAX_RATIO for ratio in ratios):
+        raise Refusal(f"Give one or more ratios, each between 0 and {MAX_RATIO}.")
+    experiment = Experiment(
+        task,
+        method,
+        dict(settings or {}),
+        rounds=rounds,
+        seed=seed,
+        devices=devices,
+        method_settings=dict(method_settings or {}),
+        ratios=ratios,
+        dealing=dict(dealing or {}),
+        protection={"aggregation": aggregation, "privacy": privacy},
+    )
+    names = [
+        experiment.job.method,
+        *experiment.rivals(None if compare is None else ",".join(compare)),
+    ]
+    with TemporaryDirectory() as scratch:
+        if data is None:
+            experiment.synthesise(Path(scratch))
+        else:
+            experiment.read(Path(data), reading or ReadOptions(), test_from)
+        chosen, *rivals = (experiment.simulate(name, Progress(tell, name)) for name in names)
+    return Simulation(experiment, chosen, rivals, results_of(experiment, chosen, rivals))

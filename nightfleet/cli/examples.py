@@ -1,0 +1,76 @@
+"""The examples at the foot of each `--help`. A test checks that every one parses."""
+
+import click
+
+EXAMPLES = """
+demo traffic --keep-running
+inspect travel doors.xlsx
+inspect traffic counts.csv --date-order day-first --save-mapping counters.toml
+simulate travel --data doors.csv --out results --country CN
+simulate vision --data fashion-mnist --out results --split rotation --ratios 0,0.5
+paper --data fashion-mnist --out results
+download fashion-mnist --out fashion-mnist
+completion bash
+coordinator init --host hub.example.org --listen 0.0.0.0
+coordinator init --broker wss://mqtt.example.org/mqtt --broker-user hub
+coordinator run --log-format json
+coordinator install-service --user nightfleet --home /var/lib/nightfleet-coordinator
+coordinator invite east-gate
+coordinator invite gate --count 50 --tag pilot
+coordinator revoke east-gate
+coordinator tag east-gate pilot coast
+coordinator status --json
+coordinator diagnose east-gate
+coordinator webhook https://chat.example.org/hooks/SECRET --stale-days 2
+coordinator backup fleet.tar.gz
+coordinator restore fleet.tar.gz --home hub
+coordinator audit --limit 200
+coordinator operator add night-shift --role read-only
+coordinator operator list
+coordinator operator remove night-shift
+coordinator token add prometheus
+coordinator token list
+coordinator token remove prometheus
+job add mornings --task travel --at 02:00 --timezone Asia/Shanghai --country CN
+job add mornings --task travel --aggregation secure --epsilon 3
+job edit mornings --at 03:30 --deadline 1800
+job run mornings --wait
+job cancel mornings
+job list
+job show mornings
+job pause mornings
+job resume mornings
+job remove mornings
+release list mornings
+release rollback mornings
+release export mornings --out models
+agent join INVITE --profile raspberry-pi-4
+agent ingest travel doors.csv residents.csv
+agent run --api-port 8472
+agent install-service --user nightfleet --home /var/lib/nightfleet-agent
+agent status --json
+agent doctor
+agent report --out report.html
+agent forget --household 17
+agent backup east-gate.tar.gz
+agent restore east-gate.tar.gz
+agent predict travel --household 17 --date 2025-03-03
+agent predict traffic --json
+agent predict vision --image photo.jpg
+profile list
+profile show raspberry-pi-4 --toml
+profile probe
+task list
+task new occupancy
+""".strip().splitlines()
+
+
+def with_examples(command: click.Command, *path: str) -> click.Command:
+    if isinstance(command, click.Group):
+        for name, inner in command.commands.items():
+            with_examples(inner, *path, name)
+    elif own := [
+        f"nightfleet {line}" for line in EXAMPLES if tuple(line.split()[: len(path)]) == path
+    ]:
+        command.epilog = "\n  ".join(["\b\nFor example:", *own])  # \b keeps the lines apart
+    return command

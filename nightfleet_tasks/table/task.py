@@ -1,0 +1,190 @@
+"""Subclass `TableTask`, and name its columns and its torch network. `task new` writes one."""
+
+import hashlib
+import importlib.util
+import json
+import math
+from collections.abc import Mapping
+from contextlib import closing
+from datetime import date
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from pydantic import Field, ValidationError, create_model
+from sqlite_utils import Database
+
+from nightfleet_core.errors import Refusal
+from nightfleet_core.methods.optimiser import Recipe
+from nightfleet_core.models.graphs import Blueprint
+from nightfleet_core.models.served import Served
+from nightfleet_core.pages.parts import Section, Table
+from nightfleet_core.tables.options import ReadOptions
+from nightfleet_core.task import (
+    Answer,
+    AskPeers,
+    Ingested,
+    Inspection,
+    Question,
+    Task,
+    TaskSettings,
+)
+from nightfleet_core.terms import Agreement, Holdings, Offer, Terms
+from nightfleet_core.values import Json
+from nightfleet_tasks.table import rows
+from nightfleet_tasks.table.dataset import Scale, TableDataset, is_held_out
+from nightfleet_tasks.table.rows import Columns, Rows
+
+FEWEST_ROWS = 20
+UNDATED = date(2000, 1, 1)
+
+_TAKEN = {"job", "home", "json", "help", "as_json", rows.DEVICE}
+
+
+class TableSettings(TaskSettings):
+    rate: float = Field(0.01, gt=0, le=1, description="of learning")
+    window: int = Field(
+        100_000, ge=FEWEST_ROWS, le=10**7, description="the newest rows, which a night uses"
+    )
+
+
+class TableAnswer(Answer):
+    target: str
+    prediction: float | str
+    probabilities: dict[str, float] | None = None
+
+    def in_words(self) -> str:
+        if self.probabilities is None:
+            return f"{self.target}: {self.prediction:.6g}"
+        return f"{self.target}: {self.prediction} ({max(self.probabilities.values()):.0%})"
+
+
+class TableTask(Task[TableSettings, Rows]):
+    features: ClassVar[tuple[str, ...]]  # columns of numbers
+    target: ClassVar[str]
+    classes: ClassVar[tuple[str, ...]] = ()  # what the target may be; without any, it is a number
+    network: ClassVar[str]  # "package.module:function", from inputs and outputs to a torch module
+
+    version = 1
+    default_method = "fedavg"
+    default_rounds = 10
+    settings_type = TableSettings
+    migrations = rows.migrations
+    study = "nightfleet_tasks.table.study:TableStudy"
+
+    def __init_subclass__(cls) -> None:
+        for name in cls.features:
+            if not (name.isidentifier() and name.islower()) or name in {*_TAKEN, cls.target}:
+                raise Refusal(
+                    f'The task {cls.name} cannot have the feature "{name}". Use a lower-case name '
+                    f"such as wind_speed, and none of: {', '.join(sorted({*_TAKEN, cls.target}))}."
+                )
+        number = Field(
+            None, ge=-rows.LARGEST, le=rows.LARGEST, description="a number; else the mean"
+        )
+        fields: dict[str, Any] = dict.fromkeys(cls.features, (float | None, number))
+        cls.question_type = create_model("TableQuestion", __base__=Question, **fields)
+
+    @classmethod
+    def columns(cls) -> Columns:
+        return Columns(tuple(cls.features), cls.target, tuple(map(str, cls.classes)))
+
+    @classmethod
+    def read(cls, file: Path, options: ReadOptions) -> tuple[Rows, Ingested]:
+        with closing(Database(memory=True, execute_plugins=False)) as db:
+            cls.migrations.apply(db)
+            ingested = cls.ingest(db, file, options)
+            return rows.newest(db, cls.columns()), ingested
+
+    @classmethod
+    def inspect(cls, file: Path, options: ReadOptions) -> Inspection:
+        found, ingested = cls.read(file, options)
+        missing = dict(zip(cls.features, np.isnan(found.features).sum(0).tolist(), strict=True))
+        facts = {"rows": len(found), "devices": len(set(found.devices)), "missing": missing}
+        return Inspection(facts, ingested.notes)
+
+    @classmethod
+    def ingest(cls, db: Database, file: Path, options: ReadOptions) -> Ingested:
+        return rows.add(db, cls.columns(), file, options)
+
+    @classmethod
+    def holdings(cls, db: Database) -> Holdings:
+        return rows.holdings(db, cls.columns())
+
+    @classmethod
+    def drop_old(cls, db: Database, keep_days: int) -> int:
+        return rows.drop_old(db, keep_days)
+
+    def load(self, db: Database) -> Rows:
+        return rows.newest(db, self.columns(), self.settings.window)
+
+    def offer(self, records: Rows) -> Offer:
+        if len(records) < FEWEST_ROWS:
+            raise Refusal(f"It has {len(records)} rows, and a night needs {FEWEST_ROWS}.")
+        scale = Scale.of(records.take(~is_held_out(records)))
+        return Offer(first=UNDATED, last=UNDATED, examples=len(records), details=scale.model_dump())
+
+    def agree(self, offers: Mapping[str, Offer]) -> Agreement:
+        scales = {name: scale for name in sorted(offers) if (scale := self._scale_in(offers[name]))}
+        left_out = dict.fromkeys(offers.keys() - scales.keys(), "Its task has other columns.")
+        details = Scale.pooled(scales.values()).model_dump() if scales else {}
+        return Agreement(details=details, left_out=left_out)
+
+    def carry_over(self, agreed: Json, released: Json) -> Json:
+        """Weights mean something only on the scale on which they were trained."""
+        return released if len(released["means"]) == len(agreed["means"]) else agreed
+
+    def blueprint(self, terms: Terms) -> Blueprint:
+        module = importlib.util.find_spec(self.network.partition(":")[0])
+        if module is None or module.origin is None:
+            raise Refusal(f"The network {self.network} of the task {self.name} is not installed.")
+        arguments = {
+            "network": self.network,
+            "source": hashlib.sha256(Path(module.origin).read_bytes()).hexdigest(),
+            "features": len(self.features),
+            "classes": len(self.classes),
+        }
+        return Blueprint(builder="nightfleet_tasks.table.model:TableModel", arguments=arguments)
+
+    def recipe(self) -> Recipe:
+        return Recipe(rate=self.settings.rate, weight_decay=0.01)
+
+    def dataset(self, records: Rows, terms: Terms) -> TableDataset:
+        return TableDataset(records, Scale(**terms.details), len(self.classes))
+
+    def metadata(self, terms: Terms) -> dict[str, str]:
+        described = vars(self.columns()) | {key: terms.details[key] for key in ("means", "spreads")}
+        return {key: json.dumps(value) for key, value in described.items()}
+
+    def predict(
+        self, db: Database, served: Served, question: Question, ask_peers: AskPeers
+    ) -> TableAnswer:
+        given = [getattr(question, name) for name in self.features]
+        if given.count(None) == len(given):
+            raise Refusal(f"Give some of: {', '.join(self.features)}.")
+        scale = Scale(**served.terms.details)
+        outputs = served.run(
+            scale.inputs(np.array([[math.nan if x is None else x for x in given]]))
+        )
+        answer = TableAnswer(release=served.release, target=self.target, prediction=0)
+        if not self.classes:
+            return answer.with_(prediction=float(scale.values(outputs)[0]))
+        chances = dict(zip(self.columns().classes, outputs["prediction"][0].tolist(), strict=True))
+        return answer.with_(prediction=max(chances, key=chances.__getitem__), probabilities=chances)
+
+    def device_report(self, db: Database, served: Served | None) -> list[Section]:
+        scale = Scale.of(self.load(db))
+        figures = zip(self.features, scale.counts, scale.means, scale.spreads, strict=False)
+        lines = [
+            (name, f"{count:,}", f"{mean:.4g}", f"{spread:.4g}")
+            for name, count, mean, spread in figures
+        ]
+        return [Section(self.name, [Table(("feature", "known", "mean", "deviation"), lines)])]
+
+    def _scale_in(self, offer: Offer) -> Scale | None:
+        try:
+            scale = Scale(**offer.details)
+        except ValidationError:
+            return None
+        lengths = {len(scale.counts), len(scale.means), len(scale.spreads)}
+        return scale if lengths == {len(self.features) + 1} else None
