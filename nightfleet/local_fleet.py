@@ -51,8 +51,8 @@ class LocalFleet:
     def __exit__(self, *_: object) -> None:
         stop_children(self.processes.values())
 
-    def start_coordinator(self) -> None:
-        self._start(self.coordinator.folder, [*NIGHTFLEET, "coordinator", "run"])
+    def start_coordinator(self, nightfleet: Sequence[str | Path] = NIGHTFLEET) -> None:
+        self._start(self.coordinator.folder, [*nightfleet, "coordinator", "run"])
 
     def stop_coordinator(self) -> None:
         stop_children([self.processes.pop(self.coordinator.folder)])
@@ -72,6 +72,9 @@ class LocalFleet:
 
     def start_agent(self, name: str, nightfleet: Sequence[str | Path] = NIGHTFLEET) -> None:
         self._start(self.agents[name].folder, [*nightfleet, "agent", "run", "--api-port", "0"])
+
+    def stop_agent(self, name: str) -> None:
+        stop_children([self.processes.pop(self.agents[name].folder)])
 
     def wait_until_connected(self) -> None:
         store, deadline = self.coordinator.store(), time.monotonic() + START_SECONDS

@@ -21,8 +21,8 @@ class Recipe:
     private_rate: float = 1.0  # how much faster private weights move
     later_rate: float = 0.3  # the share of the rate left to a night that starts from a release
     keeps_moments: bool = False  # whether a round goes on with the last one's optimiser
-    clip_norm: float = 0.1  # of one person's gradient, in a private job
-    noisy_rate: float = 1.0  # how far a private round moves if all people's gradients agree
+    clip_norm: float = 3.0  # of one person's gradient, in a private job
+    noisy_rate: float = 0.1  # how far a private round moves if all people's gradients agree
 
     def rate_at(self, progress: float) -> float:
         """The rate falls along a cosine as `progress` goes from 0 to 1 over the night."""

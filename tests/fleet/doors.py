@@ -29,3 +29,10 @@ def write_doors(path, *villages):
     with path.open("w", newline="") as file:
         csv.writer(file).writerows([HEADER, *(row for name in villages for row in door_rows(name))])
     return path
+
+
+def add_villages(fleet, *villages, start=True):
+    for name in villages:
+        fleet.add_device(name, "travel", [write_doors(fleet.folder / "doors.csv", name)])
+        if start:
+            fleet.start_agent(name)

@@ -13,11 +13,33 @@ from urllib.request import ProxyHandler, Request, build_opener
 import pytest
 from packaging.requirements import Requirement
 
+from coordinator import jobs
 from coordinator.broker.mosquitto import find_mosquitto
+from coordinator.waiting import wait_for_night
 from nightfleet.local_fleet import NIGHTFLEET
 
 needs_mosquitto = pytest.mark.skipif(not find_mosquitto(), reason="Mosquitto is not installed")
 BROKERS = [pytest.param("mosquitto", marks=needs_mosquitto), "embedded"]
+
+
+def with_clock(setting):
+    """The program, under a clock such as "+200d" or "@1970-01-02 00:00:00"."""
+    if not (found := list(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"))):
+        pytest.skip("faketime is not installed")
+    variables = f"LD_PRELOAD={found[0]}", f"FAKETIME={setting}", "DONT_FAKE_MONOTONIC=1"
+    return "env", *variables, "FAKETIME_FORCE_MONOTONIC_FIX=0", "NO_FAKE_STAT=1", *NIGHTFLEET
+
+
+def night_of(fleet, name="doors", **options):
+    """Run a short night of travel, and wait until the devices serve its outcome."""
+    store = fleet.coordinator.store()
+    job = jobs.make_job(name, "travel", None, {}, options.pop("rounds", 2), paused=True, **options)
+    jobs.add(store, job, replace=True)
+    return wait_for_night(fleet.coordinator, store.add_night(job).number, lambda _: None)[0]
+
+
+def log_of(home, name="log.txt"):
+    return (home.folder / name).read_text()
 
 
 def attempt(*arguments, program=NIGHTFLEET):
@@ -43,15 +65,15 @@ def refusal(*arguments, program=NIGHTFLEET):
     return done.stderr
 
 
-def fetch(url, **headers):
+def fetch(url, body=None, **headers):
     try:
-        with build_opener(ProxyHandler({})).open(Request(url, headers=headers)) as response:
+        with build_opener(ProxyHandler({})).open(Request(url, body, headers)) as response:
             return response.status, response.read().decode()
     except HTTPError as error:
         return error.code, error.read().decode()
 
 
-def eventually(condition, seconds=180):
+def eventually(condition, seconds=90):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "it never came true"

@@ -153,7 +153,7 @@ class Storm(Fleet):
     def trained(self, device, message):
         if message.keys is None:
             return flat(Update.unpack(self.places[device].blobs.get(message.update)).weights)
-        start = unpack(self.blobs.get(self.weights_of[message.turn[::2]]))
+        start = unpack(self.places[device].blobs.get(self.weights_of[message.turn[::2]]))
         return flat(start) + self._agents[device].worker._training._trainer._held.change
 
     def check_round(self, night):

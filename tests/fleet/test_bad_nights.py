@@ -1,0 +1,207 @@
+"""Real agents and a real coordinator, on machines that are failing them."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+from contextlib import contextmanager
+
+import psutil
+import pytest
+
+from coordinator import jobs
+from edge_agent.home import Home as AgentHome
+from nightfleet.local_fleet import NIGHTFLEET, LocalFleet, free_ports
+from tests.fleet.doors import add_villages
+from tests.fleet.shell import (
+    ask,
+    attempt,
+    eventually,
+    fetch,
+    log_of,
+    night_of,
+    refusal,
+    run,
+    with_clock,
+)
+
+
+@pytest.fixture(scope="module")
+def fleet(tmp_path_factory):
+    with LocalFleet(tmp_path_factory.mktemp("bad")) as fleet:
+        add_villages(fleet, "east", "west")
+        fleet.wait_until_connected()
+        assert night_of(fleet).state == "released"
+        yield fleet
+
+
+def notices(fleet, name="west"):
+    return " ".join(fleet.coordinator.store().device(name).all_notices())
+
+
+def is_serving(home):
+    return (now := home.activity()) and fetch(f"http://{now.api}/predict/travel")[0] == 200
+
+
+def restart(fleet, program=NIGHTFLEET, meanwhile=lambda: None):
+    fleet.stop_agent("west")
+    eventually(lambda: not fleet.coordinator.store().device("west").connected)
+    meanwhile()
+    fleet.start_agent("west", program)
+    fleet.wait_until_connected()
+
+
+@contextmanager
+def edited(path, old, new):
+    text = path.read_text()
+    path.write_text(re.sub(old, new, text, count=1))
+    yield
+    path.write_text(text)
+
+
+def training_process(fleet):
+    return eventually(psutil.Process(fleet.processes[fleet.agents["west"].folder].pid).children)[0]
+
+
+def test_a_crash_in_training_costs_a_round_and_a_stall_costs_nothing(fleet):
+    store, west = fleet.coordinator.store(), fleet.agents["west"]
+    jobs.add(store, job := store.job("doors").with_(rounds=60), replace=True)
+    number = store.add_night(job).number
+    eventually(lambda: store.night(number).round > 1)
+    child = training_process(fleet)
+    assert child.nice() >= 10
+
+    child.suspend()
+    eventually(lambda: store.awaited() == ["west"])
+    assert "Waiting for: west" in run("coordinator", "status", "--home", fleet.coordinator.folder)
+    assert is_serving(west)
+    child.send_signal(signal.SIGSEGV)
+    child.resume()
+    night = eventually(lambda: (found := store.night(number)).is_over and found)
+
+    assert "Training crashed (Segmentation fault)" in night.absences["west"]
+    assert sorted(night.heard_by_round.values()) == [1, *[2] * 59]
+    eventually(lambda: not psutil.Process(fleet.processes[west.folder].pid).children())
+
+
+def test_a_device_over_its_memory_is_named_with_the_cause_and_serves_on(fleet):
+    west = fleet.agents["west"]
+    with edited(west.folder / "device.json", r'"memory_mb": \d+', '"memory_mb": 50'):
+        restart(fleet)
+        assert "its profile allows 50" in night_of(fleet).absences["west"]
+        assert is_serving(west)
+    restart(fleet)
+
+
+@pytest.mark.parametrize(
+    ("lines", "reason"),
+    [
+        ("least_free_disk_mb = 1e12", "Its disk has"),
+        ('[records.readers]\ntravel = ["another"]', "does not let doors read"),
+        ("[graphs]\npinned = []", "has not pinned these graphs"),
+        ("[privacy]\nsecure_aggregation = true", "asks for secure aggregation"),
+        ("windwo = 1", "settings.toml is wrong"),
+    ],
+)
+def test_what_an_owner_forbids_is_declined_without_a_restart(fleet, lines, reason):
+    with edited(fleet.agents["west"].settings().path, r"\Z", lines):
+        night = night_of(fleet, rounds=1)
+    assert (night.took_part, reason in night.absences["west"]) == (("east",), True)
+
+
+@pytest.mark.parametrize(
+    ("clock", "words"), [("+300", "ahead of"), ("@1970-01-02 00:00:00", "behind")]
+)
+def test_a_wrong_clock_is_named_and_changes_nothing(fleet, clock, words):
+    restart(fleet, with_clock(clock))
+    eventually(lambda: f"Its clock is {words}" in notices(fleet))
+    assert night_of(fleet, rounds=1).absences == {}
+    assert is_serving(fleet.agents["west"])
+
+
+def test_a_damaged_database_and_a_damaged_file_are_replaced(fleet):
+    west = fleet.agents["west"]
+
+    def damage():
+        for path in (west.folder / "agent.db", *(west.folder / "files").iterdir()):
+            path.write_bytes(os.urandom(path.stat().st_size))
+        for path in west.folder.glob("agent.db-*"):
+            path.unlink()
+
+    restart(fleet, meanwhile=damage)
+    eventually(lambda: "database was damaged" in notices(fleet))
+    eventually(lambda: is_serving(west))
+    assert night_of(fleet, rounds=1).absences == {}
+
+
+def test_doctor_names_the_blocked_port_and_diagnose_fetches_its_report_from_afar(fleet):
+    west, hub = ("--home", fleet.agents["west"].folder), ("--home", fleet.coordinator.folder)
+    assert ask("agent", "doctor", *west)["passed"]
+    with (fleet.agents["west"].folder / "nightfleet.log").open("a") as log:
+        log.write('2026-01-01 02:00:00 Line 3 has "household-17".\nKeyError: household-17\n')
+    found = ask("coordinator", "diagnose", "west", *hub)
+    assert {"broker's login", "clock", "runtime"} < {each["check"] for each in found["findings"]}
+    assert found["log"][-2:] == ["2026-01-01 02:00:00 Line 3 has [left out].", "  KeyError"]
+
+    port = fleet.coordinator.settings.mqtt.port
+    with edited(west[1] / "device.json", f'"port": {port}', f'"port": {free_ports(1)[0]}'):
+        said = attempt("agent", "doctor", *west)
+    assert "ok   enrolment" in said.stdout
+    assert "Failed: broker's port. Let this device dial out" in said.stderr
+
+
+def test_a_full_disk_is_named_and_neither_stops_serving_nor_a_restart(fleet, tmp_path):
+    west = fleet.agents["west"]
+    # The agent gets a small disk of its own, in its own mount namespace.
+    script = f"""cp -a {west.folder} {tmp_path}/copy && mount -t tmpfs -o size=8m none {west.folder} &&
+        cp -a {tmp_path}/copy/. {west.folder} && ! cat /dev/zero > {west.folder}/filler && exec "$@" """
+    if subprocess.run(["unshare", "-rm", "mount", "-t", "tmpfs", "none", tmp_path]).returncode:
+        pytest.skip("mount namespaces are not allowed here")
+    restart(fleet, ("unshare", "-rm", "sh", "-c", script, "sh", *NIGHTFLEET))
+    process = fleet.processes[west.folder]
+    api = re.search(r"answers at (\S+)\.", log_of(west))[1]
+
+    assert (
+        "Its disk has 0 MB free"
+        in night_of(fleet, rounds=1, name="other", quorum=1).absences["west"]
+    )
+    assert "Its disk has under" in notices(fleet)
+    assert fetch(f"{api}/predict/travel")[0] == 200
+    os.truncate(f"/proc/{process.pid}/root{west.folder}/filler", 0)
+    assert (process.poll(), "Traceback" in log_of(west)) == (None, False)
+    restart(fleet)
+
+
+def test_a_cloned_card_is_named_and_counts_once(fleet):
+    shutil.copytree(fleet.agents["west"].folder, fleet.folder / "twin")
+    fleet.agents["twin"] = AgentHome.open(fleet.folder / "twin")
+    fleet.start_agent("twin")
+    eventually(lambda: "Two machines use this name" in notices(fleet))
+    fleet.stop_agent("twin")
+    assert len(fleet.coordinator.store().devices()) == 2
+
+
+def test_backups_of_running_programs_restore_without_enrolling_or_reusing_a_number(fleet, tmp_path):
+    hub, west = fleet.coordinator.folder, fleet.agents["west"].folder
+    run("coordinator", "backup", tmp_path / "hub.tar.gz", "--home", hub)
+    run("agent", "backup", tmp_path / "west.tar.gz", "--home", west)
+    later = night_of(fleet, name="other", seed=1).release
+    fleet.stop_agent("west")
+    fleet.stop_coordinator()
+
+    (tmp_path / "cut").write_bytes((tmp_path / "hub.tar.gz").read_bytes()[:-100])
+    assert "not empty" in refusal("coordinator", "restore", tmp_path / "hub.tar.gz", "--home", hub)
+    (hub / "coordinator.db").write_bytes(os.urandom(8192))
+    for path in hub.glob("coordinator.db-*"):
+        path.unlink()
+    assert "coordinator restore FILE" in refusal("coordinator", "run", "--home", hub)
+    for home, program, name in ((hub, "coordinator", "hub"), (west, "agent", "west")):
+        shutil.rmtree(home)
+        assert "not a whole backup" in refusal(program, "restore", tmp_path / "cut", "--home", home)
+        run(program, "restore", tmp_path / f"{name}.tar.gz", "--home", home)
+
+    fleet.start_coordinator()
+    fleet.start_agent("west")
+    night = night_of(fleet, name="other", seed=2, quorum=1)
+    assert (night.took_part, night.release > later) == (("east", "west"), True)
