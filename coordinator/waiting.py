@@ -6,7 +6,6 @@ from collections.abc import Callable
 from coordinator.home import Home
 from coordinator.records import Night
 from coordinator.rules.releases import release_due
-from coordinator.store import Store
 from nightfleet_core.errors import Refusal
 from nightfleet_core.storage.lock import is_running
 
@@ -46,15 +45,17 @@ def wait_for_night(
     on_night(night)
 
     deadline = time.monotonic() + ROLL_OUT_SECONDS
-    while (behind := lagging(store, night.job.name)) and time.monotonic() < deadline:
+    release = store.current_release(night.job.name)
+    while True:
+        behind = [
+            each
+            for each in store.devices()
+            if release and each.connected and release_due(each, release)
+        ]
+        have_refused = all(
+            release and each.hello and each.hello.refused.get(release.job) == release.number
+            for each in behind
+        )
+        if have_refused or time.monotonic() > deadline:
+            return night, [each.name for each in behind]
         time.sleep(POLL_SECONDS)
-    return night, behind
-
-
-def lagging(store: Store, job: str) -> list[str]:
-    release = store.current_release(job)
-    return [
-        device.name
-        for device in store.devices()
-        if device.connected and release is not None and release_due(device, release)
-    ]

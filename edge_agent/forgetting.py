@@ -22,6 +22,8 @@ def forget(home: Home, household: str) -> int:
                     "The records are deleted, but another program is reading the database, so "
                     "their bytes are still on the disk. Run this again when it has finished."
                 )
-    home.report_file.unlink(missing_ok=True)
+    outputs = (home.folder / each.file for each in home.settings().current.outputs if each.file)
+    for path in (home.report_file, *outputs):  # which may name the household
+        path.unlink(missing_ok=True)
     home.note_import()
     return erased

@@ -129,13 +129,14 @@ class DeviceRules:
         self._installing.discard(done.job)
         serving, trouble = dict(self.hello.serving), dict(self.hello.trouble)
         trouble.pop(done.job, None)
+        refused = {job: each for job, each in self.hello.refused.items() if job != done.job}
         if done.trouble is not None:
-            trouble[done.job] = done.trouble
+            trouble[done.job], refused[done.job] = done.trouble, done.release or 0
         elif done.release is None:
             serving.pop(done.job, None)
         else:
             serving[done.job] = done.release
-        self._change_hello(now, serving=serving, trouble=trouble)
+        self._change_hello(now, serving=serving, trouble=trouble, refused=refused)
 
     def _change_hello(self, now: float, **changes: object) -> None:
         if (hello := self.hello.model_copy(update=changes)) != self.hello:

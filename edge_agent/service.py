@@ -43,6 +43,7 @@ STOP_SECONDS = 5.0
 def run(home: Home, api_port: int | None) -> None:
     with running_on(home.folder, "agent"):
         home.set_damaged_store_aside()
+        home.blobs().drop_damaged()
         _Service(home).run(api_port)
 
 

@@ -62,5 +62,5 @@ class Worker:
             store.serve(order, installed.served.private)
             self._publish(order.job, installed)
         except Exception as error:
-            return Serving(order.job, None, reason_for(error))
+            return Serving(order.job, getattr(order, "release", None), reason_for(error))
         return Serving(order.job, order.release)

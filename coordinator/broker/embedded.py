@@ -46,6 +46,7 @@ class _GuardedBroker(Broker):
             }
         )
         self._fleet, self._tls = fleet, tls
+        self._writers: dict[str, Any] = {}
 
     async def accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
@@ -69,7 +70,10 @@ class _GuardedBroker(Broker):
         [[(_, name)]] = session.ssl_object.getpeercert()["subject"]
         session.client_id = session.username = name
         session.clean_session, session.will_flag, session.parent = True, False, 0
+        older, self._writers[name] = self._writers.get(name), writer
         await self._delete_session(name)
+        if older is not None:  # amqtt would leave it open, deaf and unaware
+            older._writer.transport.abort()
         return handler, session
 
     async def _authenticate(self, *_: Any) -> bool:

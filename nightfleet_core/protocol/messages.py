@@ -143,6 +143,7 @@ class Hello(Message):
     holdings: dict[str, Holdings]  # by task
     serving: dict[str, Count]  # the release, by job
     trouble: dict[str, Reason] = {}  # why a release is not served, by job
+    refused: dict[str, Count] = {}  # and which release that is
     notices: dict[str, Reason] = {}  # whatever else its operator should know, by subject
     start: str = Field("", max_length=32)  # drawn at each start, which tells a clone from its twin
 

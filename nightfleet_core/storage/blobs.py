@@ -149,6 +149,15 @@ class FolderBlobs(Blobs):
             if (ours := _OUR_FILE.fullmatch(path.name)) and ours[1] not in kept and path.is_file():
                 path.unlink(missing_ok=True)
 
+    def drop_damaged(self) -> None:
+        for path in self._folder.iterdir():
+            if (
+                (ours := _OUR_FILE.fullmatch(path.name))
+                and not ours[2]
+                and (size := path.stat().st_size)
+            ):
+                self.is_sound(Blob(sha256=ours[1], size=min(size, MAX_BLOB_BYTES)))
+
     def _path(self, blob: Blob) -> Path:
         return self._folder / blob.sha256
 

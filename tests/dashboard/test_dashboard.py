@@ -8,10 +8,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import httpx
 import pytest
-from fastapi.testclient import TestClient
 from playwright.sync_api import expect
 
-from coordinator.web.app import make_app
 from coordinator.webhook import post_news
 from nightfleet_core.errors import Refusal
 from tests.dashboard.conftest import NAMES, PASSWORD
@@ -128,14 +126,18 @@ def test_the_same_port_speaks_tls_and_a_session_cannot_be_ridden_from_another_si
 
 
 def test_from_afar_only_health_goes_without_tls_metrics_need_a_token_and_guesses_are_limited(fleet):
-    afar = TestClient(make_app(fleet.coordinator), client=("192.0.2.1", 1), follow_redirects=False)
-    assert [afar.get(path).status_code for path in ("/healthz", "/login")] == [200, 308]
-    assert afar.get("https://testserver/metrics").status_code == 401
-    tries = [
-        afar.post("https://testserver/login", data={"name": "admin", "password": "x"})
-        for _ in range(11)
-    ]
-    assert [each.status_code for each in tries] == [*[401] * 10, 429]
+    # A proxy on the coordinator's machine says where a request came from.
+    afar = {"X-Forwarded-For": "192.0.2.1"}
+    secure = afar | {"X-Forwarded-Proto": "https"}
+    with httpx.Client(base_url=fleet.coordinator.settings.dashboard, trust_env=False) as client:
+        assert [client.get(path, headers=afar).status_code for path in ("/healthz", "/login")] == [
+            200,
+            308,
+        ]
+        assert client.get("/metrics", headers=secure).status_code == 401
+        guess = {"name": "admin", "password": "x"}
+        tries = [client.post("/login", data=guess, headers=secure).status_code for _ in range(11)]
+    assert tries == [*[401] * 10, 429]
 
 
 def test_the_webhook_hears_of_each_concern_once_and_again_if_it_was_down(fleet):

@@ -154,8 +154,8 @@ def test_doctor_names_the_blocked_port_and_diagnose_fetches_its_report_from_afar
 def test_a_full_disk_is_named_and_neither_stops_serving_nor_a_restart(fleet, tmp_path):
     west = fleet.agents["west"]
     # The agent gets a small disk of its own, in its own mount namespace.
-    script = f"""cp -a {west.folder} {tmp_path}/copy && mount -t tmpfs -o size=8m none {west.folder} &&
-        cp -a {tmp_path}/copy/. {west.folder} && ! cat /dev/zero > {west.folder}/filler && exec "$@" """
+    script = f"""cd {west.folder} && cp -a . {tmp_path}/copy && mount -t tmpfs -o size=8m x "$PWD"
+        cd "$PWD" && cp -a {tmp_path}/copy/. . && ! cat /dev/zero > filler && exec "$@" """
     if subprocess.run(["unshare", "-rm", "mount", "-t", "tmpfs", "none", tmp_path]).returncode:
         pytest.skip("mount namespaces are not allowed here")
     restart(fleet, ("unshare", "-rm", "sh", "-c", script, "sh", *NIGHTFLEET))
@@ -168,7 +168,6 @@ def test_a_full_disk_is_named_and_neither_stops_serving_nor_a_restart(fleet, tmp
     )
     assert "Its disk has under" in notices(fleet)
     assert fetch(f"{api}/predict/travel")[0] == 200
-    os.truncate(f"/proc/{process.pid}/root{west.folder}/filler", 0)
     assert (process.poll(), "Traceback" in log_of(west)) == (None, False)
     restart(fleet)
 

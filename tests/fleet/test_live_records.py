@@ -106,7 +106,9 @@ def test_a_watched_folder_takes_whole_lines_by_the_saved_mapping_and_names_a_bad
     (inbox / "growing.csv").write_text(
         "village_id,Wer,Wann\neast,7,04.04.2024 07:00\neast,8,04.04.2024 07:1"
     )
-    (inbox / "bad.csv").write_text("village_id,Wer,Wann\neast,secret-9,30.02.2024 07:00\n")
+    (inbox / "bad.csv").write_text(
+        "village_id,Wer,Wann\n" + "east,9,20.02.2024 07:00\n" * 9 + "east,9,30.02.2024 07:00\n"
+    )
     eventually(lambda: any("30.02.2024" in each for each in site.home.activity().notices))
     assert count(site) == before
 

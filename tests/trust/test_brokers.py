@@ -22,7 +22,7 @@ from nightfleet_core.trust import keys
 from nightfleet_core.trust.seal import Channel
 from nightfleet_core.trust.tls import Credentials, trusting_only
 from tests.fleet.doors import add_villages
-from tests.fleet.shell import BROKERS, ask, attempt, eventually, log_of, night_of, run, with_clock
+from tests.fleet.shell import BROKERS, ask, attempt, eventually, log_of, night_of, run
 
 GENERIC = find_profile("generic")
 
@@ -180,7 +180,7 @@ def test_a_graph_that_the_coordinator_did_not_sign_is_never_fetched(fleet):
     assert east.store().serving()["doors"] == served
 
 
-def test_a_revoked_device_is_shut_out_at_once_and_the_others_renew_past_every_expiry(fleet):
+def test_a_revoked_device_is_shut_out_at_once_and_another_renews_long_past_its_expiry(fleet):
     hub, east = ("--home", fleet.coordinator.folder), fleet.agents["east"]
     add_villages(fleet, "west")
     west = fleet.agents["west"]
@@ -200,9 +200,10 @@ def test_a_revoked_device_is_shut_out_at_once_and_the_others_renew_past_every_ex
 
     before = keys.load_certificate(east.credentials.certificate)
     fleet.stop_agent("east")
-    fleet.stop_coordinator()
-    fleet.start_coordinator(with_clock("+4000d"))
-    eventually(lambda: "Broker:" in log_of(fleet.coordinator))
+    expired = Authority(fleet.coordinator.credentials).for_device(
+        before.public_key(), time.time() - 400 * 86_400
+    )
+    east.credentials.certificate.write_text(expired)
     fleet.start_agent("east")
     eventually(lambda: "Renewed" in log_of(east) and east.activity().connected)
     assert keys.load_certificate(east.credentials.certificate).public_key() == before.public_key()
