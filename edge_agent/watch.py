@@ -49,7 +49,7 @@ class Watch:
             )
         if free_bytes(self._home.folder) < least * MB:
             found["disk"] = (
-                f"Its disk has under {least:g} MB free, so it serves but does not train."
+                f"Its disk has under {least:,.0f} MB free, so it serves but does not train."
             )
         if (self._home.folder / "damaged-agent.db").exists():
             found["database"] = _STORE_REPLACED

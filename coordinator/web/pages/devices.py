@@ -74,7 +74,7 @@ def draw_all(visitor: Visitor, find: str, number: int) -> Response:
             "nightfleet coordinator invite NAME",
         )
         return page(visitor, "Devices", "Devices", tag("div", inviting, class_="actions"), hint)
-    words = "Name, tag, state or version"
+    words = "Name, tag or state"
     search = tag(
         "form",
         tag("input", name="find", type="search", value=find, placeholder=words, aria_label=words),

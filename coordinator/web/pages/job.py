@@ -151,7 +151,8 @@ def _groups(night: Night, nights: Sequence[Night]) -> list[Section]:
         if rows
         else Text("No device has drifted.")
     )
-    return [Section("Groups and drift", [bars, drift])]
+    one = Text("The devices are alike, and form one group.")
+    return [Section("Groups and drift", [bars if len(sizes) > 1 else one, drift])]
 
 
 def _gains(store: Store, night: Night) -> Section:

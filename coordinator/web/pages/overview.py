@@ -108,5 +108,5 @@ def _last_night(store: Store, job: Job) -> Markup:
             f"{quality.label.removesuffix(', %')} {quality.shown(night.metrics)}, against "
             f"{quality.shown(night.baseline_metrics)} for the simple baseline."
         )
-    more = join(" ", link(night.name.capitalize(), "/night", number=night.number))
+    more = join(" ", link("See the night", "/night", number=night.number))
     return tag("p", badge(night.state), " ", name, words, more, class_="card sentence")
