@@ -8,9 +8,11 @@ from typing import get_args
 import click
 import pytest
 
+from edge_agent.settings import Settings
 from nightfleet.cli import nightfleet
 from nightfleet_core.plugins import find_method, find_task, installed
 from nightfleet_core.protocol.messages import AnyMessage, Carrier
+from nightfleet_tasks.table.task import TableSettings
 
 ROOT = Path(__file__).parents[1]
 NOTE = "<!-- Generated: python -m tests.test_docs -->"
@@ -30,7 +32,7 @@ def commands():
 
 def settings():
     def section(title, model):
-        defaults = model.model_construct().model_dump(mode="json")
+        defaults = model.model_construct().model_dump(mode="json", warnings=False)
         rows = [
             f"| `{name}` | {shown(defaults.get(name))} | {field.description} |"
             for name, field in model.model_fields.items()
@@ -40,13 +42,22 @@ def settings():
 
     def shown(value):
         text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
-        return "" if value is None else f"`{text.lower() if isinstance(value, bool) else text}`"
+        return (
+            ""
+            if value in (None, {}, [])
+            else f"`{text.lower() if isinstance(value, bool) else text}`"
+        )
 
     parts = ["# Settings", "A task's go in `--set NAME=VALUE`, and a method's in `--method-set`."]
     for name in installed("task"):
         parts += section(f"The task {name}", find_task(name).settings_type)
     for name in installed("method"):
         parts += section(f"The method {name}", find_method(name).settings_type)
+    parts += section("A table's task", TableSettings)
+    parts.append("# A device's settings.toml")
+    for name, field in Settings.model_fields.items():
+        model = next(iter(get_args(field.annotation)), field.annotation)
+        parts += section(f"`[[{name}]]`" if field.default == [] else f"`[{name}]`", model)
     return parts
 
 
@@ -76,7 +87,7 @@ def test_a_reference_page_is_up_to_date(page):
 def test_every_link_between_pages_leads_somewhere():
     links = [
         (page, target)
-        for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]
+        for page in [*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")]
         for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     ]
     assert links
