@@ -9,11 +9,13 @@ import statistics
 import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import psutil
+from real_night import PeakMemory
 
 from coordinator import jobs
 from coordinator.rules.ratios import workload
@@ -102,18 +104,20 @@ def nights(experiment: Experiment) -> None:
         jobs.add(store, job)
         night = store.add_night(job)
         assert night is not None
-        night, _ = wait_for_night(fleet.coordinator, night.number, lambda night: None)
+        with ExitStack() as watching:
+            peaks = [watching.enter_context(PeakMemory(fleet, name)) for name in fleet.agents]
+            night, _ = wait_for_night(fleet.coordinator, night.number, lambda night: None)
         assert len(night.took_part) == len(agents), night.reason
 
         footprint = work.footprint(0.0)
         assert footprint is not None
         print(f"{footprint.basis}, {job.method}, {job.rounds} rounds, {probed.gflops} GFLOPS")
         print("| ratio | MB predicted | measured | error | seconds predicted | measured | error |")
-        for profile, agent, idle in zip(profiles, agents, before, strict=True):
+        for profile, agent, idle, peak in zip(profiles, agents, before, peaks, strict=True):
             found = fit(profile, work)
             assert found.needs is not None
             cells = [
-                *compared(found.needs.memory_mb, peak_mb(agent)),
+                *compared(found.needs.memory_mb, peak.resident_mb * 1e6 / 2**20),
                 *compared(found.needs.compute_seconds, cpu_seconds(agent) - idle),
             ]
             print(f"| {found.ratio:g} | {' | '.join(cells)} |")
@@ -124,12 +128,9 @@ def compared(predicted: float, measured: float) -> Iterator[str]:
 
 
 def cpu_seconds(pid: int) -> float:
-    return float(sum(psutil.Process(pid).cpu_times()[:2]))
-
-
-def peak_mb(pid: int) -> float:
-    status = Path(f"/proc/{pid}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) / 1024
+    return float(
+        sum(psutil.Process(pid).cpu_times()[:4])
+    )  # with the night's process, once it has ended
 
 
 def main() -> None:

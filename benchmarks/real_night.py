@@ -7,7 +7,7 @@ import threading
 import time
 import venv
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -69,13 +69,14 @@ def run_night(fleet: LocalFleet, experiment: Experiment) -> tuple[Night, float]:
 
 
 class PeakMemory:
-    """The largest summed PSS of an agent's processes, sampled 20 times a second."""
+    """Of an agent's processes together, sampled 20 times a second."""
 
     def __init__(self, fleet: LocalFleet, device: str) -> None:
         self._process = psutil.Process(fleet.processes[fleet.agents[device].folder].pid)
         self._done = threading.Event()
         self._sampler = threading.Thread(target=self._sample)
         self.pss_mb = 0.0
+        self.resident_mb = 0.0  # with the libraries counted once, whoever else shares them
 
     def __enter__(self) -> "PeakMemory":
         self._sampler.start()
@@ -86,16 +87,18 @@ class PeakMemory:
         self._sampler.join()
 
     def __str__(self) -> str:
-        # The kernel's high-water mark misses no spike between two samples.
-        status = Path(f"/proc/{self._process.pid}/status").read_text()
-        rss_mb = int(status.partition("VmHWM:")[2].split()[0]) * 1024 / MB
-        return f"{self.pss_mb:.0f} MB of PSS (peak RSS {rss_mb:.0f} MB)"
+        return f"{self.pss_mb:.0f} MB of PSS"
 
     def _sample(self) -> None:
         while not self._done.wait(0.05):
-            processes = [self._process, *self._process.children(recursive=True)]
-            pss = sum(process.memory_full_info().pss for process in processes)
-            self.pss_mb = max(self.pss_mb, pss / MB)
+            with suppress(psutil.Error):  # the night's process may have just ended
+                processes = [self._process, *self._process.children()]
+                found = [process.memory_full_info() for process in processes]
+                own = sum(each.rss - each.shared for each in found)
+                self.pss_mb = max(self.pss_mb, sum(each.pss for each in found) / MB)
+                self.resident_mb = max(
+                    self.resident_mb, (own + max(each.shared for each in found)) / MB
+                )
 
 
 def _disk_mb(folder: Path) -> float:

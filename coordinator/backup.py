@@ -37,5 +37,6 @@ def restore(source: Path, folder: Path, now: float) -> Home:
         with store.db:
             check_database(store.db)
             store.save(night.ended("failed", _RESTORED, now) for night in store.open_nights())
+            store.db.execute("delete from invites")  # any of them may have been used since
             store.skip_numbers(SPARE_RELEASES + math.ceil(age / 3600), nights=1000 + math.ceil(age))
     return Home.open(folder)

@@ -1,11 +1,13 @@
 """How long a private job's budget lasts, by the copies of the devices' ledgers."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
 from coordinator.records import Device, Job
+from coordinator.rules.poll import quorum_of
 from coordinator.schedule import next_start
 
 
@@ -16,13 +18,21 @@ class Outlook:
 
 
 def outlook(job: Job, devices: Iterable[Device], now: float) -> Outlook | None:
-    if job.privacy is None:
+    """That of the last device which a quorum needs, as its own ledger would reckon."""
+    if (budget := job.privacy) is None:
         return None
-    live = [
-        each for device in devices for each in device.spent.get(job.task, ()) if each.until > now
-    ]
-    left = max(0, job.privacy.nights - len({each.night for each in live}))
-    return Outlook(left, min((each.until for each in live), default=None))
+    rho = budget.rho
+
+    def of(device: Device) -> Outlook:
+        live = [each for each in device.spent.get(job.task, ()) if each.until > now]
+        left = min([rho, *(each.limit for each in live)]) - sum(each.rho for each in live)
+        nights = max(0, math.floor(left / rho * budget.nights + 1e-6))
+        return Outlook(nights, min((each.until for each in live), default=None))
+
+    # One that has never paid for a night may be in the fleet for another task.
+    found = [of(device) for device in devices if job.task in device.spent]
+    found.sort(key=lambda each: (-each.nights_left, each.returns_at or 0))
+    return found[quorum_of(len(found), job.quorum) - 1] if found else Outlook(budget.nights, None)
 
 
 def is_spent(job: Job, devices: Iterable[Device], now: float) -> bool:

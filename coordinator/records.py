@@ -97,6 +97,7 @@ class Night(Value):
 
     # Learned so far
     lineup: Lineup = Lineup()
+    reveals: int = 0  # how often the open round has asked for the secrets of a secure sum
     took_part: tuple[str, ...] = ()
     absences: dict[str, str] = {}  # the latest cause for each device that missed something
     late: tuple[str, ...] = ()  # devices that missed a deadline, and have not kept up since

@@ -36,7 +36,8 @@ class Readings:
 def hindrance(order: m.Order, limits: Conditions, now: Readings) -> str | None:
     """Heat passes, so it costs a round and not the night. Scoring is brief, and needs only disk."""
     if not isinstance(order, m.SumStep) and now.free_disk_mb < limits.least_free_disk_mb:
-        return f"Its disk has {now.free_disk_mb:,.0f} MB free, and needs {limits.least_free_disk_mb:,.0f}."
+        least = limits.least_free_disk_mb
+        return f"Its disk has {now.free_disk_mb:,.0f} MB free, and needs {least:,.0f}."
     if isinstance(order, m.Survey):
         return _short_of_memory(limits, now) or _against_training(limits, now)
     if isinstance(order, m.Train):

@@ -71,7 +71,7 @@ class Round:
     def steps(self) -> Iterator[Step]:
         plan, dataset, recipe = self.tonight.plan, self.tonight.dataset, self.tonight.task.recipe()
         number = self.order.turn.round
-        purpose = plan.terms.seed, plan.base or 0, number
+        purpose = plan.terms.seed, plan.base or 0, number + plan.rounds * self.order.reshuffle
         batches = dataset.batches(rng_for(*purpose, self.name), rng_for(*purpose))
         for index, batch in enumerate(self.while_wanted(batches)):
             progress = (number - 1 + (index + 0.5) / dataset.steps) / plan.rounds

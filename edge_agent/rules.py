@@ -26,6 +26,7 @@ class DeviceRules:
         self._repeat_part = Reminder(0, 0, 0)
         self._installing: set[str] = set()
         self._ordered_blobs: list[Blob] = []
+        self._offered_blobs: dict[str, list[Blob]] = {}  # or a refused release would travel again
         self._last_ended = 0
         self._beat_at = 0.0
 
@@ -79,6 +80,7 @@ class DeviceRules:
                 self._part, self.reply = None, m.Declined(turn=turn, reason="was left behind")
             case m.Serve(job=job) | m.Withdraw(job=job) if job not in self._installing:
                 self._installing.add(job)
+                self._offered_blobs[job] = message.blobs()
                 self.chores.append(message)
 
     def finish(self, done: Done, now: float) -> None:
@@ -106,7 +108,8 @@ class DeviceRules:
 
     def needed_blobs(self) -> list[Blob]:
         """The last order's files stay past its night, so that the graphs do not travel again."""
-        return [*self._ordered_blobs, *(self.reply.blobs() if self.reply else [])]
+        offered = (blob for blobs in self._offered_blobs.values() for blob in blobs)
+        return [*self._ordered_blobs, *offered, *(self.reply.blobs() if self.reply else [])]
 
     def _take(self, order: m.Order) -> None:
         if not self.is_new(order.turn):

@@ -8,7 +8,7 @@ from nightfleet_core.combining.combiner import Combiner
 from nightfleet_core.models.weights import flat, shaped
 from nightfleet_core.privacy.fixed_point import CHANGES
 from nightfleet_core.privacy.pads import FEWEST_IN_A_SUM, neighbours
-from nightfleet_core.privacy.secure_sum import uncover
+from nightfleet_core.privacy.secure_sum import threshold, uncover
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.seeds import rng_for
 from nightfleet_core.values import Array, Arrays
@@ -75,6 +75,12 @@ class Cohort:
             self._total += np.frombuffer(
                 self._combiner.blobs.get(concealed[name].update), CHANGES.kind
             )
+
+    def lacks_shares(self) -> bool:
+        """Whether too few are left to recover a secret that the sum needs."""
+        left = set(self.members)
+        counts = ((len(left & {name, *near}), len(near) + 1) for name, near in self._graph.items())
+        return any(0 < holders < threshold(dealt_to) for holders, dealt_to in counts)
 
     def would_expose_a_weight(self) -> bool:
         """Whether the drop-outs have left one that only a device or two kept."""

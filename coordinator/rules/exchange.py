@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from statistics import median_high
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from nightfleet_core.values import Array
 
 # Before the first exchange a device fetches the graphs and builds its examples.
 FIRST_WAIT_FACTOR = 12
+MAX_SUMMARY = 10_000  # times the median's; an owner may have a thousand times another's stations
 
 OTHER_SIZE = "sent a summary of another size than the others"
 
@@ -119,6 +121,10 @@ class Exchange:
         return from_payload(payload)
 
     def _answers(self) -> dict[str, Sum]:
+        sizes = {device: float(np.abs(part).max()) for device, part in self._parts.items()}
+        limit = MAX_SUMMARY * max(1.0, median_high(sizes.values()))
+        for device in sorted(device for device, size in sizes.items() if size > limit):
+            self._drop(device, "sent a summary far larger than the others")
         total, odd = add_up(self._parts)
         for device in odd:
             self._drop(device, OTHER_SIZE)

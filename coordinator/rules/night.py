@@ -18,11 +18,13 @@ from coordinator.rules.poll import MISSED_DEADLINE
 from coordinator.rules.presence import SILENT_AFTER, Presence
 from coordinator.rules.releases import Releases
 from coordinator.rules.secure_round import DoAgain, Steps, secure_round
-from coordinator.rules.verdict import judge, mean_metrics, trial_failure
+from coordinator.rules.verdict import judge, mean_metrics, trial_failure, without_extremes
 from nightfleet_core.combining.combiner import Lineup
+from nightfleet_core.combining.robust import ROBUST
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import Compiled
 from nightfleet_core.plugins import find_method, make_task
+from nightfleet_core.privacy.pads import FEWEST_IN_A_SUM
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.storage.blobs import Blobs
 
@@ -48,6 +50,7 @@ class NightRules:
         self._laggards = Laggards(presence)
         self._opened_at = 0.0
         self._redos = 0
+        self._is_resumed = False  # then uploads from before the restart may yet be finished
         self._unsteady: set[str] = set()  # dropped out of this round's secure sum
         self._summing: tuple[Steps, Phase, dict[str, m.Trained]] | None = None
 
@@ -57,7 +60,7 @@ class NightRules:
 
     @property
     def holds_updates(self) -> bool:
-        return self._summing is not None or bool(self.phase and self.phase.poll.replies)
+        return bool(self._is_resumed or self._summing or (self.phase and self.phase.poll.replies))
 
     def start(self, now: float) -> None:
         """Begin a night that waited, or go on with one that a restart cut short."""
@@ -70,6 +73,7 @@ class NightRules:
                 "or another night took the time."
             )
         if night.state != "waiting":
+            self._is_resumed = night.state == "training"
             self._reopen(night, now)
             return
         asked = survey.worth_asking(self._presence.devices.values(), self._job)
@@ -102,19 +106,26 @@ class NightRules:
     def tick(self, now: float) -> None:
         if self.night.state == "compiling" and now > self._opened_at + COMPILE_SECONDS:
             raise Refusal(f"The model did not compile in {COMPILE_SECONDS / 60:.0f} minutes.")
-        if (phase := self.phase) is None or not phase.tick(now, quorum_for(self.night)):
+        if (phase := self.phase) is None or not phase.tick(
+            now, 1 if self._summing else quorum_for(self.night)
+        ):
             return
+        self._is_resumed = False
         absences = phase.close(now)
         self._note_absences(phase, absences, now)
         if self.night.state == "trial":
             self._close_trial(phase, absences, now)
-        elif len(phase.poll.replies) < quorum_for(self.night) and phase.expected is not m.Revealed:
+        elif self._summing is not None:
+            silent = self._unsteady | phase.poll.awaited.keys()
+            if len(self.night.devices) - len(silent) >= max(
+                FEWEST_IN_A_SUM, quorum_for(self.night)
+            ):
+                self._unsteady = silent
+            self._go_on_summing(phase.poll.replies, now)
+        elif len(phase.poll.replies) < quorum_for(self.night):
             self._close_without_quorum(phase, absences, now)
         elif self.night.state == "survey":
             self._close_survey(phase.replies(m.Offered), now)
-        elif self._summing is not None:
-            self._unsteady |= phase.poll.awaited.keys()
-            self._go_on_summing(phase.poll.replies, now)
         elif self.night.state == "training":
             self._close_round(phase, now)
         else:
@@ -230,6 +241,9 @@ class NightRules:
             self._redos += 1
             self._reopen(self.night, now)
         else:
+            if step.expected is m.Revealed:
+                self.night = self.night.with_(reveals=self.night.reveals + 1)
+                self._effects.store.append(self.night)
             self.phase = Phase(
                 self.night, self._presence, self._blobs, self._effects, now, 0, step=step
             )
@@ -244,6 +258,7 @@ class NightRules:
             state="scoring" if night.round == self._job.rounds else "training",
             round=night.round + 1,
             lineup=lineup,
+            reveals=0,
             groups_by_round=night.groups_by_round | ({night.round: groups} if groups else {}),
             drifted=tuple(sorted({*night.drifted, *lineup.drifted})),
             took_part=tuple(sorted({*night.took_part, *updates})),
@@ -256,7 +271,8 @@ class NightRules:
     def _close_scoring(self, scores: dict[str, m.Scored], now: float) -> None:
         night, every = self.night, list(scores.values())
         rival = f"release {night.base.number}" if night.base else "the task's simple baseline"
-        outcome, reason = judge(every, rival)
+        is_robust = self._job.aggregation in ROBUST
+        outcome, reason = judge(without_extremes(every) if is_robust else every, rival)
         night = night.with_(
             by_round=night.by_round | {night.round - 1: mean_metrics(s.metrics for s in every)},
             rival_metrics=mean_metrics(score.rival_metrics for score in every),

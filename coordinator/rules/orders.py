@@ -109,6 +109,7 @@ def order_for(night: Night, asked: Device) -> Order:
         # No noise covers a score, so a private job takes only the one that decides on a release.
         score_first=not is_private
         and (night.round - 1) % max(1, night.job.rounds // CURVE_POINTS) == 0,
+        reshuffle=night.reveals,
         clock=night.started_at or 0.0,
         spent=asked.spent.get(night.job.task, ()) if is_private else (),
         exchange_every=night.exchange_every,

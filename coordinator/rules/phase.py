@@ -157,6 +157,8 @@ class Phase:
             return reply.reason or "declined"
         if not isinstance(reply, self.expected):
             return "answered with the wrong kind of message"
+        if isinstance(reply, m.Scored) and not reply.excess_loss.is_possible:
+            return "sent scores that no records can have"
         return self.checks.flaw_in(device, reply) if isinstance(reply, m.Trained) else None
 
 

@@ -32,7 +32,7 @@ class Summed:
 
 
 class DoAgain(Exception):
-    """Too many dropped out. Nothing was uncovered, so the round can be done again."""
+    """Too many dropped out."""
 
 
 # Yields what to ask, and is sent the replies.
@@ -54,10 +54,7 @@ def secure_round(
 
     def large_enough() -> list[Cohort]:
         if not (found := [cohort for cohort in cohorts.values() if not cohort.is_too_small]):
-            raise Refusal(
-                f"Secure aggregation needs {FEWEST_IN_A_SUM} devices that share a model, and fewer "
-                "were left. Add devices, or give the job another --aggregation."
-            )
+            raise DoAgain
         return found
 
     def ask(
@@ -70,6 +67,11 @@ def secure_round(
 
     summing = replace(combiner, aggregate=aggregate)
     summing.combine(lineup, updates)
+    if all(cohort.is_too_small for cohort in cohorts.values()):
+        raise Refusal(
+            f"Secure aggregation needs {FEWEST_IN_A_SUM} devices that share a model, and fewer "
+            "took part. Add devices, or give the job another --aggregation."
+        )
 
     dealt = yield ask(m.Dealt, Cohort.deal)
     for cohort in large_enough():
@@ -77,7 +79,7 @@ def secure_round(
     concealed = yield ask(m.Concealed, lambda cohort, turn: cohort.conceal(turn, dealt))
     for cohort in large_enough():
         cohort.take_concealed(concealed)
-    if any(cohort.would_expose_a_weight() for cohort in large_enough()):
+    if any(each.lacks_shares() or each.would_expose_a_weight() for each in large_enough()):
         raise DoAgain
     revealed = yield ask(m.Revealed, Cohort.reveal)
 

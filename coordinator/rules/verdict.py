@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from coordinator.records import Metrics, Outcome
 from coordinator.rules.absences import describe_absences
+from nightfleet_core.combining.robust import TRIMMED_SHARE
 from nightfleet_core.models.graphs import LOSS
 from nightfleet_core.protocol.messages import Scored, Tally
 
@@ -20,6 +21,14 @@ def mean_metrics(tallies: Iterable[Mapping[str, Tally]]) -> Metrics:
             totals[name] += tally
     means = {name: tally.total / tally.count for name, tally in totals.items() if tally.count}
     return {name: mean for name, mean in means.items() if math.isfinite(mean)}
+
+
+def without_extremes(scores: list[Scored]) -> list[Scored]:
+    """So that the few whose updates are outvoted cannot decide on the release instead."""
+    known = [score for score in scores if score.excess_loss.count]
+    known.sort(key=lambda score: score.excess_loss.total / score.excess_loss.count)
+    cut = min(math.ceil(TRIMMED_SHARE * len(known) - 1e-9), max(0, len(known) - 1) // 2)
+    return known[cut : len(known) - cut]
 
 
 def judge(scores: list[Scored], rival: str) -> tuple[Outcome, str]:

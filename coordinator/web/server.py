@@ -13,7 +13,7 @@ from coordinator.home import Home
 from coordinator.web.app import make_app
 
 MAX_CONNECTIONS = 512
-FIRST_BYTE_SECONDS = 10
+FIRST_BYTE_SECONDS, LIFE_SECONDS = 10, 30
 
 _TLS_HANDSHAKE = b"\x16"
 
@@ -63,7 +63,12 @@ async def _accept(
         try:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             is_tls = await _first_byte(connection) == _TLS_HANDSHAKE
-            await loop.connect_accepted_socket(protocol, connection, ssl=tls if is_tls else None)
+            transport, http = await loop.connect_accepted_socket(
+                protocol, connection, ssl=tls if is_tls else None
+            )
+            # uvicorn waits for ever for a request, and links that were cut would fill it up.
+            loop.call_later(LIFE_SECONDS, http.shutdown)  # type: ignore[attr-defined]
+            loop.call_later(3 * LIFE_SECONDS, transport.abort)
         except OSError:
             connection.close()
         finally:

@@ -104,6 +104,10 @@ class Tally(Value):
     total: float = 0.0
     squares: float = 0.0
 
+    @property
+    def is_possible(self) -> bool:
+        return self.total * self.total <= self.count * self.squares * (1 + 1e-6)
+
     def __add__(self, other: "Tally") -> "Tally":
         return self.model_copy(
             update={
@@ -204,6 +208,9 @@ class Train(Message):
     choices: tuple[Blob, ...] = ()
     score_first: bool  # for the curve of quality by round
     exchange_every: int = Field(1, ge=1)
+    # After a secure sum may have come out, the round's batches are drawn anew. With the same
+    # updates, a second sum that lacks one device would show that device's exactly.
+    reshuffle: Count = 0
     # For a private job: the coordinator's time, and its copy of the device's ledger.
     clock: float = Field(0.0, ge=0, lt=2**35)
     spent: tuple[Spending, ...] = Field((), max_length=MAX_NIGHTS)

@@ -10,11 +10,17 @@ from itertools import compress
 import numpy as np
 from sqlite_utils import Database
 
+from nightfleet_core.errors import Refusal
+from nightfleet_core.tables.cells import BadCell, needed_identifier
 from nightfleet_tasks.travel.reading import Events, Resident
 from nightfleet_tasks.travel.records import DAY
 
 
 def forget(db: Database, household: str) -> int:
+    try:
+        household = needed_identifier(household)  # as an import would store it
+    except BadCell as fault:
+        raise Refusal(f'Cannot forget "{household[:80]}", {fault}.') from fault
     erased = int(db.execute("DELETE FROM register WHERE household = ?", [household]).rowcount)
     query = "SELECT id, village FROM residents WHERE household = ?"
     for resident, village in db.execute(query, [household]).fetchall():

@@ -154,7 +154,7 @@ def test_the_local_api_takes_records_but_only_with_its_token(site):
 def test_a_forgotten_household_leaves_no_byte_and_does_not_come_back(site):
     home, who, before = ("--home", site.home.folder), household("east", 3), count(site)
     run("agent", "report", *home)
-    erased = ask("agent", "forget", "--household", who, *home)["erased"]
+    erased = ask("agent", "forget", "--household", f"'{who}", *home)["erased"]
 
     assert (erased > 20, count(site)) == (True, before - erased)
     files = [path for path in site.home.folder.rglob("*") if path.is_file()]

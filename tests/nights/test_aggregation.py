@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from edge_agent.trainer import Trainer
 from nightfleet_core.errors import Refusal
 from nightfleet_core.methods.fedavg import FedAvg
 from nightfleet_core.methods.update import Update
@@ -134,3 +135,44 @@ def test_two_of_ten_cannot_drag_a_robust_aggregation(aggregation, factor, monkey
         return np.linalg.norm(flat(unpack(found[-1])) - clean)
 
     assert error(aggregation) < error("mean") / 4
+
+
+@pytest.mark.parametrize("options", [{"devices": 3}, {"sample": 3}, {"quorum": 1}], ids=str)
+def test_a_restart_in_the_middle_of_a_secure_sum_does_not_cost_the_night(options):
+    fleet = uneven(TEN[: options.pop("devices", 10)])
+    number = fleet.start_night(toy_job(aggregation="secure", **options))
+    fleet.run_until_sent(m.Deal, round=2)
+    name = next(name for name in fleet.places if fleet.sent(m.Deal, name, round=2))
+    fleet.kill_agent(name)
+    fleet.start_agent(name)
+
+    assert len(fleet.finish_night(number).heard_by_round) == 3
+
+
+def test_a_round_that_is_done_again_after_its_sum_was_revealed_has_other_updates():
+    fleet = uneven(TEN[:5])
+    number = fleet.start_night(toy_job(aggregation="secure"))
+
+    def update_at(reveal):
+        fleet.run_until(lambda: len(fleet.sent(m.Revealed, TEN[0], round=1)) == reveal)
+        return fleet._agents[TEN[0]].worker._training._trainer._held.change
+
+    first = update_at(1)
+    fleet.kill_coordinator()
+    fleet.start_coordinator()
+    assert not np.allclose(update_at(2), first, atol=1e-3)
+    assert fleet.finish_night(number).state == "released"
+
+
+@pytest.mark.parametrize(("aggregation", "squares"), [("mean", 0), ("median", 1e12)])
+def test_one_devices_scores_do_not_release_a_bad_model(aggregation, squares, monkeypatch):
+    def lying(self, order, tonight, honest=Trainer._score):
+        reply = yield from honest(self, order, tonight)
+        lie = m.Tally(count=1, total=-1e6, squares=squares)
+        return reply.with_(excess_loss=lie) if self._place.device == TEN[0] else reply
+
+    monkeypatch.setattr(Trainer, "_score", lying)
+    fleet = Fleet(devices=TEN)
+    for records in fleet.records.values():
+        records.mislabelled = True
+    assert fleet.run_night(toy_job(aggregation=aggregation)).state == "held"

@@ -187,3 +187,41 @@ def test_thirty_nights_of_two_hundred_rounds_in_all_leave_no_more_files_than_twe
     assert len(fleet.store.releases()) == KEPT_RELEASES
     assert place.store._db["private"].count <= KEPT_ON_A_DEVICE + 2
     assert all(map(int.__le__, counts[-1], map(max, zip(*counts[12:20], strict=True))))
+
+
+def test_a_summary_of_a_wild_size_is_left_out_and_named():
+    fleet = Fleet()
+    number = fleet.start_night(toy_job("fedstgd"))
+    fleet.run_until_sent(m.Trained, "west", round=1)
+    fleet._agents["west"].worker._training._trainer._tonight.dataset.x[:] *= 1e9
+    night = fleet.finish_night(number)
+
+    assert (night.state, night.absences) == (
+        "released",
+        {"west": "sent a summary far larger than the others"},
+    )
+
+
+def test_a_refused_release_travels_once():
+    fleet = Fleet()
+    fleet.kill_agent("west")
+    fleet.run_night(toy_job())
+    fleet.places["west"] = replace(fleet.places["west"], latency_ms=1e-9)
+    fleet.start_agent("west")
+    fleet.wait(seconds=600)
+
+    assert len(fleet.sent(m.Serve, "west")) > 5
+    assert len(fleet.sent(m.Chunk, "west", blob=fleet.sent(m.Serve)[0].weights)) == 1
+
+
+def test_an_upload_that_a_restart_cut_short_is_kept():
+    fleet = Fleet()
+    fleet.start_night(toy_job())
+    fleet.run_until_sent(m.Trained, "west", round=2)
+    update = fleet.sent(m.Trained, "west", round=2)[0].update
+    fleet.kill_coordinator()
+    fleet.blobs.append(update, "west", b"its beginning")
+    fleet.start_coordinator()
+    fleet._step_coordinator()
+
+    assert fleet.blobs.received(update, "west")

@@ -9,6 +9,7 @@ from scipy import stats
 
 from coordinator.jobs import make_job
 from coordinator.privacy_outlook import budget_in_words, is_spent
+from coordinator.records import Device
 from edge_agent.ledger import Ledger
 from edge_agent.settings import Privacy
 from nightfleet.experiment import Experiment
@@ -139,3 +140,15 @@ def test_a_private_job_trains_on_its_nights_and_then_devices_decline(tmp_path):
 def test_a_job_that_the_noise_would_not_cover_is_refused(task, method, cause):
     with pytest.raises(Refusal, match=cause):
         make_job("a", task, method, {}, None, privacy=BUDGET)
+
+
+def test_the_schedule_reckons_as_the_ledgers_do_and_heeds_no_single_wrong_clock():
+    job = make_job("a", "travel", None, {}, 1, privacy=BUDGET)
+
+    def device(own_day, nights):
+        ledger = Ledger(None, lambda: own_day * DAY)
+        return Device(name="a", spent={"travel": [spend(ledger, night) for night in range(nights)]})
+
+    assert is_spent(job.with_(privacy=Budget(epsilon=8)), [device(0, 1)], now=0)
+    assert not is_spent(job, [device(0, 1)], now=0)
+    assert not is_spent(job, [device(day, 2) for day in (0, 0, 3650)], now=400 * DAY)

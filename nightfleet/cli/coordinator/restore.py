@@ -21,6 +21,7 @@ def restore(file: Path, home: Path, as_json: bool) -> None:
     devices, jobs = len(store.devices()), len(store.jobs())
     words = (
         f"Restored into {home} (devices: {devices}, jobs: {jobs}). Devices look for it at {host}, "
-        f"so that must lead to this machine. Start it:\n  nightfleet coordinator run --home {home}"
+        f"so that must lead to this machine. Repeat any revocation or rollback that came after the "
+        f"backup, and make open invites anew. Start it:\n  nightfleet coordinator run --home {home}"
     )
     show({"home": home, "devices": devices, "jobs": jobs, "host": host}, words, as_json)
