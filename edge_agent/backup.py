@@ -10,7 +10,7 @@ from nightfleet_core.storage.archive import restoring, writing_archive
 
 def back_up(home: Home, target: Path) -> None:
     with writing_archive(home.folder, target) as archive:
-        archive.add_files(IDENTITY_FILE, "*.toml", "keys/*")
+        archive.add_files(IDENTITY_FILE, "*.toml", "*.pem", "keys/*")
         archive.add_databases("agent.db", LEDGER_FILE, "records/*.db")
         orders = home.store().serving().values()
         archive.add_blobs(home.blobs(), (blob for order in orders for blob in order.blobs()))

@@ -33,6 +33,7 @@ class Activity(Value):
     connected: bool = False
     doing: str = "idle"
     notices: tuple[str, ...] = ()
+    failing_feeds: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -91,14 +92,22 @@ class Home:
         (self.folder / "records").mkdir(mode=0o700, exist_ok=True)
         return open_database(self._records_file(task.name), task.migrations)
 
-    def tasks(self) -> list[type[AnyTask]]:
-        """Those for which something has been imported."""
-        return [find_task(name) for name in installed("task") if self._records_file(name).exists()]
+    def tasks(self, faults: dict[str, str] | None = None) -> list[type[AnyTask]]:
+        """Those for which something has been imported. One that does not load goes in `faults`."""
+        found = []
+        for name in (each for each in installed("task") if self._records_file(each).exists()):
+            try:
+                found.append(find_task(name))
+            except Refusal as refusal:
+                if faults is None:
+                    raise
+                faults[f"{name} task"] = str(refusal)[:500]
+        return found
 
     def holdings(self, faults: dict[str, str] | None = None) -> dict[str, Holdings]:
         """A task whose database does not open is left out, and named in `faults`."""
         held = {}
-        for task in self.tasks():
+        for task in self.tasks(faults):
             try:
                 with self.records(task) as db:
                     held[task.name] = task.holdings(db)

@@ -13,14 +13,20 @@ from nightfleet_core.task import Ingested
 
 
 def ingest(
-    home: Home, task_name: str, files: Sequence[Path], options: ReadOptions
+    home: Home,
+    task_name: str,
+    files: Sequence[Path],
+    options: ReadOptions,
+    *,
+    is_live: bool = False,
 ) -> list[Ingested]:
     task = find_task(task_name)
     if options.timezone is None:
         options = options.model_copy(update={"timezone": _zone_of_jobs(home, task_name)})
     with home.records(task) as db, transaction(db):
         try:
-            results = [task.ingest(db, file, options) for file in files]
+            take = task.ingest_live if is_live else task.ingest
+            results = [take(db, file, options) for file in files]
         except Refusal as refusal:
             raise Refusal(f"{refusal}\nNothing was imported.") from refusal
     home.note_import()

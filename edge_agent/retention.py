@@ -13,7 +13,7 @@ def drop_old_records(home: Home) -> None:
     if settings.problem:  # its owner may have asked for more days than the default
         return
     keep_days = settings.current.records.keep_days
-    for task in home.tasks():
+    for task in home.tasks(faults={}):
         with home.records(task) as db, transaction(db):
             dropped = task.drop_old(db, keep_days)
         if dropped:

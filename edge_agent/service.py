@@ -153,6 +153,7 @@ class _Service:
             doing="taking part in a night" if rules.is_in_a_night else "idle",
             notices=(*filter(None, troubles), *self._feeds.problems.values()),
         )
+        activity = activity.with_(failing_feeds=tuple(self._feeds.problems))
         if activity != self._activity:
             self._home.note_activity(activity)
             self._activity = activity

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping
+from datetime import date, timedelta
 
 from pydantic import ValidationError
 
@@ -15,6 +16,8 @@ from nightfleet_core.task import Answer, PeerSum
 from nightfleet_core.values import Array
 
 log = logging.getLogger(__name__)
+
+_DAYS_AHEAD = {"today": 0, "tomorrow": 1}
 
 AskFleet = Callable[[Installed, str], PeerSum]
 
@@ -82,6 +85,8 @@ class Shelf:
     def predict(
         self, task: str, job: str | None, asked: Mapping[str, object], ask_fleet: AskFleet
     ) -> Answer:
+        if (ahead := _DAYS_AHEAD.get(str(asked.get("date")))) is not None:
+            asked = {**asked, "date": date.today() + timedelta(ahead)}
         try:
             question = find_task(task).question_type.model_validate(asked)
         except ValidationError as error:

@@ -1,6 +1,7 @@
 """What a device's owner decides, whatever the coordinator asks: settings.toml in its home."""
 
 import ipaddress
+import os
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -27,8 +28,6 @@ from nightfleet_core.workdays import check_timezone
 SETTINGS_FILE = "settings.toml"
 
 _TOKEN = re.compile("[!-~]{16,}")
-_TOPIC = r"^[^+#\x00]{1,500}$"
-_FILTER = r"^(([^+#/\x00]{0,200}|\+)/){0,30}([^+#/\x00]{1,200}|\+|#)$"
 _TIME = r"([01]?\d|2[0-3]|24(?=:00)):([0-5]\d)"
 _WINDOW = re.compile(rf"\s*{_TIME}\s*(?:-|\u2013|to)\s*{_TIME}\s*", re.ASCII)
 
@@ -52,6 +51,29 @@ def _sha256(text: str) -> str:
     return digits
 
 
+def _matching(pattern: str, advice: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if len(text) > 500 or not re.fullmatch(pattern, text):
+            raise ValueError(advice)
+        return text
+
+    return AfterValidator(check)
+
+
+Host = Annotated[
+    str,
+    _matching(
+        r"[\w.-]+|[\da-fA-F:]+", "give a bare name or address; port and tls are keys of their own"
+    ),
+]
+Topic = Annotated[str, _matching(r"[^+#\0]+", "a topic to publish on has no + and no #")]
+TopicFilter = Annotated[
+    str,
+    _matching(
+        r"(([^+#/\0]*|\+)/)*([^+#/\0]+|\+|#)", "+ stands for one whole level, and # for the last"
+    ),
+]
+Place = Annotated[str, Field(min_length=1), AfterValidator(os.path.expanduser)]
 Zone = Annotated[str, AfterValidator(_known_zone)]
 TaskName = Annotated[str, AfterValidator(_installed_task)]
 
@@ -141,22 +163,23 @@ class Api(Section):
 class SiteBroker(Section):
     """The site's own MQTT broker, which has nothing to do with the fleet's."""
 
-    host: str = Field(min_length=1, description="its name or address")
+    host: Host = Field(description="its name or address")
     port: int | None = Field(None, ge=1, le=65535, description="else 1883, or 8883 with TLS")
     tls: bool = Field(False, description="whether to use TLS")
     authority: str | None = Field(None, description="a PEM file, if its certificate is not public")
     user: str | None = Field(None, description="to log in as")
     password: SecretStr | None = Field(None, strict=False, description="of that user")
-    prefix: str = Field("nightfleet", pattern=_TOPIC, description="of the topics for questions")
+    prefix: Topic = Field("nightfleet", description="of the topics for questions")
 
 
 class Source(Section):
     """Where new records turn up: a folder or a topic."""
 
     task: TaskName = Field(description="whose records they are")
-    folder: str | None = Field(None, min_length=1, description="whose files are imported")
-    topic: str | None = Field(None, pattern=_FILTER, description="on the site's broker")
-    mapping: str | None = Field(None, description="a file from `inspect --save-mapping`")
+    folder: Place | None = Field(None, description="whose files are imported")
+    topic: TopicFilter | None = Field(None, description="on the site's broker")
+    timezone: Zone | None = Field(None, description="the site's, for times given in UTC")
+    mapping: Place | None = Field(None, description="a file from `inspect --save-mapping`")
 
     @model_validator(mode="after")
     def _has_one_place(self) -> Self:
@@ -173,8 +196,8 @@ class Output(Section):
         {}, description="as for `agent predict`; a date may be today or tomorrow"
     )
     every_minutes: float = Field(15, ge=0.01, description="between two answers")
-    file: str | None = Field(None, min_length=1, description="that holds the newest answer")
-    topic: str | None = Field(None, pattern=_TOPIC, description="on the site's broker; retained")
+    file: Place | None = Field(None, description="that holds the newest answer")
+    topic: Topic | None = Field(None, description="on the site's broker; retained")
 
     @model_validator(mode="after")
     def _has_a_place(self) -> Self:
@@ -192,6 +215,12 @@ class Settings(Section):
     site_broker: SiteBroker | None = None
     sources: list[Source] = Field([], max_length=64)
     outputs: list[Output] = Field([], max_length=64)
+
+    @field_validator("sources", "outputs", mode="before")
+    @classmethod
+    def _one_is_a_list(cls, given: object) -> object:
+        """[sources] is an easy slip for [[sources]], and can mean nothing else."""
+        return [given] if isinstance(given, dict) else given
 
 
 class SettingsFile:

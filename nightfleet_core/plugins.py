@@ -1,5 +1,6 @@
 """Finds tasks and methods through entry points, so that a user's package can add either."""
 
+import traceback
 from functools import cache
 from importlib.metadata import entry_points
 from typing import Any, TypeVar
@@ -55,7 +56,20 @@ def _checked(settings_type: type[Settings], settings: Json, owner: str) -> Setti
 @cache
 def _load(kind: str, name: str) -> Any:
     for entry_point in entry_points(group=f"nightfleet.{kind}s", name=name):
-        return entry_point.load()
+        try:
+            return entry_point.load()
+        except Refusal:
+            raise
+        except Exception as error:  # it is a user's code
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            where = (
+                ""
+                if isinstance(error, SyntaxError)
+                else f" ({frame.filename}, line {frame.lineno})"
+            )
+            raise Refusal(
+                f"The {kind} {name} does not load: {error}{where}. Mend {entry_point.module}."
+            ) from error
     raise Refusal(
         f'No {kind} called "{name}" is installed. Choose one of: {", ".join(installed(kind))}.'
     )

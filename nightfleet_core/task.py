@@ -175,6 +175,11 @@ class Task(ABC, Generic[Settings, Records]):
         """Add the file's new records. The caller holds the transaction."""
 
     @classmethod
+    def ingest_live(cls, db: Database, file: Path, options: ReadOptions) -> Ingested:
+        """For a message, which is too short to check against itself and which nobody inspects."""
+        return cls.ingest(db, file, options)
+
+    @classmethod
     @abstractmethod
     def holdings(cls, db: Database) -> Holdings: ...
 

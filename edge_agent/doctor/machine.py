@@ -36,12 +36,17 @@ def examine(home: Home) -> Iterator[Finding]:
         yield failed("disk", f"{free:,.0f} MB are free.", f"Free {least:g} MB or more.")
     else:
         yield passed("disk", f"{free:,.0f} MB are free.")
+    if (activity := home.activity()) and activity.failing_feeds:
+        found = f"These fail: {'; '.join(activity.failing_feeds)}."
+        yield failed("feeds", found, "`nightfleet agent status` says why.")
     yield from _records(home)
     yield _runtime()
 
 
 def _records(home: Home) -> Iterator[Finding]:
-    if not (tasks := home.tasks()):
+    tasks = home.tasks(faults := dict[str, str]())
+    yield from (failed(check, "It does not load.", why) for check, why in faults.items())
+    if not tasks and not faults:
         yield failed("records", "There are none.", "Import some: nightfleet agent ingest TASK FILE")
     for task in tasks:
         check = f"{task.name} records"

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from datetime import date, timedelta
 
 from edge_agent.api import Predict
 from nightfleet_core.errors import Refusal
@@ -11,14 +10,10 @@ from nightfleet_core.task import MAX_FILE_BYTES
 
 MAX_QUESTION_BYTES = 8192
 
-_DAYS = {"today": 0, "tomorrow": 1}
-
 
 def answer_to(predict: Predict, task: str, question: Mapping[str, object]) -> str:
     # As text, like the options of `agent predict`: an id is often sent as a number.
     asked = {key: each if isinstance(each, bytes) else str(each) for key, each in question.items()}
-    if (day := asked.get("date")) in _DAYS:
-        asked["date"] = str(date.today() + timedelta(_DAYS[str(day)]))
     job = asked.pop("job", None)
     return predict(task, None if job is None else str(job), asked).model_dump_json()
 

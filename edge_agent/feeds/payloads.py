@@ -28,13 +28,15 @@ def ingest_payloads(
         for file, payload in zip(files, payloads, strict=True):
             file.write_bytes(_as_lines(payload))
         try:
-            return ingest(home, task, files, options)
+            return ingest(home, task, files, options, is_live=True)
         except DatabaseRefusal:
             raise
         except Refusal as refusal:
             words = str(refusal)
             for file in reversed(files):
                 words = words.replace(str(file), "the records")
+            if "--" in words:
+                words += " An option goes in the source's mapping, or in the request's query."
             raise Refusal(words) from refusal
 
 

@@ -5,6 +5,7 @@ import logging
 import sqlite3
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -38,6 +39,7 @@ class Feeds:
         self._folders: list[tuple[Source, WatchedFolder]] = []
         self._outputs: list[tuple[Output, Reminder]] = []
         self._unstored: list[MQTTMessage] = []
+        self._refused = Counter[str]()  # since the settings last changed
         self._look = Reminder(0, LOOK_SECONDS, LOOK_SECONDS)
 
     def start(self) -> None:
@@ -60,6 +62,7 @@ class Feeds:
         if self._site is not None:
             self._site.close()
         self._site, self._unstored, self.problems = None, [], {}
+        self._refused.clear()
         self._folders = [
             (each, WatchedFolder(self._home, each.task, folder / each.folder))
             for each in settings.sources
@@ -107,13 +110,14 @@ class Feeds:
 
     def _take_messages(self, site: Site) -> None:
         messages, self._unstored = self._unstored or site.take(LOOK_SECONDS), []
-        asking = f"{site.settings.prefix}/predict/"
+        own_topics = tuple(
+            f"{site.settings.prefix}/{each}/" for each in ("predict", "answer", "refused")
+        )
+        asking = own_topics[0]
         for message in (each for each in messages if each.topic.startswith(asking)):
             with self._noting("A question"):
                 self._answer(site, message.topic.removeprefix(asking), bytes(message.payload))
-        records = [
-            each for each in messages if not each.topic.startswith(f"{site.settings.prefix}/")
-        ]
+        records = [each for each in messages if not each.topic.startswith(own_topics)]
         with self._noting("Storing messages"):
             self._unstored = records  # until the disk has them
             for source in self._file.current.sources:
@@ -134,7 +138,6 @@ class Feeds:
         options, subject = self._options(source), f"The topic {source.topic}"
         try:
             ingest_payloads(self._home, source.task, payloads, options)
-            self._note(subject, None)
         except DatabaseRefusal:
             raise
         except Refusal as refusal:
@@ -142,7 +145,10 @@ class Feeds:
                 for payload in payloads:
                     self._store(site, source, [payload])
             else:
-                self._note(subject, str(refusal))
+                self._refused[subject] += 1
+                self._note(
+                    subject, f"Messages refused: {self._refused[subject]:,}. The last: {refusal}"
+                )
                 site.publish(
                     f"{site.settings.prefix}/refused/{source.task}",
                     json.dumps({"error": str(refusal)}),
@@ -156,7 +162,15 @@ class Feeds:
         site.publish(f"{site.settings.prefix}/answer/{task}", answer)
 
     def _options(self, source: Source) -> ReadOptions:
-        return read_mapping(self._home.folder / source.mapping) if source.mapping else ReadOptions()
+        try:
+            saved = (
+                read_mapping(self._home.folder / source.mapping)
+                if source.mapping
+                else ReadOptions()
+            )
+        except FileNotFoundError as error:
+            raise Refusal(f"The mapping {source.mapping} is missing, so records wait.") from error
+        return saved.with_(timezone=source.timezone or saved.timezone)
 
     @contextmanager
     def _noting(self, subject: str) -> Iterator[None]:

@@ -19,7 +19,7 @@ from nightfleet_core.storage.blobs import MAX_BLOB_BYTES, Blob, Blobs
 MAX_MEMBERS, MAX_DATABASE_BYTES = 1_000_000, 16 * 2**30
 
 _STAMP = "backup.json"
-_MEMBER = re.compile(r"[a-z]+\.(json|toml|db)|(files|keys|records)/[a-z0-9][a-z0-9._-]*")
+_MEMBER = re.compile(r"\w[\w .-]*\.(json|toml|pem|db)|(files|keys|records)/[a-z0-9][a-z0-9._-]*")
 
 
 class Archive:

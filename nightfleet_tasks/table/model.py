@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from export.model import Model, Tensors
+from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import Layer, Port
 
 _UNIT_BY_UNIT = (nn.ReLU, nn.LeakyReLU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid, nn.Identity)
@@ -18,6 +19,7 @@ class TableModel(Model):
         super().__init__()
         self.classes, width = classes, classes or 1
         self.network = pkgutil.resolve_name(network)(features, width)
+        _check(self.network, features, width)
         meaning = "the probability of each class" if classes else "the target, scaled"
         self.inputs = {"features": Port(shape=("batch", features), meaning="the features, scaled")}
         self.targets = {"target": Port(shape=("batch", width), meaning=meaning)}
@@ -36,6 +38,18 @@ class TableModel(Model):
             return -(batch["target"] * outputs["logs"]).sum(1).mean()
         errors = outputs["prediction"] - batch["target"]
         return (errors * errors).mean()
+
+
+def _check(network: nn.Module, inputs: int, outputs: int) -> None:
+    for name in (type(module).__name__ for module in network.modules()):
+        if "Dropout" in name or "BatchNorm" in name:
+            raise Refusal(f"A network can have no {name}. Leave it out, or use nn.LayerNorm.")
+    try:
+        shape = tuple(network(torch.zeros(2, inputs)).shape)
+    except RuntimeError as error:
+        raise Refusal(f"The network does not run on {inputs} features: {error}.") from error
+    if shape != (2, outputs):
+        raise Refusal(f"The network must end in {outputs} outputs, and gives {shape[1:]}.")
 
 
 def _prunable(network: nn.Sequential) -> dict[str, Layer]:

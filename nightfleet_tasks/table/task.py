@@ -73,11 +73,14 @@ class TableTask(Task[TableSettings, Rows]):
     study = "nightfleet_tasks.table.study:TableStudy"
 
     def __init_subclass__(cls) -> None:
+        if isinstance(cls.features, str) or isinstance(cls.classes, str):
+            raise Refusal(f'The task {cls.name} needs a comma after a lone name: ("flow",).')
         for name in cls.features:
-            if not (name.isidentifier() and name.islower()) or name in {*_TAKEN, cls.target}:
+            is_taken = name in {*_TAKEN, cls.target} or hasattr(Question, name)
+            if not name.isidentifier() or name != name.lower() or name[0] == "_" or is_taken:
                 raise Refusal(
                     f'The task {cls.name} cannot have the feature "{name}". Use a lower-case name '
-                    f"such as wind_speed, and none of: {', '.join(sorted({*_TAKEN, cls.target}))}."
+                    "such as wind_speed, that is not the target's or one of nightfleet's own."
                 )
         number = Field(
             None, ge=-rows.LARGEST, le=rows.LARGEST, description="a number; else the mean"

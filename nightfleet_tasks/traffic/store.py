@@ -6,6 +6,7 @@ from itertools import islice
 import numpy as np
 from sqlite_utils import Database, Migrations
 
+from nightfleet_core.errors import Refusal
 from nightfleet_core.task import Ingested
 from nightfleet_tasks.traffic.clock import DAY
 from nightfleet_tasks.traffic.reading import CounterFile, Readings
@@ -42,16 +43,18 @@ def add_links(db: Database, file: CounterFile) -> Ingested:
     return Ingested("links", added, len(links) - added, notes)
 
 
-def add_readings(db: Database, file: CounterFile) -> Ingested:
+def add_readings(db: Database, file: CounterFile, *, may_correct: bool = True) -> Ingested:
     """A later file's count replaces the one held: exports get corrected. A blank erases nothing."""
     ids = stations(db)
-    insert, correct = _statements(_columns(db, file.channels))
+    insert, correct = _statements(columns := _columns(db, file.channels))
     seen = added = corrected = 0
     days: set[int] = set()
     for chunk in file.readings():
         rows = _rows(db, chunk, ids)
         new = _change(db, insert, rows)
         if new < len(rows):
+            if not may_correct:
+                _refuse_other_counts(db, columns, rows)
             corrected += _change(db, correct, rows)
         seen, added = seen + len(rows), added + new
         days.update(np.unique(chunk.time // DAY).tolist())
@@ -97,8 +100,8 @@ def last_time(db: Database, day: int) -> int:
 
 def read(db: Database, periods: Iterable[tuple[int, int]]) -> Records:
     """The readings from the start of each period to just before its end."""
-    channels = _channels(db)
-    return gather(list(channels), _chunks(db, list(channels.values()), periods), links(db))
+    columns = channels(db)
+    return gather(list(columns), _chunks(db, list(columns.values()), periods), links(db))
 
 
 def _chunks(
@@ -113,20 +116,20 @@ def _chunks(
         yield Readings([names[row[1]] for row in chunk], table[:, 0].astype(np.int64), table[:, 2:])
 
 
-def _channels(db: Database) -> dict[str, str]:
+def channels(db: Database) -> dict[str, str]:
     """Each channel's column."""
     return dict(db.execute("SELECT name, 'channel_' || id FROM channels"))
 
 
-def _columns(db: Database, channels: Sequence[str]) -> list[str]:
-    known = _channels(db)
-    check_size(len(stations(db)), len({*known, *channels}))
-    for name in channels:
+def _columns(db: Database, names: Sequence[str]) -> list[str]:
+    known = channels(db)
+    check_size(len(stations(db)), len({*known, *names}))
+    for name in names:
         if name not in known:
             number = db.execute("INSERT INTO channels (name) VALUES (?)", [name]).lastrowid
             known[name] = f"channel_{number}"
             db.execute(f"ALTER TABLE readings ADD COLUMN {known[name]} REAL")
-    return [known[name] for name in channels]
+    return [known[name] for name in names]
 
 
 def _statements(columns: Sequence[str]) -> tuple[str, str]:
@@ -139,6 +142,18 @@ def _statements(columns: Sequence[str]) -> tuple[str, str]:
         f"UPDATE readings SET ({names}) = ({merged}) "
         f"WHERE time = ?1 AND station = ?2 AND ({names}) IS NOT ({merged})",
     )
+
+
+def _refuse_other_counts(
+    db: Database, columns: Sequence[str], rows: Iterable[Sequence[float]]
+) -> None:
+    differs = " OR ".join(f"{name} != ?{place}" for place, name in enumerate(columns, 3))
+    query = f"SELECT 1 FROM readings WHERE time = ?1 AND station = ?2 AND ({differs})"
+    if any(db.execute(query, row).fetchone() for row in rows):
+        raise Refusal(
+            "That station has another count for that time. If a field such as a lane tells them "
+            "apart, repeat --column station=NAME for it. Corrections must come as files."
+        )
 
 
 def _rows(db: Database, chunk: Readings, ids: dict[str, int]) -> list[tuple[float, ...]]:

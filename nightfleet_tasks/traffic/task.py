@@ -7,6 +7,7 @@ from pathlib import Path
 
 from sqlite_utils import Database
 
+from nightfleet_core.errors import Refusal
 from nightfleet_core.footprint import Footprint
 from nightfleet_core.methods.optimiser import Recipe
 from nightfleet_core.models.graphs import Blueprint
@@ -53,6 +54,24 @@ class Traffic(Task[TrafficSettings, Records]):
         counters = CounterFile(file, options)
         add = store.add_links if counters.kind == "links" else store.add_readings
         return add(db, counters)
+
+    @classmethod
+    def ingest_live(cls, db: Database, file: Path, options: ReadOptions) -> Ingested:
+        if options.counts == "cumulative":
+            raise Refusal("A message cannot hold a running total. Send each interval's count.")
+        counters = CounterFile(file, options)
+        if counters.kind == "links":
+            return store.add_links(db, counters)
+        known, is_named = (
+            store.channels(db),
+            any(each.startswith("count=") for each in options.column),
+        )
+        if known and not is_named and (new := sorted({*counters.channels} - {*known})):
+            raise Refusal(
+                f'"{new[0]}" is none of this device\'s channels ({", ".join(known)}). Give each '
+                "message a station_id, and name its counts with --column count=NAME."
+            )
+        return store.add_readings(db, counters, may_correct=False)
 
     @classmethod
     def holdings(cls, db: Database) -> Holdings:

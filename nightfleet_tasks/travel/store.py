@@ -65,8 +65,13 @@ def scratch() -> Database:
 
 
 def add_events(db: Database, chunks: Iterable[Events]) -> tuple[int, int]:
-    """Return how many events were new, and how many were known."""
-    resident_id, name_id = cache(partial(_resident_id, db)), cache(partial(_name_id, db))
+    """Return how many events were new, and how many were known.
+
+    One that names no village belongs to the device's own, if it has just one.
+    """
+    own = held[0] if len(held := villages(db)) == 1 else ""
+    resident_id = cache(lambda village, household: _resident_id(db, village or own, household))
+    name_id = cache(partial(_name_id, db))
     had, rows = _count_events(db), 0
     for chunk in chunks:
         # A repeat may say more than the row we have. Which came first must not matter.

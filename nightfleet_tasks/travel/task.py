@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from sqlite_utils import Database
 
+from nightfleet_core.errors import Refusal
 from nightfleet_core.footprint import Footprint
 from nightfleet_core.methods.optimiser import Recipe
 from nightfleet_core.models.graphs import Blueprint
@@ -65,6 +66,13 @@ class Travel(Task[TravelSettings, Records]):
             added, known = store.add_events(db, sieve.events(doors.events()))
         notes = [*doors.notes, *sieve.notes(), *store.stray_notes(db)]
         return Ingested(doors.kind, added, known, notes)
+
+    @classmethod
+    def ingest_live(cls, db: Database, file: Path, options: ReadOptions) -> Ingested:
+        before, ingested = store.villages(db), cls.ingest(db, file, options)
+        if before and "" not in before and "" in store.villages(db):
+            raise Refusal("It names no village, and this device has several. Add a village_id.")
+        return ingested
 
     @classmethod
     def holdings(cls, db: Database) -> Holdings:

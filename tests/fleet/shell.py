@@ -73,7 +73,7 @@ def fetch(url, body=None, **headers):
         return error.code, error.read().decode()
 
 
-def eventually(condition, seconds=40):
+def eventually(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "it never came true"

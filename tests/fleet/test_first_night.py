@@ -107,7 +107,7 @@ def test_a_bad_question_gets_its_cause(fleet):
     api = ask("agent", "status", *fleet.east)["api"]
     assert "nobody" in refusal(*QUESTION, "nobody", *fleet.east)
     for path, status, cause in [
-        ("/predict/travel?date=tomorrow", 400, "date:"),
+        ("/predict/travel?date=someday", 400, "date:"),
         ("/predict/travel?houshold=1", 400, "houshold"),
         ("/predict/traffic", 503, "no release for traffic"),
         ("/predict", 404, "/predict/TASK"),

@@ -11,7 +11,16 @@ from edge_agent.retention import drop_old_records
 from nightfleet.local_fleet import LocalFleet, free_ports
 from nightfleet_core.processes import start_child, stop_children
 from tests.fleet.doors import DAY_AFTER, add_villages, household
-from tests.fleet.shell import ask, eventually, fetch, needs_mosquitto, night_of, refusal, run
+from tests.fleet.shell import (
+    ask,
+    attempt,
+    eventually,
+    fetch,
+    needs_mosquitto,
+    night_of,
+    refusal,
+    run,
+)
 
 pytestmark = needs_mosquitto
 
@@ -149,6 +158,25 @@ def test_the_local_api_takes_records_but_only_with_its_token(site):
     ambiguous = b"village_id,household_id,time\neast,82,04/03/2024 07:00\n"
     assert "--date-order" in fetch(f"{api}/records/travel", ambiguous, **BEARER)[1]
     assert fetch(f"{api}/records/travel?date_order=month-first", ambiguous, **BEARER)[0] == 200
+
+
+def test_a_single_record_cannot_spoil_what_the_device_holds(site):
+    def post(task, **record):
+        return fetch(
+            f"http://{site.home.activity().api}/records/{task}",
+            json.dumps(record).encode(),
+            **BEARER,
+        )
+
+    reading = {"station_id": "a", "time": "2024-04-12 09:00", "count": 5}
+    assert post("traffic", **reading)[0] == 200
+    assert "another count" in post("traffic", **reading | {"count": 2, "lane": "bikes"})[1]
+    assert "none of this device's channels" in post("traffic", **reading, battery=97)[1]
+
+    before = count(site, kind="residents")
+    assert post("travel", household_id=household("east", 1), time="2024-04-12 23:00")[0] == 200
+    assert count(site, kind="residents") == before
+    assert "Failed: feeds" in attempt("agent", "doctor", "--home", site.home.folder).stderr
 
 
 def test_a_forgotten_household_leaves_no_byte_and_does_not_come_back(site):
