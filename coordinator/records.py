@@ -8,7 +8,7 @@ from pydantic import Field
 from nightfleet_core.combining.combiner import Lineup
 from nightfleet_core.models.graphs import Blueprint, Layout
 from nightfleet_core.privacy.budget import MAX_NIGHTS, Budget, Spending
-from nightfleet_core.protocol.messages import Brief, Hello, Kit, Turn
+from nightfleet_core.protocol.messages import Brief, Hello, Kit, Patch, Turn
 from nightfleet_core.storage.blobs import Blob
 from nightfleet_core.terms import Terms
 from nightfleet_core.values import Json, Value
@@ -39,6 +39,7 @@ class Job(Value):
     tags: tuple[str, ...] = ()  # only devices that have them all take part
     aggregation: Aggregation = "mean"
     privacy: Budget | None = None
+    compress: bool = False  # whether weights travel as rounded changes
     paused: bool = False
     scheduled_since: float = 0.0  # no night is made up from before this moment
 
@@ -56,6 +57,7 @@ class Release(Value):
     blueprint: Blueprint
     plan: Blob
     graph: Blob
+    int8: Blob | None = None
     lineup: Lineup
     ratios: dict[str, float]
     devices: int
@@ -64,7 +66,7 @@ class Release(Value):
     withdrawn: bool = False  # by a rollback, or with its job
 
     def blobs(self) -> list[Blob]:
-        return [self.plan, self.graph, *self.lineup.blobs()]
+        return [self.plan, self.graph, *([self.int8] if self.int8 else []), *self.lineup.blobs()]
 
 
 class Night(Value):
@@ -97,6 +99,7 @@ class Night(Value):
 
     # Learned so far
     lineup: Lineup = Lineup()
+    patches: dict[str, Patch] = {}  # that lead to its models, by their hashes
     reveals: int = 0  # how often the open round has asked for the secrets of a secure sum
     took_part: tuple[str, ...] = ()
     absences: dict[str, str] = {}  # the latest cause for each device that missed something
@@ -152,7 +155,12 @@ class Night(Value):
 
     def blobs(self) -> list[Blob]:
         kit = self.kit.blobs() if self.kit else []
-        return [*kit, *([self.untrained] if self.untrained else []), *self.lineup.blobs()]
+        changes = [patch.change for patch in self.patches.values()]
+        return [*kit, *([self.untrained] if self.untrained else []), *self.lineup.blobs(), *changes]
+
+    def patches_to(self, *models: Blob) -> tuple[Patch, ...]:
+        wanted = dict.fromkeys(model.sha256 for model in models)
+        return tuple(self.patches[each] for each in wanted if each in self.patches)
 
 
 class Device(Value):

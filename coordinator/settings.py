@@ -99,13 +99,18 @@ def _operators_broker(url: str, authority: Path | None) -> Json:
         raise Refusal("A password in --broker would show in the process list. Use --broker-user.")
     try:
         parts = urlsplit(url)
-        found = {"host": parts.hostname, "port": parts.port or _USUAL_PORTS[parts.scheme]}
+        nodes = (urlsplit(f"//{each.strip()}") for each in parts.netloc.split(","))
+        found, *others = (
+            {"host": each.hostname, "port": each.port or _USUAL_PORTS[parts.scheme]}
+            for each in nodes
+        )
     except (ValueError, KeyError) as error:
         raise Refusal(
             f"--broker takes {', '.join(_OWN_BROKERS)}, or a URL such as mqtts://HOST:8883 or "
             f'wss://HOST/mqtt, and not "{url}".'
         ) from error
     return found | {
+        "others": others,
         "scheme": parts.scheme,
         "path": parts.path or "/mqtt",
         "is_ours": False,

@@ -18,7 +18,7 @@ from nightfleet_core.values import Value
 Record = TypeVar("Record", bound=Value)
 
 _HEAVY_FIELDS = (
-    *("devices", "ratios", "limits", "terms", "base", "lineup"),
+    *("devices", "ratios", "limits", "terms", "base", "lineup", "patches"),
     *("by_device", "baseline_by_device"),
 )
 

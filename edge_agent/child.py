@@ -96,8 +96,9 @@ class ChildTraining:
         with ours, theirs:
             folder = str(self._home.folder)
             command = [sys.executable, "-P", "-m", "edge_agent.night_process", folder]
-            # Out of the reach of Ctrl-C, which is the agent's to act on.
-            process = subprocess.Popen(command, stdin=theirs.fileno(), start_new_session=True)
+            # Out of the reach of Ctrl-C, which is the agent's to act on. Not a session of its own:
+            # Linux shares the CPU evenly between sessions, however nice their processes are.
+            process = subprocess.Popen(command, stdin=theirs.fileno(), process_group=0)
             return process, Connection(ours.detach())
 
     def _cause_of_death(self, code: int) -> str:

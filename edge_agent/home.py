@@ -10,6 +10,7 @@ from sqlite_utils import Database
 
 from edge_agent.identity import IDENTITY_FILE, Identity
 from edge_agent.settings import SettingsFile
+from edge_agent.status_note import IMPORT_MARK
 from edge_agent.store import Store
 from nightfleet_core.errors import Refusal, explain
 from nightfleet_core.plugins import AnyTask, find_task, installed
@@ -138,10 +139,10 @@ class Home:
     def note_import(self) -> None:
         """Tell a running agent that there are new records."""
         (self.folder / "records").mkdir(mode=0o700, exist_ok=True)
-        (self.folder / "records" / "imported").touch()
+        (self.folder / IMPORT_MARK).touch()
 
     def last_import(self) -> int:
-        mark = self.folder / "records" / "imported"
+        mark = self.folder / IMPORT_MARK
         return mark.stat().st_mtime_ns if mark.exists() else 0
 
     def _records_file(self, task: str) -> Path:

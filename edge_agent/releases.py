@@ -54,7 +54,9 @@ def task_of(brief: Brief) -> AnyTask:
 def open_release(order: Serve, blobs: Blobs, private: PrivateState) -> Installed:
     plan = Plan.model_validate_json(blobs.get(order.plan))
     task = task_of(plan.brief)
+    int8 = order.int8 if private.int8_for == order.weights.sha256 else None
     metadata = {
+        "precision": "int8" if int8 else "float32",
         "job": order.job,
         "task": plan.brief.task,
         "ratio": json.dumps(order.ratio),
@@ -64,10 +66,10 @@ def open_release(order: Serve, blobs: Blobs, private: PrivateState) -> Installed
     rows = private.rows or ([""] if plan.layout.private else [])
     weights = unpack(blobs.get(order.weights))
     mask = mask_to_serve(private.mask, weights, plan.layout, order.ratio)
-    private = replace(private, mask=mask, moments={})
+    private = replace(private, mask=mask, moments={}, unsent={})
     served = Served(
         release=order.release,
-        graph=blobs.get(order.graph),
+        graph=blobs.get(int8 or order.graph),
         layout=plan.layout,
         weights=prune(weights, plan.layout, mask),
         private=private.for_rows(rows, plan.layout.private, plan.terms.seed),

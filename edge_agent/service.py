@@ -18,6 +18,8 @@ from edge_agent.node import AgentNode, ByDay
 from edge_agent.peers import Peers
 from edge_agent.retention import drop_old_records
 from edge_agent.serving import Shelf
+from edge_agent.status import note_status
+from edge_agent.status_note import STATUS_FILE, stamp_of
 from edge_agent.watch import Watch
 from edge_agent.worker import Chore, Done, Rest, Worker
 from edge_agent.workplace import workplace_of
@@ -42,6 +44,7 @@ STOP_SECONDS = 5.0
 
 def run(home: Home, api_port: int | None) -> None:
     with running_on(home.folder, "agent"):
+        (home.folder / STATUS_FILE).unlink(missing_ok=True)
         home.set_damaged_store_aside()
         home.blobs().drop_damaged()
         _Service(home).run(api_port)
@@ -68,7 +71,7 @@ class _Service:
         self._feeds = Feeds(home, self._predict)
         self._news_of_records = Allowance(rate=1 / 60, burst_seconds=300)
         self._watch = Watch(home)
-        self._last_import = home.last_import()
+        self._stamp = stamp_of(home.folder)  # as of the last look at the records
         self._node = AgentNode(
             place.store,
             place.blobs,
@@ -82,7 +85,7 @@ class _Service:
         self._worker = Worker(place, ChildTraining(home, self._is_wanted), self._shelf.publish)
         self._chores: SimpleQueue[Chore | None] = SimpleQueue()
         self._open_chores = 0
-        self._activity: Activity | None = None
+        self._noted: tuple[object, ...] = ()
         self._fault = ""
         self._look = Reminder(0, LOOK_SECONDS, LOOK_SECONDS)
         self._tidy = Reminder(time.monotonic() + 600, TIDY_SECONDS, TIDY_SECONDS)
@@ -128,10 +131,10 @@ class _Service:
     def _keep_house(self, api: Endpoint) -> None:
         rules, now = self._node.rules, time.monotonic()
         self._link.tick()
-        if (
-            last_import := self._home.last_import()
-        ) != self._last_import and self._news_of_records.take(now):
-            self._last_import = last_import
+        if (stamp := stamp_of(self._home.folder)) != self._stamp and self._news_of_records.take(
+            now
+        ):
+            self._stamp = stamp
             rules.hold(self._watch.holdings(), now)
         if self._look.is_due(now):
             notices = self._watch.notices(self._fleet_clock())
@@ -154,9 +157,10 @@ class _Service:
             notices=(*filter(None, troubles), *self._feeds.problems.values()),
         )
         activity = activity.with_(failing_feeds=tuple(self._feeds.problems))
-        if activity != self._activity:
+        if (news := (activity, rules.hello, self._stamp)) != self._noted:
             self._home.note_activity(activity)
-            self._activity = activity
+            note_status(self._home, *news)
+            self._noted = news
 
     def _by_day(self, message: ByDay) -> None:
         if isinstance(message, m.Diagnose):

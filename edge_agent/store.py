@@ -50,6 +50,15 @@ class Store:
         with self._lock:
             check_database(self._db)
 
+    def image(self) -> bytes:
+        with self._lock:
+            return bytes(self._db.conn.serialize())
+
+    def become(self, image: bytes) -> None:
+        """For one that lives in memory."""
+        with self._lock:
+            self._db.conn.deserialize(image)
+
     def serving(self) -> dict[str, Serve]:
         with self._lock:
             rows = self._db.execute("select job, record from serving order by job").fetchall()
@@ -85,10 +94,12 @@ class Store:
 
     def keep_private(self, job: str, night: int, round_: int, state: PrivateState) -> None:
         arrays = prefixed("weight/", state.weights) | prefixed("mask/", state.mask)
-        arrays |= prefixed("moment/", state.moments)
-        if not (arrays or state.notes):
+        arrays |= prefixed("moment/", state.moments) | prefixed("unsent/", state.unsent)
+        if not (arrays or state.notes or state.int8_for):
             return
-        described = json.dumps({"rows": state.rows, "notes": state.notes})
+        described = json.dumps(
+            {"rows": state.rows, "notes": state.notes, "int8_for": state.int8_for}
+        )
         with self._lock, transaction(self._db):
             self._db.execute(
                 "insert or replace into private values (?, ?, ?, ?, ?)",
@@ -117,5 +128,7 @@ class Store:
             weights=named("weight/", arrays),
             mask=named("mask/", arrays),
             notes=described["notes"],
+            int8_for=described.get("int8_for", ""),
             moments=named("moment/", arrays),
+            unsent=named("unsent/", arrays),
         )

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from edge_agent.held_update import HeldUpdate
+from edge_agent.int8 import is_int8_better
 from edge_agent.ledger import Ledger
 from edge_agent.releases import check_release, stored_release, task_of
 from edge_agent.round import Round, Tonight
@@ -16,6 +17,7 @@ from edge_agent.store import Store
 from nightfleet_core.errors import Refusal
 from nightfleet_core.methods.method import Exchanging
 from nightfleet_core.models.graphs import LOSS, Engine, GraphName
+from nightfleet_core.models.onnx_file import assemble
 from nightfleet_core.models.private import PrivateState
 from nightfleet_core.models.pruning import mask_to_serve, prune
 from nightfleet_core.models.weights import unpack
@@ -133,14 +135,22 @@ class Trainer:
         trained = update.weights | device.private.weights
         if not all(np.isfinite(array).all() for array in trained.values()):
             raise Refusal("Training gave weights that are not finite.")
-        self._keep(order.turn, tonight, device.private)
-        self._held = None
+        self._held, private, base = None, device.private, None
         if plan.brief.is_secure:
             self._held = HeldUpdate(Party(device.name), update.change_from(start, plan.layout))
-            update = replace(update, weights={})
+            data = replace(update, weights={}).pack()
+        elif plan.compress:
+            sent = dict(zip(order.choices, device.choices(), strict=True)) | {order.weights: start}
+            base = update.nearest(sent, plan.layout)
+            data, unsent = update.compress(sent[base], private.unsent, plan.layout)
+            private = replace(private, unsent=unsent)
+        else:
+            data = update.pack()
+        self._keep(order.turn, tonight, private)
         return m.Trained(
             turn=order.turn,
-            update=blobs.put(update.pack()),
+            update=blobs.put(data),
+            change_from=base,
             examples=tonight.dataset.examples,
             metrics=_tallies(measures),
             keys=self._held.party.keys if self._held else None,
@@ -157,8 +167,10 @@ class Trainer:
             at_dusk = self._private_before(order.turn._replace(round=0), tonight)
             theirs = yield from self._measure(order, tonight, order.current, at_dusk)
 
+        if ours and self._prefers_int8(order, tonight, private, ours[LOSS]):
+            private = replace(private, int8_for=order.candidate.sha256)
         notes = dataset.notes(ours) if ours else private.notes
-        self._keep(order.turn, tonight, replace(private, notes=notes, moments={}))
+        self._keep(order.turn, tonight, replace(private, notes=notes, moments={}, unsent={}))
         return m.Scored(
             turn=order.turn,
             metrics=_tallies(ours),
@@ -167,21 +179,29 @@ class Trainer:
             excess_loss=_tally(ours[LOSS] - theirs[LOSS]) if ours else m.Tally(),
         )
 
+    def _prefers_int8(
+        self, order: m.Score, tonight: Tonight, private: PrivateState, losses: Array
+    ) -> bool:
+        # A simulated device has no clock to time it by, and must not depend on one.
+        if "int8" not in order.kit.graphs or self._place.latency_ms is None:
+            return False
+        weights = self._as_served(order, tonight, order.candidate, private)
+        graphs = (order.kit.graphs["release"], order.kit.graphs["int8"])
+        plain, int8 = (assemble(self._place.blobs.get(each), weights, {}) for each in graphs)
+        batches = self._while_wanted(order, tonight.dataset.held_out())
+        return is_int8_better(plain, int8, tonight.dataset, batches, losses)
+
     def _try(self, order: m.Trial) -> m.Tried:
         place = self._place
         installed = stored_release(order.candidate, place.blobs, place.store)
-        place.permit(installed.brief, [order.candidate.graph])
+        place.permit(installed.brief, order.candidate.graphs)
         check_release(installed, place.latency_ms)
         return m.Tried(turn=order.turn)
 
     def _measure(
         self, order: m.Train | m.Score, tonight: Tonight, model: Blob, private: PrivateState
     ) -> Exchanging[Arrays]:
-        """Score a model as this device would serve it."""
-        whole, layout = unpack(self._place.blobs.get(model)), tonight.plan.layout
-        mask = mask_to_serve(private.mask, whole, layout, order.ratio)
-        weights = prune(whole, layout, mask) | private.weights
-        measures = []
+        weights, measures = self._as_served(order, tonight, model, private), []
         for batch in self._while_wanted(order, tonight.dataset.held_out()):
             outputs = yield from tonight.method.predict(tonight.engine, weights, batch)
             # A NaN among the measures means "does not apply", and must not hide a broken model.
@@ -189,6 +209,13 @@ class Trainer:
                 raise Refusal("The model's predictions are not finite.")
             measures.append(tonight.dataset.measure(batch, outputs))
         return _joined(measures)
+
+    def _as_served(
+        self, order: m.Train | m.Score, tonight: Tonight, model: Blob, private: PrivateState
+    ) -> Arrays:
+        whole, layout = unpack(self._place.blobs.get(model)), tonight.plan.layout
+        mask = mask_to_serve(private.mask, whole, layout, order.ratio)
+        return prune(whole, layout, mask) | private.weights
 
     def _private_before(self, turn: m.Turn, tonight: Tonight) -> PrivateState:
         plan = tonight.plan

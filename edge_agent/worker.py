@@ -57,7 +57,7 @@ class Worker:
                 self._publish(order.job, None)
                 return Serving(order.job, None)
             installed = stored_release(order, self._place.blobs, store)
-            self._place.permit(installed.brief, [order.graph])
+            self._place.permit(installed.brief, order.graphs)
             check_release(installed, self._place.latency_ms)
             store.serve(order, installed.served.private)
             self._publish(order.job, installed)

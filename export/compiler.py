@@ -1,7 +1,8 @@
 """From a torch model to checked graphs."""
 
 from export.check import check
-from export.declared import arguments_of
+from export.declared import arguments_of, shared_weights
+from export.int8 import int8_graph
 from export.layers import check_widths_stay_free
 from export.model import Model, Tensors
 from export.operators import RULES
@@ -26,6 +27,9 @@ def compile_graphs(model: Model) -> dict[GraphName, bytes]:
     graphs = {name: translate(traces[name], name) for name in names}
     graphs["release"] = translate(traces["predict"], "release", inputs=model.inputs)
     check(model, graphs, {number for each in traces.values() for number in each.thresholds})
+    # Scoring it would take exchanges of its own, which one device cannot ask for.
+    if PEERS not in model.inputs and (int8 := int8_graph(graphs["release"], shared_weights(model))):
+        graphs["int8"] = int8
     return graphs
 
 

@@ -47,7 +47,7 @@ class _Graphs(nn.Module):
         inputs = {name: batch[name] for name in model.inputs if name in batch}
         sources = {GRADIENT + name: weight for name, weight in weights.items()}
         match graph:
-            case "predict" | "release":
+            case "predict" | "release" | "int8":
                 outputs = model(inputs)
                 return {name: outputs[name] for name in model.outputs}
             case "train":

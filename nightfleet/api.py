@@ -9,8 +9,8 @@ from tempfile import TemporaryDirectory
 
 from coordinator.records import Aggregation
 from nightfleet.experiment import Experiment, Run
-from nightfleet.progress import Progress
 from nightfleet.results import Results, prepare_folder, results_of, write_results
+from nightfleet.simulation.cluster import connected_to
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.pruning import MAX_RATIO
 from nightfleet_core.tables.options import ReadOptions
@@ -74,10 +74,12 @@ def simulate(
     dealing: Mapping[str, object] | None = None,
     aggregation: Aggregation = "mean",
     privacy: Mapping[str, float] | None = None,
+    compress: bool = True,
+    ray: str | None = None,
     reading: ReadOptions | None = None,
     tell: Callable[[str], None] = lambda line: None,
 ) -> Simulation:
-    """Run one night in this process, as the command of that name does. Bad input is a `Refusal`.
+    """Run one night without a broker, as the command of that name does. Bad input is a `Refusal`.
 
     Without `data`, the records are synthetic. `tell=print` follows the rounds.
     """
@@ -94,15 +96,13 @@ def simulate(
         ratios=ratios,
         dealing=dict(dealing or {}),
         protection={"aggregation": aggregation, "privacy": privacy},
+        compress=compress,
     )
-    names = [
-        experiment.job.method,
-        *experiment.rivals(None if compare is None else ",".join(compare)),
-    ]
-    with TemporaryDirectory() as scratch:
+    names = experiment.rivals(None if compare is None else ",".join(compare))
+    with TemporaryDirectory() as scratch, connected_to(ray):
         if data is None:
             experiment.synthesise(Path(scratch))
         else:
             experiment.read(Path(data), reading or ReadOptions(), test_from)
-        chosen, *rivals = (experiment.simulate(name, Progress(tell, name)) for name in names)
+        chosen, *rivals = experiment.simulate_beside(names, tell)
     return Simulation(experiment, chosen, rivals, results_of(experiment, chosen, rivals))

@@ -11,6 +11,8 @@ from pydantic import ValidationError
 
 from coordinator.jobs import make_job
 from coordinator.records import Job, Night
+from nightfleet.progress import Progress
+from nightfleet.simulation.cluster import sweep
 from nightfleet.simulation.train import run_night
 from nightfleet_core.errors import Refusal, explain
 from nightfleet_core.plugins import find_method, make_task
@@ -46,6 +48,7 @@ class Experiment:
         ratios: Sequence[float] = (0.0,),
         dealing: Json | None = None,
         protection: Json | None = None,
+        compress: bool = False,
     ) -> None:
         """Checks the choices before any record is read. Rivals run without the `protection`."""
         self.task = make_task(task, settings)
@@ -58,7 +61,15 @@ class Experiment:
         method = method or self.task.default_method
         told = self._told(method) | (method_settings or {})
         self.job = make_job(
-            task, task, method, settings, rounds, told, seed=seed, **protection or {}
+            task,
+            task,
+            method,
+            settings,
+            rounds,
+            told,
+            seed=seed,
+            compress=compress,
+            **protection or {},
         )
         if not self.study.is_dealt and (stray := sorted((dealing or {}).keys() - {"groups"})):
             raise Refusal(
@@ -95,6 +106,11 @@ class Experiment:
         )
         return self.test(night, trained)
 
+    def simulate_beside(self, rivals: Sequence[str], tell: Callable[[str], None]) -> list[Run]:
+        """The job's own method, and then each of these."""
+        methods = [self.job.method, *rivals]
+        return sweep(lambda method: self.simulate(method, Progress(tell, method)), methods)
+
     def test(self, night: Night, trained: Trained[Any]) -> Run:
         return Run(night, trained, self.study.test(trained, self.test_from))
 
@@ -102,7 +118,16 @@ class Experiment:
         if method == (job := self.job).method:
             return job
         told = self._told(method)
-        return make_job(job.name, job.task, method, job.settings, job.rounds, told, seed=job.seed)
+        return make_job(
+            job.name,
+            job.task,
+            method,
+            job.settings,
+            job.rounds,
+            told,
+            seed=job.seed,
+            compress=job.compress,
+        )
 
     def _told(self, method: str) -> Json:
         """A baseline that cannot find the number of groups is told the true one."""

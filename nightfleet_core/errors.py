@@ -1,13 +1,16 @@
 """The one error that is shown to a person instead of a traceback."""
 
-from pydantic import ValidationError
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
 
 
 class Refusal(Exception):
     """Says what happened, with the values; what is still true; and what to do next."""
 
 
-def explain(error: ValidationError) -> str:
+def explain(error: "ValidationError") -> str:
     """Put pydantic's findings in one line, each behind the name of its field."""
     findings = []
     for finding in error.errors(include_url=False)[:5]:

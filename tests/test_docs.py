@@ -27,7 +27,8 @@ def commands():
             child = command.get_command(context, name)
             yield from pages(child, click.Context(child, context, name, terminal_width=100))
 
-    return ["# Commands", *pages(nightfleet, click.Context(nightfleet, info_name="nightfleet"))]
+    root = click.Context(nightfleet, info_name="nightfleet", **nightfleet.context_settings)
+    return ["# Commands", *pages(nightfleet, root)]
 
 
 def settings():

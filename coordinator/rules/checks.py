@@ -2,19 +2,15 @@
 
 import math
 from collections.abc import Mapping
+from functools import lru_cache
 from statistics import median_low
-
-import numpy as np
 
 from coordinator.records import Device, Night
 from nightfleet_core.errors import Refusal
 from nightfleet_core.methods.update import Update, find_flaw_in_update
-from nightfleet_core.models.graphs import Layout
-from nightfleet_core.models.pruning import prune
-from nightfleet_core.models.weights import flat, unpack
+from nightfleet_core.models.weights import unpack
 from nightfleet_core.protocol.messages import Trained
 from nightfleet_core.storage.blobs import Blobs
-from nightfleet_core.values import Arrays
 
 MAX_MOVE = 20  # times the round's median
 MAX_CLAIM = 100  # times the round's median, unless the device is known to hold that much
@@ -28,12 +24,6 @@ def largest_update(night: Night) -> int:
     return 8 * night.untrained.size + 2**20
 
 
-def _move(update: Update, start: Arrays, layout: Layout) -> float:
-    """For each weight, so that pruned and whole updates compare."""
-    change = flat(update.weights).astype(np.float64) - flat(prune(start, layout, update.mask))
-    return math.sqrt(change @ change / max(1, change.size))
-
-
 class UpdateChecks:
     """Of one round. Each update is checked alone on arrival, and against the others at the end."""
 
@@ -41,25 +31,31 @@ class UpdateChecks:
         self._night = night
         self._blobs = blobs
         self._moves: dict[str, float] = {}
+        self._load = lru_cache(maxsize=2)(lambda model: unpack(blobs.get(model)))
 
     def flaw_in(self, device: str, reply: Trained) -> str | None:
         night = self._night
         assert night.untrained is not None and night.layout is not None
-        before = unpack(self._blobs.get(night.lineup.of(device) or night.untrained))
-        data = self._blobs.get(reply.update)
+        ordered = night.lineup.of(device) or night.untrained
+        sent = {model: self._load(model) for model in (ordered, *night.lineup.choices)}
+        data, before = self._blobs.get(reply.update), sent[ordered]
         try:
-            update = Update.unpack(data)
+            if reply.change_from is None:
+                update = Update.unpack(data)
+            elif reply.change_from in sent:
+                update = Update.expand(data, sent[reply.change_from], night.layout)
+            else:
+                return "sent a change from other weights than it was given"
         except Refusal as refusal:
             return str(refusal)
         if night.job.aggregation == "secure":
             if reply.keys is None:
                 return "sent no keys for the secure sum"
-            before = {}  # so an update that shows any weight is refused
+            before, sent = {}, {ordered: {}}  # so an update that shows any weight is refused
         if flaw := find_flaw_in_update(update, before, night.layout, night.ratios.get(device, 0.0)):
             return flaw
-        # A device that is sent several models trains the one that it likes best.
-        starts = [before, *(unpack(self._blobs.get(each)) for each in night.lineup.choices)]
-        self._moves[device] = min(_move(update, start, night.layout) for start in starts)
+        start = sent[update.nearest(sent, night.layout)]
+        self._moves[device] = update.move_from(start, night.layout)
         return None
 
     def outliers(

@@ -13,6 +13,7 @@ from coordinator.rules.absences import describe_absences
 from coordinator.rules.effects import Effects
 from coordinator.rules.laggards import Laggards
 from coordinator.rules.link_budget import link_budget, profiles_of, slowed_pace
+from coordinator.rules.patches import as_patches
 from coordinator.rules.phase import Phase, quorum_for
 from coordinator.rules.poll import MISSED_DEADLINE
 from coordinator.rules.presence import SILENT_AFTER, Presence
@@ -254,6 +255,10 @@ class NightRules:
         night, metrics = self.night, mean_metrics(update.metrics for update in updates.values())
         groups = len(set(lineup.groups.values()))
         self._redos, self._unsteady = 0, set()
+        if self._job.compress:
+            combiner = orders.combiner_of(night, self._blobs)
+            lineup, patches = as_patches(combiner, night.lineup, lineup)
+            night = night.with_(patches=patches)
         following = night.with_(
             state="scoring" if night.round == self._job.rounds else "training",
             round=night.round + 1,

@@ -56,6 +56,7 @@ def equip(night: Night, model: Compiled, current: Release | None, blobs: Blobs) 
         layout=model.layout,
         rounds=night.job.rounds,
         base=base.night if base else None,
+        compress=night.job.compress,
     )
     kit = Kit(
         plan=blobs.put(plan.model_dump_json().encode()),
@@ -97,7 +98,12 @@ def order_for(night: Night, asked: Device) -> Order:
     if night.state == "scoring":
         current = night.base.lineup.of(device) if night.base else None
         return Score(
-            turn=night.turn, kit=night.kit, candidate=weights, current=current, ratio=ratio
+            turn=night.turn,
+            kit=night.kit,
+            candidate=weights,
+            current=current,
+            ratio=ratio,
+            patches=night.patches_to(weights),
         )
     return Train(
         turn=night.turn,
@@ -106,6 +112,7 @@ def order_for(night: Night, asked: Device) -> Order:
         ratio=ratio,
         untrained=night.untrained if find_method(night.job.method).needs_untrained else None,
         choices=night.lineup.choices,
+        patches=night.patches_to(weights, *night.lineup.choices),
         # No noise covers a score, so a private job takes only the one that decides on a release.
         score_first=not is_private
         and (night.round - 1) % max(1, night.job.rounds // CURVE_POINTS) == 0,

@@ -23,6 +23,7 @@ def candidate_of(night: Night, number: int) -> Release:
         blueprint=night.blueprint,
         plan=night.kit.plan,
         graph=night.kit.graphs["release"],
+        int8=night.kit.graphs.get("int8"),
         lineup=night.lineup,
         # A device that was away tonight is no stronger than it was before.
         ratios=(night.base.ratios if night.base else {}) | night.ratios,
@@ -42,6 +43,7 @@ def serve_order(release: Release, device: str | None) -> Serve | None:
         night=release.night,
         plan=release.plan,
         graph=release.graph,
+        int8=release.int8,
         weights=weights,
         ratio=release.ratios.get(device or "", 0.0),
     )

@@ -10,7 +10,7 @@ from edge_agent.https import TurnedAway
 from edge_agent.renewal import ask_for_certificate
 from edge_agent.watch import CLOCK_TOLERANCE_SECONDS
 from nightfleet_core.errors import Refusal
-from nightfleet_core.protocol.addresses import Endpoint, topic
+from nightfleet_core.protocol.addresses import BrokerAddress, Endpoint, topic
 from nightfleet_core.protocol.messages import Finding
 from nightfleet_core.protocol.mqtt import Connection, cause_of
 from nightfleet_core.storage.lock import is_running
@@ -30,7 +30,9 @@ _OPEN_IT = (
 def examine(home: Home) -> list[Finding]:
     first = _until_one_fails(_coordinator(home))
     answers = any(each.check == "coordinator's port" and each.passed for each in first)
-    return first + _until_one_fails(_broker(home, _OPEN_IT if answers else _START_IT))
+    fix = _OPEN_IT if answers else _START_IT
+    ways = (_until_one_fails(_broker(home, node, fix)) for node in home.identity.broker.nodes)
+    return first + [finding for way in ways for finding in way]
 
 
 def failed(check: str, found: str, fix: str) -> Finding:
@@ -92,8 +94,7 @@ def _coordinator(home: Home) -> Iterator[Finding]:
         )
 
 
-def _broker(home: Home, fix: str) -> Iterator[Finding]:
-    broker = home.identity.broker
+def _broker(home: Home, broker: BrokerAddress, fix: str) -> Iterator[Finding]:
     yield from _reach("broker's", broker, fix)
     if (tls := home.credentials.for_broker(broker)) is not None:
         try:

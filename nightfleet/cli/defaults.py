@@ -3,10 +3,9 @@
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import click
-
-from nightfleet_core.values import Json
 
 
 def load_defaults(ctx: click.Context, option: click.Parameter, path: Path | None) -> None:
@@ -20,12 +19,14 @@ def load_defaults(ctx: click.Context, option: click.Parameter, path: Path | None
         ctx.default_map = _for_command(ctx, ctx.command, read_toml(path), f"{path} ")
 
 
-def _for_command(ctx: click.Context, command: click.Command, table: Json, where: str) -> Json:
+def _for_command(
+    ctx: click.Context, command: click.Command, table: dict[str, Any], where: str
+) -> dict[str, Any]:
     """A key is an option as it is typed, and its value is read as typed text is."""
     options = {
         flag[2:]: each for each in command.params for flag in each.opts if flag.startswith("--")
     }
-    found: Json = {}
+    found: dict[str, Any] = {}
     for key, value in table.items():
         is_group = isinstance(command, click.Group) and key in command.list_commands(ctx)
         if is_group and isinstance(value, dict):

@@ -52,7 +52,14 @@ def demo(
     study = pkgutil.resolve_name(find_task(task).study)
     devices = devices or study.demo_devices
     experiment = Experiment(
-        task, None, settings, rounds=rounds, seed=seed, devices=devices, dealing=study.demo_dealing
+        task,
+        None,
+        settings,
+        rounds=rounds,
+        seed=seed,
+        devices=devices,
+        dealing=study.demo_dealing,
+        compress=True,
     )
     if data is not None:
         experiment.read(data, options.read_options(reading))

@@ -6,7 +6,8 @@ from typing import Any
 import click
 
 from nightfleet.cli.bars import counting_lines
-from nightfleet.cli.options import json_option, read_options, reading_options
+from nightfleet.cli.light_options import json_option
+from nightfleet.cli.options import read_options, reading_options
 from nightfleet.cli.output import plain, show
 from nightfleet_core.errors import Refusal
 from nightfleet_core.plugins import find_task

@@ -15,7 +15,7 @@ from coordinator.store import Store
 from coordinator.views import JobView, NightView
 from coordinator.waiting import wait_for_night, wait_until_running
 from nightfleet.cli import options
-from nightfleet.cli.options import json_option
+from nightfleet.cli.light_options import Command, home_option, json_option
 from nightfleet.cli.output import note, show, table
 from nightfleet.progress import Progress
 from nightfleet_core.errors import Refusal
@@ -23,7 +23,7 @@ from nightfleet_core.plugins import make_task
 from nightfleet_core.storage.lock import is_running
 from nightfleet_core.values import Json
 
-home = options.home_option("coordinator")
+home = home_option("coordinator")
 
 
 def _default(field: str) -> str:
@@ -35,7 +35,7 @@ def job() -> None:
     """Add jobs, and run their nights."""
 
 
-def _job_options(command: options.Command) -> options.Command:
+def _job_options(command: Command) -> Command:
     """Each is None unless it is given."""
     for option in reversed(
         (
@@ -66,6 +66,7 @@ def _job_options(command: options.Command) -> options.Command:
                 "--tag", "tags", multiple=True, help="Only devices that have this tag take part."
             ),
             options.protection_options,
+            options.compress_option,
         )
     ):
         command = option(command)
@@ -83,7 +84,9 @@ def _changes(typed: Json, old: Job | None) -> Json:
     settings = options.settings_from(typed.pop("assignments"), **of_task)
     of_method = options.settings_from(typed.pop("method_assignments"))
     typed["at"] = typed["at"] and typed["at"].time()
-    return options.given(typed) | protection | {"settings": settings, "method_settings": of_method}
+    compress = {} if typed["compress"] is None else {"compress": typed["compress"]}
+    nested = {"settings": settings, "method_settings": of_method}
+    return options.given(typed) | protection | compress | nested
 
 
 def _announce(verb: str, home: Path, store: Store, saved: Job, as_json: bool) -> None:
@@ -114,7 +117,7 @@ def _announce(verb: str, home: Path, store: Store, saved: Job, as_json: bool) ->
 def add(name: str, task: str, replace: bool, home: Path, as_json: bool, **typed: Any) -> None:
     """Add a job, which then runs every night."""
     store = Home.open(home).store()
-    fields: Json = {"method": None, "rounds": None} | _changes(typed, None)
+    fields: Json = {"method": None, "rounds": None, "compress": True} | _changes(typed, None)
     fields["timezone"] = fields.get("timezone") or jobs.local_timezone()
     added = jobs.make_job(name, task, **fields, scheduled_since=time.time())
     jobs.add(store, added, replace=replace)

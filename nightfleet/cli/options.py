@@ -3,11 +3,12 @@
 import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 import click
 from pydantic import BaseModel, ValidationError
 
+from nightfleet.cli.light_options import Command
 from nightfleet_core.errors import Refusal, explain
 from nightfleet_core.logs import FORMAT_VARIABLE
 from nightfleet_core.models.pruning import MAX_RATIO
@@ -16,9 +17,6 @@ from nightfleet_core.tables.options import ReadOptions, read_mapping
 from nightfleet_core.values import Json
 from nightfleet_core.workdays import check_timezone
 
-Command = TypeVar("Command", bound=Callable[..., Any])
-
-json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 country_option = click.option(
     "--country", metavar="CODE", help="Whose holidays count, such as CN. Else only weekends do."
 )
@@ -26,6 +24,16 @@ method_option = click.option("--method", help="How devices learn together. Defau
 rounds_option = click.option("--rounds", type=int, help="Rounds in a night. Default: the task's.")
 seed_option = click.option(
     "--seed", type=click.IntRange(0, 2**32 - 1), default=0, show_default=True
+)
+compress_option = click.option(
+    "--compress/--no-compress",
+    default=None,
+    help="Send weights as rounded changes, in a fraction of the bytes. Default: compress.",
+)
+ray_option = click.option(
+    "--ray",
+    metavar="ADDRESS",
+    help='Run the devices on this Ray cluster: HOST:PORT, "auto", or "local" to start one.',
 )
 set_option = click.option(
     "--set", "assignments", metavar="NAME=VALUE", multiple=True, help="A setting of the task."
@@ -109,20 +117,6 @@ def take_protection(options: Json, current: Budget | None = None) -> Json:
         raise Refusal("A privacy budget needs --epsilon too.")
     privacy = (current.model_dump() if current else {}) | budget
     return given({"aggregation": options.pop("aggregation"), "privacy": privacy or None})
-
-
-def home_option(program: str) -> Callable[[Command], Command]:
-    def default() -> Path:
-        state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state"
-        return Path(state) / "nightfleet" / program
-
-    return click.option(
-        "--home",
-        type=click.Path(file_okay=False, path_type=Path),
-        default=default,
-        envvar="NIGHTFLEET_HOME",
-        help=f"The {program}'s folder. Default: ~/.local/state/nightfleet/{program}",
-    )
 
 
 def options_of(model: type[BaseModel]) -> Callable[[Command], Command]:

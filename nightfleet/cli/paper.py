@@ -5,12 +5,14 @@ from pathlib import Path
 
 import click
 
+from nightfleet.cli.options import ray_option
 from nightfleet.cli.output import note, say
 from nightfleet.paper.experiments import EXPERIMENTS
 from nightfleet.paper.lab import FULL, QUICK, Lab
 from nightfleet.paper.report import write_report
 from nightfleet.paper.trials import METHODS
 from nightfleet.results import prepare_folder
+from nightfleet.simulation.cluster import connected_to
 
 _QUICK_NOTICE = "A quick run: few devices, images and rounds. Its figures are rough and low."
 
@@ -32,6 +34,7 @@ _QUICK_NOTICE = "A quick run: few devices, images and rounds. Its figures are ro
     "--method", "methods", type=click.Choice(METHODS), multiple=True, help="Just these methods."
 )
 @click.option("--seeds", type=click.IntRange(1, 100), help="Default: 3, or 1 with --quick.")
+@ray_option
 def paper(
     data: tuple[Path, ...],
     out: Path,
@@ -39,6 +42,7 @@ def paper(
     only: tuple[str, ...],
     methods: tuple[str, ...],
     seeds: int | None,
+    ray: str | None,
 ) -> None:
     """Rerun the MSCFL paper's experiments, and draw them.
 
@@ -49,5 +53,6 @@ def paper(
     prepare_folder(out)
     lab = Lab(data, out / "runs", scale, list(dict.fromkeys(methods or METHODS)), note)
     chosen = list(dict.fromkeys(only or EXPERIMENTS))
-    write_report(lab, chosen, out / "report.html", _QUICK_NOTICE if quick else None)
+    with connected_to(ray):
+        write_report(lab, chosen, out / "report.html", _QUICK_NOTICE if quick else None)
     say(f"Report: {out / 'report.html'}")

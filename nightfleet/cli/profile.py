@@ -13,7 +13,7 @@ from firmware_profiles.fitting import Fit, fit
 from firmware_profiles.probe import probe
 from firmware_profiles.profile import Profile, as_toml, find_profile, shipped_profiles
 from nightfleet.cli import options
-from nightfleet.cli.options import Command, json_option
+from nightfleet.cli.light_options import Command, json_option
 from nightfleet.cli.output import note, say, show, table
 from nightfleet_core.errors import Refusal
 from nightfleet_core.plugins import find_task, installed

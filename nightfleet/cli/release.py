@@ -10,7 +10,7 @@ from coordinator.records import Release
 from coordinator.rules.releases import serve_order
 from coordinator.views import releases_of
 from edge_agent.releases import open_release
-from nightfleet.cli.options import home_option, json_option
+from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.output import note, show, table
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.private import PrivateState

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from nightfleet.cli.options import home_option
+from nightfleet.cli.light_options import home_option
 from nightfleet.cli.output import say
 from nightfleet.systemd import unit_of
 from nightfleet_core.errors import Refusal

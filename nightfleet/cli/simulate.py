@@ -8,10 +8,11 @@ import click
 
 from nightfleet.cli import options
 from nightfleet.cli.bars import counting_lines
+from nightfleet.cli.light_options import json_option
 from nightfleet.cli.output import note, say, show
 from nightfleet.experiment import Experiment
-from nightfleet.progress import Progress
 from nightfleet.results import prepare_folder, write_results
+from nightfleet.simulation.cluster import connected_to
 
 _DAY = click.DateTime(["%Y-%m-%d"])
 
@@ -44,7 +45,9 @@ _DAY = click.DateTime(["%Y-%m-%d"])
     help='The methods to show beside it, with commas, or "none". Default: the task\'s.',
 )
 @options.protection_options
-@options.json_option
+@options.compress_option
+@options.ray_option
+@json_option
 @options.reading_options
 def simulate(
     task: str,
@@ -65,10 +68,12 @@ def simulate(
     difference: float | None,
     drift_every: int | None,
     compare: str | None,
+    compress: bool | None,
+    ray: str | None,
     as_json: bool,
     **reading: Any,
 ) -> None:
-    """Run a night in one process, test it, and write a report."""
+    """Run a night without a broker, test it, and write a report."""
     settings = options.settings_from(
         assignments,
         country=country,
@@ -92,14 +97,15 @@ def simulate(
         ratios=ratios,
         dealing=options.given(dealing),
         protection=options.take_protection(reading),
+        compress=compress is not False,
     )
     rivals = experiment.rivals(compare)
     prepare_folder(out)
     with counting_lines():
         experiment.read(data, options.read_options(reading), test_from and test_from.date())
 
-    chosen = experiment.simulate(experiment.job.method, Progress(note, experiment.job.method))
-    beside = [experiment.simulate(rival, Progress(note, rival)) for rival in rivals]
+    with connected_to(ray):
+        chosen, *beside = experiment.simulate_beside(rivals, note)
     results = write_results(out, experiment, chosen, beside)
     show(results.report, "\n".join(results.summary), as_json)
     if not as_json:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from nightfleet.cli.options import json_option
+from nightfleet.cli.light_options import json_option
 from nightfleet.cli.output import say, show, table
 from nightfleet.template import write_template
 from nightfleet_core.plugins import find_task, installed

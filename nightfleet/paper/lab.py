@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from nightfleet.paper.trials import MIXED, Outcome, Trial, run_trial
+from nightfleet.simulation.cluster import sweep
 from nightfleet_core import combining
 from nightfleet_core import methods as methods_package
 from nightfleet_core.errors import Refusal
@@ -88,7 +89,7 @@ class Lab:
     def outcomes(self, method: str, **changes: Any) -> list[Outcome]:
         """One for each seed."""
         trials = [self.trial(method, seed, **changes) for seed in range(self.scale.seeds)]
-        return [self.once(trial, run_trial, Outcome) for trial in trials]
+        return sweep(lambda trial: self.once(trial, run_trial, Outcome), trials)
 
     def once(
         self, trial: Trial, run: Callable[[Trial, ImageSet], Found], kind: type[Found]

@@ -1,24 +1,27 @@
 """The in-memory driver. Its clock moves only while every party waits, so no run ever sleeps."""
 
 import heapq
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import count
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from coordinator.node import CoordinatorNode, compile_for
 from coordinator.records import Job, Night
 from coordinator.rules.releases import release_due
 from coordinator.store import Store as CoordinatorStore
 from edge_agent.node import AgentNode
-from edge_agent.store import Store as AgentStore
-from edge_agent.trainer import Workplace
 from edge_agent.training import Training
-from edge_agent.worker import Rest, Worker
+from edge_agent.worker import Chore, Rest, Worker
 from firmware_profiles.profile import Profile
-from nightfleet_core.models.graphs import Engine, GraphName
-from nightfleet_core.models.runtime import OnnxEngine
-from nightfleet_core.storage.blobs import Blob, Blobs, MemoryBlobs
+from nightfleet.simulation import cluster
+from nightfleet.simulation.workplaces import Workplaces
+from nightfleet_core.protocol import messages as m
+from nightfleet_core.storage.blobs import MemoryBlobs
+
+if TYPE_CHECKING:
+    from nightfleet.simulation.on_ray import RemoteTraining
 
 TICK_SECONDS = 0.5
 
@@ -70,14 +73,19 @@ class SimulatedFleet:
         for name in records:
             self.store.add_device(name)
         self.blobs = MemoryBlobs()
+        workplaces = Workplaces(self.records)
         self.places = {
-            name: self._workplace(name, MemoryBlobs() if network else self.blobs)
-            for name in records
+            name: workplaces.of(name, MemoryBlobs() if network else self.blobs) for name in records
         }
+        self._remote: Mapping[str, RemoteTraining] = {}
+        if cluster.is_connected() and not network:
+            from nightfleet.simulation.on_ray import remote_trainings
+
+            self._remote = remote_trainings(self.places, records)
+        self._started: deque[tuple[str, list[Chore]]] = deque()  # on the cluster
         self._network = network
         self._profiles = dict.fromkeys(records, AMPLE) | dict(profiles or {})
         self._on_night = on_night
-        self._engines: dict[Blob, Engine] = {}
         self._in_flight: list[tuple[float, int, Packet]] = []
         self._sequence = count()
         self._to_compile: list[Night] = []
@@ -118,7 +126,7 @@ class SimulatedFleet:
             start=str(next(self._sequence)),
             hindrance=lambda order: self.hindrances.get(name),
         )
-        worker = Worker(place, Training(place, node.rules.is_wanted))
+        worker = Worker(place, self._remote.get(name) or Training(place, node.rules.is_wanted))
         self._agents[name] = _RunningAgent(node, worker)
         node.rules.connected(self.now)
         self._step_agent(name)
@@ -129,6 +137,8 @@ class SimulatedFleet:
     def replace_records(self, name: str, records: Any) -> None:
         """Between two rounds. On a real device, new records wait for the next night."""
         self.records[name] = records
+        if name in self._remote:
+            self._remote[name].hold(records)
         self._agents[name].worker.do(Rest())
 
     def start_night(self, job: Job) -> int:
@@ -158,6 +168,8 @@ class SimulatedFleet:
         while not condition():
             if self._in_flight and self._in_flight[0][0] <= self.now:
                 self._deliver(heapq.heappop(self._in_flight)[2])
+            elif self._started:
+                self._do_chores(*self._started.popleft())
             elif self.now >= ends_at:
                 return False
             else:
@@ -194,12 +206,20 @@ class SimulatedFleet:
         packets, chores = agent.node.step(self.now)
         for data in packets:
             self._send(Packet(name, True, data))
+        if chores and name in self._remote:
+            for chore in (each for each in chores if isinstance(each, m.Order | m.Sum)):
+                self._remote[name].start(chore)
+            self._started.append((name, chores))
+        elif chores:
+            self._do_chores(name, chores)
+
+    def _do_chores(self, name: str, chores: list[Chore]) -> None:
+        agent = self._agents[name]
         for chore in chores:
             agent.node.rules.finish(done := agent.worker.do(chore), self.now)
             if self._network and chore is chores[-1] and agent.node.may_tidy_after(done):
                 self.places[name].blobs.keep_only(agent.node.needed_blobs())
-        if chores:
-            self._step_agent(name)
+        self._step_agent(name)
 
     def _send(self, packet: Packet) -> None:
         for delay in self._network(packet) if self._network else [0.0]:
@@ -222,13 +242,3 @@ class SimulatedFleet:
             for name in reversed(self._agents)
             if name in rules.presence.devices
         )
-
-    def _workplace(self, name: str, blobs: Blobs) -> Workplace:
-        def open_engine(graphs: Mapping[GraphName, Blob]) -> Engine:
-            # An engine holds no weights, so one serves every device.
-            if graphs["train"] not in self._engines:
-                loaded = {graph: blobs.get(blob) for graph, blob in graphs.items()}
-                self._engines[graphs["train"]] = OnnxEngine(loaded)
-            return self._engines[graphs["train"]]
-
-        return Workplace(name, AgentStore(None), blobs, lambda _: self.records[name], open_engine)

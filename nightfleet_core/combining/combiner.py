@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 
 from nightfleet_core.methods.method import MethodSettings
 from nightfleet_core.methods.update import Update
@@ -57,7 +58,16 @@ class Combiner(ABC):
         """`replies` are in the order of names, so that no result depends on who was first."""
 
     def update_in(self, reply: Trained) -> Update:
-        return Update.unpack(self.blobs.get(reply.update))
+        data = self.blobs.get(reply.update)
+        if reply.change_from is None:
+            return Update.unpack(data)
+        return Update.expand(data, self._load_start(reply.change_from), self.layout)
+
+    @cached_property
+    def _load_start(self) -> Callable[[Blob], Arrays]:
+        """Updates that follow each other are mostly changes from the same weights."""
+        blobs = self.blobs
+        return lru_cache(maxsize=1)(lambda start: unpack(blobs.get(start)))
 
     def load(self, weights: Blob | None) -> Arrays:
         return unpack(self.blobs.get(weights or self.untrained))

@@ -1,13 +1,20 @@
 """What a device sends at the end of a round."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from nightfleet_core.errors import Refusal
+from nightfleet_core.models.changes import COARSE, changed, quantise
 from nightfleet_core.models.graphs import Layout
 from nightfleet_core.models.pruning import Mask, is_mask_for, prune, restore
 from nightfleet_core.models.weights import find_flaw, flat, named, pack, prefixed, unpack
+from nightfleet_core.storage.blobs import Blob
 from nightfleet_core.values import Array, Arrays
+
+_CHANGE = "change"
+_WRONG_MASK = "its mask does not fit the model and its ratio"
 
 
 @dataclass(frozen=True)
@@ -17,15 +24,32 @@ class Update:
     extras: Arrays = field(default_factory=dict)  # the method's own, such as a signature
 
     def pack(self) -> bytes:
-        return pack(
-            prefixed("weight/", self.weights)
-            | prefixed("mask/", self.mask)
-            | prefixed("extra/", self.extras)
-        )
+        return self._pack_with(prefixed("weight/", self.weights))
+
+    def compress(self, start: Arrays, unsent: Arrays, layout: Layout) -> tuple[bytes, Arrays]:
+        """As a change from `start`, and what rounding then leaves `unsent` of the whole model."""
+        unsent = unsent or {name: np.zeros_like(array) for name, array in start.items()}
+        before, owed = prune(start, layout, self.mask), prune(unsent, layout, self.mask)
+        change = {name: array - before[name] + owed[name] for name, array in self.weights.items()}
+        data, sent = quantise(change, COARSE)
+        left = {name: array - sent[name] for name, array in change.items()}
+        packed = self._pack_with({_CHANGE: np.frombuffer(data, np.uint8)})
+        return packed, restore(left, unsent, layout, self.mask)
 
     def change_from(self, start: Arrays, layout: Layout) -> Array:
         """For every weight of the whole model, flat. A pruned one is unchanged."""
         return np.asarray(flat(restore(self.weights, start, layout, self.mask)) - flat(start))
+
+    def move_from(self, start: Arrays, layout: Layout) -> float:
+        """The root mean square over the kept weights, so that pruned and whole updates compare."""
+        change = flat(self.weights).astype(np.float64) - flat(prune(start, layout, self.mask))
+        return float(np.sqrt(change @ change / max(1, change.size)))
+
+    def nearest(self, sent: Mapping[Blob, Arrays], layout: Layout) -> Blob:
+        """A device that is sent several models trains the one that it likes best."""
+        if len(sent) == 1:
+            return next(iter(sent))
+        return min(sent, key=lambda model: self.move_from(sent[model], layout))
 
     def kept_of(self, whole: Arrays, layout: Layout) -> Array:
         """For every weight of the whole model, flat: whether the mask keeps it."""
@@ -37,11 +61,23 @@ class Update:
         arrays = unpack(data)
         return cls(named("weight/", arrays), named("mask/", arrays), named("extra/", arrays))
 
+    @classmethod
+    def expand(cls, data: bytes, start: Arrays, layout: Layout) -> "Update":
+        """The reverse of `compress`."""
+        arrays = unpack(data)
+        if not is_mask_for(mask := named("mask/", arrays), layout, None):
+            raise Refusal(_WRONG_MASK)
+        change = arrays[_CHANGE].tobytes() if _CHANGE in arrays else b""
+        return cls(changed(prune(start, layout, mask), change), mask, named("extra/", arrays))
+
+    def _pack_with(self, arrays: Arrays) -> bytes:
+        return pack(arrays | prefixed("mask/", self.mask) | prefixed("extra/", self.extras))
+
 
 def find_flaw_in_update(update: Update, whole: Arrays, layout: Layout, ratio: float) -> str | None:
     """Why an update cannot be of the model `whole`, pruned by that ratio, if it cannot."""
     if not is_mask_for(update.mask, layout, ratio):
-        return "its mask does not fit the model and its ratio"
+        return _WRONG_MASK
     if not all(np.isfinite(array).all() for array in update.extras.values()):
         return "what it sent beside its weights is not finite"
     return find_flaw(update.weights, prune(whole, layout, update.mask))

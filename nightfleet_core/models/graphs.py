@@ -8,6 +8,7 @@ gradient leaves as `gradient/NAME`.
 | `train`            | weights, inputs, targets          | `loss`, gradients, [`peers_gradient`] |
 | `predict`          | weights, inputs                   | the model's outputs                   |
 | `release`          | inputs; a device adds the weights | the model's outputs                   |
+| `int8`             | the same; only for a large model  | the same, rounded                     |
 | `summary`          | weights, inputs                   | `summary`                             |
 | `summary_gradient` | weights, inputs, `peers_gradient` | gradients of their inner product      |
 
@@ -20,7 +21,7 @@ from typing import Literal, Protocol
 
 from nightfleet_core.values import Arrays, Json, Value
 
-GraphName = Literal["train", "predict", "release", "summary", "summary_gradient"]
+GraphName = Literal["train", "predict", "release", "int8", "summary", "summary_gradient"]
 
 WEIGHT = "weight/"
 GRADIENT = "gradient/"

@@ -17,6 +17,8 @@ class PrivateState:
     mask: Arrays = field(default_factory=dict)  # the units that the device last trained
     notes: Json = field(default_factory=dict)  # what the task measured on held-out records
     moments: Arrays = field(default_factory=dict)  # the optimiser's, between rounds of one night
+    unsent: Arrays = field(default_factory=dict)  # what rounding left out of tonight's updates
+    int8_for: str = ""  # the hash of the weights that proved quicker and no worse in int8
 
     def for_rows(
         self, rows: Sequence[str], declared: Mapping[str, Private], seed: int

@@ -33,16 +33,17 @@ def keep_highest(importance: Array, ratio: float) -> Array:
 
 def mask_by_magnitude(weights: Arrays, layout: Layout, ratio: float) -> Mask:
     return {
-        name: keep_highest(magnitudes(weights, layer), ratio)
+        name: keep_highest(magnitudes(weights, layer) if ratio else np.ones(layer.units), ratio)
         for name, layer in layout.layers.items()
     }
 
 
-def is_mask_for(mask: Mask, layout: Layout, ratio: float) -> bool:
+def is_mask_for(mask: Mask, layout: Layout, ratio: float | None) -> bool:
+    """None stands for any ratio."""
     return mask.keys() == layout.layers.keys() and all(
         mask[name].dtype == bool
         and mask[name].shape == (layer.units,)
-        and mask[name].sum() == kept_units(layer.units, ratio)
+        and (ratio is None or mask[name].sum() == kept_units(layer.units, ratio))
         for name, layer in layout.layers.items()
     )
 
@@ -72,9 +73,12 @@ def kept_places(
     weight: str, shape: tuple[int, ...], layout: Layout, mask: Mask
 ) -> tuple[Array | EllipsisType, ...]:
     """An index of the part of a whole weight that the mask keeps."""
-    flags = [np.ones(length, bool) for length in shape]
-    for name, layer in layout.layers.items():
-        for axes in (layer.incoming, layer.outgoing):
-            if weight in axes:
-                flags[axes[weight]] = mask[name]
-    return (...,) if all(each.all() for each in flags) else np.ix_(*flags)
+    flags = {
+        axes[weight] % len(shape): mask[name]
+        for name, layer in layout.layers.items()
+        for axes in (layer.incoming, layer.outgoing)
+        if weight in axes and not mask[name].all()
+    }
+    if not flags:
+        return (...,)
+    return np.ix_(*(flags.get(axis, np.arange(length)) for axis, length in enumerate(shape)))

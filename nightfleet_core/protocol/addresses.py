@@ -22,6 +22,11 @@ class BrokerAddress(Endpoint):
     path: str = Field("/mqtt", pattern=r"^/[!-~]{0,200}$")  # of a WebSocket
     is_ours: bool = True  # whether the coordinator runs it, under the fleet's authority
     authority: str = ""  # in PEM, of another broker that no public authority has certified
+    others: tuple[Endpoint, ...] = Field((), max_length=15)  # further nodes of a cluster
+
+    @property
+    def nodes(self) -> list["BrokerAddress"]:
+        return [self.with_(host=each.host, port=each.port) for each in (self, *self.others)]
 
     @property
     def is_encrypted(self) -> bool:

@@ -2,18 +2,21 @@
 
 The receiver pulls. It asks for a few chunks at a time, and only for those it lacks, so a slow link
 is never flooded, a transfer resumes after a restart, and no file travels twice. A message waits
-here until its files are whole and match their hashes.
+here until its files are whole and match their hashes. A patch is fetched in place of its result.
 """
 
 import logging
 import math
+import zlib
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import islice
 
+from nightfleet_core.errors import Refusal
+from nightfleet_core.models.changes import inflate, patched
 from nightfleet_core.protocol import wire
-from nightfleet_core.protocol.messages import Chunk, Message, Serve, Want
+from nightfleet_core.protocol.messages import Chunk, Message, Patch, Patched, Serve, Want
 from nightfleet_core.storage.blobs import Blob, Blobs
 
 log = logging.getLogger(__name__)
@@ -72,7 +75,7 @@ class Courier:
             self._complain(peer, cause, now)
             return []
         if isinstance(message, Want):
-            if any(message.blob in each.blobs() for each in self._offered[peer].values()):
+            if any(message.blob in _offers(each) for each in self._offered[peer].values()):
                 self._wanted[peer] = message
             return []
         if not self._admits(peer, message):
@@ -116,7 +119,7 @@ class Courier:
     def awaited(self) -> list[Blob]:
         """The files of the messages that wait here, which a clean-up must spare."""
         held = (message for messages in self._held.values() for message in messages.values())
-        return [blob for message in held for blob in message.blobs()]
+        return [blob for message in held for blob in _offers(message)]
 
     def _complain(self, peer: str, cause: wire.Unreadable, now: float) -> None:
         if isinstance(cause, wire.OtherVersion):
@@ -132,7 +135,7 @@ class Courier:
         offsets = [offset for offset in want.offsets if offset < want.blob.size]
         for offset in offsets:
             data = self._blobs.read(want.blob, offset, CHUNK_BYTES)
-            self.send(peer, Chunk(blob=want.blob, offset=offset, payload=data))
+            self.send(peer, _chunk_of(want.blob, offset, data))
         return len(offsets) * CHUNK_BYTES
 
     def _take_chunk(self, peer: str, chunk: Chunk, now: float) -> None:
@@ -140,11 +143,9 @@ class Courier:
         if pull is None or chunk.blob != pull.blob:
             return
         was_asked_for = chunk.offset in range(pull.have, pull.asked_up_to, CHUNK_BYTES)
-        if not was_asked_for or len(chunk.payload) != min(
-            CHUNK_BYTES, pull.blob.size - chunk.offset
-        ):
+        if not was_asked_for or (data := _data_in(chunk)) is None:
             return
-        pull.early[chunk.offset] = chunk.payload
+        pull.early[chunk.offset] = data
         pull.retry_at, pull.silent_tries = now + pull.patience, 0
         while data := pull.early.pop(pull.have, None):
             self._blobs.append(pull.blob, peer, data)
@@ -155,10 +156,7 @@ class Courier:
     def _advance(self, peer: str, now: float) -> list[Message]:
         """Hand over the messages whose files are whole, and pull a file that is not."""
         held = self._held.get(peer, {})
-        lacking = {
-            key: [blob for blob in message.blobs() if not self._blobs.has(blob)]
-            for key, message in held.items()
-        }
+        lacking = {key: self._lacking(held, key) for key in held}
         ready = [held.pop(key) for key, blobs in lacking.items() if not blobs]
         missing = [blob for blobs in lacking.values() for blob in blobs]
         if peer in self._pulls and self._pulls[peer].blob not in missing:
@@ -169,6 +167,26 @@ class Courier:
             pull = self._pulls[peer] = _Pull(missing[0], self._blobs.received(missing[0], peer))
             self._go_on(peer, pull, now)
         return ready
+
+    def _lacking(self, held: dict[object, Message], key: object) -> list[Blob]:
+        """What to fetch for a message. It applies the patches that have arrived."""
+        message, has = held[key], self._blobs.has
+        instead = {}
+        for patch in _patches_in(message):
+            if has(patch.result) or not has(patch.base):
+                continue
+            if not has(patch.change):
+                instead[patch.result] = patch.change
+            elif not self._apply(patch):
+                held[key] = message.with_(patches=())
+        return [instead.get(blob, blob) for blob in message.blobs() if not has(blob)]
+
+    def _apply(self, patch: Patch) -> bool:
+        try:
+            data = patched(self._blobs.get(patch.base), self._blobs.get(patch.change))
+        except Refusal:
+            return False
+        return self._blobs.put(data) == patch.result
 
     def _go_on(self, peer: str, pull: _Pull, now: float) -> None:
         if pull.have < pull.blob.size:
@@ -188,6 +206,31 @@ class Courier:
         window = range(pull.have, pull.asked_up_to, CHUNK_BYTES)
         offsets = [offset for offset in window if offset not in pull.early]
         self.send(peer, Want(blob=pull.blob, offsets=offsets))
+
+
+def _patches_in(message: Message) -> tuple[Patch, ...]:
+    return message.patches if isinstance(message, Patched) else ()
+
+
+def _offers(message: Message) -> list[Blob]:
+    return [*message.blobs(), *(patch.change for patch in _patches_in(message))]
+
+
+def _chunk_of(blob: Blob, offset: int, data: bytes) -> Chunk:
+    """Graphs and plans shrink, and weights hardly do. A sample tells which this is."""
+    sample = data[len(data) // 2 :][:512]
+    if len(zlib.compress(sample, 1)) < 0.8 * len(sample) and len(less := zlib.compress(data)) < len(
+        data
+    ):
+        return Chunk(blob=blob, offset=offset, payload=less, is_deflated=True)
+    return Chunk(blob=blob, offset=offset, payload=data)
+
+
+def _data_in(chunk: Chunk) -> bytes | None:
+    size = min(CHUNK_BYTES, chunk.blob.size - chunk.offset)
+    if chunk.is_deflated:
+        return inflate(chunk.payload, size)
+    return chunk.payload if len(chunk.payload) == size else None
 
 
 def _replace_older(messages: dict[object, Message], message: Message) -> None:

@@ -74,6 +74,7 @@ class Plan(Value):
     layout: Layout
     rounds: int
     base: int | None  # the night whose release this one starts from
+    compress: bool = False  # whether an update should be a rounded change
 
 
 def _at_most(limit: int) -> AfterValidator:
@@ -95,6 +96,14 @@ class Kit(Value):
 
     def blobs(self) -> list[Blob]:
         return [self.plan, *self.graphs.values()]
+
+
+class Patch(Value):
+    """Whoever has the weights `base` need fetch only `change` to have `result`."""
+
+    base: Blob
+    change: Blob
+    result: Blob
 
 
 class Tally(Value):
@@ -127,6 +136,12 @@ class Message(Value):
     def blobs(self) -> list[Blob]:
         """The files that must have arrived before this message is acted on."""
         return []
+
+
+class Patched(Message):
+    """A message that says how some of its files follow from earlier ones."""
+
+    patches: tuple[Patch, ...] = Field((), max_length=MAX_PEERS)
 
 
 class Carrier(Message):
@@ -196,7 +211,7 @@ class Offered(Message):
     offer: Offer
 
 
-class Train(Message):
+class Train(Patched):
     """Coordinator: train these weights for one round."""
 
     kind: Literal["train"] = "train"
@@ -226,6 +241,7 @@ class Trained(Message):
     kind: Literal["trained"] = "trained"
     turn: Turn
     update: Blob
+    change_from: Blob | None = None  # the weights of the order, if the update is compressed
     examples: int = Field(gt=0, lt=2**53)
     metrics: Tallies = {}  # of the weights that came with the order
     keys: SumKeys | None = None
@@ -235,7 +251,7 @@ class Trained(Message):
         return [self.update]
 
 
-class Score(Message):
+class Score(Patched):
     """Coordinator: score the candidate against the current release, or else the baseline."""
 
     kind: Literal["score"] = "score"
@@ -367,11 +383,16 @@ class Serve(Message):
     night: Count
     plan: PlanFile
     graph: GraphFile
+    int8: GraphFile | None = None  # for a device that found it better
     weights: Blob
     ratio: Ratio = 0.0
 
+    @property
+    def graphs(self) -> list[Blob]:
+        return [self.graph, *([self.int8] if self.int8 else [])]
+
     def blobs(self) -> list[Blob]:
-        return [self.plan, self.graph, self.weights]
+        return [self.plan, *self.graphs, self.weights]
 
 
 class Trial(Message):
@@ -461,6 +482,7 @@ class Chunk(Carrier):
     kind: Literal["chunk"] = "chunk"
     blob: Blob
     offset: Count
+    is_deflated: bool = False
 
 
 SumStep = Deal | Conceal | Reveal

@@ -13,6 +13,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from itertools import cycle
 from typing import Any
 
 from paho.mqtt.client import Client, MQTTMessage
@@ -49,7 +50,9 @@ class Connection:
         """`advice` is logged once for each outage. Without any, the connection logs nothing."""
         self.is_up = False
         self.problem = ""  # why it is not up
-        self._broker = broker
+        # In a random order, which spreads a fleet over a cluster.
+        self._nodes = cycle(random.sample(broker.nodes, len(broker.nodes)))
+        self._broker = next(self._nodes)
         self._credentials = credentials
         self._subscription = subscription
         self._on_packet = on_packet
@@ -80,6 +83,7 @@ class Connection:
         client.on_publish = self._written
         client.on_connect_fail = lambda *_: self._lost("Cannot reach", cause_of(sys.exception()))
         client.on_disconnect = lambda *_: self._lost("Lost the connection to")
+        client.on_pre_connect = self._choose_node
 
     def __enter__(self) -> "Connection":
         self._client.connect_async(self._broker.host, self._broker.port, KEEPALIVE_SECONDS)
@@ -109,6 +113,12 @@ class Connection:
             self._unsent.append(len(packet))
             self._unsent_bytes += len(packet)
         self._client.publish(topic, packet)
+
+    def _choose_node(self, client: Client, _: Any) -> None:
+        """Each attempt goes to the next node of a cluster."""
+        self._broker = next(self._nodes)
+        # paho's setters refuse while it connects, and `connect_async` would race with `disconnect`.
+        client._host, client._port = self._broker.host, self._broker.port
 
     def _written(self, *_: object) -> None:
         with self._counting:

@@ -199,7 +199,8 @@ class DoorFile:
             return None
         if when is None:
             raise table.missing("time", "opened_time")
-        Times(table, when).read(next(table.scan()))  # a cell that is no date is the better cause
+        if (first := next(table.scan(), None)) is not None:
+            Times(table, when).read(first)  # a cell that is no date is the better cause
         raise table.refusal(
             f"column {table.listed(when.day)} has dates but no times of day. If another column "
             "has them, name it with --column hour=NAME."

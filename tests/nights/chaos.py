@@ -12,6 +12,7 @@ import argparse
 import logging
 import random
 import sys
+import zlib
 from collections import Counter, defaultdict
 from itertools import combinations
 from pathlib import Path
@@ -46,6 +47,7 @@ class Storm(Fleet):
             deadline_seconds=draw([15, 40]),
             exchange_wait_seconds=draw([2, 5]),
             window_minutes=draw([1, 10]),
+            compress=seed % 2 == 1,
         )
         self.is_stormy = False
         self.cut_until, self.down_until = defaultdict(float), {}
@@ -151,8 +153,12 @@ class Storm(Fleet):
             self.check_serving(device)
 
     def trained(self, device, message):
+        data, blobs = self.places[device].blobs.get(message.update), self.places[device].blobs
+        if message.change_from is not None:
+            layout = self.store.night(message.turn.night).layout
+            return flat(Update.expand(data, unpack(blobs.get(message.change_from)), layout).weights)
         if message.keys is None:
-            return flat(Update.unpack(self.places[device].blobs.get(message.update)).weights)
+            return flat(Update.unpack(data).weights)
         start = unpack(self.places[device].blobs.get(self.weights_of[message.turn[::2]]))
         return flat(start) + self._agents[device].worker._training._trainer._held.change
 
@@ -168,8 +174,18 @@ class Storm(Fleet):
             if turn[::2] == (night.number, closed)
             for some in combinations(sent.values(), night.heard_by_round[closed])
         )
-        is_a_mean = any(np.allclose(combined, mean, rtol=0, atol=2e-6) for mean in means)
+        is_a_mean = any(self.is_rounding_of(combined, mean, night) for mean in means)
         self.demand(is_a_mean, "no update counts twice, or in the wrong round")
+
+    def is_rounding_of(self, combined, mean, night):
+        """Under compression, by half a step of each array at most."""
+        start = unpack(self.blobs.get(night.untrained))
+        slack = dict.fromkeys(start, 0.0)
+        for patch in night.patches.values():
+            sizes = np.frombuffer(zlib.decompress(self.blobs.get(patch.change)), "<f4", len(start))
+            slack = dict(zip(sorted(start), sizes / 2, strict=True))
+        allowed = flat({name: np.full(start[name].shape, slack[name]) for name in start})
+        return (np.abs(combined - mean) <= allowed + 2e-6).all()
 
     def check_serving(self, device):
         place = self.places[device]

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from nightfleet_core.errors import Refusal
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.protocol import wire
-from nightfleet_core.protocol.addresses import Endpoint, topic
+from nightfleet_core.protocol.addresses import Endpoint
 from nightfleet_core.protocol.enrolment import Invite
 from nightfleet_core.protocol.names import check_name, file_name_of
 
@@ -59,9 +59,8 @@ def test_an_unreadable_packet_says_why(packet, cause):
 
 
 @pytest.mark.parametrize("name", ["a/b", "#", "+", "../x", "<script>", "东门" * 32])
-def test_a_name_cannot_act_in_a_topic_or_a_path(name):
-    assert topic("f1", check_name(name, "device"), "up").split("/")[2].isalnum()
-    assert file_name_of(name).isalnum()
+def test_a_name_cannot_act_in_a_path(name):
+    assert file_name_of(check_name(name, "device")).isalnum()
 
 
 @pytest.mark.parametrize("name", ["", " east", "a\nb", "x" * 65])
@@ -73,7 +72,9 @@ def test_a_name_that_cannot_be_shown_is_refused(name):
 @seeded
 @given(st.text(min_size=1, max_size=64), st.integers(1, 60))
 def test_an_invite_survives_line_wrapping_but_not_cutting(name, place):
-    invite = Invite(name=name, coordinator=Endpoint(host="::1", port=80), token="t")
+    invite = Invite(
+        name=name, coordinator=Endpoint(host="::1", port=80), token="t", authority="0" * 64
+    )
     text = invite.as_text()
 
     assert Invite.from_text(f" {text[:place]}\r\n{text[place:]}\n") == invite

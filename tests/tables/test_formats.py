@@ -8,7 +8,7 @@ from datetime import datetime, time
 
 import openpyxl
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from nightfleet_core.errors import Refusal
@@ -217,6 +217,7 @@ COUNTS = (
     ),
     skip=st.booleans(),
 )
+@example(case=(door, CLEAN), edits=[(71, 12, "")], skip=True)
 def test_a_damaged_file_is_read_or_refused_but_never_crashes(tmp_path_factory, case, edits, skip):
     read, content = case
     for start, length, new in edits:

@@ -45,8 +45,8 @@ def upright(demo):
 
 @pytest.fixture
 def api(upright):
-    shelf = Shelf(Home.open(upright))
-    with serving_api(0, lambda *asked: shelf.predict(*asked, no_fleet), dict) as address:
+    shelf = Shelf(home := Home.open(upright))
+    with serving_api(home, 0, lambda *asked: shelf.predict(*asked, no_fleet)) as address:
 
         def request(method, path, body=None, **headers):
             connection = HTTPConnection(address.host, address.port)

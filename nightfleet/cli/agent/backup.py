@@ -6,7 +6,7 @@ import click
 
 from edge_agent.backup import back_up
 from edge_agent.home import Home
-from nightfleet.cli.options import home_option, json_option
+from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.output import show
 
 

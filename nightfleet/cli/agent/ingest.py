@@ -8,7 +8,8 @@ import click
 
 from edge_agent.home import Home
 from nightfleet.cli.bars import counting_lines
-from nightfleet.cli.options import home_option, json_option, read_options, reading_options
+from nightfleet.cli.light_options import home_option, json_option
+from nightfleet.cli.options import read_options, reading_options
 from nightfleet.cli.output import show
 
 

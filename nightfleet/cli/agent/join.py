@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from firmware_profiles.profile import find_profile
-from nightfleet.cli.options import home_option, json_option
+from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.output import show
 from nightfleet.cli.secret_input import broker_login, broker_user_option
 

@@ -9,7 +9,8 @@ from click.core import ParameterSource
 
 from edge_agent.home import Home
 from nightfleet.cli.examples import with_examples
-from nightfleet.cli.options import given, home_option, json_option, options_of
+from nightfleet.cli.light_options import home_option, json_option
+from nightfleet.cli.options import given, options_of
 from nightfleet.cli.output import show
 from nightfleet_core.errors import Refusal
 from nightfleet_core.plugins import find_task, installed

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from edge_agent import backup
-from nightfleet.cli.options import home_option, json_option
+from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.output import show
 
 

@@ -5,7 +5,8 @@ from pathlib import Path
 import click
 
 from edge_agent.home import Home
-from nightfleet.cli.options import home_option, log_format_option
+from nightfleet.cli.light_options import home_option
+from nightfleet.cli.options import log_format_option
 from nightfleet_core.logs import start_logging
 
 

@@ -1,13 +1,13 @@
 """`nightfleet agent status`"""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
-from edge_agent.home import Home
-from nightfleet.cli.options import home_option, json_option
+from edge_agent.status_note import noted_status
+from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.output import show
-from nightfleet_core.values import Json
 
 
 @click.command()
@@ -15,13 +15,15 @@ from nightfleet_core.values import Json
 @json_option
 def status(home: Path, as_json: bool) -> None:
     """Show the connection, the records and the releases."""
-    from edge_agent.status import status_of
+    if (found := noted_status(home)) is None:
+        from edge_agent.home import Home
+        from edge_agent.status import status_of
 
-    found = status_of(Home.open(home))
+        found = status_of(Home.open(home))
     show(found, "\n".join(_status_in_words(found)), as_json)
 
 
-def _status_in_words(found: Json) -> list[str]:
+def _status_in_words(found: dict[str, Any]) -> list[str]:
     lines = [f"{found['name']}, with the profile {found['profile']}"]
     if not found["running"]:
         lines.append("The agent is stopped. Start it: nightfleet agent run")

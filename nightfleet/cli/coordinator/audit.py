@@ -8,7 +8,7 @@ import click
 from coordinator.audit import MAX_ENTRIES, entries
 from coordinator.home import Home
 from coordinator.views import moment
-from nightfleet.cli.options import home_option, json_option
+from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.output import show, table
 
 

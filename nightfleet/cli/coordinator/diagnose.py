@@ -7,7 +7,7 @@ import click
 from coordinator import audit, diagnoses
 from coordinator.home import Home
 from coordinator.waiting import wait_until_running
-from nightfleet.cli.options import home_option, json_option
+from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.output import findings_in_words, show
 
 

@@ -8,7 +8,7 @@ from coordinator.access import Access
 from coordinator.home import Home
 from coordinator.passwords import random_password
 from coordinator.settings import HTTP_PORT, MQTT_PORT, new_settings
-from nightfleet.cli.options import home_option, json_option
+from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.output import note, show
 from nightfleet.cli.secret_input import broker_login, broker_user_option
 
@@ -26,7 +26,7 @@ _PORT = click.IntRange(1, 65535)
     default="auto",
     envvar="NIGHTFLEET_BROKER",
     help="mosquitto, embedded, or your own, as mqtts://HOST:PORT or wss://HOST/PATH. "
-    "Default: Mosquitto if installed.",
+    "A cluster is mqtts://HOST:PORT,HOST:PORT. Default: Mosquitto if installed.",
 )
 @broker_user_option
 @click.option(

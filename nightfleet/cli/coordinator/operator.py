@@ -9,7 +9,7 @@ from coordinator.access import Access, Role
 from coordinator.home import Home
 from coordinator.passwords import random_password
 from nightfleet.cli.coordinator._accounts import ROLES, list_accounts, remove_account
-from nightfleet.cli.options import home_option, json_option
+from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.output import show
 from nightfleet.cli.secret_input import piped_secret
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from coordinator import backup
-from nightfleet.cli.options import home_option, json_option
+from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.output import show
 
 

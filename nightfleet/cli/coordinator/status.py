@@ -9,7 +9,7 @@ from coordinator.concerns import concerns
 from coordinator.home import Home
 from coordinator.views import DeviceView, StatusView
 from nightfleet.cli.job import last_night_in_words
-from nightfleet.cli.options import home_option, json_option
+from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.output import show, table
 from nightfleet_core.storage.faults import FULL_BELOW_BYTES, free_bytes
 from nightfleet_core.storage.lock import is_running

@@ -6,7 +6,7 @@ import click
 
 from coordinator.access import Role
 from nightfleet.cli.coordinator._accounts import ROLES, access_in, list_accounts, remove_account
-from nightfleet.cli.options import home_option, json_option
+from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.output import show
 
 home = home_option("coordinator")

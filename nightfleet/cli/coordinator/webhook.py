@@ -9,7 +9,8 @@ from coordinator import audit
 from coordinator.home import Home
 from coordinator.settings import Watching
 from coordinator.webhook import post
-from nightfleet.cli.options import given, home_option, json_option
+from nightfleet.cli.light_options import home_option, json_option
+from nightfleet.cli.options import given
 from nightfleet.cli.output import show
 from nightfleet.cli.secret_input import piped_secret
 from nightfleet_core.errors import Refusal, explain

@@ -1,0 +1,26 @@
+"""The options that need nothing but click, so that `agent status` starts quickly."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+
+
+def home_option(program: str) -> Callable[[Command], Command]:
+    def default() -> Path:
+        state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state"
+        return Path(state) / "nightfleet" / program
+
+    return click.option(
+        "--home",
+        type=click.Path(file_okay=False, path_type=Path),
+        default=default,
+        envvar="NIGHTFLEET_HOME",
+        help=f"The {program}'s folder. Default: ~/.local/state/nightfleet/{program}",
+    )

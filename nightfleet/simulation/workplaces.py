@@ -1,0 +1,27 @@
+"""What simulated devices lend to their training: memory, and engines that they share."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from edge_agent.store import Store
+from edge_agent.trainer import Workplace
+from nightfleet_core.models.graphs import Engine, GraphName
+from nightfleet_core.models.runtime import OnnxEngine
+from nightfleet_core.storage.blobs import Blob, Blobs
+
+
+class Workplaces:
+    def __init__(self, records: Mapping[str, Any]) -> None:
+        """`records` are looked up anew each night."""
+        self._records = records
+        self._engines: dict[Blob, Engine] = {}
+
+    def of(self, name: str, blobs: Blobs) -> Workplace:
+        def open_engine(graphs: Mapping[GraphName, Blob]) -> Engine:
+            # An engine holds no weights, so one serves every device.
+            if graphs["train"] not in self._engines:
+                loaded = {graph: blobs.get(blob) for graph, blob in graphs.items()}
+                self._engines[graphs["train"]] = OnnxEngine(loaded)
+            return self._engines[graphs["train"]]
+
+        return Workplace(name, Store(None), blobs, lambda _: self._records[name], open_engine)
