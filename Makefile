@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint requirements.lock
 TORCH := $(shell sed -n 's/^torch==\([0-9.]*\).*/\1/p' requirements.lock)
 
-.PHONY: demo test lint install lock bundles
+.PHONY: demo test lint bench install lock bundles
 
 demo: install
 	$(BIN)/nightfleet demo
@@ -16,6 +16,10 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Needs Mosquitto. For example: make bench BENCH="round --repeats 1"
+bench: install
+	PYTHONPATH=benchmarks $(BIN)/python -m side_by_side $(BENCH)
 
 install: .venv/installed
 

@@ -58,7 +58,9 @@ def main(folder: Path, nights: int) -> None:
         fleet.start_agent("east")
         fleet.wait_until_connected()
         store = fleet.coordinator.store()
-        jobs.add(store, job := jobs.make_job("doors", "travel", None, {}, 2, paused=True))
+        jobs.add(
+            store, job := jobs.make_job("doors", "travel", None, {}, 2, paused=True, compress=True)
+        )
         print("| night | release | coordinator: files | logs | RSS | agent: files | logs | RSS |")
         for number in range(1, nights + 1):
             day = write_days(

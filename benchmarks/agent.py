@@ -54,7 +54,7 @@ def main(data: Path, scratch: Path) -> None:
     by_device = experiment.study.partition(experiment.records, None)
     largest = max(experiment.records, key=lambda village: len(experiment.records[village].events))
     with running_fleet(experiment, [largest], largest, plain) as fleet:
-        with PeakMemory(fleet, largest) as memory:
+        with PeakMemory(fleet.pid_of(largest)) as memory:
             run_night(fleet, experiment)
             api = fleet.agents[largest].activity().api
             urlopen(f"http://{api}/predict/travel").close()

@@ -32,7 +32,7 @@ def real_beside_simulated(experiment: Experiment, scratch: Path) -> None:
 
     first = next(iter(simulated.served))
     with running_fleet(experiment, None, first, install_plain(scratch / "plain")) as fleet:
-        with PeakMemory(fleet, first) as memory:
+        with PeakMemory(fleet.pid_of(first)) as memory:
             _, seconds = run_night(fleet, experiment)
         print(f"an agent peaks at {memory}")
         real = Shelf(fleet.agents[first]).choose("traffic", None).served.weights

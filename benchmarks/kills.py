@@ -60,7 +60,9 @@ def stormy_night(
 
 def run_task(task: str, wanted: int, chance: random.Random, folder: Path) -> None:
     dealing = {"split": "iid"} if task == "vision" else {}
-    experiment = Experiment(task, None, {}, rounds=ROUNDS[task], seed=0, dealing=dealing)
+    experiment = Experiment(
+        task, None, {}, rounds=ROUNDS[task], seed=0, dealing=dealing, compress=True
+    )
     experiment.synthesise(folder)
     by_device = experiment.study.partition(experiment.records, None if task == "travel" else 4)
     victims, nights = Counter[str](), Counter[str]()

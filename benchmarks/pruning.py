@@ -105,7 +105,9 @@ def nights(experiment: Experiment) -> None:
         night = store.add_night(job)
         assert night is not None
         with ExitStack() as watching:
-            peaks = [watching.enter_context(PeakMemory(fleet, name)) for name in fleet.agents]
+            peaks = [
+                watching.enter_context(PeakMemory(fleet.pid_of(name))) for name in fleet.agents
+            ]
             night, _ = wait_for_night(fleet.coordinator, night.number, lambda night: None)
         assert len(night.took_part) == len(agents), night.reason
 
@@ -117,7 +119,7 @@ def nights(experiment: Experiment) -> None:
             found = fit(profile, work)
             assert found.needs is not None
             cells = [
-                *compared(found.needs.memory_mb, peak.resident_mb * 1e6 / 2**20),
+                *compared(found.needs.memory_mb, peak.alone_mb * 1e6 / 2**20),
                 *compared(found.needs.compute_seconds, cpu_seconds(agent) - idle),
             ]
             print(f"| {found.ratio:g} | {' | '.join(cells)} |")

@@ -32,12 +32,12 @@ class PlainInstall:
 def install_plain(folder: Path) -> PlainInstall:
     """`pip install .` into a new environment, whose files no other process shares."""
     venv.create(folder, with_pip=True)
-    before = _disk_mb(folder)
+    before = disk_mb(folder)
     pip = [folder / "bin" / "python", "-m", "pip", "install", "--quiet"]
     subprocess.run(
         [*pip, "--constraint", ROOT / "requirements.lock", ROOT], check=True, stdout=sys.stderr
     )
-    return PlainInstall(folder / "bin" / "nightfleet", _disk_mb(folder) - before)
+    return PlainInstall(folder / "bin" / "nightfleet", disk_mb(folder) - before)
 
 
 @contextmanager
@@ -69,14 +69,14 @@ def run_night(fleet: LocalFleet, experiment: Experiment) -> tuple[Night, float]:
 
 
 class PeakMemory:
-    """Of an agent's processes together, sampled 20 times a second."""
+    """Of a process and all below it together, sampled ten times a second."""
 
-    def __init__(self, fleet: LocalFleet, device: str) -> None:
-        self._process = psutil.Process(fleet.processes[fleet.agents[device].folder].pid)
+    def __init__(self, pid: int) -> None:
+        self._process = psutil.Process(pid)
         self._done = threading.Event()
         self._sampler = threading.Thread(target=self._sample)
         self.pss_mb = 0.0
-        self.resident_mb = 0.0  # with the libraries counted once, whoever else shares them
+        self.alone_mb = 0.0  # with the libraries counted once in full, whoever else shares them
 
     def __enter__(self) -> "PeakMemory":
         self._sampler.start()
@@ -90,16 +90,19 @@ class PeakMemory:
         return f"{self.pss_mb:.0f} MB of PSS"
 
     def _sample(self) -> None:
-        while not self._done.wait(0.05):
-            with suppress(psutil.Error):  # the night's process may have just ended
-                processes = [self._process, *self._process.children()]
-                found = [process.memory_full_info() for process in processes]
+        sampled_at = 0.0
+        while not self._done.wait(0.1):
+            with suppress(psutil.Error):  # a process may have just ended
+                processes = [self._process, *self._process.children(recursive=True)]
+                found = [process.memory_info() for process in processes]
                 own = sum(each.rss - each.shared for each in found)
-                self.pss_mb = max(self.pss_mb, sum(each.pss for each in found) / MB)
-                self.resident_mb = max(
-                    self.resident_mb, (own + max(each.shared for each in found)) / MB
-                )
+                alone = (own + max(each.shared for each in found)) / MB
+                # PSS is slow to read, so only near a peak, and once a second otherwise.
+                if alone > self.alone_mb or time.monotonic() > sampled_at + 1:
+                    pss = sum(process.memory_full_info().pss for process in processes)
+                    self.pss_mb, sampled_at = max(self.pss_mb, pss / MB), time.monotonic()
+                self.alone_mb = max(self.alone_mb, alone)
 
 
-def _disk_mb(folder: Path) -> float:
+def disk_mb(folder: Path) -> float:
     return sum(path.lstat().st_blocks for path in folder.rglob("*")) * 512 / MB

@@ -28,6 +28,10 @@ class _Lost(Exception):
     """The process is gone, for this reason."""
 
 
+class _Died(_Lost):
+    """And not because it was stopped from here."""
+
+
 class ChildTraining:
     """Messages pass as they do on the wire, so nothing is ever unpickled."""
 
@@ -49,7 +53,7 @@ class ChildTraining:
                 else f"It cannot start training: {error.strerror}."
             )
             log.warning("%s", reason)
-            return m.Declined(turn=chore.turn, reason=reason)
+            return m.Declined(turn=chore.turn, reason=reason, crashed=isinstance(error, _Died))
 
     def rest(self) -> None:
         if self._child is not None:
@@ -71,7 +75,7 @@ class ChildTraining:
             self._wait(chore.turn, process, pipe)
             answer = pipe.recv_bytes()
         except (EOFError, OSError) as error:
-            raise _Lost(self._cause_of_death(process.wait())) from error
+            raise _Died(self._cause_of_death(process.wait())) from error
         outcome = wire.decode(answer) if answer else None
         assert outcome is None or isinstance(outcome, m.Reply | m.Part)
         return outcome

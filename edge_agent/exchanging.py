@@ -25,6 +25,8 @@ def payloads_of(steps: Exchanging[Reply], is_secure: Callable[[], bool]) -> Payl
         if is_secure():
             pads = _pads(key, (yield bytes.fromhex(public_of(key))))
         while True:
+            if pads is not None:  # one wild batch must not cost the round
+                part = part.clip(-PARTS.limit, PARTS.limit)
             answer = yield _payload(_checked(part), pads, next(indices))
             if pads is not None and answer.keys:  # a device is gone, and this one exchange with it
                 pads, part = _pads(key, answer), steps.send(np.zeros_like(part))

@@ -27,6 +27,9 @@ def int8_graph(release: bytes, weights: Arrays) -> bytes | None:
     model = onnx.load_from_string(release)
     large = {WEIGHT + name for name, array in weights.items() if array.size >= FEWEST_WEIGHTS}
     nodes = list(model.graph.node)
+    for node in nodes:
+        if node.op_type in ("Reshape", "Flatten", "Transpose") and node.input[0] in large:
+            large.add(node.output[0])
     rewritten = [each for node in nodes for each in _in_int8(node, large) or [node]]
     if len(rewritten) == len(nodes):
         return None

@@ -76,6 +76,9 @@ class LocalFleet:
     def stop_agent(self, name: str) -> None:
         stop_children([self.processes.pop(self.agents[name].folder)])
 
+    def pid_of(self, name: str) -> int:
+        return self.processes[self.agents[name].folder].pid
+
     def wait_until_connected(self) -> None:
         store, deadline = self.coordinator.store(), time.monotonic() + START_SECONDS
         while absent := [each.name for each in store.devices() if not each.connected]:

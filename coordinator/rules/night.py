@@ -30,7 +30,7 @@ from nightfleet_core.protocol import messages as m
 from nightfleet_core.storage.blobs import Blobs
 
 COMPILE_SECONDS = 1800.0
-MAX_REDOS = 3  # of one round whose exchanges or secure sum lost too many devices
+MAX_REDOS = 3  # of one round whose exchanges or secure sum lost too many devices, or of a crash
 
 
 class NightRules:
@@ -113,6 +113,10 @@ class NightRules:
             return
         self._is_resumed = False
         absences = phase.close(now)
+        if self._is_worth_another_try(phase):
+            self._redos += 1
+            self._reopen(self.night, now)
+            return
         self._note_absences(phase, absences, now)
         if self.night.state == "trial":
             self._close_trial(phase, absences, now)
@@ -131,6 +135,15 @@ class NightRules:
             self._close_round(phase, now)
         else:
             self._close_scoring(phase.replies(m.Scored), now)
+
+    def _is_worth_another_try(self, phase: Phase) -> bool:
+        """A crash costs its device one round. It must not cost the fleet its night."""
+        if not phase.has_crash or self._summing is not None or self._redos >= MAX_REDOS:
+            return False
+        is_short = len(phase.poll.replies) < quorum_for(self.night)
+        if self.night.state == "training":
+            return is_short and self._job.privacy is None  # a private try is paid for
+        return is_short or self.night.state == "trial"
 
     def _open(self, night: Night, now: float, grace: float = 0.0) -> None:
         if night.state == "training" and night.is_past_dawn(now):

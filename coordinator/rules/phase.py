@@ -57,6 +57,7 @@ class Phase:
         job, is_round = night.job, night.state == "training" and step is None
         exchanges = find_method(job.method).exchanges and (is_round or night.state == "scoring")
         self.checks = UpdateChecks(night, blobs)
+        self.has_crash = False
         self._night = night
         self._effects = effects
         if step is None:
@@ -114,6 +115,7 @@ class Phase:
             return False
         if not self._awaits(device, message):
             return False
+        self.has_crash |= isinstance(message, m.Declined) and message.crashed
         if flaw := self._flaw_in(device, message):
             self.leave_out(device, flaw)
             return True

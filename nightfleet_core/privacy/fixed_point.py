@@ -35,5 +35,5 @@ class Scale:
 # Of a round's change in the weights. The shares add up to 1, so only rounding needs room.
 CHANGES = Scale(size=4, limit=16.0, spare_bits=1)
 # Of the parts of an exchange, which are simply added.
-PARTS = Scale(size=8, limit=2.0**16, spare_bits=14)
+PARTS = Scale(size=8, limit=2.0**24, spare_bits=10)
 MOST_IN_AN_EXCHANGE = 2**PARTS.spare_bits - 1

@@ -283,6 +283,7 @@ class Declined(Message):
     turn: Turn
     reason: Reason
     lacks_records: bool = False  # then it is no loss to a quorum
+    crashed: bool = False  # then another try may go well
 
 
 # A secure sum of a round's updates

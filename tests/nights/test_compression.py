@@ -102,7 +102,7 @@ def test_restarts_change_no_weight():
 
 
 def test_a_patch_that_gives_other_weights_is_replaced_by_the_whole_file():
-    fleet, number = compressed_night()
+    fleet, _ = compressed_night()
     fleet.run_until_sent(m.Train, "east", round=2)
     [order] = fleet.sent(m.Train, "east", round=2)
     [patch] = order.patches

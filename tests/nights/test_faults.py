@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from edge_agent.training import Training
 from nightfleet_core.protocol import messages as m
 from tests.nights.scenes import DEVICES, Fleet, calm, same_models, toy_job
 
@@ -83,3 +84,21 @@ def test_loss_repeats_delay_and_restarts_never_change_what_is_learned(method, se
     assert night.state == "released"
     assert fleet.releases() == dict.fromkeys(DEVICES, 1)
     assert night.absences or same_models(fleet, calm(method))
+
+
+@pytest.mark.parametrize("kind", [m.Survey, m.Train, m.Score, m.Trial])
+@pytest.mark.parametrize("crashes", [1, 100])
+def test_a_crash_that_would_cost_the_night_is_tried_again_a_few_times(kind, crashes, monkeypatch):
+    left, carry_out = iter(range(crashes)), Training.do
+
+    def do(self, chore):
+        if isinstance(chore, kind) and next(left, None) is not None:
+            return m.Declined(turn=chore.turn, reason="Training was killed.", crashed=True)
+        return carry_out(self, chore)
+
+    monkeypatch.setattr(Training, "do", do)
+    fleet = Fleet()
+    night = fleet.run_night(toy_job(quorum=1))
+
+    assert (night.state == "released") == (crashes == 1)
+    assert crashes > 1 or same_models(fleet, calm())

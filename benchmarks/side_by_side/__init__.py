@@ -1,0 +1,1 @@
+"""nightfleet beside Flower, and beside the floor that neither can beat: `make bench`."""

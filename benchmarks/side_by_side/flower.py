@@ -1,0 +1,162 @@
+"""Runs Flower, from its own install, without TLS and without evaluation."""
+
+import json
+import os
+import subprocess
+import time
+import venv
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from real_night import ROOT, PeakMemory, disk_mb
+
+from nightfleet.local_fleet import free_ports
+from nightfleet_core.values import Arrays
+from side_by_side.case import Case
+from side_by_side.meters import Relay, running, wait_for_port
+
+APP = Path(__file__).with_name("flower_app")
+VERSION = "1.42.0"
+QUIET = {
+    "FLWR_TELEMETRY_ENABLED": "0",
+    "FLWR_DISABLE_UPDATE_CHECK": "1",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+}
+
+
+def install(folder: Path) -> float:
+    """The MB that Flower and CPU torch add to a device. Ray comes after, for the simulation."""
+    if not (noted := folder / f"added-mb-{VERSION}").exists():
+        venv.create(folder, with_pip=True, clear=True)
+        python, before = folder / "bin/python", disk_mb(folder)
+        subprocess.run([ROOT / "deploy/cpu-torch.sh", python], check=True)
+        pip = [python, "-m", "pip", "install", "--quiet"]
+        subprocess.run([*pip, f"flwr=={VERSION}", "torch"], check=True)
+        added = disk_mb(folder) - before
+        subprocess.run([*pip, f"flwr[simulation]=={VERSION}"], check=True)
+        noted.write_text(str(added))
+    return float(noted.read_text())
+
+
+@dataclass
+class Outcome:
+    times: list[float]  # at the start, and after each round
+    weights: Arrays
+    link_bytes: int = 0
+    peak_mb: float = 0.0
+
+
+class Flower:
+    def __init__(self, install: Path, case: Case, folder: Path) -> None:
+        self._bin, self._folder, self._case = install / "bin", folder, case
+        self._settings = QUIET | {
+            "BENCH_CASE": str(folder),
+            "PATH": f"{self._bin}:{os.environ['PATH']}",
+            "PYTHONPATH": f"{APP}:{ROOT}",
+            "OMP_NUM_THREADS": "1",
+            "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.25",  # it is 1 s by default
+        }
+        folder.mkdir()
+        np.savez(folder / "untrained.npz", **case.model.weights)
+
+    def plan(self, rounds: int, *, trains: bool) -> "Flower":
+        case, recipe = self._case, self._case.task.recipe()
+        described = {"rounds": rounds, "trains": trains, "devices": len(case.by_device)}
+        if trains:
+            described |= {"arguments": case.blueprint.arguments, "rate": recipe.rate}
+            described |= {"decay": recipe.weight_decay, "steps": case.write_examples(self._folder)}
+        (self._folder / "case.json").write_text(json.dumps(described))
+        return self
+
+    def deployed(self) -> Outcome:
+        link, *own = free_ports(len(self._case.by_device) + 1)
+        with self._run() as (stack, start):
+            start(
+                "link",
+                "flower-superlink",
+                "--insecure",
+                f"--port={link}",
+                "--disable-runtime-dependency-installation",
+            )
+            wait_for_port(link)
+            relay = stack.enter_context(Relay(link))
+            nodes = [
+                start(
+                    f"node-{n}",
+                    "flower-supernode",
+                    "--insecure",
+                    f"--port={port}",
+                    f"--superlink=127.0.0.1:{relay.port}",
+                    f"--node-config=partition-id={n}",
+                )
+                for n, port in enumerate(own)
+            ]
+            for port in own:
+                wait_for_port(port)
+            (self._folder / "run").mkdir(exist_ok=True)
+            (self._folder / "run/config.toml").write_text(
+                f'[superlink]\ndefault = "here"\n[superlink.here]\n'
+                f'address = "127.0.0.1:{link}"\ninsecure = true\n'
+            )
+            start("run", "flwr", "run", APP, "here")
+            self._wait_for("times.txt")
+            before = relay.bytes
+            with PeakMemory(nodes[self._case.largest].pid) as memory:
+                self._wait_for("trained.npz")
+            return self._outcome(relay.bytes - before, memory.alone_mb)
+
+    def quickest(self) -> Outcome:
+        [port] = free_ports(1)
+        with self._run() as (_, start):
+            command = "python", APP / "quickest.py", f"127.0.0.1:{port}"
+            start("server", *command)
+            wait_for_port(port)
+            clients = [
+                start(f"client-{n}", *command, str(n)) for n in range(len(self._case.by_device))
+            ]
+            if not json.loads((self._folder / "case.json").read_text())["trains"]:
+                self._wait_for("trained.npz")
+                return self._outcome()
+            with PeakMemory(clients[self._case.largest].pid) as memory:
+                self._wait_for("trained.npz")
+            return self._outcome(peak_mb=memory.alone_mb)
+
+    def simulation(self) -> Outcome:
+        with self._run() as (_, start):
+            start("simulation", "python", APP / "apps.py")
+            self._wait_for("trained.npz")
+            return self._outcome()
+
+    @contextmanager
+    def _run(self) -> Iterator[tuple[ExitStack, object]]:
+        for name in ("times.txt", "trained.npz"):
+            (self._folder / name).unlink(missing_ok=True)
+        with ExitStack() as stack:
+
+            def start(name: str, program: str, *arguments: object) -> subprocess.Popen:
+                settings = self._settings | {"FLWR_HOME": str(self._folder / name)}
+                log = self._folder / f"{name}.log"
+                return stack.enter_context(
+                    running([self._bin / program, *arguments], log, settings)
+                )
+
+            yield stack, start
+
+    def _wait_for(self, name: str) -> None:
+        deadline = time.monotonic() + 1800
+        while not (self._folder / name).exists():
+            logs = self._folder.glob("*.log")
+            if (
+                failed := [log for log in logs if "Traceback" in log.read_text()]
+            ) or time.monotonic() > deadline:
+                raise RuntimeError(f"Flower failed: {[log.read_text()[-3000:] for log in failed]}")
+            time.sleep(0.5)
+        time.sleep(0.2)
+
+    def _outcome(self, link_bytes: int = 0, peak_mb: float = 0.0) -> Outcome:
+        times = list(map(float, (self._folder / "times.txt").read_text().split()))
+        return Outcome(times, dict(np.load(self._folder / "trained.npz")), link_bytes, peak_mb)

@@ -1,0 +1,252 @@
+"""Each measure runs its contenders in turn, and yields `(what, contender, figure)`."""
+
+import statistics
+import subprocess
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import date
+from functools import cached_property
+from http.client import HTTPConnection
+from pathlib import Path
+from tempfile import mkdtemp
+
+import numpy as np
+import psutil
+from real_night import PeakMemory, PlainInstall, install_plain
+
+from coordinator.jobs import make_job
+from nightfleet.experiment import Experiment
+from nightfleet.simulation.train import run_night
+from nightfleet_core.models.weights import unpack
+from nightfleet_core.tables.options import ReadOptions
+from side_by_side import floors, flower
+from side_by_side.case import Case
+from side_by_side.ours import fleet_for
+
+Figures = Iterator[tuple[str, str, float]]
+
+OURS = "nightfleet"
+ONE_MEGABYTE = {"size": 9.2}
+SIMULATED_ROUNDS = 8
+
+
+@dataclass
+class Bench:
+    scratch: Path
+    flower_install: Path
+    data: Path | None
+
+    def folder(self) -> Path:
+        return Path(mkdtemp(dir=self.scratch), "run")
+
+    def synthetic(
+        self, task: str, settings: dict, rounds: int | None = None, devices: int | None = None
+    ) -> Experiment:
+        experiment = Experiment(
+            task, None, settings, rounds=rounds, seed=0, devices=devices, compress=True
+        )
+        experiment.synthesise(self.folder())
+        return experiment
+
+    def flower(self, case: Case) -> flower.Flower:
+        return flower.Flower(self.flower_install, case, self.folder())
+
+    @cached_property
+    def plain(self) -> PlainInstall:
+        return install_plain(self.scratch / "plain")
+
+    @cached_property
+    def travel(self) -> Case:
+        if self.data is None:
+            return Case(self.synthetic("travel", {}))
+        experiment = Experiment(
+            "travel", None, {"country": "MX"}, rounds=None, seed=0, compress=True
+        )
+        experiment.read(self.data, ReadOptions())
+        return Case(experiment)
+
+
+def _median_gap(times: list[float]) -> float:
+    """In ms. The first round also starts things up, so it is left out."""
+    return 1000 * statistics.median(np.diff(times[1:]))
+
+
+def size(bench: Bench) -> Figures:
+    yield "installed on a device, MB", OURS, bench.plain.added_mb
+    yield "installed on a device, MB", "Flower with CPU torch", flower.install(bench.flower_install)
+
+
+def round_(bench: Bench) -> Figures:
+    what, case = "a round without training, ms", Case(bench.synthetic("travel", ONE_MEGABYTE))
+    with fleet_for(case, bench.folder()) as ours:
+        for name, compress in ((OURS, True), (f"{OURS}, --no-compress", False)):
+            # Only every tenth round also scores, and the median passes over those.
+            night, _ = ours.night(
+                make_job("idle", "travel", "nudge", ONE_MEGABYTE, 100, compress=compress)
+            )
+            yield what, name, _median_gap(ours.noted_times())
+    yield (
+        what,
+        "Flower, quickest",
+        _median_gap(bench.flower(case).plan(100, trains=False).quickest().times),
+    )
+    yield (
+        what,
+        "Flower, deployed",
+        _median_gap(bench.flower(case).plan(3, trains=False).deployed().times),
+    )
+    floor = floors.broker_round_trip(bench.folder(), 10, night.untrained.size, 50, is_signed=False)
+    yield what, "bare broker", 1000 * floor
+
+
+def night(bench: Bench) -> Figures:
+    case, job = bench.travel, bench.travel.experiment.job
+    largest = list(case.by_device)[case.largest]
+
+    def figures(name, seconds, link_bytes, weights):
+        yield "a travel night, s", name, seconds
+        yield "its bytes for each device, kB", name, link_bytes / len(case.by_device) / 1000
+        yield "its test accuracy, %", name, case.accuracy(weights)
+
+    for name, changes in (
+        (OURS, {}),
+        (f"{OURS}, --no-compress", {"compress": False}),
+        (f"{OURS}, secure aggregation", {"aggregation": "secure"}),
+    ):
+        with fleet_for(case, bench.folder(), bench.plain, counted=True) as ours:
+            before = ours.relay.bytes
+            with PeakMemory(ours.fleet.pid_of(largest)) as memory:
+                done, seconds = ours.night(job.with_(**changes))
+            weights = unpack(ours.fleet.coordinator.blobs().get(done.lineup.shared))
+            yield from figures(name, seconds, ours.relay.bytes - before, weights)
+        if not changes:
+            yield "peak memory of a device, MB", name, memory.alone_mb
+    theirs = bench.flower(case).plan(job.rounds, trains=True)
+    ran = theirs.deployed()
+    yield from figures(
+        "Flower, deployed", ran.times[-1] - ran.times[0], ran.link_bytes, ran.weights
+    )
+    yield "peak memory of a device, MB", "Flower, deployed", ran.peak_mb
+    ran = theirs.quickest()
+    yield "a travel night, s", "Flower, quickest", ran.times[-1] - ran.times[0]
+    yield "peak memory of a device, MB", "Flower, quickest", ran.peak_mb
+
+
+def exchange(bench: Bench) -> Figures:
+    what = "an exchange among 4 devices, ms"
+    with fleet_for(Case(bench.synthetic("traffic", {}, devices=4)), bench.folder()) as ours:
+        ours.night(make_job("idle", "traffic", "chatter", {}, 3))
+        yield what, OURS, 1000 * statistics.median(ours.noted_times())
+    yield (
+        what,
+        "bare broker",
+        1000 * floors.broker_round_trip(bench.folder(), 4, 20_480, 900, is_signed=True),
+    )
+
+
+def _copies(bench: Bench, devices: int) -> Case:
+    """Each device holds four weeks of a synthetic community of 28 homes."""
+    experiment = bench.synthetic("travel", {}, SIMULATED_ROUNDS)
+    community, experiment.test_from = experiment.records["synthetic-06"], date(2025, 2, 3)
+    experiment.records = {str(n): replace(community, village=str(n)) for n in range(devices)}
+    return Case(experiment)
+
+
+def _simulate(case: Case) -> float:
+    experiment, started = case.experiment, time.monotonic()
+    run_night(experiment.job, experiment.study, experiment.records, experiment.test_from, None)
+    return time.monotonic() - started
+
+
+def simulate(bench: Bench) -> Figures:
+    what, case = "simulating 100 devices, s", _copies(bench, 100)
+    theirs = bench.flower(case).plan(SIMULATED_ROUNDS, trains=True)
+    yield what, OURS, _simulate(case)
+    yield what, "bare loop", floors.bare_loop(case)
+    started = time.monotonic()
+    yield what, "Flower's simulation", theirs.simulation().times[-1] - started
+
+
+def thousand(bench: Bench) -> Figures:
+    for devices in (1000, 100):
+        yield (
+            "simulating more devices, s",
+            f"{devices:,} devices",
+            _simulate(_copies(bench, devices)),
+        )
+
+
+def agent(bench: Bench) -> Figures:
+    """The largest community's agent, alone, from the plain install."""
+    case = bench.travel
+    name = list(case.by_device)[case.largest]
+    question = case.experiment.study.sample_question(case.by_device[name])
+    with fleet_for(case, bench.folder(), bench.plain, only=name) as ours:
+        home, job = ours.fleet.agents[name], case.experiment.job
+        with PeakMemory(ours.fleet.pid_of(name)) as memory:
+            first, _ = ours.night(job)
+        yield "peak memory of an agent alone on its machine, MB of PSS", OURS, memory.pss_mb
+        yield from _idle(psutil.Process(ours.fleet.pid_of(name)), "after a night")
+
+        api, path = (
+            home.activity().api,
+            "/predict/travel?" + "&".join(map("=".join, question.items())),
+        )
+        yield "a prediction's 99th percentile, ms", "idle", _slowest_answers(api, path)
+        yield from _idle(psutil.Process(ours.fleet.pid_of(name)), "after predictions")
+        store = ours.fleet.coordinator.store()
+        endless = store.add_night(first.job.with_(rounds=10_000))
+        while store.night(endless.number).round < 2:
+            time.sleep(0.1)
+        yield "a prediction's 99th percentile, ms", "while it trains", _slowest_answers(api, path)
+        store.cancel(endless)
+        time.sleep(3)
+
+        status = [bench.plain.nightfleet, "agent", "status", "--home", home.folder]
+        numpy = [bench.plain.nightfleet.with_name("python"), "-c", "import numpy"]
+        yield "from start to end, ms", "import numpy", _milliseconds(numpy)
+        yield "from start to end, ms", "agent status", _milliseconds(status)
+        ours.fleet.stop_agent(name)
+        yield "from start to end, ms", "agent status, stopped", _milliseconds(status)
+
+
+def _idle(process: psutil.Process, when: str, seconds: float = 20) -> Figures:
+    def cpu() -> float:
+        threads = Path(f"/proc/{process.pid}/task").glob("*/schedstat")
+        return sum(int(each.read_text().split()[0]) for each in threads) / 1e9
+
+    time.sleep(3)
+    before = cpu()
+    time.sleep(seconds)
+    yield "an idle agent, % of a core", when, 100 * (cpu() - before) / seconds
+    yield "an idle agent, MB of PSS", when, process.memory_full_info().pss / 1e6
+
+
+def _slowest_answers(api, path: str, questions: int = 300) -> float:
+    def ask() -> float:
+        time.sleep(0.01)
+        connection, started = HTTPConnection(api.host, api.port), time.monotonic()
+        connection.request("GET", path)
+        with connection.getresponse() as response:
+            assert response.status == 200, response.read()
+            response.read()
+        return 1000 * (time.monotonic() - started)
+
+    ask()
+    return float(np.percentile([ask() for _ in range(questions)], 99))
+
+
+def _milliseconds(command: list) -> float:
+    def once() -> float:
+        started = time.monotonic()
+        subprocess.run(command, check=True, capture_output=True)
+        return 1000 * (time.monotonic() - started)
+
+    return statistics.median(once() for _ in range(9))
+
+
+MEASURES = {
+    each.__name__.rstrip("_"): each
+    for each in (size, round_, night, exchange, simulate, agent, thousand)
+}
