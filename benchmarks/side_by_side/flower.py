@@ -102,7 +102,8 @@ class Flower:
                 f'[superlink]\ndefault = "here"\n[superlink.here]\n'
                 f'address = "127.0.0.1:{link}"\ninsecure = true\n'
             )
-            start("run", "flwr", "run", APP, "here")
+            if start("run", "flwr", "run", APP, "here").wait():
+                raise RuntimeError((self._folder / "run.log").read_text())
             self._wait_for("times.txt")
             before = relay.bytes
             with PeakMemory(nodes[self._case.largest].pid) as memory:
