@@ -52,7 +52,7 @@ def robust(experiment: Experiment) -> None:
 
         return train
 
-    for factor in (1, -1, -10, 100):
+    for factor in (1, -1, 100):
         for aggregation in ("mean", "clipped", "trimmed", "median"):
             experiment.job = job.with_(aggregation=aggregation)
             # Without the check that every night makes, which would leave the hundredfold out.
@@ -125,7 +125,7 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("--validate", action="store_true")
     arguments = parser.parse_args()
-    experiment = Experiment("travel", "fedavg", {"country": "MX"}, rounds=None, seed=0)
+    experiment = Experiment("travel", "fedavg", {"country": "MX"}, rounds=None, seed=0, compress=True)
     experiment.read(arguments.data, ReadOptions())
     if arguments.validate:
         experiment.records = experiment.study.before(experiment.records, experiment.test_from)

@@ -32,6 +32,7 @@ class CoordinatorNode:
         """The driver answers `start_compiling` later, with `rules.compiled`."""
         self.rules = FleetRules(blobs, store.last_ended(), now)
         self._store = store
+        self._blobs = blobs
         self._courier = Courier(
             blobs, admits=self.rules.admits, on_other_version=self.rules.note_other_version
         )
@@ -109,6 +110,7 @@ class CoordinatorNode:
         nights = [record for record in effects.store if isinstance(record, Night)]
         if has_ended := any(night.is_over for night in nights):
             self._note_traffic(max(night.ended_at or 0.0 for night in nights))
+        self._blobs.flush(blob for night in nights for blob in night.blobs())
         self._store.save(effects.store)
         effects.store.clear()
         if has_ended:

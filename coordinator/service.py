@@ -42,6 +42,7 @@ def run(home: Home) -> None:
         log.info("Broker: %s, at %s. Dashboard: %s", broker.kind, settings.mqtt, settings.dashboard)
         if not settings.mqtt.is_encrypted:
             log.warning("The way to the broker has no TLS: packets are signed, but can be read.")
+        home.blobs().drop_damaged()
         with posting_concerns(home):
             _Service(home, broker).run()
 

@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -66,7 +67,7 @@ def open_release(order: Serve, blobs: Blobs, private: PrivateState) -> Installed
     rows = private.rows or ([""] if plan.layout.private else [])
     weights = unpack(blobs.get(order.weights))
     mask = mask_to_serve(private.mask, weights, plan.layout, order.ratio)
-    private = replace(private, mask=mask, moments={}, unsent={})
+    private = replace(private.at_dawn(), mask=mask)
     served = Served(
         release=order.release,
         graph=blobs.get(int8 or order.graph),
@@ -83,10 +84,12 @@ def stored_release(order: Serve, blobs: Blobs, store: Store) -> Installed:
     return open_release(order, blobs, store.private_of_release(order.job, order.night))
 
 
-def check_release(installed: Installed, latency_ms: float | None) -> None:
+def check_release(
+    installed: Installed, latency_ms: float | None, open_file: Callable[[bytes], Session] = Session
+) -> None:
     """Raise unless the release loads here, answers with finite numbers, and does so in time."""
     served = installed.served
-    session, question = Session(served.file()), _one_question(served)
+    session, question = open_file(served.file()), _one_question(served)
     # The weights too, since an operator such as Max can hide a NaN from one question.
     numbers = served.weights | served.private.weights | session.run(question)
     if not all(np.isfinite(array).all() for array in numbers.values()):

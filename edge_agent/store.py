@@ -6,6 +6,7 @@ from pathlib import Path
 
 from sqlite_utils import Database, Migrations
 
+from nightfleet_core.models.changes import Change
 from nightfleet_core.models.private import PrivateState
 from nightfleet_core.models.weights import named, pack, prefixed, unpack
 from nightfleet_core.protocol.messages import Serve
@@ -94,7 +95,8 @@ class Store:
 
     def keep_private(self, job: str, night: int, round_: int, state: PrivateState) -> None:
         arrays = prefixed("weight/", state.weights) | prefixed("mask/", state.mask)
-        arrays |= prefixed("moment/", state.moments) | prefixed("unsent/", state.unsent)
+        arrays |= prefixed("moment/", state.moments) | prefixed("unsent/", state.unsent.steps)
+        arrays |= prefixed("step/", state.unsent.sizes)
         if not (arrays or state.notes or state.int8_for):
             return
         described = json.dumps(
@@ -130,5 +132,5 @@ class Store:
             notes=described["notes"],
             int8_for=described.get("int8_for", ""),
             moments=named("moment/", arrays),
-            unsent=named("unsent/", arrays),
+            unsent=Change(named("step/", arrays), named("unsent/", arrays)),
         )

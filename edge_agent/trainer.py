@@ -20,6 +20,7 @@ from nightfleet_core.models.graphs import LOSS, Engine, GraphName
 from nightfleet_core.models.onnx_file import assemble
 from nightfleet_core.models.private import PrivateState
 from nightfleet_core.models.pruning import mask_to_serve, prune
+from nightfleet_core.models.runtime import Session
 from nightfleet_core.models.weights import unpack
 from nightfleet_core.plugins import AnyTask, make_method
 from nightfleet_core.privacy.secure_sum import Party
@@ -47,6 +48,7 @@ class Workplace:
     latency_ms: float | None = None  # that a release may take to answer
     # Raises unless the device's owner lets this job run these graphs.
     permit: Callable[[m.Brief, Iterable[Blob]], None] = lambda brief, graphs: None
+    open_release: Callable[[bytes], Session] = Session
     ledger: Ledger = field(default_factory=lambda: Ledger(None, clock=None))
 
 
@@ -170,7 +172,7 @@ class Trainer:
         if ours and self._prefers_int8(order, tonight, private, ours[LOSS]):
             private = replace(private, int8_for=order.candidate.sha256)
         notes = dataset.notes(ours) if ours else private.notes
-        self._keep(order.turn, tonight, replace(private, notes=notes, moments={}, unsent={}))
+        self._keep(order.turn, tonight, replace(private.at_dawn(), notes=notes))
         return m.Scored(
             turn=order.turn,
             metrics=_tallies(ours),
@@ -195,7 +197,7 @@ class Trainer:
         place = self._place
         installed = stored_release(order.candidate, place.blobs, place.store)
         place.permit(installed.brief, order.candidate.graphs)
-        check_release(installed, place.latency_ms)
+        check_release(installed, place.latency_ms, place.open_release)
         return m.Tried(turn=order.turn)
 
     def _measure(

@@ -58,7 +58,8 @@ class Worker:
                 return Serving(order.job, None)
             installed = stored_release(order, self._place.blobs, store)
             self._place.permit(installed.brief, order.graphs)
-            check_release(installed, self._place.latency_ms)
+            check_release(installed, self._place.latency_ms, self._place.open_release)
+            self._place.blobs.flush(order.blobs())
             store.serve(order, installed.served.private)
             self._publish(order.job, installed)
         except Exception as error:

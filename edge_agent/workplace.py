@@ -34,7 +34,7 @@ def workplace_of(home: Home) -> Workplace:
         open_engine,
         identity.profile.latency_ms,
         partial(_permit, home),
-        Ledger(home.folder / LEDGER_FILE),
+        ledger=Ledger(home.folder / LEDGER_FILE),
     )
 
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from nightfleet_core.combining.combiner import Combiner, Lineup
-from nightfleet_core.models.changes import FINE, quantise
+from nightfleet_core.models.changes import FINE, Change
 from nightfleet_core.protocol.messages import Patch
 from nightfleet_core.storage.blobs import Blob
 
@@ -44,6 +44,6 @@ def _successions(previous: Lineup, lineup: Lineup) -> Iterator[tuple[Blob, Blob 
 
 def _patch(combiner: Combiner, base: Blob, model: Blob) -> Patch:
     before, after = combiner.load(base), combiner.load(model)
-    data, change = quantise({name: after[name] - before[name] for name in before}, FINE)
-    result = combiner.save({name: before[name] + change[name] for name in before})
-    return Patch(base=base, change=combiner.blobs.put(data), result=result)
+    change = Change.near({name: after[name] - before[name] for name in before}, FINE)
+    result = combiner.save(change.added_to(before))
+    return Patch(base=base, change=combiner.blobs.put(change.pack()), result=result)

@@ -1,12 +1,13 @@
 """What simulated devices lend to their training: memory, and engines that they share."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from edge_agent.store import Store
 from edge_agent.trainer import Workplace
 from nightfleet_core.models.graphs import Engine, GraphName
-from nightfleet_core.models.runtime import OnnxEngine
+from nightfleet_core.models.runtime import OnnxEngine, Session
 from nightfleet_core.storage.blobs import Blob, Blobs
 
 
@@ -15,6 +16,7 @@ class Workplaces:
         """`records` are looked up anew each night."""
         self._records = records
         self._engines: dict[Blob, Engine] = {}
+        self._open_release = lru_cache(maxsize=4)(Session)  # most devices serve the same file
 
     def of(self, name: str, blobs: Blobs) -> Workplace:
         def open_engine(graphs: Mapping[GraphName, Blob]) -> Engine:
@@ -24,4 +26,11 @@ class Workplaces:
                 self._engines[graphs["train"]] = OnnxEngine(loaded)
             return self._engines[graphs["train"]]
 
-        return Workplace(name, Store(None), blobs, lambda _: self._records[name], open_engine)
+        return Workplace(
+            name,
+            Store(None),
+            blobs,
+            lambda _: self._records[name],
+            open_engine,
+            open_release=self._open_release,
+        )

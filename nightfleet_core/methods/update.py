@@ -1,14 +1,15 @@
 """What a device sends at the end of a round."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from nightfleet_core.errors import Refusal
-from nightfleet_core.models.changes import COARSE, changed, quantise
+from nightfleet_core.models.changes import COARSE, Change
 from nightfleet_core.models.graphs import Layout
-from nightfleet_core.models.pruning import Mask, is_mask_for, prune, restore
+from nightfleet_core.models.pruning import Mask, is_mask_for, kept_places, prune, restore
 from nightfleet_core.models.weights import find_flaw, flat, named, pack, prefixed, unpack
 from nightfleet_core.storage.blobs import Blob
 from nightfleet_core.values import Array, Arrays
@@ -26,15 +27,19 @@ class Update:
     def pack(self) -> bytes:
         return self._pack_with(prefixed("weight/", self.weights))
 
-    def compress(self, start: Arrays, unsent: Arrays, layout: Layout) -> tuple[bytes, Arrays]:
+    def compress(self, start: Arrays, unsent: Change, layout: Layout) -> tuple[bytes, Change]:
         """As a change from `start`, and what rounding then leaves `unsent` of the whole model."""
-        unsent = unsent or {name: np.zeros_like(array) for name, array in start.items()}
-        before, owed = prune(start, layout, self.mask), prune(unsent, layout, self.mask)
-        change = {name: array - before[name] + owed[name] for name, array in self.weights.items()}
-        data, sent = quantise(change, COARSE)
-        left = {name: array - sent[name] for name, array in change.items()}
-        packed = self._pack_with({_CHANGE: np.frombuffer(data, np.uint8)})
-        return packed, restore(left, unsent, layout, self.mask)
+        owed = {
+            name: unsent[name] if unsent.steps else np.zeros_like(array)
+            for name, array in start.items()
+        }
+        before, due = prune(start, layout, self.mask), prune(owed, layout, self.mask)
+        exact = {name: array - before[name] + due[name] for name, array in self.weights.items()}
+        sent = Change.near(exact, COARSE)
+        for name, array in owed.items():
+            array[kept_places(name, array.shape, layout, self.mask)] = exact[name] - sent[name]
+        packed = self._pack_with({_CHANGE: np.frombuffer(sent.pack(), np.uint8)})
+        return packed, Change.near(owed, None)
 
     def change_from(self, start: Arrays, layout: Layout) -> Array:
         """For every weight of the whole model, flat. A pruned one is unchanged."""
@@ -42,8 +47,11 @@ class Update:
 
     def move_from(self, start: Arrays, layout: Layout) -> float:
         """The root mean square over the kept weights, so that pruned and whole updates compare."""
-        change = flat(self.weights).astype(np.float64) - flat(prune(start, layout, self.mask))
-        return float(np.sqrt(change @ change / max(1, change.size)))
+        before, squares = prune(start, layout, self.mask), 0.0
+        for name, array in sorted(self.weights.items()):
+            change = array.ravel().astype(np.float64) - before[name].ravel()
+            squares += float(np.einsum("i,i", change, change))
+        return math.sqrt(squares / max(1, sum(array.size for array in before.values())))
 
     def nearest(self, sent: Mapping[Blob, Arrays], layout: Layout) -> Blob:
         """A device that is sent several models trains the one that it likes best."""
@@ -67,8 +75,9 @@ class Update:
         arrays = unpack(data)
         if not is_mask_for(mask := named("mask/", arrays), layout, None):
             raise Refusal(_WRONG_MASK)
-        change = arrays[_CHANGE].tobytes() if _CHANGE in arrays else b""
-        return cls(changed(prune(start, layout, mask), change), mask, named("extra/", arrays))
+        kept = prune(start, layout, mask)
+        change = Change.unpack(arrays[_CHANGE].tobytes() if _CHANGE in arrays else b"", kept)
+        return cls(change.added_to(kept), mask, named("extra/", arrays))
 
     def _pack_with(self, arrays: Arrays) -> bytes:
         return pack(arrays | prefixed("mask/", self.mask) | prefixed("extra/", self.extras))

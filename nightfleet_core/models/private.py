@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from nightfleet_core.models.changes import Change
 from nightfleet_core.models.graphs import Private
 from nightfleet_core.seeds import rng_for
 from nightfleet_core.values import Arrays, Json
@@ -17,8 +18,12 @@ class PrivateState:
     mask: Arrays = field(default_factory=dict)  # the units that the device last trained
     notes: Json = field(default_factory=dict)  # what the task measured on held-out records
     moments: Arrays = field(default_factory=dict)  # the optimiser's, between rounds of one night
-    unsent: Arrays = field(default_factory=dict)  # what rounding left out of tonight's updates
+    unsent: Change = field(default_factory=Change)  # what rounding left out of tonight's updates
     int8_for: str = ""  # the hash of the weights that proved quicker and no worse in int8
+
+    def at_dawn(self) -> "PrivateState":
+        """Without what only the night's next round would need."""
+        return replace(self, moments={}, unsent=Change())
 
     def for_rows(
         self, rows: Sequence[str], declared: Mapping[str, Private], seed: int

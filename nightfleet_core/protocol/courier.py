@@ -7,14 +7,14 @@ here until its files are whole and match their hashes. A patch is fetched in pla
 
 import logging
 import math
-import zlib
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import islice
 
+from nightfleet_core.compression import compress, decompress
 from nightfleet_core.errors import Refusal
-from nightfleet_core.models.changes import inflate, patched
+from nightfleet_core.models.changes import patched
 from nightfleet_core.protocol import wire
 from nightfleet_core.protocol.messages import Chunk, Message, Patch, Patched, Serve, Want
 from nightfleet_core.storage.blobs import Blob, Blobs
@@ -183,7 +183,8 @@ class Courier:
 
     def _apply(self, patch: Patch) -> bool:
         try:
-            data = patched(self._blobs.get(patch.base), self._blobs.get(patch.change))
+            base = self._blobs.read(patch.base, 0, patch.base.size)  # the result's hash covers it
+            data = patched(base, self._blobs.get(patch.change))
         except Refusal:
             return False
         return self._blobs.put(data) == patch.result
@@ -193,10 +194,7 @@ class Courier:
             self._ask(peer, pull, now)
             return
         del self._pulls[peer]
-        data = self._blobs.take_received(pull.blob, peer)
-        if Blob.of(data) == pull.blob:
-            self._blobs.put(data)
-        else:
+        if not self._blobs.keep_received(pull.blob, peer):
             log.warning("A file from %s does not match its hash, and is dropped.", peer)
             del self._held[peer]
 
@@ -219,17 +217,15 @@ def _offers(message: Message) -> list[Blob]:
 def _chunk_of(blob: Blob, offset: int, data: bytes) -> Chunk:
     """Graphs and plans shrink, and weights hardly do. A sample tells which this is."""
     sample = data[len(data) // 2 :][:512]
-    if len(zlib.compress(sample, 1)) < 0.8 * len(sample) and len(less := zlib.compress(data)) < len(
-        data
-    ):
-        return Chunk(blob=blob, offset=offset, payload=less, is_deflated=True)
+    if len(compress(sample)) < 0.8 * len(sample) and len(less := compress(data)) < len(data):
+        return Chunk(blob=blob, offset=offset, payload=less, is_compressed=True)
     return Chunk(blob=blob, offset=offset, payload=data)
 
 
 def _data_in(chunk: Chunk) -> bytes | None:
     size = min(CHUNK_BYTES, chunk.blob.size - chunk.offset)
-    if chunk.is_deflated:
-        return inflate(chunk.payload, size)
+    if chunk.is_compressed:
+        return decompress(chunk.payload, size)
     return chunk.payload if len(chunk.payload) == size else None
 
 

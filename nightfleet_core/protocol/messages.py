@@ -483,7 +483,7 @@ class Chunk(Carrier):
     kind: Literal["chunk"] = "chunk"
     blob: Blob
     offset: Count
-    is_deflated: bool = False
+    is_compressed: bool = False
 
 
 SumStep = Deal | Conceal | Reveal

@@ -1,4 +1,8 @@
-"""Content-addressed files. Writing one twice is harmless, and a whole one can be trusted."""
+"""Content-addressed files. Writing one twice is harmless, and `get` gives only sound ones.
+
+Most live for one round, and need never reach an SD card. So only those that were flushed outlast a
+power cut, and a program drops the damaged ones when it starts.
+"""
 
 import hashlib
 import os
@@ -6,6 +10,7 @@ import re
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 from pydantic import Field
@@ -50,8 +55,12 @@ class Blobs(ABC):
     def append(self, blob: Blob, sender: str, data: bytes) -> None: ...
 
     @abstractmethod
-    def take_received(self, blob: Blob, sender: str) -> bytes:
-        """Return what has arrived, and forget it."""
+    def keep_received(self, blob: Blob, sender: str) -> bool:
+        """Make a whole file of what has arrived, or drop that if it does not match the hash."""
+
+    @abstractmethod
+    def flush(self, blobs: Iterable[Blob]) -> None:
+        """Call it before a record that names these is committed."""
 
     @abstractmethod
     def keep_only(self, blobs: Iterable[Blob]) -> None: ...
@@ -88,8 +97,12 @@ class MemoryBlobs(Blobs):
     def append(self, blob: Blob, sender: str, data: bytes) -> None:
         self._parts.setdefault((blob, sender), bytearray()).extend(data)
 
-    def take_received(self, blob: Blob, sender: str) -> bytes:
-        return bytes(self._parts.pop((blob, sender), b""))
+    def keep_received(self, blob: Blob, sender: str) -> bool:
+        data = bytes(self._parts.pop((blob, sender)))
+        return Blob.of(data) == blob and self.put(data) == blob
+
+    def flush(self, blobs: Iterable[Blob]) -> None:
+        """There is no disk."""
 
     def keep_only(self, blobs: Iterable[Blob]) -> None:
         kept = set(blobs)
@@ -100,6 +113,7 @@ class MemoryBlobs(Blobs):
 class FolderBlobs(Blobs):
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._flushed: set[str] = set()
         folder.mkdir(mode=0o700, exist_ok=True)
 
     def has(self, blob: Blob) -> bool:
@@ -111,7 +125,8 @@ class FolderBlobs(Blobs):
     def put(self, data: bytes) -> Blob:
         blob = Blob.of(data)
         if not self.is_sound(blob):
-            write_atomically(self._path(blob), data)
+            self._flushed.discard(blob.sha256)
+            _replace(self._path(blob), data, 0o600, flushes=False)
         return blob
 
     def get(self, blob: Blob) -> bytes:
@@ -133,17 +148,26 @@ class FolderBlobs(Blobs):
         return part.stat().st_size if part.exists() else 0
 
     def append(self, blob: Blob, sender: str, data: bytes) -> None:
-        with self._part(blob, sender).open("ab") as file:
+        with open(self._part(blob, sender), "ab", opener=partial(os.open, mode=0o600)) as file:
             file.write(data)
 
-    def take_received(self, blob: Blob, sender: str) -> bytes:
+    def keep_received(self, blob: Blob, sender: str) -> bool:
         part = self._part(blob, sender)
-        data = part.read_bytes()
-        part.unlink()
-        return data
+        if (matches := Blob.of(part.read_bytes()) == blob) and not self.is_sound(blob):
+            self._flushed.discard(blob.sha256)
+            part.replace(self._path(blob))
+        part.unlink(missing_ok=True)
+        return matches
+
+    def flush(self, blobs: Iterable[Blob]) -> None:
+        if new := {each for each in blobs if each.sha256 not in self._flushed and self.has(each)}:
+            for path in (*map(self._path, new), self._folder):
+                _flush(path)
+            self._flushed |= {blob.sha256 for blob in new}
 
     def keep_only(self, blobs: Iterable[Blob]) -> None:
         kept = {blob.sha256 for blob in blobs}
+        self._flushed &= kept
         for path in self._folder.iterdir():
             # The folder may have been there before us, with files that are not ours.
             if (ours := _OUR_FILE.fullmatch(path.name)) and ours[1] not in kept and path.is_file():
@@ -177,18 +201,27 @@ def write_if_changed(path: Path, data: bytes, mode: int = 0o600) -> bool:
 
 def write_atomically(path: Path, data: bytes, mode: int = 0o600) -> None:
     """After a crash or a power cut, `path` holds either what it held before or all of `data`."""
+    _replace(path, data, mode, flushes=True)
+    _flush(path.parent)
+
+
+def _replace(path: Path, data: bytes, mode: int, *, flushes: bool) -> None:
     descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=f"{path.name}.")
     try:
         with os.fdopen(descriptor, "wb") as file:
             os.fchmod(descriptor, mode)
             file.write(data)
             file.flush()
-            os.fsync(descriptor)
+            if flushes:
+                os.fsync(descriptor)
         Path(temporary).replace(path)
     finally:
         Path(temporary).unlink(missing_ok=True)
-    folder = os.open(path.parent, os.O_RDONLY)
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(folder)
+        os.fsync(descriptor)
     finally:
-        os.close(folder)
+        os.close(descriptor)

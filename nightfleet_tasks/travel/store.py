@@ -2,7 +2,7 @@
 
 import math
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, partial
 from itertools import chain
 
@@ -16,6 +16,7 @@ from nightfleet_tasks.travel.reading import Events, Resident
 from nightfleet_tasks.travel.records import DAY, EVENT, PERSON, Community, Timeline, day_date
 
 MAX_VILLAGES = 1000
+_SORTED_AT_ONCE, _INSERTED_AT_ONCE = 500_000, 10_000
 _ANCIENT_DAYS = 5 * 365
 FOREVER = (-719_162, 2_932_897)  # the day numbers of all dates, as a half-open range
 
@@ -70,32 +71,50 @@ def add_events(db: Database, chunks: Iterable[Events]) -> tuple[int, int]:
     One that names no village belongs to the device's own, if it has just one.
     """
     own = held[0] if len(held := villages(db)) == 1 else ""
-    resident_id = cache(lambda village, household: _resident_id(db, village or own, household))
-    name_id = cache(partial(_name_id, db))
     had, rows = _count_events(db), 0
+    for batch in _in_batches(_numbered(db, chunks, own)):
+        # In the table's order, so that a batch reads and writes each page once.
+        order = np.lexsort((batch["place"], batch["time"], batch["resident"]))
+        for start in range(0, len(order), _INSERTED_AT_ONCE):
+            # A repeat may say more than the row we have. Which came first must not matter.
+            db.conn.executemany(
+                """INSERT INTO events (time, resident, place, access, leaving)
+                VALUES (?, ?, ?, ?, ?)
+                ON CONFLICT DO UPDATE SET leaving = excluded.leaving
+                WHERE excluded.leaving > leaving""",
+                batch[order[start : start + _INSERTED_AT_ONCE]].tolist(),
+            )
+        rows += len(batch)
+    added = _count_events(db) - had
+    return added, rows - added
+
+
+def _numbered(db: Database, chunks: Iterable[Events], own_village: str) -> Iterator[Array]:
+    resident_id = cache(lambda village, home: _resident_id(db, village or own_village, home))
+    name_id = cache(partial(_name_id, db))
     for chunk in chunks:
-        # A repeat may say more than the row we have. Which came first must not matter.
-        db.conn.executemany(
-            """INSERT INTO events VALUES (?, ?, ?, ?, ?)
-            ON CONFLICT DO UPDATE SET leaving = excluded.leaving
-            WHERE excluded.leaving > leaving""",
-            zip(
-                list(map(resident_id, chunk.village, chunk.household)),
-                chunk.time.tolist(),
-                list(map(name_id, chunk.place)),
-                list(map(name_id, chunk.access)),
-                chunk.leaving.tolist(),
-                strict=True,
-            ),
-        )
-        rows += len(chunk.time)
+        events = np.empty(len(chunk.time), EVENT)
+        events["time"], events["leaving"] = chunk.time, chunk.leaving
+        events["resident"] = list(map(resident_id, chunk.village, chunk.household))
+        events["place"] = list(map(name_id, chunk.place))
+        events["access"] = list(map(name_id, chunk.access))
         if len(villages(db)) > MAX_VILLAGES:
             raise Refusal(
                 f"The records name more than {MAX_VILLAGES:,} villages, which is the limit. "
                 "Nothing was added. Check the village column, or split the file."
             )
-    added = _count_events(db) - had
-    return added, rows - added
+        yield events
+
+
+def _in_batches(chunks: Iterable[Array]) -> Iterator[Array]:
+    waiting: list[Array] = []
+    for chunk in chunks:
+        waiting.append(chunk)
+        if sum(map(len, waiting)) >= _SORTED_AT_ONCE:
+            batch, waiting = np.concatenate(waiting), []
+            yield batch
+    if waiting:
+        yield np.concatenate(waiting)
 
 
 def add_register(db: Database, residents: Iterable[Resident]) -> tuple[int, int]:

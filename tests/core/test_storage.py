@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 from sqlite_utils import Migrations
 
@@ -48,6 +50,21 @@ def test_a_damaged_file_is_never_read_and_makes_way_for_a_sound_one(tmp_path):
     with pytest.raises(Refusal, match="damaged"):
         blobs.get(blob)
     assert blobs.get(blobs.put(b"weights")) == b"weights"
+
+
+def test_a_file_is_flushed_when_asked_and_again_once_it_was_written_anew(tmp_path, monkeypatch):
+    flushed = []
+    monkeypatch.setattr("os.fsync", lambda fd: flushed.append(Path(f"/dev/fd/{fd}").resolve()))
+    blobs = FolderBlobs(tmp_path)
+    blob = blobs.put(b"weights")
+    blobs.put(b"a passing update")
+    blobs.flush([blob])
+    blobs.flush([blob])
+    assert flushed == [tmp_path / blob.sha256, tmp_path]
+
+    (tmp_path / blob.sha256).write_bytes(bytes(blob.size))
+    blobs.flush([blobs.put(b"weights")])
+    assert flushed == [tmp_path / blob.sha256, tmp_path] * 2
 
 
 def test_a_clean_up_spares_files_that_are_not_ours(tmp_path):

@@ -12,7 +12,6 @@ import argparse
 import logging
 import random
 import sys
-import zlib
 from collections import Counter, defaultdict
 from itertools import combinations
 from pathlib import Path
@@ -22,6 +21,7 @@ import numpy as np
 from coordinator import jobs
 from nightfleet_core.errors import Refusal
 from nightfleet_core.methods.update import Update
+from nightfleet_core.models.changes import Change
 from nightfleet_core.models.weights import flat, unpack
 from nightfleet_core.protocol import messages as m
 from tests.nights.scenes import Fleet, toy_job
@@ -182,8 +182,8 @@ class Storm(Fleet):
         start = unpack(self.blobs.get(night.untrained))
         slack = dict.fromkeys(start, 0.0)
         for patch in night.patches.values():
-            sizes = np.frombuffer(zlib.decompress(self.blobs.get(patch.change)), "<f4", len(start))
-            slack = dict(zip(sorted(start), sizes / 2, strict=True))
+            sizes = Change.unpack(self.blobs.get(patch.change), start).sizes
+            slack = {name: size / 2 for name, size in sizes.items()}
         allowed = flat({name: np.full(start[name].shape, slack[name]) for name in start})
         return (np.abs(combined - mean) <= allowed + 2e-6).all()
 

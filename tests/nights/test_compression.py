@@ -1,16 +1,15 @@
 """Weights that travel as rounded changes."""
 
-import zlib
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+from nightfleet_core.compression import compress
 from nightfleet_core.errors import Refusal
 from nightfleet_core.methods.update import Update
-from nightfleet_core.models.changes import changed, quantise
+from nightfleet_core.models.changes import Change
 from nightfleet_core.models.graphs import Layer, Layout
 from nightfleet_core.models.pruning import prune
 from nightfleet_core.protocol import messages as m
@@ -40,27 +39,27 @@ def compressed_night(*faults, method="fedavg"):
     )
 )
 def test_a_change_reads_back_as_it_was_rounded(array):
-    data, rounded = quantise({"w": array}, 4)
-    assert np.array_equal(changed({"w": np.zeros_like(array)}, data)["w"], rounded["w"])
+    rounded = Change.near({"w": array}, 4)
+    assert np.array_equal(Change.unpack(rounded.pack(), {"w": array})["w"], rounded["w"])
     assert (np.abs(rounded["w"] - array) <= np.abs(array).max(initial=0) / 7.9 + 1e-29).all()
 
 
 @pytest.mark.parametrize(
-    "data", [b"", b"junk", zlib.compress(bytes(5)), zlib.compress(bytes(10**7))], ids=len
+    "data", [b"", b"junk", compress(bytes(5)), compress(bytes(10**7))], ids=len
 )
 def test_a_change_of_another_size_is_refused(data):
     with pytest.raises(Refusal, match="does not fit"):
-        changed(ZEROS, data)
+        Change.unpack(data, ZEROS)
 
 
 def test_an_update_takes_under_three_bits_for_each_kept_weight():
-    data, unsent = Update(prune(NOISE, LAYOUT, HALF), HALF).compress(ZEROS, {}, LAYOUT)
+    data, unsent = Update(prune(NOISE, LAYOUT, HALF), HALF).compress(ZEROS, Change(), LAYOUT)
     assert len(data) < 10_000 * 3 / 8
     assert not unsent["w"][~HALF["only"]].any()
 
 
 def test_what_rounding_leaves_out_goes_with_later_updates():
-    update, unsent, total = Update(prune(NOISE, LAYOUT, HALF), HALF), {}, 0
+    update, unsent, total = Update(prune(NOISE, LAYOUT, HALF), HALF), Change(), 0
     for _ in range(20):
         data, unsent = update.compress(ZEROS, unsent, LAYOUT)
         total += Update.expand(data, ZEROS, LAYOUT).weights["w"]
