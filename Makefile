@@ -1,15 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/python -m pip install --quiet --constraint requirements.lock
+PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile
+PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint requirements.lock
 TORCH := $(shell sed -n 's/^torch==\([0-9.]*\).*/\1/p' requirements.lock)
 
-.PHONY: demo test lint bench install lock bundles
+# The tests start hundreds of programs, and each would compile every module again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-slow lint bench install lock bundles
 
 demo: install
 	$(BIN)/nightfleet demo
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(PYTEST) -m "not slow"
+
+test-slow: install
+	$(PYTEST) -m slow
 
 lint: install
 	$(BIN)/ruff check .
@@ -26,7 +33,7 @@ install: .venv/installed
 .venv/installed: pyproject.toml requirements.lock
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "nightfleet needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	deploy/cpu-torch.sh $(BIN)/python
+	deploy/cpu-torch.sh $(BIN)/python --no-compile
 	$(PIP) --editable '.[dev]'
 	touch $@
 

@@ -87,6 +87,7 @@ class _Service:
         self._open_chores = 0
         self._noted: tuple[object, ...] = ()
         self._fault = ""
+        self._housekeeping = Reminder(0, TICK_SECONDS, TICK_SECONDS)
         self._look = Reminder(0, LOOK_SECONDS, LOOK_SECONDS)
         self._tidy = Reminder(time.monotonic() + 600, TIDY_SECONDS, TIDY_SECONDS)
 
@@ -105,7 +106,9 @@ class _Service:
                 for call in self._inbox.take(SENDING_TICK_SECONDS if is_sending else TICK_SECONDS):
                     self._attempt(call)
                 self._attempt(self._step)
-                self._attempt(partial(self._keep_house, api))
+                # Not after each packet of a transfer or an exchange.
+                if not self._node.rules.is_in_a_night or self._housekeeping.is_due(time.monotonic()):
+                    self._attempt(partial(self._keep_house, api))
             self._send_now(m.Goodbye())
         self._attempt(self._watch.meter.save)
         self._chores.put(Rest())

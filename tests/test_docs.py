@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from copy import copy
 from pathlib import Path
 from typing import get_args
 
@@ -20,6 +21,8 @@ NOTE = "<!-- Generated: python -m tests.test_docs -->"
 
 def commands():
     def pages(command, context):
+        command = copy(command)
+        command._help_option = None  # click keeps the one of whichever test invoked it first
         if not isinstance(command, click.Group):
             yield f"## {context.command_path}\n\n```\n{command.get_help(context)}\n```"
             return

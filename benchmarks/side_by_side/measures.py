@@ -81,15 +81,15 @@ def round_(bench: Bench) -> Figures:
     what, case = "a round without training, ms", Case(bench.synthetic("travel", ONE_MEGABYTE))
     with fleet_for(case, bench.folder()) as ours:
         for name, compress in ((OURS, True), (f"{OURS}, --no-compress", False)):
-            # Only every tenth round also scores, and the median passes over those.
+            # Only every fifth round also scores, and the median passes over those.
             night, _ = ours.night(
-                make_job("idle", "travel", "nudge", ONE_MEGABYTE, 100, compress=compress)
+                make_job("idle", "travel", "nudge", ONE_MEGABYTE, 50, compress=compress)
             )
             yield what, name, _median_gap(ours.noted_times())
     yield (
         what,
         "Flower, quickest",
-        _median_gap(bench.flower(case).plan(100, trains=False).quickest().times),
+        _median_gap(bench.flower(case).plan(50, trains=False).quickest().times),
     )
     yield (
         what,

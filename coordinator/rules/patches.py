@@ -43,7 +43,7 @@ def _successions(previous: Lineup, lineup: Lineup) -> Iterator[tuple[Blob, Blob 
 
 
 def _patch(combiner: Combiner, base: Blob, model: Blob) -> Patch:
-    before, after = combiner.load(base), combiner.load(model)
+    before, after = combiner.start_of_round(base), combiner.load(model)
     change = Change.near({name: after[name] - before[name] for name in before}, FINE)
     result = combiner.save(change.added_to(before))
     return Patch(base=base, change=combiner.blobs.put(change.pack()), result=result)

@@ -19,11 +19,13 @@ def average(previous: Arrays, layout: Layout, shares: Iterable[tuple[Update, flo
     It holds two running sums, however many updates there are.
     """
     totals = {name: np.zeros(array.shape) for name, array in previous.items()}
-    wholes = {name: np.zeros(array.shape) for name, array in previous.items()}
+    wholes: Arrays = {name: np.zeros(()) for name in previous}  # one number, until a mask differs
     for update, share in shares:
         for name, array in previous.items():
             kept = kept_places(name, array.shape, layout, update.mask)
-            totals[name][kept] += share * update.weights[name].astype(np.float64)
+            totals[name][kept] += np.multiply(update.weights[name], share, dtype=np.float64)
+            if kept[0] is not ... and not wholes[name].shape:
+                wholes[name] = np.full(array.shape, wholes[name])
             wholes[name][kept] += share
     mean = {name: array.copy() for name, array in previous.items()}
     for name, array in mean.items():
@@ -33,7 +35,7 @@ def average(previous: Arrays, layout: Layout, shares: Iterable[tuple[Update, flo
 
 def average_of(combiner: Combiner, start: Blob | None, replies: Mapping[str, Trained]) -> Blob:
     """The next weights of devices that trained the same ones, by the job's aggregation."""
-    previous = combiner.load(start)
+    previous = combiner.start_of_round(start or combiner.untrained)
     if combiner.aggregate is not None and replies:
         return combiner.save(combiner.aggregate(combiner, previous, replies))
     shares = ((combiner.update_in(reply), reply.examples) for reply in replies.values())

@@ -61,11 +61,11 @@ class Combiner(ABC):
         data = self.blobs.get(reply.update)
         if reply.change_from is None:
             return Update.unpack(data)
-        return Update.expand(data, self._load_start(reply.change_from), self.layout)
+        return Update.expand(data, self.start_of_round(reply.change_from), self.layout)
 
     @cached_property
-    def _load_start(self) -> Callable[[Blob], Arrays]:
-        """Updates that follow each other are mostly changes from the same weights."""
+    def start_of_round(self) -> Callable[[Blob], Arrays]:
+        """Like `load`, for weights that are only read. Most updates in a row share them."""
         blobs = self.blobs
         return lru_cache(maxsize=1)(lambda start: unpack(blobs.get(start)))
 

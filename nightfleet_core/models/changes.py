@@ -28,7 +28,7 @@ class Change:
     def near(cls, exact: Arrays, fineness: float | None) -> "Change":
         """Without a fineness, as near as int8 allows."""
         sizes = {name: _step_size(array, fineness) for name, array in exact.items()}
-        steps = {name: np.rint(exact[name] / size).astype(np.int8) for name, size in sizes.items()}
+        steps = {name: np.asarray(np.rint(exact[name] / sizes[name]), np.int8) for name in exact}
         return cls(sizes, steps)
 
     @classmethod
@@ -51,11 +51,16 @@ class Change:
         return compress_numbers(b"".join(array.tobytes() for array in arrays))
 
     def __getitem__(self, name: str) -> Array:
-        return np.asarray(self.steps[name].astype(np.float32) * self.sizes[name])
+        array = self.steps[name].astype(np.float32)
+        array *= self.sizes[name]
+        return array
 
     def added_to(self, weights: Arrays) -> Arrays:
         with np.errstate(all="ignore"):  # the caller looks for weights that are not finite
-            return {name: array + self[name] for name, array in weights.items()}
+            changed = {name: self[name] for name in weights}
+            for name, array in changed.items():
+                array += weights[name]
+        return changed
 
 
 def patched(base: bytes, change: bytes) -> bytes:

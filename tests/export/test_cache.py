@@ -93,6 +93,7 @@ def test_a_damaged_entry_is_rebuilt_to_the_same_bytes(warm):
     assert {name: (warm / name).read_bytes() for name in whole} == whole
 
 
+@pytest.mark.slow
 def test_a_model_compiles_where_no_cache_can_be_kept(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("NIGHTFLEET_CACHE", str(tmp_path / "file"))

@@ -16,7 +16,7 @@ def weights_in(path):
     return sum(onnx.numpy_helper.to_array(each).size for each in onnx.load(path).graph.initializer)
 
 
-@pytest.mark.parametrize("task", ["travel", "vision"])
+@pytest.mark.parametrize("task", [pytest.param("travel", marks=pytest.mark.slow), "vision"])
 def test_each_device_serves_a_file_of_its_own_size(task, tmp_path):
     dealing = {"split": "iid"} if task == "vision" else {}
     experiment = Experiment(task, "mscfl", {}, rounds=2, seed=0, dealing=dealing)

@@ -164,6 +164,7 @@ def test_masks_that_keep_every_unit_make_one_group():
 
 
 @pytest.mark.parametrize("way", ["signature", "masks"])
+@pytest.mark.slow
 def test_a_model_with_private_weights_and_nothing_to_prune_trains_too(way):
     from tests.nights.scenes import Fleet as ToyFleet
 

@@ -56,6 +56,7 @@ def test_two_sets_of_one_name_are_refused(stripes, tmp_path):
         Lab([stripes, stripes], tmp_path, TINY, METHODS, print)
 
 
+@pytest.mark.slow
 def test_the_command_draws_every_experiment(stripes, tmp_path, monkeypatch):
     monkeypatch.setattr(command, "QUICK", TINY)
     options = ["--data", stripes, "--out", tmp_path, "--quick", "--method", "mscfl"]

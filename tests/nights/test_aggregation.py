@@ -51,6 +51,7 @@ def test_three_of_ten_may_drop_out_at_any_step(step):
     assert len({order.turn for order in fleet.sent(m.Train)}) == 1, "no round was done again"
 
 
+@pytest.mark.slow
 def test_a_large_fleet_talks_to_neighbours_only_and_survives_thirty_percent_dropping():
     many = [f"device-{number}" for number in range(100)]
     fleet = uneven(many, faults=losing(m.Concealed, many[:30]))

@@ -5,7 +5,6 @@ import pytest
 
 import nightfleet
 from nightfleet.local_fleet import free_ports
-from nightfleet.simulation.cluster import connected_to
 
 CASES = {
     "travel": {"devices": 3, "ratios": [0, 0.5], "compare": ["local"], "aggregation": "mean"},
@@ -14,28 +13,18 @@ CASES = {
 }
 
 
-@pytest.fixture(scope="module")
-def cluster():
-    import ray
-
-    with connected_to("local"):
-        yield ray
-
-
-@pytest.fixture(scope="module")
-def here():
-    return {task: nightfleet.simulate(task, rounds=2, **case) for task, case in CASES.items()}
-
-
 def test_an_address_without_a_cluster_is_refused_at_once():
     with pytest.raises(nightfleet.Refusal, match="No Ray cluster answers"):
         nightfleet.simulate("travel", ray=f"127.0.0.1:{free_ports(1)[0]}")
 
 
-@pytest.mark.parametrize("task", CASES)
-def test_the_results_are_those_of_one_process(here, cluster, task, monkeypatch):
+@pytest.mark.parametrize(
+    "task", ["vision", *(pytest.param(task, marks=pytest.mark.slow) for task in ("travel", "traffic"))]
+)
+def test_the_results_are_those_of_one_process(task, monkeypatch):
+    here = nightfleet.simulate(task, rounds=2, **CASES[task])
     monkeypatch.setattr("nightfleet.simulation.fleet.Training", None)  # nothing trains in here
-    there = nightfleet.simulate(task, rounds=2, **CASES[task])
+    there = nightfleet.simulate(task, rounds=2, ray="local", **CASES[task])
 
-    assert there.onnx() == here[task].onnx()
-    np.testing.assert_equal(there.report, here[task].report)
+    assert there.onnx() == here.onnx()
+    np.testing.assert_equal(there.report, here.report)

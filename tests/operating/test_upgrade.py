@@ -37,7 +37,7 @@ def test_an_upgrade_can_be_taken_back_and_one_that_does_not_start_changes_nothin
     prefix = tmp_path / "opt"
 
     def after(*command):
-        settings = {"PREFIX": str(prefix), "PYTHON": sys.executable}
+        settings = {"PREFIX": str(prefix), "PYTHON": sys.executable, "PYTHONPATH": ""}
         done = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
         running = subprocess.check_output([prefix / "current/bin/nightfleet"], text=True)
         return done.returncode, running.split()[-1]

@@ -73,13 +73,16 @@ def lagged():
     return figures(chosen, [rival])
 
 
+@pytest.mark.slow
 def test_the_exchange_beats_fedavg_by_15_percent_on_a_synthetic_lag(lagged):
     assert lagged["methods"]["fedstgd"]["mae"] <= 0.85 * lagged["methods"]["fedavg"]["mae"]
 
 
+@pytest.mark.slow
 def test_devices_without_their_peers_are_little_worse_than_those_that_never_had_any(lagged):
     assert lagged["alone"]["mae"] <= 1.1 * lagged["methods"]["fedavg"]["mae"]
 
 
+@pytest.mark.slow
 def test_the_interval_covers_about_four_test_values_in_five(lagged):
     assert 0.75 <= lagged["interval"]["coverage"] <= 0.85

@@ -56,7 +56,7 @@ def last_hour_fleet(tmp_path_factory):
     return night(tmp_path_factory.mktemp("fleet"), last_hour_only=True)
 
 
-@pytest.mark.parametrize("which", ["fleet", "last_hour_fleet"])
+@pytest.mark.parametrize("which", ["fleet", pytest.param("last_hour_fleet", marks=pytest.mark.slow)])
 def test_a_device_forecasts_by_day_what_the_simulation_tested(request, which):
     fleet = request.getfixturevalue(which)
 
@@ -96,6 +96,7 @@ def test_readings_from_the_origin_on_never_change_a_forecast(fleet, tmp_path):
     assert ask(changed, fleet.west, time=NOON) == ask(fleet.west_db, fleet.west, time=NOON)
 
 
+@pytest.mark.slow
 def test_the_last_hour_model_needs_nothing_but_its_steps_in(last_hour_fleet, tmp_path):
     fleet, noon = last_hour_fleet, seconds(NOON)
     latest = keeping(WEST, lambda times: (times >= noon - 4 * 3600) & (times < noon))

@@ -135,6 +135,7 @@ def test_a_forecast_is_stamped_with_its_stations_own_minute():
     assert minutes == {("a", "07"), ("b", "07"), ("c", "30")}
 
 
+@pytest.mark.slow
 def test_other_numbers_of_steps_and_channels_work():
     records = owner(channels=["cars", "vans", "bikes"])
     _, tested = simulate(records, round_steps=5, steps_in=1, steps_out=6)

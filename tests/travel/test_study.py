@@ -23,6 +23,7 @@ from tests.travel.builders import (
 STUDY = TravelStudy(travel())
 
 
+@pytest.mark.slow
 def test_federating_beats_habit_and_training_alone_on_the_synthetic_fleet(tmp_path):
     records = read(STUDY.synthesise(tmp_path, seed=0))
     test_from = STUDY.default_test_from(records)
@@ -40,6 +41,7 @@ def test_federating_beats_habit_and_training_alone_on_the_synthetic_fleet(tmp_pa
     json.dumps(figures, allow_nan=False)
 
 
+@pytest.mark.slow
 def test_the_plain_model_learns_the_slot_from_the_days_before(tmp_path):
     rows = [trip(f"{n}", offset, 6 + 4 * (n % 3)) for n in range(30) for offset in range(30)]
     study = TravelStudy(travel(plain=True, history_days=3, slot_edges="8,12"))

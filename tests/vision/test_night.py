@@ -65,7 +65,7 @@ def test_the_demo_finds_its_two_groups_and_beats_one_model_for_all(demo):
 
 
 def test_a_real_night_reaches_the_weights_of_its_simulation(demo):
-    experiment = Experiment("vision", None, {}, rounds=4, seed=0, devices=4, dealing={"groups": 2})
+    experiment = Experiment("vision", None, {}, rounds=4, seed=0, devices=4, dealing={"groups": 2}, compress=True)
     experiment.read(demo / "fleet/synthetic", ReadOptions())
     simulated = experiment.simulate("mscfl").trained.served
 
@@ -76,6 +76,7 @@ def test_a_real_night_reaches_the_weights_of_its_simulation(demo):
             np.testing.assert_allclose(real.weights[weight], values, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_pruned_devices_follow_a_drift_and_predictions_keep_the_files_labels(signs, tmp_path):
     data = npz(tmp_path, **signs | {name: signs[name] + 10 for name in ("y_train", "y_test")})
     dealing = ("--split", "labels", "--groups", 2, "--drift-every", 2, "--ratios", "0,0.5")
