@@ -1,15 +1,15 @@
 """One round of a 1 MB model through one coordinator and Mosquitto, for ever more agents.
 
-    python benchmarks/many_agents.py [100 1000]
+    python benchmarks/many_agents.py [100 1000] [--size 1]
 
 Each agent has its own key and TLS connection, and the shipped rules, seal and courier. They share
 one process, and hand back the weights with a small change of their own in place of training.
 """
 
+import argparse
 import random
 import resource
 import selectors
-import sys
 import tempfile
 import time
 from datetime import date
@@ -38,7 +38,7 @@ from nightfleet_core.trust import keys
 from nightfleet_core.trust.seal import Channel
 from nightfleet_core.trust.tls import Credentials
 
-ONE_MEGABYTE = {"size": 9.2}  # of the travel model
+ONE_MEGABYTE = 9.2  # as the size of the travel model
 PROFILE = AMPLE.with_(name="stand-in")
 
 
@@ -155,13 +155,13 @@ def peak_mb(process: psutil.Process) -> float:
     )
 
 
-def measure(size: int, folder: Path) -> tuple[float, float]:
+def measure(size: int, settings: dict, folder: Path) -> tuple[float, float]:
     fleet, shared = LocalFleet(folder, "mosquitto"), Store(None)
     home = fleet.coordinator
     invite, store = invites.invite(home, "agent", time.time(), count=size), home.store()
     crowd = Crowd([StandIn(home, invite, folder / str(n), shared) for n in range(size)])
     job = jobs.make_job(
-        "round", "travel", None, ONE_MEGABYTE, 1, quorum=1, deadline_seconds=7200, paused=True
+        "round", "travel", None, settings, 1, quorum=1, deadline_seconds=7200, paused=True
     )
     jobs.add(store, job)
 
@@ -193,10 +193,13 @@ def measure(size: int, folder: Path) -> tuple[float, float]:
 
 if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
-    figures = []
-    for size in map(int, sys.argv[1:] or (100, 1000)):
+    parser = argparse.ArgumentParser(description="Run one round with many agents.")
+    parser.add_argument("agents", type=int, nargs="*", default=[100, 1000])
+    parser.add_argument("--size", type=float, default=ONE_MEGABYTE, help="of the travel model")
+    arguments, figures = parser.parse_args(), []
+    for size in arguments.agents:
         with tempfile.TemporaryDirectory() as scratch:
-            figures.append(measure(size, Path(scratch)))
+            figures.append(measure(size, {"size": arguments.size}, Path(scratch)))
     (first_time, first_peak), (last_time, last_peak) = figures[0], figures[-1]
     print(
         f"last against first: time a device {last_time / first_time:.2f}, "

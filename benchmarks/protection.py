@@ -1,14 +1,11 @@
-"""What secure aggregation, robust aggregation and differential privacy cost the travel task.
+"""What robust aggregation and differential privacy cost the travel task.
 
-    python benchmarks/protection.py secure|robust|private MIBICI/events.csv.gz [--validate]
+    python benchmarks/protection.py robust|private MIBICI/events.csv.gz [--validate]
 
 With --validate, the test period is left alone and the four weeks before it stand in for it.
 """
 
 import argparse
-import statistics
-import tempfile
-import time
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
@@ -16,11 +13,8 @@ from unittest.mock import patch
 
 import numpy as np
 
-from coordinator import jobs
-from coordinator.waiting import wait_for_night
 from edge_agent.releases import stored_release
 from nightfleet.experiment import Experiment
-from nightfleet.local_fleet import LocalFleet
 from nightfleet.simulation.fleet import SimulatedFleet
 from nightfleet_core.errors import Refusal
 from nightfleet_core.methods.fedavg import FedAvg
@@ -53,7 +47,7 @@ def robust(experiment: Experiment) -> None:
         return train
 
     for factor in (1, -1, 100):
-        for aggregation in ("mean", "clipped", "trimmed", "median"):
+        for aggregation in ("mean",) if factor == 1 else ("mean", "clipped", "trimmed", "median"):
             experiment.job = job.with_(aggregation=aggregation)
             # Without the check that every night makes, which would leave the hundredfold out.
             with (
@@ -90,44 +84,17 @@ def private(experiment: Experiment) -> None:
         print(f"epsilon {epsilon}: {found}, nights {states}", flush=True)
 
 
-def secure(experiment: Experiment) -> None:
-    """Real agents. Rounds from the second on are timed, since the first prepares the records."""
-    study, seconds = experiment.study, {"mean": [], "secure": []}
-    with tempfile.TemporaryDirectory() as scratch, LocalFleet(Path(scratch), "mosquitto") as fleet:
-        for name, records in study.partition(experiment.records, None).items():
-            fleet.add_device(
-                name,
-                "travel",
-                study.write(study.before(records, experiment.test_from), Path(scratch) / name),
-            )
-            fleet.start_agent(name)
-        fleet.wait_until_connected()
-        store = fleet.coordinator.store()
-        for turn, aggregation in enumerate([*seconds] * 2):
-            jobs.add(
-                store,
-                job := experiment.job.with_(name=str(turn), aggregation=aggregation, paused=True),
-            )
-            began = {}
-            wait_for_night(
-                fleet.coordinator,
-                store.add_night(job).number,
-                lambda night, began=began: began.setdefault(night.round, time.monotonic()),
-            )
-            seconds[aggregation].append((began[job.rounds + 1] - began[2]) / (job.rounds - 1))
-    plain, hidden = map(statistics.mean, seconds.values())
-    print(f"seconds a round: {seconds}; secure aggregation adds {hidden / plain - 1:.1%}")
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Measure what protection costs.")
-    parser.add_argument("what", choices=["secure", "robust", "private"])
+    parser.add_argument("what", choices=["robust", "private"])
     parser.add_argument("data", type=Path)
     parser.add_argument("--validate", action="store_true")
     arguments = parser.parse_args()
-    experiment = Experiment("travel", "fedavg", {"country": "MX"}, rounds=None, seed=0, compress=True)
+    experiment = Experiment(
+        "travel", "fedavg", {"country": "MX"}, rounds=None, seed=0, compress=True
+    )
     experiment.read(arguments.data, ReadOptions())
     if arguments.validate:
         experiment.records = experiment.study.before(experiment.records, experiment.test_from)
         experiment.test_from -= timedelta(28)
-    {"secure": secure, "robust": robust, "private": private}[arguments.what](experiment)
+    {"robust": robust, "private": private}[arguments.what](experiment)

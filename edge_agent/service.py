@@ -107,7 +107,9 @@ class _Service:
                     self._attempt(call)
                 self._attempt(self._step)
                 # Not after each packet of a transfer or an exchange.
-                if not self._node.rules.is_in_a_night or self._housekeeping.is_due(time.monotonic()):
+                if not self._node.rules.is_in_a_night or self._housekeeping.is_due(
+                    time.monotonic()
+                ):
                     self._attempt(partial(self._keep_house, api))
             self._send_now(m.Goodbye())
         self._attempt(self._watch.meter.save)

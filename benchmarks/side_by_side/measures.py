@@ -109,6 +109,7 @@ def night(bench: Bench) -> Figures:
         yield "its bytes for each device, kB", name, link_bytes / len(case.by_device) / 1000
         yield "its test accuracy, %", name, case.accuracy(weights)
 
+    # Each gets a new fleet's files: the graphs, and the first weights.
     for name, changes in (
         (OURS, {}),
         (f"{OURS}, --no-compress", {"compress": False}),
@@ -120,6 +121,8 @@ def night(bench: Bench) -> Figures:
                 done, seconds = ours.night(job.with_(**changes))
             weights = unpack(ours.fleet.coordinator.blobs().get(done.lineup.shared))
             yield from figures(name, seconds, ours.relay.bytes - before, weights)
+        later_rounds = ours.began[job.rounds + 1] - ours.began[2]
+        yield "one of its later rounds, s", name, later_rounds / (job.rounds - 1)
         if not changes:
             yield "peak memory of a device, MB", name, memory.alone_mb
     theirs = bench.flower(case).plan(job.rounds, trains=True)

@@ -25,6 +25,7 @@ PLUGINS = Path(__file__).with_name("plugins")
 class Ours:
     fleet: LocalFleet
     relay: Relay | None
+    began: dict[int, float] = field(default_factory=dict)  # each round of the last night
     _numbers: Iterator[int] = field(default_factory=count)
 
     def night(self, job: Job) -> tuple[Night, float]:
@@ -32,12 +33,13 @@ class Ours:
         store = self.fleet.coordinator.store()
         job = job.with_(name=f"job-{next(self._numbers)}", paused=True)
         jobs.add(store, job)
-        return self.again(job)
-
-    def again(self, job: Job) -> tuple[Night, float]:
         (self.fleet.folder / "times.txt").write_text("")
-        home, started = self.fleet.coordinator, time.monotonic()
-        night, _ = wait_for_night(home, home.store().add_night(job).number, lambda _: None)
+        started, self.began = time.monotonic(), {}
+        night, _ = wait_for_night(
+            self.fleet.coordinator,
+            store.add_night(job).number,
+            lambda night: self.began.setdefault(night.round, time.monotonic()),
+        )
         if night.state == "failed" or night.absences:
             raise RuntimeError(f"The night went wrong: {night.reason} {night.absences}")
         return night, time.monotonic() - started

@@ -18,7 +18,9 @@ def experiment(tmp_path_factory):
     return experiment
 
 
-@pytest.fixture(scope="module", params=[BROKERS[0], pytest.param("embedded", marks=pytest.mark.slow)])
+@pytest.fixture(
+    scope="module", params=[BROKERS[0], pytest.param("embedded", marks=pytest.mark.slow)]
+)
 def fleet(request, tmp_path_factory, experiment):
     study, folder = experiment.study, tmp_path_factory.mktemp(request.param)
     with LocalFleet(folder, request.param) as fleet:

@@ -19,7 +19,8 @@ def test_an_address_without_a_cluster_is_refused_at_once():
 
 
 @pytest.mark.parametrize(
-    "task", ["vision", *(pytest.param(task, marks=pytest.mark.slow) for task in ("travel", "traffic"))]
+    "task",
+    ["vision", *(pytest.param(task, marks=pytest.mark.slow) for task in ("travel", "traffic"))],
 )
 def test_the_results_are_those_of_one_process(task, monkeypatch):
     here = nightfleet.simulate(task, rounds=2, **CASES[task])

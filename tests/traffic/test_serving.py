@@ -56,7 +56,9 @@ def last_hour_fleet(tmp_path_factory):
     return night(tmp_path_factory.mktemp("fleet"), last_hour_only=True)
 
 
-@pytest.mark.parametrize("which", ["fleet", pytest.param("last_hour_fleet", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "which", ["fleet", pytest.param("last_hour_fleet", marks=pytest.mark.slow)]
+)
 def test_a_device_forecasts_by_day_what_the_simulation_tested(request, which):
     fleet = request.getfixturevalue(which)
 

@@ -65,7 +65,9 @@ def test_the_demo_finds_its_two_groups_and_beats_one_model_for_all(demo):
 
 
 def test_a_real_night_reaches_the_weights_of_its_simulation(demo):
-    experiment = Experiment("vision", None, {}, rounds=4, seed=0, devices=4, dealing={"groups": 2}, compress=True)
+    experiment = Experiment(
+        "vision", None, {}, rounds=4, seed=0, devices=4, dealing={"groups": 2}, compress=True
+    )
     experiment.read(demo / "fleet/synthetic", ReadOptions())
     simulated = experiment.simulate("mscfl").trained.served
 
