@@ -97,6 +97,11 @@ def new_settings(
 def _operators_broker(url: str, authority: Path | None) -> Json:
     if "@" in url:
         raise Refusal("A password in --broker would show in the process list. Use --broker-user.")
+    if url.count("://") > 1 or "," in url.partition("://")[2].partition("/")[2]:
+        raise Refusal(
+            "A cluster has one scheme and one path for all its nodes: mqtts://ONE:8883,TWO:8883 "
+            "or wss://ONE,TWO/mqtt."
+        )
     try:
         parts = urlsplit(url)
         nodes = (urlsplit(f"//{each.strip()}") for each in parts.netloc.split(","))

@@ -11,6 +11,7 @@ from nightfleet_core.terms import Holdings
 
 # Without a word from the coordinator for this long, a night's memory is given back.
 ABANDONED_AFTER = 3600.0
+KEPT_MODELS = 8  # whose graphs stay, for a device that several jobs share
 
 
 class DeviceRules:
@@ -26,6 +27,7 @@ class DeviceRules:
         self._repeat_part = Reminder(0, 0, 0)
         self._installing: set[str] = set()
         self._ordered_blobs: list[Blob] = []
+        self._recent_graphs: list[list[Blob]] = []
         self._offered_blobs: dict[str, list[Blob]] = {}  # or a refused release would travel again
         self._last_ended = 0
         self._beat_at = 0.0
@@ -107,9 +109,10 @@ class DeviceRules:
             self._rest()
 
     def needed_blobs(self) -> list[Blob]:
-        """The last order's files stay past its night, so that the graphs do not travel again."""
-        offered = (blob for blobs in self._offered_blobs.values() for blob in blobs)
-        return [*self._ordered_blobs, *offered, *(self.reply.blobs() if self.reply else [])]
+        """Graphs stay past their night, so that they do not travel again."""
+        replied = self.reply.blobs() if self.reply else []
+        lists = *self._recent_graphs, *self._offered_blobs.values(), self._ordered_blobs, replied
+        return [blob for blobs in lists for blob in blobs]
 
     def _take(self, order: m.Order) -> None:
         if not self.is_new(order.turn):
@@ -117,7 +120,9 @@ class DeviceRules:
             return
         self._turn, self.reply, self._part = order.turn, None, None
         if isinstance(order, m.Train | m.Score):
-            self._ordered_blobs = order.blobs()
+            self._ordered_blobs, graphs = order.blobs(), list(order.kit.graphs.values())
+            others = (each for each in self._recent_graphs if each != graphs)
+            self._recent_graphs = [graphs, *others][:KEPT_MODELS]
         self.chores.append(order)
 
     def _repeat_reply(self, turn: m.Turn) -> None:

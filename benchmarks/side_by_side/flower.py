@@ -31,11 +31,17 @@ QUIET = {
 def install(folder: Path) -> float:
     """The MB that Flower and CPU torch add to a device. Ray comes after, for the simulation."""
     if not (noted := folder / f"added-mb-{VERSION}").exists():
-        venv.create(folder, with_pip=True, clear=True)
+        if folder.exists():
+            raise SystemExit(
+                f"{folder} is not a whole install of ours. Remove it, or name another."
+            )
+        venv.create(folder, with_pip=True)
         python, before = folder / "bin/python", disk_mb(folder)
         subprocess.run([ROOT / "deploy/cpu-torch.sh", python], check=True)
         pip = [python, "-m", "pip", "install", "--quiet"]
         subprocess.run([*pip, f"flwr=={VERSION}", "torch"], check=True)
+        if any(folder.glob("lib/*/site-packages/nvidia")):
+            raise SystemExit("No CPU build of torch was found, and a CUDA build would be unfair.")
         added = disk_mb(folder) - before
         subprocess.run([*pip, f"flwr[simulation]=={VERSION}"], check=True)
         noted.write_text(str(added))

@@ -148,9 +148,9 @@ def exchange(bench: Bench) -> Figures:
     )
 
 
-def _copies(bench: Bench, devices: int) -> Case:
+def _copies(bench: Bench, devices: int, rounds: int = SIMULATED_ROUNDS) -> Case:
     """Each device holds four weeks of a synthetic community of 28 homes."""
-    experiment = bench.synthetic("travel", {}, SIMULATED_ROUNDS)
+    experiment = bench.synthetic("travel", {}, rounds)
     community, experiment.test_from = experiment.records["synthetic-06"], date(2025, 2, 3)
     experiment.records = {str(n): replace(community, village=str(n)) for n in range(devices)}
     return Case(experiment)
@@ -167,17 +167,16 @@ def simulate(bench: Bench) -> Figures:
     theirs = bench.flower(case).plan(SIMULATED_ROUNDS, trains=True)
     yield what, OURS, _simulate(case)
     yield what, "bare loop", floors.bare_loop(case)
-    started = time.monotonic()
-    yield what, "Flower's simulation", theirs.simulation().times[-1] - started
+    started, times = time.monotonic(), theirs.simulation().times
+    yield what, "Flower's simulation", times[-1] - started
+    # Ours is timed in a process that has started, so here the first round counts as a later one.
+    yield what, "Flower's, without starting", SIMULATED_ROUNDS * _median_gap(times) / 1000
 
 
 def thousand(bench: Bench) -> Figures:
     for devices in (1000, 100):
-        yield (
-            "simulating more devices, s",
-            f"{devices:,} devices",
-            _simulate(_copies(bench, devices)),
-        )
+        seconds = _simulate(_copies(bench, devices, rounds=2))
+        yield "simulating two rounds, s", f"{devices:,} devices", seconds
 
 
 def agent(bench: Bench) -> Figures:

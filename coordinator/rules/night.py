@@ -160,6 +160,8 @@ class NightRules:
             )
 
     def _reopen(self, night: Night, now: float) -> None:
+        if night.state == "survey":  # those without records will say so again
+            night = night.with_(eligible=len(night.devices))
         self._open(night.with_(attempt=night.attempt + 1), now, grace=SILENT_AFTER)
 
     def _end(self, night: Night, outcome: Outcome, reason: str, now: float) -> None:

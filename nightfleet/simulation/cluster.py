@@ -26,6 +26,8 @@ def connected_to(address: str | None) -> Iterator[None]:
         yield
         return
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    # So that the other nights of a sweep that is cut short end, and start no new cluster.
+    os.environ.setdefault("RAY_ENABLE_AUTO_CONNECT", "0")
     if address == "local":
         os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # keeps it on loopback
     try:

@@ -88,3 +88,8 @@ def test_an_id_that_is_a_formula_stays_text_in_the_results(tmp_path):
 
     assert (tmp_path / "predictions.csv").read_text().splitlines()[1].startswith("<b>v,'=house")
     assert "<b>v" not in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize("url", ["mqtts://a:8883,mqtts://b:8883", "wss://a/mqtt,b/mqtt"])
+def test_a_cluster_written_as_several_urls_is_not_misread(url, tmp_path):
+    assert "one scheme" in refusal("coordinator", "init", "--broker", url, "--home", tmp_path)

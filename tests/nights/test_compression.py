@@ -117,3 +117,13 @@ def test_a_patch_that_gives_other_weights_is_replaced_by_the_whole_file():
             sender.receive("east", packet, 0)
     assert [each.turn for each in arrived] == [order.turn]
     assert held.has(order.weights)
+
+
+def test_graphs_travel_once_to_a_device_that_two_jobs_share():
+    fleet, first = Fleet(), toy_job()
+    night = fleet.run_night(first)
+    other = m.Kit(plan=night.kit.plan, graphs={"train": night.untrained})
+    [order, *_] = fleet.sent(m.Train, "east")
+    rules = fleet._agents["east"].node.rules
+    rules.receive(order.with_(turn=m.Turn(99, 0, 1), kit=other), fleet.now)
+    assert {*night.kit.graphs.values()} <= {*rules.needed_blobs()}

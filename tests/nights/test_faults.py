@@ -102,3 +102,18 @@ def test_a_crash_that_would_cost_the_night_is_tried_again_a_few_times(kind, cras
 
     assert (night.state == "released") == (crashes == 1)
     assert crashes > 1 or same_models(fleet, calm())
+
+
+def test_a_survey_that_is_done_again_keeps_its_quorum(monkeypatch):
+    crashes, carry_out = iter(range(3)), Training.do
+
+    def do(self, chore):
+        if self._trainer._place.device == "east":
+            return m.Declined(turn=chore.turn, reason="No records.", lacks_records=True)
+        if next(crashes, None) is not None:
+            return m.Declined(turn=chore.turn, reason="Training was killed.", crashed=True)
+        return carry_out(self, chore)
+
+    monkeypatch.setattr(Training, "do", do)
+    night = Fleet().run_night(toy_job())
+    assert (night.state, night.eligible) == ("released", 3)

@@ -21,18 +21,24 @@ class Client(flwr.client.NumPyClient):
 
 
 def serve(devices):
+    clients = flwr.server.SimpleClientManager()
+
+    def note(number, arrays, _):
+        clients.wait_for(devices)  # so that the clock starts when all are up, as nightfleet's does
+        work.note_round(number, dict(zip(FIRST, arrays, strict=True)))
+
     strategy = FedAvg(
         fraction_evaluate=0,
         min_fit_clients=devices,
         min_available_clients=devices,
         initial_parameters=ndarrays_to_parameters(list(FIRST.values())),
         on_fit_config_fn=lambda number: {"round": number},
-        evaluate_fn=lambda number, arrays, _: work.note_round(
-            number, dict(zip(FIRST, arrays, strict=True))
-        ),
+        evaluate_fn=note,
     )
     config = flwr.server.ServerConfig(work.CASE["rounds"])
-    flwr.server.start_server(server_address=sys.argv[1], config=config, strategy=strategy)
+    flwr.server.start_server(
+        server_address=sys.argv[1], config=config, strategy=strategy, client_manager=clients
+    )
 
 
 if sys.argv[2:]:
