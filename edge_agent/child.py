@@ -15,12 +15,14 @@ from edge_agent.sensors import own_memory_mb
 from edge_agent.training import Outcome
 from firmware_profiles.containers import memory_limit
 from firmware_profiles.profile import MB
+from nightfleet_core.errors import Refusal
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.protocol import wire
 
 log = logging.getLogger(__name__)
 
 LOOK_SECONDS = 0.05
+CHECK_SECONDS, CHECK_TRIES = 300.0, 3
 HUNG_SECONDS = 30.0  # that a process gets to end its step, once its order is no longer wanted
 
 
@@ -116,3 +118,16 @@ class ChildTraining:
                 f"and its profile claims {profile.memory_mb}. Make them agree."
             )
         return "Training was killed, as happens when the machine runs out of memory."
+
+
+def check_apart(home: Home, order: m.Serve) -> None:
+    """So a release that crashes onnxruntime spares the agent, which loads that only to answer."""
+    ends_at = time.monotonic() + CHECK_SECONDS
+    child = ChildTraining(home, lambda _: time.monotonic() < ends_at)
+    for _ in range(CHECK_TRIES):
+        outcome = child.do(m.Trial(turn=m.Turn(order.night, 0, 0), candidate=order))
+        child.rest()
+        if not (isinstance(outcome, m.Declined) and outcome.crashed):
+            break
+    if not isinstance(outcome, m.Tried):
+        raise Refusal(getattr(outcome, "reason", "The release took too long to load."))

@@ -9,6 +9,7 @@ from pathlib import Path
 from edge_agent.home import Home
 from edge_agent.training import Training
 from edge_agent.workplace import workplace_of
+from nightfleet_core import memory
 from nightfleet_core.logs import start_logging
 from nightfleet_core.processes import die_with_parent
 from nightfleet_core.protocol import messages as m
@@ -26,6 +27,8 @@ def main(home: Home, pipe: Connection) -> None:
             if isinstance(chore, m.Order | m.Sum):
                 outcome = training.do(chore)
                 pipe.send_bytes(wire.encode(outcome) if outcome else b"")
+                if isinstance(outcome, m.Offered | m.Tried):
+                    memory.give_back()
 
 
 def _yield_to_serving() -> None:

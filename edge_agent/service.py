@@ -9,7 +9,7 @@ from functools import partial
 from queue import SimpleQueue
 
 from edge_agent.api import serving_api
-from edge_agent.child import ChildTraining
+from edge_agent.child import ChildTraining, check_apart
 from edge_agent.doctor.from_afar import Diagnoses
 from edge_agent.feeds.runner import Feeds
 from edge_agent.home import Activity, Home
@@ -23,6 +23,7 @@ from edge_agent.status_note import STATUS_FILE, stamp_of
 from edge_agent.watch import Watch
 from edge_agent.worker import Chore, Done, Rest, Worker
 from edge_agent.workplace import workplace_of
+from nightfleet_core import memory
 from nightfleet_core.inbox import Call, Inbox
 from nightfleet_core.processes import on_stop_signal
 from nightfleet_core.protocol import messages as m
@@ -43,6 +44,7 @@ STOP_SECONDS = 5.0
 
 
 def run(home: Home, api_port: int | None) -> None:
+    memory.share_one_heap()
     with running_on(home.folder, "agent"):
         (home.folder / STATUS_FILE).unlink(missing_ok=True)
         home.set_damaged_store_aside()
@@ -82,7 +84,12 @@ class _Service:
             start=secrets.token_hex(8),
             hindrance=lambda order: self._watch.hindrance(order, self._fleet_clock()),
         )
-        self._worker = Worker(place, ChildTraining(home, self._is_wanted), self._shelf.publish)
+        self._worker = Worker(
+            place,
+            ChildTraining(home, self._is_wanted),
+            self._shelf.publish,
+            partial(check_apart, home),
+        )
         self._chores: SimpleQueue[Chore | None] = SimpleQueue()
         self._open_chores = 0
         self._noted: tuple[object, ...] = ()
@@ -151,6 +158,7 @@ class _Service:
                 log.warning("%s: %s", self._home.identity.name, words)
             rules.notice(notices, now)
             self._watch.meter.save(only_if_due=True)
+            memory.give_back()
         if not rules.is_in_a_night and self._tidy.is_due(now):
             tidy = partial(drop_old_records, self._home)
             threading.Thread(target=self._attempt, args=[tidy], daemon=True).start()

@@ -194,10 +194,8 @@ class Trainer:
         return is_int8_better(plain, int8, tonight.dataset, batches, losses)
 
     def _try(self, order: m.Trial) -> m.Tried:
-        place = self._place
-        installed = stored_release(order.candidate, place.blobs, place.store)
-        place.permit(installed.brief, order.candidate.graphs)
-        check_release(installed, place.latency_ms, place.open_release)
+        self.rest()
+        try_release(self._place, order.candidate)
         return m.Tried(turn=order.turn)
 
     def _measure(
@@ -232,6 +230,13 @@ class Trainer:
             if not self._is_wanted(order.turn):
                 raise Superseded
             yield item
+
+
+def try_release(place: Workplace, order: m.Serve) -> None:
+    """Raise unless this device may serve it, and can."""
+    installed = stored_release(order, place.blobs, place.store)
+    place.permit(installed.brief, order.graphs)
+    check_release(installed, place.latency_ms, place.open_release)
 
 
 def _joined(batches: Iterable[Arrays]) -> Arrays:

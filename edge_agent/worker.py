@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
-from edge_agent.releases import Installed, check_release, stored_release
-from edge_agent.trainer import Workplace
+from edge_agent.releases import Installed, stored_release
+from edge_agent.trainer import Workplace, try_release
 from edge_agent.training import Outcome, Trains, reason_for
 from nightfleet_core.protocol import messages as m
 
@@ -33,11 +34,13 @@ class Worker:
         place: Workplace,
         training: Trains,
         publish: Callable[[str, Installed | None], None] = lambda job, installed: None,
+        check: Callable[[m.Serve], None] | None = None,
     ) -> None:
         """`publish` is given each job's model when it starts to be served, and None at its end."""
         self._place = place
         self._training = training
         self._publish = publish
+        self._check = check or partial(try_release, place)
 
     def do(self, chore: Chore) -> Done:
         match chore:
@@ -56,9 +59,8 @@ class Worker:
                 store.withdraw(order.job)
                 self._publish(order.job, None)
                 return Serving(order.job, None)
+            self._check(order)
             installed = stored_release(order, self._place.blobs, store)
-            self._place.permit(installed.brief, order.graphs)
-            check_release(installed, self._place.latency_ms, self._place.open_release)
             self._place.blobs.flush(order.blobs())
             store.serve(order, installed.served.private)
             self._publish(order.job, installed)

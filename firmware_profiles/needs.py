@@ -12,7 +12,7 @@ from nightfleet_core.methods.signature import MAX_BATCHES
 from nightfleet_core.plugins import AnyTask
 from nightfleet_core.values import Json
 
-_AGENT_BYTES = 80 * MB  # Python, NumPy and onnxruntime, before any record or graph
+_AGENT_BYTES = 120 * MB  # the agent and the night's process, before any record or graph
 _FLOAT = 4
 _SUSTAINED = 0.85  # the share of its probed rate that a core keeps up over a night
 _WHOLE_COPIES, _TRAINED_COPIES = 5, 11  # of the weights in memory: as sent, and as trained

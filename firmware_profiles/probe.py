@@ -23,7 +23,7 @@ def probe() -> Profile:
     generic, quota = find_profile(DEFAULT_PROFILE), cpu_quota()
     measured = {
         "memory_mb": _memory_mb(),
-        "cores": _cores(quota),
+        "cores": usable_cores(quota),
         # Training takes one thread, so only a quota of less than a core slows it.
         "gflops": float(f"{_gflops() * min(1.0, quota or 1.0):.3g}"),
     }
@@ -50,7 +50,7 @@ def _memory_mb() -> int | None:
     return min(known, default=None)
 
 
-def _cores(quota: float | None) -> int | None:
+def usable_cores(quota: float | None) -> int | None:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return cores and min(cores, MAX_CORES, math.ceil(quota or cores))
 

@@ -1,5 +1,6 @@
 """Each measure runs its contenders in turn, and yields `(what, contender, figure)`."""
 
+import os
 import statistics
 import subprocess
 import time
@@ -166,7 +167,11 @@ def simulate(bench: Bench) -> Figures:
     what, case = "simulating 100 devices, s", _copies(bench, 100)
     theirs = bench.flower(case).plan(SIMULATED_ROUNDS, trains=True)
     yield what, OURS, _simulate(case)
-    yield what, "bare loop", floors.bare_loop(case)
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(cores)])
+    yield what, f"{OURS}, on one core", _simulate(case)
+    yield what, "bare loop, on one core", floors.bare_loop(case)
+    os.sched_setaffinity(0, cores)
     started, times = time.monotonic(), theirs.simulation().times
     yield what, "Flower's simulation", times[-1] - started
     # Ours is timed in a process that has started, so here the first round counts as a later one.
@@ -188,7 +193,11 @@ def agent(bench: Bench) -> Figures:
         home, job = ours.fleet.agents[name], case.experiment.job
         with PeakMemory(ours.fleet.pid_of(name)) as memory:
             first, _ = ours.night(job)
-        yield "peak memory of an agent alone on its machine, MB of PSS", OURS, memory.pss_mb
+        yield (
+            "peak memory of an agent alone on its machine, MB of PSS",
+            "first night",
+            memory.pss_mb,
+        )
         yield from _idle(psutil.Process(ours.fleet.pid_of(name)), "after a night")
 
         api, path = (
@@ -198,10 +207,19 @@ def agent(bench: Bench) -> Figures:
         yield "a prediction's 99th percentile, ms", "idle", _slowest_answers(api, path)
         yield from _idle(psutil.Process(ours.fleet.pid_of(name)), "after predictions")
         store = ours.fleet.coordinator.store()
-        endless = store.add_night(first.job.with_(rounds=10_000))
-        while store.night(endless.number).round < 2:
+        endless = store.add_night(first.job.with_(rounds=100))
+        while (running := store.night(endless.number)).round < 2:
+            assert not running.is_over, running.reason
             time.sleep(0.1)
-        yield "a prediction's 99th percentile, ms", "while it trains", _slowest_answers(api, path)
+        with PeakMemory(ours.fleet.pid_of(name)) as memory:
+            slowest = _slowest_answers(api, path)
+        yield "a prediction's 99th percentile, ms", "while it trains", slowest
+        yield (
+            "peak memory of an agent alone on its machine, MB of PSS",
+            "while it answers",
+            memory.pss_mb,
+        )
+        assert not store.night(endless.number).is_over
         store.cancel(endless)
         time.sleep(3)
 
@@ -225,7 +243,7 @@ def _idle(process: psutil.Process, when: str, seconds: float = 20) -> Figures:
     yield "an idle agent, MB of PSS", when, process.memory_full_info().pss / 1e6
 
 
-def _slowest_answers(api, path: str, questions: int = 300) -> float:
+def _slowest_answers(api, path: str, questions: int = 200) -> float:
     def ask() -> float:
         time.sleep(0.01)
         connection, started = HTTPConnection(api.host, api.port), time.monotonic()

@@ -16,6 +16,7 @@ from edge_agent.training import Training
 from edge_agent.worker import Chore, Rest, Worker
 from firmware_profiles.profile import Profile
 from nightfleet.simulation import cluster
+from nightfleet.simulation.on_threads import ThreadTraining, thread_trainings
 from nightfleet.simulation.workplaces import Workplaces
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.storage.blobs import MemoryBlobs
@@ -77,12 +78,14 @@ class SimulatedFleet:
         self.places = {
             name: workplaces.of(name, MemoryBlobs() if network else self.blobs) for name in records
         }
-        self._remote: Mapping[str, RemoteTraining] = {}
+        self._apart: Mapping[str, RemoteTraining | ThreadTraining] = {}
         if cluster.is_connected() and not network:
             from nightfleet.simulation.on_ray import remote_trainings
 
-            self._remote = remote_trainings(self.places, records)
-        self._started: deque[tuple[str, list[Chore]]] = deque()  # on the cluster
+            self._apart = remote_trainings(self.places, records)
+        elif not network:
+            self._apart = thread_trainings(self.places)
+        self._started: deque[tuple[str, list[Chore]]] = deque()  # and not yet collected
         self._network = network
         self._profiles = dict.fromkeys(records, AMPLE) | dict(profiles or {})
         self._on_night = on_night
@@ -126,7 +129,7 @@ class SimulatedFleet:
             start=str(next(self._sequence)),
             hindrance=lambda order: self.hindrances.get(name),
         )
-        worker = Worker(place, self._remote.get(name) or Training(place, node.rules.is_wanted))
+        worker = Worker(place, self._apart.get(name) or Training(place, node.rules.is_wanted))
         self._agents[name] = _RunningAgent(node, worker)
         node.rules.connected(self.now)
         self._step_agent(name)
@@ -137,8 +140,8 @@ class SimulatedFleet:
     def replace_records(self, name: str, records: Any) -> None:
         """Between two rounds. On a real device, new records wait for the next night."""
         self.records[name] = records
-        if name in self._remote:
-            self._remote[name].hold(records)
+        if name in self._apart:
+            self._apart[name].hold(records)
         self._agents[name].worker.do(Rest())
 
     def start_night(self, job: Job) -> int:
@@ -155,7 +158,12 @@ class SimulatedFleet:
 
     def finish_night(self, number: int) -> Night:
         """Run until the night is over, and the running devices serve what it released."""
-        self.run_until(lambda: self._coordinator is not None and not self._coordinator.is_busy)
+        try:
+            self.run_until(lambda: self._coordinator is not None and not self._coordinator.is_busy)
+        except BaseException:  # such as Ctrl-C, which should not wait for a whole round
+            for training in self._apart.values():
+                training.cancel()
+            raise
         self.run_until(self._all_are_served, seconds=600)
         return self.store.night(number)
 
@@ -206,9 +214,9 @@ class SimulatedFleet:
         packets, chores = agent.node.step(self.now)
         for data in packets:
             self._send(Packet(name, True, data))
-        if chores and name in self._remote:
+        if chores and name in self._apart:
             for chore in (each for each in chores if isinstance(each, m.Order | m.Sum)):
-                self._remote[name].start(chore)
+                self._apart[name].start(chore)
             self._started.append((name, chores))
         elif chores:
             self._do_chores(name, chores)
@@ -226,7 +234,7 @@ class SimulatedFleet:
             heapq.heappush(self._in_flight, (self.now + delay, next(self._sequence), packet))
 
     def _night_changed(self, night: Night) -> None:
-        if self._coordinator is not None and self._coordinator.may_tidy:
+        if self._coordinator is not None and self._coordinator.may_tidy and not self._started:
             sharing = () if self._network else self._agents.values()
             kept = [blob for agent in sharing for blob in agent.node.needed_blobs()]
             # With the night's own, so that a held candidate can still be tested.

@@ -96,6 +96,9 @@ class RemoteTraining:
     def rest(self) -> None:
         self._actor.host.rest.remote(self._place.device)
 
+    def cancel(self) -> None:
+        """Its actor ends with the fleet."""
+
 
 def remote_trainings(
     places: Mapping[str, Workplace], records: Mapping[str, Any]

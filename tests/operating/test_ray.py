@@ -24,7 +24,8 @@ def test_an_address_without_a_cluster_is_refused_at_once():
 )
 def test_the_results_are_those_of_one_process(task, monkeypatch):
     here = nightfleet.simulate(task, rounds=2, **CASES[task])
-    monkeypatch.setattr("nightfleet.simulation.fleet.Training", None)  # nothing trains in here
+    for module in ("fleet", "on_threads"):  # nothing trains in here
+        monkeypatch.setattr(f"nightfleet.simulation.{module}.Training", None)
     there = nightfleet.simulate(task, rounds=2, ray="local", **CASES[task])
 
     assert there.onnx() == here.onnx()
