@@ -1,4 +1,4 @@
-"""What a travel agent costs: its install, its memory, and its time as records grow.
+"""How a travel agent's time grows with its records.
 
 .venv/bin/python benchmarks/agent.py EVENTS_FILE
 """
@@ -9,9 +9,6 @@ import tempfile
 import time
 from datetime import date
 from pathlib import Path
-from urllib.request import urlopen
-
-from real_night import PeakMemory, install_plain, run_night, running_fleet
 
 from nightfleet.experiment import Experiment
 from nightfleet.simulation.train import run_night as simulate_night
@@ -47,20 +44,9 @@ def cpu_seconds(data: Path) -> float:
 
 
 def main(data: Path, scratch: Path) -> None:
-    plain = install_plain(scratch / "plain")
-    print(f"the plain install adds {plain.added_mb:.0f} MB")
-
     experiment = experiment_on(data)
     by_device = experiment.study.partition(experiment.records, None)
     largest = max(experiment.records, key=lambda village: len(experiment.records[village].events))
-    with running_fleet(experiment, [largest], largest, plain) as fleet:
-        with PeakMemory(fleet.pid_of(largest)) as memory:
-            run_night(fleet, experiment)
-            api = fleet.agents[largest].activity().api
-            urlopen(f"http://{api}/predict/travel").close()
-        events = len(experiment.records[largest].events)
-        print(f"the agent of village {largest}, with {events:,} events, peaks at {memory}")
-
     events_file, *_ = experiment.study.write(by_device[largest], scratch / "largest")
     once, tenfold = (cpu_seconds(with_copies(events_file, copies, scratch)) for copies in (1, 10))
     print(
