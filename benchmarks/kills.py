@@ -21,7 +21,7 @@ from coordinator.waiting import wait_for_night
 from nightfleet.experiment import Experiment
 from nightfleet.local_fleet import LocalFleet
 
-ROUNDS = {"travel": 4, "traffic": 3, "vision": 3}
+ROUNDS = {"travel": 4, "traffic": 10, "vision": 3}
 DEVICES = 3
 KILLS_A_NIGHT = 6
 

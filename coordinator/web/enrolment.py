@@ -19,8 +19,6 @@ log = logging.getLogger(__name__)
 
 def routes(home: Home) -> APIRouter:
     router = APIRouter(tags=["for agents"])
-    for body in (Enrolment, Renewal):
-        body.model_rebuild()  # FastAPI warns of a model that is built only on its first use
 
     @contextmanager
     def turning_away(request: Request) -> Iterator[None]:

@@ -3,7 +3,7 @@
 import base64
 import binascii
 
-from pydantic import Field, ValidationError
+from pydantic import ConfigDict, Field, ValidationError
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.protocol.addresses import BrokerAddress, Endpoint
@@ -44,6 +44,8 @@ class Invite(Value):
 
 
 class Renewal(Value):
+    model_config = ConfigDict(defer_build=False)  # or FastAPI logs a warning at the first request
+
     request: str  # for a certificate, in PEM
 
 

@@ -42,6 +42,11 @@ def test_a_login_needs_the_right_password_and_an_empty_page_says_what_comes_next
     assert not any(PASSWORD.encode() in path.read_bytes() for path in files)
 
 
+def test_enrolling_devices_leaves_no_python_warning_in_the_log(fleet):
+    assert "joined the fleet" in log_of(fleet.coordinator)
+    assert "Warning:" not in log_of(fleet.coordinator)
+
+
 def test_a_night_is_followed_live_and_then_rolled_back(page, fleet):
     assert night_of(fleet).release == 1
     log_in(page)
