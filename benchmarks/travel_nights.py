@@ -1,4 +1,4 @@
-"""Replays MiBici one day at a time, with a night after each: a figure of docs/results/travel.md.
+"""Replays MiBici one day at a time, with a night after each.
 
     python benchmarks/travel_nights.py MIBICI/events.csv.gz [--nights 120] [--villages 7,8,9]
 
