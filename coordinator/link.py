@@ -37,7 +37,7 @@ class Link:
         self._key = keys.load_key(home.credentials.key)
         self._on_packet = on_packet
         self._by_name: dict[str, _Member] = {}
-        self._by_topic: dict[str, _Member] = {}
+        self._by_topic: dict[str, _Member] | None = None  # until `follow`
         self._complaints = Allowance(rate=1, burst_seconds=20)
         self._connection = Connection(
             home.settings.broker_from_here,
@@ -88,6 +88,8 @@ class Link:
         return _Member(name, key, channel, Allowance(MAX_PACKETS_A_SECOND))
 
     def _receive(self, from_topic: str, sealed: bytes) -> None:
+        if self._by_topic is None:  # too early to tell a stranger, and the roll call asks again
+            return
         member, now = self._by_topic.get(from_topic), time.monotonic()
         try:
             if member is None:
