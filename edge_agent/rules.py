@@ -5,7 +5,7 @@ A message, a finished chore or a tick goes in. Messages to send and chores to do
 
 from edge_agent.worker import Chore, Done, Rest, Serving
 from nightfleet_core.protocol import messages as m
-from nightfleet_core.protocol.pace import IDLE_BEAT_SECONDS, NIGHT_BEAT_SECONDS, Reminder
+from nightfleet_core.protocol.pace import Reminder, beat_seconds
 from nightfleet_core.storage.blobs import Blob
 from nightfleet_core.terms import Holdings
 
@@ -31,6 +31,7 @@ class DeviceRules:
         self._offered_blobs: dict[str, list[Blob]] = {}  # or a refused release would travel again
         self._last_ended = 0
         self._beat_at = 0.0
+        self._stretch = 1.0
 
     @property
     def is_in_a_night(self) -> bool:
@@ -66,6 +67,7 @@ class DeviceRules:
         match message:
             case m.Welcome(ended=ended, wants_hello=wants_hello):
                 self._last_ended = max(self._last_ended, ended)
+                self._stretch = message.stretch
                 if message.clock is not None:
                     self.clock_offset = message.clock - now
                 if self._turn is not None and self._turn.night <= ended:
@@ -102,7 +104,7 @@ class DeviceRules:
             self.send.append(self._part)
         # A device that the coordinator has not answered yet keeps asking at the quicker pace.
         is_idle = self._turn is None and self.heard_at is not None
-        if now - self._beat_at >= (IDLE_BEAT_SECONDS if is_idle else NIGHT_BEAT_SECONDS):
+        if now - self._beat_at >= beat_seconds(self._stretch, is_idle=is_idle):
             self._beat_at = now
             self.send.append(m.Beat(checksum=self.hello.checksum()))
         if self._turn is not None and now - (self.heard_at or now) > ABANDONED_AFTER:

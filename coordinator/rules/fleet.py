@@ -36,7 +36,7 @@ class FleetRules:
 
     def call_roll(self) -> None:
         """After connecting to the broker: devices may have come and gone unheard."""
-        welcome = m.Welcome(ended=self._last_ended, wants_hello=True)
+        welcome = m.Welcome(ended=self._last_ended, wants_hello=True, stretch=self.presence.stretch)
         self.effects.send.extend((name, welcome) for name in self.presence.devices)
 
     def enrol(self, devices: Iterable[Device]) -> None:
@@ -124,7 +124,12 @@ class FleetRules:
             self.open.phase.poll.remind(device)
 
     def _welcome(self, device: str, now: float, *, wants_hello: bool = False) -> None:
-        welcome = m.Welcome(ended=self._last_ended, wants_hello=wants_hello, clock=now)
+        welcome = m.Welcome(
+            ended=self._last_ended,
+            wants_hello=wants_hello,
+            clock=now,
+            stretch=self.presence.stretch,
+        )
         self.effects.send.append((device, welcome))
 
     def _end(self, night: Night, now: float) -> None:

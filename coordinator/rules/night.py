@@ -16,7 +16,7 @@ from coordinator.rules.link_budget import link_budget, profiles_of, slowed_pace
 from coordinator.rules.patches import as_patches
 from coordinator.rules.phase import Phase, quorum_for
 from coordinator.rules.poll import MISSED_DEADLINE
-from coordinator.rules.presence import SILENT_AFTER, Presence
+from coordinator.rules.presence import Presence
 from coordinator.rules.releases import Releases
 from coordinator.rules.secure_round import DoAgain, Steps, secure_round
 from coordinator.rules.verdict import judge, mean_metrics, trial_failure, without_extremes
@@ -86,7 +86,7 @@ class NightRules:
         brief = orders.brief(self._job, self._task)
         night = night.with_(brief=brief, devices=asked, eligible=len(asked), started_at=now)
         # Idle devices speak seldom, so their silence means nothing yet.
-        self._open(night.with_(state="survey"), now, grace=SILENT_AFTER)
+        self._open(night.with_(state="survey"), now, grace=self._presence.silent_after)
 
     def receive(self, device: str, message: m.Reply | m.Part, now: float) -> None:
         if self.phase is None or not self.phase.receive(device, message, now):
@@ -162,7 +162,7 @@ class NightRules:
     def _reopen(self, night: Night, now: float) -> None:
         if night.state == "survey":  # those without records will say so again
             night = night.with_(eligible=len(night.devices))
-        self._open(night.with_(attempt=night.attempt + 1), now, grace=SILENT_AFTER)
+        self._open(night.with_(attempt=night.attempt + 1), now, grace=self._presence.silent_after)
 
     def _end(self, night: Night, outcome: Outcome, reason: str, now: float) -> None:
         night = night.ended(outcome, reason, now)

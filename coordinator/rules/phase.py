@@ -81,7 +81,7 @@ class Phase:
             presence,
             effects,
             now,
-            deadline=_deadline(night, now),
+            deadline=_deadline(night, now, presence.stretch),
             grace=grace,
             enough=job.sample if is_round else None,
             late=() if exchanges or not is_round else night.late,
@@ -164,10 +164,10 @@ class Phase:
         return self.checks.flaw_in(device, reply) if isinstance(reply, m.Trained) else None
 
 
-def _deadline(night: Night, now: float) -> float:
+def _deadline(night: Night, now: float, stretch: float) -> float:
     deadline = night.job.deadline_seconds
     if night.state == "survey":
-        return min(deadline, SURVEY_SECONDS)
+        return min(deadline, SURVEY_SECONDS * stretch)
     if night.state == "training" and night.dawn is not None:
         return min(deadline, night.dawn - now)
     return deadline

@@ -46,7 +46,8 @@ class Poll:
         self._effects = effects
         self._closes_at = now + deadline
         self._grace_ends_at = now + grace
-        self._repeat = Reminder(due_at=now + 3, wait=6, longest=30)
+        stretch = presence.stretch
+        self._repeat = Reminder(due_at=now + 3 * stretch, wait=6 * stretch, longest=30 * stretch)
         effects.send.extend(orders.items())
 
     @property

@@ -7,10 +7,9 @@ from collections.abc import Iterable
 from coordinator.records import Device
 from coordinator.rules.effects import Effects
 from nightfleet_core.protocol.messages import Hello
-from nightfleet_core.protocol.pace import IDLE_BEAT_SECONDS, NIGHT_BEAT_SECONDS
+from nightfleet_core.protocol.pace import NIGHT_BEAT_SECONDS, beat_seconds, stretch_for
 
-SILENT_AFTER = 4 * NIGHT_BEAT_SECONDS
-GONE_AFTER = 2.5 * IDLE_BEAT_SECONDS
+SILENT_AFTER_BEATS, GONE_AFTER_IDLE_BEATS = 4, 2.5
 
 # A restart never brings back an earlier start. A stray old hello can, but not again and again.
 CLONE_RETURNS, CLONE_MEMORY_SECONDS = 4, 3600.0
@@ -28,6 +27,14 @@ class Presence:
         self._next_look = 0.0
         self._starts: defaultdict[str, deque[str]] = defaultdict(lambda: deque(maxlen=8))
         self._returns: dict[str, deque[float]] = {}
+
+    @property
+    def stretch(self) -> float:
+        return stretch_for(len(self.devices))
+
+    @property
+    def silent_after(self) -> float:
+        return SILENT_AFTER_BEATS * beat_seconds(self.stretch, is_idle=False)
 
     def enrol(self, devices: Iterable[Device]) -> None:
         """Take the whole fleet as it is stored, where commands add, tag and remove devices."""
@@ -68,7 +75,7 @@ class Presence:
 
     def is_responsive(self, name: str, now: float) -> bool:
         """Whether a device that takes part in a night is worth waiting for."""
-        return now - self._heard_at.get(name, -math.inf) < SILENT_AFTER
+        return now - self._heard_at.get(name, -math.inf) < self.silent_after
 
     def connected(self) -> list[str]:
         return list(self._heard_at)
@@ -77,7 +84,9 @@ class Presence:
         if now < self._next_look:
             return
         self._next_look = now + NIGHT_BEAT_SECONDS
-        for name in [name for name, at in self._heard_at.items() if now - at > GONE_AFTER]:
+        idle_beat = beat_seconds(self.stretch, is_idle=True)
+        gone_after = max(GONE_AFTER_IDLE_BEATS * idle_beat, self.silent_after)
+        for name in [name for name, at in self._heard_at.items() if now - at > gone_after]:
             self.lose(name)
         for name, returns in list(self._returns.items()):
             if now - returns[-1] > CLONE_MEMORY_SECONDS:

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, Field
 
 from nightfleet_core.models.graphs import GraphName, Layout
 from nightfleet_core.privacy.budget import MAX_NIGHTS, Budget, Spending
+from nightfleet_core.protocol.pace import MAX_STRETCH
 from nightfleet_core.storage.blobs import Blob
 from nightfleet_core.terms import Holdings, Offer, Terms
 from nightfleet_core.values import Json, Value
@@ -190,6 +191,7 @@ class Welcome(Message):
     ended: Count
     wants_hello: bool = False
     clock: float | None = None  # so that a device can tell that its own is wrong
+    stretch: float = Field(default=1.0, ge=1, le=MAX_STRETCH)  # of the wait between two beats
 
 
 # A night's orders and their answers

@@ -5,6 +5,16 @@ from dataclasses import dataclass
 IDLE_BEAT_SECONDS = 60.0
 NIGHT_BEAT_SECONDS = 5.0
 FORECAST_WAIT_SECONDS = 2.0  # for the peers' summaries, by day
+STRETCH_PAST_DEVICES, MAX_STRETCH = 1000, 100
+
+
+def stretch_for(devices: int) -> float:
+    """How much rarer a large fleet's beats and repeats are, or they would crowd out its work."""
+    return min(max(1.0, devices / STRETCH_PAST_DEVICES), MAX_STRETCH)
+
+
+def beat_seconds(stretch: float, *, is_idle: bool) -> float:
+    return max(NIGHT_BEAT_SECONDS * stretch, IDLE_BEAT_SECONDS if is_idle else 0)
 
 
 @dataclass
