@@ -1,1 +1,1 @@
-"""Nights in one process: the shipped rules and training, with memory in place of a broker."""
+"""Nights without a network: the shipped rules and training, with memory in place of a broker."""

@@ -2,10 +2,10 @@
 
 import heapq
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from coordinator.node import CoordinatorNode, compile_for
 from coordinator.records import Job, Night
@@ -15,14 +15,11 @@ from edge_agent.node import AgentNode
 from edge_agent.training import Training
 from edge_agent.worker import Chore, Rest, Worker
 from firmware_profiles.profile import Profile
-from nightfleet.simulation import cluster
+from nightfleet.simulation.hosts import Call, HostedTraining, hosted_trainings
 from nightfleet.simulation.on_threads import ThreadTraining, thread_trainings
 from nightfleet.simulation.workplaces import Workplaces
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.storage.blobs import MemoryBlobs
-
-if TYPE_CHECKING:
-    from nightfleet.simulation.on_ray import RemoteTraining
 
 TICK_SECONDS = 0.5
 
@@ -64,8 +61,12 @@ class SimulatedFleet:
         network: Network | None = None,
         profiles: Mapping[str, Profile] | None = None,
         on_night: Callable[[Night], None] = lambda night: None,
+        hosts: Sequence[Call] = (),
     ) -> None:
-        """Without a `network`, nothing is lost and all parties share their files."""
+        """Without a `network`, nothing is lost and all parties share their files.
+
+        With `hosts` it is good for one night, since they never learn what was released.
+        """
         self.now = 0.0
         self._clock_error = 0.0  # of the coordinator
         self.records = dict(records)
@@ -78,11 +79,9 @@ class SimulatedFleet:
         self.places = {
             name: workplaces.of(name, MemoryBlobs() if network else self.blobs) for name in records
         }
-        self._apart: Mapping[str, RemoteTraining | ThreadTraining] = {}
-        if cluster.is_connected() and not network:
-            from nightfleet.simulation.on_ray import remote_trainings
-
-            self._apart = remote_trainings(self.places, records)
+        self._apart: Mapping[str, HostedTraining | ThreadTraining] = {}
+        if hosts:
+            self._apart = hosted_trainings(hosts, self.places, records)
         elif not network:
             self._apart = thread_trainings(self.places)
         self._started: deque[tuple[str, list[Chore]]] = deque()  # and not yet collected

@@ -6,6 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 from edge_agent.trainer import Workplace
 from edge_agent.training import Outcome, Training
+from firmware_profiles.containers import cpu_quota
 from firmware_profiles.probe import usable_cores
 from nightfleet_core.protocol import messages as m
 
@@ -41,7 +42,7 @@ class ThreadTraining:
 
 def thread_trainings(places: Mapping[str, Workplace]) -> dict[str, ThreadTraining]:
     """None at all where nothing would run beside anything else."""
-    if (count := min(usable_cores(None) or 1, len(places), MOST_THREADS)) < 2:
+    if (count := min(usable_cores(cpu_quota()) or 1, len(places), MOST_THREADS)) < 2:
         return {}
     threads = ThreadPoolExecutor(count)
     return {name: ThreadTraining(threads, place) for name, place in places.items()}

@@ -1,6 +1,7 @@
 """Runs one method's night on a data set."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from datetime import date
 from itertools import cycle
 from typing import Any
@@ -9,7 +10,11 @@ from coordinator.jobs import make_job
 from coordinator.records import Job, Night
 from coordinator.rules.releases import candidate_of, serve_order
 from edge_agent.releases import stored_release
+from firmware_profiles.containers import cpu_quota
+from firmware_profiles.probe import usable_cores
+from nightfleet.simulation import cluster, on_processes
 from nightfleet.simulation.fleet import AMPLE, SimulatedFleet
+from nightfleet.simulation.hosts import Call
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.served import Served
 from nightfleet_core.plugins import AnyTask, find_method
@@ -17,6 +22,8 @@ from nightfleet_core.seeds import rng_for
 from nightfleet_core.study import Placement, Study, Trained
 
 POOLED_DEVICE = "central"
+# A process takes a second to start and keeps its devices, so a few uneven ones suit threads better.
+PROCESSES_FROM_DEVICES, MOST_PROCESSES = 32, 16
 
 
 def train(
@@ -61,15 +68,14 @@ def run_night(
                 by_device[name] = changed
                 fleet.replace_records(name, study.before(changed, test_from))
 
-    fleet = SimulatedFleet(
-        {name: study.before(own, test_from) for name, own in by_device.items()},
-        profiles={
-            name: AMPLE.model_copy(update={"least_ratio": ratio})
-            for name, ratio in deal_ratios(list(by_device), ratios, job.seed).items()
-        },
-        on_night=between_rounds,
-    )
-    night = fleet.run_night(job)
+    known = {name: study.before(own, test_from) for name, own in by_device.items()}
+    profiles = {
+        name: AMPLE.model_copy(update={"least_ratio": ratio})
+        for name, ratio in deal_ratios(list(by_device), ratios, job.seed).items()
+    }
+    with _hosts_for(known) as hosts:
+        fleet = SimulatedFleet(known, profiles=profiles, on_night=between_rounds, hosts=hosts)
+        night = fleet.run_night(job)
     if night.state == "failed":
         raise Refusal(f"The simulated night failed. {night.reason}")
     served = {name: model for name in by_device if (model := _candidate(fleet, night, name))}
@@ -91,6 +97,18 @@ def placements_of(
     for device, group in sorted(night.lineup.groups.items()):
         ratio, true_group = night.ratios.get(device, 0.0), study.true_group(by_device[device])
         yield Placement(night.round - 1, device, ratio, true_group, group)
+
+
+def _hosts_for(records: Mapping[str, Any]) -> AbstractContextManager[Sequence[Call]]:
+    if cluster.is_connected():
+        from nightfleet.simulation.on_ray import actors
+
+        return actors(len(records))
+    cores = min(usable_cores(cpu_quota()) or 1, MOST_PROCESSES)
+    pays = cores > 1 and len(records) >= PROCESSES_FROM_DEVICES
+    if pays and on_processes.can_take(next(iter(records.values()))):
+        return on_processes.processes(cores)
+    return nullcontext(())
 
 
 def _candidate(fleet: SimulatedFleet, night: Night, device: str) -> Served | None:

@@ -1,0 +1,105 @@
+"""Training for one night in other processes, here or on a cluster. All rules stay in the driver."""
+
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from edge_agent.trainer import Workplace
+from edge_agent.training import Outcome, Training
+from nightfleet.simulation.workplaces import Workplaces
+from nightfleet_core.protocol import messages as m
+from nightfleet_core.protocol import wire
+from nightfleet_core.storage.blobs import Blob, MemoryBlobs
+
+# Starts a `Host`'s method of that name, behind earlier calls, and returns a way to wait for it.
+Call = Callable[..., Callable[[], Any]]
+
+
+class Host:
+    """Trains some of the devices, one at a time."""
+
+    def __init__(self) -> None:
+        self._records: dict[str, Any] = {}
+        self._blobs = MemoryBlobs()
+        self._workplaces = Workplaces(self._records)
+        self._devices: dict[str, tuple[Workplace, Training]] = {}
+
+    def hold(self, name: str, records: Any) -> None:
+        self._records[name] = records
+        if name not in self._devices:
+            place = self._workplaces.of(name, self._blobs)
+            self._devices[name] = place, Training(place, lambda turn: True)
+
+    def rest(self, name: str) -> None:
+        self._devices[name][1].rest()
+
+    def forget_files(self) -> None:
+        self._blobs.keep_only(())
+
+    def do(self, name: str, packet: bytes, files: list[bytes]) -> list[bytes]:
+        """The outcome. After a reply: the device's database, and then the reply's files."""
+        for file in files:
+            self._blobs.put(file)
+        (place, training), chore = self._devices[name], wire.decode(packet)
+        assert isinstance(chore, m.Order | m.Sum)
+        if not isinstance(outcome := training.do(chore), m.Reply):
+            return [wire.encode(outcome)] if outcome else []
+        return [wire.encode(outcome), place.store.image(), *map(self._blobs.get, outcome.blobs())]
+
+
+@dataclass
+class _Line:
+    call: Call
+    turn: m.Turn | None = None
+    files: set[Blob] = field(default_factory=set)  # that the host was sent in this turn
+
+
+class HostedTraining:
+    """One device's. `start` sets a chore going, and `do` waits for the oldest."""
+
+    def __init__(self, line: _Line, place: Workplace) -> None:
+        self._line, self._place = line, place
+        self._started: deque[Callable[[], list[bytes]]] = deque()
+
+    def hold(self, records: Any) -> None:
+        self._line.call("hold", self._place.device, records)
+
+    def start(self, chore: m.Order | m.Sum) -> None:
+        line = self._line
+        if chore.turn != line.turn:
+            line.turn, line.files = chore.turn, set()
+            line.call("forget_files")
+        new = set(chore.blobs()) - line.files
+        line.files |= new
+        files = [self._place.blobs.get(blob) for blob in new]
+        self._started.append(line.call("do", self._place.device, wire.encode(chore), files))
+
+    def do(self, chore: m.Order | m.Sum) -> Outcome:
+        parts = self._started.popleft()()
+        if parts[1:]:
+            self._place.store.become(parts[1])
+        for file in parts[2:]:
+            self._place.blobs.put(file)
+        outcome = wire.decode(parts[0]) if parts else None
+        assert outcome is None or isinstance(outcome, m.Reply | m.Part)
+        return outcome
+
+    def rest(self) -> None:
+        self._line.call("rest", self._place.device)
+
+    def cancel(self) -> None:
+        """Whoever started its host ends it."""
+
+
+def hosted_trainings(
+    hosts: Sequence[Call], places: Mapping[str, Workplace], records: Mapping[str, Any]
+) -> dict[str, HostedTraining]:
+    lines = [_Line(call) for call in hosts]
+    trainings = {
+        name: HostedTraining(lines[index % len(lines)], place)
+        for index, (name, place) in enumerate(places.items())
+    }
+    for name, training in trainings.items():
+        training.hold(records[name])
+    return trainings
