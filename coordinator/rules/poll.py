@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from coordinator.rules.effects import Effects
 from coordinator.rules.presence import Presence
 from nightfleet_core.protocol.messages import Order, Reply
-from nightfleet_core.protocol.pace import Reminder
+from nightfleet_core.protocol.pace import Reminder, stretch_for
 
 MISSED_DEADLINE, DID_NOT_ANSWER = "missed the deadline", "did not answer"
 LATE_ALLOWANCE = 1.5  # a device that was late before gets this many times what the others took
@@ -46,7 +46,7 @@ class Poll:
         self._effects = effects
         self._closes_at = now + deadline
         self._grace_ends_at = now + grace
-        stretch = presence.stretch
+        stretch = stretch_for(len(orders))
         self._repeat = Reminder(due_at=now + 3 * stretch, wait=6 * stretch, longest=30 * stretch)
         effects.send.extend(orders.items())
 
@@ -88,7 +88,7 @@ class Poll:
         """Why each device without a reply has none. A spare that was not needed is not absent."""
         absences = dict(self.excused)
         for device in () if self.has_enough else self.awaited:
-            if self._presence.is_responsive(device, now):
+            if self._presence.has_lasted(device, self._opened_at, now):
                 absences[device] = MISSED_DEADLINE
             else:
                 absences[device] = DID_NOT_ANSWER

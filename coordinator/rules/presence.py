@@ -75,7 +75,12 @@ class Presence:
 
     def is_responsive(self, name: str, now: float) -> bool:
         """Whether a device that takes part in a night is worth waiting for."""
-        return now - self._heard_at.get(name, -math.inf) < self.silent_after
+        return self._silence_of(name, now) < self.silent_after
+
+    def has_lasted(self, name: str, since: float, now: float) -> bool:
+        """Whether it was alive to the end of a wait, which may be shorter than `silent_after`."""
+        lately = max(SILENT_AFTER_BEATS * NIGHT_BEAT_SECONDS, (now - since) / 2)
+        return self._silence_of(name, now) < min(lately, self.silent_after)
 
     def connected(self) -> list[str]:
         return list(self._heard_at)
@@ -97,6 +102,9 @@ class Presence:
     def change(self, name: str, **changes: object) -> None:
         self.devices[name] = self.devices[name].with_(**changes)
         self._effects.store.append(self.devices[name])
+
+    def _silence_of(self, name: str, now: float) -> float:
+        return now - self._heard_at.get(name, -math.inf)
 
     def _look_for_clone(self, name: str, start: str, now: float) -> None:
         starts = self._starts[name]

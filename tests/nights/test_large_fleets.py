@@ -7,6 +7,7 @@ from coordinator.rules.fleet import FleetRules
 from edge_agent.rules import DeviceRules
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.storage.blobs import MemoryBlobs
+from tests.nights.scenes import Fleet, toy_job
 
 HELLO = m.Hello(version="1", profile={}, holdings={}, serving={})
 
@@ -32,3 +33,31 @@ def test_a_busy_device_beats_less_in_a_large_fleet_and_is_still_waited_for(devic
 
     assert sum(isinstance(message, m.Beat) for message in heard) == beats
     assert not hub.presence.is_responsive("0", 600 + 4 * 600 / beats)
+
+
+@pytest.fixture
+def as_among_50_000(monkeypatch):
+    monkeypatch.setattr("coordinator.rules.presence.stretch_for", lambda devices: 50)
+
+
+def test_a_device_that_dies_is_not_taken_for_a_slow_one(as_among_50_000):
+    fleet = Fleet()
+    number = fleet.start_night(toy_job())
+    fleet.run_until_sent(m.Train, "west", round=3)
+    fleet.kill_agent("west")
+
+    assert fleet.finish_night(number).late == ()
+    assert fleet.store.device("west").least_ratios == {}
+
+
+def test_a_small_job_repeats_a_lost_order_in_time_for_its_exchange(as_among_50_000):
+    lost = []
+
+    def lose_one_order(device, message):
+        if device == "west" and isinstance(message, m.Train) and not lost:
+            lost.append(message)
+            return []
+        return None
+
+    assert Fleet(lose_one_order).run_night(toy_job("fedstgd")).absences == {}
+    assert lost
