@@ -76,12 +76,14 @@ def simulate(
     privacy: Mapping[str, float] | None = None,
     compress: bool = True,
     ray: str | None = None,
+    one_process: bool = False,
     reading: ReadOptions | None = None,
     tell: Callable[[str], None] = lambda line: None,
 ) -> Simulation:
     """Run one night without a broker, as the command of that name does. Bad input is a `Refusal`.
 
-    Without `data`, the records are synthetic. `tell=print` follows the rounds.
+    Without `data`, the records are synthetic. `tell=print` follows the rounds. From 32 devices on,
+    other processes import the task and train it, unless `one_process` is set.
     """
     if not ratios or not all(0 <= ratio <= MAX_RATIO for ratio in ratios):
         raise Refusal(f"Give one or more ratios, each between 0 and {MAX_RATIO}.")
@@ -97,9 +99,10 @@ def simulate(
         dealing=dict(dealing or {}),
         protection={"aggregation": aggregation, "privacy": privacy},
         compress=compress,
+        one_process=one_process,
     )
     names = experiment.rivals(None if compare is None else ",".join(compare))
-    with TemporaryDirectory() as scratch, connected_to(ray):
+    with TemporaryDirectory() as scratch, connected_to(ray, one_process):
         if data is None:
             experiment.synthesise(Path(scratch))
         else:

@@ -49,6 +49,7 @@ class Experiment:
         dealing: Json | None = None,
         protection: Json | None = None,
         compress: bool = False,
+        one_process: bool = False,
     ) -> None:
         """Checks the choices before any record is read. Rivals run without the `protection`."""
         self.task = make_task(task, settings)
@@ -58,6 +59,7 @@ class Experiment:
         self.devices = devices
         self.ratios = ratios
         self.is_synthetic = False
+        self._one_process = one_process
         method = method or self.task.default_method
         told = self._told(method) | (method_settings or {})
         self.job = make_job(
@@ -102,7 +104,14 @@ class Experiment:
     def simulate(self, method: str, on_night: Callable[[Night], None] = lambda night: None) -> Run:
         job = self._job_of(method)
         night, trained = run_night(
-            job, self.study, self.records, self.test_from, self.devices, self.ratios, on_night
+            job,
+            self.study,
+            self.records,
+            self.test_from,
+            self.devices,
+            self.ratios,
+            on_night,
+            one_process=self._one_process,
         )
         return self.test(night, trained)
 

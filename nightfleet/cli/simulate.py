@@ -47,6 +47,7 @@ _DAY = click.DateTime(["%Y-%m-%d"])
 @options.protection_options
 @options.compress_option
 @options.ray_option
+@click.option("--one-process", is_flag=True, help="Train a large fleet here too, to debug a task.")
 @json_option
 @options.reading_options
 def simulate(
@@ -70,6 +71,7 @@ def simulate(
     compare: str | None,
     compress: bool | None,
     ray: str | None,
+    one_process: bool,
     as_json: bool,
     **reading: Any,
 ) -> None:
@@ -98,13 +100,14 @@ def simulate(
         dealing=options.given(dealing),
         protection=options.take_protection(reading),
         compress=compress is not False,
+        one_process=one_process,
     )
     rivals = experiment.rivals(compare)
     prepare_folder(out)
     with counting_lines():
         experiment.read(data, options.read_options(reading), test_from and test_from.date())
 
-    with connected_to(ray):
+    with connected_to(ray, one_process):
         chosen, *beside = experiment.simulate_beside(rivals, note)
     results = write_results(out, experiment, chosen, beside)
     show(results.report, "\n".join(results.summary), as_json)

@@ -19,12 +19,14 @@ _address: str | None = None
 
 
 @contextmanager
-def connected_to(address: str | None) -> Iterator[None]:
-    """With None, everything runs in this process."""
+def connected_to(address: str | None, one_process: bool = False) -> Iterator[None]:
+    """With None, everything runs on this machine."""
     global _address
     if address is None:
         yield
         return
+    if one_process:
+        raise Refusal("--ray trains in other processes, and --one-process forbids that. Drop one.")
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     # So that the other nights of a sweep that is cut short end, and start no new cluster.
     os.environ.setdefault("RAY_ENABLE_AUTO_CONNECT", "0")

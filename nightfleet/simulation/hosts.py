@@ -8,6 +8,7 @@ from typing import Any
 from edge_agent.trainer import Workplace
 from edge_agent.training import Outcome, Training
 from nightfleet.simulation.workplaces import Workplaces
+from nightfleet_core.errors import Refusal
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.protocol import wire
 from nightfleet_core.storage.blobs import Blob, MemoryBlobs
@@ -76,7 +77,10 @@ class HostedTraining:
         self._started.append(line.call("do", self._place.device, wire.encode(chore), files))
 
     def do(self, chore: m.Order | m.Sum) -> Outcome:
-        parts = self._started.popleft()()
+        try:
+            parts = self._started.popleft()()
+        except Refusal as refusal:
+            raise Refusal(f"The simulation lost {self._place.device}. {refusal}") from refusal
         if parts[1:]:
             self._place.store.become(parts[1])
         for file in parts[2:]:

@@ -6,6 +6,7 @@ a child whose memory grows, along with the devices that it holds.
 
 import os
 import pickle
+import signal
 import socket
 import subprocess
 import sys
@@ -40,10 +41,11 @@ class _Process:
         ours, theirs = socket.socketpair()
         with ours, theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__],
-                stdin=theirs.fileno(),
+                [sys.executable, "-P", "-u", "-m", __name__, str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
-                process_group=0,  # Ctrl-C is the parent's to act on
+                start_new_session=True,  # Ctrl-C is the parent's to act on
             )
             self._pipe = Connection(ours.detach())
         # A thread for each direction, so that neither side waits for the other to read.
@@ -64,10 +66,20 @@ class _Process:
         try:
             return self._pipe.recv()
         except (EOFError, OSError) as error:
-            raise Refusal(
-                "A process that trained simulated devices has died, as happens when the machine "
-                "runs out of memory. Free some, or simulate fewer devices."
-            ) from error
+            raise Refusal(_cause_of_death(self._process.wait())) from error
+
+
+def _cause_of_death(code: int) -> str:
+    if code == -signal.SIGKILL:
+        return (
+            "Its process was killed, as happens when the machine runs out of memory. "
+            "Free some, or simulate fewer devices."
+        )
+    how = signal.strsignal(-code) if code < 0 else f"exit code {code}"
+    return (
+        f"Its process has stopped ({how}), and the output above may say why. "
+        "To debug the task, simulate with --one-process."
+    )
 
 
 def _serve(pipe: Connection) -> None:
@@ -80,4 +92,4 @@ def _serve(pipe: Connection) -> None:
 
 if __name__ == "__main__":
     die_with_parent()
-    _serve(Connection(sys.stdin.fileno()))
+    _serve(Connection(int(sys.argv[1])))

@@ -35,6 +35,6 @@ def _result_of(started: Any) -> Any:
     except ray.exceptions.RayError as error:
         cause = str(error).strip().splitlines()[-1]
         raise Refusal(
-            f"The Ray cluster lost a device: {cause} Each of its machines needs "
+            f"The Ray cluster says: {cause} Each of its machines needs "
             "this nightfleet and the task installed, and enough memory."
         ) from error

@@ -51,6 +51,8 @@ def run_night(
     devices: int | None,
     ratios: Sequence[float] = (0.0,),
     on_night: Callable[[Night], None] = lambda night: None,
+    *,
+    one_process: bool = False,
 ) -> tuple[Night, Trained[Any]]:
     method = find_method(job.method)
     if method.pools_records:
@@ -73,7 +75,7 @@ def run_night(
         name: AMPLE.model_copy(update={"least_ratio": ratio})
         for name, ratio in deal_ratios(list(by_device), ratios, job.seed).items()
     }
-    with _hosts_for(known) as hosts:
+    with nullcontext(()) if one_process else _hosts_for(known) as hosts:
         fleet = SimulatedFleet(known, profiles=profiles, on_night=between_rounds, hosts=hosts)
         night = fleet.run_night(job)
     if night.state == "failed":
@@ -106,7 +108,7 @@ def _hosts_for(records: Mapping[str, Any]) -> AbstractContextManager[Sequence[Ca
         return actors(len(records))
     cores = min(usable_cores(cpu_quota()) or 1, MOST_PROCESSES)
     pays = cores > 1 and len(records) >= PROCESSES_FROM_DEVICES
-    if pays and on_processes.can_take(next(iter(records.values()))):
+    if pays and all(map(on_processes.can_take, records.values())):
         return on_processes.processes(cores)
     return nullcontext(())
 

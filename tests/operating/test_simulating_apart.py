@@ -1,5 +1,6 @@
 """`simulate` with its devices in other processes: its own, or those of a local Ray cluster."""
 
+import signal
 import threading
 
 import numpy as np
@@ -47,14 +48,17 @@ def test_the_results_are_those_of_one_process(task, monkeypatch):
     assert not hosts()
 
 
-def test_a_process_that_dies_ends_the_simulation_with_a_reason(monkeypatch):
+@pytest.mark.parametrize(
+    ("number", "cause"), [(signal.SIGKILL, "out of memory"), (signal.SIGTERM, "--one-process")]
+)
+def test_a_process_that_dies_ends_the_simulation_with_the_cause(number, cause, monkeypatch):
     count_any_fleet_as_large(monkeypatch)
 
     def kill_a_host(line):
         if len(running := hosts()) == 2:
-            running[0].kill()
+            running[0].send_signal(number)
 
-    with pytest.raises(nightfleet.Refusal, match="has died"):
+    with pytest.raises(nightfleet.Refusal, match=f"The simulation lost .*{cause}"):
         simulate(tell=kill_a_host)
     assert not hosts()
 
@@ -72,6 +76,16 @@ def test_records_that_cannot_leave_the_process_are_trained_in_it(monkeypatch):
 
     assert simulate(tell=lambda line: seen.append(hosts())).onnx()
     assert seen and not any(seen)
+
+
+def test_one_process_can_be_asked_for(monkeypatch):
+    count_any_fleet_as_large(monkeypatch)
+    seen = []
+
+    assert simulate(one_process=True, tell=lambda line: seen.append(hosts())).onnx()
+    assert seen and not any(seen)
+    with pytest.raises(nightfleet.Refusal, match="Drop one"):
+        simulate(one_process=True, ray="local")
 
 
 def test_an_address_without_a_cluster_is_refused_at_once():
