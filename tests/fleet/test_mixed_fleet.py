@@ -7,13 +7,16 @@ from coordinator import jobs
 from coordinator.waiting import wait_for_night
 from nightfleet.experiment import Experiment
 from nightfleet.local_fleet import LocalFleet
+from nightfleet_core.models.graphs import WEIGHT
 from tests.fleet.shell import ask, eventually, run
 
 RATIOS = (0, 0.25, 0.5)
 
 
 def weights_in(path):
-    return sum(onnx.numpy_helper.to_array(each).size for each in onnx.load(path).graph.initializer)
+    """Without the graph's constants: a device that finds int8 quicker has a few more."""
+    weights = (each for each in onnx.load(path).graph.initializer if each.name.startswith(WEIGHT))
+    return sum(onnx.numpy_helper.to_array(each).size for each in weights)
 
 
 @pytest.mark.parametrize("task", [pytest.param("travel", marks=pytest.mark.slow), "vision"])
