@@ -1,6 +1,7 @@
 """CPU time to compile each model, and of one training step beside torch's. One thread.
 
 With --exporter: torch.onnx.export in place of our own translation. That needs onnxscript.
+With --int8: one answer of a release in float32 and in int8, as its dense layer grows.
 """
 
 import os
@@ -22,6 +23,7 @@ from export.operators import RULES
 from export.torch_engine import compute
 from export.translate import translate
 from nightfleet_core.models.graphs import WEIGHT, Blueprint, Compiled
+from nightfleet_core.models.onnx_file import assemble
 from nightfleet_core.models.runtime import OnnxEngine, Session
 
 TRAVEL = Blueprint(
@@ -143,6 +145,17 @@ def beside_the_exporter() -> None:
         print(f"{name}: a step of 32 takes {1000 * statistics.median(times):.1f} ms")
 
 
+def beside_int8() -> None:
+    for units in (128, 512, 2048):
+        blueprint = COLOUR.with_(arguments=COLOUR.arguments | {"units": [16, 32, units]})
+        graphs = compiled(blueprint, 0).graphs
+        weights, question = example(build(blueprint, seed=0), {"batch": 1})
+        sessions = [Session(assemble(graphs[name], weights, {})) for name in ("release", "int8")]
+        turns = [[timed(each.run, question) for each in sessions] for _ in range(10 * STEPS)]
+        plain, int8 = (1000 * statistics.median(times) for times in zip(*turns, strict=True))
+        print(f"{units} units: float32 {plain:.3f} ms, int8 {int8:.3f} ms ({int8 / plain:.2f})")
+
+
 def beside_torch() -> None:
     for name, blueprint, sizes in CASES:
         cold, cached, reseeded = (timed(compiled, blueprint, seed) for seed in (0, 0, 1))
@@ -156,4 +169,9 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         os.environ["NIGHTFLEET_CACHE"] = folder
         torch.set_num_threads(1)
-        beside_the_exporter() if "--exporter" in sys.argv else beside_torch()
+        if "--exporter" in sys.argv:
+            beside_the_exporter()
+        elif "--int8" in sys.argv:
+            beside_int8()
+        else:
+            beside_torch()
