@@ -33,6 +33,12 @@ class ReadOptions(Value):
     counts: Literal["per-interval", "cumulative"] | None = Field(
         None, description="whether counters give each interval's count or a running total"
     )
+    station: str | None = Field(
+        None, description="the name of the one station in a counter file with no station column"
+    )
+    channel: tuple[str, ...] = Field(
+        (), description="OLD=NEW: renames a channel of a counter file, such as entries=inflow"
+    )
     gender_code: tuple[str, ...] = Field(
         (), description="CODE=F, CODE=M or CODE=unknown: what a register's code means"
     )

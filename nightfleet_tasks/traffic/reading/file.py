@@ -1,8 +1,8 @@
 """A file of counters or of links, in whichever layout it comes."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 from typing import Literal
 
@@ -26,6 +26,12 @@ from nightfleet_tasks.traffic.reading.columns import (
     station_columns,
 )
 from nightfleet_tasks.traffic.reading.cumulative import differences, running_totals
+from nightfleet_tasks.traffic.reading.naming import (
+    ONLY_CHANNEL,
+    distinct,
+    given_station,
+    renamed,
+)
 from nightfleet_tasks.traffic.reading.repeats import settle_repeats
 from nightfleet_tasks.traffic.reading.sheet import Sheet, load
 from nightfleet_tasks.traffic.reading.totals import TOTAL_WORDS, find_totals
@@ -51,8 +57,21 @@ class CounterFile:
         self.kind: Literal["counts", "links"] = "links" if self._ends else "counts"
         self.channels: tuple[str, ...] = ()
         self.headers: dict[str, str] = {}  # each channel as the file spells it
+        # Whether the stations are named only by headers, which two counters' files may share.
+        self.named_by_header = False
         self._wide: list[str] = []  # the stations, where each has a column
         self._sheet = None if self._ends else self._read_counts()
+
+    @property
+    def stations(self) -> list[str]:
+        """Those that `readings` gives."""
+        sheet = self._sheet
+        if sheet is None:
+            return []
+        known = ~np.isnan(sheet.values)
+        if self._wide:
+            return list(compress(self._wide, known.any(axis=0)))
+        return [sheet.stations[index] for index in np.unique(sheet.station[known.any(axis=1)])]
 
     @property
     def notes(self) -> list[str]:
@@ -115,6 +134,8 @@ class CounterFile:
             raise table.missing("time")
         times = Times(table, when, intervals=True)
         stations = station_columns(table, when.all)
+        station = given_station(table, stations)
+        self.named_by_header = not stations and station is None
         taken = [*when.all, *stations]
         given = table.given("count")
         by_day = not given and when.are_whole_days(table)
@@ -132,13 +153,16 @@ class CounterFile:
         if hours and not (sheet.time % DAY).any():
             sheet = _unfold(sheet, hours[1])
             self._refuse_running_totals(sheet, columns)
-            self.channels = ("count",)
+            self.channels = (ONLY_CHANNEL,)
         else:
             self._refuse_running_totals(sheet, columns)
             kept = list(range(len(columns))) if given else self._choose(sheet, columns, stations)
             sheet, columns = sheet.with_values(sheet.values[:, kept]), [columns[i] for i in kept]
-            self._name_series(columns, long=bool(stations))
+            self._name_series(columns, one_channel=station is not None and len(columns) == 1)
+        if station is not None:
+            sheet = replace(sheet, stations=[station])
         table.note_columns({"time": when.all, "station": stations, "count": columns})
+        self.channels, self.headers = renamed(table, self.channels, self.headers)
 
         cumulative = table.options.counts == "cumulative"
         sheet = settle_repeats(table, sheet, times.zone, add=not cumulative)
@@ -206,13 +230,14 @@ class CounterFile:
     def _ask_for_counts(self, cause: str) -> Refusal:
         return self._table.refusal(f"{cause}. Give --column count=NAME for each column of counts.")
 
-    def _name_series(self, columns: list[int], *, long: bool) -> None:
+    def _name_series(self, columns: list[int], *, one_channel: bool) -> None:
         spelt = [self._table.names[column] for column in columns]
-        names = [name.lower() for name in spelt] if long else spelt
-        self.headers = dict(zip(names, spelt, strict=True)) if long else {}
-        if twice := [name for name, times in Counter(names).items() if times > 1]:
-            raise self._table.refusal(f"several columns are named {listed(twice)}. Rename them.")
-        self.channels, self._wide = (tuple(names), []) if long else (("count",), names)
+        if self.named_by_header:
+            self.channels, self._wide = (ONLY_CHANNEL,), distinct(self._table, spelt)
+            return
+        names = [ONLY_CHANNEL] if one_channel else [name.lower() for name in spelt]
+        self.channels = tuple(distinct(self._table, names))
+        self.headers = dict(zip(names, spelt, strict=True))
 
 
 def _fixed_for_each_station(sheet: Sheet) -> Array:
@@ -230,7 +255,7 @@ def _unfold(sheet: Sheet, starts: Array) -> Sheet:
     rows = days.take(np.repeat(np.arange(len(sheet.time)), len(starts)))
     return replace(
         rows,
-        stations=[name or "count" for name in sheet.stations],
+        stations=[name or ONLY_CHANNEL for name in sheet.stations],
         time=(sheet.time[:, None] + starts).ravel(),
         values=sheet.values.reshape(-1, 1),
     )
