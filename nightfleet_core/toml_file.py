@@ -21,10 +21,9 @@ def read_toml(path: Path) -> Json:
         data = file.read(MAX_TOML_BYTES + 1)
     if len(data) > MAX_TOML_BYTES:
         raise Refusal(f"{path} is larger than {MAX_TOML_BYTES} bytes.")
-    # Windows editors begin a file with a byte order mark, which TOML does not allow.
-    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
     try:
-        return tomllib.loads(data.decode(encoding))
+        # TOML is UTF-8, but Windows saves it with a byte order mark or as UTF-16, as it does JSON.
+        return tomllib.loads(data.decode(json.detect_encoding(data)))
     except UnicodeDecodeError as error:
         raise Refusal(f"{path} is not in UTF-8. Save it as UTF-8.") from error
     except (ValueError, RecursionError) as error:

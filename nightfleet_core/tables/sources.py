@@ -54,7 +54,7 @@ class Source:
     header_line: int | None = None
 
 
-def sources(path: Path, options: ReadOptions, names_columns: Callable[[str], bool]) -> list[Source]:
+def sources(path: Path, options: ReadOptions) -> list[Source]:
     """The ways in which the file might be read: one for each separator, or for each sheet."""
     with unpacked(path) as file:
         start = file.read(4096)
@@ -66,7 +66,7 @@ def sources(path: Path, options: ReadOptions, names_columns: Callable[[str], boo
     if len(re.findall(rb"[\x01-\x08\x0e-\x19]", start)) > len(start) / 20 and b"\n\0" not in start:
         raise cannot_read(path, "it holds binary data, not text. Export the table as CSV.")
 
-    encoding = settle_encoding(path, options.encoding, names_columns)
+    encoding = settle_encoding(path, options.encoding)
     first = next((line.strip() for line in lines(path, encoding) if not COMMENT.match(line)), "")
     if re.match(r'\{\s*"', first):
         rows = partial(_json_rows, path, encoding, _json_keys(path, encoding))

@@ -214,12 +214,8 @@ class Table:
             for name in names
             if key(name) and not name.isdigit()
         )
-
-        def names_columns(text: str) -> bool:
-            return not usual.isdisjoint(map(key, re.split(r"[,;|\s]", text)))
-
         line = self.options.header_line
-        heads = [read_head(s, usual, line) for s in sources(self.path, self.options, names_columns)]
+        heads = [read_head(s, usual, line) for s in sources(self.path, self.options)]
         best = max(heads, key=lambda head: head.fit)
         if not best.rows:
             deque(best.source.rows(), maxlen=0)  # raises the fault that ended the head, if one did

@@ -5,8 +5,9 @@ import gzip
 import io
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO, cast
 
@@ -14,17 +15,22 @@ from nightfleet_core.tables.notes import cannot_read, quoted
 
 MOST_BYTES = 4 << 30  # once unpacked
 LONGEST_LINE = 1 << 20  # characters
-SAMPLE_BYTES = 1 << 16
+SAMPLE_BLOCKS = 2
+START_BYTES = 4096
 
-# UTF-32's first mark starts with UTF-16's, so it is tried before it.
-MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
+READ = ("ascii", "utf-8", "utf-8-sig", "gb18030", "cp1252")
+WIDE = ("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+# The detector must know these, or it would take them for one of the above. But it also takes
+# some French or Italian for them, so the user has the last word.
+ASKED = {"cp1251": "Cyrillic", "cp932": "Japanese", "cp949": "Korean"}
+
+# A byte over 127 keeps what follows it, which may be the rest of its character.
+WORD = re.compile(rb"(?:(?:[\x81-\xfe]\d){2}|[\x80-\xff][@-~]?|[A-Za-z])++")
 LINE_END = re.compile("[\r\n]")
+NAME_IT = (
+    "Save the file as UTF-8, or name its encoding with --encoding, such as gbk, big5, cp932, "
+    "cp949, cp1250, cp1251 (Cyrillic) or cp1252."
+)
 
 
 @contextmanager
@@ -53,32 +59,56 @@ def lines(path: Path, encoding: str) -> Iterator[str]:
         yield from text
 
 
-def settle_encoding(path: Path, given: str | None, names_columns: Callable[[str], bool]) -> str:
+def settle_encoding(path: Path, given: str | None) -> str:
     """An encoding in which the whole file reads. This also holds the file to the limits."""
-    encoding = given or _declared(path)
-    bad_line = _first_bad_line(path, encoding or "utf-8")
-    if bad_line and not encoding:
-        encoding = _guess(_foreign_lines(path), names_columns)
-        bad_line = _first_bad_line(path, encoding) if encoding else bad_line
-    if bad_line:
+    encoding = given or _detect(path)
+    if bad_line := _first_bad_line(path, encoding):
+        raise cannot_read(path, f"line {bad_line} is not {encoding} text. {NAME_IT}")
+    return encoding
+
+
+def _detect(path: Path) -> str:
+    import chardet  # here, so that a process that is told the encoding never pays its memory
+
+    encoding = chardet.detect(
+        _sample(path),
+        include_encodings=(*READ, *WIDE, *ASKED),
+        no_match_encoding=None,
+        compat_names=False,
+    )["encoding"]
+    if encoding is None:
+        raise cannot_read(path, f"its encoding is not known. {NAME_IT}")
+    if encoding in ASKED:
         raise cannot_read(
             path,
-            f"line {bad_line} is not {encoding or 'utf-8'} text. Save the file as UTF-8, or name "
-            "its encoding with --encoding, such as gbk, big5, cp932, cp949, cp1250 or cp1252.",
+            f"it is not in UTF-8, and its letters look {ASKED[encoding]}. If they are, add "
+            f"--encoding {encoding}. Otherwise name its encoding, such as --encoding cp1252 for "
+            "Western Europe, cp1250 for Central Europe or gbk for Chinese.",
         )
-    return encoding or "utf-8"
+    return encoding
 
 
-def _declared(path: Path) -> str | None:
+def _sample(path: Path) -> bytes:
+    """The first words that are not plain ASCII, each once, however far down they stand.
+
+    The detector is made for prose. Among a table's digits and repeats it goes wrong.
+    """
     with unpacked(path) as file:
-        start = file.read(512)
-    for mark, encoding in MARKS.items():
-        if start.startswith(mark):
-            return encoding
-    for encoding, high_bytes in (("utf-16-le", start[1::2]), ("utf-16-be", start[::2])):
-        if high_bytes.count(0) > 0.6 * len(high_bytes) and start.count(0) < 0.6 * len(start):
-            return encoding
-    return None
+        start = file.read(START_BYTES)
+    if b"\0" in start:
+        return start  # wide characters cannot be cut into words byte by byte
+    foreign = (block for block in _whole_lines(path) if not block.isascii())
+    words = (word for block in islice(foreign, SAMPLE_BLOCKS) for word in WORD.findall(block))
+    return b"".join(word + b"\n" for word in dict.fromkeys(words) if not word.isascii())
+
+
+def _whole_lines(path: Path) -> Iterator[bytes]:
+    rest = b""
+    for block in _blocks(path):
+        cut = max(block.rfind(b"\n"), block.rfind(b"\r")) + 1
+        yield rest + block[:cut]
+        rest = block[cut:]
+    yield rest
 
 
 def _blocks(path: Path) -> Iterator[bytes]:
@@ -115,43 +145,3 @@ def _first_bad_line(path: Path, encoding: str) -> int | None:
     except UnicodeError:
         return line
     return None
-
-
-def _foreign_lines(path: Path) -> bytes:
-    """The first lines that are not plain ASCII: only they tell encodings apart."""
-    sample = bytearray()
-    with unpacked(path) as file:
-        while len(sample) < SAMPLE_BYTES and (line := file.readline(LONGEST_LINE)):
-            if not line.isascii():
-                sample += line
-    return bytes(sample)
-
-
-def _guess(sample: bytes, names_columns: Callable[[str], bool]) -> str | None:
-    """Any bytes read as Latin-1 and most as GB18030, so the letters must also look right."""
-    chinese = sample.decode("gb18030", "replace")
-    if "\ufffd" not in chinese and names_columns(re.sub("[A-Za-z]", "", chinese)):
-        return "gb18030"
-    runs = set(re.findall(rb"[\x80-\xff]+", sample))
-    if _share([_reads_as(run, "utf-8") for run in runs]) >= 0.5:
-        return None  # damaged UTF-8, or two files joined: any guess would garble the rest
-    if _share([_is_cyrillic_word(run) for run in runs if len(run) > 2]) > 0.9:
-        return "cp1251"
-    if _share([_reads_as(run, "gb2312") for run in runs]) > 0.8:
-        return "gb18030"
-    if _share([len(run) <= 2 for run in runs]) > 0.9:
-        return "cp1252" if _reads_as(sample, "cp1252") else None
-    return None
-
-
-def _is_cyrillic_word(run: bytes) -> bool:
-    word = run.decode("cp1251", "replace")
-    return bool(re.fullmatch("[\u0401\u0410-\u042f]?[\u0430-\u044f\u0451]+", word))
-
-
-def _reads_as(data: bytes, encoding: str) -> bool:
-    return "\ufffd" not in data.decode(encoding, "replace")
-
-
-def _share(votes: list[bool]) -> float:
-    return sum(votes) / len(votes) if votes else 0.0

@@ -2,6 +2,8 @@ import csv
 import gzip
 import io
 import json
+import subprocess
+import sys
 import tracemalloc
 import zipfile
 from datetime import datetime, time
@@ -66,18 +68,65 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, content):
         ("车站", "gbk"),
         ("Süd", "cp1252"),
         ("Côte Ouest", "latin-1"),
-        ("Ворота", "cp1251"),
+        ("Größe", "cp1252"),
+        ("Süd", "utf-8"),
+        ("𠮷野家", "gb18030"),
+        ("东门", "utf-16-le"),
     ],
 )
-def test_a_code_page_is_known_by_its_letters_even_far_down_the_file(tmp_path, place, encoding):
-    content = HEADER + ROWS * 400 + f"1,7,2024-03-15 08:00,{place}\n"
+@pytest.mark.parametrize("line_end", ["\n", "\r", ""])
+def test_an_encoding_is_known_by_its_letters_even_far_down_the_file(
+    tmp_path, monkeypatch, place, encoding, line_end
+):
+    monkeypatch.setattr(text, "LONGEST_LINE", 1001)  # so that the file has many blocks
+    content = (HEADER + ROWS * 400).replace("\n", line_end or "\n")
+    content += f"1,7,2024-03-15 08:00,{place}{line_end}"
     assert door(write(tmp_path, content, encoding))[0][-1][3] == place
 
 
-def test_an_encoding_that_cannot_be_told_is_asked_for(tmp_path):
-    path = write(tmp_path, CLEAN.replace("West", "にしもんまえ"), "cp932")
-    assert "line 3 is not utf-8" in refusal(door, path)
-    assert door(path, encoding="cp932")[0][1][3] == "にしもんまえ"
+@pytest.mark.parametrize(("place", "encoding"), [("{}号门", "gbk"), ("东门{}", "utf-8")])
+@pytest.mark.parametrize("separator", ",|")
+def test_a_few_letters_among_many_digits_are_spelled_right(
+    tmp_path, monkeypatch, place, encoding, separator
+):
+    monkeypatch.setattr(text, "LONGEST_LINE", 1001)  # blocks then end inside characters
+    places = [place.format(n % 9) for n in range(300)]
+    rows = "".join(f"1,{n},2024-03-15 08:00,{name}\n" for n, name in enumerate(places))
+    path = write(tmp_path, (HEADER + rows).replace(",", separator), encoding)
+    assert [event[3] for event in door(path)[0]] == places
+
+
+@pytest.mark.parametrize(
+    ("place", "encoding", "script"),
+    [
+        ("Ворота", "cp1251", "Cyrillic"),
+        ("Главный вход", "cp1251", "Cyrillic"),
+        ("にしもんまえ", "cp932", "Japanese"),
+        ("정문", "cp949", "Korean"),
+    ],
+)
+def test_other_scripts_are_asked_about_and_never_garbled(tmp_path, place, encoding, script):
+    path = write(tmp_path, CLEAN.replace("West", place), encoding)
+    assert f"look {script}. If they are, add --encoding {encoding}." in refusal(door, path)
+    assert door(path, encoding=encoding)[0][1][3] == place
+
+
+def test_a_file_that_changes_its_encoding_far_down_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "LONGEST_LINE", 1001)
+    rows = ROWS.replace("West", "Süd") * 100
+    path = write(tmp_path, (HEADER + rows).encode() + rows.encode("cp1252"))
+    assert "line 203 is not utf-8" in refusal(door, path)
+
+
+def test_the_detector_is_not_loaded_for_settings_or_for_a_given_encoding(tmp_path):
+    (settings := tmp_path / "mapping.toml").write_text('encoding = "utf-8" # Süd', "utf-16")
+    script = (
+        "import sys; from pathlib import Path\n"
+        "from nightfleet_core.tables import options, table\n"
+        "table.Table(Path(sys.argv[1]), options.read_mapping(Path(sys.argv[2])), {})\n"
+        "assert 'chardet' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script, write(tmp_path, CLEAN), settings], check=True)
 
 
 def test_a_workbook_gives_its_dates_and_numbers_as_they_are_shown(tmp_path):
