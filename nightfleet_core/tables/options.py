@@ -42,6 +42,9 @@ class ReadOptions(Value):
     gender_code: tuple[str, ...] = Field(
         (), description="CODE=F, CODE=M or CODE=unknown: what a register's code means"
     )
+    outcome_code: tuple[str, ...] = Field(
+        (), description="VALUE=opened or VALUE=refused: what a door's outcome means"
+    )
     skip_bad_rows: bool = Field(
         False, description="leave out rows that cannot be read, instead of refusing the file"
     )

@@ -71,17 +71,18 @@ class Table:
             return None
         return [self._locate(role, name) for name in self._given[role] if name]
 
-    def named(self, role: str) -> list[int]:
-        """The columns that have one of a role's usual names, best first."""
+    def named(self, role: str, *, shares_with: str | None = None) -> list[int]:
+        """The columns that have one of a role's usual names and no other role, best first."""
         usual = self._roles[role]
-        taken = {key(bare(name)) for names in self._given.values() for name in names}
+        others = (names for other, names in self._given.items() if other != shares_with)
+        taken = {key(bare(name)) for names in others for name in names}
         found = [i for i, name in enumerate(self._keys) if name in usual and name not in taken]
         return sorted(found, key=lambda column: usual.index(self._keys[column]))
 
-    def find(self, role: str) -> int | None:
+    def find(self, role: str, *, shares_with: str | None = None) -> int | None:
         columns = self.given(role)
         if columns is None:
-            columns = self.named(role)
+            columns = self.named(role, shares_with=shares_with)
             # An export may have `Person ID` with nothing in it, beside `Card No`.
             columns = [column for column in columns if self._is_filled(column)] or columns
             columns = [c for c in columns if self.names[c] == self.names[columns[0]]]

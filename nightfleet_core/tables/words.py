@@ -19,10 +19,14 @@ def names(spaced: str) -> tuple[str, ...]:
     return tuple(key(name) for name in spaced.split())
 
 
+def plain(text: str) -> str:
+    """Without accents, and with full-width letters and brackets as the usual ones."""
+    return "".join(c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
+
+
 def words(name: str) -> list[str]:
     """`BRCWeek_no` has the words brc, week and no."""
-    plain = "".join(c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c))
-    return [word.casefold() for word in WORD.findall(plain)]
+    return [word.casefold() for word in WORD.findall(plain(name))]
 
 
 def key(name: str) -> str:
