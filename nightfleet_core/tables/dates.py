@@ -36,8 +36,15 @@ WEEKDAY = re.compile(
     r"|\b(mo|di|mi|do|fr|sa|so|montag|dienstag|mittwoch|donnerstag|freitag|samstag|sonntag)\b"
 )
 DATE_FILLER = re.compile(r"(?<=\d)(st|nd|rd|th|er)\b|\b(de|of|at|um)\b|[年月日号]|(?<=\d)t$")
+# The hour at which each one's twelve hours begin. An evening runs on into the next date.
+PARTS_OF_DAY = {
+    **dict.fromkeys(("上午", "凌晨", "早上", "早晨", "清晨", "午前", "오전"), 0),
+    **dict.fromkeys(("下午", "傍晚", "午後", "오후"), 12),
+    "中午": 10,
+    "晚上": 16,
+}
 CLOCK = re.compile(
-    r"(?P<before>上午|下午|凌晨|早上|晚上)? ?(?<![\d:])(?P<hour>\d\d?)"
+    rf"(?P<before>{'|'.join(PARTS_OF_DAY)})? ?(?<![\d:])(?P<hour>\d\d?)"
     r"(?:[:h时点](?P<minute>\d\d?)(?:[:分](?P<second>\d\d?)(?:[.,]\d+)?)?[分秒]?"
     r"|[时点]|(?= ?[ap]\.?m))"
     r" ?(?P<after>[ap])?(?(after)\.? ?m\.?)(?: ?uhr)?"
@@ -149,8 +156,10 @@ def read_clock(text: str) -> Stamp:
         raise BadCell("which is not a time of day, such as 18:05")
     hour, minute, second = (int(clock[part] or 0) for part in ("hour", "minute", "second"))
     if (half := clock["before"] or clock["after"]) and hour <= 12:
-        hour = hour % 12 + (12 if half in ("p", "下午", "晚上") else 0)
-    seconds = _seconds(hour, minute, second)
+        start = PARTS_OF_DAY.get(half, 12 if half == "p" else 0)
+        seconds = start * HOUR + _seconds((hour - start) % 12, minute, second)
+    else:
+        seconds = _seconds(hour, minute, second)
     rest = text.strip()[clock.end() :].strip()
     # After seconds, `-08:00` is an offset. After `07:00`, it is the end of the hour.
     if not clock["second"] and UNTIL.fullmatch(rest):

@@ -1,4 +1,4 @@
-"""Finds the header among a file's first rows, and tells rows of data from the others."""
+"""Finds the header among a file's first rows."""
 
 import re
 from collections import Counter
@@ -9,21 +9,12 @@ from nightfleet_core.errors import Refusal
 from nightfleet_core.tables.cells import number_readings
 from nightfleet_core.tables.dates import looks_dated
 from nightfleet_core.tables.sources import MOST_COLUMNS, Row, Source
+from nightfleet_core.tables.stacked_header import joined_names, naming_row, stacked_rows
 from nightfleet_core.tables.words import bare, clean, is_missing, key
 
 HEAD_ROWS = 200
 HEAD_CHARACTERS = 1 << 21
 HEADER_WITHIN = 50  # rows that are not blank
-
-TOTALS = frozenset(
-    spelling + colon
-    for word in (
-        *("total", "totals", "grand total", "subtotal", "sum", "summe", "gesamt", "totaal"),
-        *("totale", "合计", "总计", "小计", "合計", "總計"),
-    )
-    for spelling in (word, word.title(), word.capitalize(), word.upper())
-    for colon in ("", ":", "：")
-)
 
 
 @dataclass(frozen=True)
@@ -34,6 +25,7 @@ class Head:
     rows: list[Row]  # the first that are not blank
     header: int | None  # which of them names the columns
     known: int  # how many of those names are usual ones
+    under: int = 0  # how many rows under the header are part of it
 
     @property
     def fit(self) -> tuple[int, int, int]:
@@ -45,16 +37,14 @@ class Head:
     def names(self) -> list[str]:
         if self.header is None:
             return [str(number + 1) for number in range(max(len(row[1]) for row in self.rows))]
-        names = [clean(cell) for cell in self.rows[self.header][1]]
-        filled = [name for name in names if name]
-        if self.header and len(set(filled)) < len(filled):
-            return _under_groups(names, self.rows[self.header - 1][1])
-        return names
+        above = self.rows[self.header - 1][1] if self.header else []
+        stack = [cells for _, cells in self.rows[self.header : self.header + 1 + self.under]]
+        return joined_names(above, stack, [cells for _, cells in self.body()])
 
     def body(self) -> list[Row]:
         if self.header is None:
             return self.rows
-        rows = self.rows[self.header + 1 :]
+        rows = self.rows[self.header + 1 + self.under :]
         return rows[1:] if len(rows) > 1 and _is_units(rows[0], rows[1:6]) else rows
 
 
@@ -66,18 +56,11 @@ def read_head(source: Source, usual: frozenset[str], header_line: int | None) ->
         header = _likeliest_header(rows, known)
     else:
         header = next((index for index, row in enumerate(rows) if row[0] == line), None)
-    return Head(source, rows, header, 0 if header is None else sum(known[header : header + 1]))
-
-
-def is_total(cells: list[str]) -> bool:
-    return not TOTALS.isdisjoint(map(clean, cells)) and not any(map(looks_dated, cells))
-
-
-def is_remark(cells: list[str]) -> bool:
-    """A sentence alone on its row, such as "Source: city council" or a second title."""
-    text = clean(cells[0])
-    sentence = re.search("^[#`*共]|[:：]| .* ", text) and not looks_dated(text)
-    return bool(sentence) and not "".join(cells[1:]).strip()
+    if header is None:
+        return Head(source, rows, None, 0)
+    stack = stacked_rows([cells for _, cells in rows[header:]])
+    own = naming_row(stack) if line is None else 0
+    return Head(source, rows, header + own, sum(known[header : header + 1]), len(stack) - 1 - own)
 
 
 def _first_rows(source: Source) -> list[Row]:
@@ -130,16 +113,6 @@ def _is_units(row: Row, below: list[Row]) -> bool:
         not is_missing(clean(unit)) and all(map(number_readings, cells)) and all(cells)
         for unit, *cells in columns
     )
-
-
-def _under_groups(names: list[str], groups: list[str]) -> list[str]:
-    """Tell `In, Out, In, Out` apart by the merged cells above them."""
-    joined, group = [], ""
-    repeats = Counter(names)
-    for index, name in enumerate(names):
-        group = (clean(groups[index]) if index < len(groups) else "") or group
-        joined.append(f"{group} {name}".strip() if name and repeats[name] > 1 else name)
-    return joined
 
 
 def _filled(row: Row) -> int:

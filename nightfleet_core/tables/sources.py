@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import datetime, time, timedelta
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -39,6 +40,8 @@ OTHER_FORMATS = {
 }
 
 COMMENT = re.compile(r"\s*($|#|//|```)")  # or a blank line
+QUOTED_LINE = re.compile(r'"((?:[^"]++|"")++)"[,;\t]*')
+TOP_LINES = 50
 
 Row = tuple[int, list[str]]  # the line on which a row starts, and its cells
 
@@ -71,12 +74,17 @@ def sources(path: Path, options: ReadOptions) -> list[Source]:
     if re.match(r'\{\s*"', first):
         rows = partial(_json_rows, path, encoding, _json_keys(path, encoding))
         return [Source(f"JSON Lines in {encoding}", rows, header_line=0)]
+    readers = {"": _delimited_rows}
+    if _has_quoted_lines(path, encoding):
+        readers[", inside quotes around whole lines"] = _unquoted_rows
     return [
         Source(
-            f"{encoding} text (--encoding) with {SEPARATORS.get(mark, quoted(mark))} (--separator)",
-            partial(_delimited_rows, path, encoding, mark),
+            f"{encoding} text (--encoding) with {SEPARATORS.get(mark, quoted(mark))} (--separator)"
+            + how,
+            partial(read, path, encoding, mark),
             separator=mark,
         )
+        for how, read in readers.items()
         for mark in _separators(path, options.separator, first)
     ]
 
@@ -91,11 +99,29 @@ def _separators(path: Path, given: str | None, first_line: str) -> str:
     return mark
 
 
+def _has_quoted_lines(path: Path, encoding: str) -> bool:
+    """A spreadsheet that opens a file with the wrong separator saves each line as one cell."""
+    top = [line.strip() for line in islice(lines(path, encoding), TOP_LINES) if line.strip()]
+    whole = [line for line in top if QUOTED_LINE.fullmatch(line)]
+    # It may quote only the lines that hold quotes. A title or two in quotes are not that.
+    return 2 * len(whole) >= len(top) or any('""' in line for line in whole)
+
+
 def _delimited_rows(path: Path, encoding: str, separator: str) -> Iterator[Row]:
+    return _parsed(path, lines(path, encoding), separator)
+
+
+def _unquoted_rows(path: Path, encoding: str, separator: str) -> Iterator[Row]:
+    def unquoted(line: str) -> str:
+        whole = QUOTED_LINE.fullmatch(line.strip())
+        return whole[1].replace('""', '"') + "\n" if whole else line
+
+    return _parsed(path, map(unquoted, lines(path, encoding)), separator)
+
+
+def _parsed(path: Path, text: Iterator[str], separator: str) -> Iterator[Row]:
     # Without `strict`, a stray quote would swallow the rows after it and say nothing.
-    reader = csv.reader(
-        lines(path, encoding), delimiter=separator, skipinitialspace=True, strict=True
-    )
+    reader = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True)
     line = 1
     try:
         for cells in reader:

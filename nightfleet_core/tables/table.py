@@ -12,9 +12,10 @@ import numpy as np
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.tables.cells import BadCell
-from nightfleet_core.tables.header import TOTALS, Head, is_remark, is_total, read_head
+from nightfleet_core.tables.header import Head, read_head
 from nightfleet_core.tables.notes import Notes, cannot_read, listed, quoted
 from nightfleet_core.tables.options import ReadOptions
+from nightfleet_core.tables.other_rows import TOTALS, is_remark, is_total
 from nightfleet_core.tables.progress import on_lines
 from nightfleet_core.tables.sources import MOST_COLUMNS, sources
 from nightfleet_core.tables.words import Roles, bare, clean, key
@@ -52,7 +53,8 @@ class Table:
         self._keys = [key(bare(name)) for name in self.names]
         self._header = [] if head.header is None else head.rows[head.header][1]
         body = head.body()
-        self._top = [cells for _, cells in body if not (is_total(cells) or is_remark(cells))]
+        top = [cells for _, cells in body if not is_remark(cells)]
+        self._top = [cells for cells in top if not is_total(cells, top)]
         self._samples: dict[int, list[str]] = {}
         # With no rows in the head, the rest is read all the same: it may hold a stray quote.
         self._first_line = body[0][0] if body else head.rows[-1][0] + 1
@@ -187,7 +189,7 @@ class Table:
         width = len(self.names)
         if self._header and list(map(clean, cells)) == list(map(clean, self._header)):
             why = "a repeat of the header"
-        elif is_total(cells):
+        elif is_total(cells, self._top):
             why = "a row of totals"
         elif is_remark(cells):
             why = "a remark"
@@ -240,7 +242,7 @@ class Table:
         )
         self.notes.say(f"Read {self.source.description}{where}.")
         above = [line for line, _ in head.rows if line < self._first_line and line != header]
-        self.notes.at(above, "Left out, as a title or a row of units")
+        self.notes.at(above, "Left out, as a title, a row of units or more of the header")
 
     def _given_columns(self) -> dict[str, list[str]]:
         given: dict[str, list[str]] = {}

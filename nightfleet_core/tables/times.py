@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -22,6 +23,7 @@ from nightfleet_core.values import Array
 
 YEARS = range(1969, 2100)
 RESTART_YEARS = (1970, 2000)  # where a clock that lost power starts again
+MISTYPED_SHARE = 0.02  # of rows, at most
 ORDERS: tuple[DateOrder, ...] = ("day-first", "month-first")
 NO_OFFSET = -DAY
 ISO_SHAPES = {
@@ -179,22 +181,35 @@ class Times:
     # Years and zones
 
     def _drop_impossible(self, chunk: Chunk, years: Array) -> None:
-        outside = (years < YEARS.start) | (years >= YEARS.stop)
+        outside = chunk.kept & ((years < YEARS.start) | (years >= YEARS.stop))
+        between = f"between {YEARS.start} and {YEARS[-1]}"
+        # A few are slips. If they are many, the file has another calendar or order of dates.
+        if outside.any() and (2 * outside.sum() < chunk.kept.sum() or self._years_mostly_hold()):
+            self._table.leave_out(chunk, outside, f"as the year is not {between}")
         for row in np.flatnonzero(chunk.kept & outside).tolist():
-            fault = f"which is not between {YEARS.start} and {YEARS[-1]}"
-            self._table.reject(chunk, row, self._columns.day[0], fault)
+            self._table.reject(chunk, row, self._columns.day[0], f"which is not {between}")
         for year in RESTART_YEARS:
             rows = chunk.kept & ((years == year) | (years == year - 1))
-            # A series that really began in 2000 goes on into 2001.
-            if rows.any() and year + 1 not in self._all_years and max(self._all_years) > year + 2:
+            if rows.any() and self._clock_restarted(year):
                 self._table.leave_out(chunk, rows, f"as a clock that lost power gave {year}")
 
+    def _years_mostly_hold(self) -> bool:
+        rows = self._rows_by_year
+        return 2 * sum(rows[year] for year in YEARS) > rows.total()
+
+    def _clock_restarted(self, year: int) -> bool:
+        """A series that really began in 2000 goes on into 2001, or has a mistyped year at most."""
+        rows = self._rows_by_year
+        later = sum(rows[other] for other in range(year + 3, YEARS.stop))
+        return not rows[year + 1] and later > MISTYPED_SHARE * rows[year]
+
     @cached_property
-    def _all_years(self) -> set[int]:
-        years: set[int] = set()
+    def _rows_by_year(self) -> Counter[int]:
+        rows: Counter[int] = Counter()
         for chunk in self._table.scan():
-            years.update(np.unique(_years(self._stamps(self._cells(chunk))[0])).tolist())
-        return years
+            seconds, _, faults = self._stamps(self._cells(chunk))
+            rows.update(np.delete(_years(seconds), list(faults)).tolist())
+        return rows
 
     def _localise(self, chunk: Chunk, seconds: Array, offsets: Array) -> None:
         rows = np.flatnonzero(chunk.kept & (offsets == 0))

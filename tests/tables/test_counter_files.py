@@ -222,3 +222,77 @@ def test_several_readings_on_a_line_are_refused(tmp_path):
 def test_links_are_pairs_of_stations(tmp_path, table):
     file = CounterFile(write(tmp_path, table), ReadOptions())
     assert (file.kind, list(file.links())) == ("links", [("1", "2"), ("2", "07")])
+
+
+@pytest.mark.parametrize("name", ["# Lane Points", "Samples", "RSSI", "Battery level", "电压"])
+def test_what_a_detector_says_of_itself_is_no_station(tmp_path, name):
+    a, b = noise(2)
+    assert stations(hourly(tmp_path, {"Five Points": a, name: b})) == {"Five Points"}
+
+
+def test_a_column_that_never_changes_beside_counts_is_no_station(tmp_path):
+    [a] = noise(1)
+    path = hourly(tmp_path, {"Pier bikes": a, "Loops": 0 * a + 3, "Mall": 0 * a})
+    assert stations(path) == {"Pier bikes", "Mall"}
+    assert 'Left out "Loops", for never changing' in counters(path)[1]
+    assert stations(hourly(tmp_path, {"Pier": a, "Mall": 0 * a + 3})) == {"Pier", "Mall"}
+
+
+@pytest.mark.parametrize("names", [("Lane 1 Flow (Veh/Hour)", "Polls"), ("Pier", "Battery")])
+def test_a_column_that_may_be_no_station_is_asked_about(tmp_path, names):
+    path = hourly(tmp_path, dict(zip(names, noise(2), strict=True)))
+    assert "--column count=NAME" in refusal(counters, path)
+
+
+@pytest.mark.parametrize("name", ["Total", "Everything"])
+@pytest.mark.parametrize("rows", [2, 60])
+def test_a_total_may_count_the_subtotals_too(tmp_path, name, rows):
+    a, b, c = noise(3, rows)
+    columns = {"Pier": a + b, "Pier in": a, "Pier out": b, "Mall": c, name: 2 * (a + b) + c}
+    assert stations(hourly(tmp_path, columns)) == {"Pier in", "Pier out", "Mall"}
+
+
+def test_totals_for_each_mode_and_copies_of_columns_are_counted_once(tmp_path):
+    a, b, c, d = noise(4)
+    columns = {"Installation ID": 0 * a + 77, "Van Total": a + b, "Bus Total": c + d}
+    columns |= {"Van up": a, "Van down": b, "Bus up": c, "Bus down": d, "Class bus up": c}
+    counts, _ = counters(hourly(tmp_path, columns))
+    channels = {"van up", "van down", "bus up", "bus down"}
+    assert {(station, channel) for station, _, channel in counts} == {("77", c) for c in channels}
+
+
+def test_each_mode_keeps_its_total_where_its_directions_miss_a_few(tmp_path):
+    a, b, c, d = noise(4)
+    vans = a + b + (np.arange(len(a)) == 7)
+    columns = {"Site": 0 * a + 77, "Van Total": vans, "Bus Total": c + d, "Total": vans + c + d}
+    columns |= {"Van up": a, "Van down": b, "Bus up": c, "Bus down": d, "Class bus up": c}
+    counts, _ = counters(hourly(tmp_path, columns))
+    assert {channel for _, _, channel in counts} == {"van total", "bus total"}
+    assert sum(counts.values()) == (vans + c + d).sum()
+
+
+def test_the_total_of_one_lane_is_counted_once(tmp_path):
+    [a] = noise(1)
+    assert stations(hourly(tmp_path, {"Lane 1 Flow": a, "Flow": a})) == {"Lane 1 Flow"}
+
+
+@pytest.mark.parametrize(("count", "found"), [(11, {"A", "B"}), (2, {"A", "B", "Total"})])
+def test_a_station_may_be_named_total(tmp_path, count, found):
+    rows = (f"{name},2024-03-04 07:00,{n}\n" for name, n in [("A", 5), ("B", 6), ("Total", count)])
+    assert stations(write(tmp_path, "site,time,count\n" + "".join(rows))) == found
+
+
+@pytest.mark.parametrize(
+    ("header", "channels"),
+    [
+        ("speed", ["speed"]),
+        ("Occupancy (%)", ["occupancy (%)"]),
+        ("temperature", ["temperature"]),
+        ("flow,speed_mph,occupancy,samples", ["flow", "speed_mph", "occupancy", "samples"]),
+        ("flow,latitude,wind_speed,speed_status", ["flow"]),
+    ],
+)
+def test_beside_station_id_and_time_a_measure_is_a_channel(tmp_path, header, channels):
+    cells = ",".join(f"{60 + n}.5" for n in range(header.count(",") + 1))
+    path = write(tmp_path, f"station_id,time,{header}\nA,2024-03-04 07:00,{cells}\n")
+    assert [channel for _, _, channel in counters(path)[0]] == channels

@@ -84,3 +84,51 @@ def test_an_impossible_age_is_refused(tmp_path):
 def test_door_records_with_a_gender_are_no_register(tmp_path):
     path = write(tmp_path, "person,gender,passed at\n7,F,2024-03-04 08:00\n")
     assert door(path)[0] == [("", "7", "2024-03-04 08:00:00", "")]
+
+
+@pytest.mark.parametrize("name", ["AccessCardNo", "Badge Number", "RFID Tag ID", "Kartennummer"])
+def test_any_one_kind_of_card_names_the_household(tmp_path, name):
+    assert door(write(tmp_path, f"Seq,{name},time\n1,77,2024-03-04 08:00\n"))[0][0][1] == "77"
+
+
+def test_a_register_is_keyed_by_the_card_that_the_door_reads(tmp_path):
+    [resident] = register(write(tmp_path, "CardNo,Sex,Access Card No\n3,F,77\n"))
+    assert resident.household == "77"
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "total"),
+    [
+        ("household,name,time", "{id},{name},1709539200", "Sum,2,"),
+        ("name,household,time", "{name},{id},45355.5", "Sum,2,"),
+        ("name,household,time", "{name},{id},20240304080000", "Total,2,"),
+    ],
+)
+def test_a_resident_named_sum_is_no_row_of_totals(tmp_path, header, row, total):
+    rows = [row.format(id=7, name="Sum"), row.format(id=8, name="Li")]
+    events, notes = door(write(tmp_path, "\n".join([header, *rows, total])), timezone="UTC")
+    assert [event[1] for event in events] == ["7", "8"]
+    assert "a row of totals: line 4." in notes
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "household,name,age\n7,Sum,30\n8,Li,40\n,Sum,70",
+        "name,household,sex\nSUM,7,F\nLI,8,M\nSum,2,",
+    ],
+)
+def test_a_register_keeps_its_resident_named_sum(tmp_path, table):
+    assert [resident.household for resident in register(write(tmp_path, table))] == ["7", "8"]
+
+
+@pytest.mark.parametrize("row", ["{name},{id}", "{id},{name}"])
+def test_with_no_header_the_id_that_goes_with_a_name_is_the_household(tmp_path, row):
+    people = [("Ann", "07"), ("Bo", "08"), ("Ann", "07")]
+    rows = (row.format(name=name, id=number) + ",2024-03-04 08:00\n" for name, number in people)
+    assert [event[1] for event in door(write(tmp_path, "".join(rows)))[0]] == ["07", "08", "07"]
+
+
+def test_with_no_header_a_number_that_may_be_a_device_is_asked_about(tmp_path):
+    path = write(tmp_path, "Ann,1,2024-03-04 08:00\nBo,1,2024-03-04 08:01\nBo,1,2024-03-04 08:02")
+    assert "--column household=NAME" in refusal(door, path)

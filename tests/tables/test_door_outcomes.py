@@ -51,7 +51,7 @@ def events(path, **options):
         ("Granted", "1.0", "0.0"),
         ("Denied", "0", "1"),
         ("是否通过", "是", "否"),
-        ("Any other name", "Admitted", "Rejected"),
+        ("Anything else", "Admitted", "Rejected"),
         ("Event", "Tapped", "Denied"),
         ("Event,Result", "Tapped,Success", "Waved,Failed"),
         ("Result,Event", "OK,Card", "OK,Expired card"),

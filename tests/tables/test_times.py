@@ -94,7 +94,7 @@ def test_an_order_that_nothing_settles_is_asked_for(tmp_path, cells, order, firs
     "cell",
     [
         *("", "2023-02-30 08:00", "2023-04-13 25:00", "04/13/2023 08:00", "13 Foo 2023 08:00"),
-        *("2023-04-13 08:00 PST", "0202-04-13 08:00", "2023-04", "NaT", "today", "17"),
+        *("2023-04-13 08:00 PST", "2023-04", "NaT", "today", "17"),
     ],
 )
 def test_a_bad_time_refuses_the_file_at_its_line(tmp_path, cell):
@@ -153,3 +153,41 @@ def test_door_records_need_a_time_of_day(tmp_path):
     assert "no times of day" in refusal(door, stamps(tmp_path, "2024-03-04", "2024-03-05"))
     path = write(tmp_path, "Person,Date,Time\n7,2024-03-04,9:05\n")
     assert times(path) == ["2024-03-04 09:05:00"]
+
+
+@pytest.mark.parametrize(
+    ("cell", "time"),
+    [
+        ("晚上12:30", "2024-03-05 00:30:00"),
+        ("晚上1:30", "2024-03-05 01:30:00"),
+        ("晚上11:30", "2024-03-04 23:30:00"),
+        ("凌晨12:30", "2024-03-04 00:30:00"),
+        ("中午11:30", "2024-03-04 11:30:00"),
+        ("中午12:30", "2024-03-04 12:30:00"),
+        ("中午1:30", "2024-03-04 13:30:00"),
+        ("下午12:30", "2024-03-04 12:30:00"),
+        ("午後0:30", "2024-03-04 12:30:00"),
+        ("오후 6:05", "2024-03-04 18:05:00"),
+    ],
+)
+def test_a_part_of_the_day_places_its_hour(tmp_path, cell, time):
+    assert times(stamps(tmp_path, f"2024年3月4日 {cell}")) == [time]
+
+
+@pytest.mark.parametrize("form", ["{}-03-14 08:00", "14/03/{} 08:00"])
+def test_a_few_impossible_years_are_left_out_and_possible_ones_pass(tmp_path, form):
+    years = ["2205", "2024", "0202", "2024", "2062", "9999", "1985"]
+    events, notes = door(stamps(tmp_path, *map(form.format, years)))
+    assert [event[2][:4] for event in events] == ["2024", "2024", "2062", "1985"]
+    assert "Left out, as the year is not between 1969 and 2099: lines 2, 4, 7." in notes
+
+
+def test_a_file_in_another_calendar_is_refused(tmp_path):
+    path = stamps(tmp_path, "2567-03-04 08:00", "2567-03-05 08:00")
+    assert "not between 1969 and 2099" in refusal(door, path)
+
+
+@pytest.mark.parametrize("slip", ["2062", "9999"])
+def test_a_mistyped_year_does_not_make_a_log_of_2000_a_lost_clock(tmp_path, slip):
+    path = stamps(tmp_path, *["2000-03-04 08:00"] * 100, f"{slip}-03-04 08:00")
+    assert times(path).count("2000-03-04 08:00:00") == 100

@@ -13,7 +13,8 @@ from nightfleet_core.values import Array
 
 PLACES = names(
     "station site location sensor counter detector stop zone device countline count_point camera "
-    "segment junction intersection zaehler zählstelle zaehlstelle standort lage compteur "
+    "segment junction intersection installation logger messstelle "
+    "zaehler zählstelle zaehlstelle standort lage compteur "
     "estacion 站点 车站 站 点位 路口 卡口 设备"
 )
 IDS = names("id code no number nr 编号 编码 代码")
@@ -45,7 +46,7 @@ COUNT_WORDS = frozenset(
     names(
         "in out entry exit inbound outbound cars trucks buses vans motorcycles trips people adults "
         "children value north south east west northbound southbound eastbound westbound nb sb eb "
-        "wb vol cnt rides kfz pkw lkw"
+        "wb vol cnt rides kfz pkw lkw car truck bus van motorcycle lorries hgv lgv peds scooters"
     )
 )
 # A name's last word says what it holds: `Snow Hill` is a station, and `Total Snow (cm)` is not.
@@ -75,6 +76,15 @@ OTHER_PARTS = re.compile(
 OTHER_ENDINGS = re.compile(
     "(序号|编号|状态|温度|气温|湿度|降水量?|降雨量?|风速|天气|经度|纬度|星期|年份?|月份?|速度|车速|率)$"
 )
+# What a detector measures beside its counts.
+MEASURES = re.compile(r"^(?!.*wind).*(speed|occupancy|geschwindigkeit|速度|车速|占有率)")
+# What a detector says of its own working. `Five Points` is a station, and so is `Battery`.
+DIAGNOSTICS = re.compile(
+    r"\b(samples?|(lane|data) points|observed|imputed|completeness|confidence|uptime|downtime|rssi"
+    r"|snr|signal strength|volts?|voltage|battery (level|mv|v)|firmware|errors?|faults?|checksum"
+    r"|headway|occ|vmt|vht|lanes reporting|(num|number of) lanes)$|(电压|电量|信号强度|样本数)$"
+)
+MAYBE_DIAGNOSTICS = names("battery signal lanes points observations records delay gap")
 UNITS = frozenset(names("in c f k h mm cm km kmh kph mph all avg mean max min of the"))
 HOUR_NUMBER = re.compile(r"(?:h|hr|hour|stunde)?[ _]?(\d\d?)(?: ?[-_] ?\d\d?)?(?: ?h)?")
 
@@ -101,14 +111,32 @@ def station_columns(table: Table, when: list[int]) -> list[int]:
 
 
 def possible_counts(table: Table, taken: list[int]) -> list[int]:
-    return [
-        column
+    numbers = {
+        column: name
         for column, name in enumerate(table.names)
         if column not in taken
         and name
-        and not _names_something_else(name)
         and (_holds_numbers(table, column) or key(bare(name)) in ROLES["count"])
-    ]
+    }
+    counts = [column for column, name in numbers.items() if not _names_something_else(name)]
+    if not is_own_layout(table):
+        return [c for c in counts if not DIAGNOSTICS.search(" ".join(words(bare(numbers[c]))))]
+    measures = [column for column, name in numbers.items() if _names_a_measure(name)]
+    return sorted({*counts, *measures}) or list(numbers)
+
+
+def is_own_layout(table: Table) -> bool:
+    """`station_id,time,` and a column for each channel, whatever its name."""
+    return {"stationid", "time"} <= set(map(key, table.names))
+
+
+def may_be_stations(labels: list[str]) -> bool:
+    """Beside a column called `volume` or `Lane 2 Flow`, the rest are no stations."""
+    spelt = [words(bare(label)) or [""] for label in labels]
+    return not any(
+        "".join(name) in (*ROLES["count"], *MAYBE_DIAGNOSTICS) or name[-1] in ("flow", "volume")
+        for name in spelt
+    )
 
 
 def names_a_count(name: str) -> bool:
@@ -153,6 +181,12 @@ def _clock(name: str) -> int | None:
         return read_clock(f"{number[1]}:00" if number else name.lower().lstrip("_")).seconds
     except BadCell:
         return None
+
+
+def _names_a_measure(name: str) -> bool:
+    """`avg_speed` does, and `speed_status` does not."""
+    rest = re.sub("speed|occupancy|geschwindigkeit|percent|pct", "", " ".join(words(bare(name))))
+    return bool(MEASURES.search(name.lower())) and OTHER_WORDS.isdisjoint(rest.split())
 
 
 def _names_something_else(name: str) -> bool:

@@ -2,26 +2,23 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import compress
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
-from nightfleet_core.errors import Refusal
 from nightfleet_core.tables.cells import needed_identifier
 from nightfleet_core.tables.dates import DAY, is_numeric_stamp
-from nightfleet_core.tables.notes import listed
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.tables.table import Table
 from nightfleet_core.tables.time_columns import dated_columns, find_time_columns
 from nightfleet_core.tables.times import Times
-from nightfleet_core.tables.words import bare, key
+from nightfleet_core.tables.words import key
 from nightfleet_core.values import Array
+from nightfleet_tasks.traffic.reading.choosing import choose_counts
 from nightfleet_tasks.traffic.reading.columns import (
     ROLES,
     hour_columns,
-    names_a_count,
     possible_counts,
     station_columns,
 )
@@ -34,10 +31,9 @@ from nightfleet_tasks.traffic.reading.naming import (
 )
 from nightfleet_tasks.traffic.reading.repeats import settle_repeats
 from nightfleet_tasks.traffic.reading.sheet import Sheet, load
-from nightfleet_tasks.traffic.reading.totals import TOTAL_WORDS, find_totals
+from nightfleet_tasks.traffic.reading.totals import TOTAL_WORDS
 
 CHUNK_ROWS = 50_000
-FEWEST_ROWS_TO_BE_FIXED = 10  # for each station
 OMISSIONS = ("Columns not used", "Left out", "Took a negative")
 
 
@@ -70,7 +66,7 @@ class CounterFile:
             return []
         known = ~np.isnan(sheet.values)
         if self._wide:
-            return list(compress(self._wide, known.any(axis=0)))
+            return [self._wide[index] for index in np.flatnonzero(known.any(axis=0))]
         return [sheet.stations[index] for index in np.unique(sheet.station[known.any(axis=1)])]
 
     @property
@@ -156,7 +152,11 @@ class CounterFile:
             self.channels = (ONLY_CHANNEL,)
         else:
             self._refuse_running_totals(sheet, columns)
-            kept = list(range(len(columns))) if given else self._choose(sheet, columns, stations)
+            kept = (
+                list(range(len(columns)))
+                if given
+                else choose_counts(table, sheet, columns, long=bool(stations))
+            )
             sheet, columns = sheet.with_values(sheet.values[:, kept]), [columns[i] for i in kept]
             self._name_series(columns, one_channel=station is not None and len(columns) == 1)
         if station is not None:
@@ -172,6 +172,10 @@ class CounterFile:
         totals = [i for i, name in enumerate(sheet.stations) if key(name) in TOTAL_WORDS]
         if not 0 < len(totals) < len(sheet.stations):
             return sheet
+        # A total is never the smaller, as a station may be that has such a name.
+        sums = np.bincount(sheet.station, np.nansum(sheet.values, axis=1))
+        means = sums / np.bincount(sheet.station)
+        totals = [i for i in totals if means[i] >= np.delete(means, totals).mean()]
         rows = np.isin(sheet.station, totals)
         self._table.notes.at(sheet.line[rows], "Left out, as a row of totals")
         return sheet.take(~rows)
@@ -188,48 +192,6 @@ class CounterFile:
                 "name one device. If they are counts, add --counts per-interval."
             )
 
-    def _choose(self, sheet: Sheet, columns: list[int], stations: list[int]) -> list[int]:
-        """Which columns of numbers are counts: not the empty ones, nor totals of the others."""
-        table = self._table
-        empty = np.isnan(sheet.values).all(axis=0)
-        filled = np.flatnonzero(~empty)
-        if stations and not self._is_own_layout():
-            fixed = _fixed_for_each_station(sheet)
-            filled = filled if (empty | fixed).all() else np.flatnonzero(~empty & ~fixed)
-        values = sheet.values if len(filled) == len(columns) else sheet.values[:, filled]
-        names = [table.names[columns[index]] for index in filled]
-        totals, doubtful = find_totals(names, values)
-        if doubtful:
-            total = listed(names[index] for index in doubtful)
-            raise self._ask_for_counts(f"{total} seems a total, but the rest do not add up to it")
-        if totals:
-            total = listed(names[index] for index in sorted(totals))
-            table.notes.say(f"Left out {total}, for being the sum of other columns.")
-        kept = [index for index in range(len(names)) if index not in totals]
-        summed = {part for parts in totals.values() for part in parts}
-        unsure = [i for i in kept if i not in summed and not names_a_count(names[i])]
-        if unsure and len(kept) > 1 and not self._all_are_counts(names, values, stations):
-            doubt = listed(names[index] for index in unsure)
-            raise self._ask_for_counts(f"it is not clear whether the numbers in {doubt} are counts")
-        return [int(filled[index]) for index in kept]
-
-    def _all_are_counts(self, names: list[str], values: Array, stations: list[int]) -> bool:
-        """Whether the layout settles what the names leave open."""
-        table = self._table
-        if stations:
-            return self._is_own_layout()
-        # Beside a column called `volume`, or beside whole numbers, the rest are no stations.
-        generic = any(key(bare(name)) in ROLES["count"] for name in names)
-        whole = {bool(np.nanmax(column % 1) == 0) for column in values.T}
-        return table.has_header and not generic and len(whole) == 1
-
-    def _is_own_layout(self) -> bool:
-        """`station_id,time,` and a column for each channel, whatever its name."""
-        return {"stationid", "time"} <= set(map(key, self._table.names))
-
-    def _ask_for_counts(self, cause: str) -> Refusal:
-        return self._table.refusal(f"{cause}. Give --column count=NAME for each column of counts.")
-
     def _name_series(self, columns: list[int], *, one_channel: bool) -> None:
         spelt = [self._table.names[column] for column in columns]
         if self.named_by_header:
@@ -238,15 +200,6 @@ class CounterFile:
         names = [ONLY_CHANNEL] if one_channel else [name.lower() for name in spelt]
         self.channels = tuple(distinct(self._table, names))
         self.headers = dict(zip(names, spelt, strict=True))
-
-
-def _fixed_for_each_station(sheet: Sheet) -> Array:
-    """The columns that describe a station, as a coordinate or a second id does."""
-    _, firsts, which = np.unique(sheet.station, return_index=True, return_inverse=True)
-    long_enough = len(which) >= FEWEST_ROWS_TO_BE_FIXED * len(firsts)
-    return np.array(
-        [long_enough and c.any() and (c == c[firsts][which]).all() for c in sheet.values.T]
-    )
 
 
 def _unfold(sheet: Sheet, starts: Array) -> Sheet:

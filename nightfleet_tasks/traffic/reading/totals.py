@@ -1,6 +1,6 @@
 """Finds the columns that are sums of others, so that nothing is counted twice."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Collection, Container, Iterator
 from itertools import chain
 
 import numpy as np
@@ -16,22 +16,56 @@ SPARE_ROWS = 3
 STRETCHES = 4
 MOST_COLUMNS_BY_VALUE = 2_000
 
+Sums = dict[int, list[int]]  # the parts of each total
 Guess = tuple[int, list[int]]  # a column, and the columns that may add up to it
 
 
-def find_totals(labels: list[str], values: Array) -> tuple[dict[int, list[int]], list[int]]:
-    """Each total with its parts; and the columns that seem to be totals, but do not add up."""
-    totals: dict[int, list[int]] = {}
-    doubtful = {c for c, label in enumerate(labels) if key(label) in TOTAL_WORDS and labels[1:]}
-    for total, parts in chain(_by_value(values), _by_name(labels, totals)):
+def find_totals(labels: list[str], values: Array) -> tuple[Sums, Sums]:
+    """The totals; and the columns that seem to be totals, but do not always add up."""
+    totals: Sums = {}
+    doubtful: Sums = {
+        c: [] for c, name in enumerate(labels) if key(name) in TOTAL_WORDS and labels[1:]
+    }
+    for total, parts in chain(_by_value(values), _by_name(labels, totals), _of_all(values, totals)):
         # Of two columns that are equal, only one may be left out for the other.
         if total not in totals and not any(total in totals.get(part, ()) for part in parts):
             share = _agreement(values, total, parts)
             if share == 1:
                 totals[total] = parts
             elif share > 0.8:
-                doubtful.add(total)
-    return totals, sorted(doubtful - set(totals))
+                doubtful.setdefault(total, []).extend(parts)
+    return totals, {c: parts for c, parts in sorted(doubtful.items()) if c not in totals}
+
+
+def totals_by_mode(labels: list[str], sums: Sums) -> Sums:
+    """Such as `Bike Total` and `Car Total`: two or more, with no part in common."""
+    found = {
+        column: parts
+        for column, parts in sums.items()
+        if len(spelt := words(labels[column])) > 1 and not TOTAL_WORDS.isdisjoint(spelt)
+    }
+    columns = [column for total, parts in found.items() for column in {total, *parts}]
+    return found if len(found) > 1 and len(set(columns)) == len(columns) else {}
+
+
+def find_copies(labels: list[str], values: Array, columns: list[int]) -> list[int]:
+    """Those that equal an earlier one on every row, as `Flow` does `Lane 1 Flow` on one lane."""
+    firsts: dict[int, int] = {}
+    copies = []
+    for column in columns:
+        own = values[:, column]
+        first = firsts.setdefault(hash(own.tobytes()), column)
+        shorter, longer = sorted((set(words(labels[c])) for c in (first, column)), key=len)
+        if shorter < longer and len(np.unique(own)) > SPARE_ROWS:
+            copies.append(column)
+    return copies
+
+
+def _of_all(values: Array, subtotals: Collection[int]) -> Iterator[Guess]:
+    """Some exports add up all of their columns, subtotals too."""
+    if subtotals:
+        largest = int(np.nansum(values, axis=0).argmax())
+        yield largest, [column for column in range(values.shape[1]) if column != largest]
 
 
 def _by_name(labels: list[str], known: Container[int]) -> Iterator[Guess]:

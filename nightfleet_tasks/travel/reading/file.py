@@ -73,7 +73,7 @@ class DoorFile:
         # A door's name may hold the direction too.
         found = {role: table.find(role, shares_with="direction") for role in roles}
         self._columns = {"household": household, **found}
-        self._outcomes = self._when and self._find_outcomes(household, self._when)
+        self._outcomes = self._find_outcomes(household, self._when) if self._when else None
         table.note_columns(
             {role: [column] for role, column in self._columns.items()}
             | {"outcome": self._outcomes.columns if self._outcomes else []}

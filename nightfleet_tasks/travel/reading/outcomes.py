@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 
@@ -64,7 +64,8 @@ ASIDES = names("type description message reason 类型 描述 原因")
 OF_PEOPLE = re.compile("name|holder|person|user|group|level|dep[at]|nom|姓名|人员|部门")
 
 
-class Column(NamedTuple):
+@dataclass(frozen=True)
+class Column:
     index: int
     asks: bool  # about a value that it does not know
 
