@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from itertools import takewhile, zip_longest
+from itertools import zip_longest
 
 from nightfleet_core.tables.cells import number_readings
 from nightfleet_core.tables.dates import looks_dated
@@ -34,7 +34,7 @@ def stacked_rows(rows: list[Cells]) -> list[Cells]:
         has_words = any(map(_is_worded, over_numbers))
         return has_words and not any(cell and number_readings(cell) for cell in over_numbers)
 
-    return [rows[0], *takewhile(describes, rows[1:start])]
+    return rows[: 1 + max((i for i in range(1, start) if describes(rows[i])), default=0)]
 
 
 def naming_row(stack: list[Cells]) -> int:
@@ -51,7 +51,7 @@ def joined_names(above: Cells, stack: list[Cells], data: list[Cells]) -> list[st
     """Tell `In, Out, In, Out` apart by the merged cells above, and a merged cell by those below."""
     header, *lower = ([clean(cell) for cell in row] for row in stack)
     # Words tell columns apart better than ids do.
-    for row in sorted(lower, key=lambda row: not any(map(_is_worded, row[1:]))):
+    for row in sorted(lower, key=lambda row: any(cell.isdecimal() for cell in row)):
         header = _over(header, row, data)
     filled = [name for name in header if name]
     return _under(header, above) if len(set(filled)) < len(filled) else header

@@ -73,7 +73,6 @@ def _detect(path: Path) -> str:
     encoding = chardet.detect(
         _sample(path),
         include_encodings=(*READ, *WIDE, *ASKED),
-        no_match_encoding=None,
         compat_names=False,
     )["encoding"]
     if encoding is None:

@@ -45,6 +45,7 @@ def events(path, **options):
         ("Событие", "Доступ разрешен", "Доступ запрещен"),
         ("Access", "Granted", "Denied"),
         ("Access", "1", "0"),
+        ("Access", "1E+00", "０"),
         ("Access", "Yes", "No"),
         ("Verify Mode", "Card", "Invalid card"),
         ("Type", "Entry", "Entry denied"),
@@ -70,7 +71,9 @@ def test_a_refused_swipe_is_no_event(tmp_path, header, opened, refused):
         ("Result", "0", "17"),
         ("Event", "Granted", "Punch interval too short"),
         ("Event", "Prošel", "Zamítnuto"),
+        ("Event", "Granted", "Locked out"),
         ("Access", "0", "1"),
+        ("Access", "1", "held"),
     ],
 )
 def test_an_outcome_that_is_not_known_is_asked_about(tmp_path, header, opened, refused):
@@ -140,9 +143,15 @@ def test_a_direction_is_read_wherever_it_stands(tmp_path, header, way_in, way_ou
     assert events(swipes(tmp_path, header, [way_in, way_out])).leaving.tolist() == [0, 1]
 
 
+@pytest.mark.parametrize("name", ["二栋[出门]", "Gate (Out)", "Door-1-Out", "GATE_OUT"])
+def test_one_row_is_enough_where_the_direction_is_plain(tmp_path, name):
+    assert events(swipes(tmp_path, "Door", [name])).leaving.tolist() == [1]
+
+
 def test_a_door_that_is_called_an_exit_gives_no_direction_unless_the_user_says_so(tmp_path):
     doors = ["Main Entrance", "Fire Exit", "Door in lobby", "Berlin", "东出入口", "Gate In/Out"]
+    doors.append("Block A - Entrance")
     path = swipes(tmp_path, "Door", doors)
-    assert events(path).leaving.tolist() == [-1] * 6
+    assert events(path).leaving.tolist() == [-1] * 7
     told = events(path, column=("direction=Door",))
-    assert (told.leaving.tolist(), told.place) == ([0, 1, -1, -1, -1, -1], doors)
+    assert (told.leaving.tolist(), told.place) == ([0, 1, -1, -1, -1, -1, 0], doors)

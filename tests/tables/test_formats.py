@@ -73,6 +73,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, content):
         ("Süd", "cp1252"),
         ("Côte Ouest", "latin-1"),
         ("Größe", "cp1252"),
+        ("Gate – North", "cp1252"),
         ("Süd", "utf-8"),
         ("𠮷野家", "gb18030"),
         ("东门", "utf-16-le"),

@@ -13,6 +13,7 @@ SITES = "Site Name,Pier,Pier,Mall,Mall\nSite Identifier,11,11,12,12\n"
     [
         SITES + "Flow Identifier,1,2,3,4\nFlow Name,Pier In,Pier Out,Mall In,Mall Out\n",
         SITES + "Flow Name,Pier In,Pier Out,Mall In,Mall Out\nUnit,n,n,n,n\n",
+        "Místo,Pier,Pier,Mall,Mall\nČíslo,1,2,3,4\nSměr,Pier In,Pier Out,Mall In,Mall Out\n",
         SITES + "Direction,In,Out,In,Out\n",
         "Counts in March\nTime,Pier,,Mall,\n,In,Out,In,Out\n",
         "Time,Pier,,Mall\n,In,Out,In,Out\n",

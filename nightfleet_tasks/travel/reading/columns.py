@@ -9,7 +9,7 @@ from nightfleet_core.tables.words import Roles, bare, key, names
 # Outcomes whose name is a question, so that 1 and 0 answer it.
 YES_COLUMNS = names(
     "granted access_granted is_granted allowed is_allowed access_allowed admitted authorized "
-    "authorised accepted success is_success successful passed is_passed is_pass "
+    "authorised accepted valid is_valid success is_success successful passed is_passed is_pass "
     "是否通过 是否成功 是否有效 是否开门 是否放行"
 )
 NO_COLUMNS = names("denied access_denied is_denied refused rejected failed 是否拒绝")

@@ -24,14 +24,13 @@ LEAVING = dict.fromkeys(
     IN,
 )
 # Chinese has no spaces, so there a direction is known by ending the name or standing apart.
+CHINESE = sorted((word for word in LEAVING if word >= "\u4e00"), key=len, reverse=True)
 MARK = re.compile(
-    "|".join(
-        rf"{word}(?=$|[\W\d_]|读卡器|读头|闸机|通道)"
-        if word >= "\u4e00"
-        else rf"(?<![^\W\d_\u4e00-\u9fff]){word}(?![^\W\d_])"
-        for word in sorted(LEAVING, key=len, reverse=True)
-    )
+    rf"(?:{'|'.join(CHINESE)})(?=$|[\W\d_]|读卡器|读头|闸机|通道)"
+    rf"|(?<![a-zа-я])(?:{'|'.join(word for word in LEAVING if word not in CHINESE)})(?![^\W\d_])"
 )
+# The other words may be no more than a door's name.
+NEVER_A_DOOR = re.compile(r"((?<![a-z]-)\b(in|out)|_(in|out)|[进進出]门?)\W*$")
 BOTH_WAYS = re.compile("出入|进出|進出")
 SET_APART = re.compile(r"(^|[(\[【]|[-_/:|>.] ?)$")
 
@@ -69,17 +68,18 @@ def _mark(cell: str) -> tuple[int, str, str]:
 
 
 def _tells_directions(cells: list[str]) -> bool:
-    """`Main Entrance` and `Fire Exit` are doors. `Gate (Exit)` is a side of one.
+    """`Main Entrance` and `Fire Exit` are doors, and `Gate (Out)` is a side of one.
 
-    So are `North Entry` and `North Exit`, where both come.
+    So are `North Entry` and `North Exit`, or `East (Entry)` and `West (Exit)`, where both come.
     """
     sides: dict[str, set[int]] = {}
     for cell in set(cells):
         way, before, after = _mark(cell)
         if way == UNSAID:
             continue
-        is_apart = before and SET_APART.search(before) and not re.search(r"[^\W\d]", after)
-        if is_apart or (before and re.search(r"\b(in|out)$", cell.lower())):
+        is_apart = SET_APART.search(before) and not re.search(r"[^\W\d]", after)
+        if before and (is_apart or before.endswith(" ")) and NEVER_A_DOOR.search(cell.lower()):
             return True
-        sides.setdefault(re.sub(r"[\W\d]", "", before + after), set()).add(way)
+        door = "" if is_apart else re.sub(r"[\W\d]", "", before + after)
+        sides.setdefault(door, set()).add(way)
     return {IN, OUT} in sides.values()

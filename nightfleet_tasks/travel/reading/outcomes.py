@@ -8,12 +8,13 @@ from functools import lru_cache
 import numpy as np
 
 from nightfleet_core.errors import Refusal
+from nightfleet_core.tables.cells import number_readings
 from nightfleet_core.tables.notes import listed, quoted
 from nightfleet_core.tables.table import Chunk, Table
 from nightfleet_core.tables.words import bare, clean, is_missing, key, names, plain, words
 from nightfleet_core.values import Array
 from nightfleet_tasks.travel.reading.columns import NO_COLUMNS, YES_COLUMNS, is_own_layout
-from nightfleet_tasks.travel.reading.directions import names_a_direction
+from nightfleet_tasks.travel.reading.directions import LEAVING
 
 MOST_VALUES = 50  # that a refusal tells of
 FEWEST_ROWS = 10  # with one value, to show that it is no refusal
@@ -32,7 +33,7 @@ DENIED = (
     r"|verweigert|abgelehnt|abgewiesen|unberechtigt|fehlgeschlagen|erfolglos|interdit|echec|rejet"
     r"|denegad|rechaz|\bnega[dt]|recusad|rifiut|fallid|fallit|geweigerd|отказ|запре[тщ]"
     r"|失败|失敗|拒绝|拒絕|拒否|禁止"
-    r"|(\b(not|no|non|nao|nicht|niet|pas|не)\b[ -]*|[未不没沒无無][能被]?)"
+    r"|(\b(not|no|non|nao|nicht|niet|pas|не)\b[ -]*|[未不没沒无無][能被法予可有]?)"
     rf"({GRANTED}|acces|entry|permis|right|auth|valid|match|found|regist|open|ok\b|授权|授權|通行)"
     r"|kein\w* (zutritt|zugang|berechtigung)"
 )
@@ -41,19 +42,22 @@ FAULTS = re.compile(
     r"invalid|expired|unregistered|illegal|blocked|blacklist|blocklist|disabled|wrong|mismatch"
     r"|incorrect|passback|stranger|(unknown|lost|stolen|inactive) (card|badge|user|person)"
     r"|ungultig|abgelaufen|gesperrt|unbekannt|无此|無此|无效|無效|过期|過期|[无無没]有?[权權]限"
-    r"|未注册|未登记|非法|黑名单|挂失|错误|錯誤|陌生人|反潜|不匹配|不存在|不在有效|未分配"
+    r"|未注册|未登记|非法|黑名单|挂失|错误|錯誤|陌生人|反潜|不匹配|不存在|不在有效|未分配|权限不足"
 )
 MERITS = re.compile(
     r"\b(ok|pass|normal|valid|legal|open(ed)?|unlock(ed)?|verified|authenticated|matched)\b"
     r"|gultig|geoffnet|正常|合法|有效|开门|開門|开锁|解锁"
 )
-DOUBTS = re.compile(r"\b(not|no|non|nicht|kein\w*|too|error|timeout)\b|[未不没沒无無非]|异常|超时")
+DOUBTS = re.compile(
+    r"\b(not|no|non|nicht|kein\w*|never|too|error|timeout)\b|[未不没沒无無非]|异常|超时"
+)
 # These tell how or when someone passed, and so that they did.
-PASSAGES = frozenset(
+PASSAGES = frozenset(LEAVING).union(
     names(
         "access card badge swipe swiped read face facial recognition finger fingerprint password "
         "code pin qr remote door gate event punch attendance late early overtime break on time by "
-        "via and zutritt 刷卡 人脸 刷脸 人脸识别 指纹 密码 二维码 通行 签到 签退 迟到 早退"
+        "via and c check clock sign reader zutritt "
+        " 刷卡 人脸 刷脸 人脸识别 指纹 密码 二维码 通行 签到 签退 迟到 早退"
     )
 )
 YES = names("1 true yes y t ja oui si sim wahr vrai 是")
@@ -147,7 +151,7 @@ class Outcomes:
             return not flag
         if name in YES_COLUMNS:
             return flag
-        if name != "access":
+        if name != "access" or not value.isdecimal():
             # Under `Result` or `Status`, some systems write 0 for success and others for failure.
             return None if value.isdecimal() else flag
         tally = self._tally(column)
@@ -161,8 +165,10 @@ class Outcomes:
         cells = table.sample(access)
         if _holds_verdicts(cells, share=0.5):
             return True
-        values = {_value(cell) for cell in cells} - {""}
-        return bool(values) and values <= set(FLAGS) and set(self._tally(access)) <= set(FLAGS)
+        if 2 * sum(_value(cell) in FLAGS for cell in cells) <= len(cells):
+            return False
+        # A third code makes them ways of access. A stray word is asked about.
+        return not any(value.isdecimal() and value not in FLAGS for value in self._tally(access))
 
     def _tally(self, column: int) -> Counter[str]:
         """How often each value comes in the rows that name someone."""
@@ -201,8 +207,12 @@ def _given_meanings(table: Table) -> dict[str, bool]:
 
 
 def _value(cell: str) -> str:
-    text = clean(cell).removeprefix("'").lower()
-    return "" if is_missing(text) else re.sub(r"^(\d+)[.,]0$", r"\1", text)
+    """One spelling for each word and each code: `1.00` is `1`."""
+    text = clean(cell).lower()
+    if is_missing(text):
+        return ""
+    numbers = number_readings(text).values()
+    return f"{min(numbers):.15g}" if numbers else text
 
 
 @lru_cache(maxsize=1024)
@@ -212,7 +222,7 @@ def _verdict(value: str) -> bool | None:
         return False
     if DOUBTS.search(text):
         return None
-    passes = re.search(GRANTED, text) or MERITS.search(text) or names_a_direction(value)
+    passes = re.search(GRANTED, text) or MERITS.search(text)
     return True if passes or PASSAGES.issuperset(words(value)) else None
 
 
