@@ -66,6 +66,7 @@ class Study(ABC, Generic[Records, Tested]):
     is_dealt: ClassVar[bool] = False  # by `Dealing`, into a test set of its own and not by dates
     demo_devices: ClassVar[int | None] = None  # where `partition`'s own number is too many
     demo_dealing: ClassVar[Json] = {}
+    notes: Sequence[str] = ()  # what `read` left out or set aside
 
     def __init__(
         self, task: Task[Any, Records], dealing: Dealing | None = None, seed: int = 0

@@ -20,6 +20,7 @@ from nightfleet_core.methods.optimiser import Recipe
 from nightfleet_core.models.graphs import Blueprint
 from nightfleet_core.models.served import Served
 from nightfleet_core.pages.parts import Section
+from nightfleet_core.records.upkeep import Doubt, Upkeep
 from nightfleet_core.seeds import Rng
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.terms import Agreement, Holdings, Offer, Terms
@@ -66,6 +67,7 @@ class Answer(Value):
 class Inspection:
     facts: Json  # for `inspect --json`
     notes: Sequence[str]  # how the file was read, and what was left out
+    doubts: Sequence[Doubt] = ()  # what a device that held just this file would set aside
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,7 @@ class Ingested:
     added: int
     known: int  # rows that the device already had
     notes: Sequence[str]
+    replaced: int = 0  # known rows that now have this file's values
 
 
 @dataclass(frozen=True)
@@ -159,6 +162,7 @@ class Task(ABC, Generic[Settings, Records]):
     migrations: ClassVar[Migrations]  # of the database that holds this task's records
     study: ClassVar[str]  # "package.module:Class", a `Study`
     protects: ClassVar[str | None] = None  # whom a private job protects, such as "a resident"
+    upkeep: ClassVar[Upkeep] = Upkeep()  # how its records are doubted and taken back
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -187,13 +191,16 @@ class Task(ABC, Generic[Settings, Records]):
     def drop_old(cls, db: Database, keep_days: int) -> int:
         """Keep the newest days that have records, and return how many records went.
 
-        Counting such days, and not the calendar's, keeps one mistyped year from deleting all.
+        Days whose records are set aside do not count, so a mistyped year deletes nothing real.
         """
         return 0
 
     @classmethod
     def forget(cls, db: Database, household: str) -> int:
-        """Erase a household and keep it from coming back. Return how many records went."""
+        """Erase a household and keep it from coming back. Return how many records went.
+
+        A task that knows villages also takes the keyword `village`.
+        """
         return 0
 
     @abstractmethod

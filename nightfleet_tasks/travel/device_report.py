@@ -6,7 +6,7 @@ from nightfleet_core.errors import Refusal
 from nightfleet_core.models.served import Served
 from nightfleet_core.pages.parts import Bars, Headlines, Section, Table, Text
 from nightfleet_core.workdays import look_up_calendar
-from nightfleet_tasks.travel import store
+from nightfleet_tasks.travel import loading, store
 from nightfleet_tasks.travel.answers import CommunityAnswer, TravelQuestion
 from nightfleet_tasks.travel.charts import residents_section, when_section
 from nightfleet_tasks.travel.diary import LOOKBACK, Diary
@@ -17,7 +17,7 @@ _REMINDERS = 12
 
 
 def device_report(db: Database, served: Served | None, settings: TravelSettings) -> list[Section]:
-    held = store.holdings(db)
+    held = loading.holdings(db)
     if held.newest is None:
         advice = "There are no door records. Add some with `nightfleet agent ingest travel FILE`."
         return [Section("Door records", [Text(advice)])]
@@ -27,11 +27,11 @@ def device_report(db: Database, served: Served | None, settings: TravelSettings)
     scope = Text(f"The pictures show the last {LOOKBACK} recorded days, or all if there are fewer.")
     calendar = served.terms.calendar if served else look_up_calendar(None, held.newest, held.newest)
 
-    villages, end = store.villages(db), store.FOREVER[1]
+    villages, end = loading.timelines(db), store.FOREVER[1]
     forecasts = [_next_day(db, served, settings, village) for village in villages if served]
-    starts = {name: store.timeline(db, name).start_of_last(LOOKBACK, end) for name in villages}
+    starts = {name: line.start_of_last(LOOKBACK, end) for name, line in villages.items()}
     diaries = [
-        Diary(store.community(db, village, (start, end)), settings, calendar)
+        Diary(loading.community(db, village, (start, end)), settings, calendar)
         for village, start in starts.items()
     ]
     return [

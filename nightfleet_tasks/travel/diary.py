@@ -11,6 +11,7 @@ from nightfleet_tasks.travel.settings import TravelSettings
 
 LOOKBACK = 182  # the recorded days of a resident's past that a prediction uses
 COMMUNITY_LOOKBACK = 28  # and of the community's
+_MOST_TRIPS_A_DAY = 48
 
 # Rows: all days, the same type of day, the same weekday. Columns: see `Past.likeness`.
 _KINDS = np.array([[1, 1, 1, 1], [0, 1, 0, 1], [0, 0, 1, 1]], np.float64)
@@ -45,6 +46,7 @@ def trips_of(community: Community, settings: TravelSettings) -> Trips:
     events = community.events
     if settings.direction != "both":
         events = events[events["leaving"] != int(settings.direction == "in")]
+    events = _without_floods(events, len(community.households))
     day = np.searchsorted(community.timeline.days, events["time"] // DAY)
     minute = (events["time"] % DAY // 60).astype(np.int16)
     slot = (np.searchsorted(settings.edge_minutes, minute, "right") - 1).astype(np.int8)
@@ -53,6 +55,18 @@ def trips_of(community: Community, settings: TravelSettings) -> Trips:
     first[np.unique(resident_days, return_index=True)[1]] = True
     resident, place = events["resident"].copy(), events["place"].copy()
     return Trips(day.astype(np.int32), resident, minute, slot, place, first)
+
+
+def _without_floods(events: Array, residents: int) -> Array:
+    """A reader that repeats one card all day must not make a crowd: that counts once an hour."""
+    days = events["time"] // DAY * residents + events["resident"]
+    distinct, sizes = np.unique(days, return_counts=True)
+    if not (floods := distinct[sizes > _MOST_TRIPS_A_DAY]).size:
+        return events
+    kept = ~np.isin(days, floods)
+    hours = events["time"] // 3600 * residents + events["resident"]
+    kept[np.unique(hours, return_index=True)[1]] = True
+    return np.asarray(events[kept])
 
 
 @dataclass(frozen=True)

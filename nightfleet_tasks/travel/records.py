@@ -17,7 +17,6 @@ PERSON = np.dtype([("female", "?"), ("male", "?"), ("age", "f4"), ("born", "f4")
 _EPOCH = date(1970, 1, 1)
 _QUIET_EVENTS = 10  # after a day with fewer events than this, a silence is believable
 _QUIET_DAYS = 3  # for at most this long
-_STRAY_DAYS = 60
 
 
 def day_number(day: date) -> int:
@@ -57,9 +56,7 @@ class Timeline:
         return Timeline(self.days[:end], self.events[:end])
 
     def newest(self) -> int:
-        """The last day, not counting a few events far beyond the rest: a mistyped year."""
-        follows_closely = np.diff(self.days, prepend=self.days[0]) <= _STRAY_DAYS
-        return int(self.days[follows_closely | (self.events >= _QUIET_EVENTS)][-1])
+        return int(self.days[-1])
 
     def start_of_last(self, count: int, before: int) -> int:
         """The first of the last `count` recorded days before a day."""

@@ -9,7 +9,9 @@ from sqlite_utils import Database
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.served import Served
-from nightfleet_tasks.travel import store
+from nightfleet_core.records.imports import overlap_cautions
+from nightfleet_core.records.upkeep import doubts_in_words
+from nightfleet_tasks.travel import doubts, loading, store
 from nightfleet_tasks.travel.answers import (
     CommunityAnswer,
     Reminder,
@@ -21,8 +23,9 @@ from nightfleet_tasks.travel.diary import COMMUNITY_LOOKBACK, LOOKBACK, Diary, P
 from nightfleet_tasks.travel.features import features
 from nightfleet_tasks.travel.forecast import forecast
 from nightfleet_tasks.travel.habit import Ways
-from nightfleet_tasks.travel.records import day_date, day_number
+from nightfleet_tasks.travel.records import Community, day_date, day_number
 from nightfleet_tasks.travel.settings import TravelSettings
+from nightfleet_tasks.travel.unfinished import MOST_UNFINISHED, whole_days
 
 _FRESH_DAYS = 2  # asking about tomorrow, with yesterday's records, is the usual case
 _USUAL_SHARE = 0.1  # of the peak's departures; a quieter slot is the dead of night, and no advice
@@ -32,19 +35,41 @@ def answer(
     db: Database, served: Served, settings: TravelSettings, question: TravelQuestion
 ) -> TravelAnswer:
     village = _village(db, question)
-    timeline = store.timeline(db, village)
+    timeline = loading.timeline(db, village)
+    set_aside = doubts_in_words(doubts.of_village(db, village))
+    if not timeline.days.size:
+        raise Refusal(f"All of that village's records are set aside. {set_aside[0]}")
     if question.date:
         day = day_number(question.date)
     else:
         day = min(timeline.newest() + 1, day_number(date.max))
-    own_from = timeline.start_of_last(LOOKBACK, day)
+    own_from = timeline.start_of_last(LOOKBACK + MOST_UNFINISHED, day)
     if question.household is None:
-        community = store.community(db, village, (own_from, day))
+        community = loading.community(db, village, (own_from, day))
     else:
-        days = (timeline.start_of_last(COMMUNITY_LOOKBACK, day), day)
-        community = store.community_around(db, village, question.household, days, own_from)
-    asked = _Asked(served, Diary(community, settings, served.terms.calendar).past(day))
+        days = (timeline.start_of_last(COMMUNITY_LOOKBACK + MOST_UNFINISHED, day), day)
+        community = loading.community_around(db, village, question.household, days, own_from)
+    cautions = [*set_aside, *overlap_cautions(db)]
+    if day > timeline.newest() - MOST_UNFINISHED:
+        community, left_out = _whole_days(community, day, settings)
+        cautions += left_out
+    past = Diary(community, settings, served.terms.calendar).past(day)
+    asked = _Asked(served, past, cautions)
     return asked.community() if question.household is None else asked.resident(question.household)
+
+
+def _whole_days(
+    community: Community, day: int, settings: TravelSettings
+) -> tuple[Community, list[str]]:
+    """Without the unfinished days before the one that is asked for, and a caution if there are."""
+    known = community.before(day)
+    whole = whole_days(known, settings)
+    if whole is known:
+        return community, []
+    return whole, [
+        f"The records of {day_date(known.timeline.newest())} stop early, so that day counts as "
+        "unknown, and not as one on which few went out."
+    ]
 
 
 def _village(db: Database, question: TravelQuestion) -> str:
@@ -72,6 +97,8 @@ def _village(db: Database, question: TravelQuestion) -> str:
             )
         fitting = known_in or fitting
     if len(fitting) > 1:
+        fitting = [each for each in fitting if loading.timeline(db, each).days.size] or fitting
+    if len(fitting) > 1:
         raise Refusal(
             f"The question fits the villages {_listed(fitting)}. Name one with --village."
         )
@@ -87,6 +114,7 @@ def _listed(villages: list[str]) -> str:
 class _Asked:
     served: Served
     past: Past
+    about_records: list[str]
 
     def resident(self, household: str) -> ResidentAnswer:
         community, settings = self.past.community, self.past.settings
@@ -155,7 +183,7 @@ class _Asked:
     def _cautions(self) -> list[str]:
         day, calendar = self.past.day, self.served.terms.calendar
         earlier = self.past.community.timeline.before(day).days
-        cautions = []
+        cautions = list(self.about_records)
         if not earlier.size:
             cautions.append("This device has no records from before that day.")
         elif day - earlier[-1] > _FRESH_DAYS:

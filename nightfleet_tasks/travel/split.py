@@ -18,7 +18,7 @@ _CALENDAR_REACH = 5 * 366  # a stray date must not make the coordinator look up 
 def first_held_out(timelines: Iterable[Timeline], settings: TravelSettings) -> int:
     if settings.held_out_from:
         return day_number(settings.held_out_from)
-    days = recorded_days(line.before(line.newest() + 1) for line in timelines if line.days.size)
+    days = recorded_days(timelines)
     held_out = min(settings.held_out_days, max(1, len(days) // 4))
     return int(days[-held_out]) if days.size else 0
 

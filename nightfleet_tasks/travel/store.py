@@ -1,24 +1,32 @@
 """A device's door records in SQLite."""
 
-import math
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import cache, partial
-from itertools import chain
+from itertools import islice
 
 import numpy as np
 from sqlite_utils import Database, Migrations
 
 from nightfleet_core.errors import Refusal
-from nightfleet_core.terms import Holdings
+from nightfleet_core.records.intake import Intake
+from nightfleet_core.records.origins import adopt_earlier
+from nightfleet_core.records.sourced import Sourced
 from nightfleet_core.values import Array
 from nightfleet_tasks.travel.reading import Events, Resident
-from nightfleet_tasks.travel.records import DAY, EVENT, PERSON, Community, Timeline, day_date
+from nightfleet_tasks.travel.records import DAY, EVENT
 
 MAX_VILLAGES = 1000
 _SORTED_AT_ONCE, _INSERTED_AT_ONCE = 500_000, 10_000
-_ANCIENT_DAYS = 5 * 365
 FOREVER = (-719_162, 2_932_897)  # the day numbers of all dates, as a half-open range
+
+# A repeat may say more of an event's direction than the row we have, whichever came first.
+EVENTS = Sourced(
+    "events", ("time", "resident", "place"), ("access", "leaving"), ("leaving",), time="time"
+)
+REGISTER = Sourced(
+    "register", ("household", "village"), ("gender", "age", "born"), blanks_erase=True
+)
 
 migrations = Migrations("travel")
 
@@ -58,6 +66,27 @@ def create_tables(db: Database) -> None:
     )
 
 
+@migrations()
+def give_records_a_source(db: Database) -> None:
+    adopt_earlier(db, count_events(db) + db["register"].count)
+    EVENTS.prepare(db)
+    REGISTER.prepare(db)
+    db.execute(
+        f"""CREATE TRIGGER uncount_event AFTER DELETE ON events BEGIN
+            UPDATE days SET events = events - 1
+            WHERE village = (SELECT village FROM residents WHERE id = old.resident)
+            AND day = (old.time + {-FOREVER[0] * DAY}) / {DAY} - {-FOREVER[0]};
+        END"""
+    )
+    db.execute(
+        "CREATE TABLE accepted (village TEXT, day INTEGER, PRIMARY KEY (village, day)) WITHOUT ROWID"
+    )
+    # A household is barred in one village or, with NULL, in all; for ever, or `until` a time.
+    db.execute("CREATE TABLE barred (salt BLOB NOT NULL, hash BLOB, village TEXT, until INTEGER)")
+    db.execute("INSERT INTO barred (salt, hash) SELECT salt, hash FROM forgotten")
+    db.execute("DROP TABLE forgotten")
+
+
 def scratch() -> Database:
     """An empty database that SQLite spills to disk as it grows, and deletes when it is closed."""
     db = Database(sqlite3.connect(""))
@@ -65,32 +94,19 @@ def scratch() -> Database:
     return db
 
 
-def add_events(db: Database, chunks: Iterable[Events]) -> tuple[int, int]:
-    """Return how many events were new, and how many were known.
-
-    One that names no village belongs to the device's own, if it has just one.
-    """
-    own = held[0] if len(held := villages(db)) == 1 else ""
-    had, rows = _count_events(db), 0
-    for batch in _in_batches(_numbered(db, chunks, own)):
+def add_events(db: Database, chunks: Iterable[Events]) -> Intake:
+    intake = Intake(db)
+    for batch in _in_batches(_numbered(db, chunks)):
         # In the table's order, so that a batch reads and writes each page once.
         order = np.lexsort((batch["place"], batch["time"], batch["resident"]))
         for start in range(0, len(order), _INSERTED_AT_ONCE):
-            # A repeat may say more than the row we have. Which came first must not matter.
-            db.conn.executemany(
-                """INSERT INTO events (time, resident, place, access, leaving)
-                VALUES (?, ?, ?, ?, ?)
-                ON CONFLICT DO UPDATE SET leaving = excluded.leaving
-                WHERE excluded.leaving > leaving""",
-                batch[order[start : start + _INSERTED_AT_ONCE]].tolist(),
-            )
-        rows += len(batch)
-    added = _count_events(db) - had
-    return added, rows - added
+            intake.add(EVENTS, batch[order[start : start + _INSERTED_AT_ONCE]].tolist())
+    intake.note_overlap()
+    return intake
 
 
-def _numbered(db: Database, chunks: Iterable[Events], own_village: str) -> Iterator[Array]:
-    resident_id = cache(lambda village, home: _resident_id(db, village or own_village, home))
+def _numbered(db: Database, chunks: Iterable[Events]) -> Iterator[Array]:
+    resident_id = cache(partial(_resident_id, db))
     name_id = cache(partial(_name_id, db))
     for chunk in chunks:
         events = np.empty(len(chunk.time), EVENT)
@@ -117,61 +133,39 @@ def _in_batches(chunks: Iterable[Array]) -> Iterator[Array]:
         yield np.concatenate(waiting)
 
 
-def add_register(db: Database, residents: Iterable[Resident]) -> tuple[int, int]:
-    """Return how many entries were new or changed, and how many were known."""
-    added = known = 0
-    for one in residents:
-        changed = db.conn.execute(
-            """INSERT INTO register VALUES (?, ?, ?, ?, ?)
-            ON CONFLICT DO UPDATE
-            SET gender = excluded.gender, age = excluded.age, born = excluded.born
-            WHERE (gender, age, born) IS NOT (excluded.gender, excluded.age, excluded.born)""",
-            (one.household, one.village, one.gender, one.age, one.born),
-        ).rowcount
-        added, known = added + changed, known + 1 - changed
-    return added, known
+def add_register(db: Database, residents: Iterable[Resident]) -> Intake:
+    intake = Intake(db)
+    rows = ((one.household, one.village, one.gender, one.age, one.born) for one in residents)
+    while batch := list(islice(rows, _INSERTED_AT_ONCE)):
+        intake.add(REGISTER, batch)
+    return intake
 
 
-def drop_old(db: Database, keep_days: int) -> int:
-    had = _count_events(db)
-    for village in villages(db):
-        query = "SELECT day FROM days WHERE village = ? ORDER BY day DESC LIMIT 1 OFFSET ?"
-        for (day,) in db.execute(query, [village, keep_days]).fetchall():
-            db.execute(
-                """DELETE FROM events WHERE time < ?
-                AND resident IN (SELECT id FROM residents WHERE village = ?)""",
-                [(day + 1) * DAY, village],
-            )
-            db.execute("DELETE FROM days WHERE village = ? AND day <= ?", [village, day])
-    if dropped := had - _count_events(db):
-        db.execute(
-            "DELETE FROM residents WHERE NOT EXISTS (SELECT 1 FROM events WHERE resident = id)"
-        )
-    return dropped
-
-
-def holdings(db: Database) -> Holdings:
-    residents, registered = db.execute(
-        "SELECT (SELECT count(*) FROM residents), (SELECT count(*) FROM register)"
-    ).fetchone()
-    newest = max((timeline(db, village).newest() for village in villages(db)), default=None)
-    return Holdings(
-        counts={"events": _count_events(db), "residents": residents, "registered": registered},
-        newest=None if newest is None else day_date(newest),
+def tidy(db: Database) -> None:
+    """Drop the days and the residents that no event is left of."""
+    db.execute("DELETE FROM days WHERE events = 0")
+    db.execute("DELETE FROM accepted WHERE (village, day) NOT IN (SELECT village, day FROM days)")
+    db.execute(
+        """DELETE FROM residents WHERE NOT EXISTS (SELECT 1 FROM events WHERE resident = id)
+        AND id NOT IN (SELECT resident FROM events_versions)"""
     )
 
 
-def stray_notes(db: Database) -> list[str]:
-    """Warn of days far from all the others, as a mistyped year or a clock without power gives."""
-    notes = []
-    for line in map(partial(timeline, db), villages(db)):
-        after_gap = np.flatnonzero(np.diff(line.days) > _ANCIENT_DAYS)
-        strays = [*line.days[line.days > line.newest()], *line.days[after_gap]]
-        notes += [
-            f"Records of {day_date(day)} lie far from the others. Check the door's clock."
-            for day in sorted(set(strays) - {line.newest()})
-        ]
-    return notes[:5]
+def erase_events(db: Database, village: str, start: int, end: int) -> int:
+    where = "resident IN (SELECT id FROM residents WHERE village = ?) AND time >= ? AND time < ?"
+    return EVENTS.erase(db, where, [village, start, end])
+
+
+def counts(db: Database) -> dict[str, int]:
+    residents, registered = db.execute(
+        """SELECT count(*), (SELECT count(*) FROM register) FROM residents
+        WHERE EXISTS (SELECT 1 FROM events WHERE resident = id)"""
+    ).fetchone()
+    return {"events": count_events(db), "residents": residents, "registered": registered}
+
+
+def count_events(db: Database) -> int:
+    return int(db.execute("SELECT total(events) FROM days").fetchone()[0])
 
 
 def time_span(db: Database) -> tuple[int, int]:
@@ -181,6 +175,11 @@ def time_span(db: Database) -> tuple[int, int]:
 
 def villages(db: Database) -> list[str]:
     return [row[0] for row in db.execute("SELECT DISTINCT village FROM residents ORDER BY 1")]
+
+
+def own_village(db: Database) -> str:
+    """The village of a record that names none: the device's own, if it has just one."""
+    return held[0] if len(held := villages(db)) == 1 else ""
 
 
 def homes(db: Database, household: str) -> list[str]:
@@ -196,88 +195,20 @@ def homes(db: Database, household: str) -> list[str]:
     return [village for village in held if "" in registered or (registered and not village)]
 
 
-def timeline(db: Database, village: str) -> Timeline:
-    rows = db.execute("SELECT day, events FROM days WHERE village = ? ORDER BY day", [village])
-    return Timeline.of(*np.array(rows.fetchall(), np.int64).reshape(-1, 2).T)
-
-
-def community(db: Database, village: str, days: tuple[int, int] = FOREVER) -> Community:
-    """The village with its events of a half-open range of days."""
-    return _community(db, village, _events(db, village, days), asked=None)
-
-
-def community_around(
-    db: Database, village: str, household: str, days: tuple[int, int], own_from: int
-) -> Community:
-    """Like `community`, with one household's earlier events too, and only its register entry."""
-    own = _events(db, village, (own_from, days[0]), household)
-    return _community(db, village, chain(own, _events(db, village, days)), household)
-
-
-def _events(
-    db: Database, village: str, days: tuple[int, int], household: str | None = None
-) -> Iterable[tuple[int, ...]]:
-    # CROSS JOIN fixes the order of the loops: one seek for each resident, and never a scan.
-    return db.execute(
-        f"""SELECT time, resident, place, access, leaving
-        FROM residents CROSS JOIN events ON resident = id
-        WHERE village = :village AND time >= :start AND time < :end
-        {"" if household is None else "AND household = :household"}""",
-        {"village": village, "household": household, "start": days[0] * DAY, "end": days[1] * DAY},
-    )
-
-
-def _community(
-    db: Database, village: str, rows: Iterable[tuple[int, ...]], asked: str | None
-) -> Community:
-    events = np.fromiter(rows, EVENT)
-    ids = dict(db.execute("SELECT household, id FROM residents WHERE village = ?", [village]))
-    households = sorted(ids if asked is None else {*ids, asked})
-    events["resident"] = _renumber(events["resident"], [ids.get(name, 0) for name in households])
-
-    used = np.union1d(events["place"], events["access"]).tolist()
-    query = "SELECT name, id FROM names WHERE id = ?"
-    name_ids = {"": 0} | dict(db.execute(query, [one]).fetchone() for one in used)
-    names = sorted(name_ids)
-    for column in ("place", "access"):
-        events[column] = _renumber(events[column], [name_ids[name] for name in names])
-
-    people = np.full(len(households), np.array(_UNKNOWN, PERSON))
-    for index, household in enumerate(households):
-        if asked in (None, household):
-            people[index] = _person(db, village, household)
-    order = np.lexsort((events["place"], events["resident"], events["time"]))
-    return Community(
-        village, tuple(households), people, tuple(names), events[order], timeline(db, village)
-    )
-
-
-def _renumber(values: Array, ids: Sequence[int]) -> Array:
-    """Replace each id by its position in `ids`."""
-    positions = np.zeros(max(ids, default=0) + 1, np.int32)
-    positions[list(ids)] = np.arange(len(ids))
-    return np.asarray(positions[values])
-
-
-_UNKNOWN = (False, False, math.nan, math.nan)
-
-
-def _person(db: Database, village: str, household: str) -> tuple[bool, bool, float, float]:
-    """Where the records or the register name no village, the household alone must settle it."""
-    rows = db.execute(
-        """SELECT village, gender, age, born FROM register
-        WHERE household = :household AND (village IN (:village, '') OR :village = '')""",
-        {"household": household, "village": village},
-    ).fetchall()
-    matches = [row for row in rows if row[0] == village] or rows
-    if len(matches) != 1:
-        return _UNKNOWN
-    _, gender, age, born = matches[0]
-    return gender == "F", gender == "M", math.nan if age is None else age, born or math.nan
-
-
-def _count_events(db: Database) -> int:
-    return int(db.execute("SELECT total(events) FROM days").fetchone()[0])
+def register_cautions(db: Database) -> list[str]:
+    """A register that is keyed by other ids than the door's describes nobody."""
+    resident, entry, match = db.execute(
+        """SELECT (SELECT household FROM residents), (SELECT household FROM register), (
+            SELECT 1 FROM register CROSS JOIN residents USING (household)
+            WHERE register.village IN (residents.village, '') OR residents.village = '')"""
+    ).fetchone()
+    if resident is None or entry is None or match:
+        return []
+    return [
+        f'The register matches nobody in the door records: it has ids such as "{entry}", and they '
+        f'have "{resident}". Undo the import that has the wrong ones, and name the right columns '
+        "with --column household=NAME and --column village=NAME."
+    ]
 
 
 def _resident_id(db: Database, village: str, household: str) -> int:

@@ -8,13 +8,15 @@ from pathlib import Path
 import numpy as np
 
 from nightfleet_core.errors import Refusal
+from nightfleet_core.records.upkeep import doubts_in_words
 from nightfleet_core.study import Findings, Study, Trained
 from nightfleet_core.tables.options import ReadOptions
-from nightfleet_tasks.travel import store
+from nightfleet_tasks.travel import loading, store
 from nightfleet_tasks.travel.findings import findings
 from nightfleet_tasks.travel.records import Community, Records, day_date, day_number, recorded_days
 from nightfleet_tasks.travel.replay import Replay, replay
 from nightfleet_tasks.travel.synthetic import write_synthetic
+from nightfleet_tasks.travel.unfinished import whole_days
 from nightfleet_tasks.travel.writing import write_records
 
 _REGISTERS = ("residents.csv", "residents.csv.gz")
@@ -41,7 +43,8 @@ class TravelStudy(Study[Records, Replay]):
                 # The other options describe the layout of the door records.
                 about_people = options.model_dump(include={"gender_code", "skip_bad_rows"})
                 self.task.ingest(db, registers[0], ReadOptions(**about_people))
-            return {village: store.community(db, village) for village in store.villages(db)}
+            self.notes = doubts_in_words(self.task.upkeep.doubts(db))
+            return {village: loading.community(db, village) for village in loading.timelines(db)}
 
     def default_test_from(self, records: Records) -> date:
         """The last fifth of the recorded days: at most two months, and leaving some to validate."""
@@ -68,7 +71,11 @@ class TravelStudy(Study[Records, Replay]):
     def before(self, records: Records, day: date) -> Records:
         """Keeps days too old for a night, which `Task.load` skips and no example reads."""
         earlier = (community.before(day_number(day)) for community in records.values())
-        return {community.village: community for community in earlier if len(community.events)}
+        return {
+            community.village: whole_days(community, self.task.settings)
+            for community in earlier
+            if len(community.events)
+        }
 
     def write(self, records: Records, folder: Path) -> list[Path]:
         return write_records(records, folder) if records else []

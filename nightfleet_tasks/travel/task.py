@@ -17,7 +17,7 @@ from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.task import AskPeers, Ingested, Inspection, Question, Task
 from nightfleet_core.terms import Holdings, Offer, Terms
 from nightfleet_core.values import Json
-from nightfleet_tasks.travel import forgetting, split, store
+from nightfleet_tasks.travel import forgetting, loading, split, store
 from nightfleet_tasks.travel.answers import TravelAnswer, TravelQuestion
 from nightfleet_tasks.travel.dataset import SIDE_WEIGHT, TravelDataset
 from nightfleet_tasks.travel.device_report import device_report
@@ -28,6 +28,8 @@ from nightfleet_tasks.travel.reading import DoorFile
 from nightfleet_tasks.travel.records import Records
 from nightfleet_tasks.travel.serving import answer
 from nightfleet_tasks.travel.settings import TravelSettings
+from nightfleet_tasks.travel.unfinished import MOST_UNFINISHED, whole_days
+from nightfleet_tasks.travel.upkeep import TravelUpkeep, drop_old
 
 
 class Travel(Task[TravelSettings, Records]):
@@ -40,13 +42,14 @@ class Travel(Task[TravelSettings, Records]):
     migrations = store.migrations
     study = "nightfleet_tasks.travel.study:TravelStudy"
     protects = "a resident"
+    upkeep = TravelUpkeep()
 
     @classmethod
     def inspect(cls, file: Path, options: ReadOptions) -> Inspection:
         """Ingests into a scratch database, so that repeats count as a device would count them."""
         with closing(store.scratch()) as db:
             ingested = cls.ingest(db, file, options)
-            counts = store.holdings(db).counts
+            counts = store.counts(db)
             facts: Json = {"kind": ingested.kind, "events": counts["events"]}
             if ingested.kind == "register":
                 facts |= {"residents": counts["registered"], "first": None, "last": None}
@@ -54,18 +57,22 @@ class Travel(Task[TravelSettings, Records]):
                 first, last = (str(np.datetime64(time, "s")) for time in store.time_span(db))
                 facts |= {"residents": counts["residents"], "first": first, "last": last}
                 facts |= {"villages": len(store.villages(db)), "repeats": ingested.known}
-        return Inspection(facts, ingested.notes)
+            return Inspection(facts, ingested.notes, cls.upkeep.doubts(db))
 
     @classmethod
     def ingest(cls, db: Database, file: Path, options: ReadOptions) -> Ingested:
         doors = DoorFile(file, options)
         sieve = forgetting.Sieve(db)
         if doors.kind == "register":
-            added, known = store.add_register(db, sieve.register(doors.register()))
+            taken = store.add_register(db, sieve.register(doors.register()))
+            added, known = taken.added + taken.replaced, taken.known - taken.replaced
         else:
-            added, known = store.add_events(db, sieve.events(doors.events()))
-        notes = [*doors.notes, *sieve.notes(), *store.stray_notes(db)]
-        return Ingested(doors.kind, added, known, notes)
+            taken = store.add_events(db, sieve.events(doors.events()))
+            added, known = taken.added, taken.known
+        notes = [*doors.notes, *sieve.notes()]
+        if not taken.into.is_live:
+            notes += store.register_cautions(db)
+        return Ingested(doors.kind, added, known, notes, taken.replaced)
 
     @classmethod
     def ingest_live(cls, db: Database, file: Path, options: ReadOptions) -> Ingested:
@@ -76,25 +83,26 @@ class Travel(Task[TravelSettings, Records]):
 
     @classmethod
     def holdings(cls, db: Database) -> Holdings:
-        return store.holdings(db)
+        return loading.holdings(db)
 
     @classmethod
     def drop_old(cls, db: Database, keep_days: int) -> int:
-        return store.drop_old(db, keep_days)
+        return drop_old(db, keep_days)
 
     @classmethod
-    def forget(cls, db: Database, household: str) -> int:
-        return forgetting.forget(db, household)
+    def forget(cls, db: Database, household: str, village: str | None = None) -> int:
+        return forgetting.forget(db, household, village)
 
     def load(self, db: Database) -> Records:
-        timelines = {village: store.timeline(db, village) for village in store.villages(db)}
-        cut = split.first_held_out(timelines.values(), self.settings)
-        return {
-            village: store.community(
-                db, village, (split.first_needed(timeline, cut, self.settings), store.FOREVER[1])
-            )
-            for village, timeline in timelines.items()
-        }
+        timelines = loading.timelines(db)
+        # Where the night starts is known only once its unfinished days are, so a few more are read.
+        shortest = (line.before(line.newest() + 1 - MOST_UNFINISHED) for line in timelines.values())
+        cut = split.first_held_out(shortest, self.settings)
+        records = {}
+        for village, line in timelines.items():
+            days = split.first_needed(line, cut, self.settings), store.FOREVER[1]
+            records[village] = whole_days(loading.community(db, village, days), self.settings)
+        return records
 
     def offer(self, records: Records) -> Offer:
         return split.offer(records, self.settings)

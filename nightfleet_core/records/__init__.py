@@ -1,0 +1,1 @@
+"""What the tasks' stores share: where each record came from, and which ones are in doubt."""

@@ -1,0 +1,33 @@
+"""Records without a time of their own, such as images, go by the day of their first import."""
+
+from sqlite_utils import Database
+
+from nightfleet_core.records.sourced import Sourced
+from nightfleet_core.records.upkeep import Selection
+
+
+def with_arrival(held: Sourced) -> str:
+    """A join that gives each row its `day`, and as `first` its place in the order of imports."""
+    return f"{held.table} JOIN _origins ON _origins.id = abs({held.table}.origin)"
+
+
+def drop_old(db: Database, held: Sourced, keep_days: int) -> int:
+    """By the order of imports, which no wrong clock can change."""
+    query = f"""SELECT max(first) FROM {with_arrival(held)}
+        GROUP BY _origins.day ORDER BY 1 DESC LIMIT 1 OFFSET ?"""
+    last = db.execute(query, [keep_days]).fetchone()
+    return _erase(db, held, "first <= ?1", [last[0]]) if last else 0
+
+
+def remove(db: Database, held: Sourced, selection: Selection) -> int:
+    selection.allow()
+    return _erase(db, held, "_origins.day BETWEEN ?1 AND ?2", days_of(selection))
+
+
+def days_of(selection: Selection) -> list[object]:
+    return [str(selection.first or "0"), str(selection.last or "9")]
+
+
+def _erase(db: Database, held: Sourced, where: str, given: list[object]) -> int:
+    key = ", ".join(held.key)
+    return held.erase(db, f"({key}) IN (SELECT {key} FROM {with_arrival(held)} WHERE {where})", given)

@@ -1,0 +1,200 @@
+"""The imports of one task's database, and the files that they were read from."""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from datetime import datetime
+
+from sqlite_utils import Database, Migrations
+
+from nightfleet_core.records.fingerprints import Fingerprint
+
+EARLIER_RECORDS = "records from before imports were listed"
+_MOST_VERSIONS_A_DAY = 24  # of a watched file; further ones make it a live feed
+
+migrations = Migrations("imports")
+
+
+@migrations()
+def create_tables(db: Database) -> None:
+    db.execute(
+        """CREATE TABLE _imports (
+            id INTEGER PRIMARY KEY, token TEXT NOT NULL, source TEXT NOT NULL, time TEXT,
+            is_live INTEGER NOT NULL, lineage INTEGER NOT NULL, content TEXT,
+            added INTEGER NOT NULL DEFAULT 0, is_undone INTEGER NOT NULL DEFAULT 0,
+            repeats INTEGER, shift INTEGER, is_open INTEGER NOT NULL DEFAULT 0)"""
+    )
+    db.execute("CREATE INDEX _imports_by_source ON _imports (source)")
+    db.execute("CREATE INDEX _imports_by_content ON _imports (content)")
+    db.execute("CREATE INDEX _open_imports ON _imports (id) WHERE is_open")
+    db.execute(
+        """CREATE TABLE _files (
+            import INTEGER NOT NULL, source TEXT NOT NULL, size INTEGER NOT NULL,
+            digest TEXT NOT NULL, options TEXT NOT NULL, zone TEXT)"""
+    )
+    db.execute("CREATE INDEX _files_by_digest ON _files (digest)")
+    db.execute("CREATE INDEX _files_by_source ON _files (source)")
+    db.execute(
+        """CREATE TABLE _origins (
+            id INTEGER PRIMARY KEY, imports TEXT NOT NULL, rank INTEGER,
+            first INTEGER NOT NULL, day TEXT)"""
+    )
+    db.execute("CREATE INDEX _origins_by_imports ON _origins (imports)")
+
+
+@dataclass(frozen=True)
+class Import:
+    """One file, or one day of a live feed."""
+
+    id: int
+    token: str  # by which its device numbers it, among the imports of all tasks
+    source: str
+    time: str | None  # ISO 8601; unknown for `EARLIER_RECORDS`
+    is_live: bool
+    lineage: int  # the first import of the same file, which may have grown since
+    added: int
+    is_undone: bool
+    repeats: int | None  # an import whose records this one holds again, at other times
+    shift: int | None  # by this many seconds
+    replaced_by: int | None  # a later import of the same file, with its times read another way
+
+    @property
+    def stands(self) -> bool:
+        return not self.is_undone and self.replaced_by is None
+
+
+_SELECT = f"""SELECT {", ".join(field.name for field in fields(Import)[:-1])},
+    (SELECT max(id) FROM _imports later
+    WHERE later.content = _imports.content AND later.id > _imports.id AND NOT later.is_undone)
+    FROM _imports"""
+
+
+def all_imports(db: Database) -> list[Import]:
+    """Oldest first, with those that were undone."""
+    if not db["_imports"].exists():  # a user's task gets the table with its next import
+        return []
+    return [Import(*row) for row in db.execute(f"{_SELECT} ORDER BY id")]
+
+
+def find(db: Database, id_: int) -> Import:
+    return Import(*db.execute(f"{_SELECT} WHERE id = ?", [id_]).fetchone())
+
+
+def begin(db: Database, source: str, *, is_live: bool = False, lineage: int | None = None) -> int:
+    [id_] = db.execute("SELECT coalesce(max(id), 0) + 1 FROM _imports").fetchone()
+    time = None if source == EARLIER_RECORDS else _now()
+    db.conn.execute(
+        "INSERT INTO _imports (id, token, source, time, is_live, lineage) VALUES (?,?,?,?,?,?)",
+        (id_, secrets.token_hex(8), source, time, is_live, lineage or id_),
+    )
+    return int(id_)
+
+
+@contextmanager
+def opened(db: Database, id_: int) -> Iterator[None]:
+    """What a task adds inside this block belongs to that import. An error must end in rollback."""
+    db.conn.execute("UPDATE _imports SET is_open = 1 WHERE id = ?", [id_])
+    yield
+    db.conn.execute("UPDATE _imports SET is_open = 0 WHERE id = ?", [id_])
+
+
+def current(db: Database) -> Import:
+    """The open import. Without one, as in the scratch database of `inspect`, a new one begins."""
+    row = db.execute("SELECT id FROM _imports WHERE is_open").fetchone()
+    return find(db, row[0] if row else begin(db, "a program"))
+
+
+def count_added(db: Database, id_: int, added: int) -> None:
+    db.conn.execute("UPDATE _imports SET added = added + ? WHERE id = ?", [added, id_])
+
+
+def of_feed(db: Database, source: str) -> int:
+    """Today's import of a live feed."""
+    today = [each for each in _of_today(db, source) if each.is_live and each.stands]
+    return today[-1].id if today else begin(db, source, is_live=True)
+
+
+def of_same_file(db: Database, file: Fingerprint, *, in_any_zone: bool) -> Import | None:
+    """The last import of these very bytes under these options, even if it was undone."""
+    row = db.execute(
+        """SELECT max(import) FROM _files JOIN _imports ON id = import WHERE digest = :digest
+        AND (options = :options AND (zone IS :zone OR :any) OR time IS NULL AND :any)""",
+        {"digest": file.digest, "options": file.options, "zone": file.zone, "any": in_any_zone},
+    ).fetchone()
+    return row[0] and find(db, row[0])
+
+
+def of_new_file(db: Database, file: Fingerprint, *, is_watched: bool) -> int:
+    """The import to which a file that is new, changed or read another way belongs.
+
+    A file that was imported before, and at most grew since, continues that import's lineage. So
+    its old lines do not overrule the corrections that came in between.
+    """
+    last = db.execute(
+        """SELECT import, size, digest, options, rowid FROM _files WHERE source = ?
+        ORDER BY rowid DESC LIMIT 1""",
+        [file.source],
+    ).fetchone()
+    grown = find(db, last[0]) if last and file.starts_with(last[1], last[2]) else None
+    today = _of_today(db, file.source) if is_watched else []
+    if today and today[-1].stands and last[3] == file.options and last[2] != file.digest:
+        has_grown = grown == today[-1]
+        if has_grown or len(today) >= _MOST_VERSIONS_A_DAY:
+            db.conn.execute("DELETE FROM _files WHERE rowid = ?", [last[4]])
+            # Only an import that holds one file and no more can give way to a second reading.
+            db.conn.execute(
+                "UPDATE _imports SET content = iif(? AND content NOTNULL, ?, NULL) WHERE id = ?",
+                [has_grown, file.content, today[-1].id],
+            )
+            return remember_file(db, today[-1].id, file)
+    [same] = db.execute("SELECT max(import) FROM _files WHERE digest = ?", [file.digest]).fetchone()
+    earlier = find(db, same) if same else grown
+    id_ = begin(db, file.source, lineage=earlier.lineage if earlier else None)
+    db.conn.execute("UPDATE _imports SET content = ? WHERE id = ?", [file.content, id_])
+    return remember_file(db, id_, file)
+
+
+def remember_file(db: Database, id_: int, file: Fingerprint) -> int:
+    db.conn.execute(
+        "INSERT INTO _files VALUES (?, ?, ?, ?, ?, ?)",
+        (id_, file.source, file.size, file.digest, file.options, file.zone),
+    )
+    return id_
+
+
+def knows_source(db: Database, source: str) -> bool:
+    return bool(db.execute("SELECT 1 FROM _files WHERE source = ? LIMIT 1", [source]).fetchone())
+
+
+def replaced_by(db: Database, id_: int) -> list[int]:
+    """The imports that read the same file before this one did."""
+    query = """SELECT id FROM _imports WHERE id < :id AND NOT is_undone
+        AND content = (SELECT content FROM _imports WHERE id = :id)"""
+    return [row[0] for row in db.execute(query, {"id": id_})]
+
+
+def overlaps(db: Database) -> list[tuple[Import, Import]]:
+    """Each standing import that repeats another's records at other times, after that other."""
+    later = [Import(*row) for row in db.execute(f"{_SELECT} WHERE repeats NOTNULL")]
+    pairs = [(find(db, each.repeats), each) for each in later if each.repeats]
+    return [(first, second) for first, second in pairs if first.stands and second.stands]
+
+
+def overlap_cautions(db: Database) -> list[str]:
+    return [
+        f"{second.source} holds records of {first.source} again, "
+        f"{abs(second.shift or 0) / 3600:g} hours {'later' if (second.shift or 0) > 0 else 'earlier'}"
+        ", as a wrong time zone would give. Both count until the wrong one is taken back: see "
+        "`nightfleet agent imports` and `agent undo`."
+        for first, second in overlaps(db)[:3]
+    ]
+
+
+def _of_today(db: Database, source: str) -> list[Import]:
+    query = f"{_SELECT} WHERE source = ? AND substr(time, 1, 10) = ? ORDER BY id"
+    return [Import(*row) for row in db.execute(query, [source, _now()[:10]])]
+
+
+def _now() -> str:
+    return datetime.now().astimezone().isoformat(timespec="seconds")

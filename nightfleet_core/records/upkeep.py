@@ -1,0 +1,98 @@
+"""What an owner can do to a task's records once they are stored, besides adding more."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+from typing import Literal
+
+from sqlite_utils import Database
+
+from nightfleet_core.errors import Refusal
+from nightfleet_core.records.sourced import Sourced
+
+Subject = Literal["station", "village", "channel"]
+
+DOUBTS_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Records by their place and their days. What is left out selects all."""
+
+    station: str | None = None
+    village: str | None = None
+    first: date | None = None
+    last: date | None = None  # that day included
+
+    def __post_init__(self) -> None:
+        if self.first and self.last and self.first > self.last:
+            raise Refusal(f"--from {self.first} is after --to {self.last}. Nothing changed.")
+
+    def allow(self, *subjects: Subject) -> None:
+        for subject, name in (("station", self.station), ("village", self.village)):
+            if name is not None and subject not in subjects:
+                raise Refusal(f"These records have no {subject}. Leave out --{subject}.")
+
+    def seconds(self) -> tuple[int, int]:
+        """From its first day's start to just before its end, on the records' own clock."""
+        epoch = date(1970, 1, 1)
+        first, last = ((self.first or date.min) - epoch).days, ((self.last or date.max) - epoch).days
+        return first * 86_400, (last + 1) * 86_400
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """Records that are kept but set aside, for one reason."""
+
+    subject: str  # the station, the village or the column
+    first: str | None  # ISO 8601
+    last: str | None
+    records: int
+    text: str
+
+
+def doubts_in_words(doubts: Sequence[Doubt]) -> list[str]:
+    """The first few, and how many records the others hold."""
+    lines = [f"Set aside: {doubt.text}" for doubt in doubts[:DOUBTS_SHOWN]]
+    if more := sum(doubt.records for doubt in doubts[DOUBTS_SHOWN:]):
+        lines.append(f"{more:,} more records are set aside.")
+    return lines
+
+
+class Upkeep:
+    """A task's hooks for taking records back and for doubting them. These do neither.
+
+    A task whose `ingest` adds its rows through an `Intake` gets `agent undo` by naming its tables.
+    The caller holds the transaction, and calls `tidy` after each of the others.
+    """
+
+    def tables(self, db: Database) -> Sequence[Sourced]:
+        """The tables that imports fill."""
+        return ()
+
+    def tidy(self, db: Database) -> None:
+        """Bring what is derived from the tables in line with them."""
+
+    def remove(self, db: Database, selection: Selection) -> int:
+        """Delete these records for good, and return how many went."""
+        raise Refusal("This task cannot remove records. Nothing changed.")
+
+    def rename(self, db: Database, subject: Subject, old: str, new: str) -> int:
+        """Rename in the records and in later imports, and return how many records that touched."""
+        raise Refusal(f"These records have no {subject} to rename. Nothing changed.")
+
+    def doubts(self, db: Database) -> list[Doubt]:
+        """What is set aside now, the newest first."""
+        return []
+
+    def cautions(self, db: Database) -> list[str]:
+        """What seems wrong with the records, although they all count."""
+        return []
+
+    def accept(self, db: Database, selection: Selection) -> int:
+        """Take in those of these records that are set aside, and return how many they are."""
+        return 0
+
+    def readmit(self, db: Database, household: str, village: str | None, since: date) -> bool:
+        """Let in a forgotten household's records from that day on. Return whether it was barred."""
+        return False

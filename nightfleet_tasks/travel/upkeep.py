@@ -1,0 +1,75 @@
+"""Takes door records out again, and takes in those that were set aside."""
+
+from datetime import date
+
+from sqlite_utils import Database
+
+from nightfleet_core.errors import Refusal
+from nightfleet_core.records.sourced import Sourced
+from nightfleet_core.records.stray_days import BELIEVED
+from nightfleet_core.records.upkeep import Doubt, Selection, Upkeep
+from nightfleet_core.tables.notes import listed, quoted
+from nightfleet_tasks.travel import doubts, forgetting, store
+from nightfleet_tasks.travel.records import DAY
+
+
+class TravelUpkeep(Upkeep):
+    def tables(self, db: Database) -> list[Sourced]:
+        return [store.EVENTS, store.REGISTER]
+
+    def tidy(self, db: Database) -> None:
+        store.tidy(db)
+
+    def remove(self, db: Database, selection: Selection) -> int:
+        """A whole village takes its entries of the register with it."""
+        removed = 0
+        for village in _villages(db, selection):
+            removed += store.erase_events(db, village, *selection.seconds())
+            if not (selection.first or selection.last):
+                removed += store.REGISTER.erase(db, "village = ?", [village])
+        return removed
+
+    def doubts(self, db: Database) -> list[Doubt]:
+        found = [each for village in store.villages(db) for each in doubts.of_village(db, village)]
+        return sorted(found, key=lambda doubt: doubt.last or "", reverse=True)
+
+    def cautions(self, db: Database) -> list[str]:
+        return store.register_cautions(db)
+
+    def accept(self, db: Database, selection: Selection) -> int:
+        (start, end), accepted = selection.seconds(), 0
+        for village in _villages(db, selection):
+            days, events, verdicts = doubts.judged_days(db, village)
+            chosen = (verdicts != BELIEVED) & (days * DAY >= start) & (days * DAY < end)
+            rows = [(village, day) for day in days[chosen].tolist()]
+            db.conn.executemany("INSERT INTO accepted VALUES (?, ?)", rows)
+            accepted += int(events[chosen].sum())
+        return accepted
+
+    def readmit(self, db: Database, household: str, village: str | None, since: date) -> bool:
+        return forgetting.readmit(db, household, village, since)
+
+
+def drop_old(db: Database, keep_days: int) -> int:
+    dropped = 0
+    for village in store.villages(db):
+        days, _ = doubts.believed_days(db, village)
+        if len(days) > keep_days:
+            end = int(days[-keep_days]) * DAY
+            dropped += store.erase_events(db, village, store.FOREVER[0] * DAY, end)
+    store.tidy(db)
+    return dropped
+
+
+def _villages(db: Database, selection: Selection) -> list[str]:
+    selection.allow("village")
+    registered = (village for (village,) in db.execute("SELECT DISTINCT village FROM register"))
+    held = sorted({*store.villages(db), *registered})
+    if selection.village is None:
+        return held
+    if selection.village not in held:
+        raise Refusal(
+            f"This device has no village {quoted(selection.village)}. It has {listed(held)}. "
+            "Nothing changed."
+        )
+    return [selection.village]
