@@ -30,4 +30,6 @@ def days_of(selection: Selection) -> list[object]:
 
 def _erase(db: Database, held: Sourced, where: str, given: list[object]) -> int:
     key = ", ".join(held.key)
-    return held.erase(db, f"({key}) IN (SELECT {key} FROM {with_arrival(held)} WHERE {where})", given)
+    return held.erase(
+        db, f"({key}) IN (SELECT {key} FROM {with_arrival(held)} WHERE {where})", given
+    )

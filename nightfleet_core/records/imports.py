@@ -184,10 +184,11 @@ def overlaps(db: Database) -> list[tuple[Import, Import]]:
 def overlap_cautions(db: Database) -> list[str]:
     return [
         f"{second.source} holds records of {first.source} again, "
-        f"{abs(second.shift or 0) / 3600:g} hours {'later' if (second.shift or 0) > 0 else 'earlier'}"
-        ", as a wrong time zone would give. Both count until the wrong one is taken back: see "
+        f"{abs(shift) / 3600:g} hours {'later' if shift > 0 else 'earlier'}, as a wrong time zone "
+        "would give. Both count until the wrong one is taken back: see "
         "`nightfleet agent imports` and `agent undo`."
         for first, second in overlaps(db)[:3]
+        if (shift := second.shift)
     ]
 
 

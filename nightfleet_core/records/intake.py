@@ -56,7 +56,7 @@ class Intake:
             )
 
     def _meet(self, origin: int, is_same: bool, *key: object) -> int:
-        """SQLite calls this for each row whose key it holds, and stores the answer as its origin."""
+        """SQLite calls this for each row whose key it holds. The answer is the new origin."""
         self._met += 1
         if is_same:
             return self._origins.with_import(origin, self.into.id)
@@ -97,7 +97,10 @@ class Intake:
                 self._set_origin(into, rowid, self._origins.with_import(origin, id_))
                 return
         row = (*key, *values, self._own)
-        run(f"INSERT INTO {into.versions} ({into.columns}) VALUES ({', '.join('?' * len(row))})", row)
+        run(
+            f"INSERT INTO {into.versions} ({into.columns}) VALUES ({', '.join('?' * len(row))})",
+            row,
+        )
 
     def _set_origin(self, into: Sourced, rowid: int, origin: int | None) -> None:
         if origin is None:

@@ -30,7 +30,7 @@ class Origins:
         return self._find([id_], id_, self._day_of(id_))
 
     def rerank(self, changed: Collection[int]) -> None:
-        """Follow imports that were undone, replaced or put back. `temp.changed` gets the origins."""
+        """Follow imports that were undone or put back. `temp.changed` gets their origins."""
         self._db.execute("CREATE TEMP TABLE IF NOT EXISTS changed (id INTEGER PRIMARY KEY)")
         self._db.conn.execute("DELETE FROM temp.changed")
         query = """SELECT id, imports, first, day FROM _origins WHERE EXISTS (

@@ -45,8 +45,12 @@ class Sourced:
     def prepare(self, db: Database) -> None:
         """For a migration. The rows that the table holds already come from the first import."""
         db.execute(f"ALTER TABLE {self.table} ADD origin INTEGER NOT NULL DEFAULT {EARLIER}")
-        db.execute(f"CREATE TABLE {self.versions} AS SELECT {self.columns} FROM {self.table} LIMIT 0")
-        db.execute(f"CREATE INDEX {self.versions}_by_key ON {self.versions} ({', '.join(self.key)})")
+        db.execute(
+            f"CREATE TABLE {self.versions} AS SELECT {self.columns} FROM {self.table} LIMIT 0"
+        )
+        db.execute(
+            f"CREATE INDEX {self.versions}_by_key ON {self.versions} ({', '.join(self.key)})"
+        )
 
     def count(self, db: Database, where: str = "1") -> int:
         return int(db.execute(f"SELECT count(*) FROM {self.table} WHERE {where}").fetchone()[0])
@@ -132,7 +136,9 @@ def follow(db: Database, tables: Iterable[Sourced], changed: Collection[int]) ->
         db.conn.execute(f"DELETE FROM {each.table} WHERE origin IN {_EMPTY}")
         each.keep_versions(db, f"origin IN {_LAPSED}")
         key = ", ".join(each.key)
-        each.settle(db, f"({key}) IN (SELECT {key} FROM {each.versions} WHERE origin IN temp.changed)")
+        each.settle(
+            db, f"({key}) IN (SELECT {key} FROM {each.versions} WHERE origin IN temp.changed)"
+        )
         db.conn.execute(f"DELETE FROM {each.versions} WHERE origin IN {_EMPTY}")
         removed, returned = removed + lapsed, returned + each.count(db) - before + lapsed
     db.conn.execute("DELETE FROM _origins WHERE imports = '[]'")

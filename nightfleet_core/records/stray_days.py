@@ -51,7 +51,7 @@ def latest_possible(days: Array, sizes: Array) -> float:
         return math.inf
     tomorrow = (today - date(1970, 1, 1)).days + 1  # which is today in some zone
     is_behind = 100 * sizes[days <= tomorrow].sum() < sizes.sum()
-    return tomorrow + is_behind * _MOST_DAYS_BEHIND
+    return tomorrow + (_MOST_DAYS_BEHIND if is_behind else 0)
 
 
 def _believed(days: Array, sizes: Array, thin: Array, full: Array) -> Array:

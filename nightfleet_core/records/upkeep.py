@@ -36,7 +36,10 @@ class Selection:
     def seconds(self) -> tuple[int, int]:
         """From its first day's start to just before its end, on the records' own clock."""
         epoch = date(1970, 1, 1)
-        first, last = ((self.first or date.min) - epoch).days, ((self.last or date.max) - epoch).days
+        first, last = (
+            ((self.first or date.min) - epoch).days,
+            ((self.last or date.max) - epoch).days,
+        )
         return first * 86_400, (last + 1) * 86_400
 
 

@@ -1,4 +1,4 @@
-"""Which of a village's days are set aside. It is worked out from their sizes whenever it is asked."""
+"""Which of a village's days are set aside. Their sizes decide, whenever it is asked."""
 
 from typing import NamedTuple
 
@@ -37,7 +37,9 @@ def judged_days(db: Database, village: str) -> Days:
     usual = usual_size(events)
     thin = events < max(usual / 25, min(usual / 4, 5))
     verdicts = judge_days(days, events, thin, events >= max(usual / 2, _FULL_DAY), latest)
-    accepted = [day for (day,) in db.execute("SELECT day FROM accepted WHERE village = ?", [village])]
+    accepted = [
+        day for (day,) in db.execute("SELECT day FROM accepted WHERE village = ?", [village])
+    ]
     return Days(days, events, np.where(np.isin(days, accepted), BELIEVED, verdicts))
 
 
@@ -50,7 +52,11 @@ def of_village(db: Database, village: str) -> list[Doubt]:
     days, events, verdicts = judged_days(db, village)
     doubts = []
     for spell in reversed(spells(days, verdicts)):
-        first, last, count = day_date(days[spell][0]), day_date(days[spell][-1]), events[spell].sum()
+        first, last, count = (
+            day_date(days[spell][0]),
+            day_date(days[spell][-1]),
+            events[spell].sum(),
+        )
         where = f' of the village "{village}"' if village else ""
         when = first if first == last else f"{first} to {last}"
         text = f"{count:,} door record{'s' * int(count != 1)}{where} dated {when}"

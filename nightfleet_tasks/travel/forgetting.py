@@ -26,7 +26,7 @@ _KNOWN = """SELECT village, household FROM residents UNION SELECT village, house
 
 
 def spelling_of(household: str) -> str:
-    """The same for `A17`, `a-17` and `Ａ17.`, but not for `1-17` and `117`, nor `017` and `17`."""
+    """The same for `A17`, `a-17` and full-width ones, but not `1-17` and `117`, nor `017`."""
     text = unicodedata.normalize("NFKC", household).casefold()
     spaced = "".join(" " if unicodedata.category(each)[0] in "PZC" else each for each in text)
     return " ".join(re.findall(r"\d+|[^\d ]+", spaced)) or text
@@ -83,7 +83,9 @@ class Sieve:
             if not self._bars.salt:
                 yield chunk
                 continue
-            kept = chunk.time >= np.fromiter(map(self._until, chunk.village, chunk.household), float)
+            kept = chunk.time >= np.fromiter(
+                map(self._until, chunk.village, chunk.household), float
+            )
             self._left_out += int((~kept).sum())
             texts = chunk.village, chunk.household, chunk.place, chunk.access
             village, household, place, access = (list(compress(each, kept)) for each in texts)

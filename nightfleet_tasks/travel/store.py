@@ -79,7 +79,8 @@ def give_records_a_source(db: Database) -> None:
         END"""
     )
     db.execute(
-        "CREATE TABLE accepted (village TEXT, day INTEGER, PRIMARY KEY (village, day)) WITHOUT ROWID"
+        """CREATE TABLE accepted (
+            village TEXT, day INTEGER, PRIMARY KEY (village, day)) WITHOUT ROWID"""
     )
     # A household is barred in one village or, with NULL, in all; for ever, or `until` a time.
     db.execute("CREATE TABLE barred (salt BLOB NOT NULL, hash BLOB, village TEXT, until INTEGER)")
