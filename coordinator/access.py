@@ -23,6 +23,7 @@ from nightfleet_core.storage.database import open_database, transaction
 Role = Literal["admin", "read-only"]
 Kind = Literal["operator", "token"]
 
+USUAL_ROLES: dict[Kind, Role] = {"operator": "admin", "token": "read-only"}
 SESSION_SECONDS = 14 * 86_400
 MAX_SESSIONS = 20  # of one operator; the oldest makes way
 
@@ -61,20 +62,27 @@ class Access:
     def accounts(self, kind: Kind) -> list[Account]:
         return self._select("where kind = ? order by name", kind)
 
-    def add_operator(self, name: str, role: Role, password: str, *, replace: bool = False) -> None:
-        """Replacing an operator also ends their sessions."""
+    def account(self, kind: Kind, name: str) -> Account:
+        for account in self._select("where kind = ? and name = ?", kind, _normal(name)):
+            return account
+        names = ", ".join(each.name for each in self.accounts(kind)) or "none"
+        raise Refusal(f'There is no {kind} called "{name}". There are: {names}.')
+
+    def add_operator(
+        self, name: str, role: Role | None, password: str, *, replace: bool = False
+    ) -> None:
+        """Replacing an operator ends their sessions, and keeps their role unless one is given."""
         self._add("operator", name, role, passwords.hash_password(password), replace)
 
-    def add_token(self, name: str, role: Role, *, replace: bool = False) -> str:
+    def add_token(self, name: str, role: Role | None, *, replace: bool = False) -> str:
+        """Replacing a token keeps its role unless one is given."""
         token = f"nft_{secrets.token_urlsafe(32)}"
         self._add("token", name, role, _hash(token), replace)
         return token
 
     def remove(self, kind: Kind, name: str) -> None:
         with self._open() as db, transaction(db):
-            if not _delete(db, kind, name):
-                names = ", ".join(each.name for each in self.accounts(kind)) or "none"
-                raise Refusal(f'There is no {kind} called "{name}". There are: {names}.')
+            _delete(db, kind, self.account(kind, name).name)
         audit.record(self.folder, f"removed {kind}", name)
 
     def log_in(self, name: str, password: str) -> str | None:
@@ -110,14 +118,24 @@ class Access:
     def by_token(self, token: str) -> Account | None:
         return next(iter(self._select("where kind = 'token' and hash = ?", _hash(token))), None)
 
-    def _add(self, kind: Kind, name: str, role: Role, hashed: str, replace: bool) -> None:
+    def _add(self, kind: Kind, name: str, role: Role | None, hashed: str, replace: bool) -> None:
         name = check_name(name, "login" if kind == "operator" else kind)
         with self._open() as db, transaction(db):
-            if (existed := _delete(db, kind, name)) and not replace:
+            query = "select role from accounts where kind = ? and name = ?"
+            existed = db.execute(query, [kind, name]).fetchone()
+            if existed and not replace:
                 raise Refusal(
                     f'The {kind} "{name}" exists already, and is unchanged. '
-                    "Choose another name, or add --replace for a new secret and role."
+                    "Choose another name, or add --replace for a new secret."
                 )
+            # Or the reset of a mistyped or removed name would make an admin.
+            if replace and not existed and role is None and USUAL_ROLES[kind] == "admin":
+                raise Refusal(
+                    f'There is no {kind} called "{name}" to replace, and none was added. '
+                    "To add one, give its --role or leave out --replace."
+                )
+            role = role or (existed[0] if existed else USUAL_ROLES[kind])
+            _delete(db, kind, name)
             row = [kind, name, role, time.time(), hashed]
             db.execute("insert into accounts values (?, ?, ?, ?, ?)", row)
         audit.record(self.folder, f"{'replaced' if existed else 'added'} {kind}", f"{name}, {role}")
@@ -138,11 +156,10 @@ def _password_hash(db: Database, name: str) -> str | None:
     return next((str(stored) for (stored,) in db.execute(query, [name]).fetchall()), None)
 
 
-def _delete(db: Database, kind: Kind, name: str) -> bool:
+def _delete(db: Database, kind: Kind, name: str) -> None:
     if kind == "operator":
         db.execute("delete from sessions where operator = ?", [_normal(name)])
-    query = "delete from accounts where kind = ? and name = ?"
-    return db.execute(query, [kind, _normal(name)]).rowcount > 0
+    db.execute("delete from accounts where kind = ? and name = ?", [kind, _normal(name)])
 
 
 def _normal(name: str) -> str:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import get_args
 
 import click
+from click.core import ParameterSource
 
 from coordinator.access import Access, Kind, Role
 from coordinator.home import Home
@@ -16,6 +17,12 @@ ROLES = click.Choice(get_args(Role))
 
 def access_in(home: Path) -> Access:
     return Access(Home.open(home).folder)
+
+
+def role_to_set(role: Role, replace: bool) -> Role | None:
+    """A default, even one from a file or a variable, must not change a role with its secret."""
+    source = click.get_current_context().get_parameter_source("role")
+    return None if replace and source != ParameterSource.COMMANDLINE else role
 
 
 def list_accounts(kind: Kind, home: Path, as_json: bool) -> None:

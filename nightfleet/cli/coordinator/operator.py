@@ -8,7 +8,7 @@ import click
 from coordinator.access import Access, Role
 from coordinator.home import Home
 from coordinator.passwords import random_password
-from nightfleet.cli.coordinator._accounts import ROLES, list_accounts, remove_account
+from nightfleet.cli.coordinator._accounts import ROLES, list_accounts, remove_account, role_to_set
 from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.output import show
 from nightfleet.cli.secret_input import piped_secret
@@ -25,7 +25,11 @@ def operator() -> None:
 @click.argument("name")
 @click.option("--role", type=ROLES, default="admin", show_default=True)
 @click.option("--password-stdin", is_flag=True, help="Read the password from standard input.")
-@click.option("--replace", is_flag=True, help="Set a new password and role, and end all sessions.")
+@click.option(
+    "--replace",
+    is_flag=True,
+    help="Set a new password, and end all sessions. The role stays, unless --role is given.",
+)
 @home
 @json_option
 def add(
@@ -35,8 +39,9 @@ def add(
     opened = Home.open(home)
     chosen = piped_secret("password") if password_stdin else _ask_for_password()
     password = chosen or random_password()
-    Access(opened.folder).add_operator(name, role, password, replace=replace)
-    address = opened.settings.dashboard
+    access = Access(opened.folder)
+    access.add_operator(name, role_to_set(role, replace), password, replace=replace)
+    role, address = access.account("operator", name).role, opened.settings.dashboard
     words = f"{name} ({role}) can now log in at {address}"
     if not chosen:
         words += f"\nThe password, which is shown only now: {password}"

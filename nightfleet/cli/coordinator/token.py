@@ -5,7 +5,13 @@ from pathlib import Path
 import click
 
 from coordinator.access import Role
-from nightfleet.cli.coordinator._accounts import ROLES, access_in, list_accounts, remove_account
+from nightfleet.cli.coordinator._accounts import (
+    ROLES,
+    access_in,
+    list_accounts,
+    remove_account,
+    role_to_set,
+)
 from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.output import show
 
@@ -20,12 +26,18 @@ def token() -> None:
 @token.command()
 @click.argument("name")
 @click.option("--role", type=ROLES, default="read-only", show_default=True)
-@click.option("--replace", is_flag=True, help="Make a new token in place of the one of that name.")
+@click.option(
+    "--replace",
+    is_flag=True,
+    help="In place of the token of that name. The role stays, unless --role is given.",
+)
 @home
 @json_option
 def add(name: str, role: Role, replace: bool, home: Path, as_json: bool) -> None:
     """Print a new token. It is shown only now, and goes in `Authorization: Bearer TOKEN`."""
-    made = access_in(home).add_token(name, role, replace=replace)
+    access = access_in(home)
+    made = access.add_token(name, role_to_set(role, replace), replace=replace)
+    role = access.account("token", name).role
     show({"name": name, "role": role, "token": made}, made, as_json)
 
 
