@@ -20,13 +20,23 @@ class Actions:
         count: int | None = None,
         days: int = invites.VALID_DAYS,
         tags: Iterable[str] = (),
+        *,
+        replace: bool = False,
     ) -> str:
-        made = invites.invite(self.home, name, time.time(), count=count, days=days, tags=tags)
-        self._record("invited", f"{count} of {name}" if count else name)
+        made = invites.invite(
+            self.home, name, time.time(), count=count, days=days, tags=tags, replace=replace
+        )
+        action = "invited a replacement for" if replace else "invited"
+        self._record(action, f"{count} of {name}" if count else name)
         return made.as_text()
 
-    def revoke(self, name: str) -> None:
-        self._record("revoked", members.revoke(self.home.store(), name))
+    def revoke(self, name: str, *, keep_invite: bool = False) -> list[str]:
+        """Names the batch invite that was withdrawn with the device."""
+        withdrawn = members.revoke(self.home.store(), name, keep_invite=keep_invite)
+        self._record("revoked", name)
+        for batch in withdrawn:
+            self._record("withdrew invite", batch)
+        return withdrawn
 
     def run(self, job: str) -> Night:
         store = self.home.store()

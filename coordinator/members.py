@@ -26,9 +26,11 @@ def enrol(home: Home, asked: Enrolment, now: float) -> Admission:
         name, tags = invites.redeem(store, asked.invite, now)
         if _holder_of(store, key) is not None:
             raise Refusal("that key has been enrolled before")
+        if invites.address_in_force(store, name) is not None:
+            invites.withdraw_those_of(store, name)
         store.db.execute("update keys set revoked = true where device = ?", [name])
-        row = [keys.address_of(key), name, keys.as_bytes(key)]
-        store.db.execute("insert into keys values (?, ?, ?, false)", row)
+        row = [keys.address_of(key), name, keys.as_bytes(key), invites.hash_of(asked.invite.token)]
+        store.db.execute("insert into keys values (?, ?, ?, false, ?)", row)
         store.add_device(name)
         if tags:
             store.set_tags(name, tags)
@@ -45,15 +47,15 @@ def renew(home: Home, asked: Renewal, now: float) -> Admission:
     return _admission(home, name, key, now)
 
 
-def revoke(store: Store, name: str) -> str:
-    """Its invite goes too, so this also withdraws one that was never used."""
+def revoke(store: Store, name: str, *, keep_invite: bool = False) -> list[str]:
+    """Revoke a device, or withdraw an invite. Names the batch invite that went with it."""
     name = unicodedata.normalize("NFC", name)
     with transaction(store.db):
         if not store.db.execute("delete from invites where name = ?", [name]).rowcount:
             store.device(name)
         store.db.execute("update keys set revoked = true where device = ?", [name])
         store.remove_device(name)
-    return name
+        return [] if keep_invite else invites.withdraw_those_of(store, name)
 
 
 def tag(store: Store, name: str, tags: Iterable[str]) -> None:

@@ -52,6 +52,19 @@ def create_tables(db: Database) -> None:
     db.table("used_nights").create({"number": int})
 
 
+@migrations()
+def tie_keys_to_invites(db: Database) -> None:
+    db.execute("alter table keys add column invite text")  # the hash of the token that let it in
+    db.execute("alter table invites add column replaces text")  # the one address that it may oust
+    # Of older keys, only the name tells which batch they came from.
+    db.execute(
+        """update keys set invite = (select token_hash from invites where is_batch
+            and device != rtrim(device, '0123456789')
+            and name || '-' = rtrim(device, '0123456789'))"""
+    )
+    db.execute("delete from invites where token_hash in (select invite from keys where revoked)")
+
+
 class Store:
     def __init__(self, path: Path | None) -> None:
         self.db = open_database(path, migrations)

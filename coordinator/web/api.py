@@ -93,16 +93,17 @@ def invite(
     visitor: Admin,
     name: str,
     count: Annotated[int | None, Query(ge=1, le=invites.MAX_COUNT)] = None,
+    replace: bool = False,
 ) -> dict[str, str]:
-    """Make an invite."""
-    return {"name": name, "invite": visitor.actions.invite(name, count)}
+    """Make an invite. With `replace`, its newcomer ousts the device of that name."""
+    return {"name": name, "invite": visitor.actions.invite(name, count, replace=replace)}
 
 
 @router.post("/revoke")
-def revoke(visitor: Admin, name: str) -> dict[str, str]:
-    """Shut a device out."""
-    visitor.actions.revoke(name)
-    return {"revoked": name}
+def revoke(visitor: Admin, name: str, keep_invite: bool = False) -> dict[str, str | list[str]]:
+    """Shut a device out, and withdraw the batch invite that it joined with."""
+    withdrawn = visitor.actions.revoke(name, keep_invite=keep_invite)
+    return {"revoked": name, "withdrawn_invites": withdrawn}
 
 
 @router.post("/run")

@@ -63,7 +63,8 @@ def show_audit(visitor: Reader, before: Number = 0) -> Response:
 @router.post("/invite")
 def invite(visitor: Admin, fields: Fields) -> Response:
     name = fields.get("name", "").strip()
-    return devices.draw_invite(visitor, name, visitor.actions.invite(name))
+    made = visitor.actions.invite(name, replace="replace" in fields)
+    return devices.draw_invite(visitor, name, made)
 
 
 @router.post("/revoke")

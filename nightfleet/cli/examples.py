@@ -17,6 +17,7 @@ coordinator run --log-format json
 coordinator install-service --user nightfleet --home /var/lib/nightfleet-coordinator
 coordinator invite east-gate
 coordinator invite gate --count 50 --tag pilot
+coordinator invite east-gate --replace
 coordinator revoke east-gate
 coordinator tag east-gate pilot coast
 coordinator status --json

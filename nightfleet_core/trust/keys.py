@@ -94,5 +94,5 @@ def is_signed_by(key: PublicKey, data: bytes, signature: bytes) -> bool:
 def _unusable(path: Path) -> Refusal:
     return Refusal(
         f"{path} is missing or damaged. Put it back from a backup. A device without one must join "
-        "again, under its old name."
+        "again, with an invite from `nightfleet coordinator invite NAME --replace`."
     )

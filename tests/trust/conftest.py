@@ -1,12 +1,17 @@
 import json
+from itertools import count
 
 import pytest
 from click.testing import CliRunner
 
 from coordinator.home import Home
 from coordinator.settings import new_settings
+from coordinator.web.server import serving_http
+from edge_agent.joining import join
+from firmware_profiles.profile import find_profile
 from nightfleet.cli import nightfleet
 from nightfleet.local_fleet import free_ports
+from nightfleet_core.protocol.enrolment import Invite
 
 
 @pytest.fixture
@@ -27,3 +32,21 @@ def command(hub):
         return json.loads(done.stdout)
 
     return run
+
+
+@pytest.fixture
+def joined(hub, command, tmp_path):
+    """Joins a new device over HTTPS, with an invite or under a name. Returns its home."""
+    folders = (tmp_path / "devices" / str(number) for number in count())
+
+    def run(invite):
+        text = invite if invite.startswith("nf1.") else command("invite", invite)["invite"]
+        return join(next(folders), Invite.from_text(text), find_profile("generic"))
+
+    return run
+
+
+@pytest.fixture
+def listening(hub):
+    with serving_http(hub):
+        yield

@@ -151,13 +151,18 @@ def draw_one(visitor: Visitor, name: str) -> Response:
             ],
         ),
     ]
-    warning = "It is shut out at once, and needs a new invite to come back."
+    warning = (
+        "It is shut out at once, and needs a new invite to come back. "
+        "A batch invite that it joined with is withdrawn."
+    )
+    heir = "You get an invite. Whoever joins with it takes this name, and this device is revoked."
     return page(
         visitor,
         "Devices",
         name,
         top,
         draw_sections(sections),
+        parts.confirmed(visitor, "/invite", "Replace", heir, name=name, replace="yes"),
         parts.confirmed(visitor, "/revoke", "Revoke", warning, name=name),
     )
 

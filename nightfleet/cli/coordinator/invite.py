@@ -26,11 +26,22 @@ from nightfleet.cli.output import show
     help="Until it expires.",
 )
 @click.option("--tag", "tags", multiple=True, help="A tag for the device, by which jobs choose it.")
+@click.option(
+    "--replace",
+    is_flag=True,
+    help="Let the newcomer take the place of the device of that name, whose key is then revoked.",
+)
 @home_option("coordinator")
 @json_option
 def invite(
-    name: str, count: int | None, days: int, tags: tuple[str, ...], home: Path, as_json: bool
+    name: str,
+    count: int | None,
+    days: int,
+    tags: tuple[str, ...],
+    replace: bool,
+    home: Path,
+    as_json: bool,
 ) -> None:
-    """Print an invite for a device. Under a known name, the newcomer replaces the old device."""
-    text = Actions(Home.open(home)).invite(name, count, days, tags)
+    """Print an invite for a device."""
+    text = Actions(Home.open(home)).invite(name, count, days, tags, replace=replace)
     show({"name": name, "invite": text}, text, as_json)

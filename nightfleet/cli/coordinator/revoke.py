@@ -1,5 +1,6 @@
 """`nightfleet coordinator revoke`"""
 
+import shlex
 from pathlib import Path
 
 import click
@@ -12,9 +13,20 @@ from nightfleet.cli.output import show
 
 @click.command()
 @click.argument("name")
+@click.option(
+    "--keep-invite",
+    is_flag=True,
+    help="Leave open the batch invite that it joined with. Whoever has its disk can then rejoin.",
+)
 @home_option("coordinator")
 @json_option
-def revoke(name: str, home: Path, as_json: bool) -> None:
+def revoke(name: str, keep_invite: bool, home: Path, as_json: bool) -> None:
     """Shut a device out at once, or withdraw an invite."""
-    Actions(Home.open(home)).revoke(name)
-    show({"revoked": name}, f"Revoked {name}. A device keeps the releases that it has.", as_json)
+    withdrawn = Actions(Home.open(home)).revoke(name, keep_invite=keep_invite)
+    lines = [f"Revoked {name}. A device keeps the releases that it has."]
+    lines += [
+        f"It could join again with the invite {batch}, so that is withdrawn. For devices that "
+        f"have yet to join:\n  nightfleet coordinator invite {shlex.quote(batch)} --count N"
+        for batch in withdrawn
+    ]
+    show({"revoked": name, "withdrawn_invites": withdrawn}, "\n".join(lines), as_json)
