@@ -59,6 +59,7 @@ class Experiment:
         self.devices = devices
         self.ratios = ratios
         self.is_synthetic = False
+        self.shows_individuals = False
         self._one_process = one_process
         method = method or self.task.default_method
         told = self._told(method) | (method_settings or {})

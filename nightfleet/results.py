@@ -57,14 +57,19 @@ def results_of(experiment: Experiment, chosen: Run, rivals: Sequence[Run]) -> Re
         }
     )
     period = "" if study.is_dealt else f", tested from {experiment.test_from}"
+    sections, notice = [*findings.sections], None
+    if experiment.is_synthetic:
+        sections += findings.individuals
+        notice = "Synthetic data: it says nothing of a real site."
+    elif experiment.shows_individuals and findings.individuals:
+        sections += findings.individuals
+        notice = "This page shows individuals' private records. Do not pass it on."
     page = render(
         f"{job.task.capitalize()}: one night of {job.method}",
         f"{experiment.data.name}, {len(night.took_part)} devices, {job.rounds} rounds, "
         f"seed {job.seed}{period}. {night.reason}",
-        findings.sections,
-        notice="Synthetic data: it says nothing of a real site."
-        if experiment.is_synthetic
-        else None,
+        sections,
+        notice=notice,
     )
     return Results(report, findings.summary, page)
 

@@ -58,6 +58,7 @@ class Findings:
     figures: Json  # for report.json
     summary: Sequence[str]  # a few lines for the terminal
     sections: Sequence[Section]  # for report.html
+    individuals: Sequence[Section] = ()  # added only for synthetic records, or when asked for
 
 
 class Study(ABC, Generic[Records, Tested]):

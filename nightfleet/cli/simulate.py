@@ -48,6 +48,9 @@ _DAY = click.DateTime(["%Y-%m-%d"])
 @options.compress_option
 @options.ray_option
 @click.option("--one-process", is_flag=True, help="Train a large fleet here too, to debug a task.")
+@click.option(
+    "--show-individuals", is_flag=True, help="Draw single residents too, and mark the page private."
+)
 @json_option
 @options.reading_options
 def simulate(
@@ -72,6 +75,7 @@ def simulate(
     compress: bool | None,
     ray: str | None,
     one_process: bool,
+    show_individuals: bool,
     as_json: bool,
     **reading: Any,
 ) -> None:
@@ -102,6 +106,7 @@ def simulate(
         compress=compress is not False,
         one_process=one_process,
     )
+    experiment.shows_individuals = show_individuals
     rivals = experiment.rivals(compare)
     prepare_folder(out)
     with counting_lines():

@@ -8,7 +8,8 @@ import numpy as np
 from nightfleet_core.pages.parts import Bars, Headlines, Lines, Marks, Part, Section, Table, Text
 from nightfleet_core.study import Findings
 from nightfleet_core.values import Json
-from nightfleet_tasks.travel.charts import residents_section, when_section
+from nightfleet_tasks.travel.charts import CROWD, goers, pools, residents_section, when_section
+from nightfleet_tasks.travel.diary import Diary
 from nightfleet_tasks.travel.records import day_date
 from nightfleet_tasks.travel.replay import Replay
 from nightfleet_tasks.travel.scores import (
@@ -24,6 +25,7 @@ from nightfleet_tasks.travel.scores import (
 
 _TITLES = {"fedavg": "federated (FedAvg)", "local": "alone", "central": "central"}
 _MOST_DRAWN = 40  # communities in one picture; the table has them all
+_FEWEST_SCORED = 5  # residents in a row of accuracies, which tells less of them than a habit does
 
 
 def findings(replays: Sequence[Replay]) -> Findings:
@@ -42,11 +44,10 @@ def findings(replays: Sequence[Replay]) -> Findings:
             _overview(replays, slots),
             _by_community(chosen, slots),
             *_by_round(replays),
-            _uses(chosen, scored),
-            _spread(chosen),
-            when_section(chosen.diaries),
-            residents_section(chosen.diaries),
+            _uses(chosen, slots, scored),
+            *_habits(chosen),
         ],
+        individuals=[residents_section(chosen.diaries)],
     )
 
 
@@ -109,16 +110,22 @@ def _overview(replays: Sequence[Replay], slots: SlotScores) -> Section:
 
 
 def _by_community(replay: Replay, slots: SlotScores) -> Section:
-    names = [_label(diary.community.village) for diary in replay.diaries]
-    accuracy = {
-        _title(name): [slots.accuracy(name, number) for number in range(len(names))]
-        for name in slots.guesses
-    }
-    days = np.bincount(slots.community, minlength=len(names))
+    diaries, firsts = replay.diaries, np.unique(slots.resident, return_index=True)[1]
+    tested = np.bincount(slots.community[firsts], minlength=len(diaries))
+    if not (shown := pools(tested.tolist(), _FEWEST_SCORED)):
+        words = f"Left out: fewer than {_FEWEST_SCORED} residents went out in the test period."
+        return Section("Each community", [Text(words)])
+    names = [_pool_label(diaries, pool) for pool in shown]
+    days = np.bincount(slots.community, minlength=len(diaries))
+    accuracy = {}
+    for name, guesses in slots.guesses.items():
+        right = np.bincount(slots.community, guesses == slots.truth, len(diaries))
+        accuracy[_title(name)] = [float(right[pool].sum() / days[pool].sum()) for pool in shown]
+    households = np.array([len(diary.community.households) for diary in diaries])
     rows = [
-        [name, f"{len(diary.community.households):,}", f"{days[number]:,}"]
+        [name, f"{households[pool].sum():,}", f"{days[pool].sum():,}"]
         + [_percent(scores[number]) for scores in accuracy.values()]
-        for number, (name, diary) in enumerate(zip(names, replay.diaries, strict=True))
+        for number, (name, pool) in enumerate(zip(names, shown, strict=True))
     ]
     series = {
         name: [100 * one for one in scores[:_MOST_DRAWN]] for name, scores in accuracy.items()
@@ -146,7 +153,7 @@ def _by_round(replays: Sequence[Replay]) -> list[Section]:
     return [Section("Training", [about, chart])] if rounds else []
 
 
-def _uses(replay: Replay, scored: list[Use]) -> Section:
+def _uses(replay: Replay, slots: SlotScores, scored: list[Use]) -> Section:
     contenders = list(dict.fromkeys(name for use in scored for name in use.scores))
     rows = [[use.title, use.measure, *(_score(use, name) for name in contenders)] for use in scored]
     actual, expected = departures(replay)
@@ -158,31 +165,45 @@ def _uses(replay: Replay, scored: list[Use]) -> Section:
             "first trip falls in its slot, and advice when that slot also was the day's true peak."
         ),
         Table(["use", "measure", *contenders], rows),
-        Bars(
-            "Departures on a mean test day, over all communities",
-            replay.settings.slot_times,
-            {name: mean.tolist() for name, mean in means.items()},
-            "slot",
-            "trips",
-        ),
     ]
+    if len(np.unique(slots.resident)) >= CROWD:
+        title = "Departures on a mean test day, over all communities"
+        series = {name: mean.tolist() for name, mean in means.items()}
+        parts.append(Bars(title, replay.settings.slot_times, series, "slot", "trips"))
     return Section("What the prediction is for", parts)
 
 
-def _spread(replay: Replay) -> Section:
-    diaries, times = replay.diaries[:_MOST_DRAWN], replay.settings.slot_times
-    names = [_label(diary.community.village) for diary in diaries]
-    counts = np.array([np.bincount(one.trips.firsts().slot, None, len(times)) for one in diaries])
+def _habits(replay: Replay) -> list[Section]:
+    if not (shown := pools([goers(diary) for diary in replay.diaries], CROWD)):
+        words = (
+            f"Left out: with fewer than {CROWD} residents, pictures of when they go out would show "
+            "individuals. On a device, `nightfleet agent report` draws them."
+        )
+        return [Section("When and how residents go out", [Text(words)])]
+    return [_spread(replay, shown[:_MOST_DRAWN]), when_section(replay.diaries, CROWD)]
+
+
+def _spread(replay: Replay, shown: list[list[int]]) -> Section:
+    diaries, times = replay.diaries, replay.settings.slot_times
+    names = [_pool_label(diaries, pool) for pool in shown]
+    each = np.array([np.bincount(one.trips.firsts().slot, None, len(times)) for one in diaries])
+    counts = np.array([each[pool].sum(0) for pool in shown])
     shares = 100 * counts / counts.sum(1, keepdims=True).clip(1)
     by_slot = dict(zip(times, shares.T.tolist(), strict=True))
     days = {"days with a trip": counts.sum(1).tolist()}
     return Section(
         "How the data is spread",
         [
+            Text(f"A community of fewer than {CROWD} residents is drawn together with others."),
             Bars("Data of each community", names, days, "community", "days with a trip"),
             Bars("Slots of first trips", names, by_slot, "community", "% of days", stacked=True),
         ],
     )
+
+
+def _pool_label(diaries: list[Diary], pool: list[int]) -> str:
+    names = [_label(diaries[index].community.village) for index in pool]
+    return " + ".join(names) if len(names) <= 2 else f"{len(names)} smallest together"
 
 
 def _label(village: str) -> str:
