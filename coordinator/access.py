@@ -7,15 +7,15 @@ import hashlib
 import secrets
 import time
 import unicodedata
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from sqlite_utils import Database, Migrations
 
-from coordinator import audit, passwords
+from coordinator import audit, passwords, removals
+from coordinator.removals import MAX_WHO_LENGTH, Removal
 from nightfleet_core.errors import Refusal
 from nightfleet_core.protocol.names import check_name
 from nightfleet_core.storage.database import open_database, transaction
@@ -39,12 +39,25 @@ def create_access(db: Database) -> None:
     db.table("sessions").create({"hash": str, "operator": str, "ends_at": float}, pk="hash")
 
 
+@migrations()
+def create_removals(db: Database) -> None:
+    db.execute("alter table accounts add column is_confirmed integer not null default 1")
+    listed = db.table("removals").create({"number": int, "secret": str, "record": str}, pk="number")
+    listed.create_index(["secret"], unique=True)
+    db.table("carriers").create({"address": str, "digest": str}, pk="address")  # of that list
+    # The devices of the backup that was last restored, and what has been heard from them since
+    db.table("witnesses").create(
+        {"address": str, "spoke_at": float, "is_witness": bool, "is_removed": bool}, pk="address"
+    )
+
+
 @dataclass(frozen=True)
 class Account:
     kind: Kind
     name: str
     role: Role
     added_at: float
+    is_confirmed: bool  # else it is off since a restore
 
     @property
     def is_admin(self) -> bool:
@@ -81,14 +94,23 @@ class Access:
         return token
 
     def remove(self, kind: Kind, name: str) -> None:
-        with self._open() as db, transaction(db):
-            _delete(db, kind, self.account(kind, name).name)
+        with self.opened() as db, transaction(db):
+            _delete(db, kind, self.account(kind, name).name, is_replaced=False)
         audit.record(self.folder, f"removed {kind}", name)
+
+    def unconfirmed(self, kind: Kind) -> list[str]:
+        return [each.name for each in self.accounts(kind) if not each.is_confirmed]
+
+    def confirm(self, kind: Kind, names: Sequence[str], who: str | None = None) -> None:
+        with self.opened() as db, transaction(db):
+            statement = "update accounts set is_confirmed = true where kind = ? and name = ?"
+            db.conn.executemany(statement, ((kind, name) for name in names))
+        audit.record_all(self.folder, f"confirmed {kind}", names, who)
 
     def log_in(self, name: str, password: str) -> str | None:
         """The secret of a new session, if the password is right."""
         name, secret, now = _normal(name), secrets.token_urlsafe(32), time.time()
-        with self._open() as db:
+        with self.opened() as db:
             stored = _password_hash(db, name)
             if not passwords.matches(password, stored):
                 return None
@@ -105,7 +127,7 @@ class Access:
         return secret
 
     def log_out(self, secret: str) -> None:
-        with self._open() as db:
+        with self.opened() as db:
             db.execute("delete from sessions where hash = ?", [_hash(secret)])
 
     def by_session(self, secret: str) -> Account | None:
@@ -116,11 +138,16 @@ class Access:
         return next(iter(self._select(source, _hash(secret), time.time())), None)
 
     def by_token(self, token: str) -> Account | None:
-        return next(iter(self._select("where kind = 'token' and hash = ?", _hash(token))), None)
+        source = "where kind = 'token' and hash = ? and is_confirmed"
+        return next(iter(self._select(source, _hash(token))), None)
+
+    def opened(self) -> Database:
+        """Its database, which a `with` block closes."""
+        return open_database(self.folder / audit.ACCESS_FILE, migrations)
 
     def _add(self, kind: Kind, name: str, role: Role | None, hashed: str, replace: bool) -> None:
         name = check_name(name, "login" if kind == "operator" else kind)
-        with self._open() as db, transaction(db):
+        with self.opened() as db, transaction(db):
             query = "select role from accounts where kind = ? and name = ?"
             existed = db.execute(query, [kind, name]).fetchone()
             if existed and not replace:
@@ -135,28 +162,54 @@ class Access:
                     "To add one, give its --role or leave out --replace."
                 )
             role = role or (existed[0] if existed else USUAL_ROLES[kind])
-            _delete(db, kind, name)
+            _delete(db, kind, name, is_replaced=True)
             row = [kind, name, role, time.time(), hashed]
-            db.execute("insert into accounts values (?, ?, ?, ?, ?)", row)
+            db.execute("insert into accounts values (?, ?, ?, ?, ?, true)", row)
         audit.record(self.folder, f"{'replaced' if existed else 'added'} {kind}", f"{name}, {role}")
 
     def _select(self, source: str, *values: object) -> list[Account]:
-        with self._open() as db:
-            query = f"select kind, name, role, added_at from accounts {source}"
-            return [Account(*row) for row in db.execute(query, list(values))]
+        with self.opened() as db:
+            query = f"select kind, name, role, added_at, is_confirmed from accounts {source}"
+            rows = db.execute(query, list(values))
+            return [Account(kind, name, role, at, bool(on)) for kind, name, role, at, on in rows]
 
-    @contextmanager
-    def _open(self) -> Iterator[Database]:
-        with open_database(self.folder / audit.ACCESS_FILE, migrations) as db:
-            yield db
+
+def removal_of(kind: Kind, name: str, hashed: str, is_replaced: bool, who: str) -> Removal:
+    return Removal(
+        kind=kind,
+        secret=_hash(hashed),
+        name=name,
+        is_replaced=is_replaced,
+        at=time.time(),
+        who=who[:MAX_WHO_LENGTH],
+    )
+
+
+def drop_secret(db: Database, removal: Removal) -> None:
+    """Delete the account that a restore brought back, unless it has a newer secret by now."""
+    with transaction(db):
+        hashed = _stored_hash(db, removal.kind, removal.name)
+        if hashed is not None and _hash(hashed) == removal.secret:
+            _drop(db, removal.kind, removal.name)
 
 
 def _password_hash(db: Database, name: str) -> str | None:
-    query = "select hash from accounts where kind = 'operator' and name = ?"
+    query = "select hash from accounts where kind = 'operator' and name = ? and is_confirmed"
     return next((str(stored) for (stored,) in db.execute(query, [name]).fetchall()), None)
 
 
-def _delete(db: Database, kind: Kind, name: str) -> None:
+def _stored_hash(db: Database, kind: str, name: str) -> str | None:
+    rows = db.execute("select hash from accounts where kind = ? and name = ?", [kind, name])
+    return next((str(stored) for (stored,) in rows.fetchall()), None)
+
+
+def _delete(db: Database, kind: Kind, name: str, *, is_replaced: bool) -> None:
+    if (hashed := _stored_hash(db, kind, name)) is not None:
+        removals.add(db, removal_of(kind, name, hashed, is_replaced, audit.shell_user()))
+        _drop(db, kind, name)
+
+
+def _drop(db: Database, kind: str, name: str) -> None:
     if kind == "operator":
         db.execute("delete from sessions where operator = ?", [_normal(name)])
     db.execute("delete from accounts where kind = ? and name = ?", [kind, _normal(name)])

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from coordinator import audit, invites, jobs, members
+from coordinator import audit, confirmation, invites, jobs, members
 from coordinator.home import Home
 from coordinator.records import Job, Night, Release
 
@@ -32,11 +32,16 @@ class Actions:
 
     def revoke(self, name: str, *, keep_invite: bool = False) -> list[str]:
         """Names the batch invite that was withdrawn with the device."""
-        withdrawn = members.revoke(self.home.store(), name, keep_invite=keep_invite)
+        store = self.home.store()
+        withdrawn = members.revoke(store, name, keep_invite=keep_invite)
+        members.list_revoked(self.home, store, self.who or audit.shell_user())
         self._record("revoked", name)
         for batch in withdrawn:
             self._record("withdrew invite", batch)
         return withdrawn
+
+    def confirm(self, device: str) -> None:
+        confirmation.confirm(self.home, confirmation.Unconfirmed([device], [], []), self.who)
 
     def run(self, job: str) -> Night:
         store = self.home.store()

@@ -3,6 +3,7 @@
 import getpass
 import os
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,12 +33,28 @@ class Entry:
     subject: str
 
 
-def record(folder: Path, action: str, subject: str, who: str | None = None) -> None:
+def record(
+    folder: Path, action: str, subject: str, who: str | None = None, at: float | None = None
+) -> None:
     """Without `who`, it was whoever runs this command. The oldest entries make way."""
-    entry = time.time(), who or _shell_user(), action, subject[:MAX_SUBJECT_LENGTH]
+    record_all(folder, action, [subject], who, at)
+
+
+def record_all(
+    folder: Path,
+    action: str,
+    subjects: Sequence[str],
+    who: str | None = None,
+    at: float | None = None,
+) -> None:
+    if not subjects:
+        return
+    head = at or time.time(), who or shell_user(), action
+    rows = ((*head, subject[:MAX_SUBJECT_LENGTH]) for subject in subjects)
     with open_database(folder / ACCESS_FILE, migrations) as db, transaction(db):
-        number = db.execute("insert into audit values (?, ?, ?, ?)", entry).lastrowid or 0
-        db.execute("delete from audit where rowid <= ?", [number - MAX_ENTRIES])
+        db.conn.executemany("insert into audit values (?, ?, ?, ?)", rows)
+        oldest = "(select max(rowid) from audit) - ?"
+        db.execute(f"delete from audit where rowid <= {oldest}", [MAX_ENTRIES])
 
 
 def entries(folder: Path, limit: int, before: int | None = None) -> list[Entry]:
@@ -47,7 +64,7 @@ def entries(folder: Path, limit: int, before: int | None = None) -> list[Entry]:
         return [Entry(*row) for row in db.execute(query, [before or 2**62, limit])]
 
 
-def _shell_user() -> str:
+def shell_user() -> str:
     try:
         return f"{os.environ.get('SUDO_USER') or getpass.getuser()} (shell)"
     except (KeyError, OSError):  # a container's user often has no name

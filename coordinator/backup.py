@@ -1,8 +1,11 @@
 """`coordinator backup` and `restore`: one archive with all that a fleet's devices know it by."""
 
 import math
+from collections.abc import Callable
+from datetime import datetime
 from pathlib import Path
 
+from coordinator import audit, carrying, confirmation, members, old_homes
 from coordinator.home import DATABASE_FILE, SETTINGS_FILE, Home
 from coordinator.store import Store
 from nightfleet_core.storage.archive import restoring, writing_archive
@@ -30,13 +33,30 @@ def back_up(home: Home, target: Path) -> list[str]:
     ]
 
 
-def restore(source: Path, folder: Path, now: float) -> Home:
-    """Devices may have seen nights and releases since, and no number may mean two things."""
+def restore(
+    source: Path,
+    folder: Path,
+    now: float,
+    old_home: Path | None = None,
+    tell: Callable[[str], None] = lambda words: None,
+) -> Home:
+    """Anyone may have been removed since, so all start switched off.
+
+    Devices may have seen nights and releases since, and no number may mean two things.
+    """
     with restoring(source, folder, "coordinator", SETTINGS_FILE) as (draft, made_at):
-        store, age = Home.open(draft).store(), max(0.0, now - made_at)
+        home = Home.open(draft)
+        store, age = home.store(), max(0.0, now - made_at)
         with store.db:
             check_database(store.db)
             store.save(night.ended("failed", _RESTORED, now) for night in store.open_nights())
             store.db.execute("delete from invites")  # any of them may have been used since
             store.skip_numbers(SPARE_RELEASES + math.ceil(age / 3600), nights=1000 + math.ceil(age))
+            members.list_revoked(home, store, members.UNKNOWN)
+            confirmation.doubt_everyone(home, store)
+            made = datetime.fromtimestamp(made_at).astimezone()
+            audit.record(draft, "restored", f"the backup of {made:%Y-%m-%d %H:%M (%z)}")
+            for old in old_homes.find(home, folder, old_home):
+                taken = carrying.take_back(home, store, old_homes.removals_in(old, home, now))
+                tell(f"Removals since the backup that were found in {old}: {len(taken)}.")
     return Home.open(folder)

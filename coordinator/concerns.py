@@ -11,7 +11,7 @@ from nightfleet_core.values import Value
 
 
 class Concern(Value):
-    kind: Literal["failed", "held", "silent", "stale"]
+    kind: Literal["failed", "held", "silent", "stale", "unconfirmed"]
     subject: str  # a job, or a device
     since: str  # tells it from an earlier one of its kind
     text: str
@@ -24,6 +24,9 @@ def concerns(store: Store, watching: Watching, now: float) -> list[Concern]:
         if night is not None and night.state in ("failed", "held"):
             text = f"{job.name}, {night.name}: {night.in_words()}"
             found.append(Concern(kind=night.state, subject=job.name, since=night.name, text=text))
+    for name in store.unconfirmed():
+        text = f"{name} is off since a restore, until other devices or an admin confirm it."
+        found.append(Concern(kind="unconfirmed", subject=name, since="the restore", text=text))
     tasks = {job.task for job in jobs}
     return found + [
         each for device in store.devices() for each in _of(device, tasks, watching, now)

@@ -6,11 +6,13 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from coordinator import members
 from coordinator.alarm import Alarm
 from coordinator.broker.supervisor import Broker
+from coordinator.carrying import ListWatch
 from coordinator.home import RESTORE, Home
 from coordinator.link import Link
 from coordinator.node import CoordinatorNode, compile_for
@@ -22,6 +24,8 @@ from coordinator.webhook import posting_concerns
 from nightfleet_core.errors import Refusal
 from nightfleet_core.inbox import Inbox
 from nightfleet_core.processes import on_stop_signal
+from nightfleet_core.protocol import wire
+from nightfleet_core.protocol.messages import Welcome
 from nightfleet_core.storage.database import DatabaseRefusal, check_database
 from nightfleet_core.storage.faults import describe_fault, is_busy, is_damage, is_disk_fault
 from nightfleet_core.storage.lock import running_on
@@ -43,6 +47,9 @@ def run(home: Home) -> None:
         if not settings.mqtt.is_encrypted:
             log.warning("The way to the broker has no TLS: packets are signed, but can be read.")
         home.blobs().drop_damaged()
+        # For keys that an older version revoked. On a failing disk the next start will do.
+        with suppress(OSError, sqlite3.Error, DatabaseRefusal):
+            members.list_revoked(home, home.store(), members.UNKNOWN)
         with posting_concerns(home):
             _Service(home, broker).run()
 
@@ -118,7 +125,7 @@ class _Service:
 
     def _receive(self, device: str, packet: bytes) -> None:
         if self._run is not None:
-            self._run.node.receive(device, packet, self._run.now())
+            self._run.receive(device, packet)
 
     def _connected(self) -> None:
         if self._run is not None:
@@ -147,6 +154,8 @@ class _Run:
         self._seen_changes: int | None = None
         self._awaited_at = 0.0
         self._last_line = ""
+        self._removals = ListWatch(home)
+        self._unconfirmed: set[str] = set()
         # Deadlines must not drift with the wall clock, yet stored moments should read as dates.
         self._clock_offset = time.time() - time.monotonic()
         self.node = CoordinatorNode(
@@ -162,18 +171,30 @@ class _Run:
     def now(self) -> float:
         return time.monotonic() + self._clock_offset
 
+    def receive(self, device: str, packet: bytes) -> None:
+        if device in self._unconfirmed:
+            self._ask_for_removals(device)
+        else:
+            self.node.receive(device, packet, self.now())
+
     def step(self) -> None:
         for device, packet in self.node.step(self.now(), self._link.room):
-            self._link.send(device, packet)
+            if device in self._unconfirmed:
+                self._ask_for_removals(device)
+            else:
+                self._link.send(device, packet)
         self._note_awaited()
 
     def follow_commands(self) -> None:
+        self.node.rules.announce_removals(self._removals.digest(), self.now())
         if (changes := self._store.outside_changes()) == self._seen_changes:
             return
         self._seen_changes = changes
         self.queue_due_nights()
         self._alarm.set(self._store.jobs())
         self.node.reload(self.now())
+        waited, self._unconfirmed = self._unconfirmed, set(self._store.unconfirmed())
+        self.node.rules.call(waited - self._unconfirmed)
         self._link.follow(members.keys_in_force(self._store))
         self._broker.shut_out(members.revoked_addresses(self._store))
 
@@ -184,6 +205,11 @@ class _Run:
                 continue
             if self._store.add_night(job, day):
                 self.node.reload(self.now())
+
+    def _ask_for_removals(self, device: str) -> None:
+        """This is all that a device is told while it is off since a restore."""
+        removals = self.node.rules.removals_as("")
+        self._link.send(device, wire.encode(Welcome(ended=0, removals=removals)))
 
     def _start_compiling(self, night: Night) -> None:
         def compile_model() -> None:

@@ -65,6 +65,11 @@ def tie_keys_to_invites(db: Database) -> None:
     db.execute("delete from invites where token_hash in (select invite from keys where revoked)")
 
 
+@migrations()
+def create_unconfirmed(db: Database) -> None:
+    db.table("unconfirmed").create({"address": str}, pk="address")  # keys that a restore doubts
+
+
 class Store:
     def __init__(self, path: Path | None) -> None:
         self.db = open_database(path, migrations)
@@ -103,6 +108,11 @@ class Store:
 
     def remove_device(self, name: str) -> None:
         self.db.execute("delete from devices where name = ?", [name])
+
+    def unconfirmed(self) -> list[str]:
+        """The devices that are off since a restore."""
+        query = "select device from unconfirmed join keys using (address) where not revoked"
+        return sorted(name for (name,) in self.db.execute(query))
 
     def set_tags(self, name: str, tags: Iterable[str]) -> None:
         text = json.dumps(sorted(set(tags)))

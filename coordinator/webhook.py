@@ -65,7 +65,8 @@ def post_news(home: Home, now: float, *, is_settled: bool = True) -> None:
     }
     with open_database(home.folder / ACCESS_FILE, migrations) as db:
         posted = set(db.execute("select * from posted"))
-        news = [key for key in found if key not in posted and (is_settled or key[0] != "silent")]
+        passing = () if is_settled else ("silent", "unconfirmed")
+        news = [key for key in found if key not in posted and key[0] not in passing]
         if news := news[:MAX_CONCERNS]:
             lines = [found[key].text for key in news[:MAX_LINES]]
             lines += [f"And {len(news) - MAX_LINES} more."] * (len(news) > MAX_LINES)

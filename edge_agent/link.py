@@ -9,9 +9,11 @@ from contextlib import suppress
 
 from edge_agent.home import Home
 from edge_agent.https import TurnedAway
+from edge_agent.removals import compare_lists
 from edge_agent.renewal import renew
 from nightfleet_core.errors import Refusal
 from nightfleet_core.protocol.addresses import topic
+from nightfleet_core.protocol.messages import Removals
 from nightfleet_core.protocol.mqtt import Connection
 from nightfleet_core.protocol.pace import Allowance, Reminder
 from nightfleet_core.trust import keys
@@ -21,6 +23,11 @@ log = logging.getLogger(__name__)
 
 RENEWAL_SECONDS = 86_400.0
 OUTAGE_SECONDS = 5.0  # after which the certificate is suspected
+
+_UNCONFIRMED = (
+    "The coordinator was restored from a backup, and has not let this device back in yet. If that "
+    "lasts, run there: nightfleet coordinator confirm"
+)
 
 
 class Link:
@@ -54,6 +61,10 @@ class Link:
             time.monotonic() + random.uniform(600, 3600), *[RENEWAL_SECONDS] * 2
         )
         self._outage: Reminder | None = None
+        self._errand: threading.Thread | None = None  # over HTTPS, and one at a time
+        self._announced: Removals | None = None
+        self._carried: str | None = None  # the digest of the list, once it has been compared
+        self._comparing = Reminder(0, 0, 0)
 
     def __enter__(self) -> "Link":
         self._connection.__enter__()
@@ -64,11 +75,11 @@ class Link:
 
     @property
     def is_up(self) -> bool:
-        return self._connection.is_up
+        return self._connection.is_up and not self._is_unconfirmed
 
     @property
     def problem(self) -> str:
-        return self._turned_away or self._connection.problem
+        return self._turned_away or self._connection.problem or _UNCONFIRMED * self._is_unconfirmed
 
     @property
     def room(self) -> int:
@@ -78,14 +89,38 @@ class Link:
         """From any thread."""
         self._connection.publish(self._channel.sends_on, self._channel.seal(packet))
 
-    def tick(self) -> None:
+    def tick(self, removals: Removals | None) -> None:
+        """`removals` is what the coordinator last said of its list."""
         now = time.monotonic()
-        if self.is_up:
+        if removals is None:
+            self._announced = None
+        elif self._announced is None or removals.digest != self._announced.digest:
+            self._announced, self._carried, spread = removals, None, removals.spread_seconds
+            longest = max(1800 if removals.digest else 60, 4 * spread)
+            self._comparing = Reminder(now + random.uniform(0, spread), 5 + spread, longest)
+        if self._connection.is_up:
             self._outage = None
         elif self._outage is None:
             self._outage = Reminder(now + OUTAGE_SECONDS * random.uniform(1, 2), 15, longest=1800)
+        if self._errand is not None and self._errand.is_alive():
+            return
+        is_behind = self._announced is not None and self._announced.digest != self._carried
         if (self._outage or self._routine).is_due(now):
-            threading.Thread(target=self._renew, daemon=True).start()
+            self._start(self._renew)
+        elif is_behind and self._connection.is_up and self._comparing.is_due(now):
+            self._start(self._compare)
+
+    @property
+    def _is_unconfirmed(self) -> bool:
+        return self._announced is not None and not self._announced.digest
+
+    def _start(self, errand: Callable[[], None]) -> None:
+        self._errand = threading.Thread(target=errand, daemon=True)
+        self._errand.start()
+
+    def _compare(self) -> None:
+        with suppress(OSError, ValueError, Refusal, TurnedAway):  # it is tried again
+            self._carried = compare_lists(self._home)
 
     def _renew(self) -> None:
         with suppress(OSError, ValueError, Refusal):  # the connection's problem says as much
@@ -99,6 +134,8 @@ class Link:
                 ) != self._turned_away:
                     log.warning("%s Serving goes on.", words)
                 self._turned_away = words
+            # Also when turned away: it may hold a removal that a restore forgot, even its own.
+            self._compare()
 
     def _receive(self, _: str, sealed: bytes) -> None:
         try:

@@ -22,6 +22,7 @@ class DeviceRules:
         self.reply: m.Reply | None = None
         self.heard_at: float | None = None  # from the coordinator
         self.clock_offset: float | None = None  # add it to `now` for the coordinator's time
+        self.removals: m.Removals | None = None  # as the coordinator last told them
         self._turn: m.Turn | None = None  # of the newest order, also one that was declined
         self._part: m.Part | None = None
         self._repeat_part = Reminder(0, 0, 0)
@@ -67,7 +68,7 @@ class DeviceRules:
         match message:
             case m.Welcome(ended=ended, wants_hello=wants_hello):
                 self._last_ended = max(self._last_ended, ended)
-                self._stretch = message.stretch
+                self._stretch, self.removals = message.stretch, message.removals
                 if message.clock is not None:
                     self.clock_offset = message.clock - now
                 if self._turn is not None and self._turn.night <= ended:

@@ -142,7 +142,7 @@ class _Service:
 
     def _keep_house(self, api: Endpoint) -> None:
         rules, now = self._node.rules, time.monotonic()
-        self._link.tick()
+        self._link.tick(rules.removals)
         if (stamp := stamp_of(self._home.folder)) != self._stamp and self._news_of_records.take(
             now
         ):

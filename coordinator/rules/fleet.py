@@ -20,6 +20,7 @@ from nightfleet_core.storage.faults import is_disk_fault
 log = logging.getLogger(__name__)
 
 CANCELLED = "It was cancelled."
+ASKERS_A_SECOND = 20  # devices that fetch a changed list of removals
 
 
 class FleetRules:
@@ -33,11 +34,30 @@ class FleetRules:
         self._forecasts = Forecasts(self.presence, self.effects, now)
         self._blobs = blobs
         self._last_ended = last_ended
+        self._removals: str | None = None
 
     def call_roll(self) -> None:
         """After connecting to the broker: devices may have come and gone unheard."""
-        welcome = m.Welcome(ended=self._last_ended, wants_hello=True, stretch=self.presence.stretch)
-        self.effects.send.extend((name, welcome) for name in self.presence.devices)
+        self.call(self.presence.devices)
+
+    def call(self, devices: Iterable[str]) -> None:
+        welcome = m.Welcome(
+            ended=self._last_ended,
+            wants_hello=True,
+            stretch=self.presence.stretch,
+            removals=self.removals_as(self._removals),
+        )
+        self.effects.send.extend((name, welcome) for name in devices)
+
+    def announce_removals(self, digest: str | None, now: float) -> None:
+        if digest != self._removals:
+            self._removals = digest
+            for device in self.presence.connected():
+                self._welcome(device, now)
+
+    def removals_as(self, digest: str | None) -> m.Removals | None:
+        spread = min(len(self.presence.devices) // ASKERS_A_SECOND, 86_400)
+        return None if digest is None else m.Removals(digest, spread)
 
     def enrol(self, devices: Iterable[Device]) -> None:
         self.presence.enrol(devices)
@@ -129,6 +149,7 @@ class FleetRules:
             wants_hello=wants_hello,
             clock=now,
             stretch=self.presence.stretch,
+            removals=self.removals_as(self._removals),
         )
         self.effects.send.append((device, welcome))
 

@@ -33,7 +33,7 @@ def status(visitor: Reader) -> StatusView:
 
 @router.get("/concerns")
 def list_concerns(visitor: Reader) -> list[Concern]:
-    """Failed and held nights, silent devices and stale records."""
+    """Failed and held nights, silent and unconfirmed devices, and stale records."""
     return concerns(visitor.home.store(), visitor.home.watching(), time.time())
 
 
@@ -104,6 +104,13 @@ def revoke(visitor: Admin, name: str, keep_invite: bool = False) -> dict[str, st
     """Shut a device out, and withdraw the batch invite that it joined with."""
     withdrawn = visitor.actions.revoke(name, keep_invite=keep_invite)
     return {"revoked": name, "withdrawn_invites": withdrawn}
+
+
+@router.post("/confirm")
+def confirm(visitor: Admin, name: str) -> dict[str, str]:
+    """Let in a device that is off since a restore."""
+    visitor.actions.confirm(name)
+    return {"confirmed": name}
 
 
 @router.post("/run")

@@ -73,6 +73,12 @@ def revoke(visitor: Admin, fields: Fields) -> Response:
     return RedirectResponse("/devices", 303)
 
 
+@router.post("/confirm")
+def confirm(visitor: Admin, fields: Fields) -> Response:
+    visitor.actions.confirm(fields.get("name", ""))
+    return RedirectResponse("/devices", 303)
+
+
 @router.post("/run")
 def run(visitor: Admin, fields: Fields) -> Response:
     return RedirectResponse(

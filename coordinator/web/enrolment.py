@@ -7,12 +7,13 @@ from contextlib import contextmanager
 
 from fastapi import APIRouter, Request, Response
 
-from coordinator import audit, members
+from coordinator import audit, carrying, members
 from coordinator.home import Home
 from coordinator.web.visitors import turned_away
 from nightfleet_core.errors import Refusal
 from nightfleet_core.protocol import enrolment
 from nightfleet_core.protocol.enrolment import Admission, Enrolment, Renewal
+from nightfleet_core.protocol.removals import REMOVALS_PATH, Carrying, Listing
 
 log = logging.getLogger(__name__)
 
@@ -49,5 +50,11 @@ def routes(home: Home) -> APIRouter:
         """A new certificate, for a key that is in force."""
         with turning_away(request):
             return members.renew(home, asked, time.time())
+
+    @router.post(REMOVALS_PATH)
+    def removals(asked: Carrying, request: Request) -> Listing:
+        """The sealed list of removals, which devices bring back after a restore."""
+        with turning_away(request):
+            return carrying.answer(home, asked, time.time())
 
     return router

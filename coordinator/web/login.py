@@ -11,7 +11,7 @@ from coordinator.access import SESSION_SECONDS, Access
 from coordinator.home import Home
 from coordinator.web.attempts import WINDOW_SECONDS, Attempts
 from coordinator.web.pages.frame import login_page
-from coordinator.web.visitors import Fields, Poster, cookie_name
+from coordinator.web.visitors import OFF_SINCE_RESTORE, Fields, Poster, cookie_name
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +32,9 @@ def routes(home: Home) -> APIRouter:
                 return login_page(f"Too many tries. Wait {WINDOW_SECONDS // 60} minutes.", 429)
             if (session := access.log_in(name, fields.get("password", ""))) is None:
                 log.warning("A wrong name or password came from %s.", where)
+                if access.unconfirmed("operator"):
+                    words = f"The name or the password is wrong, or the login {OFF_SINCE_RESTORE}"
+                    return login_page(words, 401)
                 return login_page("The name or the password is wrong.", 401)
             attempts.forgive(attempt)
         response = RedirectResponse("/", 303)

@@ -18,6 +18,10 @@ from nightfleet_core.protocol.pace import Allowance
 
 log = logging.getLogger(__name__)
 
+OFF_SINCE_RESTORE = (
+    "is off since a restore. On the coordinator, run: nightfleet coordinator confirm"
+)
+
 _complaints = Allowance(rate=1, burst_seconds=20)
 _scheme = HTTPBearer(auto_error=False, description="From `nightfleet coordinator token add`.")
 
@@ -58,9 +62,10 @@ def visitor_of(request: Request, bearer: Bearer) -> Visitor:
         return Visitor(home, account, None)
     if session is not None and (account := access.by_session(session)):
         return Visitor(home, account, hashlib.sha256(f"form {session}".encode()).hexdigest())
-    raise turned_away(
-        request, 401, "Log in, or give a token: nightfleet coordinator token add NAME"
-    )
+    why = "Log in, or give a token: nightfleet coordinator token add NAME"
+    if bearer is not None and access.unconfirmed("token"):
+        why = f"That token is wrong, or {OFF_SINCE_RESTORE}"
+    raise turned_away(request, 401, why)
 
 
 Reader = Annotated[Visitor, Depends(visitor_of)]

@@ -184,6 +184,13 @@ class Goodbye(Message):
     kind: Literal["goodbye"] = "goodbye"
 
 
+class Removals(NamedTuple):
+    """How the coordinator's list of removals stands. A device that has another asks over HTTPS."""
+
+    digest: str  # empty for a device that is off since a restore
+    spread_seconds: Annotated[int, Field(ge=0, le=86_400)]  # or a large fleet would ask at once
+
+
 class Welcome(Message):
     """Coordinator: I hear you, and every night up to `ended` is over."""
 
@@ -192,6 +199,7 @@ class Welcome(Message):
     wants_hello: bool = False
     clock: float | None = None  # so that a device can tell that its own is wrong
     stretch: float = Field(default=1.0, ge=1, le=MAX_STRETCH)  # of the wait between two beats
+    removals: Removals | None = None
 
 
 # A night's orders and their answers

@@ -7,6 +7,7 @@ from cryptography import x509
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, utils
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.storage.blobs import write_atomically
@@ -89,6 +90,12 @@ def is_signed_by(key: PublicKey, data: bytes, signature: bytes) -> bool:
     except InvalidSignature:
         return False
     return True
+
+
+def secret_from(key: PrivateKey, purpose: bytes, size: int) -> bytes:
+    """A symmetric key that only this key's holder can make, and that tells nothing of it."""
+    scalar = key.private_numbers().private_value.to_bytes(32)
+    return HKDF(hashes.SHA256(), size, None, purpose).derive(scalar)
 
 
 def _unusable(path: Path) -> Refusal:

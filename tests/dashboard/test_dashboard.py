@@ -99,7 +99,7 @@ def test_every_route_but_a_few_needs_a_login_and_changes_need_an_admin(fleet):
     gets = [path for path in described if path.startswith("/api") and "get" in described[path]]
     posts = [path for path in described if path.startswith("/api") and "post" in described[path]]
     gets += ["/", "/devices", "/device", "/job", "/night", "/audit", "/openapi.json"]
-    posts += ["/invite", "/revoke", "/run", "/job/pause"]
+    posts += ["/invite", "/revoke", "/confirm", "/run", "/job/pause"]
     query = "?job=doors&number=1&name=doors"
 
     assert {fetch(address + path + query)[0] for path in gets} == {401}

@@ -1,4 +1,5 @@
 import json
+import shutil
 from itertools import count
 
 import pytest
@@ -44,6 +45,22 @@ def joined(hub, command, tmp_path):
         return join(next(folders), Invite.from_text(text), find_profile("generic"))
 
     return run
+
+
+@pytest.fixture
+def backed_up(hub, command, tmp_path):
+    """Backs up now. The function that it returns loses the home, and restores it in its place."""
+
+    def back_up():
+        command("backup", file := tmp_path / "fleet.tar.gz")
+
+        def restore(*options, aside=None):
+            hub.folder.rename(aside) if aside else shutil.rmtree(hub.folder)
+            return command("restore", file, *options)
+
+        return restore
+
+    return back_up
 
 
 @pytest.fixture

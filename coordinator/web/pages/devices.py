@@ -111,6 +111,9 @@ def draw_one(visitor: Visitor, name: str) -> Response:
         tag("p", note, class_="notice")
         for note in (*_notes_by_device(visitor).get(name, []), *device.notices)
     ]
+    if name in store.unconfirmed():
+        doubt = "Do this only if it has not been revoked or replaced since the backup was made."
+        top.append(parts.confirmed(visitor, "/confirm", "Confirm", doubt, name=name))
     figures = {
         "Profile": device.profile or "unknown",
         "Version": device.version or "unknown",
@@ -183,6 +186,6 @@ def draw_invite(visitor: Visitor, name: str, invite: str) -> Response:
 def _notes_by_device(visitor: Visitor) -> dict[str, list[str]]:
     notes: dict[str, list[str]] = {}
     for each in concerns(visitor.home.store(), visitor.home.watching(), time.time()):
-        if each.kind in ("silent", "stale"):
+        if each.kind in ("silent", "stale", "unconfirmed"):
             notes.setdefault(each.subject, []).append(each.text)
     return notes

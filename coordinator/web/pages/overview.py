@@ -35,7 +35,7 @@ def draw(visitor: Visitor) -> Response:
     attention = [
         (badge(c.kind), device_link(c.subject), c.text)
         for c in found
-        if c.kind in ("silent", "stale")
+        if c.kind in ("silent", "stale", "unconfirmed")
     ]
     attention += [
         (badge("notice"), device_link(each.name), notice)

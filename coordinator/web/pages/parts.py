@@ -13,7 +13,7 @@ from nightfleet_core.pages.markup import Markup, join, tag
 MAX_ROWS = 100
 
 _TONES = {"released": "good", "connected": "good", "current": "good", "failed": "bad"}
-_TONES |= dict.fromkeys(("held", "away", "silent", "stale", "withdrawn"), "wary")
+_TONES |= dict.fromkeys(("held", "away", "silent", "stale", "unconfirmed", "withdrawn"), "wary")
 _TONES |= dict.fromkeys(("old", "never ran", "paused", "waiting"), "quiet")
 
 Item = TypeVar("Item")

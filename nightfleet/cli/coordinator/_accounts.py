@@ -10,6 +10,7 @@ from click.core import ParameterSource
 from coordinator.access import Access, Kind, Role
 from coordinator.home import Home
 from coordinator.views import moment
+from nightfleet.cli.coordinator._removals import hand_out
 from nightfleet.cli.output import show, table
 
 ROLES = click.Choice(get_args(Role))
@@ -30,11 +31,19 @@ def list_accounts(kind: Kind, home: Path, as_json: bool) -> None:
         asdict(each) | {"added_at": moment(each.added_at)}
         for each in access_in(home).accounts(kind)
     ]
-    rows = [(each["name"], each["role"], each["added_at"]) for each in accounts]
+    rows = [
+        (
+            each["name"],
+            each["role"] if each["is_confirmed"] else f"{each['role']} (unconfirmed)",
+            each["added_at"],
+        )
+        for each in accounts
+    ]
     empty = f"No {kind} yet: nightfleet coordinator {kind} add NAME"
     show(accounts, table((kind, "role", "added"), rows) if rows else empty, as_json)
 
 
 def remove_account(kind: Kind, name: str, home: Path, as_json: bool) -> None:
     access_in(home).remove(kind, name)
+    hand_out(Home.open(home))
     show({"removed": name}, f"Removed the {kind} {name}, with effect from now.", as_json)

@@ -9,6 +9,7 @@ from coordinator.access import Access, Role
 from coordinator.home import Home
 from coordinator.passwords import random_password
 from nightfleet.cli.coordinator._accounts import ROLES, list_accounts, remove_account, role_to_set
+from nightfleet.cli.coordinator._removals import hand_out
 from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.output import show
 from nightfleet.cli.secret_input import piped_secret
@@ -41,6 +42,8 @@ def add(
     password = chosen or random_password()
     access = Access(opened.folder)
     access.add_operator(name, role_to_set(role, replace), password, replace=replace)
+    if replace:
+        hand_out(opened)
     role, address = access.account("operator", name).role, opened.settings.dashboard
     words = f"{name} ({role}) can now log in at {address}"
     if not chosen:

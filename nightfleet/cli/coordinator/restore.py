@@ -6,22 +6,33 @@ from pathlib import Path
 import click
 
 from coordinator import backup
+from coordinator.confirmation import Unconfirmed
+from nightfleet.cli.coordinator._removals import waiting_in_words
 from nightfleet.cli.light_options import home_option, json_option
-from nightfleet.cli.output import show
+from nightfleet.cli.output import note, show
 
 
 @click.command()
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@click.option(
+    "--old-home",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="The folder that this one stands in for, to take the removals since the backup from. "
+    "One that lies beside --home is found without this.",
+)
 @home_option("coordinator")
 @json_option
-def restore(file: Path, home: Path, as_json: bool) -> None:
+def restore(file: Path, old_home: Path | None, home: Path, as_json: bool) -> None:
     """Make a coordinator's folder from a backup. Its devices need not join again."""
-    restored = backup.restore(file, home, time.time())
+    restored = backup.restore(file, home, time.time(), old_home, note)
     store, host = restored.store(), restored.settings.http.host
     devices, jobs = len(store.devices()), len(store.jobs())
     words = (
         f"Restored into {home} (devices: {devices}, jobs: {jobs}). Devices look for it at {host}, "
-        f"so that must lead to this machine. Repeat any revocation or rollback that came after the "
+        f"so that must lead to this machine. Repeat any rollback that came after the "
         f"backup, and make open invites anew. Start it:\n  nightfleet coordinator run --home {home}"
     )
-    show({"home": home, "devices": devices, "jobs": jobs, "host": host}, words, as_json)
+    waiting = Unconfirmed.of(restored)
+    document = {"home": home, "devices": devices, "jobs": jobs, "host": host}
+    words = f"{words}\n{waiting_in_words(waiting, home)}".strip()
+    show(document | {"unconfirmed": vars(waiting)}, words, as_json)

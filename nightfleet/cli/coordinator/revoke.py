@@ -7,6 +7,8 @@ import click
 
 from coordinator.actions import Actions
 from coordinator.home import Home
+from coordinator.members import revoked_addresses
+from nightfleet.cli.coordinator._removals import hand_out
 from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.output import show
 
@@ -22,7 +24,11 @@ from nightfleet.cli.output import show
 @json_option
 def revoke(name: str, keep_invite: bool, home: Path, as_json: bool) -> None:
     """Shut a device out at once, or withdraw an invite."""
-    withdrawn = Actions(Home.open(home)).revoke(name, keep_invite=keep_invite)
+    opened = Home.open(home)
+    before = revoked_addresses(opened.store())
+    withdrawn = Actions(opened).revoke(name, keep_invite=keep_invite)
+    if revoked_addresses(opened.store()) != before:
+        hand_out(opened)
     lines = [f"Revoked {name}. A device keeps the releases that it has."]
     lines += [
         f"It could join again with the invite {batch}, so that is withdrawn. For devices that "

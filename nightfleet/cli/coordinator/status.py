@@ -6,8 +6,10 @@ from pathlib import Path
 import click
 
 from coordinator.concerns import concerns
+from coordinator.confirmation import Unconfirmed
 from coordinator.home import Home
 from coordinator.views import DeviceView, StatusView
+from nightfleet.cli.coordinator._removals import waiting_in_words
 from nightfleet.cli.job import last_night_in_words
 from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.output import show, table
@@ -28,6 +30,8 @@ def status(home: Path, as_json: bool) -> None:
     lines = [f"The coordinator is {state}."]
     if free_bytes(home) < FULL_BELOW_BYTES:
         lines.append("Its disk is full. Nothing is lost, and nights go on once there is room.")
+    if waiting := Unconfirmed.of(opened):
+        lines.append(waiting_in_words(waiting, home))
     lines += ["", _devices_in_words(view.devices)]
     lines += [each.text for each in found if each.kind in ("silent", "stale")]
     lines += ["", *map(last_night_in_words, view.jobs)]
@@ -39,7 +43,7 @@ def status(home: Path, as_json: bool) -> None:
     if view.night and view.night.waiting_for:
         lines.append(f"Waiting for: {', '.join(view.night.waiting_for)}")
     document = view.model_dump(mode="json") | {"concerns": [each.model_dump() for each in found]}
-    show(document, "\n".join(lines), as_json)
+    show(document | {"unconfirmed": vars(waiting)}, "\n".join(lines), as_json)
 
 
 def _devices_in_words(devices: list[DeviceView]) -> str:

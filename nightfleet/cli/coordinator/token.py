@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from coordinator.access import Role
+from coordinator.home import Home
 from nightfleet.cli.coordinator._accounts import (
     ROLES,
     access_in,
@@ -12,6 +13,7 @@ from nightfleet.cli.coordinator._accounts import (
     remove_account,
     role_to_set,
 )
+from nightfleet.cli.coordinator._removals import hand_out
 from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.output import show
 
@@ -37,6 +39,8 @@ def add(name: str, role: Role, replace: bool, home: Path, as_json: bool) -> None
     """Print a new token. It is shown only now, and goes in `Authorization: Bearer TOKEN`."""
     access = access_in(home)
     made = access.add_token(name, role_to_set(role, replace), replace=replace)
+    if replace:
+        hand_out(Home.open(home))
     role = access.account("token", name).role
     show({"name": name, "role": role, "token": made}, made, as_json)
 
