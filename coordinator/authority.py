@@ -12,6 +12,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from coordinator.key_files import AUTHORITY_KEY
 from nightfleet_core.storage.blobs import write_atomically
 from nightfleet_core.trust import keys
 from nightfleet_core.trust.tls import Credentials
@@ -20,13 +21,12 @@ COORDINATOR = "coordinator"  # its name at the broker
 DEVICE_DAYS = 90
 
 _ALWAYS, _NEVER = datetime(1970, 1, 1, tzinfo=UTC), datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC)
-_KEY_FILE = "authority.key"
 
 
 class Authority:
     def __init__(self, credentials: Credentials) -> None:
         self.certificate = keys.load_certificate(credentials.authority)
-        self._key = keys.load_key(credentials.folder / _KEY_FILE)
+        self._key = keys.load_key(credentials.folder / AUTHORITY_KEY)
 
     @classmethod
     def create(cls, credentials: Credentials, fleet: str, host: str) -> "Authority":
@@ -38,7 +38,7 @@ class Authority:
             .add_extension(usage, critical=True)  # to sign certificates, and lists of revoked ones
             .sign(key, hashes.SHA256())
         )
-        keys.save_key(key, credentials.folder / _KEY_FILE)
+        keys.save_key(key, credentials.folder / AUTHORITY_KEY)
         write_atomically(credentials.authority, certificate.public_bytes(keys.PEM))
         authority, own = cls(credentials), keys.new_key()
         keys.save_key(own, credentials.key)

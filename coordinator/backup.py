@@ -59,4 +59,6 @@ def restore(
             for old in old_homes.find(home, folder, old_home):
                 taken = carrying.take_back(home, store, old_homes.removals_in(old, home, now))
                 tell(f"Removals since the backup that were found in {old}: {len(taken)}.")
+                if old_homes.take_newer_keys(old, home):
+                    tell(f"The keys were replaced since the backup, so they are those of {old}.")
     return Home.open(folder)

@@ -15,6 +15,7 @@ from sqlite_utils import Database
 from coordinator import audit, confirmation, members, removals
 from coordinator.access import Access, drop_secret
 from coordinator.home import Home
+from coordinator.key_files import retired_in
 from coordinator.removals import Removal
 from coordinator.store import Store
 from nightfleet_core.errors import Refusal
@@ -39,7 +40,9 @@ def answer(home: Home, asked: Carrying, now: float) -> Listing:
     """Anyone may bring entries, since none can be forged. Only a known key is given any."""
     address, store = keys.address_of(members.key_of(asked)), home.store()
     key = sealing_key(home)
-    take_back(home, store, _unsealed(asked.brings, [key]))
+    if asked.brings:
+        candidates = [key, *_retired_keys_for(home, store, address)]
+        take_back(home, store, _unsealed(asked.brings, candidates))
     query = "select device, revoked from keys where address = ?"
     if (holder := store.db.execute(query, [address]).fetchone()) is None:
         return Listing()
@@ -135,6 +138,16 @@ class ListWatch:
 def sealing_key(home: Home) -> bytes:
     """It follows from the coordinator's own key, so every backup can open what devices bring."""
     return keys.secret_from(keys.load_key(home.credentials.key), b"nightfleet removals", 64)
+
+
+def _retired_keys_for(home: Home, store: Store, address: str) -> list[bytes]:
+    """These may have leaked, so they count only for a member's first report after a restore."""
+    with Access(home.folder).opened() as db:
+        query = "select 1 from witnesses where address = ? and spoke_at is null"
+        is_awaited = bool(db.execute(query, [address]).fetchall())
+    if not is_awaited or address not in members.addresses_in_force(store):
+        return []
+    return [bytes.fromhex(each) for each in retired_in(home.credentials.folder).sealing_keys]
 
 
 def _sealed_list(db: Database, key: bytes) -> dict[str, str]:

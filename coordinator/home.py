@@ -8,6 +8,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from coordinator.authority import Authority
+from coordinator.key_files import finish_swap
 from coordinator.settings import Settings, Watching
 from coordinator.store import Store
 from nightfleet_core.errors import Refusal, explain
@@ -45,6 +46,7 @@ class Home:
                 f"There is no coordinator in {folder}. Give its folder with --home, or make one: "
                 f"nightfleet coordinator init --home {folder}"
             )
+        finish_swap(folder)
         try:
             return cls(folder, Settings.model_validate_json(path.read_bytes()))
         except ValidationError as error:

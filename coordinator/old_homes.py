@@ -1,6 +1,8 @@
 """Reads what a restore can still learn from the folder that it stands in for."""
 
+import os
 import sqlite3
+import stat
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from itertools import islice
@@ -9,6 +11,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from coordinator import key_files
 from coordinator.access import Access, removal_of
 from coordinator.audit import ACCESS_FILE
 from coordinator.home import DATABASE_FILE, Home
@@ -29,9 +32,25 @@ def find(restored: Home, target: Path, given: Path | None) -> list[Path]:
         )
     found = [given.resolve()] if given else []
     with suppress(OSError):
-        beside = sorted(islice(target.resolve().parent.iterdir(), MAX_NEIGHBOURS))
-        found += [each for each in beside if each not in found and _is_of_fleet(restored, each)]
+        parent = target.resolve().parent
+        is_public = parent.stat().st_mode & stat.S_IWOTH  # anyone could have put a folder there
+        found += [
+            each
+            for each in sorted(islice(parent.iterdir(), MAX_NEIGHBOURS))
+            if each not in found
+            and _is_of_fleet(restored, each)
+            and (not is_public or each.lstat().st_uid == os.geteuid())
+        ]
     return found
+
+
+def take_newer_keys(old: Path, restored: Home) -> bool:
+    """Whether the authority's key was replaced after the backup, and the new one is now here."""
+    ours = keys.load_certificate(restored.credentials.authority)
+    if not _is_of_fleet(restored, old) or _key_in(old) == ours.public_key():
+        return False
+    key_files.copy_keys(old / "keys", restored.credentials.folder)
+    return True
 
 
 def removals_in(old: Path, restored: Home, now: float) -> Iterator[Removal]:
@@ -62,12 +81,20 @@ def removals_in(old: Path, restored: Home, now: float) -> Iterator[Removal]:
 
 
 def _is_of_fleet(restored: Home, folder: Path) -> bool:
-    """By its private key, which no stranger's folder can feign."""
+    """Whether it holds the private key of the backup's authority, or of that one's heir."""
+    ours = keys.load_certificate(restored.credentials.authority)
     try:
-        theirs = keys.load_key(folder / "keys" / "authority.key").public_key()
+        theirs = _key_in(folder)
+        return (
+            theirs == ours.public_key()
+            or theirs == key_files.succession_in(folder / "keys").heir_of(ours).public_key()
+        )
     except (OSError, Refusal):
         return False
-    return theirs == keys.load_certificate(restored.credentials.authority).public_key()
+
+
+def _key_in(folder: Path) -> keys.PublicKey:
+    return keys.load_key(folder / "keys" / key_files.AUTHORITY_KEY).public_key()
 
 
 def _rows(path: Path, query: str) -> list[Any]:

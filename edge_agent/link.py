@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 
 RENEWAL_SECONDS = 86_400.0
 OUTAGE_SECONDS = 5.0  # after which the certificate is suspected
+DOUBT_SECONDS = 300.0  # between two questions that a wrong signature sets off
+MAX_PROBLEMS = 8
 
 _UNCONFIRMED = (
     "The coordinator was restored from a backup, and has not let this device back in yet. If that "
@@ -36,31 +38,19 @@ class Link:
     def __init__(
         self, home: Home, *, on_packet: Callable[[bytes], None], on_ready: Callable[[], None]
     ) -> None:
-        identity, key = home.identity, keys.load_key(home.credentials.key)
-        address = keys.address_of(key.public_key())
         self._home = home
         self._on_packet, self._on_ready = on_packet, on_ready
-        self._channel = Channel(
-            key,
-            keys.key_in(keys.load_certificate(home.coordinator_certificate)),
-            sends_on=topic(identity.fleet, address, "up"),
-            receives_on=topic(identity.fleet, address, "down"),
-        )
-        self._connection = Connection(
-            identity.broker,
-            home.credentials,
-            address,
-            self._channel.receives_on,
-            on_packet=self._receive,
-            on_ready=on_ready,
-            advice="Serving goes on. `nightfleet agent doctor` finds the cause.",
-        )
+        self._channel, self._connection = self._dial()
+        self._has_new_keys = False  # on disk, and not yet in the channel
         self._turned_away = ""
         self._complaints = Allowance(rate=0.2, burst_seconds=50)
         self._routine = Reminder(
             time.monotonic() + random.uniform(600, 3600), *[RENEWAL_SECONDS] * 2
         )
         self._outage: Reminder | None = None
+        self._problems: set[str] = set()  # that this outage has had
+        self._doubts = Allowance(rate=1 / DOUBT_SECONDS, burst_seconds=2 * DOUBT_SECONDS)
+        self._doubted_at: float | None = None  # when to ask whether the coordinator's key is new
         self._errand: threading.Thread | None = None  # over HTTPS, and one at a time
         self._announced: Removals | None = None
         self._carried: str | None = None  # the digest of the list, once it has been compared
@@ -98,14 +88,23 @@ class Link:
             self._announced, self._carried, spread = removals, None, removals.spread_seconds
             longest = max(1800 if removals.digest else 60, 4 * spread)
             self._comparing = Reminder(now + random.uniform(0, spread), 5 + spread, longest)
+        if self._has_new_keys:
+            self._redial()
+        problem = self._connection.problem
         if self._connection.is_up:
-            self._outage = None
-        elif self._outage is None:
+            self._outage, self._problems = None, set()
+        # A new problem starts the wait afresh: after a long outage it may be a new authority.
+        elif self._outage is None or (
+            problem not in self._problems and len(self._problems) < MAX_PROBLEMS
+        ):
+            self._problems.add(problem)
             self._outage = Reminder(now + OUTAGE_SECONDS * random.uniform(1, 2), 15, longest=1800)
         if self._errand is not None and self._errand.is_alive():
             return
         is_behind = self._announced is not None and self._announced.digest != self._carried
-        if (self._outage or self._routine).is_due(now):
+        is_in_doubt = self._doubted_at is not None and now >= self._doubted_at
+        if (self._outage or self._routine).is_due(now) or (is_in_doubt and self._doubts.take(now)):
+            self._doubted_at = None
             self._start(self._renew)
         elif is_behind and self._connection.is_up and self._comparing.is_due(now):
             self._start(self._compare)
@@ -113,6 +112,33 @@ class Link:
     @property
     def _is_unconfirmed(self) -> bool:
         return self._announced is not None and not self._announced.digest
+
+    def _dial(self) -> tuple[Channel, Connection]:
+        home, key = self._home, keys.load_key(self._home.credentials.key)
+        address = keys.address_of(key.public_key())
+        channel = Channel(
+            key,
+            keys.key_in(keys.load_certificate(home.coordinator_certificate)),
+            sends_on=topic(home.identity.fleet, address, "up"),
+            receives_on=topic(home.identity.fleet, address, "down"),
+        )
+        return channel, Connection(
+            home.identity.broker,
+            home.credentials,
+            address,
+            channel.receives_on,
+            on_packet=self._receive,
+            on_ready=self._on_ready,
+            advice="Serving goes on. `nightfleet agent doctor` finds the cause.",
+        )
+
+    def _redial(self) -> None:
+        """A TLS context cannot forget an authority, so the whole connection is made anew."""
+        dialled = self._dial()
+        self._connection.__exit__()
+        self._channel, self._connection = dialled
+        self._has_new_keys, self._outage, self._doubted_at = False, None, None
+        self._connection.__enter__()
 
     def _start(self, errand: Callable[[], None]) -> None:
         self._errand = threading.Thread(target=errand, daemon=True)
@@ -124,9 +150,11 @@ class Link:
 
     def _renew(self) -> None:
         with suppress(OSError, ValueError, Refusal):  # the connection's problem says as much
+            trusted = self._home.credentials.authority.read_bytes()
             try:
                 if renew(self._home):
                     self._connection.reload_certificate()
+                    self._has_new_keys = self._home.credentials.authority.read_bytes() != trusted
                 self._turned_away = ""
             except TurnedAway as cause:
                 if (
@@ -141,6 +169,10 @@ class Link:
         try:
             opened = self._channel.open(sealed)
         except Broken as cause:
+            # At an operator's own broker, this is the only sign that the key was replaced.
+            if self._doubted_at is None:
+                spread = self._announced.spread_seconds if self._announced else 0
+                self._doubted_at = time.monotonic() + random.uniform(0, spread)
             if self._complaints.take(time.monotonic()):
                 log.warning("Refused a packet in the coordinator's name: %s.", cause)
             return

@@ -18,6 +18,7 @@ from nightfleet_core.errors import Refusal
 from nightfleet_core.processes import last_words, start_child, stop_children
 from nightfleet_core.protocol.addresses import Endpoint
 from nightfleet_core.storage.blobs import write_atomically
+from nightfleet_core.trust import keys
 
 log = logging.getLogger(__name__)
 
@@ -98,7 +99,8 @@ class Broker:
 
     def _write_revocations(self, addresses: list[str]) -> None:
         # By its heading we see that it is unchanged, and so can start on a full disk.
-        path, heading = self._revocation_list, f"Revoked: {' '.join(addresses)}\n".encode()
+        signer = keys.fingerprint(keys.load_certificate(self._home.credentials.authority))
+        path, heading = self._revocation_list, f"{signer} revoked: {' '.join(addresses)}\n".encode()
         if not path.exists() or not path.read_bytes().startswith(heading):
             signed = Authority(self._home.credentials).revocation_list(addresses)
             write_atomically(path, heading + signed)

@@ -9,6 +9,7 @@ from fastapi import APIRouter, Request, Response
 
 from coordinator import audit, carrying, members
 from coordinator.home import Home
+from coordinator.key_files import succession_in
 from coordinator.web.visitors import turned_away
 from nightfleet_core.errors import Refusal
 from nightfleet_core.protocol import enrolment
@@ -32,6 +33,12 @@ def routes(home: Home) -> APIRouter:
     def authority() -> Response:
         """The certificate of the fleet's authority."""
         return Response(home.credentials.authority.read_bytes(), media_type="text/plain")
+
+    @router.get(enrolment.SUCCESSION_PATH)
+    def succession() -> Response:
+        """Each later authority's certificate, signed by the one before it."""
+        text = succession_in(home.credentials.folder).model_dump_json()
+        return Response(text, media_type="application/json")
 
     @router.post(enrolment.ENROL_PATH)
     def enrol(asked: Enrolment, request: Request) -> Admission:

@@ -26,6 +26,7 @@ coordinator webhook https://chat.example.org/hooks/SECRET --stale-days 2
 coordinator backup fleet.tar.gz
 coordinator restore fleet.tar.gz --home hub
 coordinator confirm --operator admin --token prometheus
+coordinator replace-key
 coordinator audit --limit 200
 coordinator operator add night-shift --role read-only
 coordinator operator list

@@ -11,6 +11,7 @@ from nightfleet_core.protocol.names import MAX_NAME_LENGTH
 from nightfleet_core.values import Value
 
 AUTHORITY_PATH, ENROL_PATH, RENEW_PATH = "/authority.pem", "/enrol", "/renew"
+SUCCESSION_PATH = "/succession"
 MAX_ENROLMENT_BYTES, MAX_ADMISSION_BYTES = 4096, 64 * 1024
 
 _PREFIX = "nf1."

@@ -1,0 +1,28 @@
+"""`nightfleet coordinator replace-key`"""
+
+from pathlib import Path
+
+import click
+
+from coordinator import key_replacement
+from coordinator.home import Home
+from nightfleet.cli.light_options import home_option, json_option
+from nightfleet.cli.output import show
+
+
+@click.command("replace-key")
+@click.option("--anyway", is_flag=True, help="Even if some agents must be upgraded to follow.")
+@home_option("coordinator")
+@json_option
+def replace_key(anyway: bool, home: Path, as_json: bool) -> None:
+    """Give the fleet's authority and the coordinator new keys. Devices need not join again."""
+    opened = Home.open(home)
+    fingerprint = key_replacement.replace_key(opened, anyway=anyway)
+    words = (
+        "Replaced the keys. Each device follows when it next reaches the coordinator. Open invites "
+        f"are void, and whatever trusts {opened.credentials.authority} needs that file anew.\n"
+        "A device that has followed refuses the keys in earlier backups, so make a new one, and "
+        f"start the coordinator:\n  nightfleet coordinator backup FILE --home {home}\n"
+        f"  nightfleet coordinator run --home {home}"
+    )
+    show({"authority": fingerprint}, words, as_json)
