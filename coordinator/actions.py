@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from coordinator import audit, invites, jobs, members
+from coordinator import audit, confirmation, invites, jobs, members
 from coordinator.home import Home
 from coordinator.records import Job, Night, Release
 
@@ -20,13 +20,28 @@ class Actions:
         count: int | None = None,
         days: int = invites.VALID_DAYS,
         tags: Iterable[str] = (),
+        *,
+        replace: bool = False,
     ) -> str:
-        made = invites.invite(self.home, name, time.time(), count=count, days=days, tags=tags)
-        self._record("invited", f"{count} of {name}" if count else name)
+        made = invites.invite(
+            self.home, name, time.time(), count=count, days=days, tags=tags, replace=replace
+        )
+        action = "invited a replacement for" if replace else "invited"
+        self._record(action, f"{count} of {name}" if count else name)
         return made.as_text()
 
-    def revoke(self, name: str) -> None:
-        self._record("revoked", members.revoke(self.home.store(), name))
+    def revoke(self, name: str, *, keep_invite: bool = False) -> list[str]:
+        """Names the batch invite that was withdrawn with the device."""
+        store = self.home.store()
+        withdrawn = members.revoke(store, name, keep_invite=keep_invite)
+        members.list_revoked(self.home, store, self.who or audit.shell_user())
+        self._record("revoked", name)
+        for batch in withdrawn:
+            self._record("withdrew invite", batch)
+        return withdrawn
+
+    def confirm(self, device: str) -> None:
+        confirmation.confirm(self.home, confirmation.Unconfirmed([device], [], []), self.who)
 
     def run(self, job: str) -> Night:
         store = self.home.store()

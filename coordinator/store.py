@@ -52,6 +52,24 @@ def create_tables(db: Database) -> None:
     db.table("used_nights").create({"number": int})
 
 
+@migrations()
+def tie_keys_to_invites(db: Database) -> None:
+    db.execute("alter table keys add column invite text")  # the hash of the token that let it in
+    db.execute("alter table invites add column replaces text")  # the one address that it may oust
+    # Of older keys, only the name tells which batch they came from.
+    db.execute(
+        """update keys set invite = (select token_hash from invites where is_batch
+            and device != rtrim(device, '0123456789')
+            and name || '-' = rtrim(device, '0123456789'))"""
+    )
+    db.execute("delete from invites where token_hash in (select invite from keys where revoked)")
+
+
+@migrations()
+def create_unconfirmed(db: Database) -> None:
+    db.table("unconfirmed").create({"address": str}, pk="address")  # keys that a restore doubts
+
+
 class Store:
     def __init__(self, path: Path | None) -> None:
         self.db = open_database(path, migrations)
@@ -90,6 +108,11 @@ class Store:
 
     def remove_device(self, name: str) -> None:
         self.db.execute("delete from devices where name = ?", [name])
+
+    def unconfirmed(self) -> list[str]:
+        """The devices that are off since a restore."""
+        query = "select device from unconfirmed join keys using (address) where not revoked"
+        return sorted(name for (name,) in self.db.execute(query))
 
     def set_tags(self, name: str, tags: Iterable[str]) -> None:
         text = json.dumps(sorted(set(tags)))

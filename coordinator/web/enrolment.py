@@ -7,12 +7,14 @@ from contextlib import contextmanager
 
 from fastapi import APIRouter, Request, Response
 
-from coordinator import audit, members
+from coordinator import audit, carrying, members
 from coordinator.home import Home
+from coordinator.key_files import succession_in
 from coordinator.web.visitors import turned_away
 from nightfleet_core.errors import Refusal
 from nightfleet_core.protocol import enrolment
 from nightfleet_core.protocol.enrolment import Admission, Enrolment, Renewal
+from nightfleet_core.protocol.removals import REMOVALS_PATH, Carrying, Listing
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +34,12 @@ def routes(home: Home) -> APIRouter:
         """The certificate of the fleet's authority."""
         return Response(home.credentials.authority.read_bytes(), media_type="text/plain")
 
+    @router.get(enrolment.SUCCESSION_PATH)
+    def succession() -> Response:
+        """Each later authority's certificate, signed by the one before it."""
+        text = succession_in(home.credentials.folder).model_dump_json()
+        return Response(text, media_type="application/json")
+
     @router.post(enrolment.ENROL_PATH)
     def enrol(asked: Enrolment, request: Request) -> Admission:
         """A certificate, for an invite."""
@@ -49,5 +57,11 @@ def routes(home: Home) -> APIRouter:
         """A new certificate, for a key that is in force."""
         with turning_away(request):
             return members.renew(home, asked, time.time())
+
+    @router.post(REMOVALS_PATH)
+    def removals(asked: Carrying, request: Request) -> Listing:
+        """The sealed list of removals, which devices bring back after a restore."""
+        with turning_away(request):
+            return carrying.answer(home, asked, time.time())
 
     return router
