@@ -58,6 +58,7 @@ class Findings:
     figures: Json  # for report.json
     summary: Sequence[str]  # a few lines for the terminal
     sections: Sequence[Section]  # for report.html
+    individuals: Sequence[Section] = ()  # added only for synthetic records, or when asked for
 
 
 class Study(ABC, Generic[Records, Tested]):
@@ -66,6 +67,7 @@ class Study(ABC, Generic[Records, Tested]):
     is_dealt: ClassVar[bool] = False  # by `Dealing`, into a test set of its own and not by dates
     demo_devices: ClassVar[int | None] = None  # where `partition`'s own number is too many
     demo_dealing: ClassVar[Json] = {}
+    notes: Sequence[str] = ()  # what `read` left out or set aside
 
     def __init__(
         self, task: Task[Any, Records], dealing: Dealing | None = None, seed: int = 0

@@ -17,6 +17,7 @@ coordinator run --log-format json
 coordinator install-service --user nightfleet --home /var/lib/nightfleet-coordinator
 coordinator invite east-gate
 coordinator invite gate --count 50 --tag pilot
+coordinator invite east-gate --replace
 coordinator revoke east-gate
 coordinator tag east-gate pilot coast
 coordinator status --json
@@ -24,6 +25,8 @@ coordinator diagnose east-gate
 coordinator webhook https://chat.example.org/hooks/SECRET --stale-days 2
 coordinator backup fleet.tar.gz
 coordinator restore fleet.tar.gz --home hub
+coordinator confirm --operator admin --token prometheus
+coordinator replace-key
 coordinator audit --limit 200
 coordinator operator add night-shift --role read-only
 coordinator operator list
