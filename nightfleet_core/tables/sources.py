@@ -17,15 +17,14 @@ from typing import TYPE_CHECKING
 from nightfleet_core.errors import Refusal
 from nightfleet_core.tables.notes import cannot_read, listed, quoted
 from nightfleet_core.tables.options import ReadOptions
-from nightfleet_core.tables.text import lines, settle_encoding, unpacked
+from nightfleet_core.tables.text import LONGEST_LINE, lines, settle_encoding, unpacked
+from nightfleet_core.tables.workbook_limits import MOST_ITEMS, check_workbook
 
 if TYPE_CHECKING:
     from openpyxl import Workbook
 
 MOST_COLUMNS = 5_000
 MOST_SHEETS = 100
-MOST_WORKBOOK_BYTES = 1 << 30  # once unpacked
-MOST_HELD_BYTES = 64 << 20  # of a workbook's parts that are not sheets, which are read whole
 
 SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 OTHER_FORMATS = {
@@ -120,19 +119,34 @@ def _unquoted_rows(path: Path, encoding: str, separator: str) -> Iterator[Row]:
 
 
 def _parsed(path: Path, text: Iterator[str], separator: str) -> Iterator[Row]:
+    line, length = 1, 0
+
+    def limited() -> Iterator[str]:
+        """Line breaks inside quotes let one row run over any number of lines."""
+        nonlocal length
+        for part in text:
+            if length > LONGEST_LINE:
+                raise _too_long(path, line)
+            length += len(part)
+            yield part
+
     # Without `strict`, a stray quote would swallow the rows after it and say nothing.
-    reader = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True)
-    line = 1
+    reader = csv.reader(limited(), delimiter=separator, skipinitialspace=True, strict=True)
     try:
         for cells in reader:
             yield line, cells
-            line = reader.line_num + 1
+            line, length = reader.line_num + 1, 0
     except csv.Error as error:
         raise cannot_read(
             path,
             f'line {line} has a stray or unclosed quote ("), or a field of more than '
             f"{csv.field_size_limit():,} characters ({error}). Mend that line.",
         ) from None
+
+
+def _too_long(path: Path, line: int) -> Refusal:
+    cause = f"the row on line {line} has more than {LONGEST_LINE:,} characters. Is it a table?"
+    return cannot_read(path, cause)
 
 
 def _json_records(path: Path, encoding: str) -> Iterator[tuple[int, dict[str, object]]]:
@@ -154,7 +168,12 @@ def _json_records(path: Path, encoding: str) -> Iterator[tuple[int, dict[str, ob
 def _json_keys(path: Path, encoding: str) -> list[str]:
     keys: dict[str, object] = {}
     for line, record in _json_records(path, encoding):
+        if record.keys() <= keys.keys():
+            continue
         keys |= dict.fromkeys(record)
+        if sum(map(len, keys)) > LONGEST_LINE:
+            cause = f"by line {line} its keys have more than {LONGEST_LINE:,} characters."
+            raise cannot_read(path, cause)
         if len(keys) > MOST_COLUMNS:
             raise cannot_read(path, f"by line {line} it has more than {MOST_COLUMNS:,} keys.")
     return list(keys)
@@ -167,14 +186,16 @@ def _json_rows(path: Path, encoding: str, keys: list[str]) -> Iterator[Row]:
 
 
 @contextmanager
-def _workbook(path: Path) -> Iterator["Workbook"]:
+def _workbook(path: Path, *, is_checked: bool = True) -> Iterator["Workbook"]:
     import openpyxl  # here, so that a device that reads only CSV never pays its memory
 
     warnings.filterwarnings("ignore", module="openpyxl")  # of styles, which are not read
     try:
         with path.open("rb") as file:
-            _check_parts(path, zipfile.ZipFile(file).infolist())
-            with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
+            if not is_checked:
+                check_workbook(path, zipfile.ZipFile(file))
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
+            with closing(book):
                 yield book
     except Refusal:
         raise
@@ -183,22 +204,8 @@ def _workbook(path: Path) -> Iterator["Workbook"]:
         raise cannot_read(path, cause) from None
 
 
-def _check_parts(path: Path, parts: list[zipfile.ZipInfo]) -> None:
-    if not any(part.filename.startswith("xl/") for part in parts):
-        raise cannot_read(path, "it is a zip archive, not an .xlsx. Unpack it, or save it as CSV.")
-    size = sum(part.file_size for part in parts)
-    held = sum(part.file_size for part in parts if not part.filename.startswith("xl/worksheets/"))
-    if size > MOST_WORKBOOK_BYTES or held > MOST_HELD_BYTES:
-        raise cannot_read(
-            path,
-            f"the workbook unpacks to {size >> 20} MiB, {held >> 20} of them outside its sheets. "
-            f"The limits are {MOST_WORKBOOK_BYTES >> 20} and {MOST_HELD_BYTES >> 20}. "
-            "Save it as CSV.",
-        )
-
-
 def _sheets(path: Path, given: str | None) -> list[Source]:
-    with _workbook(path) as book:
+    with _workbook(path, is_checked=False) as book:
         names = [sheet.title for sheet in book.worksheets]
     if given is not None and given not in names:
         raise cannot_read(path, f"it has no sheet {quoted(given)}, only {listed(names)}.")
@@ -217,6 +224,11 @@ def _sheet_rows(path: Path, name: str) -> Iterator[Row]:
         sheet.reset_dimensions()  # some writers state too few rows, and the rest would be lost
         for line, values in enumerate(sheet.iter_rows(values_only=True), start=1):
             cells = [_as_text(value) for value in values]
+            # Many cells may share one long text, and a row may state any number as its own.
+            if sum(map(len, cells)) > LONGEST_LINE:
+                raise _too_long(path, line)
+            if line > MOST_ITEMS:
+                raise cannot_read(path, f"it has rows past {MOST_ITEMS:,}. Save it as CSV.")
             while cells and not cells[-1]:
                 cells.pop()
             yield line, cells

@@ -169,14 +169,15 @@ class Table:
         flat: list[str] = []  # a list for each row would keep the garbage collector busy
         size = 0
         for line, cells in self.source.rows():
-            text = "".join(cells).strip()
+            padded = "".join(cells)
+            text = padded.strip()
             if line < self._first_line or not text:
                 continue
             usual = len(cells) == width and len(text) > len(cells[0]) and suspect.isdisjoint(cells)
             if usual or self._admit(line, cells, notes):
                 lines.append(line)
                 flat += cells
-                size += len(text) + CELL_BYTES * width
+                size += len(padded) + CELL_BYTES * width
             if size > CHUNK_BYTES:
                 on_lines.get()(self.path, line)
                 yield _chunk(lines, flat, width)

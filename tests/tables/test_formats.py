@@ -14,7 +14,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from nightfleet_core.errors import Refusal
-from nightfleet_core.tables import sources, table, text
+from nightfleet_core.tables import table, text, workbook_limits
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_tasks.travel.reading import DoorFile
 from tests.tables.builders import counters, door, refusal, write
@@ -188,7 +188,7 @@ def test_a_path_that_is_no_file_is_refused(tmp_path):
 
 def test_the_limits_hold_for_the_unpacked_size(tmp_path, monkeypatch):
     monkeypatch.setattr(text, "MOST_BYTES", 10_000)
-    monkeypatch.setattr(sources, "MOST_WORKBOOK_BYTES", 10_000)
+    monkeypatch.setattr(workbook_limits, "MOST_BYTES", 10_000)
     packed = write(tmp_path, gzip.compress((HEADER + ROWS * 500).encode()))
     assert "holds more than" in refusal(door, packed)
     assert "unpacks to" in refusal(door, workbook(tmp_path, Doors=[["person", "time"]] * 500))

@@ -12,6 +12,7 @@ from nightfleet_core.tables.times import Times
 from nightfleet_core.values import Array
 
 MOST_NUMBERS = 50_000_000
+MOST_STATIONS = 100_000
 LARGEST_COUNT = 1e15  # above it, a float64 no longer holds every whole number of a sum
 
 
@@ -54,6 +55,11 @@ def load(table: Table, times: Times, stations: Sequence[int], columns: Sequence[
         size += values.size
         if size > MOST_NUMBERS:
             raise table.refusal(f"it has more than {MOST_NUMBERS:,} numbers. Split it by period.")
+        if len(indices) > MOST_STATIONS:
+            raise table.refusal(
+                f"it has more than {MOST_STATIONS:,} stations in {table.listed(stations)}. If "
+                "another column names the stations, give --column station=NAME."
+            )
     if not indices:
         raise table.refusal("every row was left out. " + " ".join(table.notes.sentences()))
     return Sheet(list(indices), *map(np.concatenate, zip(*parts, strict=True)))
