@@ -140,6 +140,8 @@ def read_day(text: str, order: DateOrder | None) -> int:
     }.get(order or "", parts)
     if not (order and year.isdecimal() and day.isdecimal() and len(year) in (2, 4)):
         raise BadCell("which is not a date in a known form, such as 2024-03-31 18:05")
+    if year == "0000":  # a database's date that was never set; the calendar starts at year 1
+        return _days(1, 1, 1)
     century = 0 if len(year) == 4 else 1900 if int(year) >= 69 else 2000
     try:
         return _days(century + int(year), _month(month), int(day))

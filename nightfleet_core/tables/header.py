@@ -37,7 +37,7 @@ class Head:
     def names(self) -> list[str]:
         if self.header is None:
             return [str(number + 1) for number in range(max(len(row[1]) for row in self.rows))]
-        above = self.rows[self.header - 1][1] if self.header else []
+        above = [cells for _, cells in self.rows[: self.header]]
         stack = [cells for _, cells in self.rows[self.header : self.header + 1 + self.under]]
         return joined_names(above, stack, [cells for _, cells in self.body()])
 

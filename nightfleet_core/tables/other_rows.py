@@ -12,12 +12,14 @@ TOTALS = frozenset(
     spelling + colon
     for word in (
         *("total", "totals", "grand total", "subtotal", "sum", "summe", "gesamt", "totaal"),
-        *("totale", "合计", "总计", "小计", "合計", "總計"),
+        *("totale", "合计", "总计", "小计", "合計", "總計", "итого", "всего", "gesamtergebnis"),
+        *("total général", "total general", "total records", "average", "mittelwert", "平均"),
     )
     for spelling in (word, word.title(), word.capitalize(), word.upper())
     for colon in ("", ":", "：")
 )
 SURNAMES = frozenset({"sum"})
+RARE_SURNAMES = frozenset({"total", "summe"})
 ROWS_COMPARED = 30
 
 
@@ -36,6 +38,8 @@ def is_total(cells: list[str], top: list[list[str]]) -> bool:
         return not all(map(is_numeric_stamp, timed))
     if not others:
         return not any(map(_is_time, cells))
+    if place > 0 and word.lower() in SURNAMES | RARE_SURNAMES and _is_someone(columns):
+        return False
     # With no time to go by, a person's row is as full as the others, and has more than sums.
     is_full = all(not is_missing(cell) for cell, *usual in columns if all(usual))
     has_more = place > 0 or any(_is_text(cell) for cell, *_ in columns)
@@ -47,6 +51,13 @@ def is_remark(cells: list[str]) -> bool:
     text = clean(cells[0])
     sentence = re.search("^[#`*共]|[:：]| .* ", text) and not looks_dated(text)
     return bool(sentence) and not "".join(cells[1:]).strip()
+
+
+def _is_someone(columns: list[list[str]]) -> bool:
+    """The row that heads these columns has an id of its own, and a word such as a gender."""
+    ids, *rest = columns
+    has_id = all(ids) and len(set(ids)) == len(ids)
+    return has_id and any(_is_text(cell) for cell, *_ in rest)
 
 
 def _is_time(cell: str) -> bool:

@@ -47,14 +47,19 @@ def naming_row(stack: list[Cells]) -> int:
     return 0
 
 
-def joined_names(above: Cells, stack: list[Cells], data: list[Cells]) -> list[str]:
+def joined_names(above: list[Cells], stack: list[Cells], data: list[Cells]) -> list[str]:
     """Tell `In, Out, In, Out` apart by the merged cells above, and a merged cell by those below."""
     header, *lower = ([clean(cell) for cell in row] for row in stack)
     # Words tell columns apart better than ids do.
     for row in sorted(lower, key=lambda row: any(cell.isdecimal() for cell in row)):
         header = _over(header, row, data)
-    filled = [name for name in header if name]
-    return _under(header, above) if len(set(filled)) < len(filled) else header
+    for row in reversed(above[-MOST_ROWS:]):
+        filled = [name for name in header if name]
+        if len(header) > 1 and not any(header[1:]):  # `Time` has a row to itself
+            header = [header[0], *map(clean, (row + [""] * len(header))[1 : len(header)])]
+        elif len(set(filled)) < len(filled):
+            header = _under(header, row)
+    return header
 
 
 def _over(groups: list[str], parts: list[str], data: list[Cells]) -> list[str]:

@@ -224,10 +224,30 @@ def test_links_are_pairs_of_stations(tmp_path, table):
     assert (file.kind, list(file.links())) == ("links", [("1", "2"), ("2", "07")])
 
 
-@pytest.mark.parametrize("name", ["# Lane Points", "Samples", "RSSI", "Battery level", "电压"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(
+            "# Lane Points",
+            "Samples",
+            "RSSI",
+            "Battery level",
+            "电压",
+            "Error Count",
+            "Packets Lost",
+        ),
+        *("Battery (V)", "Signal (dBm)", "Batteriespannung", "Température", "Vitesse moyenne"),
+    ],
+)
 def test_what_a_detector_says_of_itself_is_no_station(tmp_path, name):
     a, b = noise(2)
     assert stations(hourly(tmp_path, {"Five Points": a, name: b})) == {"Five Points"}
+
+
+@pytest.mark.parametrize("name", ["Hauptbahnhof (DB)", "Gate (V)", "Steam Packet", "Battery Park"])
+def test_a_station_may_sound_like_a_diagnostic(tmp_path, name):
+    a, b = noise(2)
+    assert stations(hourly(tmp_path, {"Pier": a, name: b})) == {"Pier", name}
 
 
 def test_a_column_that_never_changes_beside_counts_is_no_station(tmp_path):

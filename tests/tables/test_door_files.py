@@ -115,6 +115,8 @@ def test_a_resident_named_sum_is_no_row_of_totals(tmp_path, header, row, total):
     "table",
     [
         "household,name,age\n7,Sum,30\n8,Li,40\n,Sum,70",
+        "household,name,sex,age\n7,Total,F,30\n8,Li,M,40\n2,Total,,70",
+        "household,name,sex,age\n7,Sum,F,\n8,Li,M,40\nИтого,2,,",
         "name,household,sex\nSUM,7,F\nLI,8,M\nSum,2,",
     ],
 )

@@ -45,6 +45,16 @@ def events(path, **options):
         ("Событие", "Доступ разрешен", "Доступ запрещен"),
         ("Access", "Granted", "Denied"),
         ("Access", "1", "0"),
+        ("Action", "Unlock", "Deny"),
+        ("Transaction", "Valid Access", "Void Card"),
+        ("Response", "Pass", "Fail"),
+        ("Remark", "Normal", "Card expired"),
+        ("Deny Reason", "", "Schedule"),
+        ("Error", "false", "true"),
+        ("Door Opened", "1", "0"),
+        ("Zutritt", "ja", "nein"),
+        ("判定", "OK", "NG"),
+        ("Événement", "Accès valide", "Carte expirée"),
         ("Access", "1E+00", "０"),
         ("Access", "Yes", "No"),
         ("Verify Mode", "Card", "Invalid card"),
@@ -69,6 +79,9 @@ def test_a_refused_swipe_is_no_event(tmp_path, header, opened, refused):
     [
         ("Status", "1", "0"),
         ("Result", "0", "17"),
+        ("Swipe Result", "1", "0"),
+        ("Error Code", "0", "16"),
+        ("Händelse", "Godkänd", "Nekad"),
         ("Event", "Granted", "Punch interval too short"),
         ("Event", "Prošel", "Zamítnuto"),
         ("Event", "Granted", "Locked out"),
@@ -137,6 +150,10 @@ def test_a_wrong_outcome_code_is_refused(tmp_path):
         ("Door,Type", "East IN,Normal", "East OUT,Normal"),
         ("Status", "C/In", "C/Out"),
         ("Direction", "Entrée", "Sortie"),
+        ("Door", "MainGateIn", "MainGateOut"),
+        ("设备名称", "大门入口人脸机", "大门出口人脸机"),
+        ("Puerta", "Entrada norte", "Salida norte"),
+        ("Attendance Status", "Check-in", "Check-out"),
     ],
 )
 def test_a_direction_is_read_wherever_it_stands(tmp_path, header, way_in, way_out):
@@ -155,3 +172,17 @@ def test_a_door_that_is_called_an_exit_gives_no_direction_unless_the_user_says_s
     assert events(path).leaving.tolist() == [-1] * 7
     told = events(path, column=("direction=Door",))
     assert (told.leaving.tolist(), told.place) == ([0, 1, -1, -1, -1, -1, 0], doors)
+
+
+@pytest.mark.parametrize(
+    ("header", "cells"),
+    [
+        ("Category", ["Normal", "Disabled"]),
+        ("Department", ["Refuse collection", "Parks"]),
+        ("Result,Card state", ["Granted,Valid", "Granted,Expired"]),
+        ("Zutritt", ["Tor 1", "Tor 2"]),
+        ("Area", ["Walk - In", "Lobby"]),
+    ],
+)
+def test_a_column_about_something_else_gives_no_refusal_and_no_direction(tmp_path, header, cells):
+    assert events(swipes(tmp_path, header, cells)).leaving.tolist() == [-1, -1]

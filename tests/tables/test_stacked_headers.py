@@ -16,6 +16,7 @@ SITES = "Site Name,Pier,Pier,Mall,Mall\nSite Identifier,11,11,12,12\n"
         "Místo,Pier,Pier,Mall,Mall\nČíslo,1,2,3,4\nSměr,Pier In,Pier Out,Mall In,Mall Out\n",
         SITES + "Direction,In,Out,In,Out\n",
         "Counts in March\nTime,Pier,,Mall,\n,In,Out,In,Out\n",
+        ",Pier,Pier,Mall,Mall\n,In,Out,In,Out\nTime,,,,\n",
         "Time,Pier,,Mall\n,In,Out,In,Out\n",
         "Time,Pier,Pier,Mall,Mall\n,In,Out,In,Out\n,veh/h,veh/h,veh/h,veh/h\n",
         "Time,Pier In,Pier Out,Mall In,Mall Out\nChannel ID,1,2,3,4\nLatitude,5.1,5.1,5.2,5.2\n",
@@ -27,6 +28,12 @@ def test_a_stacked_header_gives_each_column_its_own_name(tmp_path, header):
     by_station = {station: count for (station, _, _), count in counts.items()}
     assert by_station == {"Pier In": 1, "Pier Out": 2, "Mall In": 4, "Mall Out": 8}
     assert len(counts) == 8
+
+
+def test_names_are_joined_upwards_until_they_differ(tmp_path):
+    header = "Report\n,Pier,,Mall,\n,Bike,Bike,Bike,Bike\nTime,In,Out,In,Out\n"
+    counts, _ = counters(write(tmp_path, header + DATA))
+    assert counts["Mall Bike In", "2024-03-04 07:00:00", "count"] == 4
 
 
 def test_the_user_may_choose_the_row_of_ids(tmp_path):

@@ -182,6 +182,13 @@ def test_a_few_impossible_years_are_left_out_and_possible_ones_pass(tmp_path, fo
     assert "Left out, as the year is not between 1969 and 2099: lines 2, 4, 7." in notes
 
 
+def test_a_date_that_was_never_set_is_left_out(tmp_path):
+    path = stamps(tmp_path, "2024-03-04 08:00", "0000-00-00 00:00:00", "2099-12-31 08:00")
+    events, notes = door(path)
+    assert [event[2][:4] for event in events] == ["2024", "2099"]
+    assert "Left out, as the year is not between 1969 and 2099: line 3." in notes
+
+
 def test_a_file_in_another_calendar_is_refused(tmp_path):
     path = stamps(tmp_path, "2567-03-04 08:00", "2567-03-05 08:00")
     assert "not between 1969 and 2099" in refusal(door, path)

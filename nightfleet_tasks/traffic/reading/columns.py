@@ -8,7 +8,7 @@ from nightfleet_core.tables.cells import BadCell, number_readings
 from nightfleet_core.tables.dates import DAY, HOUR, read_clock
 from nightfleet_core.tables.table import Table
 from nightfleet_core.tables.time_columns import TIME_ROLES
-from nightfleet_core.tables.words import Roles, bare, is_missing, key, names, words
+from nightfleet_core.tables.words import Roles, bare, is_missing, key, names, plain, words
 from nightfleet_core.values import Array
 
 PLACES = names(
@@ -68,23 +68,34 @@ OTHER_WORDS = frozenset(
 OTHER_NAMES = frozenset(
     (*names("row key quarter to end until bis ende"), *TIME_ROLES["time"], *TIME_ROLES["hour"])
 )
+FOREIGN_MEASURES = r"\b(vitesse|velocidade?|velocita|snelheid|belegung|occupation|ocupacion)\b"
 # These say so wherever they stand, and so does a unit.
 OTHER_PARTS = re.compile(
     r"temperatur|humidity|precipitation|weather|identifi|^fk_|(count|record|row|site)id$"
-    r"|[%°º]|\b(mph|km/h|m/s)\b|^#$"
+    rf"|\bspeed[ _]?(p?85|avg|mean|max)|{FOREIGN_MEASURES}"
+    r"|[%°º]|\b(mph|km/h|m/s)\b"
 )
 OTHER_ENDINGS = re.compile(
     "(序号|编号|状态|温度|气温|湿度|降水量?|降雨量?|风速|天气|经度|纬度|星期|年份?|月份?|速度|车速|率)$"
 )
 # What a detector measures beside its counts.
-MEASURES = re.compile(r"^(?!.*wind).*(speed|occupancy|geschwindigkeit|速度|车速|占有率)")
+MEASURES = re.compile(
+    rf"^(?!.*wind).*(speed|occupancy|geschwindigkeit|速度|车速|占有率|{FOREIGN_MEASURES})"
+)
 # What a detector says of its own working. `Five Points` is a station, and so is `Battery`.
 DIAGNOSTICS = re.compile(
     r"\b(samples?|(lane|data) points|observed|imputed|completeness|confidence|uptime|downtime|rssi"
     r"|snr|signal strength|volts?|voltage|battery (level|mv|v)|firmware|errors?|faults?|checksum"
-    r"|headway|occ|vmt|vht|lanes reporting|(num|number of) lanes)$|(电压|电量|信号强度|样本数)$"
+    r"|headway|occ|vmt|vht|lanes reporting|(num|number of) lanes|reboots?|restarts?|resets?"
+    r"|heartbeats?|packets( lost| sent)?|packet loss|retries|(valid|missing) (minutes|intervals)"
+    r"|(sensor|device|detector) health|quality (score|code|level)|fehler|erreurs?|errores"
+    r"|seq|coverage|qualite|qualitat|calidad"
+    r"|\w*spannung|tension( batterie)?|voltaje)( count| rate)?$|(电压|电量|信号强度|样本数|故障数)$"
 )
-MAYBE_DIAGNOSTICS = names("battery signal lanes points observations records delay gap")
+DIAGNOSTIC_UNIT = re.compile(r"[(\[](mV|dBm?|mAh?)[)\]]|(?i:batter|akku).*[(\[]V[)\]]")
+MAYBE_DIAGNOSTICS = names(
+    "battery batterie batería akku signal lanes points observations records delay gap health"
+)
 UNITS = frozenset(names("in c f k h mm cm km kmh kph mph all avg mean max min of the"))
 HOUR_NUMBER = re.compile(r"(?:h|hr|hour|stunde)?[ _]?(\d\d?)(?: ?[-_] ?\d\d?)?(?: ?h)?")
 
@@ -120,7 +131,7 @@ def possible_counts(table: Table, taken: list[int]) -> list[int]:
     }
     counts = [column for column, name in numbers.items() if not _names_something_else(name)]
     if not is_own_layout(table):
-        return [c for c in counts if not DIAGNOSTICS.search(" ".join(words(bare(numbers[c]))))]
+        return [c for c in counts if not _names_a_diagnostic(numbers[c])]
     measures = [column for column, name in numbers.items() if _names_a_measure(name)]
     return sorted({*counts, *measures}) or list(numbers)
 
@@ -183,10 +194,14 @@ def _clock(name: str) -> int | None:
         return None
 
 
+def _names_a_diagnostic(name: str) -> bool:
+    return bool(DIAGNOSTICS.search(" ".join(words(bare(name)))) or DIAGNOSTIC_UNIT.search(name))
+
+
 def _names_a_measure(name: str) -> bool:
     """`avg_speed` does, and `speed_status` does not."""
     rest = re.sub("speed|occupancy|geschwindigkeit|percent|pct", "", " ".join(words(bare(name))))
-    return bool(MEASURES.search(name.lower())) and OTHER_WORDS.isdisjoint(rest.split())
+    return bool(MEASURES.search(plain(name).lower())) and OTHER_WORDS.isdisjoint(rest.split())
 
 
 def _names_something_else(name: str) -> bool:
@@ -197,7 +212,8 @@ def _names_something_else(name: str) -> bool:
         parts.pop()  # `rain_1h`, but not `Counter No 2`
     last = parts[-1] if parts else key(name)
     by_word = last in OTHER_WORDS or key(bare(name)) in OTHER_NAMES
-    return by_word or bool(OTHER_ENDINGS.search(last) or OTHER_PARTS.search(name.lower()))
+    by_part = OTHER_PARTS.search(f"{name} {plain(name)}".lower()) or name == "#"
+    return by_word or bool(by_part or OTHER_ENDINGS.search(last))
 
 
 def _holds_numbers(table: Table, column: int) -> bool:

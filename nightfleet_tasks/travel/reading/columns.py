@@ -10,7 +10,8 @@ from nightfleet_core.tables.words import Roles, bare, key, names
 YES_COLUMNS = names(
     "granted access_granted is_granted allowed is_allowed access_allowed admitted authorized "
     "authorised accepted valid is_valid success is_success successful passed is_passed is_pass "
-    "是否通过 是否成功 是否有效 是否开门 是否放行"
+    "permitted opened door_opened unlocked is_open is_opened "
+    "是否通过 是否成功 是否有效 是否开门 是否放行 是否允许 是否允许通过 是否允许通行"
 )
 NO_COLUMNS = names("denied access_denied is_denied refused rejected failed 是否拒绝")
 
@@ -47,13 +48,15 @@ ROLES: Roles = {
         "outcome result access_result event_result verify_result verification_result "
         "authentication_result open_result access_status pass_status event_status ergebnis "
         "résultat resultado esito resultaat результат 通行结果 验证结果 认证结果 识别结果 开门结果 "
-        "刷卡结果 比对结果 结果 結果 通行状态 开门状态"
+        "刷卡结果 比对结果 结果 結果 通行状态 开门状态 通行情况 判定 결과 risultato uitkomst wynik "
+        "výsledek sonuç tulos eredmény rezultat decision verdict pass_fail"
     )
     + YES_COLUMNS
     + NO_COLUMNS
     + names(
         "event_type event event_name event_description ereignis événement evento событие "
-        "事件类型 事件類型 事件 事件名称 事件描述 status statut estado 状态 狀態"
+        "händelse hendelse hændelse gebeurtenis zdarzenie událost olay 이벤트 イベント "
+        "事件类型 事件類型 事件 事件名称 事件描述 status statut estado stato статус 状态 狀態 상태"
     ),
     "gender": names("gender sex 性别 geschlecht genero sexo sexe"),
     "age": names("age age_years 年龄 alter edad"),

@@ -26,7 +26,7 @@ from nightfleet_core.values import Array
 from nightfleet_tasks.travel.reading import people
 from nightfleet_tasks.travel.reading.columns import ROLES, household_column
 from nightfleet_tasks.travel.reading.directions import UNSAID, direction_column, leaving
-from nightfleet_tasks.travel.reading.outcomes import Outcomes
+from nightfleet_tasks.travel.reading.outcomes import Outcomes, free_columns
 from nightfleet_tasks.travel.reading.people import Gender
 
 T = TypeVar("T")
@@ -149,7 +149,9 @@ class DoorFile:
         if outcomes.access_is_a_flag:
             columns["access"] = None
         places = [*(table.given("place") or []), *table.named("place")]
-        columns["direction"] = direction_column(table, [*places, *outcomes.columns])
+        columns["direction"] = direction_column(
+            table, [*places, *outcomes.columns], free_columns(table, taken)
+        )
         return outcomes
 
     def _time_columns(self) -> TimeColumns | None:

@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from nightfleet_core.errors import Refusal
-from nightfleet_core.tables.cells import number_readings
+from nightfleet_core.tables.cells import LONGEST_LABEL, number_readings
 from nightfleet_core.tables.notes import listed, quoted
 from nightfleet_core.tables.table import Chunk, Table
 from nightfleet_core.tables.words import bare, clean, is_missing, key, names, plain, words
@@ -17,13 +17,14 @@ from nightfleet_tasks.travel.reading.columns import NO_COLUMNS, YES_COLUMNS, is_
 from nightfleet_tasks.travel.reading.directions import LEAVING
 
 MOST_VALUES = 50  # that a refusal tells of
+MOST_KINDS = 12  # of value among the first rows, in a column of outcomes with an unknown name
 FEWEST_ROWS = 10  # with one value, to show that it is no refusal
 MOST_REFUSED = 0.25  # of the rows, for the zeros of `Access` to be refusals and not a way in
 
 # English, German, French, Spanish, Portuguese, Italian, Dutch, Russian, Chinese and Japanese,
 # in lower case and without accents.
 GRANTED = (
-    r"granted|admit|allow|permit|accept|approved|success|succe[se]|authori[sz]ed|\bpassed"
+    r"granted|\bgrant$|admit|allow|permit|accept|approved|success|succe[se]|authori[sz]ed|\bpassed"
     r"|gewahrt|erlaubt|erfolgreich|berechtigt|gestattet|accorde|autori[sz]|reussi|conced|consent"
     r"|acepta|aceit|liberad|exito|sucesso|toegestaan|verleend|разреш|предоставл|успе[шх]"
     r"|通过|通過|成功|允许|允許|许可|許可|放行"
@@ -35,17 +36,18 @@ DENIED = (
     r"|失败|失敗|拒绝|拒絕|拒否|禁止"
     r"|(\b(not|no|non|nao|nicht|niet|pas|не)\b[ -]*|[未不没沒无無][能被法予可有]?)"
     rf"({GRANTED}|acces|entry|permis|right|auth|valid|match|found|regist|open|ok\b|授权|授權|通行)"
-    r"|kein\w* (zutritt|zugang|berechtigung)"
+    r"|kein\w* (zutritt|zugang|berechtigung)|geen toegang|不准|^(nok|ng)$"
 )
 # What is wrong with a card or a code, and what is right with one.
 FAULTS = re.compile(
     r"invalid|expired|unregistered|illegal|blocked|blacklist|blocklist|disabled|wrong|mismatch"
     r"|incorrect|passback|stranger|(unknown|lost|stolen|inactive) (card|badge|user|person)"
+    r"|\bvoid\b|violation|expir[ea]|caducad|scadut|inconnu|desconocid|bloque"
     r"|ungultig|abgelaufen|gesperrt|unbekannt|无此|無此|无效|無效|过期|過期|[无無没]有?[权權]限"
     r"|未注册|未登记|非法|黑名单|挂失|错误|錯誤|陌生人|反潜|不匹配|不存在|不在有效|未分配|权限不足"
 )
 MERITS = re.compile(
-    r"\b(ok|pass|normal|valid|legal|open(ed)?|unlock(ed)?|verified|authenticated|matched)\b"
+    r"\b(ok|pass|normal|valid[aeo]?|legal|open(ed)?|unlock(ed)?|verified|authenticated|matched)\b"
     r"|gultig|geoffnet|正常|合法|有效|开门|開門|开锁|解锁"
 )
 DOUBTS = re.compile(
@@ -64,8 +66,20 @@ YES = names("1 true yes y t ja oui si sim wahr vrai 是")
 NO = names("0 false no n f nein non nao falsch faux 否")
 FLAGS = dict.fromkeys(YES, True) | dict.fromkeys(NO, False)
 # Other things than an outcome go under these names, so only a refusal in them is heeded.
-ASIDES = names("type description message reason 类型 描述 原因")
-OF_PEOPLE = re.compile("name|holder|person|user|group|level|dep[at]|nom|姓名|人员|部门")
+ASIDES = names(
+    "type description message reason remark remarks detail details action info meldung "
+    "beschreibung 类型 描述 原因 备注 说明"
+)
+OF_PEOPLE = re.compile("name|holder|person|user|group|level|categ|dep[at]|nom|姓名|人员|部门")
+# Names that are built on a word for an outcome, such as `Swipe Result` and `Error Code`.
+OUTCOME_NAME = re.compile(
+    r"((result|outcome|decision|ergebnis|结果|結果)|^(access|door|swipe)?(event|status|error))"
+    r"(code|text|desc|description|message|码|代码|描述)?$"
+    r"|(deny|denial|denied|reject|rejection|refusal|fail|failure|拒绝|失败)(reason|code|原因)$"
+)
+REASON_NAME = re.compile("(reason|原因)$")
+# These may hold a door or a time. With yes and no, they say whether someone got in.
+ENTRY_NAMES = names("zutritt zugang accès acceso accesso acesso toegang auth pass 有效")
 
 
 @dataclass(frozen=True)
@@ -86,15 +100,17 @@ class Outcomes:
             self._columns = [Column(index, asks=True) for index in given]
             return
         self.access_is_a_flag = access is not None and self._is_flag(access)
-        found = [c for c in table.named("outcome") if not _numbers_rows(table.sample(c))]
-        free = [c for c in range(len(table.names)) if c not in (*taken, *found)]
-        free = [c for c in free if not OF_PEOPLE.search(table.names[c].lower())]
-        found += [c for c in free if _holds_verdicts(table.sample(c), share=0.5)]
+        found = [c for c in table.named("outcome") if c not in taken]
+        free = free_columns(table, [*taken, *found])
+        found += [c for c in free if _is_outcome(table.names[c], table.sample(c))]
+        found = [c for c in found if not _numbers_rows(table.sample(c))]
         if access is not None and self.access_is_a_flag:
             found.append(access)
         # Beside a `Result` in plain words, the kinds of event need not be understood.
         plain_ones = [c for c in found if _holds_verdicts(table.sample(c), share=1)]
         asides = [c for c in free if key(bare(table.names[c])) in ASIDES]
+        if not plain_ones:
+            found += [c for c in free if c not in asides and _holds_refusals(table.sample(c))]
         if access is not None and not is_own_layout(table):
             asides.append(access)
         self._columns = [
@@ -144,9 +160,14 @@ class Outcomes:
         """Whether the door opened, if the value says."""
         if value in self._given:
             return self._given[value]
-        if (flag := FLAGS.get(value)) is None:
-            return _verdict(value)
         name = key(bare(self._table.names[column]))
+        if (flag := FLAGS.get(value)) is None:
+            verdict = _verdict(value)
+            # Any word under `Deny Reason` is one.
+            is_reason = verdict is None and REASON_NAME.search(name) and re.search(DENIED, name)
+            return False if is_reason and not value.isdecimal() else verdict
+        if "error" in name or (name not in NO_COLUMNS and re.match(DENIED, name)):
+            return not flag
         if name in NO_COLUMNS:
             return not flag
         if name in YES_COLUMNS:
@@ -194,6 +215,15 @@ class Outcomes:
         )
 
 
+def free_columns(table: Table, taken: list[int]) -> list[int]:
+    """Those that have no role yet, and do not describe a person."""
+    return [
+        column
+        for column, name in enumerate(table.names)
+        if column not in taken and not OF_PEOPLE.search(name.lower())
+    ]
+
+
 def _given_meanings(table: Table) -> dict[str, bool]:
     meanings = {}
     for choice in table.options.outcome_code:
@@ -208,7 +238,7 @@ def _given_meanings(table: Table) -> dict[str, bool]:
 
 def _value(cell: str) -> str:
     """One spelling for each word and each code: `1.00` is `1`."""
-    text = clean(cell).lower()
+    text = clean(cell)[:LONGEST_LABEL].lower()
     if is_missing(text):
         return ""
     numbers = number_readings(text).values()
@@ -228,6 +258,22 @@ def _verdict(value: str) -> bool | None:
 
 def _spelling(value: str) -> str:
     return plain(value).lower().replace("_", " ")
+
+
+def _is_outcome(name: str, cells: list[str]) -> bool:
+    spelt = key(bare(name))
+    if spelt in ENTRY_NAMES and cells and all(_value(cell) in FLAGS for cell in cells):
+        return True
+    return bool(OUTCOME_NAME.search(spelt)) or _holds_verdicts(cells, share=0.5)
+
+
+def _holds_refusals(cells: list[str]) -> bool:
+    """A few kinds of value, of which one is a refusal, or a fault beside a merit."""
+    kinds = " | ".join(values := {_spelling(_value(cell)) for cell in set(cells)})
+    if len(values) > MOST_KINDS:
+        return False
+    is_contrast = FAULTS.search(kinds) and MERITS.search(kinds)
+    return bool(is_contrast) or any(re.search(DENIED, value) for value in values)
 
 
 def _holds_verdicts(cells: list[str], *, share: float) -> bool:
