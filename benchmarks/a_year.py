@@ -15,8 +15,8 @@ import psutil
 
 from coordinator import jobs
 from coordinator.waiting import wait_for_night
-from edge_agent.ingesting import ingest
-from edge_agent.retention import drop_old_records
+from edge_agent.records.ingesting import ingest
+from edge_agent.records.retention import drop_old_records
 from nightfleet.local_fleet import LocalFleet
 from nightfleet_core.logs import LOG_FILE
 from nightfleet_core.tables.options import ReadOptions

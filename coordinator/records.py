@@ -131,7 +131,8 @@ class Night(Value):
 
     def learns_as(self, earlier: Brief) -> bool:
         """Whether an earlier night's weights mean the same, however they were summed."""
-        return self.brief is not None and earlier.with_(needs=()) == self.brief.with_(needs=())
+        aside = {"needs": (), "timezone": None}
+        return self.brief is not None and earlier.with_(**aside) == self.brief.with_(**aside)
 
     def is_past_dawn(self, now: float) -> bool:
         return self.dawn is not None and now >= self.dawn

@@ -16,8 +16,8 @@ from urllib.parse import parse_qsl, quote, unquote, urlencode
 
 from pydantic import ValidationError
 
-from edge_agent.feeds.payloads import MAX_PAYLOAD_BYTES, ingest_payloads
 from edge_agent.home import Home
+from edge_agent.records.feeds.payloads import MAX_PAYLOAD_BYTES, ingest_payloads
 from edge_agent.serving import NothingServed
 from edge_agent.settings import Api
 from edge_agent.status import status_of
@@ -34,6 +34,7 @@ DEFAULT_PORT = 8472
 MAX_PARAMETERS, MAX_CONNECTIONS = 32, 64
 
 _OWN_NAMES = (LOOPBACK, "localhost", "[::1]")
+_LISTS = {name for name, field in ReadOptions.model_fields.items() if field.default == ()}
 
 Predict = Callable[[str, str | None, Mapping[str, object]], Answer]  # task, job, question
 
@@ -159,14 +160,14 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _ingest(self, task: str, given: dict[str, str]) -> None:
         body = self._body("records", MAX_PAYLOAD_BYTES)
-        lists = {key: given[key].split(",") for key in ("column", "gender_code") if key in given}
+        lists = {key: given[key].split(",") for key in _LISTS & given.keys()}
         if unknown := sorted(given.keys() - ReadOptions.model_fields.keys()):
             raise Refusal(f'"{unknown[0]}" is none of: {", ".join(ReadOptions.model_fields)}.')
         try:
             options = ReadOptions.model_validate(given | lists)
         except ValidationError as error:
             raise Refusal(f"A parameter is wrong. {explain(error)}") from error
-        [result] = ingest_payloads(self.server.home, task, [body], options)
+        [result] = ingest_payloads(self.server.home, task, [body], options, "the local API")
         self._reply(json.dumps(asdict(result)))
 
     def _predict(self, task: str, asked: dict[str, str]) -> None:

@@ -4,6 +4,8 @@ import json
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from datetime import date, datetime
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
@@ -27,6 +29,15 @@ class Installed:
     brief: Brief
     task: AnyTask
     served: Served
+
+    def today(self) -> date:
+        """In the zone that the operator named for the job, or else in the device's own.
+
+        A device that is left on UTC goes by the zone in which the job is scheduled.
+        """
+        own = datetime.now().astimezone()
+        zone = self.task.settings.timezone or (own.tzname() == "UTC" and self.brief.timezone)
+        return (own.astimezone(ZoneInfo(zone)) if zone else own).date()
 
     @property
     def exchanges(self) -> bool:

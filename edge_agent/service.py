@@ -11,12 +11,12 @@ from queue import SimpleQueue
 from edge_agent.api import serving_api
 from edge_agent.child import ChildTraining, check_apart
 from edge_agent.doctor.from_afar import Diagnoses
-from edge_agent.feeds.runner import Feeds
 from edge_agent.home import Activity, Home
 from edge_agent.link import Link
 from edge_agent.node import AgentNode, ByDay
 from edge_agent.peers import Peers
-from edge_agent.retention import drop_old_records
+from edge_agent.records.feeds.runner import Feeds
+from edge_agent.records.retention import drop_old_records
 from edge_agent.serving import Shelf
 from edge_agent.status import note_status
 from edge_agent.status_note import STATUS_FILE, stamp_of
@@ -72,13 +72,13 @@ class _Service:
         self._predict = partial(self._shelf.predict, ask_fleet=self._peers.ask)
         self._feeds = Feeds(home, self._predict)
         self._news_of_records = Allowance(rate=1 / 60, burst_seconds=300)
-        self._watch = Watch(home)
         self._stamp = stamp_of(home.folder)  # as of the last look at the records
+        self._watch = Watch(home)
         self._node = AgentNode(
             place.store,
             place.blobs,
             home.identity.profile,
-            self._watch.holdings(),
+            self._watch.records.holdings,
             self._by_day,
             self._shelf.troubles,
             start=secrets.token_hex(8),
@@ -147,7 +147,8 @@ class _Service:
             now
         ):
             self._stamp = stamp
-            rules.hold(self._watch.holdings(), now)
+            self._watch.look_at_records()
+            rules.hold(self._watch.records.holdings, now)
         if self._look.is_due(now):
             notices = self._watch.notices(self._fleet_clock())
             if self._feeds.problems:
@@ -170,7 +171,9 @@ class _Service:
             notices=(*filter(None, troubles), *self._feeds.problems.values()),
         )
         activity = activity.with_(failing_feeds=tuple(self._feeds.problems))
-        if (news := (activity, rules.hello, self._stamp)) != self._noted:
+        if (
+            news := (activity, self._watch.records, rules.hello.serving, self._stamp)
+        ) != self._noted:
             self._home.note_activity(activity)
             note_status(self._home, *news)
             self._noted = news

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping
-from datetime import date, timedelta
+from datetime import timedelta
 
 from pydantic import ValidationError
 
@@ -54,7 +54,6 @@ class Shelf:
 
     def publish(self, job: str, installed: Installed | None) -> None:
         path = self._home.model_file(job)
-        others = {name: each for name, each in self._installed.items() if name != job}
         if installed is None:
             path.unlink(missing_ok=True)
             log.info("No longer serving %s.", job)
@@ -62,9 +61,11 @@ class Shelf:
             path.parent.mkdir(exist_ok=True)
             write_atomically(path, installed.served.file(), mode=0o644)
             log.info("Serving release %d of %s.", installed.served.release, job)
-        self._installed = others | ({job: installed} if installed else {})
+        in_order = self._installed | {job: installed}
+        self._installed = {name: each for name, each in in_order.items() if each}
 
     def choose(self, task: str, job: str | None) -> Installed:
+        """Without a job's name it is the first that came, so a second job changes no answer."""
         serving = {name: each for name, each in self._installed.items() if each.brief.task == task}
         if not serving:
             raise NothingServed(
@@ -74,8 +75,7 @@ class Shelf:
             )
         # A job of the method `local` beside another is there to be compared with.
         federated = [name for name, each in serving.items() if each.brief.method != "local"]
-        if job is None and len(likely := federated or list(serving)) == 1:
-            [job] = likely
+        job = [*federated, *serving][0] if job is None else job
         if job not in serving:
             raise Refusal(
                 f"For {task} this device serves {', '.join(serving)}. Choose one with --job."
@@ -85,8 +85,8 @@ class Shelf:
     def predict(
         self, task: str, job: str | None, asked: Mapping[str, object], ask_fleet: AskFleet
     ) -> Answer:
-        if (ahead := _DAYS_AHEAD.get(str(asked.get("date")))) is not None:
-            asked = {**asked, "date": date.today() + timedelta(ahead)}
+        if (ahead := _DAYS_AHEAD.get(str(asked.get("date")).strip().lower())) is not None:
+            asked = {**asked, "date": self.choose(task, job).today() + timedelta(ahead)}
         try:
             question = find_task(task).question_type.model_validate(asked)
         except ValidationError as error:

@@ -1,7 +1,8 @@
-"""The agent's own database: what it serves, and the private state of its models."""
+"""The agent's own database: what it serves, its models' private state, its imports' numbers."""
 
 import json
 import threading
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from sqlite_utils import Database, Migrations
@@ -33,6 +34,11 @@ def create_tables(db: Database) -> None:
     )
 
 
+@migrations()
+def number_imports(db: Database) -> None:
+    db.execute("create table imports (number integer primary key, token text not null unique)")
+
+
 class Store:
     """Safe to share between threads."""
 
@@ -60,16 +66,31 @@ class Store:
         with self._lock:
             self._db.conn.deserialize(image)
 
-    def serving(self) -> dict[str, Serve]:
+    def import_numbers(self, tokens: Collection[str]) -> dict[str, int]:
+        query = "select token, number from imports where token in (select value from json_each(?))"
         with self._lock:
-            rows = self._db.execute("select job, record from serving order by job").fetchall()
+            return dict(self._db.execute(query, [json.dumps(list(tokens))]))
+
+    def number_imports(self, tokens: Sequence[str]) -> dict[str, int]:
+        """Give those that have no number the next ones, in this order, and return them all."""
+        known = self.import_numbers(tokens)
+        if new := [(token,) for token in tokens if token not in known]:
+            with self._lock, transaction(self._db):
+                self._db.conn.executemany("insert or ignore into imports (token) values (?)", new)
+        return self.import_numbers(tokens)
+
+    def serving(self) -> dict[str, Serve]:
+        """In the order in which the jobs came."""
+        with self._lock:
+            rows = self._db.execute("select job, record from serving order by rowid").fetchall()
         return {job: Serve.model_validate_json(record) for job, record in rows}
 
     def serve(self, order: Serve, private: PrivateState) -> None:
         with self._lock, transaction(self._db):
             self.keep_private(order.job, order.night, RELEASED, private)
             self._db.execute(
-                "insert or replace into serving values (?, ?)", [order.job, order.model_dump_json()]
+                "insert into serving values (?1, ?2) on conflict do update set record = ?2",
+                [order.job, order.model_dump_json()],
             )
             self._db.execute(
                 f"""delete from private where job = :job and round = {RELEASED} and night != :night

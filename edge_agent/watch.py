@@ -5,12 +5,12 @@ import time
 from edge_agent.conditions import Readings, hindrance
 from edge_agent.home import Home
 from edge_agent.meter import Meter
+from edge_agent.records.standing import Standing
 from edge_agent.settings import SETTINGS_FILE
 from firmware_profiles.containers import memory_limit
 from firmware_profiles.profile import MB
 from nightfleet_core.protocol.messages import Order
 from nightfleet_core.storage.faults import free_bytes
-from nightfleet_core.terms import Holdings
 
 CLOCK_TOLERANCE_SECONDS = 240
 
@@ -27,11 +27,10 @@ class Watch:
         self.meter = Meter(home.folder / "data-used.txt")
         self.settings = home.settings()
         self._home = home
-        self._faults: dict[str, str] = {}
+        self.records = Standing.of(home)
 
-    def holdings(self) -> dict[str, Holdings]:
-        self._faults = {}
-        return self._home.holdings(self._faults)
+    def look_at_records(self) -> None:
+        self.records = Standing.of(self._home)
 
     def hindrance(self, order: Order, clock: float) -> str | None:
         """`clock` is the coordinator's, so that a device's wrong one cannot shut its window."""
@@ -42,7 +41,10 @@ class Watch:
     def notices(self, clock: float) -> dict[str, str]:
         self.settings.refresh()
         self.meter.this_month_mb(clock)
-        found, least = dict(self._faults), self.settings.current.conditions.least_free_disk_mb
+        found, least = (
+            dict(self.records.faults),
+            self.settings.current.conditions.least_free_disk_mb,
+        )
         if self.settings.problem:
             found["settings"] = (
                 f"Its {SETTINGS_FILE} is wrong, so it sits out until that is mended."

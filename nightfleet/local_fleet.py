@@ -12,8 +12,8 @@ from coordinator import invites
 from coordinator.home import Home as CoordinatorHome
 from coordinator.settings import LOOPBACK, new_settings
 from edge_agent.home import Home as AgentHome
-from edge_agent.ingesting import ingest
 from edge_agent.joining import join
+from edge_agent.records.ingesting import ingest
 from edge_agent.settings import SETTINGS_FILE
 from firmware_profiles.profile import DEFAULT_PROFILE, find_profile
 from nightfleet_core.errors import Refusal

@@ -53,6 +53,7 @@ def results_of(experiment: Experiment, chosen: Run, rivals: Sequence[Run]) -> Re
             "state": night.state,
             "reason": night.reason,
             "absences": night.absences,
+            "notes": list(study.notes),
             **findings.figures,
         }
     )
@@ -71,7 +72,7 @@ def results_of(experiment: Experiment, chosen: Run, rivals: Sequence[Run]) -> Re
         sections,
         notice=notice,
     )
-    return Results(report, findings.summary, page)
+    return Results(report, [*study.notes, *findings.summary], page)
 
 
 def write_results(out: Path, experiment: Experiment, chosen: Run, rivals: Sequence[Run]) -> Results:

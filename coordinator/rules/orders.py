@@ -36,6 +36,7 @@ def brief(job: Job, task: AnyTask) -> Brief:
         method=job.method,
         method_settings=job.method_settings,
         privacy=job.privacy,
+        timezone=job.timezone,
         needs=(SECURE_AGGREGATION,) * (job.aggregation == "secure")
         + (DIFFERENTIAL_PRIVACY,) * (job.privacy is not None),
     )

@@ -54,7 +54,14 @@ agent install-service --user nightfleet --home /var/lib/nightfleet-agent
 agent status --json
 agent doctor
 agent report --out report.html
-agent forget --household 17
+agent imports
+agent undo 3
+agent remove traffic --station north-gate --from 2025-03-01 --to 2025-03-07
+agent rename traffic --channel entries --to inflow
+agent doubts
+agent accept traffic --station stadium --from 2025-05-17
+agent forget --household 17 --village east
+agent readmit --household 17 --village east --from 2025-09-01
 agent backup east-gate.tar.gz
 agent restore east-gate.tar.gz
 agent predict travel --household 17 --date 2025-03-03

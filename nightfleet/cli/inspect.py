@@ -11,6 +11,7 @@ from nightfleet.cli.options import read_options, reading_options
 from nightfleet.cli.output import plain, show
 from nightfleet_core.errors import Refusal
 from nightfleet_core.plugins import find_task
+from nightfleet_core.records.upkeep import doubts_in_words, summary_of
 from nightfleet_core.tables.options import write_mapping
 
 
@@ -37,4 +38,5 @@ def inspect(
             )
         write_mapping(chosen, save_mapping)
     facts = [f"{name.replace('_', ' ')}: {plain(value)}" for name, value in found.facts.items()]
-    show({**found.facts, "notes": found.notes}, "\n".join([*facts, *found.notes]), as_json)
+    document = {**found.facts, "notes": found.notes, "set_aside": summary_of(found.doubts)}
+    show(document, "\n".join([*facts, *found.notes, *doubts_in_words(found.doubts)]), as_json)

@@ -54,6 +54,7 @@ class Brief(Value):
     method: str
     method_settings: Json = {}
     privacy: Budget | None = None
+    timezone: str | None = None  # of its schedule
     # Unknown fields are skipped, so whatever an older agent must not ignore is named here.
     needs: tuple[str, ...] = ()
 

@@ -10,6 +10,7 @@ from sqlite_utils import Database, Migrations
 
 from nightfleet_core.records.fingerprints import Fingerprint
 
+EARLIER = 1  # the import, and the origin, of the records from before imports were listed
 EARLIER_RECORDS = "records from before imports were listed"
 _MOST_VERSIONS_A_DAY = 24  # of a watched file; further ones make it a live feed
 
@@ -176,6 +177,8 @@ def replaced_by(db: Database, id_: int) -> list[int]:
 
 def overlaps(db: Database) -> list[tuple[Import, Import]]:
     """Each standing import that repeats another's records at other times, after that other."""
+    if not db["_imports"].exists():
+        return []
     later = [Import(*row) for row in db.execute(f"{_SELECT} WHERE repeats NOTNULL")]
     pairs = [(find(db, each.repeats), each) for each in later if each.repeats]
     return [(first, second) for first, second in pairs if first.stands and second.stands]

@@ -12,8 +12,7 @@ from functools import cache, partial
 from sqlite_utils import Database
 
 from nightfleet_core.records import imports
-
-EARLIER = 1  # the origin, and the import, of records from before imports were listed
+from nightfleet_core.records.imports import EARLIER
 
 
 class Origins:

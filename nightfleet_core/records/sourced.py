@@ -11,7 +11,7 @@ from typing import NamedTuple
 from sqlite_utils import Database
 
 from nightfleet_core.records import imports
-from nightfleet_core.records.origins import EARLIER, Origins
+from nightfleet_core.records.origins import Origins
 
 Row = tuple[object, ...]
 
@@ -44,7 +44,9 @@ class Sourced:
 
     def prepare(self, db: Database) -> None:
         """For a migration. The rows that the table holds already come from the first import."""
-        db.execute(f"ALTER TABLE {self.table} ADD origin INTEGER NOT NULL DEFAULT {EARLIER}")
+        db.execute(
+            f"ALTER TABLE {self.table} ADD origin INTEGER NOT NULL DEFAULT {imports.EARLIER}"
+        )
         db.execute(
             f"CREATE TABLE {self.versions} AS SELECT {self.columns} FROM {self.table} LIMIT 0"
         )

@@ -9,6 +9,7 @@ from sqlite_utils import Database
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.records.sourced import Sourced
+from nightfleet_core.values import Json
 
 Subject = Literal["station", "village", "channel"]
 
@@ -60,6 +61,11 @@ def doubts_in_words(doubts: Sequence[Doubt]) -> list[str]:
     if more := sum(doubt.records for doubt in doubts[DOUBTS_SHOWN:]):
         lines.append(f"{more:,} more records are set aside.")
     return lines
+
+
+def summary_of(doubts: Sequence[Doubt]) -> Json:
+    """For a command's --json."""
+    return {"records": sum(doubt.records for doubt in doubts), "why": doubts_in_words(doubts)}
 
 
 class Upkeep:

@@ -3,7 +3,6 @@ from datetime import date
 import pytest
 
 from nightfleet_core.errors import Refusal
-from nightfleet_tasks.travel import store
 from tests.travel.builders import HEADER, ask, day, device, trip, write
 
 
@@ -45,14 +44,6 @@ def test_advice_never_sends_anyone_out_at_an_hour_when_nobody_goes(db, tmp_path,
     late = [trip("eve", offset, 10) for offset in range(28)]
     advice = ask(device(write(tmp_path / "b.csv", rows + late)), household="ann").advice
     assert "If the trip can move, 08:00-12:00 has" in advice
-
-
-def test_a_mistyped_year_does_not_become_the_day_to_predict(db, tmp_path, rows):
-    stray = device(write(tmp_path / "b.csv", [*rows, trip("ann", 365 + 20, 7)]))
-    assert ask(stray, household="ann") == ask(db, household="ann")
-    assert store.holdings(stray).newest == store.holdings(db).newest
-    assert store.stray_notes(db) == []
-    assert str(day(385)) in store.stray_notes(stray)[0]
 
 
 def test_someone_off_peak_gets_no_advice(tmp_path, rows):

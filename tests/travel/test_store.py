@@ -5,7 +5,7 @@ import pytest
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.tables.options import ReadOptions
-from nightfleet_tasks.travel import store
+from nightfleet_tasks.travel import loading, store
 from nightfleet_tasks.travel.records import day_number
 from nightfleet_tasks.travel.task import Travel
 from tests.travel.builders import HEADER, day, device, trip, write
@@ -42,13 +42,13 @@ def test_a_newer_register_replaces_an_entry_and_a_repeat_adds_nothing(tmp_path):
     ingested = Travel.ingest(db, new, ReadOptions())
 
     assert (ingested.added, ingested.known) == (1, 1)
-    assert store.community(db, "east").ages(0).tolist() == [60]
+    assert loading.community(db, "east").ages(0).tolist() == [60]
 
 
 def test_a_register_without_villages_describes_the_households_of_the_records(tmp_path):
     register = write(tmp_path / "r.csv", [("ann", "F", 1950)], ("household_id", "gender", "born"))
     db = device(write(tmp_path / "a.csv", [trip("ann", 0, 7), trip("bo", 0, 8)]), register)
-    community = store.community(db, "east")
+    community = loading.community(db, "east")
     assert community.people["female"].tolist() == [True, False]
     np.testing.assert_equal(community.ages(day_number(day(0))), [74, np.nan])
 
@@ -58,7 +58,7 @@ def test_the_order_of_two_files_does_not_decide_an_events_direction(tmp_path, or
     silent = write(tmp_path / "a.csv", [trip("ann", 0, 7)])
     said = write(tmp_path / "b.csv", [(*trip("ann", 0, 7), "in")], (*HEADER, "direction"))
     db = device(*[silent, said][::order])
-    assert store.community(db, "east").events["leaving"].tolist() == [0]
+    assert loading.community(db, "east").events["leaving"].tolist() == [0]
 
 
 def test_an_evening_before_1970_belongs_to_its_own_day(tmp_path):

@@ -24,7 +24,7 @@ class _ByTask(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
         @click.command(cmd_name, help=f"Ask the release for {cmd_name}.")
         @options_of(find_task(cmd_name).question_type)
-        @click.option("--job", help="Whose release to ask, where the task has several.")
+        @click.option("--job", help="Whose release to ask. Default: that of the task's first job.")
         @home_option("agent")
         @json_option
         def ask(job: str | None, home: Path, as_json: bool, **question: Any) -> None:

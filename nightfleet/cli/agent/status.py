@@ -38,6 +38,7 @@ def _status_in_words(found: dict[str, Any]) -> list[str]:
     for task, held in found["records"].items():
         counts = ", ".join(f"{count:,} {kind}" for kind, count in held["counts"].items())
         lines.append(f"Records for {task}: {counts}; the newest is of {held['newest']}.")
+        lines += (f"  {why}" for why in found.get("set_aside", {}).get(task, {}).get("why", ()))
     if not found["records"]:
         lines.append("No records yet: nightfleet agent ingest TASK FILE")
     for job, served in found["serving"].items():

@@ -1,34 +1,37 @@
 """Takes in records that came as a message or a request, through the reader of files."""
 
+import gzip
+import io
 import json
 import tempfile
+import zipfile
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
 from edge_agent.home import Home
-from edge_agent.ingesting import ingest
+from edge_agent.records.ingesting import Imported, ingest_live
 from nightfleet_core.errors import Refusal
 from nightfleet_core.storage.database import DatabaseRefusal
 from nightfleet_core.tables.options import ReadOptions
-from nightfleet_core.task import Ingested
 
-MAX_PAYLOAD_BYTES = 4 * 2**20
+MAX_PAYLOAD_BYTES = 4 * 2**20  # once unpacked
 
 
 def ingest_payloads(
-    home: Home, task: str, payloads: Sequence[bytes], options: ReadOptions
-) -> list[Ingested]:
+    home: Home, task: str, payloads: Sequence[bytes], options: ReadOptions, feed: str
+) -> list[Imported]:
     """All of them or none."""
-    if any(len(payload) > MAX_PAYLOAD_BYTES for payload in payloads):
+    if any(_unpacked_size(payload) > MAX_PAYLOAD_BYTES for payload in payloads):
         raise Refusal(
-            f"It is over the limit of {MAX_PAYLOAD_BYTES >> 20} MiB. Import it as a file."
+            f"Unpacked, it is over the limit of {MAX_PAYLOAD_BYTES >> 20} MiB. Import it as a file."
         )
     with tempfile.TemporaryDirectory(dir=home.folder, prefix="incoming-") as scratch:
         files = [Path(scratch, str(number)) for number in range(len(payloads))]
         for file, payload in zip(files, payloads, strict=True):
             file.write_bytes(_as_lines(payload))
         try:
-            return ingest(home, task, files, options, is_live=True)
+            return ingest_live(home, task, files, options, feed)
         except DatabaseRefusal:
             raise
         except Refusal as refusal:
@@ -38,6 +41,18 @@ def ingest_payloads(
             if "--" in words:
                 words += " An option goes in the source's mapping, or in the request's query."
             raise Refusal(words) from refusal
+
+
+def _unpacked_size(payload: bytes) -> int:
+    """Counts no further than just past the limit. zipfile holds each part to its stated size."""
+    try:
+        if payload.startswith(b"\x1f\x8b"):
+            payload = gzip.GzipFile(fileobj=io.BytesIO(payload)).read(MAX_PAYLOAD_BYTES + 1)
+        if len(payload) <= MAX_PAYLOAD_BYTES and payload.startswith(b"PK\x03\x04"):
+            return sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(payload)).infolist())
+    except (OSError, EOFError, ValueError, RuntimeError, zlib.error, zipfile.BadZipFile) as error:
+        raise Refusal(f"It is packed, and cut short or damaged ({error}). Send it again.") from None
+    return len(payload)
 
 
 def _as_lines(payload: bytes) -> bytes:

@@ -12,11 +12,11 @@ from contextlib import contextmanager
 from paho.mqtt.client import MQTTMessage, topic_matches_sub
 
 from edge_agent.api import Predict
-from edge_agent.feeds.answers import answer_to, question_in
-from edge_agent.feeds.folder import WatchedFolder
-from edge_agent.feeds.payloads import ingest_payloads
-from edge_agent.feeds.site import Site
 from edge_agent.home import Home
+from edge_agent.records.feeds.answers import answer_to, question_in
+from edge_agent.records.feeds.folder import WatchedFolder
+from edge_agent.records.feeds.payloads import ingest_payloads
+from edge_agent.records.feeds.site import Site
 from edge_agent.serving import NothingServed
 from edge_agent.settings import Output, Source
 from nightfleet_core.errors import Refusal
@@ -137,7 +137,7 @@ class Feeds:
             return
         options, subject = self._options(source), f"The topic {source.topic}"
         try:
-            ingest_payloads(self._home, source.task, payloads, options)
+            ingest_payloads(self._home, source.task, payloads, options, f"the topic {source.topic}")
         except DatabaseRefusal:
             raise
         except Refusal as refusal:

@@ -1,0 +1,1 @@
+"""A device's records: how they come in, how they are taken back, and when they go."""

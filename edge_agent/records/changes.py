@@ -1,0 +1,74 @@
+"""What an owner does to stored records. Each change can be tried first, to say what it would do."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from sqlite_utils import Database
+
+from edge_agent.home import Home
+from edge_agent.records.history import Listed
+from nightfleet_core.errors import Refusal
+from nightfleet_core.plugins import AnyTask, find_task
+from nightfleet_core.records import sourced
+from nightfleet_core.records.upkeep import Selection, Subject
+from nightfleet_core.storage.database import transaction
+
+Outcome = TypeVar("Outcome")
+
+
+@dataclass(frozen=True)
+class Change(Generic[Outcome]):
+    home: Home
+    task: type[AnyTask]
+    act: Callable[[Database], Outcome]
+
+    def rehearse(self) -> Outcome:
+        with self.home.records(self.task) as db, transaction(db):
+            outcome = self.act(db)
+            db.conn.rollback()
+        return outcome
+
+    def make(self) -> Outcome:
+        with self.home.records(self.task) as db, transaction(db):
+            outcome = self.act(db)
+            self.task.upkeep.tidy(db)
+        with suppress(OSError):  # the change is made all the same
+            self.home.note_import()
+        return outcome
+
+
+def undoing(home: Home, listed: Listed) -> Change[sourced.Undone]:
+    task = find_task(listed.task)
+
+    def act(db: Database) -> sourced.Undone:
+        if not (tables := task.upkeep.tables(db)):
+            raise Refusal(
+                f"The task {task.name} does not keep the source of each record, so it cannot take "
+                "an import back. Nothing changed."
+            )
+        return sourced.undo(db, tables, listed.made.id)
+
+    return Change(home, task, act)
+
+
+def removing(home: Home, name: str, selection: Selection) -> Change[int]:
+    task = _with_records(home, name)
+    return Change(home, task, lambda db: task.upkeep.remove(db, selection))
+
+
+def renaming(home: Home, name: str, subject: Subject, old: str, new: str) -> Change[int]:
+    task = _with_records(home, name)
+    return Change(home, task, lambda db: task.upkeep.rename(db, subject, old, new))
+
+
+def accepting(home: Home, name: str, selection: Selection) -> Change[int]:
+    task = _with_records(home, name)
+    return Change(home, task, lambda db: task.upkeep.accept(db, selection))
+
+
+def _with_records(home: Home, name: str) -> type[AnyTask]:
+    if (task := find_task(name)) not in home.tasks(faults={}):
+        raise Refusal(f"This device has no records for {name}. Nothing changed.")
+    return task

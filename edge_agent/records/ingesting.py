@@ -1,0 +1,138 @@
+"""Imports files and messages: all of them go in, or none does."""
+
+import sqlite3
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from sqlite_utils import Database
+
+from edge_agent.home import Home
+from edge_agent.records.history import numbers_of
+from nightfleet_core.errors import Refusal
+from nightfleet_core.plugins import AnyTask, find_task
+from nightfleet_core.protocol.messages import Plan
+from nightfleet_core.records import imports, sourced
+from nightfleet_core.records.fingerprints import Fingerprint, source_of
+from nightfleet_core.storage.database import DatabaseRefusal, transaction
+from nightfleet_core.tables.options import ReadOptions
+from nightfleet_core.task import Ingested
+
+_READ_AGAIN = (
+    "This file was imported before, with its times read another way. That import's {:,} records "
+    "no longer count, unless this one is undone."
+)
+
+
+@dataclass(frozen=True)
+class Imported(Ingested):
+    number: int | None = None  # for `agent undo`; a full disk may leave it to `agent imports`
+
+
+def ingest(
+    home: Home, task: str, files: Sequence[Path], options: ReadOptions, *, is_watched: bool = False
+) -> list[Imported]:
+    """A watched file whose bytes were imported before is passed over, even if that was undone."""
+    importer = _Importer(home, task, options)
+    return importer.take(files, lambda db, file: importer.file(db, file, is_watched))
+
+
+def ingest_live(
+    home: Home, task: str, files: Sequence[Path], options: ReadOptions, feed: str
+) -> list[Imported]:
+    """Each file holds one message. A feed's messages of one day are one import."""
+    importer = _Importer(home, task, options)
+    return importer.take(files, lambda db, file: importer.message(db, file, feed))
+
+
+def adopt_files(home: Home, task: str, files: Sequence[Path]) -> None:
+    """Learn the bytes of watched files that went in before imports were listed."""
+    with home.records(find_task(task)) as db:
+        if not any(each.time is None for each in imports.all_imports(db)):
+            return
+        unknown = [file for file in files if not imports.knows_source(db, source_of(file))]
+        found = [_fingerprint(file, ReadOptions(), None) for file in unknown]
+        with transaction(db):
+            for fingerprint in filter(None, found):
+                imports.remember_file(db, imports.EARLIER, fingerprint)
+
+
+_Taken = tuple[int, Ingested]  # the import's id, and what it did
+
+
+class _Importer:
+    def __init__(self, home: Home, task: str, options: ReadOptions) -> None:
+        self._home, self._given = home, options
+        self._task: type[AnyTask] = find_task(task)
+        self._options = options.with_(timezone=options.timezone or _zone_of_jobs(home, task))
+
+    def take(
+        self, files: Sequence[Path], one: Callable[[Database, Path], _Taken]
+    ) -> list[Imported]:
+        with self._home.records(self._task) as db, transaction(db):
+            if not db["_imports"].exists():
+                imports.migrations.apply(db)
+            try:
+                taken = [one(db, file) for file in files]
+            except Refusal as refusal:
+                raise Refusal(f"{refusal}\nNothing was imported.") from refusal
+            tokens = [imports.find(db, id_).token for id_, _ in taken]
+        numbers: dict[str, int] = {}
+        with suppress(OSError, sqlite3.Error, DatabaseRefusal):  # the records are in all the same
+            self._home.note_import()
+            numbers = numbers_of(self._home, tokens)
+        return [
+            Imported(**vars(result), number=numbers.get(token))
+            for token, (_, result) in zip(tokens, taken, strict=True)
+        ]
+
+    def message(self, db: Database, file: Path, feed: str) -> _Taken:
+        return self._fill(db, imports.of_feed(db, feed), file, self._task.ingest_live)
+
+    def file(self, db: Database, path: Path, is_watched: bool) -> _Taken:
+        has_bytes = path.is_file() or (path.is_dir() and self._task.takes_folders)
+        file = _fingerprint(path, self._given, self._options.timezone) if has_bytes else None
+        if file is None:  # the task says what is wrong with it
+            return self._fill(db, imports.begin(db, source_of(path)), path, self._task.ingest)
+        same = imports.of_same_file(db, file, in_any_zone=is_watched)
+        if same and is_watched:
+            return same.id, Ingested("unchanged", 0, 0, ())
+        if same and same.stands and same.source == file.source:
+            return self._fill(db, same.id, path, self._task.ingest)
+        id_ = imports.of_new_file(db, file, is_watched=is_watched)
+        _, result = self._fill(db, id_, path, self._task.ingest)
+        if earlier := imports.replaced_by(db, id_):
+            lapsed = sourced.follow(db, self._task.upkeep.tables(db), earlier).removed
+            self._task.upkeep.tidy(db)
+            if lapsed:
+                result = replace(result, notes=[*result.notes, _READ_AGAIN.format(lapsed)])
+        return id_, result
+
+    def _fill(
+        self,
+        db: Database,
+        id_: int,
+        file: Path,
+        add: Callable[[Database, Path, ReadOptions], Ingested],
+    ) -> _Taken:
+        with imports.opened(db, id_):
+            result = add(db, file, self._options)
+        imports.count_added(db, id_, result.added)
+        return id_, result
+
+
+def _fingerprint(path: Path, given: ReadOptions, zone: str | None) -> Fingerprint | None:
+    try:
+        return Fingerprint.of(path, given, zone)
+    except OSError:
+        return None
+
+
+def _zone_of_jobs(home: Home, task: str) -> str | None:
+    """The zone of the first of this task's jobs for which the operator named one."""
+    blobs = home.blobs()
+    plans = [order.plan for order in home.store().serving().values() if blobs.is_sound(order.plan)]
+    briefs = [Plan.model_validate_json(blobs.get(plan)).brief for plan in plans]
+    zones = (brief.settings.get("timezone") for brief in briefs if brief.task == task)
+    return next(filter(None, zones), None)

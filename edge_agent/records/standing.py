@@ -1,0 +1,41 @@
+"""How a device's records stand: what it holds, what is set aside, and what seems wrong."""
+
+import sqlite3
+from dataclasses import dataclass, field
+
+from edge_agent.home import Home
+from nightfleet_core.plugins import AnyTask
+from nightfleet_core.records.imports import overlap_cautions
+from nightfleet_core.records.upkeep import Doubt
+from nightfleet_core.storage.database import DatabaseRefusal
+from nightfleet_core.terms import Holdings
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Doubts and cautions quote records, so they stay on the device."""
+
+    holdings: dict[str, Holdings]
+    faults: dict[str, str]  # of the tasks whose records do not open
+    doubts: dict[str, list[Doubt]] = field(default_factory=dict)
+    cautions: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, home: Home) -> "Standing":
+        faults = dict[str, str]()
+        found = cls(home.holdings(faults), faults)
+        for task in (each for each in home.tasks(faults) if each.name in found.holdings):
+            try:
+                doubts, cautions = misgivings(home, task)
+            except (DatabaseRefusal, sqlite3.Error) as error:
+                faults[f"{task.name} records"] = f"Its records for {task.name} fail: {error}."
+                continue
+            found.doubts.update({task.name: doubts} if doubts else {})
+            found.cautions.extend(cautions)
+        return found
+
+
+def misgivings(home: Home, task: type[AnyTask]) -> tuple[list[Doubt], list[str]]:
+    """What is set aside, and what seems wrong although it counts."""
+    with home.records(task) as db:
+        return task.upkeep.doubts(db), [*overlap_cautions(db), *task.upkeep.cautions(db)]

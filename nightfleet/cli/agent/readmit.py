@@ -1,0 +1,28 @@
+"""`nightfleet agent readmit`"""
+
+from datetime import date, datetime
+from pathlib import Path
+
+import click
+
+from edge_agent.home import Home
+from edge_agent.records import forgetting
+from nightfleet.cli.agent._records import DAY
+from nightfleet.cli.light_options import home_option, json_option
+from nightfleet.cli.output import show
+
+
+@click.command()
+@click.option("--household", required=True, metavar="ID")
+@click.option("--village", help="Whose household it is, where several have that id.")
+@click.option("--from", "since", type=DAY, metavar="DATE", help="Its first day. Default: today.")
+@home_option("agent")
+@json_option
+def readmit(
+    household: str, village: str | None, since: datetime | None, home: Path, as_json: bool
+) -> None:
+    """Let a forgotten household's later records in again, as for a new tenant."""
+    day = since.date() if since else date.today()
+    forgetting.readmit(Home.open(home), household.strip(), village, day)
+    words = f"Imports take this household's records from {day} on. Earlier ones stay out."
+    show({"from": day}, words, as_json)

@@ -1,0 +1,34 @@
+"""`nightfleet agent remove`"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from edge_agent.home import Home
+from edge_agent.records.changes import removing
+from nightfleet.cli.agent import _records
+from nightfleet.cli.light_options import home_option, json_option
+from nightfleet.cli.output import note, show
+
+
+@click.command()
+@click.argument("task")
+@_records.selection_options
+@_records.yes_option
+@home_option("agent")
+@json_option
+def remove(task: str, yes: bool, home: Path, as_json: bool, **chosen: Any) -> None:
+    """Delete the records of a station, a village or a period. No undo brings them back."""
+    selection = _records.selection_of(chosen)
+    change = removing(Home.open(home), task, selection)
+    which = f"records for {task} {_records.selection_in_words(selection)}"
+    if yes:
+        note(f"Removing the {which}.")
+    elif count := change.rehearse():
+        _records.confirm(f"This deletes for good the {count:,} {which}.")
+    else:
+        show({"removed": 0}, f"There are no {which}.", as_json)
+        return
+    removed = change.make()
+    show({"removed": removed}, f"Removed {removed:,} records.", as_json)

@@ -1,0 +1,23 @@
+"""An agent's home that has joined no fleet, which is all that its records need."""
+
+from edge_agent.home import Home
+from edge_agent.identity import IDENTITY_FILE, Identity
+from firmware_profiles.profile import DEFAULT_PROFILE, find_profile
+from nightfleet_core.protocol.addresses import Endpoint
+from nightfleet_core.trust import keys
+
+
+def new_home(folder):
+    nowhere = Endpoint(host="127.0.0.1", port=1)
+    identity = Identity(
+        name="east",
+        fleet="test",
+        coordinator=nowhere,
+        broker=nowhere.model_dump(),
+        profile=find_profile(DEFAULT_PROFILE),
+    )
+    folder.mkdir(mode=0o700)
+    (folder / IDENTITY_FILE).write_text(identity.model_dump_json())
+    home = Home.open(folder)
+    keys.save_key(keys.new_key(), home.credentials.key)
+    return home
