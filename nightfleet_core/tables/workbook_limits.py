@@ -18,6 +18,7 @@ MOST_HELD_BYTES = 64 << 20  # outside the rows of sheets
 MOST_HELD_ELEMENTS = 500_000  # styles, merged cells, links and the like
 MOST_ITEMS = 1 << 20  # rows of a sheet, which is Excel's own limit; twice as many shared texts
 LARGEST_ITEM = 2 << 20  # bytes of XML
+MOST_ITEM_ELEMENTS = 50_000  # ten for each column that a table may have
 BLOCK = 1 << 16
 
 SHEETS = "xl/worksheets/"
@@ -55,7 +56,7 @@ class _Meter:
         is_sheet, is_texts = part.startswith(SHEETS), "sharedstrings" in part.lower()
         self._item = "row" if is_sheet else "si" if is_texts else None
         self._most_items = MOST_ITEMS if is_sheet else 2 * MOST_ITEMS
-        self._items = self._depth = self._item_bytes = 0
+        self._items = self._depth = self._item_bytes = self._item_elements = 0
         parser = expat.ParserCreate()
         parser.StartElementHandler, parser.EndElementHandler = self._start, self._end
         parser.EntityDeclHandler = self._entity
@@ -70,8 +71,11 @@ class _Meter:
     def _start(self, name: str, attributes: dict[str, str]) -> None:
         if self._depth:
             self._depth += 1
+            self._item_elements += 1
+            if self._item_elements > MOST_ITEM_ELEMENTS:
+                raise self._refusal(f"a row or a text of more than {MOST_ITEM_ELEMENTS:,} parts")
         elif name.rpartition(":")[2] == self._item:
-            self._depth = 1
+            self._depth, self._item_elements = 1, 0
             self._items += 1
         else:
             self._held_elements += 1

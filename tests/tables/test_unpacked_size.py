@@ -67,13 +67,14 @@ def test_stations_have_a_limit(tmp_path, monkeypatch):
     [
         (SHEET, "</sheetData>", f"<row>{CELL.format('x' * 3_000_000)}</row>", "more than 2 MiB"),
         (SHEET, "</sheetData>", f"<row>{CELL.format('x' * 30_000) * 40}</row>", "row on line 5"),
+        (SHEET, "</sheetData>", f"<row>{'<c/>' * 60_000}</row>", "more than 50,000 parts"),
         (SHEET, "</sheetData>", "<row/>" * 2000, "more than 1,000 rows"),
         (SHEET, "</sheetData>", '<row r="4000000000"/>', "rows past 1,000"),
         (SHEET, "</worksheet>", "<x/>" * 2000, "styles, links and the like"),
         ("xl/styles.xml", "</cellXfs>", "<xf/>" * 2000, "styles, links and the like"),
         (SHEET, "<worksheet ", '<!DOCTYPE w [<!ENTITY a "b">]>', "XML entities"),
     ],
-    ids=["cell", "row", "rows", "row number", "beside the rows", "styles", "entities"],
+    ids=["cell", "row", "cells", "rows", "row number", "beside the rows", "styles", "entities"],
 )
 def test_what_a_workbook_holds_has_limits(tmp_path, monkeypatch, part, before, added, cause):
     monkeypatch.setattr(sources, "MOST_ITEMS", 1000)
