@@ -162,6 +162,8 @@ class Task(ABC, Generic[Settings, Records]):
     migrations: ClassVar[Migrations]  # of the database that holds this task's records
     study: ClassVar[str]  # "package.module:Class", a `Study`
     protects: ClassVar[str | None] = None  # whom a private job protects, such as "a resident"
+    # Who must be many in a sum, such as "residents". It is a key of its `Holdings.counts` too.
+    crowd_of: ClassVar[str | None] = None
     takes_folders: ClassVar[bool] = False  # whether `ingest` reads a folder as one import
     upkeep: ClassVar[Upkeep] = Upkeep()  # how its records are doubted and taken back
 

@@ -1,5 +1,6 @@
 """Reads a secret from a pipe, which keeps it out of the shell's history and the process list."""
 
+import json
 import os
 import sys
 from getpass import getpass
@@ -31,9 +32,8 @@ def broker_login(user: str | None) -> Login | None:
 def piped_secret(what: str) -> str:
     """One line, as any editor saves it."""
     data = sys.stdin.buffer.read(MAX_BYTES + 1)
-    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
     try:
-        lines = data.decode(encoding).strip("\r\n").splitlines()
+        lines = data.decode(json.detect_encoding(data)).strip("\r\n").splitlines()
     except UnicodeDecodeError as error:
         raise Refusal(f"The {what} on standard input is not in UTF-8. Nothing changed.") from error
     if len(lines) != 1 or len(data) > MAX_BYTES:

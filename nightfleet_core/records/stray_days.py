@@ -58,11 +58,11 @@ def _believed(days: Array, sizes: Array, thin: Array, full: Array) -> Array:
     believed = _steady(days, thin)
     if not believed.any():
         believed = full.copy()
-    if not believed.any():
+    if is_scattered := not believed.any():  # then no rhythm is known that a gap could break
         believed[np.searchsorted(sizes.cumsum(), sizes.sum() / 2)] = True
     if believed.all():
         return believed
-    silence = _longest_silence(days[~thin], usual_size(sizes))
+    silence = _LONGEST_OUTAGE if is_scattered else _longest_silence(days[~thin], usual_size(sizes))
     _spread(believed, days, thin, full, silence)
     _spread(believed[::-1], -days[::-1], thin[::-1], full[::-1], silence)
     bounds = np.concatenate([[-math.inf], days[believed], [math.inf]])

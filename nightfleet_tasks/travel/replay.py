@@ -16,6 +16,7 @@ from nightfleet_tasks.travel.forecast import Forecast, forecast
 from nightfleet_tasks.travel.habit import rules
 from nightfleet_tasks.travel.records import Records, day_number
 from nightfleet_tasks.travel.settings import TravelSettings
+from nightfleet_tasks.travel.unfinished import whole_days
 
 
 @dataclass(frozen=True)
@@ -67,9 +68,16 @@ def replay(trained: Trained[Records], settings: TravelSettings, test_from: date)
     )
 
 
+def _eve_of(day: int, diary: Diary) -> Diary:
+    """The diary from which a device would answer, which lacks the unfinished days before it."""
+    known = diary.community.before(day)
+    whole = whole_days(known, diary.settings)
+    return diary if whole is known else Diary(whole, diary.settings, diary.calendar)
+
+
 def _days(diary: Diary, run: Callable[[Arrays], Arrays], test_from: int) -> Iterator[Day]:
     for day in diary.days[diary.days >= test_from].tolist():
-        past, trips = diary.past(day), diary.on(day)
+        past, trips = _eve_of(day, diary).past(day), diary.on(day)
         known = past.residents()
         if len(residents := np.union1d(known, trips.resident)):
             made = features(past, residents)

@@ -49,10 +49,8 @@ def answer(
     else:
         days = (timeline.start_of_last(COMMUNITY_LOOKBACK + MOST_UNFINISHED, day), day)
         community = loading.community_around(db, village, question.household, days, own_from)
-    cautions = [*set_aside, *overlap_cautions(db)]
-    if day > timeline.newest() - MOST_UNFINISHED:
-        community, left_out = _whole_days(community, day, settings)
-        cautions += left_out
+    community, left_out = _whole_days(community, day, settings)
+    cautions = [*set_aside, *overlap_cautions(db), *left_out]
     past = Diary(community, settings, served.terms.calendar).past(day)
     asked = _Asked(served, past, cautions)
     return asked.community() if question.household is None else asked.resident(question.household)

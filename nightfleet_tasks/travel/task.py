@@ -42,6 +42,7 @@ class Travel(Task[TravelSettings, Records]):
     migrations = store.migrations
     study = "nightfleet_tasks.travel.study:TravelStudy"
     protects = "a resident"
+    crowd_of = "residents"
     upkeep = TravelUpkeep()
 
     @classmethod

@@ -32,7 +32,8 @@ def held(home):
             sorted(db.execute(query).fetchall(), key=str)
             for query in (
                 """SELECT village, household, time, name, leaving
-                FROM events JOIN residents ON resident = residents.id JOIN names ON place = names.id""",
+                FROM events JOIN residents ON resident = residents.id
+                JOIN names ON place = names.id""",
                 "SELECT village, household, age FROM register",
                 "SELECT * FROM days",
                 "SELECT village, household FROM residents",

@@ -28,8 +28,11 @@ def ingest_payloads(
         )
     with tempfile.TemporaryDirectory(dir=home.folder, prefix="incoming-") as scratch:
         files = [Path(scratch, str(number)) for number in range(len(payloads))]
-        for file, payload in zip(files, payloads, strict=True):
-            file.write_bytes(_as_lines(payload))
+        lines = list(map(_as_lines, payloads))
+        for file, payload, its_lines in zip(files, payloads, lines, strict=True):
+            file.write_bytes(payload if its_lines is None else its_lines)
+        if all(lines):  # which spares the agent the memory of the detector
+            options = options.with_(encoding="utf-8")
         try:
             return ingest_live(home, task, files, options, feed)
         except DatabaseRefusal:
@@ -55,11 +58,11 @@ def _unpacked_size(payload: bytes) -> int:
     return len(payload)
 
 
-def _as_lines(payload: bytes) -> bytes:
+def _as_lines(payload: bytes) -> bytes | None:
     """One JSON object or an array of them becomes JSON Lines. Anything else is a table already."""
     try:
         document = json.loads(payload)
     except (ValueError, RecursionError):
-        return payload
+        return None
     records = document if isinstance(document, list) else [document]
     return "\n".join(map(json.dumps, records)).encode()

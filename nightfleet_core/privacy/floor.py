@@ -1,0 +1,20 @@
+"""How many a sum must hide each part among, and how coarsely a device speaks of itself."""
+
+from collections.abc import Iterable
+
+FEWEST_IN_A_SUM = 3  # devices; of two, each would learn the other's part
+LEAST_CROWD = 20  # residents or stations, besides those of whoever reads the sum
+
+
+def is_enough(crowds: Iterable[int]) -> bool:
+    """Whether devices with these many residents or stations may be summed.
+
+    Each of them reads the sum and knows its own part, so the largest crowd does not count.
+    """
+    told = sorted(crowds)
+    return len(told) >= FEWEST_IN_A_SUM and sum(told[:-1]) >= LEAST_CROWD
+
+
+def coarse(count: int) -> int:
+    """A count to two leading digits, so that no single record shows in it."""
+    return round(count, 2 - len(str(count)))
