@@ -18,7 +18,7 @@ STRAYS = {
     "ten rows in 2099": [trip(f"home-{n}", IN_2099, 7) for n in range(10)],
     "one row 30 days ahead": [trip("home-1", DAYS + 30, 7)],
     "a mistyped year": [trip("home-1", 365 + 20, 7)],
-    "a clock that lost its power": [trip(f"home-{n}", -8766, 1 + n / 60) for n in range(9)],
+    "a clock that lost its power": [trip(f"home-{n}", -8000, 1 + n / 60) for n in range(9)],
     "a month in 2062": random_trips(1, days=30, residents=40, start=IN_2062),
 }
 
