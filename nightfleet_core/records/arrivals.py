@@ -11,6 +11,18 @@ def with_arrival(held: Sourced) -> str:
     return f"{held.table} JOIN _origins ON _origins.id = abs({held.table}.origin)"
 
 
+def newest_day(db: Database, held: Sourced, where: str = "1") -> str | None:
+    [day] = db.execute(
+        f"SELECT max(_origins.day) FROM {with_arrival(held)} WHERE {where}"
+    ).fetchone()
+    return day and str(day)
+
+
+def count_days(db: Database, held: Sourced) -> int:
+    query = f"SELECT count(DISTINCT _origins.day) FROM {with_arrival(held)}"
+    return int(db.execute(query).fetchone()[0])
+
+
 def drop_old(db: Database, held: Sourced, keep_days: int) -> int:
     """By the order of imports, which no wrong clock can change."""
     query = f"""SELECT max(first) FROM {with_arrival(held)}

@@ -38,6 +38,7 @@ class Vision(Task[VisionSettings, Records]):
     question_type = VisionQuestion
     migrations = store.migrations
     study = "nightfleet_tasks.vision.study:VisionStudy"
+    upkeep = store.VisionUpkeep()
 
     @classmethod
     def inspect(cls, file: Path, options: ReadOptions) -> Inspection:
@@ -56,13 +57,13 @@ class Vision(Task[VisionSettings, Records]):
     @classmethod
     def ingest(cls, db: Database, file: Path, options: ReadOptions) -> Ingested:
         with open_images(file) as found:
-            added, moved = store.add_images(db, list(found.classes), found.labelled(found.train))
+            taken = store.add_images(db, list(found.classes), found.labelled(found.train))
         notes = list(found.notes)
         if found.test is not None:
             notes.append(f"Its {len(found.test.labels):,} test images were left out.")
-        if moved:
+        if moved := taken.replaced:
             notes.append(f"Known images that came with another class, and now have it: {moved:,}.")
-        return Ingested("images", added, len(found.train.labels) - added, notes)
+        return Ingested("images", taken.added, taken.known, notes, moved)
 
     @classmethod
     def holdings(cls, db: Database) -> Holdings:
