@@ -39,6 +39,9 @@ class ReadOptions(Value):
     channel: tuple[str, ...] = Field(
         (), description="OLD=NEW: renames a channel of a counter file, such as entries=inflow"
     )
+    scale: tuple[str, ...] = Field(
+        (), description="NAME=FACTOR: converts a column of a table task, such as power=0.001"
+    )
     gender_code: tuple[str, ...] = Field(
         (), description="CODE=F, CODE=M or CODE=unknown: what a register's code means"
     )

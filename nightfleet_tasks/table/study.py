@@ -53,7 +53,9 @@ class TableStudy(Study[Rows, Tested]):
         return path.rename(folder / "synthetic-rows.csv")
 
     def read(self, data: Path, options: ReadOptions) -> Rows:
-        return self.task.read(data, options)[0]
+        rows, ingested = self.task.read(data, options)
+        self.notes = ingested.notes
+        return rows
 
     def default_test_from(self, records: Rows) -> date:
         return UNDATED

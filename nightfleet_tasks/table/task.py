@@ -4,8 +4,9 @@ import hashlib
 import importlib.util
 import json
 import math
-from collections.abc import Mapping
-from contextlib import closing
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 from typing import Any, ClassVar
@@ -19,6 +20,7 @@ from nightfleet_core.methods.optimiser import Recipe
 from nightfleet_core.models.graphs import Blueprint
 from nightfleet_core.models.served import Served
 from nightfleet_core.pages.parts import Section, Table
+from nightfleet_core.records.upkeep import doubts_in_words
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.task import (
     Answer,
@@ -31,14 +33,15 @@ from nightfleet_core.task import (
 )
 from nightfleet_core.terms import Agreement, Holdings, Offer, Terms
 from nightfleet_core.values import Json
-from nightfleet_tasks.table import rows
+from nightfleet_tasks.table import importing, store
 from nightfleet_tasks.table.dataset import Scale, TableDataset, is_held_out
-from nightfleet_tasks.table.rows import Columns, Rows
+from nightfleet_tasks.table.rows import DEVICE, LARGEST, Columns, Rows
+from nightfleet_tasks.table.upkeep import TableUpkeep, believed, doubts, drop_old
 
 FEWEST_ROWS = 20
 UNDATED = date(2000, 1, 1)
 
-_TAKEN = {"job", "home", "json", "help", "as_json", rows.DEVICE}
+_TAKEN = {"job", "home", "json", "help", "as_json", DEVICE}
 
 
 class TableSettings(TaskSettings):
@@ -69,7 +72,7 @@ class TableTask(Task[TableSettings, Rows]):
     default_method = "fedavg"
     default_rounds = 10
     settings_type = TableSettings
-    migrations = rows.migrations
+    migrations = store.migrations
     study = "nightfleet_tasks.table.study:TableStudy"
 
     def __init_subclass__(cls) -> None:
@@ -82,11 +85,11 @@ class TableTask(Task[TableSettings, Rows]):
                     f'The task {cls.name} cannot have the feature "{name}". Use a lower-case name '
                     "such as wind_speed, that is not the target's or one of nightfleet's own."
                 )
-        number = Field(
-            None, ge=-rows.LARGEST, le=rows.LARGEST, description="a number; else the mean"
-        )
+        number = Field(None, ge=-LARGEST, le=LARGEST, description="a number; else the mean")
         fields: dict[str, Any] = dict.fromkeys(cls.features, (float | None, number))
         cls.question_type = create_model("TableQuestion", __base__=Question, **fields)
+        if "upkeep" not in vars(cls):
+            cls.upkeep = TableUpkeep(cls.columns)
 
     @classmethod
     def columns(cls) -> Columns:
@@ -94,32 +97,33 @@ class TableTask(Task[TableSettings, Rows]):
 
     @classmethod
     def read(cls, file: Path, options: ReadOptions) -> tuple[Rows, Ingested]:
-        with closing(Database(memory=True, execute_plugins=False)) as db:
-            cls.migrations.apply(db)
-            ingested = cls.ingest(db, file, options)
-            return rows.newest(db, cls.columns()), ingested
+        """The rows that a device with just this file would use. The notes name the others."""
+        with cls._holding(file, options) as (db, ingested):
+            notes = [*ingested.notes, *doubts_in_words(doubts(db, cls.columns()))]
+            return believed(db, cls.columns()), replace(ingested, notes=notes)
 
     @classmethod
     def inspect(cls, file: Path, options: ReadOptions) -> Inspection:
-        found, ingested = cls.read(file, options)
-        missing = dict(zip(cls.features, np.isnan(found.features).sum(0).tolist(), strict=True))
-        facts = {"rows": len(found), "devices": len(set(found.devices)), "missing": missing}
-        return Inspection(facts, ingested.notes)
+        with cls._holding(file, options) as (db, ingested):
+            found = Rows.joined(rows for rows, _ in store.newest_first(db, cls.columns()))
+            missing = dict(zip(cls.features, np.isnan(found.features).sum(0).tolist(), strict=True))
+            facts = {"rows": len(found), "devices": len(set(found.devices)), "missing": missing}
+            return Inspection(facts, ingested.notes, doubts(db, cls.columns()))
 
     @classmethod
     def ingest(cls, db: Database, file: Path, options: ReadOptions) -> Ingested:
-        return rows.add(db, cls.columns(), file, options)
+        return importing.add(db, cls.columns(), file, options)
 
     @classmethod
     def holdings(cls, db: Database) -> Holdings:
-        return rows.holdings(db, cls.columns())
+        return store.holdings(db, cls.columns())
 
     @classmethod
     def drop_old(cls, db: Database, keep_days: int) -> int:
-        return rows.drop_old(db, keep_days)
+        return drop_old(db, cls.columns(), keep_days)
 
     def load(self, db: Database) -> Rows:
-        return rows.newest(db, self.columns(), self.settings.window)
+        return believed(db, self.columns(), self.settings.window)
 
     def offer(self, records: Rows) -> Offer:
         if len(records) < FEWEST_ROWS:
@@ -183,6 +187,13 @@ class TableTask(Task[TableSettings, Rows]):
             for name, count, mean, spread in figures
         ]
         return [Section(self.name, [Table(("feature", "known", "mean", "deviation"), lines)])]
+
+    @classmethod
+    @contextmanager
+    def _holding(cls, file: Path, options: ReadOptions) -> Iterator[tuple[Database, Ingested]]:
+        with closing(Database(memory=True, execute_plugins=False)) as db:
+            cls.migrations.apply(db)
+            yield db, cls.ingest(db, file, options)
 
     def _scale_in(self, offer: Offer) -> Scale | None:
         try:
