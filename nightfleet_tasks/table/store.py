@@ -50,8 +50,8 @@ def give_rows_a_source(db: Database) -> None:
     db.execute("CREATE TABLE accepted (hash INTEGER PRIMARY KEY)")
     db.execute(
         """CREATE TABLE units (
-            columns INTEGER, name TEXT, import INTEGER, unit TEXT, factor REAL,
-            PRIMARY KEY (columns, name, import, unit, factor)) WITHOUT ROWID"""
+            columns INTEGER, name TEXT, import INTEGER, unit TEXT, factor REAL, is_scaled INTEGER,
+            PRIMARY KEY (columns, name, import, unit, factor, is_scaled)) WITHOUT ROWID"""
     )
 
 

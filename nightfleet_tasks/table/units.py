@@ -31,21 +31,35 @@ class Units:
         for name, factor in zip(self._columns.measured, self.factors, strict=True):
             place = self._places[name]
             unit = _in_header(self._table.names[place], name) or under.get(place)
-            if name in self._given:
+            if is_scaled := name in self._given:
                 self._table.notes.say(f"Multiplied {name} by {factor:g} (--scale).")
-            elif unit:
-                self._check(db, name, unit)
             if unit:
-                row = (self._columns.mark, name, import_, unit, factor)
-                db.conn.execute("INSERT OR IGNORE INTO units VALUES (?,?,?,?,?)", row)
+                (self._check_factor if is_scaled else self._check_unit)(db, name, unit)
+                row = (self._columns.mark, name, import_, unit, factor, is_scaled)
+                db.conn.execute("INSERT OR IGNORE INTO units VALUES (?,?,?,?,?,?)", row)
 
-    def _check(self, db: Database, name: str, unit: str) -> None:
-        held = db.execute(
-            """SELECT unit, factor FROM units JOIN _imports ON id = import
-            WHERE columns = ? AND name = ? AND NOT is_undone
-            GROUP BY 1, 2 ORDER BY factor != 1, max(import) DESC""",
-            [self._columns.mark, name],
-        ).fetchall()
+    def _held(self, db: Database, name: str, where: str = "1") -> list[tuple[str, float]]:
+        """The units in which the held rows came, each with the factor that converted it."""
+        query = f"""SELECT unit, factor FROM units JOIN _imports ON id = import
+            WHERE columns = ? AND name = ? AND NOT is_undone AND {where}
+            GROUP BY 1, 2 ORDER BY factor != 1, max(import) DESC"""
+        return list(db.execute(query, [self._columns.mark, name]))
+
+    def _check_factor(self, db: Database, name: str, unit: str) -> None:
+        """A saved mapping goes on giving its factor after a feed has changed its unit."""
+        header, factor = self._table.names[self._places[name]], self._given[name]
+        meant = [other for other, its in self._held(db, name, "is_scaled") if its == factor]
+        named = {clean(choice.rpartition("=")[0]) for choice in self._table.options.scale}
+        is_for_this_header = header in named
+        if meant and not is_for_this_header and 1 not in (_ratio(unit, each) for each in meant):
+            raise self._table.refusal(
+                f"it gives {name} in {quoted(unit)}, and --scale {name}={factor:g} was given for "
+                f"{quoted(meant[0])} before. Has the unit changed? Then change the factor. If it "
+                f"is right for both, say so once with --scale {quoted(f'{header}={factor:g}')}."
+            )
+
+    def _check_unit(self, db: Database, name: str, unit: str) -> None:
+        held = self._held(db, name)
         needed = [ratio * factor for other, factor in held if (ratio := _ratio(unit, other))]
         if not held or any(math.isclose(factor, 1) for factor in needed):
             return

@@ -65,7 +65,7 @@ def drop_old(db: Database, columns: Columns, keep_days: int) -> int:
     """A day on which every row was set aside pushes no other out."""
     if arrivals.count_days(db, store.ROWS) <= keep_days:
         return 0
-    doubted, sound = set(), set()
+    doubted, sound = set[np.datetime64](), set[np.datetime64]()
     for block in _judged(db, columns):
         doubted.update(np.unique(block.days[block.aside]))
         sound.update(np.unique(block.days[~block.aside]))
