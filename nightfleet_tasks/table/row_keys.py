@@ -1,7 +1,9 @@
 """Which of a file's columns tell one row from another, so that a correction finds its row."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import datetime, timedelta
 
 from nightfleet_core.tables.cells import BadCell, identifier
 from nightfleet_core.tables.dates import CLOCK, is_numeric_stamp, looks_dated, read_stamp
@@ -25,6 +27,8 @@ _REMARKS = {
 }
 _ROW_NUMBERS = {"", *names("row index no nr unnamed_0 row_no row_number 序号")}
 _SENTENCE = 5  # words, from which a cell is a remark whatever its column is called
+_ISO = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d)?")
+_EPOCH, _SECOND = datetime(1970, 1, 1), timedelta(seconds=1)
 
 
 def key_role(columns: Columns) -> str:
@@ -82,12 +86,16 @@ class RowKeys:
         """One spelling for each time and id, however a spreadsheet saved it."""
 
         def spell(cell: str) -> str:
+            if at in self._times and _ISO.fullmatch(cell):  # the usual form, the quick way
+                with suppress(ValueError):
+                    return f"@{(datetime.fromisoformat(cell) - _EPOCH) // _SECOND}"
             if is_missing(text := clean(cell)):
                 return ""
             if at in self._times and not text.isdigit():
                 with suppress(BadCell):
                     seconds, offset = read_stamp(text, None)
-                    return f"@{seconds - (offset or 0)}"
+                    fraction = re.search(r":\d\d:\d\d[.,](\d*[1-9])", text)  # which it drops
+                    return f"@{seconds - (offset or 0)}{f'.{fraction[1]}' if fraction else ''}"
             if at not in self._anchors and text.count(" ") + 1 >= _SENTENCE:
                 return ""
             with suppress(BadCell):
