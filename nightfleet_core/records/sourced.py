@@ -92,8 +92,8 @@ class Sourced:
         db.conn.executemany(
             f"""INSERT INTO {self.table} ({self.columns})
             SELECT {key}, {", ".join(holding)} FROM (
-                SELECT DISTINCT {key} FROM {self.versions} JOIN _origins ON _origins.id = origin
-                WHERE rank NOTNULL AND {where}) AS settled""",
+                SELECT DISTINCT {key} FROM {self.versions} WHERE {where}
+                AND (SELECT rank FROM _origins WHERE _origins.id = origin) NOTNULL) AS settled""",
             each,
         )
 
@@ -109,14 +109,15 @@ class Sourced:
 
     def _holding(self, name: str) -> str:
         if name in self.greatest:
-            return self._best(name, first=f"{name} DESC")
-        return self._best(name, first=None if self.blanks_erase else f"{name} ISNULL")
+            return self._best(name, first=f"version.{name} DESC")
+        return self._best(name, first=None if self.blanks_erase else f"version.{name} ISNULL")
 
     def _best(self, name: str, first: str | None = None) -> str:
         same_key = " AND ".join(f"version.{column} = settled.{column}" for column in self.key)
         return f"""(SELECT version.{name} FROM {self.versions} AS version
-            JOIN _origins ON _origins.id = version.origin WHERE {same_key} AND rank NOTNULL
-            ORDER BY {f"{first}, " if first else ""}rank DESC LIMIT 1)"""
+            JOIN _origins ON _origins.id = version.origin
+            WHERE {same_key} AND _origins.rank NOTNULL
+            ORDER BY {f"{first}, " if first else ""}_origins.rank DESC LIMIT 1)"""
 
 
 class Undone(NamedTuple):
