@@ -1,6 +1,7 @@
 """A table's task as `simulate` and `demo` see it. A hashed tenth of the rows is the test."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
@@ -54,7 +55,7 @@ class TableStudy(Study[Rows, Tested]):
 
     def read(self, data: Path, options: ReadOptions) -> Rows:
         rows, ingested = self.task.read(data, options)
-        self.notes = ingested.notes
+        self.notes = [note for note in ingested.notes if re.search("^Left out|[Ss]et aside", note)]
         return rows
 
     def default_test_from(self, records: Rows) -> date:

@@ -8,8 +8,9 @@ from sqlite_utils import Database, Migrations
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.records import arrivals
+from nightfleet_core.records.imports import EARLIER
 from nightfleet_core.records.intake import Intake
-from nightfleet_core.records.origins import EARLIER, adopt_earlier
+from nightfleet_core.records.origins import adopt_earlier
 from nightfleet_core.records.sourced import Sourced
 from nightfleet_core.records.upkeep import Selection, Upkeep
 from nightfleet_core.terms import Holdings

@@ -73,7 +73,7 @@ def test_inspect_names_the_rows_that_simulate_sets_aside(tmp_path):
     found = Pumps.inspect(path, ReadOptions())
     assert (found.facts["rows"], [doubt.records for doubt in found.doubts]) == (102, [2])
     assert len(study.read(path, ReadOptions())) == 100
-    assert f"Set aside: {found.doubts[0].text}" in study.notes
+    assert study.notes == [f"Set aside: {found.doubts[0].text}"]
 
 
 def test_a_rare_class_and_a_large_machine_keep_their_own_range(tmp_path):

@@ -1,6 +1,7 @@
 """The worked example and the template, installed as a user installs them."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -24,7 +25,7 @@ def readings(tmp_path_factory):
         subprocess.check_output([sys.executable, EXAMPLE / "synthetic_readings.py"])
     )
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYTHONPATH", str(folder / "site"))
+        patch.setenv("PYTHONPATH", str(folder / "site"), prepend=os.pathsep)
         patch.syspath_prepend(folder / "site")
         yield folder / "pumps.csv"
 
@@ -39,6 +40,15 @@ def test_the_example_runs_a_real_night_and_answers(readings, tmp_path):
     assert "flow" in refusal("agent", "predict", "pumps", "--flow", "lots", *question[2:])
     assert ask("agent", "ingest", "pumps", readings, *question[4:])["added"] == 1500
     assert ask("agent", "ingest", "pumps", readings, *question[4:])["added"] == 0
+
+    home, watts = question[4:], tmp_path / "watts.csv"
+    header, first = readings.read_text().splitlines()[:2]
+    watts.write_text(f"{header.replace('kW', 'W')}\n{first.rpartition(',')[0]},4294967295\n")
+    assert "--scale power=0.001" in refusal("agent", "ingest", "pumps", watts, *home)
+    assert "Set aside" in run("agent", "ingest", "pumps", watts, "--scale", "power=0.001", *home)
+    assert "4294967.295" in run("agent", "doubts", *home)
+    run("agent", "undo", ask("agent", "imports", *home)["imports"][-1]["number"], "--yes", *home)
+    assert "4294967.295" not in run("agent", "doubts", *home)
 
 
 @pytest.mark.parametrize(
