@@ -9,7 +9,7 @@ from coordinator.records import Job, Night, Release
 from coordinator.store import Store
 from nightfleet_core.errors import Refusal, explain
 from nightfleet_core.plugins import find_method, find_task, make_method, make_task
-from nightfleet_core.privacy.pads import FEWEST_IN_A_SUM
+from nightfleet_core.privacy.floor import FEWEST_IN_A_SUM
 from nightfleet_core.protocol.names import check_name
 from nightfleet_core.storage.database import transaction
 from nightfleet_core.values import Json
@@ -46,6 +46,8 @@ def make_job(
         "method_settings": chosen.settings.model_dump(mode="json"),
         "rounds": task.default_rounds if rounds is None else rounds,
     }
+    if chosen.stays_home:  # whatever the aggregation, nothing leaves
+        schedule["aggregation"] = "secure"
     try:
         job = Job.model_validate(fields | {k: v for k, v in schedule.items() if v is not None})
     except ValidationError as error:
@@ -59,7 +61,8 @@ def _check_protection(job: Job) -> None:
     if job.aggregation == "secure" and find_method(job.method).reads_updates:
         raise Refusal(
             f"The method {job.method} reads single updates, which secure aggregation hides. "
-            "Use fedavg, fedstgd or mscfl."
+            "To let the coordinator see them, add --aggregation mean. Or use fedavg, fedstgd or "
+            "mscfl."
         )
     if job.aggregation == "secure" and (job.sample or FEWEST_IN_A_SUM) < FEWEST_IN_A_SUM:
         raise Refusal(f"A secure sum needs {FEWEST_IN_A_SUM} devices. Give a larger --sample.")

@@ -3,6 +3,7 @@
 import json
 import unicodedata
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import date
 from pathlib import Path
 from typing import TypeVar
@@ -12,13 +13,15 @@ from sqlite_utils import Database, Migrations
 from coordinator.records import Device, Job, Night, Release
 from coordinator.schedule import end_of
 from nightfleet_core.errors import Refusal
+from nightfleet_core.plugins import find_method
+from nightfleet_core.privacy.floor import FEWEST_IN_A_SUM
 from nightfleet_core.storage.database import open_database, transaction
-from nightfleet_core.values import Value
+from nightfleet_core.values import Json, Value
 
 Record = TypeVar("Record", bound=Value)
 
 _HEAVY_FIELDS = (
-    *("devices", "ratios", "limits", "terms", "base", "lineup", "patches"),
+    *("devices", "ratios", "limits", "few", "terms", "base", "lineup", "patches"),
     *("by_device", "baseline_by_device"),
 )
 
@@ -68,6 +71,30 @@ def tie_keys_to_invites(db: Database) -> None:
 @migrations()
 def create_unconfirmed(db: Database) -> None:
     db.table("unconfirmed").create({"address": str}, pk="address")  # keys that a restore doubts
+
+
+@migrations()
+def make_jobs_secure(db: Database) -> None:
+    """The mean was the default. Only the methods that cannot work without it keep it."""
+    for name, record in db.execute("select name, record from jobs").fetchall():
+        job = json.dumps(_made_secure(json.loads(record)))
+        db.execute("update jobs set record = ? where name = ?", [job, name])
+    for (record,) in db.execute("select record from nights where not is_over").fetchall():
+        old = json.loads(record)
+        if (job := _made_secure(old["job"]))["aggregation"] == "secure":  # it starts again
+            night = {key: old[key] for key in ("number", "name", "dawn")}
+            night |= {"job": job, "attempt": old["attempt"] + 1}
+            update = "update nights set record = ? where number = ?"
+            db.execute(update, [json.dumps(night), old["number"]])
+
+
+def _made_secure(job: Json) -> Json:
+    with suppress(Refusal):  # a method that is no longer installed can run no night
+        method = find_method(job["method"])
+        if method.reads_updates or (job["aggregation"] != "mean" and not method.stays_home):
+            return job
+    sample = job["sample"] and max(job["sample"], FEWEST_IN_A_SUM)
+    return job | {"aggregation": "secure", "sample": sample}
 
 
 class Store:

@@ -14,6 +14,7 @@ from nightfleet_core.models.private import PrivateState
 from nightfleet_core.models.pruning import Mask, mask_by_magnitude, prune
 from nightfleet_core.models.weights import named, unpack
 from nightfleet_core.plugins import AnyTask
+from nightfleet_core.privacy.floor import coarse
 from nightfleet_core.privacy.noisy_step import noisy_step
 from nightfleet_core.protocol.messages import Plan, Train
 from nightfleet_core.seeds import Rng, rng_for
@@ -22,6 +23,8 @@ from nightfleet_core.task import Dataset
 from nightfleet_core.values import Arrays
 
 Item = TypeVar("Item")
+
+_EXAMPLES_OF_A_PERSON = 50
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,15 @@ class Tonight:
     method: Method
     dataset: Dataset
     engine: Engine
+    few: int | None  # how many people it has, if they are too few to hide each other
     remembered: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def weight(self) -> int:
+        """In an average. The examples of a few would count the days on which they were out."""
+        if self.few is None or self.plan.brief.privacy is not None:
+            return coarse(self.dataset.examples)
+        return _EXAMPLES_OF_A_PERSON * max(1, self.few)
 
 
 @dataclass
@@ -45,6 +56,11 @@ class Round:
     blobs: Blobs
     private: PrivateState
     while_wanted: Callable[[Iterable[Arrays]], Iterator[Arrays]]
+    rates: float = 0.0  # summed over the steps taken, which is about as far as Adam can go
+
+    @property
+    def is_few(self) -> bool:
+        return self.tonight.few is not None and self.tonight.plan.brief.is_secure
 
     @property
     def layout(self) -> Layout:
@@ -73,10 +89,11 @@ class Round:
         number = self.order.turn.round
         purpose = plan.terms.seed, plan.base or 0, number + plan.rounds * self.order.reshuffle
         batches = dataset.batches(rng_for(*purpose, self.name), rng_for(*purpose))
+        pace = recipe.later_rate if plan.base and not self.order.is_afresh else 1.0
         for index, batch in enumerate(self.while_wanted(batches)):
             progress = (number - 1 + (index + 0.5) / dataset.steps) / plan.rounds
-            rate = recipe.rate_at(progress) * (recipe.later_rate if plan.base else 1.0)
-            yield Step(batch, rate, with_peers=index % self.order.exchange_every == 0)
+            with_peers = index % self.order.exchange_every == 0 and not plan.is_apart
+            yield Step(batch, pace * recipe.rate_at(progress), with_peers)
 
     def recent_batches(self) -> Iterator[Arrays]:
         return self.while_wanted(self.tonight.dataset.recent(self.rng("recent")))
@@ -110,6 +127,7 @@ class Round:
         for step in steps:
             found = yield from gradients(self.tonight.engine, optimiser.weights, step)
             optimiser.step(found, step.rate)
+            self.rates += step.rate
         self.private = replace(
             private,
             weights={name: optimiser.weights[name] for name in private.weights},

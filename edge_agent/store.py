@@ -1,16 +1,17 @@
-"""The agent's own database: what it serves, its models' private state, its imports' numbers."""
+"""The agent's own database: what it serves, its models' private state, and what it has summed."""
 
 import json
 import threading
 from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from sqlite_utils import Database, Migrations
 
 from nightfleet_core.models.changes import Change
 from nightfleet_core.models.private import PrivateState
 from nightfleet_core.models.weights import named, pack, prefixed, unpack
-from nightfleet_core.protocol.messages import Serve
+from nightfleet_core.protocol.messages import Serve, SummaryWanted
 from nightfleet_core.storage.database import (
     check_database,
     is_read_only,
@@ -21,6 +22,7 @@ from nightfleet_core.storage.database import (
 # Private state is kept by night and round. This round holds what went with the night's release.
 RELEASED = 2**31
 KEPT_RELEASES = 20  # twice what a rollback can reach
+KEPT_SUMS, KEPT_SUMMARIES = 5000, 2000
 
 migrations = Migrations("agent")
 
@@ -37,6 +39,21 @@ def create_tables(db: Database) -> None:
 @migrations()
 def number_imports(db: Database) -> None:
     db.execute("create table imports (number integer primary key, token text not null unique)")
+
+
+@migrations()
+def remember_sums(db: Database) -> None:
+    db.execute("create table sums (subject text primary key, job text, members text)")
+    db.execute(
+        """create table summaries (job text, key text, release integer, members text, summary blob,
+            primary key (job, key, release))"""
+    )
+    db.execute("create index kept_summaries on summaries (job) where summary not null")
+
+
+class FirstSum(NamedTuple):
+    job: str
+    members: str
 
 
 class Store:
@@ -79,6 +96,46 @@ class Store:
                 self._db.conn.executemany("insert or ignore into imports (token) values (?)", new)
         return self.import_numbers(tokens)
 
+    def first_sum_of(self, subject: str) -> FirstSum | None:
+        query = "select job, members from sums where subject = ?"
+        with self._lock:
+            row = self._db.execute(query, [subject]).fetchone()
+        return row and FirstSum(*row)
+
+    def note_sum(self, subjects: Collection[str], job: str, members: str) -> None:
+        with self._lock, transaction(self._db):
+            rows = [(subject, job, members) for subject in subjects]
+            self._db.conn.executemany("insert or ignore into sums values (?, ?, ?)", rows)
+            newest = "(select max(rowid) from sums)"
+            self._db.execute(f"delete from sums where rowid <= {newest} - {KEPT_SUMS}")
+
+    def members_at(self, job: str, key: str) -> str:
+        """Of the secure sum by day that this device has joined for that moment, if it has."""
+        query = "select members from summaries where job = ? and key = ?"
+        with self._lock:
+            row = self._db.execute(query, [job, key]).fetchone()
+        return str(row[0]) if row else ""
+
+    def summary_given(self, wanted: SummaryWanted) -> bytes | None:
+        """None if there was none, and empty if it is too old to be kept."""
+        query = """select coalesce(summary, x'') from summaries
+            where job = ? and key = ? and release = ?"""
+        with self._lock:
+            row = self._db.execute(query, [wanted.job, wanted.key, wanted.release]).fetchone()
+        return bytes(row[0]) if row else None
+
+    def give_summary(self, wanted: SummaryWanted, members: str, summary: bytes) -> None:
+        """The members of a moment are kept for good, so that no later sum can differ from it."""
+        with self._lock, transaction(self._db):
+            row = [wanted.job, wanted.key, wanted.release, members, summary]
+            self._db.execute("insert or ignore into summaries values (?, ?, ?, ?, ?)", row)
+            self._db.execute(
+                f"""update summaries indexed by kept_summaries set summary = null
+                where job = ? and summary not null
+                and rowid <= (select max(rowid) from summaries) - {KEPT_SUMMARIES}""",
+                [wanted.job],
+            )
+
     def serving(self) -> dict[str, Serve]:
         """In the order in which the jobs came."""
         with self._lock:
@@ -107,7 +164,7 @@ class Store:
     def private_before(self, job: str, night: int, round_: int, base: int | None) -> PrivateState:
         """The state after the last round before this one, or else that of the night's base."""
         tonight = self._newest_private("night = ? and round < ?", job, night, round_)
-        return tonight or (self.private_of_release(job, base) if base else PrivateState())
+        return tonight or (self.private_of_release(job, base).at_dawn() if base else PrivateState())
 
     def private_of_release(self, job: str, night: int) -> PrivateState:
         """A device that missed a release's night goes on with what it had for an earlier one."""
@@ -117,7 +174,8 @@ class Store:
     def keep_private(self, job: str, night: int, round_: int, state: PrivateState) -> None:
         arrays = prefixed("weight/", state.weights) | prefixed("mask/", state.mask)
         arrays |= prefixed("moment/", state.moments) | prefixed("unsent/", state.unsent.steps)
-        arrays |= prefixed("step/", state.unsent.sizes)
+        arrays |= prefixed("step/", state.unsent.sizes) | prefixed("own/", state.own)
+        arrays |= prefixed("trained/", state.trained)
         if not (arrays or state.notes or state.int8_for):
             return
         described = json.dumps(
@@ -154,4 +212,6 @@ class Store:
             int8_for=described.get("int8_for", ""),
             moments=named("moment/", arrays),
             unsent=Change(named("step/", arrays), named("unsent/", arrays)),
+            trained=named("trained/", arrays),
+            own=named("own/", arrays),
         )

@@ -20,6 +20,7 @@ from nightfleet_core.methods.optimiser import Recipe
 from nightfleet_core.models.graphs import Blueprint
 from nightfleet_core.models.served import Served
 from nightfleet_core.pages.parts import Section
+from nightfleet_core.privacy.floor import LEAST_CROWD
 from nightfleet_core.records.upkeep import Doubt, Upkeep
 from nightfleet_core.seeds import Rng
 from nightfleet_core.tables.options import ReadOptions
@@ -215,6 +216,10 @@ class Task(ABC, Generic[Settings, Records]):
     @abstractmethod
     def offer(self, records: Records) -> Offer: ...
 
+    def crowd(self, records: Records) -> int:
+        """How many of `crowd_of` a night would learn from. Without any, only devices count."""
+        return LEAST_CROWD
+
     def agree(self, offers: Mapping[str, Offer]) -> Agreement:
         """Runs on the coordinator, and must not depend on the order of the offers."""
         return Agreement()
@@ -265,6 +270,10 @@ class Task(ABC, Generic[Settings, Records]):
     def summary(self, db: Database, served: Served, key: str) -> Array | None:
         """This device's part of the sum that a peer asked for, or None if it has none."""
         return None
+
+    def crowd_in(self, summary: Array) -> int:
+        """How many of `crowd_of` went into that part."""
+        return LEAST_CROWD
 
     @abstractmethod
     def device_report(self, db: Database, served: Served | None) -> list[Section]:

@@ -4,6 +4,7 @@ from datetime import date
 
 from pydantic import Field
 
+from nightfleet_core.privacy.floor import LEAST_CROWD
 from nightfleet_core.values import Json, Value
 from nightfleet_core.workdays import Calendar
 
@@ -23,6 +24,7 @@ class Offer(Value):
     first: date
     last: date
     examples: int | None = Field(None, ge=1, le=MAX_EXAMPLES)  # as `Task.footprint` counts them
+    crowd: int = Field(LEAST_CROWD, ge=0, le=LEAST_CROWD)  # `Task.crowd`, counted no further
     details: Json = {}  # the task's own, such as the interval of a grid
 
 
@@ -38,4 +40,5 @@ class Terms(Value):
 
     seed: int
     calendar: Calendar
+    has_floors: bool = False  # whether every sum must meet `privacy.floor`
     details: Json = {}

@@ -1,37 +1,40 @@
-"""The devices of one secure sum: those that trained the same weights and go on together."""
+"""The devices of one secure sum: of tallies and, where they trained together, of their changes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
 from nightfleet_core.combining.combiner import Combiner
 from nightfleet_core.models.weights import flat, shaped
-from nightfleet_core.privacy.fixed_point import CHANGES
-from nightfleet_core.privacy.pads import FEWEST_IN_A_SUM, neighbours
+from nightfleet_core.privacy import fixed_point
+from nightfleet_core.privacy.floor import FEWEST_IN_A_SUM, LEAST_CROWD, is_enough
+from nightfleet_core.privacy.pads import neighbours
 from nightfleet_core.privacy.secure_sum import threshold, uncover
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.seeds import rng_for
+from nightfleet_core.storage.blobs import Blobs
 from nightfleet_core.values import Array, Arrays
+
+CrowdOf = Callable[[str], int]
 
 
 class Cohort:
     def __init__(
-        self, combiner: Combiner, previous: Arrays, updates: Mapping[str, m.Trained]
+        self, replies: Mapping[str, m.Trained | m.Scored], crowd_of: CrowdOf, blobs: Blobs
     ) -> None:
-        self.members = sorted(updates)  # those that are still in
-        self.result = previous
-        self._combiner = combiner
-        self._updates = updates
-        self._keys = {name: update.keys for name, update in updates.items() if update.keys}
-        order = rng_for(*updates[self.members[0]].turn).permutation(len(updates))
+        self.members = sorted(replies)  # those that are still in
+        self.tallies: dict[str, m.Tally] = {}
+        self._crowd_of, self._blobs = crowd_of, blobs
+        self._keys = {name: reply.keys for name, reply in replies.items() if reply.keys}
+        names = {name for reply in replies.values() for name in reply.tallied}
+        self._tallied = tuple(sorted(names))[: 4 * m.MAX_METRICS]
+        order = rng_for(*replies[self.members[0]].turn).permutation(len(replies))
         self._graph = neighbours([self.members[index] for index in order])
-        self._shares: dict[str, float] = {}
-        self._is_summed = np.ones(0, bool)  # for each weight
-        self._total = np.zeros(flat(previous).size, CHANGES.kind)
+        self._totals = [np.zeros(0, "<u4"), fixed_point.encode_tallies({}, self._tallied)]
 
     @property
     def is_too_small(self) -> bool:
-        return len(self.members) < FEWEST_IN_A_SUM
+        return not is_enough(map(self._crowd_of, self.members))
 
     def deal(self, turn: m.Turn) -> dict[str, m.Order]:
         return {
@@ -47,45 +50,33 @@ class Cohort:
         }
         self.members = sorted(self._graph)
 
-    def conceal(self, turn: m.Turn, dealt: Mapping[str, m.Dealt]) -> dict[str, m.Order]:
-        examples = sum(self._updates[name].examples for name in self.members)
-        self._shares = {name: self._updates[name].examples / examples for name in self.members}
-        self._is_summed = (
-            self._for_each_weight((name, 1) for name in self.members) >= FEWEST_IN_A_SUM
-        )
-        bits = np.packbits(~self._is_summed).tobytes()
-        left_out = None if self._is_summed.all() else self._combiner.blobs.put(bits)
+    def conceal(self, turn: m.Turn, dealt: Mapping[str, m.Dealt]) -> dict[str, m.Conceal]:
         return {
             name: m.Conceal(
                 turn=turn,
                 boxes={peer: dealt[peer].boxes[name] for peer in near if peer in self._graph},
-                share=self._shares[name],
-                left_out=left_out,
+                tallied=self._tallied,
             )
             for name, near in self._graph.items()
         }
 
     def take_concealed(self, concealed: Mapping[str, m.Concealed]) -> None:
+        changes, tallies = self._totals
         self.members = [
             name
             for name in self.members
-            if name in concealed and concealed[name].update.size == self._total.nbytes
+            if name in concealed and concealed[name].update.size == changes.nbytes + tallies.nbytes
         ]
         for name in self.members:
-            self._total += np.frombuffer(
-                self._combiner.blobs.get(concealed[name].update), CHANGES.kind
-            )
+            data = self._blobs.get(concealed[name].update)
+            changes += np.frombuffer(data, changes.dtype, changes.size)
+            tallies += np.frombuffer(data, tallies.dtype, offset=changes.nbytes)
 
-    def lacks_shares(self) -> bool:
-        """Whether too few are left to recover a secret that the sum needs."""
+    def may_reveal(self) -> bool:
+        """Whether enough are left to recover each secret that the sum needs."""
         left = set(self.members)
         counts = ((len(left & {name, *near}), len(near) + 1) for name, near in self._graph.items())
-        return any(0 < holders < threshold(dealt_to) for holders, dealt_to in counts)
-
-    def would_expose_a_weight(self) -> bool:
-        """Whether the drop-outs have left one that only a device or two kept."""
-        keepers = self._for_each_weight((name, 1) for name in self.members)[self._is_summed]
-        return bool(((keepers > 0) & (keepers < FEWEST_IN_A_SUM)).any())
+        return not any(0 < holders < threshold(dealt_to) for holders, dealt_to in counts)
 
     def reveal(self, turn: m.Turn) -> dict[str, m.Order]:
         summed = set(self.members)
@@ -97,22 +88,78 @@ class Cohort:
     def take_revealed(self, revealed: Mapping[str, m.Revealed]) -> bool:
         """Whether the sum came out."""
         shares = {name: reply.shares for name, reply in revealed.items()}
-        if not uncover(self._total, self._graph, self._keys, set(self.members), shares):
+        if not uncover(self._totals, self._graph, self._keys, set(self.members), shares):
             return False
-        total = CHANGES.decode(self._total)
-        if np.abs(total).max() > 1.01 * CHANGES.limit:  # as half of all random numbers are
+        tallies = fixed_point.decode_tallies(self._totals[1], self._tallied)
+        self.tallies = tallies or {}
+        return tallies is not None
+
+
+class TrainedCohort(Cohort):
+    """Devices that trained the same weights, and go on together."""
+
+    def __init__(
+        self,
+        combiner: Combiner,
+        previous: Arrays,
+        updates: Mapping[str, m.Trained],
+        crowd_of: CrowdOf,
+        is_compressed: bool,
+    ) -> None:
+        super().__init__(updates, crowd_of, combiner.blobs)
+        self.result = previous
+        self._combiner, self._updates = combiner, updates
+        self._width = fixed_point.width_for(len(updates), is_compressed=is_compressed)
+        self._totals[0] = np.zeros(flat(previous).size, f"<u{self._width}")
+        self._shares: dict[str, float] = {}
+        self._unit = 1.0
+        self._is_summed = np.ones(0, bool)  # for each weight
+
+    def conceal(self, turn: m.Turn, dealt: Mapping[str, m.Dealt]) -> dict[str, m.Conceal]:
+        examples = sum(self._updates[name].examples for name in self.members)
+        self._shares = {name: self._updates[name].examples / examples for name in self.members}
+        reach = sum(share * self._updates[name].reach for name, share in self._shares.items())
+        self._unit = fixed_point.unit_for(reach, len(self.members), self._width)
+        self._is_summed = self._meets_floor()[0]
+        bits = np.packbits(~self._is_summed).tobytes()
+        left_out = None if self._is_summed.all() else self._blobs.put(bits)
+        scale = {"unit": self._unit, "width": self._width, "left_out": left_out}
+        orders = super().conceal(turn, dealt).items()
+        return {name: order.with_(share=self._shares[name], **scale) for name, order in orders}
+
+    def may_reveal(self) -> bool:
+        """Nor may the drop-outs have left a weight that too few kept."""
+        if len(self.members) == len(self._shares):
+            return True
+        meets_floor, is_kept = self._meets_floor()
+        return super().may_reveal() and not (self._is_summed & is_kept & ~meets_floor).any()
+
+    def take_revealed(self, revealed: Mapping[str, m.Revealed]) -> bool:
+        if not super().take_revealed(revealed):
             return False
-        whole = self._for_each_weight((name, self._shares[name]) for name in self.members)
-        change = np.divide(
-            total, whole, out=np.zeros_like(total), where=self._is_summed & (whole > 0)
-        )
+        total = fixed_point.decode_change(self._totals[0], self._unit)
+        whole = np.zeros(total.size)
+        for name, kept in self._kept():
+            whole += self._shares[name] * kept
+        is_changed = self._is_summed & (whole > 0)
+        change = np.divide(total, whole, out=np.zeros_like(total), where=is_changed)
         self.result = shaped(flat(self.result) + change, self.result)
         return True
 
-    def _for_each_weight(self, amounts: Iterable[tuple[str, float]]) -> Array:
-        """The sum of the amounts of the devices that kept it."""
-        total = np.zeros(self._total.size)
-        for name, amount in amounts:
-            update = self._combiner.update_in(self._updates[name])
-            total += amount * update.kept_of(self.result, self._combiner.layout)
-        return total
+    def _meets_floor(self) -> tuple[Array, Array]:
+        """For each weight: whether those who kept it are enough for a sum, and whether any did."""
+        devices, crowd, largest = np.zeros((3, self._totals[0].size), np.int32)
+        for name, kept in self._kept():
+            its = np.int32(self._crowd_of(name)) * kept
+            devices, crowd, largest = devices + kept, crowd + its, np.maximum(largest, its)
+        return (devices >= FEWEST_IN_A_SUM) & (crowd - largest >= LEAST_CROWD), devices > 0
+
+    def _kept(self) -> Iterable[tuple[str, Array]]:
+        layout, last = self._combiner.layout, None
+        for name in sorted(self.members, key=lambda each: self._updates[each].update.sha256):
+            if (reply := self._updates[name]).update != last:  # most devices send the same mask
+                last, kept = (
+                    reply.update,
+                    self._combiner.update_in(reply).kept_of(self.result, layout),
+                )
+            yield name, kept

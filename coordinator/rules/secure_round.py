@@ -1,21 +1,21 @@
-"""The end of a round under secure aggregation: three more steps, for each group at once.
+"""The end of a round or of the scoring under secure aggregation: three more steps.
 
 Devices first send their masks and signatures, without weights. The method's combiner runs on those
-twice: once to learn whose weights it would average, and again with their secure sums.
+twice: once to learn whose weights it would average, and again with their secure sums. Devices that
+are too few for a sum keep their weights at home.
 """
 
-from collections.abc import Callable, Generator, Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable, Collection, Generator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
-from coordinator.rules.cohort import Cohort
+from coordinator.records import Night
+from coordinator.rules.cohort import Cohort, TrainedCohort
 from nightfleet_core.combining.combiner import Combiner, Lineup
-from nightfleet_core.errors import Refusal
-from nightfleet_core.privacy.pads import FEWEST_IN_A_SUM
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.values import Arrays
 
-TOO_FEW = f"was among fewer than {FEWEST_IN_A_SUM} devices of its group, too few for a secure sum"
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -25,10 +25,13 @@ class Ask:
 
 
 @dataclass(frozen=True)
-class Summed:
+class Combined:
+    """What a round's updates have become."""
+
     lineup: Lineup
-    devices: set[str]
-    left_out: dict[str, str]
+    devices: Collection[str]  # whose training counts, at home or in a sum
+    tallies: Collection[Mapping[str, m.Tally]] = ()
+    left_out: Mapping[str, str] = field(default_factory=dict)
 
 
 class DoAgain(Exception):
@@ -36,42 +39,55 @@ class DoAgain(Exception):
 
 
 # Yields what to ask, and is sent the replies.
-Steps = Generator[Ask, Mapping[str, Any], Summed]
+Steps = Generator[Ask, Mapping[str, Any], Result]
+NextTurn = Callable[[], m.Turn]
 
 
 def secure_round(
-    combiner: Combiner,
-    lineup: Lineup,
-    updates: Mapping[str, m.Trained],
-    next_turn: Callable[[], m.Turn],
-) -> Steps:
-    cohorts: dict[frozenset[str], Cohort] = {}
+    night: Night, combiner: Combiner, updates: Mapping[str, m.Trained], next_turn: NextTurn
+) -> Steps[Combined]:
+    previous = night.lineup
+    if night.is_apart:
+        return Combined(previous.with_(home=previous.home | updates.keys()), updates.keys())
+    cohorts: dict[frozenset[str], TrainedCohort] = {}
 
-    def aggregate(_: Combiner, previous: Arrays, replies: Mapping[str, m.Trained]) -> Arrays:
+    def aggregate(_: Combiner, start: Arrays, replies: Mapping[str, m.Trained]) -> Arrays:
         if (devices := frozenset(replies)) not in cohorts:
-            cohorts[devices] = Cohort(combiner, previous, replies)
+            is_compressed = night.job.compress
+            cohorts[devices] = TrainedCohort(
+                combiner, start, replies, night.crowd_of, is_compressed
+            )
         return cohorts[devices].result
 
+    summing = replace(combiner, aggregate=aggregate)
+    summing.combine(previous, updates)
+    tried = {devices: each for devices, each in cohorts.items() if not each.is_too_small}
+    done = (yield from add_up(tried.values(), next_turn)) if tried else []
+    summed = sorted(name for each in done for name in each.members)
+    failed = {name for each in tried.values() if each not in done for name in each.members}
+    dropped = {name for devices in tried for name in devices} - {*summed}
+    return Combined(
+        _with_homes(summing.combine(previous, updates), summed, previous.home | updates.keys()),
+        sorted(updates.keys() - dropped),
+        [each.tallies for each in done],
+        dict.fromkeys(failed, "was in a secure sum that did not come out"),
+    )
+
+
+def add_up(cohorts: Collection[Cohort], next_turn: NextTurn) -> Steps[list[Cohort]]:
+    """Return those whose sums came out."""
+
     def large_enough() -> list[Cohort]:
-        if not (found := [cohort for cohort in cohorts.values() if not cohort.is_too_small]):
+        if not (found := [cohort for cohort in cohorts if not cohort.is_too_small]):
             raise DoAgain
         return found
 
     def ask(
-        expected: type[m.Message], orders_of: Callable[[Cohort, m.Turn], dict[str, m.Order]]
+        expected: type[m.Message], orders_of: Callable[[Cohort, m.Turn], Mapping[str, m.Order]]
     ) -> Ask:
         turn = next_turn()
-        return Ask(
-            {k: v for each in large_enough() for k, v in orders_of(each, turn).items()}, expected
-        )
-
-    summing = replace(combiner, aggregate=aggregate)
-    summing.combine(lineup, updates)
-    if all(cohort.is_too_small for cohort in cohorts.values()):
-        raise Refusal(
-            f"Secure aggregation needs {FEWEST_IN_A_SUM} devices that share a model, and fewer "
-            "took part. Add devices, or give the job another --aggregation."
-        )
+        orders = (orders_of(each, turn).items() for each in large_enough())
+        return Ask({name: order for some in orders for name, order in some}, expected)
 
     dealt = yield ask(m.Dealt, Cohort.deal)
     for cohort in large_enough():
@@ -79,19 +95,20 @@ def secure_round(
     concealed = yield ask(m.Concealed, lambda cohort, turn: cohort.conceal(turn, dealt))
     for cohort in large_enough():
         cohort.take_concealed(concealed)
-    if any(each.lacks_shares() or each.would_expose_a_weight() for each in large_enough()):
+    if not all(each.may_reveal() for each in large_enough()):
         raise DoAgain
     revealed = yield ask(m.Revealed, Cohort.reveal)
 
-    # Once any sum is out, a second one without some device would show that device's update.
-    summed = {
-        name for each in large_enough() if each.take_revealed(revealed) for name in each.members
-    }
-    if not summed:
+    # Once any sum is out, the round is not done again for the others.
+    if not (done := [each for each in large_enough() if each.take_revealed(revealed)]):
         raise DoAgain
-    left_out = {
-        name: TOO_FEW if cohort.is_too_small else "was in a secure sum that did not come out"
-        for cohort in cohorts.values()
-        for name in set(cohort.members) - summed
-    }
-    return Summed(summing.combine(lineup, updates), summed, left_out)
+    return done
+
+
+def _with_homes(lineup: Lineup, summed: Collection[str], trained: Collection[str]) -> Lineup:
+    """A device whose model no sum has moved goes on from its own. A newcomer gets a moved one."""
+    moved = dict.fromkeys(map(lineup.of, summed))
+    home = frozenset(name for name in trained if lineup.of(name) not in moved)
+    if moved and lineup.shared not in moved:
+        lineup = lineup.with_(shared=next(iter(moved)))
+    return lineup.with_(home=home)

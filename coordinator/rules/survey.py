@@ -7,7 +7,8 @@ from coordinator.rules.absences import describe_absences
 from coordinator.rules.link_budget import profiles_of
 from coordinator.rules.ratios import choose_ratios
 from nightfleet_core.errors import Refusal
-from nightfleet_core.plugins import AnyTask
+from nightfleet_core.plugins import AnyTask, find_method
+from nightfleet_core.privacy.floor import LEAST_CROWD, is_enough
 from nightfleet_core.protocol.messages import Plan
 from nightfleet_core.terms import Offer, Terms
 from nightfleet_core.workdays import look_up_calendar
@@ -63,7 +64,9 @@ def settle(
         min(offer.first for offer in taken.values()),
         max(offer.last for offer in taken.values()),
     )
-    terms = Terms(seed=night.job.seed, calendar=calendar, details=details)
+    job, crowds = night.job, {name: offer.crowd for name, offer in taken.items()}
+    terms = Terms(seed=job.seed, calendar=calendar, has_floors=job.is_secure, details=details)
+    has_no_sum = find_method(job.method).stays_home or not is_enough(crowds.values())
     return night.with_(
         devices=tuple(taken),
         eligible=night.eligible - len(left_out),
@@ -71,6 +74,8 @@ def settle(
         ratios=ratios.by_device,
         limits=ratios.limits
         | {name: MISSED_DEADLINES for name in slowed if ratios.by_device[name] == slowed[name]},
+        few={name: crowd for name, crowd in crowds.items() if crowd < LEAST_CROWD},
+        is_apart=job.is_secure and has_no_sum,
         terms=terms,
         blueprint=task.blueprint(terms),
     )

@@ -1,16 +1,21 @@
 """Whether a night's candidate is released."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
 
 from coordinator.records import Metrics, Outcome
 from coordinator.rules.absences import describe_absences
+from nightfleet_core import gate
 from nightfleet_core.combining.robust import TRIMMED_SHARE
 from nightfleet_core.models.graphs import LOSS
-from nightfleet_core.protocol.messages import Scored, Tally
+from nightfleet_core.protocol.messages import Scored, Tally, Turn, Verdict
 
-NOISE_WIDTH = 2.0  # standard errors
+_COMPARED: dict[Verdict, str] = {
+    "better": "better than",
+    "same": "as good as",
+    "worse": "worse than",
+}
 
 
 def mean_metrics(tallies: Iterable[Mapping[str, Tally]]) -> Metrics:
@@ -38,18 +43,43 @@ def judge(scores: list[Scored], rival: str) -> tuple[Outcome, str]:
     theirs = mean_metrics(score.rival_metrics for score in scores).get(LOSS)
     if not excess.count:
         return "held", "No device had held-out records to score the candidate on."
-    if ours is None or theirs is None or not math.isfinite(excess.total + excess.squares):
+    if ours is None or theirs is None or (verdict := gate.verdict_on(excess)) == "unknown":
         return "held", "The candidate's held-out loss is not finite."
-
-    mean = excess.total / excess.count
-    variance = max(0.0, excess.squares / excess.count - mean * mean)
-    noise = NOISE_WIDTH * math.sqrt(variance / max(1, excess.count - 1))
+    if not excess.is_possible:
+        return "held", "A device sent scores that no records can have."
     losses = f"its held-out loss is {ours:.4g}, against {theirs:.4g}"
-    if mean > noise:
-        return "held", f"The candidate is worse than {rival}: {losses}."
-    if mean < -noise:
-        return "released", f"The candidate is better than {rival}: {losses}."
-    return "released", f"The candidate is as good as {rival}: {losses}."
+    reason = f"The candidate is {_COMPARED[verdict]} {rival}: {losses}."
+    return "released" if verdict in gate.PASSING else "held", reason
+
+
+def judge_at_home(verdicts: Collection[Verdict], rival: str) -> tuple[Outcome, str]:
+    """A release goes out if any device's own candidate passed. The others keep what they have."""
+    counts = Counter(verdicts)
+    if len(verdicts) == 1 and (only := next(iter(counts))) in _COMPARED:
+        reason = f"Its candidate is {_COMPARED[only]} {rival}."
+    else:
+        told = [
+            f"{_COMPARED[each]} {rival} on {counts[each]}" for each in _COMPARED if counts[each]
+        ]
+        told += [f"without held-out records on {counts['unknown']}"] * bool(counts["unknown"])
+        reason = f"Their candidates are {', and '.join(told)}."
+    return "released" if counts.keys() & gate.PASSING else "held", reason
+
+
+def summed_scores(turn: Turn, tallies: Mapping[str, Tally]) -> Scored:
+    """The scores of a secure sum, as if one device had sent them."""
+
+    def of(prefix: str) -> dict[str, Tally]:
+        found = ((name, each) for name, each in tallies.items() if name.startswith(prefix))
+        return {name.removeprefix(prefix): each for name, each in found}
+
+    return Scored.model_construct(
+        turn=turn,
+        metrics=of(gate.OURS),
+        rival_metrics=of(gate.RIVALS),
+        baseline_metrics=of(gate.BASELINES),
+        excess_loss=tallies.get(gate.EXCESS, Tally()),
+    )
 
 
 def trial_failure(passed: int, refusals: Mapping[str, str]) -> str | None:

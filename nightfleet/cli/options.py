@@ -99,8 +99,9 @@ def protection_options(command: Command) -> Command:
         ),
         click.option(
             "--aggregation",
-            type=click.Choice(["mean", "secure", "clipped", "trimmed", "median"]),
-            help="secure hides single updates; the last three withstand wrong ones. Default: mean.",
+            type=click.Choice(["secure", "mean", "clipped", "trimmed", "median"]),
+            help="All but secure show the coordinator single updates, and the last three "
+            "withstand wrong ones. Default: secure.",
         ),
     ):
         command = option(command)

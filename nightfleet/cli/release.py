@@ -34,7 +34,7 @@ def list_releases(job: str, home: Path, as_json: bool) -> None:
     """Show a job's releases, oldest first."""
     releases = [each.model_dump() for each in releases_of(Home.open(home).store(), job)]
     columns = ("release", "state", "night", "made_at", "devices", "groups")
-    rows = [[*map(each.get, columns), f"{each['metrics']['loss']:.4g}"] for each in releases]
+    rows = [[*map(each.get, columns), _loss(each["metrics"])] for each in releases]
     words = table([*(column.replace("_", " ") for column in columns), "held-out loss"], rows)
     show(releases, words if releases else f"No release yet: nightfleet job run {job}", as_json)
 
@@ -61,14 +61,16 @@ def export(job: str, out: Path, home: Path, as_json: bool) -> None:
     store, blobs = opened.store(), opened.blobs()
     if (current := store.current_release(store.job(job).name)) is None:
         raise Refusal(f"{job} has no release yet. Make one: nightfleet job run {job} --wait")
-    if current.lineup.shared is None and not current.lineup.groups:
+    lineup = current.lineup
+    sharing = {k: v for k, v in lineup.groups.items() if k in lineup.own and k not in lineup.home}
+    if not sharing and (lineup.shared is None or not current.metrics):
         raise Refusal(
-            f"Each device has its own model for {job}. `nightfleet agent status` on a device "
-            "names its file."
+            f"Each device has its own model for {job}, which stays there. `nightfleet agent "
+            "status` on a device names its file."
         )
     out.mkdir(parents=True, exist_ok=True)
     stem = f"{file_name_of(job)}-{current.number}"
-    one_of_each = {group: device for device, group in current.lineup.groups.items()}
+    one_of_each = {group: device for device, group in sharing.items()}
     groups = [
         {"group": group, **_write(current, device, blobs, out / f"{stem}-group-{group}")}
         for group, device in sorted(one_of_each.items())
@@ -76,6 +78,10 @@ def export(job: str, out: Path, home: Path, as_json: bool) -> None:
     shared = _write(current, None, blobs, out / stem) if current.lineup.shared else {}
     paths = [str(each[kind]) for each in (shared, *groups) if each for kind in ("model", "weights")]
     show({"release": current.number, **shared, "groups": groups}, "\n".join(paths), as_json)
+
+
+def _loss(metrics: Json) -> str:
+    return f"{metrics['loss']:.4g}" if "loss" in metrics else "known only at home"
 
 
 def _write(current: Release, device: str | None, blobs: Blobs, stem: Path) -> Json:

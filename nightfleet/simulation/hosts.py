@@ -46,7 +46,8 @@ class Host:
         assert isinstance(chore, m.Order | m.Sum)
         if not isinstance(outcome := training.do(chore), m.Reply):
             return [wire.encode(outcome)] if outcome else []
-        return [wire.encode(outcome), place.store.image(), *map(self._blobs.get, outcome.blobs())]
+        image = b"" if isinstance(chore, m.SumStep) else place.store.image()
+        return [wire.encode(outcome), image, *map(self._blobs.get, outcome.blobs())]
 
 
 @dataclass
@@ -81,7 +82,7 @@ class HostedTraining:
             parts = self._started.popleft()()
         except Refusal as refusal:
             raise Refusal(f"The simulation lost {self._place.device}. {refusal}") from refusal
-        if parts[1:]:
+        if any(parts[1:2]):
             self._place.store.become(parts[1])
         for file in parts[2:]:
             self._place.blobs.put(file)

@@ -7,7 +7,7 @@ from itertools import cycle
 from typing import Any
 
 from coordinator.jobs import make_job
-from coordinator.records import Job, Night
+from coordinator.records import Aggregation, Job, Night
 from coordinator.rules.releases import candidate_of, serve_order
 from edge_agent.releases import stored_release
 from firmware_profiles.containers import cpu_quota
@@ -20,6 +20,7 @@ from nightfleet_core.models.served import Served
 from nightfleet_core.plugins import AnyTask, find_method
 from nightfleet_core.seeds import rng_for
 from nightfleet_core.study import Placement, Study, Trained
+from nightfleet_core.values import Json
 
 POOLED_DEVICE = "central"
 # A process takes a second to start and keeps its devices, so a few uneven ones suit threads better.
@@ -36,11 +37,20 @@ def train(
     devices: int | None = None,
     rounds: int | None = None,
     seed: int = 0,
+    aggregation: Aggregation = "secure",
 ) -> Trained[Any]:
     """Train on what lies before `test_from`. The result holds the candidate even if it is held."""
     settings = task.settings.model_dump(mode="json", exclude_unset=True)
-    job = make_job(task.name, task.name, method, settings, rounds, seed=seed)
+    protection = simulated_protection(method, aggregation)
+    job = make_job(task.name, task.name, method, settings, rounds, seed=seed, **protection)
     return run_night(job, study, records, test_from, devices)[1]
+
+
+def simulated_protection(method: str, beside: Aggregation = "secure") -> Json:
+    """Secure, as on a fleet, unless the method or the one that it is compared with cannot be."""
+    found = find_method(method)
+    is_secure = beside == "secure" and not (found.reads_updates or found.pools_records)
+    return {"aggregation": "secure" if is_secure else "mean"}
 
 
 def run_night(
@@ -81,8 +91,9 @@ def run_night(
     if night.state == "failed":
         raise Refusal(f"The simulated night failed. {night.reason}")
     served = {name: model for name in by_device if (model := _candidate(fleet, night, name))}
+    exchanges = method.exchanges and not night.lineup.home
     return night, Trained(
-        job.method, method.exchanges, by_device, served, night.by_round, placements, night.ratios
+        job.method, exchanges, by_device, served, night.by_round, placements, night.ratios
     )
 
 
@@ -114,7 +125,12 @@ def _hosts_for(records: Mapping[str, Any]) -> AbstractContextManager[Sequence[Ca
 
 
 def _candidate(fleet: SimulatedFleet, night: Night, device: str) -> Served | None:
-    order = serve_order(candidate_of(night, night.release or 0), device)
+    """What the night trained for this device, whether or not its gate passed it."""
+    lineup = night.lineup
+    if device in night.took_part and (night.all_judge or device in lineup.home):
+        own = lineup.own | {device: lineup.of(device) or night.untrained}
+        lineup = lineup.with_(own=own, home=frozenset([device]))
+    order = serve_order(candidate_of(night.with_(lineup=lineup), night.release or 0), device)
     if order is None:
         return None
     return stored_release(order, fleet.blobs, fleet.places[device].store).served

@@ -7,7 +7,7 @@ import numpy as np
 from nightfleet_core.combining.combiner import Combiner, Lineup
 from nightfleet_core.methods.update import Update
 from nightfleet_core.models.graphs import Layout
-from nightfleet_core.models.pruning import kept_places, restore
+from nightfleet_core.models.pruning import kept_places
 from nightfleet_core.protocol.messages import Trained
 from nightfleet_core.storage.blobs import Blob
 from nightfleet_core.values import Arrays
@@ -45,12 +45,3 @@ def average_of(combiner: Combiner, start: Blob | None, replies: Mapping[str, Tra
 class Average(Combiner):
     def combine(self, previous: Lineup, replies: Mapping[str, Trained]) -> Lineup:
         return Lineup(shared=average_of(self, previous.shared, replies))
-
-
-class KeepApart(Combiner):
-    def combine(self, previous: Lineup, replies: Mapping[str, Trained]) -> Lineup:
-        own = dict(previous.own)
-        for device, reply in replies.items():
-            update, before = self.update_in(reply), self.load(previous.of(device))
-            own[device] = self.save(restore(update.weights, before, self.layout, update.mask))
-        return Lineup(own=own)

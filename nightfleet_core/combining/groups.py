@@ -33,10 +33,13 @@ def average_by_group(
     """A group goes on with the model that most of its devices had.
 
     A device that trained another model adds nothing in this round: its units mean other things.
-    A newcomer to the fleet will start from the largest group's model.
+    A device without a group, as a newcomer to the fleet is, goes with the largest.
     """
     own: dict[str, Blob] = {}
     by_group = members(groups)
+    guests = [device for device in replies if device not in groups]
+    if (largest := max(by_group.values(), key=len, default=None)) is None:
+        return Lineup(shared=average_of(combiner, previous.shared, replies))
     for devices in by_group.values():
         # A newcomer's model was only lent to it, and a drifted device's suits its old records.
         earlier = [device for device in devices if device in previous.groups]
@@ -44,13 +47,11 @@ def average_by_group(
         [(start, _)] = Counter(previous.of(device) for device in voters).most_common(1)
         trained = {
             device: replies[device]
-            for device in devices
+            for device in (sorted(devices + guests) if devices is largest else devices)
             if device in replies and previous.of(device) == start
         }
         own |= dict.fromkeys(devices, average_of(combiner, start, trained))
-    largest = max(by_group.values(), key=len, default=None)
-    shared = own[largest[0]] if largest else combiner.untrained
-    return Lineup(shared=shared, own=own, groups=groups)
+    return Lineup(shared=own[largest[0]], own=own, groups=groups)
 
 
 def members(groups: Groups) -> dict[int, list[str]]:

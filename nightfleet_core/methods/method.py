@@ -5,6 +5,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Protocol, TypeVar
 
+import numpy as np
 from pydantic import ConfigDict
 
 from nightfleet_core.methods.update import Update
@@ -18,6 +19,17 @@ Result = TypeVar("Result")
 # Yields an array and is sent the sum of the other devices' arrays. So it runs the same whether
 # those devices are across a broker or in the same process.
 Exchanging = Generator[Array, Array, Result]
+
+
+def alone(steps: Exchanging[Result], waiting: Array | None = None) -> Result:
+    """Run to the end as if there were no other device, perhaps from a part that is `waiting`."""
+    try:
+        part = next(steps) if waiting is None else waiting
+        while True:
+            part = steps.send(np.zeros_like(part))
+    except StopIteration as finished:
+        result: Result = finished.value
+        return result
 
 
 @dataclass(frozen=True)
@@ -38,6 +50,11 @@ class Device(Protocol):
 
     @property
     def ratio(self) -> float: ...
+
+    @property
+    def is_few(self) -> bool:
+        """Whether it has so few people that nothing learned from them may leave outside a sum."""
+        ...
 
     @property
     def step_count(self) -> int:
@@ -89,6 +106,7 @@ class Method(ABC):
     exchanges: ClassVar[bool] = False
     needs_untrained: ClassVar[bool] = False
     reads_updates: ClassVar[bool] = False  # single ones, which secure aggregation hides
+    stays_home: ClassVar[bool] = False  # each device trains and judges its own weights
     pools_records: ClassVar[bool] = False  # which only a simulation can do
 
     def __init__(self, settings: MethodSettings | None = None) -> None:

@@ -1,39 +1,78 @@
-"""Numbers as unsigned integers, which pads can hide. A sum of them cannot overflow."""
+"""Numbers as unsigned integers, which pads can hide. No sum of them can overflow."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from nightfleet_core.errors import Refusal
+from nightfleet_core.protocol.messages import Tally
+from nightfleet_core.seeds import Rng
 from nightfleet_core.values import Array
 
+WIDE = "<u8"  # of summaries and tallies
+MOST_IN_AN_EXCHANGE = 2**10 - 1
+LARGEST_SUMMARY = 2.0**24
 
-@dataclass(frozen=True)
-class Scale:
-    size: int  # of one number, in bytes
-    limit: float  # of a number, either way
-    spare_bits: int  # room above the limit
-
-    @property
-    def kind(self) -> str:
-        return f"<u{self.size}"
-
-    @property
-    def _unit(self) -> float:
-        return float(self.limit / 2 ** (8 * self.size - 1 - self.spare_bits))
-
-    def encode(self, numbers: Array, share: float = 1.0) -> Array:
-        if not (np.abs(numbers) <= self.limit).all():
-            raise Refusal(f"A number for the secure sum is beyond its range of ±{self.limit:g}.")
-        units = np.rint(numbers.ravel().astype(np.float64) * share / self._unit)
-        return np.asarray(units.astype(f"<i{self.size}").view(self.kind))
-
-    def decode(self, total: Array) -> Array:
-        return np.asarray(total.view(f"<i{self.size}") * self._unit)
+_SUMMARY_UNIT = LARGEST_SUMMARY * (MOST_IN_AN_EXCHANGE + 1) / 2**63
+_LARGEST_TALLY, _FRACTION = 2.0**48, 2.0**40  # which leave room for 32,000 devices
+_MOST_DEVICES_BY_WIDTH = {1: 24, 2: 8000}  # so that rounding stays under a fifth of the change
 
 
-# Of a round's change in the weights. The shares add up to 1, so only rounding needs room.
-CHANGES = Scale(size=4, limit=16.0, spare_bits=1)
-# Of the parts of an exchange, which are simply added.
-PARTS = Scale(size=8, limit=2.0**24, spare_bits=10)
-MOST_IN_AN_EXCHANGE = 2**PARTS.spare_bits - 1
+def encode_summary(summary: Array) -> Array:
+    units = np.rint(within_range(summary).ravel().astype(np.float64) / _SUMMARY_UNIT)
+    return np.asarray(units.astype("<i8").view(WIDE))
+
+
+def within_range(summary: Array) -> Array:
+    """One wild batch must not cost a round."""
+    return np.asarray(summary.clip(-LARGEST_SUMMARY, LARGEST_SUMMARY))
+
+
+def add_summaries(parts: Sequence[Array]) -> Array:
+    return np.asarray(np.sum(parts, axis=0, dtype=WIDE).view("<i8") * _SUMMARY_UNIT)
+
+
+def reach_of(change: Array) -> float:
+    """The power of two that bounds a change, which is all that its device tells of it."""
+    largest = float(np.abs(change).max(initial=0))
+    return float(2.0 ** math.ceil(math.log2(largest))) if largest else 0.0
+
+
+def width_for(devices: int, *, is_compressed: bool) -> int:
+    """The bytes of each weight's change."""
+    fitting = (width for width, most in _MOST_DEVICES_BY_WIDTH.items() if devices <= most)
+    return next(fitting, 4) if is_compressed else 4
+
+
+def unit_for(reach: float, devices: int, width: int) -> float:
+    """The finest at which changes that add up to `reach` fit, if every device rounds up."""
+    return float(max(reach, 1e-30) / (2 ** (8 * width - 1) - 1 - devices))
+
+
+def encode_change(change: Array, unit: float, width: int, rng: Rng) -> Array:
+    """Each rounds up or down by chance, so that small changes add up and are not lost."""
+    units = np.floor(change.astype(np.float64) / unit + rng.random(change.size))
+    return np.asarray(units.astype(f"<i{width}").view(f"<u{width}"))
+
+
+def decode_change(total: Array, unit: float) -> Array:
+    return np.asarray(total.view(f"<i{total.itemsize}") * unit)
+
+
+def encode_tallies(tallies: Mapping[str, Tally], names: Sequence[str]) -> Array:
+    """Whole parts, then fractions, then a zero by which to know that the pads came off."""
+    figures = [tallies.get(name, Tally()) for name in names]
+    numbers = np.array([(each.count, each.total, each.squares) for each in figures], np.float64)
+    whole, fraction = np.divmod(numbers.ravel().clip(-_LARGEST_TALLY, _LARGEST_TALLY), 1)
+    return np.concatenate([whole, np.rint(fraction * _FRACTION), [0]]).astype("<i8").view(WIDE)
+
+
+def decode_tallies(total: Array, names: Sequence[str]) -> dict[str, Tally] | None:
+    """None if some pad is still on them."""
+    whole, fraction = total[:-1].view("<i8").reshape(2, -1, 3)
+    if total[-1] or not ((whole[:, 0] >= 0) & (whole[:, 0] < 2**53)).all():
+        return None
+    return {
+        name: Tally(count=int(count), total=sum_, squares=squares)
+        for name, (count, sum_, squares) in zip(names, whole + fraction / _FRACTION, strict=True)
+    }

@@ -1,5 +1,7 @@
 """How many a sum must hide each part among, and how coarsely a device speaks of itself."""
 
+import hashlib
+import json
 from collections.abc import Iterable
 
 FEWEST_IN_A_SUM = 3  # devices; of two, each would learn the other's part
@@ -13,6 +15,11 @@ def is_enough(crowds: Iterable[int]) -> bool:
     """
     told = sorted(crowds)
     return len(told) >= FEWEST_IN_A_SUM and sum(told[:-1]) >= LEAST_CROWD
+
+
+def digest_of(devices: Iterable[str]) -> str:
+    """Names the members of a sum, so that a device can tell a second sum over others."""
+    return hashlib.sha256(json.dumps(sorted(set(devices))).encode()).hexdigest()[:16]
 
 
 def coarse(count: int) -> int:

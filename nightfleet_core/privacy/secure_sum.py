@@ -7,7 +7,7 @@ of its own pad; of one that drops out, the key of its pairs. Never both.
 
 import base64
 import secrets
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
@@ -15,7 +15,8 @@ from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.privacy import shamir
-from nightfleet_core.privacy.pads import FEWEST_IN_A_SUM, PairPads, agree, pad, public_of
+from nightfleet_core.privacy.floor import FEWEST_IN_A_SUM
+from nightfleet_core.privacy.pads import PairPads, agree, pad, public_of
 from nightfleet_core.protocol.messages import SumKeys
 from nightfleet_core.values import Array
 
@@ -54,7 +55,7 @@ class Party:
             for name, shares in dealt.items()
         }
 
-    def conceal(self, numbers: Array, boxes: Mapping[str, str]) -> Array:
+    def conceal(self, arrays: Sequence[Array], boxes: Mapping[str, str]) -> list[Array]:
         try:
             for name, box in boxes.items():
                 lock = self._lock(name, self._peers[name])
@@ -62,8 +63,10 @@ class Party:
         except (InvalidTag, KeyError, ValueError) as error:
             raise Refusal("A peer's shares for the secure sum do not open.") from error
         self._take_step("conceal", self._held)
-        hidden: Array = numbers + pad(self._seed, numbers)
-        PairPads(self._pad_key, [self._peers[name].pad for name in boxes]).add_to(hidden)
+        pairs = PairPads(self._pad_key, [self._peers[name].pad for name in boxes])
+        hidden = [each + pad(self._seed, each, index) for index, each in enumerate(arrays)]
+        for index, each in enumerate(hidden):
+            pairs.add_to(each, index)
         return hidden
 
     def reveal(self, summed: Collection[str]) -> dict[str, str]:
@@ -88,13 +91,13 @@ class Party:
 
 
 def uncover(
-    total: Array,
+    totals: Sequence[Array],
     graph: Mapping[str, list[str]],
     keys: Mapping[str, SumKeys],
     summed: Collection[str],
     revealed: Mapping[str, Mapping[str, str]],
 ) -> bool:
-    """Take the pads off `total`, in place, and say whether the shares were enough.
+    """Take the pads off `totals`, in place, and say whether the shares were enough.
 
     `graph` has the neighbours of each device that dealt, and `revealed` each holder's shares.
     """
@@ -105,9 +108,12 @@ def uncover(
         if (secret := _secret_of(name, sorted([name, *near]), revealed)) is None:
             return False
         if name in summed:
-            total -= pad(secret, total)
+            for index, total in enumerate(totals):
+                total -= pad(secret, total, index)
         else:  # what it would have added, which cancels its partners' pads
-            PairPads(X25519PrivateKey.from_private_bytes(secret), partners).add_to(total)
+            pairs = PairPads(X25519PrivateKey.from_private_bytes(secret), partners)
+            for index, total in enumerate(totals):
+                pairs.add_to(total, index)
     return True
 
 

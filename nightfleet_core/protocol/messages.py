@@ -11,6 +11,7 @@ from pydantic import AfterValidator, Field
 
 from nightfleet_core.models.graphs import GraphName, Layout
 from nightfleet_core.privacy.budget import MAX_NIGHTS, Budget, Spending
+from nightfleet_core.privacy.floor import LEAST_CROWD
 from nightfleet_core.protocol.pace import MAX_STRETCH
 from nightfleet_core.storage.blobs import Blob
 from nightfleet_core.terms import Holdings, Offer, Terms
@@ -24,12 +25,19 @@ MAX_PEERS = 256
 
 # What a `Brief` may need of this version
 SECURE_AGGREGATION, DIFFERENTIAL_PRIVACY = "secure aggregation", "differential privacy"
-ABILITIES = {SECURE_AGGREGATION, DIFFERENTIAL_PRIVACY}
+FLOORS = "floors for secure sums"
+ABILITIES = {SECURE_AGGREGATION, DIFFERENTIAL_PRIVACY, FLOORS}
 
 Count = Annotated[int, Field(ge=0, lt=2**53)]
 Ratio = Annotated[float, Field(ge=0, lt=1)]
 Reason = Annotated[str, Field(max_length=MAX_REASON_LENGTH)]
 Key = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]  # X25519
+Crowd = Annotated[int, Field(ge=0, le=LEAST_CROWD)]
+Digest = Annotated[str, Field(pattern="^([0-9a-f]{16})?$")]  # of a sum's members
+Tallied = Annotated[
+    tuple[Annotated[str, Field(max_length=72)], ...], Field(max_length=4 * MAX_METRICS)
+]
+Verdict = Literal["better", "same", "worse", "unknown"]
 Secrets = Annotated[
     dict[str, Annotated[str, Field(pattern="^([A-Za-z0-9+/]{4}){1,31}([A-Za-z0-9+/]{2}==)?$")]],
     Field(max_length=MAX_PEERS),
@@ -55,6 +63,7 @@ class Brief(Value):
     method_settings: Json = {}
     privacy: Budget | None = None
     timezone: str | None = None  # of its schedule
+    shows_updates: bool = False  # only if its operator chose an aggregation that does
     # Unknown fields are skipped, so whatever an older agent must not ignore is named here.
     needs: tuple[str, ...] = ()
 
@@ -77,6 +86,7 @@ class Plan(Value):
     rounds: int
     base: int | None  # the night whose release this one starts from
     compress: bool = False  # whether an update should be a rounded change
+    is_apart: bool = False  # no sum can be made tonight, so each device trains and judges alone
 
 
 def _at_most(limit: int) -> AfterValidator:
@@ -234,8 +244,10 @@ class Train(Patched):
     choices: tuple[Blob, ...] = ()
     score_first: bool  # for the curve of quality by round
     exchange_every: int = Field(1, ge=1)
-    # After a secure sum may have come out, the round's batches are drawn anew. With the same
-    # updates, a second sum that lacks one device would show that device's exactly.
+    at_home: bool = False  # go on from your own weights, which no sum has taken in
+    is_afresh: bool = False  # the release that the night starts from has nothing for you
+    # How often a secure sum of this round may have come out. With the same parts, a second sum
+    # that lacks one device would show that device's, so the batches are drawn anew.
     reshuffle: Count = 0
     # For a private job: the coordinator's time, and its copy of the device's ledger.
     clock: float = Field(0.0, ge=0, lt=2**35)
@@ -256,6 +268,8 @@ class Trained(Message):
     examples: int = Field(gt=0, lt=2**53)
     metrics: Tallies = {}  # of the weights that came with the order
     keys: SumKeys | None = None
+    reach: float = Field(0.0, ge=0, le=2**20)  # of the change that it keeps for the secure sum
+    tallied: Tallied = ()  # the metrics that it keeps for it
     spent: Spending | None = None
 
     def blobs(self) -> list[Blob]:
@@ -271,20 +285,27 @@ class Score(Patched):
     candidate: Blob
     current: Blob | None
     ratio: Ratio = 0.0
+    at_home: bool = False  # the candidate is your own weights
+    current_at_home: bool = False  # and so is what you serve
+    judges: bool = False  # tell only your verdict, and keep as your own whichever wins
+    is_repeat: bool = False  # a secure sum of these scores may have come out
 
     def blobs(self) -> list[Blob]:
         return [*self.kit.blobs(), self.candidate, *([self.current] if self.current else [])]
 
 
 class Scored(Message):
-    """Device: how both did on my held-out records."""
+    """Device: how both did on my held-out records. If secure: keys for a sum, or my verdict."""
 
     kind: Literal["scored"] = "scored"
     turn: Turn
-    metrics: Tallies
-    rival_metrics: Tallies
+    metrics: Tallies = {}
+    rival_metrics: Tallies = {}
     baseline_metrics: Tallies = {}
-    excess_loss: Tally  # the candidate's loss less its rival's, example by example
+    excess_loss: Tally = Tally()  # the candidate's loss less its rival's, example by example
+    keys: SumKeys | None = None
+    tallied: Tallied = ()
+    verdict: Verdict | None = None
 
 
 class Declined(Message):
@@ -297,7 +318,7 @@ class Declined(Message):
     crashed: bool = False  # then another try may go well
 
 
-# A secure sum of a round's updates
+# A secure sum of a round's updates, or of scores
 
 
 class Deal(Message):
@@ -322,7 +343,10 @@ class Conceal(Message):
     kind: Literal["conceal"] = "conceal"
     turn: Turn
     boxes: Secrets
-    share: float = Field(gt=0, le=1)
+    tallied: Tallied = ()
+    share: float = Field(1.0, gt=0, le=1)
+    unit: float = Field(1.0, gt=0)
+    width: Literal[1, 2, 4] = 4  # in bytes
     left_out: Blob | None = None  # a bit for each weight: whether too few devices kept it
 
     def blobs(self) -> list[Blob]:
@@ -330,7 +354,7 @@ class Conceal(Message):
 
 
 class Concealed(Message):
-    """Device: my change to every weight, under pads, as little-endian uint32."""
+    """Device: under pads and little-endian, my change to every weight and then my tallies."""
 
     kind: Literal["concealed"] = "concealed"
     turn: Turn
@@ -374,6 +398,7 @@ class Sum(Carrier):
     turn: Turn
     index: Count
     keys: tuple[Key, ...] = Field((), max_length=MAX_PEERS)
+    goes_alone: bool = False  # no further sum would be safe, so finish this order without any
 
 
 class Excused(Message):
@@ -398,6 +423,7 @@ class Serve(Message):
     int8: GraphFile | None = None  # for a device that found it better
     weights: Blob
     ratio: Ratio = 0.0
+    at_home: bool = False  # with your own weights in place of these
 
     @property
     def graphs(self) -> list[Blob]:
@@ -443,6 +469,33 @@ class SummaryWanted(Message):
     job: str
     release: Count
     key: str = Field(max_length=200)
+    is_secure: bool = False  # then the coordinator starts with `Muster`
+
+
+class Muster(Message):
+    """Coordinator: would you join a secure sum of this moment's summaries?"""
+
+    kind: Literal["muster"] = "muster"
+    wanted: SummaryWanted
+
+
+class Mustered(Message):
+    """Device: with this key, and these many stations; or, without a key, not at all."""
+
+    kind: Literal["mustered"] = "mustered"
+    request: Count
+    key: Key | None = None
+    crowd: Crowd = 0
+    bound_to: Digest = ""  # the only members with which it will, having done so before
+
+
+class PadSummary(Message):
+    """Coordinator: send that summary, under pads with these neighbours."""
+
+    kind: Literal["pad_summary"] = "pad_summary"
+    request: Count
+    keys: tuple[Key, ...] = Field(max_length=MAX_PEERS)
+    members: Digest
 
 
 class Summarised(Carrier):
@@ -451,6 +504,7 @@ class Summarised(Carrier):
     kind: Literal["summarised"] = "summarised"
     request: Count
     devices: Count
+    members: Digest = ""  # of a secure sum, which may hold the asker's own summary
 
 
 # Diagnosis from afar
@@ -515,6 +569,9 @@ AnyMessage = Annotated[
     | Serve
     | Withdraw
     | SummaryWanted
+    | Muster
+    | Mustered
+    | PadSummary
     | Summarised
     | Diagnose
     | Diagnosis

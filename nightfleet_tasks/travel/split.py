@@ -1,10 +1,13 @@
 """Which days a night trains on and holds out. It goes by the newest record, never by the clock."""
 
+import math
 from collections.abc import Iterable
+from datetime import date
 
 import numpy as np
 
 from nightfleet_core.errors import Refusal
+from nightfleet_core.privacy.floor import LEAST_CROWD, coarse
 from nightfleet_core.terms import Offer
 from nightfleet_core.values import Array, Json
 from nightfleet_tasks.travel.diary import LOOKBACK, trips_of
@@ -12,6 +15,7 @@ from nightfleet_tasks.travel.records import Records, Timeline, day_date, day_num
 from nightfleet_tasks.travel.settings import TravelSettings
 
 MIN_TRAINING_DAYS = 6
+_EVENTS_A_DAY = 4  # of a resident
 _CALENDAR_REACH = 5 * 366  # a stray date must not make the coordinator look up centuries
 
 
@@ -45,12 +49,36 @@ def offer(records: Records, settings: TravelSettings) -> Offer:
             f'No event to train on has the direction "{settings.direction}", so there is no trip. '
             "Set direction=both, or ingest the records of the other direction."
         )
+    if (residents := crowd(records, settings)) < LEAST_CROWD:
+        return _offer_of_a_few(residents, day_date(days[-1]).year, settings)
     days = days[days >= min(first_needed(timeline, cut, settings) for timeline in timelines)]
     middle = days[len(days) // 2]
     days = days[abs(days - middle) <= _CALENDAR_REACH]
     examples, extent = _extent(records, cut, settings)
     first, last = day_date(days[0]), day_date(days[-1])
     return Offer(first=first, last=last, examples=examples, details=extent)
+
+
+def crowd(records: Records, settings: TravelSettings) -> int:
+    """The residents who went out on the days that a night trains on."""
+    cut, residents = first_held_out((each.timeline for each in records.values()), settings), 0
+    for community in (each.before(cut) for each in records.values()):
+        trips = trips_of(community, settings)
+        is_trained_on = trips.day >= len(community.timeline.days) - settings.training_days
+        residents += np.unique(trips.resident[is_trained_on]).size
+    return residents
+
+
+def _offer_of_a_few(residents: int, year: int, settings: TravelSettings) -> Offer:
+    """Their dates and counts would show who is away, so it gives what they can at most be."""
+    days = settings.training_days + settings.held_out_days
+    years = math.ceil((days + LOOKBACK) / 365) + 1
+    return Offer(
+        first=date(max(year - years, 1), 1, 1),
+        last=date(year, 12, 31),
+        examples=max(1, residents) * days,
+        details={"days": days, "events": _EVENTS_A_DAY * residents * (days + LOOKBACK)},
+    )
 
 
 def _extent(records: Records, cut: int, settings: TravelSettings) -> tuple[int, Json]:
@@ -62,7 +90,7 @@ def _extent(records: Records, cut: int, settings: TravelSettings) -> tuple[int, 
         days_out += int(trips.first[trips.day >= len(timeline.days) - own].sum())
         days += own
         events += int(timeline.events[timeline.days >= first_needed(timeline, cut, settings)].sum())
-    return days_out, {"days": days, "events": events}
+    return coarse(days_out), {"days": days, "events": coarse(events)}
 
 
 def _check_length(days: Array, cut: int, settings: TravelSettings) -> None:
@@ -71,12 +99,11 @@ def _check_length(days: Array, cut: int, settings: TravelSettings) -> None:
         return
     if settings.held_out_from:
         raise Refusal(
-            f"Too little history: {training} of the days before {settings.held_out_from} have door "
-            f"records, and training needs {MIN_TRAINING_DAYS}. Ingest earlier records, or hold out "
-            "from a later day."
+            f"Too little history: training needs {MIN_TRAINING_DAYS} days with door records before "
+            f"{settings.held_out_from}. Ingest earlier records, or hold out from a later day."
         )
     raise Refusal(
-        f"Too little history: the door records cover {len(days)} of the {MIN_TRAINING_DAYS + 1} "
+        f"Too little history: the door records cover fewer than the {MIN_TRAINING_DAYS + 1} "
         "days that a night needs. Ingest more with `nightfleet agent ingest travel FILE`."
     )
 

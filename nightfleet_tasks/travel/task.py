@@ -108,6 +108,9 @@ class Travel(Task[TravelSettings, Records]):
     def offer(self, records: Records) -> Offer:
         return split.offer(records, self.settings)
 
+    def crowd(self, records: Records) -> int:
+        return split.crowd(records, self.settings)
+
     def blueprint(self, terms: Terms) -> Blueprint:
         return Blueprint(
             builder="nightfleet_tasks.travel.model:TravelModel",
