@@ -1,6 +1,6 @@
 """Forecasts a test period with the files that the devices serve, exchanges included."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 
@@ -10,11 +10,12 @@ from nightfleet_core.errors import Refusal
 from nightfleet_core.study import Trained
 from nightfleet_core.values import Array, Arrays
 from nightfleet_core.workdays import Calendar
+from nightfleet_tasks.traffic import sifting
 from nightfleet_tasks.traffic.clock import DAY, HOUR, as_date, as_time, day_number
 from nightfleet_tasks.traffic.forecaster import Forecaster, Forecasts
 from nightfleet_tasks.traffic.grid import Flows, on_grid
 from nightfleet_tasks.traffic.plan import Plan
-from nightfleet_tasks.traffic.records import Records, newest_day
+from nightfleet_tasks.traffic.records import Records
 from nightfleet_tasks.traffic.usual import HistoricalAverage, days_back, usual_counts, workdays
 from nightfleet_tasks.traffic.windows import by_station, steps_ahead, window_steps
 
@@ -71,16 +72,25 @@ class Backtest:
 def backtest(trained: Trained[Records], test_from: date) -> Backtest:
     terms = next(iter(trained.served.values())).terms
     plan, calendar = Plan.of(terms), terms.calendar
-    days = _test_days(trained, test_from)
+    believed = {device: sifting.believed(its) for device, its in trained.records.items()}
+    days = _test_days(believed.values(), test_from)
     read = range(plan.training_days.start - plan.steps_in - days_back(plan)[-1], days.stop)
-    flows = {
-        device: its
+    seen = {
+        device: sifting.as_first_seen(records, days.start).during(read)
         for device, records in trained.records.items()
         if device in trained.served
-        and (its := on_grid(records.during(read), plan.grid, plan.channels)).stations
     }
+    flows = {
+        device: its
+        for device, records in seen.items()
+        if (its := on_grid(records, plan.grid, plan.channels)).stations
+    }
+    truths = [
+        on_grid(believed[device].during(read), plan.grid, plan.channels).of(its.stations)
+        for device, its in flows.items()
+    ]
     stations = tuple(station for its in flows.values() for station in its.stations)
-    open_steps = np.unique(np.concatenate([its.steps for its in flows.values()]))
+    open_steps = np.unique(np.concatenate([its.steps for its in truths]))
     tested = plan.grid.steps_of(days)
     _check_size(days, tested.size * len(stations) * plan.steps_out * len(plan.channels))
     # The first origins lie before the test period, so that each of its times has every step ahead.
@@ -110,7 +120,7 @@ def backtest(trained: Trained[Records], test_from: date) -> Backtest:
         forecast=made["forecast"],
         margins=made["margins"],
         alone=made.get("alone"),
-        truth=_side_by_side([its["truth"] for its in known]),
+        truth=_side_by_side([by_station(its.at(ahead)) for its in truths]),
         average=_side_by_side([its["average"] for its in known]),
         usual=_side_by_side([its["usual"] for its in known]),
         affinities=_affinities(fleet, moments) if exchanges or len(fleet) == 1 else {},
@@ -118,8 +128,8 @@ def backtest(trained: Trained[Records], test_from: date) -> Backtest:
     )
 
 
-def _test_days(trained: Trained[Records], test_from: date) -> range:
-    newest = max(newest_day(records.tallies()) for records in trained.records.values())
+def _test_days(owners: Iterable[Records], test_from: date) -> range:
+    newest = max(day for records in owners for day in records.tallies())
     if newest < day_number(test_from):
         raise Refusal(
             f"There is nothing to test on: the readings end on {as_date(newest)}, before "
@@ -163,10 +173,9 @@ def _with_peers(
 
 
 def _known(flows: Flows, plan: Plan, calendar: Calendar, ahead: Array) -> Arrays:
-    """The truth, and what the two rules without a model say."""
+    """What the two rules without a model say."""
     steps, rows = np.unique(ahead, return_inverse=True)
     return {
-        "truth": by_station(flows.at(ahead)),
         "average": by_station(HistoricalAverage(flows, plan, calendar).at(ahead)),
         "usual": by_station(usual_counts(flows, plan, calendar, steps).counts[rows]),
     }

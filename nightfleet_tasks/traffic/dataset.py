@@ -1,7 +1,7 @@
 """One owner's examples for one night. Every owner draws the same windows."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -31,6 +31,9 @@ class Notes(Value):
 
     levels: dict[str, tuple[float | None, ...]] = {}  # by station, each channel's training mean
     margin_factor: float | None = None  # None with too few held-out readings
+
+    def renamed(self, names: Mapping[str, str]) -> "Notes":
+        return self.with_(levels={names.get(old, old): its for old, its in self.levels.items()})
 
     def levels_of(self, stations: Sequence[str], channels: int) -> Array:
         unknown = (None,) * channels

@@ -5,14 +5,16 @@ from sqlite_utils import Database
 
 from nightfleet_core.models.served import Served
 from nightfleet_core.pages.parts import Headlines, Part, Section, Table, Text
-from nightfleet_tasks.traffic import store
+from nightfleet_core.records.upkeep import doubts_in_words
+from nightfleet_tasks.traffic import doubts, store
 from nightfleet_tasks.traffic.charts import shown_steps, timeline
 from nightfleet_tasks.traffic.clock import DAY, MINUTE, as_date, as_time
 from nightfleet_tasks.traffic.forecaster import Forecaster
 from nightfleet_tasks.traffic.grid import station_grids
 from nightfleet_tasks.traffic.missing import or_zero
 from nightfleet_tasks.traffic.plan import Plan
-from nightfleet_tasks.traffic.records import Records, natural_order, newest_day
+from nightfleet_tasks.traffic.records import Records, natural_order
+from nightfleet_tasks.traffic.renaming import under_present_names
 from nightfleet_tasks.traffic.serving import NO_READINGS, next_origin, read_flows
 from nightfleet_tasks.traffic.windows import windows_type
 
@@ -24,18 +26,19 @@ def device_sections(db: Database, served: Served | None) -> list[Section]:
     tallies = store.tallies(db)
     if not tallies:
         return [Section("Readings", [Text(NO_READINGS)])]
-    newest = newest_day(tallies)
+    newest = max(tallies)
     stations = sorted(store.stations(db), key=natural_order)
     figures = {
         "Stations": f"{len(stations):,}",
-        "Readings": f"{sum(tally.readings for tally in tallies.values()):,}",
+        "Readings": f"{store.count_readings(db):,}",
         "Days with readings": f"{len(tallies):,}",
         "Newest day": as_date(newest).isoformat(),
     }
+    served = served and under_present_names(db, served)
     no_release = Text("This device serves no release yet, so it makes no forecasts.")
     recent = store.read(db, [((newest + 1 - _RECENT_DAYS) * DAY, (newest + 1) * DAY)])
     return [
-        Section("Readings", [Headlines(figures)]),
+        Section("Readings", [Headlines(figures), *map(Text, doubts_in_words(doubts.find(db)))]),
         Section("Forecasts", _forecasts(db, served) if served else [no_release]),
         Section(f"Each station's last {_RECENT_DAYS} days", _stations(stations, recent, served)),
     ]

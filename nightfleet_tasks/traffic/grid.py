@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median_low
 from typing import NamedTuple
 
@@ -67,6 +67,19 @@ class Flows:
         rows = np.searchsorted(self.steps, steps)
         found = np.append(self.steps, 0)[rows] == steps
         return np.asarray(self.counts[np.where(found, rows, -1)])
+
+    def of(self, stations: Sequence[str]) -> "Flows":
+        """Just these stations' counts, all missing for one that is not here, and no links."""
+        places = {name: place for place, name in enumerate(self.stations)}
+        theirs = [places.get(name, -1) for name in stations]
+        padded = np.pad(self.counts, [(0, 0), (0, 1), (0, 0)], constant_values=np.nan)
+        return replace(
+            self,
+            stations=tuple(stations),
+            counts=padded[:, theirs],
+            delays=np.append(self.delays, 0)[theirs],
+            links=self.links[:0],
+        )
 
 
 def station_grids(records: Records) -> dict[str, Grid]:

@@ -1,12 +1,17 @@
 """What a file holds, told without keeping it."""
 
+from contextlib import closing
+
 import numpy as np
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.task import Inspection
 from nightfleet_core.values import Array
+from nightfleet_tasks.traffic import doubts
+from nightfleet_tasks.traffic.adding import add_readings
 from nightfleet_tasks.traffic.clock import MINUTE, as_time, to_minute
 from nightfleet_tasks.traffic.reading import CounterFile
+from nightfleet_tasks.traffic.schema import scratch
 
 
 def inspect_links(file: CounterFile) -> Inspection:
@@ -41,7 +46,10 @@ def inspect_counts(file: CounterFile) -> Inspection:
         "blank_counts": missing,
         "total": _whole(round(total, 6)),
     }
-    return Inspection(facts, file.notes)
+    notes = file.notes
+    with closing(scratch()) as db, db.atomic():
+        add_readings(db, file)
+        return Inspection(facts, notes, doubts.find(db))
 
 
 def _commonest_step(station: Array, time: Array) -> int:

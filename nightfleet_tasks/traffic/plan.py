@@ -1,8 +1,9 @@
 """How owners settle on channels, a grid and a window, from when they read and never from what."""
 
 import math
+import shlex
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from datetime import date
 from statistics import median_high
 from typing import Annotated
@@ -149,7 +150,7 @@ class _Owners:
         self._leave_out(
             {
                 name: f"it counts {', '.join(its.channels)}, and the others count "
-                f"{', '.join(channels)}; name its columns as theirs"
+                f"{', '.join(channels)}. {how_to_rename(its.channels, channels)}"
                 for name, its in self.taking_part.items()
                 if not set(its.channels) & set(channels)
             }
@@ -198,6 +199,15 @@ class _Owners:
         if not self.taking_part:
             causes = [f"{name}: {reason}." for name, reason in sorted(self.left_out.items())]
             raise Refusal(" ".join(["No device can take part.", *causes[:5]]))
+
+
+def how_to_rename(own: Sequence[str], wanted: Sequence[str]) -> str:
+    """Which channel is which, only their owner knows."""
+    old, new = map(shlex.quote, (*own, *wanted)) if len(own) == len(wanted) == 1 else ("OLD", "NEW")
+    return (
+        "If they are the same under other names, run on the device: nightfleet agent rename "
+        f"traffic --channel {old} --to {new} (or ingest its files with --channel {old}={new})"
+    )
 
 
 def _check_length(days: Collection[int], split: int, grid: Grid, settings: TrafficSettings) -> None:

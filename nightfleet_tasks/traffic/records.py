@@ -20,7 +20,6 @@ MOST_CHANNELS = 64
 
 _WINDOW_STEPS = 6048  # nine weeks of quarter hours
 _SHORTEST_WINDOW, _LONGEST_WINDOW = 21, 730
-_STRAY_GAP_DAYS = 28
 
 Link = tuple[str, str]
 
@@ -99,23 +98,6 @@ def natural_order(name: str) -> tuple[list[tuple[int, str]], str]:
     return keys, name
 
 
-def newest_day(tallies: Mapping[int, Tally]) -> int:
-    """The last day with readings, but for a stray few that lie weeks after all others.
-
-    One mistyped year would otherwise move every later night's window to where nothing is.
-    """
-    days = sorted(tallies)
-    ordinary = max(tally.readings for tally in tallies.values())
-    newest, later = days[-1], 0
-    for before, day in zip(days[-2::-1], days[::-1], strict=False):
-        later += tallies[day].readings
-        if 2 * later >= ordinary:
-            break
-        if day - before > _STRAY_GAP_DAYS:
-            newest = before
-    return newest
-
-
 def window_days(steps_per_day: float, settings: TrafficSettings) -> int:
     fitting = min(max(round(_WINDOW_STEPS / steps_per_day), _SHORTEST_WINDOW), _LONGEST_WINDOW)
     return settings.window_days or fitting
@@ -130,11 +112,11 @@ def window_around(newest: int, length: int, settings: TrafficSettings) -> range:
 
 
 def night_days(tallies: Mapping[int, Tally], settings: TrafficSettings) -> range:
-    """The days that a device brings to a night."""
+    """The days that a device brings to a night, given those that it believes."""
     if not tallies:
         return range(0)
     steps_per_day = median(tally.readings / tally.stations for tally in tallies.values())
-    return window_around(newest_day(tallies), window_days(steps_per_day, settings), settings)
+    return window_around(max(tallies), window_days(steps_per_day, settings), settings)
 
 
 def _joined(pieces: Sequence[Series]) -> Series:

@@ -1,11 +1,15 @@
 """How long a station's readings last. A file says only when each starts, so the gaps must tell."""
 
+from collections.abc import Iterable
+from statistics import median_low
+
 import numpy as np
 
 from nightfleet_core.values import Array
 from nightfleet_tasks.traffic.clock import DAY, to_minute
 
 TELLING_GAPS = 6  # fewer may be alike by chance
+RECENT_READINGS = 200  # that tell a station's present interval
 
 
 def commonest_interval(times: Array) -> int:
@@ -19,6 +23,24 @@ def durations(times: Array, interval: int) -> Array:
     """Each reading's seconds: `interval`, unless the counter was set to another for a time."""
     times = to_minute(times)
     return _with_slower_spells(times, _shortest_steady(np.diff(times), interval))
+
+
+def newest_end(stations: Iterable[Array], longest: int) -> int:
+    """When the newest reading ends, given each station's last times.
+
+    A reading that skips some steps counts only once most stations have got as far. So one
+    that is a little ahead of its time moves nobody's forecast.
+    """
+    ends, steady = [], []
+    for times in stations:
+        interval = min(commonest_interval(times) or longest, longest)
+        ends.append(int(times[-1]) + interval)
+        follows = np.diff(to_minute(times)) <= interval
+        steady += (times[1:][follows][-1:] + interval).tolist()
+    if not steady:
+        return max(ends)
+    reporting = [end for end in ends if end > max(steady) - DAY]
+    return max(*steady, median_low(reporting))
 
 
 def _shortest_steady(gaps: Array, interval: int) -> int:

@@ -201,7 +201,8 @@ class _Channel:
             middle=middle,
             high=np.fmax(ordered.at(ordered.sizes - 1 - odd), on_weekday.middle()),
             quiet=np.minimum(middle, least),
-            repeats=np.append(self._repeats, False)[rows].sum(axis=1) / np.maximum(ordered.sizes, 1),
+            repeats=np.append(self._repeats, False)[rows].sum(axis=1)
+            / np.maximum(ordered.sizes, 1),
         )
 
 

@@ -8,28 +8,38 @@ from sqlite_utils import Database
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.served import Served
+from nightfleet_core.records.imports import overlap_cautions
+from nightfleet_core.records.upkeep import doubts_in_words
 from nightfleet_core.task import AskPeers, PeerSum
 from nightfleet_core.values import Array
-from nightfleet_tasks.traffic import store
+from nightfleet_tasks.traffic import doubts, store
 from nightfleet_tasks.traffic.answers import YEARS, Forecast, TrafficAnswer, TrafficQuestion
 from nightfleet_tasks.traffic.clock import DAY, MINUTE, as_seconds, as_time
 from nightfleet_tasks.traffic.forecaster import Forecaster, Forecasts
 from nightfleet_tasks.traffic.grid import Flows, on_grid
 from nightfleet_tasks.traffic.interval import COVERAGE
-from nightfleet_tasks.traffic.plan import Plan
-from nightfleet_tasks.traffic.records import natural_order, newest_day
+from nightfleet_tasks.traffic.plan import Plan, how_to_rename
+from nightfleet_tasks.traffic.records import natural_order
+from nightfleet_tasks.traffic.renaming import held_names, under_present_names
+from nightfleet_tasks.traffic.rhythm import newest_end
 from nightfleet_tasks.traffic.windows import SUMMARY_SHAPE, windows_type
 
 NO_READINGS = "This device has no readings yet. Add some with: nightfleet agent ingest traffic FILE"
 
+_ALL_SET_ASIDE = (
+    "This device believes none of its readings. If they are right, take them in with: "
+    "nightfleet agent accept traffic."
+)
 _STEPS_AROUND = 2
+_DOUBTS_NAMED_FOR = 7 * DAY
 
 
 def answer(
     db: Database, served: Served, question: TrafficQuestion, ask_peers: AskPeers
 ) -> TrafficAnswer:
-    plan = Plan.of(served.terms)
+    served, plan = under_present_names(db, served), Plan.of(served.terms)
     asked = _stations_asked(db, question.station)
+    other_channels = _check_channels(db, plan)
     origin, forecaster = _first_possible(db, served, _origins(db, plan, question.time), asked)
     origins = np.array([origin])
     peers = _usable(ask_peers(_key(plan, origin)))
@@ -43,12 +53,17 @@ def answer(
         peers=peers.devices,
         why_alone=peers.why_alone,
         forecasts=rows,
-        cautions=_cautions(served, forecaster, made, asked, {row.station for row in rows}),
+        cautions=[
+            *_set_aside(db, int(plan.grid.start(origin)), question.station),
+            *overlap_cautions(db),
+            *other_channels,
+            *_cautions(served, forecaster, made, asked, {row.station for row in rows}),
+        ],
     )
 
 
 def summary(db: Database, served: Served, key: str) -> Array | None:
-    plan = Plan.of(served.terms)
+    served, plan = under_present_names(db, served), Plan.of(served.terms)
     origin = _origin(plan, key)
     flows = read_flows(db, plan, windows_type(plan).steps_read(plan, origin))
     if np.isnan(flows.at(np.arange(origin - plan.steps_in, origin))).all():
@@ -60,24 +75,45 @@ def summary(db: Database, served: Served, key: str) -> Array | None:
 def read_flows(db: Database, plan: Plan, steps: Array) -> Flows:
     # A lone reading does not show how long it lasts, so those around it are read too.
     around = np.unique(steps[:, None] + np.arange(-_STEPS_AROUND, _STEPS_AROUND + 1))
-    return on_grid(store.read(db, plan.grid.periods(around)), plan.grid, plan.channels)
+    return on_grid(
+        store.read(db, plan.grid.periods(around)), plan.grid, held_names(db, plan.channels)
+    )
 
 
 def next_origin(db: Database, plan: Plan) -> int:
     """The step after the newest reading's, or that step itself while parts of it are to come."""
-    newest = plan.grid.step_at(store.last_time(db, newest_day(store.tallies(db))))
-    flows = read_flows(db, plan, newest + np.arange(-8, 1))
-    is_unfinished = bool(flows.stations) and np.isnan(flows.at(newest)).all()
-    return int(newest if is_unfinished else newest + 1)
+    recent = store.recent_times(db, (max(store.tallies(db)) + 1) * DAY)
+    return int(plan.grid.step_at(newest_end(recent.values(), plan.grid.interval)))
 
 
 def _stations_asked(db: Database, station: str | None) -> list[str]:
     known = sorted(store.stations(db), key=natural_order)
-    if not known:
-        raise Refusal(NO_READINGS)
+    if not store.tallies(db):
+        set_aside = doubts_in_words(doubts.find(db))
+        raise Refusal(" ".join([_ALL_SET_ASIDE, *set_aside]) if set_aside else NO_READINGS)
     if station is not None and station not in known:
         raise Refusal(f'This device has no station "{station}". It has {_some(known)}.')
     return known if station is None else [station]
+
+
+def _check_channels(db: Database, plan: Plan) -> list[str]:
+    """Refuse if the device has none of the release's channels, and caution if it may have more."""
+    held, wanted = set(store.channels(db)), set(held_names(db, plan.channels))
+    unused, lacking = sorted(held - wanted), sorted(wanted - held)
+    if not (unused and lacking):
+        return []
+    cause = (
+        f"The release forecasts {', '.join(lacking)}, and this device counts {', '.join(unused)} "
+        f"instead. {how_to_rename(unused, lacking)}."
+    )
+    if held.isdisjoint(wanted):
+        raise Refusal(f"There is no forecast. {cause}")
+    return [cause]
+
+
+def _set_aside(db: Database, time: int, station: str | None) -> list[str]:
+    stations = None if station is None else [station]
+    return doubts_in_words(doubts.find(db, time - _DOUBTS_NAMED_FOR, stations))
 
 
 def _origins(db: Database, plan: Plan, time: datetime | None) -> list[int]:

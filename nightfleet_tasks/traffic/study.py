@@ -12,11 +12,12 @@ import numpy as np
 from nightfleet_core.errors import Refusal
 from nightfleet_core.study import Findings, Study, Trained
 from nightfleet_core.tables.options import ReadOptions
-from nightfleet_tasks.traffic import report
+from nightfleet_core.values import Array
+from nightfleet_tasks.traffic import report, sifting
 from nightfleet_tasks.traffic.backtest import Backtest, backtest
 from nightfleet_tasks.traffic.clock import as_date, as_time, day_number
 from nightfleet_tasks.traffic.reading import CounterFile
-from nightfleet_tasks.traffic.records import Link, Records, gather, newest_day, night_days
+from nightfleet_tasks.traffic.records import Link, Records, gather, night_days
 from nightfleet_tasks.traffic.synthetic import synthetic_metro
 
 LINKS_FILE = "links.csv"
@@ -32,6 +33,7 @@ class TrafficStudy(Study[Records, Backtest]):
     # Of the file that was read last.
     _headers: Mapping[str, str] = MappingProxyType({})
     _omissions: Sequence[str] = ()
+    _believed: tuple[Records, Records] | None = None  # its records, and those not set aside
 
     def synthesise(self, folder: Path, seed: int) -> Path:
         counts, *_ = self.write(synthetic_metro(seed), folder)
@@ -45,13 +47,17 @@ class TrafficStudy(Study[Records, Backtest]):
         if not records.series:
             raise Refusal(f"{data} holds no counts: all of its readings are blank.")
         self._headers, self._omissions = file.headers, file.omissions
+        masks = sifting.set_aside(records)
+        if not (believed := sifting.without(records, masks)).series:
+            raise Refusal(f"All of {data} is set aside. For the cause: nightfleet inspect traffic")
+        self._believed = records, believed
+        self.notes = _set_aside_in_words(masks)
         return records
 
     def default_test_from(self, records: Records) -> date:
         """The last fifth of the days with readings."""
-        tallies = records.tallies()
-        newest = newest_day(tallies)
-        days = [day for day in tallies if day <= newest]
+        read, believed = self._believed or (None, records)
+        days = list((believed if read is records else sifting.believed(records)).tallies())
         return as_date(days[-min(max(len(days) // 5, 1), _MOST_TEST_DAYS)])
 
     def partition(self, records: Records, devices: int | None) -> dict[str, Records]:
@@ -69,8 +75,8 @@ class TrafficStudy(Study[Records, Backtest]):
         }
 
     def before(self, records: Records, day: date) -> Records:
-        tallies = {each: its for each, its in records.tallies().items() if each < day_number(day)}
-        return records.during(night_days(tallies, self.task.settings))
+        known = sifting.known_before(records, day_number(day))
+        return known.during(night_days(known.tallies(), self.task.settings))
 
     def write(self, records: Records, folder: Path) -> list[Path]:
         folder.mkdir(parents=True, exist_ok=True)
@@ -82,7 +88,7 @@ class TrafficStudy(Study[Records, Backtest]):
 
     def sample_question(self, records: Records) -> dict[str, str]:
         """The busiest station, two thirds through its last day: the newest reading may end it."""
-        newest = newest_day(records.tallies())
+        newest = max(sifting.believed(records).tallies())
         last_day = records.during(range(newest, newest + 1)).series
         station = max(last_day, key=lambda name: np.nansum(last_day[name].counts))
         times = last_day[station].times
@@ -97,6 +103,16 @@ class TrafficStudy(Study[Records, Backtest]):
 
     def findings(self, chosen: Backtest, rivals: Sequence[Backtest]) -> Findings:
         return report.findings(chosen, rivals, self._omissions)
+
+
+def _set_aside_in_words(masks: Mapping[str, Array]) -> list[str]:
+    flags = np.concatenate([mask.any(axis=1) for mask in masks.values()])
+    if not flags.any():
+        return []
+    return [
+        f"Set aside: {flags.sum():,} of {flags.size:,} readings ({flags.mean():.3%}), which are "
+        "neither trained on nor scored. `nightfleet inspect traffic` names them."
+    ]
 
 
 def _links(path: Path) -> list[Link]:

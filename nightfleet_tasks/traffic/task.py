@@ -17,7 +17,7 @@ from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.task import AskPeers, Ingested, Inspection, Question, RoundCost, Task
 from nightfleet_core.terms import Agreement, Holdings, Offer, Terms
 from nightfleet_core.values import Array, Json
-from nightfleet_tasks.traffic import serving, store
+from nightfleet_tasks.traffic import adding, schema, serving, store
 from nightfleet_tasks.traffic.answers import TrafficAnswer, TrafficQuestion
 from nightfleet_tasks.traffic.cautions import exchange_cautions
 from nightfleet_tasks.traffic.clock import DAY, MINUTE, as_date
@@ -27,8 +27,9 @@ from nightfleet_tasks.traffic.footprint import count_weights, footprint
 from nightfleet_tasks.traffic.inspection import inspect_counts, inspect_links
 from nightfleet_tasks.traffic.plan import Plan, agree, make_offer
 from nightfleet_tasks.traffic.reading import CounterFile
-from nightfleet_tasks.traffic.records import Records, newest_day, night_days
+from nightfleet_tasks.traffic.records import Records, night_days
 from nightfleet_tasks.traffic.settings import TrafficSettings
+from nightfleet_tasks.traffic.upkeep import TrafficUpkeep, drop_old
 from nightfleet_tasks.traffic.windows import SUMMARY_SHAPE, windows_type
 
 _FLOAT_BYTES = 4
@@ -41,8 +42,9 @@ class Traffic(Task[TrafficSettings, Records]):
     default_rounds = 50
     settings_type = TrafficSettings
     question_type = TrafficQuestion
-    migrations = store.migrations
+    migrations = schema.migrations
     study = "nightfleet_tasks.traffic.study:TrafficStudy"
+    upkeep = TrafficUpkeep()
 
     @classmethod
     def inspect(cls, file: Path, options: ReadOptions) -> Inspection:
@@ -52,7 +54,7 @@ class Traffic(Task[TrafficSettings, Records]):
     @classmethod
     def ingest(cls, db: Database, file: Path, options: ReadOptions) -> Ingested:
         counters = CounterFile(file, options)
-        add = store.add_links if counters.kind == "links" else store.add_readings
+        add = adding.add_links if counters.kind == "links" else adding.add_readings
         return add(db, counters)
 
     @classmethod
@@ -61,17 +63,15 @@ class Traffic(Task[TrafficSettings, Records]):
             raise Refusal("A message cannot hold a running total. Send each interval's count.")
         counters = CounterFile(file, options)
         if counters.kind == "links":
-            return store.add_links(db, counters)
-        known, is_named = (
-            store.channels(db),
-            any(each.startswith("count=") for each in options.column),
-        )
-        if known and not is_named and (new := sorted({*counters.channels} - {*known})):
+            return adding.add_links(db, counters)
+        known, given = store.channels(db), adding.held_channels(db, counters)
+        is_named = any(each.startswith("count=") for each in options.column)
+        if known and not is_named and (new := sorted({*given} - {*known})):
             raise Refusal(
                 f'"{new[0]}" is none of this device\'s channels ({", ".join(known)}). Give each '
                 "message a station_id, and name its counts with --column count=NAME."
             )
-        return store.add_readings(db, counters, may_correct=False)
+        return adding.add_readings(db, counters, may_correct=False)
 
     @classmethod
     def holdings(cls, db: Database) -> Holdings:
@@ -80,14 +80,14 @@ class Traffic(Task[TrafficSettings, Records]):
         last_week = list(tallies.values())[-7:]
         counts = {
             "stations": max((tally.stations for tally in last_week), default=0),
-            "readings": sum(tally.readings for tally in tallies.values()),
+            "readings": store.count_readings(db),
             "links": db["links"].count,
         }
-        return Holdings(counts=counts, newest=as_date(newest_day(tallies)) if tallies else None)
+        return Holdings(counts=counts, newest=as_date(max(tallies)) if tallies else None)
 
     @classmethod
     def drop_old(cls, db: Database, keep_days: int) -> int:
-        return store.drop_old(db, keep_days)
+        return drop_old(db, keep_days)
 
     def load(self, db: Database) -> Records:
         days = night_days(store.tallies(db), self.settings)

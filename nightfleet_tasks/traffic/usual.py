@@ -19,6 +19,8 @@ _DAILY_DECAY, _WEEKLY_DECAY = 0.8, 0.7
 _LAST_RESORT = 1e-8
 _ODD_DEVIATIONS = 6
 _FULL_SUPPORT = 2.4  # the weights of three days
+_FREAK_FACTOR, _FREAK_MARGIN = 3, 100
+_BUSY_QUANTILE, _MOST_OF_BUSY = 0.99, 10
 _BLOCK_VALUES = 100_000
 
 
@@ -61,7 +63,7 @@ def usual_counts(flows: Flows, plan: Plan, calendar: Calendar, steps: Array) -> 
 
 def _usual(earlier: Array, weights: Array) -> tuple[Array, Array, Array]:
     read = (~np.isnan(earlier)).astype(np.float32)
-    earlier = or_zero(earlier)
+    earlier = _without_freaks(or_zero(earlier), read)
     support = weights[:, :1] @ read
     plain = or_zero(ratio(weights[:, :1] @ earlier, support))
     # A day far from the others, such as a holiday that the calendar lacks, weighs less.
@@ -70,6 +72,15 @@ def _usual(earlier: Array, weights: Array) -> tuple[Array, Array, Array]:
     daily, weekly = ratio(weights @ (heeded * earlier), weights @ heeded).swapaxes(0, 1)
     trust = np.minimum(support[:, 0].round(3) / _FULL_SUPPORT, 1) ** 4
     return daily, np.where(np.isnan(weekly), daily, weekly), trust
+
+
+def _without_freaks(earlier: Array, read: Array) -> Array:
+    """One day far above all the others counts as the next highest, or it would sway any mean."""
+    is_highest = earlier == earlier.max(axis=1, keepdims=True)
+    second = np.where(is_highest, 0, earlier).max(axis=1, keepdims=True)
+    is_alone = (is_highest.sum(axis=1, keepdims=True) == 1) & (read.sum(axis=1, keepdims=True) > 2)
+    is_freak = is_alone & (earlier > _FREAK_FACTOR * second + _FREAK_MARGIN)
+    return np.where(is_freak, second, earlier)
 
 
 def _weights(plan: Plan, calendar: Calendar, steps: Array) -> Array:
@@ -91,9 +102,10 @@ class HistoricalAverage:
         self._calendar = calendar
         shape = (2, math.ceil(DAY / plan.grid.interval), *flows.counts.shape[1:])
         sums, sizes = np.zeros(shape), np.zeros(shape)
+        ceiling = _ceiling(flows.at(plan.grid.steps_of(plan.training_days)))
         for day in plan.training_days:
             steps = plan.grid.steps_of(range(day, day + 1))
-            counts = flows.at(steps)
+            counts = np.minimum(flows.at(steps), ceiling)
             cells = self._cells(steps)
             sums[cells] += np.nan_to_num(counts)
             sizes[cells] += ~np.isnan(counts)
@@ -108,3 +120,11 @@ class HistoricalAverage:
     def _cells(self, steps: Array) -> tuple[Array, Array]:
         kinds = workdays(self._calendar, self._grid.day(steps)).astype(np.int64)
         return kinds, self._grid.start(steps) % DAY // self._grid.interval
+
+
+def _ceiling(counts: Array) -> Array:
+    """For each station and channel, far above its busiest steps. No count weighs more in a mean."""
+    busy = ((~np.isnan(counts)).sum(axis=0, keepdims=True) - 1) * _BUSY_QUANTILE
+    ordered = np.sort(counts, axis=0)
+    ceiling = _MOST_OF_BUSY * np.take_along_axis(ordered, busy.astype(int), 0)[0] + _FREAK_MARGIN
+    return np.where(np.isnan(ceiling), np.inf, ceiling)

@@ -99,7 +99,7 @@ def test_a_stray_date_does_not_move_the_window(stray):
 
 def test_readings_that_resume_after_months_are_no_strays():
     _, study = traffic(window_days=14)
-    resumed = owner(["c", "d"], range(200, 202))
+    resumed = owner(["c", "d"], range(200, 203))
     assert_same(study.before(together(owner(), resumed), day(300)), resumed)
 
 
