@@ -24,6 +24,7 @@ from nightfleet_tasks.traffic.records import Records
 from nightfleet_tasks.traffic.settings import TrafficSettings
 from nightfleet_tasks.traffic.study import TrafficStudy
 from nightfleet_tasks.traffic.task import Traffic
+from nightfleet_tasks.traffic.tracks import Track
 from nightfleet_tasks.traffic.usual import usual_counts
 
 TEST_FROM = date(2019, 1, 21)
@@ -40,7 +41,12 @@ def recovered(served: Served, records: Records) -> Array:
     steps = flows.steps[is_settled]
     secret = (flows.at(steps) - usual.counts[is_settled]).reshape(steps.size, -1)
 
-    summary = Forecaster(served, flows, steps + 1).forecast(steps + 1).summary.astype(np.float64)
+    origins = steps[:, None] + 1
+    summary = (
+        Forecaster(served, [Track(plan, flows)], origins)
+        .forecast(origins)
+        .summary.astype(np.float64)
+    )
     keys = summary[..., -1:]
     seen = np.concatenate([summary[..., :1], summary[..., 1:-1] / keys, np.log(keys)], axis=2)
     seen = seen.reshape(steps.size, -1)

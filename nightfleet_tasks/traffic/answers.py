@@ -31,6 +31,7 @@ class TrafficQuestion(Question):
 class Forecast(Value):
     station: str
     time: datetime  # when the step starts
+    minutes: int  # how long it lasts
     step: int  # from 1
     channel: str
     prediction: float
@@ -39,7 +40,7 @@ class Forecast(Value):
 
 
 class TrafficAnswer(Answer):
-    interval_minutes: int
+    interval_minutes: int  # of the first forecast; a station may keep a step of its own
     coverage: float  # the share of true counts that should lie between `low` and `high`
     alone: bool
     peers: int  # how many other devices' summaries went into it
@@ -51,10 +52,11 @@ class TrafficAnswer(Answer):
         lines = [
             f"Counts per {self.interval_minutes} minutes, with the {self.coverage:.0%} interval:"
         ]
-        by_step = groupby(self.forecasts, lambda each: (each.station, each.time))
-        for station, steps in groupby(by_step, lambda step: step[0][0]):
-            lines.append(f"Station {station}")
-            for (_, time), channels in steps:
+        by_step = groupby(self.forecasts, lambda each: (each.station, each.minutes, each.time))
+        for (station, minutes), steps in groupby(by_step, lambda step: step[0][:2]):
+            own = f", per {minutes} minutes" * (minutes != self.interval_minutes)
+            lines.append(f"Station {station}{own}")
+            for (*_, time), channels in steps:
                 lines.append(f"  {time:%Y-%m-%d %H:%M}  {', '.join(map(_in_words, channels))}")
         lines += [f"Note: {caution}" for caution in self.cautions]
         company = f"with {self.peers} other device{'s' * (self.peers != 1)}"

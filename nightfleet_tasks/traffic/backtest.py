@@ -1,21 +1,25 @@
 """Forecasts a test period with the files that the devices serve, exchanges included."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
+from typing import NamedTuple
 
 import numpy as np
 
 from nightfleet_core.errors import Refusal
+from nightfleet_core.models.served import Served
 from nightfleet_core.study import Trained
 from nightfleet_core.values import Array, Arrays
 from nightfleet_core.workdays import Calendar
 from nightfleet_tasks.traffic import sifting
 from nightfleet_tasks.traffic.clock import DAY, HOUR, as_date, as_time, day_number
 from nightfleet_tasks.traffic.forecaster import Forecaster, Forecasts
-from nightfleet_tasks.traffic.grid import Flows, on_grid
+from nightfleet_tasks.traffic.grid import Flows, on_grid, present_intervals
 from nightfleet_tasks.traffic.plan import Plan
 from nightfleet_tasks.traffic.records import Records
+from nightfleet_tasks.traffic.tracks import Track, origins_at, side_by_side, stations_of, tracks_of
 from nightfleet_tasks.traffic.usual import HistoricalAverage, days_back, usual_counts, workdays
 from nightfleet_tasks.traffic.windows import by_station, steps_ahead, window_steps
 
@@ -54,6 +58,7 @@ class Backtest:
     usual: Array
     affinities: Mapping[str, tuple[Array, Array]]  # by moment, the stations' queries and keys
     by_round: Mapping[int, Mapping[str, float]]
+    other_steps: Sequence["Backtest"] = ()  # of the stations that keep a step of their own
 
     def predictions(self) -> Iterator[tuple[str, str, int, str, float]]:
         for place, station in enumerate(self.stations):
@@ -67,44 +72,67 @@ class Backtest:
                 *(each.tolist() for each in columns), strict=True
             ):
                 yield station, in_words[time], ahead, self.plan.channels[column], count
+        for other in self.other_steps:
+            yield from other.predictions()
+
+
+class _Owner(NamedTuple):
+    name: str
+    served: Served
+    tracks: list[Track]  # what it knew when it forecast
+    believed: Records  # what it believes in the end
 
 
 def backtest(trained: Trained[Records], test_from: date) -> Backtest:
-    terms = next(iter(trained.served.values())).terms
-    plan, calendar = Plan.of(terms), terms.calendar
+    """Of the stations that have the commonest step, with the rest in `other_steps`."""
+    plan = Plan.of(next(iter(trained.served.values())).terms)
     believed = {device: sifting.believed(its) for device, its in trained.records.items()}
     days = _test_days(believed.values(), test_from)
     read = range(plan.training_days.start - plan.steps_in - days_back(plan)[-1], days.stop)
-    seen = {
-        device: sifting.as_first_seen(records, days.start).during(read)
-        for device, records in trained.records.items()
-        if device in trained.served
-    }
-    flows = {
-        device: its
-        for device, records in seen.items()
-        if (its := on_grid(records, plan.grid, plan.channels)).stations
-    }
+    owners = []
+    for device, served in trained.served.items():
+        seen = sifting.as_first_seen(trained.records[device], days.start).during(read)
+        before = seen.during(range(read.start, days.start))
+        intervals = present_intervals(seen.times() | before.times())
+        if tracks := tracks_of(seen, plan, intervals):
+            owners.append(_Owner(device, served, tracks, believed[device].during(read)))
+    sizes = Counter(
+        track.plan for owner in owners for track in owner.tracks for _ in track.flows.stations
+    )
+    main, *others = (_on_one_grid(trained, owners, its, days) for its, _ in sizes.most_common())
+    everyone = {station for records in trained.records.values() for station in records.series}
+    left_out = everyone.difference(*(stations_of(owner.tracks) for owner in owners))
+    return replace(main, left_out=tuple(sorted(left_out)), other_steps=others)
+
+
+def _on_one_grid(
+    trained: Trained[Records], owners: Sequence[_Owner], plan: Plan, days: range
+) -> Backtest:
+    calendar = owners[0].served.terms.calendar
+    found = [(owner, its.flows) for owner in owners for its in owner.tracks if its.plan == plan]
+    flows = [its for _, its in found]
     truths = [
-        on_grid(believed[device].during(read), plan.grid, plan.channels).of(its.stations)
-        for device, its in flows.items()
+        on_grid(owner.believed, plan.grid, plan.channels).of(its.stations) for owner, its in found
     ]
-    stations = tuple(station for its in flows.values() for station in its.stations)
+    stations = tuple(station for its in flows for station in its.stations)
+    is_ours = np.array(
+        [its.plan == plan for owner in owners for its in owner.tracks for _ in its.flows.stations]
+    )
     open_steps = np.unique(np.concatenate([its.steps for its in truths]))
     tested = plan.grid.steps_of(days)
     _check_size(days, tested.size * len(stations) * plan.steps_out * len(plan.channels))
     # The first origins lie before the test period, so that each of its times has every step ahead.
     origins = np.arange(tested[0] - plan.steps_out + 1, tested[-1] + 1)
+    times = plan.grid.start(origins)
     moments = _moments(plan, calendar, open_steps)
-    needed = np.concatenate([origins, *moments.values()])
-    fleet = [Forecaster(trained.served[device], its, needed) for device, its in flows.items()]
+    needed = np.concatenate([times, *moments.values()])
+    fleet = [Forecaster(its.served, its.tracks, origins_at(its.tracks, needed)) for its in owners]
     exchanges = trained.exchanges and len(fleet) > 1
-    made = _forecast(fleet, origins, exchanges)
+    made = _forecast(fleet, times, exchanges, is_ours)
     ahead = steps_ahead(plan, origins)
     for counts in made.values():
         counts.swapaxes(1, 2)[~np.isin(ahead, tested)] = np.nan
-    known = [_known(its, plan, calendar, ahead) for its in flows.values()]
-    everyone = {station for records in trained.records.values() for station in records.series}
+    known = [_known(its, plan, calendar, ahead) for its in flows]
     return Backtest(
         method=trained.method,
         plan=plan,
@@ -112,18 +140,18 @@ def backtest(trained: Trained[Records], test_from: date) -> Backtest:
         origins=origins,
         whole=(origins >= tested[0]) & np.isin(window_steps(plan, origins), open_steps).all(axis=1),
         stations=stations,
-        owners=tuple(device for device, its in flows.items() for _ in its.stations),
-        delays=np.concatenate([its.delays for its in flows.values()]),
-        left_out=tuple(sorted(everyone.difference(stations))),
-        summed=sum(its.summed for its in flows.values()),
-        unfit=sum(its.unfit for its in flows.values()),
+        owners=tuple(owner.name for owner, its in found for _ in its.stations),
+        delays=np.concatenate([its.delays for its in flows]),
+        left_out=(),
+        summed=sum(its.summed for its in flows),
+        unfit=sum(its.unfit for its in flows),
         forecast=made["forecast"],
         margins=made["margins"],
         alone=made.get("alone"),
-        truth=_side_by_side([by_station(its.at(ahead)) for its in truths]),
-        average=_side_by_side([its["average"] for its in known]),
-        usual=_side_by_side([its["usual"] for its in known]),
-        affinities=_affinities(fleet, moments) if exchanges or len(fleet) == 1 else {},
+        truth=side_by_side([by_station(its.at(ahead)) for its in truths]),
+        average=side_by_side([its["average"] for its in known]),
+        usual=side_by_side([its["usual"] for its in known]),
+        affinities=_affinities(fleet, moments, is_ours) if exchanges or len(fleet) == 1 else {},
         by_round=trained.by_round,
     )
 
@@ -146,28 +174,28 @@ def _check_size(days: range, values: int) -> None:
         )
 
 
-def _forecast(fleet: Sequence[Forecaster], origins: Array, exchanges: bool) -> Arrays:
+def _forecast(fleet: Sequence[Forecaster], times: Array, exchanges: bool, kept: Array) -> Arrays:
     blocks = []
-    for start in range(0, origins.size, _BLOCK_ORIGINS):
-        block = origins[start : start + _BLOCK_ORIGINS]
-        alone = [device.forecast(block) for device in fleet]
+    for start in range(0, times.size, _BLOCK_ORIGINS):
+        block = times[start : start + _BLOCK_ORIGINS]
+        alone = [device.forecast(origins_at(device.tracks, block)) for device in fleet]
         made = _with_peers(fleet, block, alone) if exchanges else alone
         arrays = {
-            "forecast": _side_by_side([each.counts for each in made]),
-            "margins": _side_by_side([each.margins for each in made]),
+            "forecast": side_by_side([each.counts for each in made]),
+            "margins": side_by_side([each.margins for each in made]),
         }
         if exchanges:
-            arrays["alone"] = _side_by_side([each.counts for each in alone])
-        blocks.append(arrays)
+            arrays["alone"] = side_by_side([each.counts for each in alone])
+        blocks.append({name: array[:, kept] for name, array in arrays.items()})
     return {name: np.concatenate([arrays[name] for arrays in blocks]) for name in blocks[0]}
 
 
 def _with_peers(
-    fleet: Sequence[Forecaster], origins: Array, alone: Sequence[Forecasts]
+    fleet: Sequence[Forecaster], times: Array, alone: Sequence[Forecasts]
 ) -> list[Forecasts]:
     total = np.sum([each.summary for each in alone], axis=0, dtype=np.float64)
     return [
-        device.forecast(origins, total - own.summary)
+        device.forecast(origins_at(device.tracks, times), total - own.summary)
         for device, own in zip(fleet, alone, strict=True)
     ]
 
@@ -182,7 +210,7 @@ def _known(flows: Flows, plan: Plan, calendar: Calendar, ahead: Array) -> Arrays
 
 
 def _moments(plan: Plan, calendar: Calendar, steps: Array) -> Arrays:
-    """The latest origins of each moment, from before the test period if it has none."""
+    """The latest times of each moment, from before the test period if it has none."""
     is_workday = workdays(calendar, plan.grid.day(steps))
     hour = plan.grid.start(steps) % DAY // HOUR
     moments = _MOMENTS if plan.grid.interval <= 2 * HOUR else _DAILY_MOMENTS
@@ -190,17 +218,15 @@ def _moments(plan: Plan, calendar: Calendar, steps: Array) -> Arrays:
         name: steps[(is_workday == kind) & np.isin(hour, hours)][-_MOMENT_ORIGINS:]
         for name, (kind, hours) in moments.items()
     }
-    return {name: origins for name, origins in found.items() if origins.size}
+    return {name: plan.grid.start(origins) for name, origins in found.items() if origins.size}
 
 
-def _affinities(fleet: Sequence[Forecaster], moments: Arrays) -> dict[str, tuple[Array, Array]]:
+def _affinities(
+    fleet: Sequence[Forecaster], moments: Arrays, kept: Array
+) -> dict[str, tuple[Array, Array]]:
     affinities = {}
-    for name, origins in moments.items():
-        made = [device.forecast(origins) for device in fleet]
+    for name, times in moments.items():
+        made = [device.forecast(origins_at(device.tracks, times)) for device in fleet]
         queries, keys = [each.query for each in made], [each.key for each in made]
-        affinities[name] = _side_by_side(queries), _side_by_side(keys)
+        affinities[name] = side_by_side(queries)[:, kept], side_by_side(keys)[:, kept]
     return affinities
-
-
-def _side_by_side(by_device: Sequence[Array]) -> Array:
-    return np.concatenate(by_device, axis=1)

@@ -11,12 +11,12 @@ from nightfleet_tasks.traffic.charts import shown_steps, timeline
 from nightfleet_tasks.traffic.clock import DAY, MINUTE, as_date, as_time
 from nightfleet_tasks.traffic.forecaster import Forecaster
 from nightfleet_tasks.traffic.grid import station_grids
+from nightfleet_tasks.traffic.history import History
 from nightfleet_tasks.traffic.missing import or_zero
 from nightfleet_tasks.traffic.plan import Plan
 from nightfleet_tasks.traffic.records import Records, natural_order
 from nightfleet_tasks.traffic.renaming import under_present_names
-from nightfleet_tasks.traffic.serving import NO_READINGS, next_origin, read_flows
-from nightfleet_tasks.traffic.windows import windows_type
+from nightfleet_tasks.traffic.serving import NO_READINGS
 
 _RECENT_DAYS = 7
 _MOST_ROWS, _MOST_CHARTS = 200, 4
@@ -45,14 +45,15 @@ def device_sections(db: Database, served: Served | None) -> list[Section]:
 
 
 def _forecasts(db: Database, served: Served) -> list[Part]:
-    plan = Plan.of(served.terms)
-    origins = next_origin(db, plan) + np.arange(-shown_steps(plan.grid.interval), 0)
-    needed = [windows_type(plan).steps_read(plan, origin) for origin in origins.tolist()]
-    flows = read_flows(db, plan, np.union1d(np.concatenate(needed), origins))
-    if not flows.stations:
+    """Of the stations that have the night's step, or else the shortest."""
+    history = History(db, Plan.of(served.terms))
+    plan = (group := history.groups[0]).plan
+    origins = history.next_origin(group) + np.arange(-shown_steps(plan.grid.interval), 1)
+    track, origins = history.track(group, origins), origins[:-1]
+    if not (flows := track.flows).stations:
         return [Text(f"No recent readings fit the steps of release {served.release}.")]
-    forecaster = Forecaster(served, flows, origins)
-    made = [forecaster.forecast(origins[place : place + 1]) for place in range(origins.size)]
+    forecaster = Forecaster(served, [track], origins[:, None])
+    made = [forecaster.forecast(np.array([[origin]])) for origin in origins.tolist()]
     counts = np.concatenate([each.counts[:, :, 0] for each in made])
     margins = np.concatenate([each.margins[:, :, 0] for each in made])
     truth = flows.at(origins)

@@ -1,5 +1,6 @@
 """Runs a served release on an owner's readings, for a test period as for one forecast by day."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,9 +9,8 @@ from nightfleet_core.models.graphs import PEERS, SUMMARY
 from nightfleet_core.models.served import Served
 from nightfleet_core.values import Array
 from nightfleet_tasks.traffic.dataset import Notes
-from nightfleet_tasks.traffic.grid import Flows
 from nightfleet_tasks.traffic.plan import Plan
-from nightfleet_tasks.traffic.windows import windows_type
+from nightfleet_tasks.traffic.tracks import Track, TrackWindows, stations_of
 
 
 @dataclass(frozen=True)
@@ -25,18 +25,18 @@ class Forecasts:
 
 
 class Forecaster:
-    def __init__(self, served: Served, flows: Flows, origins: Array) -> None:
-        self._plan = plan = Plan.of(served.terms)
-        self._served = served.for_rows(flows.stations)
+    def __init__(self, served: Served, tracks: Sequence[Track], origins: Array) -> None:
+        self._plan = Plan.of(served.terms)
+        self.tracks, self.stations = tracks, stations_of(tracks)
+        self._served = served.for_rows(self.stations)
         notes = Notes.model_validate(served.private.notes)
-        levels = notes.levels_of(flows.stations, len(plan.channels))
-        self._windows = windows_type(plan)(flows, plan, served.terms.calendar, levels, origins)
+        levels = [notes.levels_of(track, self._plan) for track in tracks]
+        self._windows = TrackWindows(tracks, served.terms.calendar, levels, origins)
         self.margin_factor = notes.margin_factor
-        self.flows = flows
 
-    def can_forecast(self, origin: int) -> Array:
+    def can_forecast(self, origins: Array) -> Array:
         """For each station, whether some step ahead has anything to be forecast from."""
-        return np.asarray(self._windows.batch(np.array([origin])).possible[0].any(axis=1))
+        return np.asarray(self._windows.batch(origins).possible.any(axis=(0, 2)))
 
     def forecast(self, origins: Array, peers: Array | None = None) -> Forecasts:
         """For some of the origins that it was made for; alone, unless given the peers' sum."""

@@ -2,9 +2,9 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from statistics import median_low
+from statistics import median_high, median_low
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from nightfleet_core.errors import Refusal
 from nightfleet_core.values import Array, Value
 from nightfleet_tasks.traffic.clock import DAY, HOUR, MINUTE, to_minute
 from nightfleet_tasks.traffic.records import Records, Series
-from nightfleet_tasks.traffic.rhythm import commonest_interval, durations
+from nightfleet_tasks.traffic.rhythm import RECENT_READINGS, commonest_interval, durations
 
 _MOST_VALUES = 200_000_000
 _TELLING_READINGS = 6  # fewer may lie far apart by chance
@@ -82,29 +82,36 @@ class Flows:
         )
 
 
+def present_intervals(stations: Mapping[str, Array]) -> dict[str, int]:
+    """The shortest step that each can still fill, by its last times. Over a day, it has none."""
+    recent = {name: times[-RECENT_READINGS:] for name, times in stations.items()}
+    found = {
+        name: max(interval, int(durations(recent[name], interval)[-1]))
+        for name, interval in _intervals(recent).items()
+    }
+    return {name: interval for name, interval in found.items() if interval <= DAY}
+
+
 def station_grids(records: Records) -> dict[str, Grid]:
-    """The finest grid that each station can still fill. One that reads less than daily has none."""
     grids = {}
-    for name, interval in _intervals(records).items():
-        times = records.series[name].times
-        seconds = durations(times, interval)
-        if (interval := max(interval, int(seconds[-1]))) <= DAY:
-            grids[name] = Grid(interval=interval, offset=_offset(times, seconds, interval))
+    for name, interval in present_intervals(records.times()).items():
+        times = records.series[name].times[-RECENT_READINGS:]
+        offset = _offset(times, durations(times, interval), interval)
+        grids[name] = Grid(interval=interval, offset=offset)
     return grids
 
 
-def common_grid(grids: Iterable[Grid], interval: int | None = None) -> Grid:
-    """The finest grid that these add up to, or theirs for a given interval.
+def summed_interval(intervals: Collection[int]) -> int:
+    """The middle one, or up to an hour, the shortest that the shorter ones add up to as well."""
+    middle = interval = median_high(intervals)
+    for other in sorted(set(intervals)):
+        if other < middle and math.lcm(interval, other) <= max(middle, HOUR):
+            interval = math.lcm(interval, other)
+    return interval
 
-    A few slow counters do not make it coarser than an hour; it does not hold those.
-    """
-    grids = list(grids)
-    if interval is None:
-        interval = median_low(grid.interval for grid in grids)
-        coarsest = max(interval, HOUR)
-        for other in sorted({grid.interval for grid in grids}):
-            if math.lcm(interval, other) <= coarsest:
-                interval = math.lcm(interval, other)
+
+def common_grid(grids: Iterable[Grid], interval: int) -> Grid:
+    """The grid of that interval which suits most of these."""
     held = [grid for grid in grids if interval % grid.interval == 0]
     slowest = max((grid.interval for grid in held), default=0)
     offsets = Counter(sorted(grid.offset for grid in held if grid.interval == slowest))
@@ -115,7 +122,7 @@ def on_grid(records: Records, grid: Grid, channels: Sequence[str]) -> Flows:
     """Sum readings into the grid's steps. A station is left out if none of its readings fit."""
     fitted = {
         name: its
-        for name, interval in _intervals(records).items()
+        for name, interval in _intervals(records.times()).items()
         if (its := _fit(records.series[name], interval, grid))
     }
     steps = np.empty(0, np.int64)
@@ -174,10 +181,10 @@ def _fit(series: Series, interval: int, grid: Grid) -> _Fitted | None:
     return _Fitted(steps, sums, delay, int((seconds < grid.interval).sum()), int((~fits).sum()))
 
 
-def _intervals(records: Records) -> dict[str, int]:
+def _intervals(stations: Mapping[str, Array]) -> dict[str, int]:
     """Each station's commonest. One with few readings is taken to be no slower than the others."""
-    found = {name: commonest_interval(series.times) for name, series in records.series.items()}
-    few = {name for name in found if records.series[name].times.size < _TELLING_READINGS}
+    found = {name: commonest_interval(times) for name, times in stations.items()}
+    few = {name for name in found if stations[name].size < _TELLING_READINGS}
     telling = [interval for name, interval in found.items() if interval and name not in few]
     typical = median_low(telling or [interval for interval in found.values() if interval] or [0])
     found |= {name: min(found[name] or typical, typical) for name in few}

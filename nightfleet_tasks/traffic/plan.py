@@ -5,7 +5,7 @@ import shlex
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from datetime import date
-from statistics import median_high
+from statistics import median_high, median_low
 from typing import Annotated
 
 import numpy as np
@@ -15,7 +15,7 @@ from nightfleet_core.errors import Refusal, explain
 from nightfleet_core.terms import Agreement, Offer, Terms
 from nightfleet_core.values import Array, Value
 from nightfleet_tasks.traffic.clock import DAY, HOUR, MINUTE, as_date, day_number
-from nightfleet_tasks.traffic.grid import Grid, common_grid, station_grids
+from nightfleet_tasks.traffic.grid import Grid, common_grid, station_grids, summed_interval
 from nightfleet_tasks.traffic.records import MOST_CHANNELS, Records, window_around, window_days
 from nightfleet_tasks.traffic.settings import TrafficSettings
 
@@ -32,7 +32,7 @@ class Coverage(Value):
     """The details of an owner's offer."""
 
     channels: Channels
-    grid: Grid
+    grid: Grid  # of its middle station
     days: Days
     hours: Hours  # of the day, in which some reading starts
 
@@ -50,6 +50,7 @@ class Plan(Value):
     held_out_from: date
     days: Days
     hours: Hours
+    own_steps: bool = False  # whether a station off the grid keeps its step; else it is summed
 
     @classmethod
     def of(cls, terms: Terms) -> "Plan":
@@ -89,7 +90,7 @@ def make_offer(records: Records) -> Offer:
         hours.update(np.unique(series.times % DAY // HOUR).tolist())
     coverage = Coverage(
         channels=records.channels,
-        grid=common_grid(grids.values()),
+        grid=common_grid(grids.values(), median_low(grid.interval for grid in grids.values())),
         days=_flags(days, range(min(days), max(days) + 1)),
         hours=tuple(sorted(hours)),
     )
@@ -114,6 +115,7 @@ def agree(offers: Mapping[str, Offer], settings: TrafficSettings) -> Agreement:
         steps_out=settings.steps_out,
         last_hour_only=settings.last_hour_only,
         hidden=settings.hidden,
+        own_steps=settings.keeps_own_steps,
         first=as_date(window.start),
         held_out_from=as_date(split),
         days=_flags(owners.days(), window),
@@ -128,6 +130,7 @@ class _Owners:
     def __init__(self, offers: Mapping[str, Offer]) -> None:
         self.taking_part: dict[str, Coverage] = {}
         self.left_out: dict[str, str] = {}
+        self._offers = offers
         self._days: dict[str, set[int]] = {}
         for name, offer in sorted(offers.items()):
             try:
@@ -158,8 +161,13 @@ class _Owners:
         return tuple(channels)
 
     def settle_grid(self, settings: TrafficSettings) -> Grid:
-        interval = settings.interval_minutes and settings.interval_minutes * MINUTE
-        grid = common_grid((its.grid for its in self.taking_part.values()), interval)
+        grids = [its.grid for its in self.taking_part.values()]
+        intervals = [grid.interval for grid in grids]
+        if settings.keeps_own_steps:
+            middle = median_low(intervals), median_high(intervals)
+            return common_grid(grids, max(middle, key=self._stations_with))
+        chosen = (settings.interval_minutes or 0) * MINUTE
+        grid = common_grid(grids, chosen or summed_interval(intervals))
         self._leave_out(
             {
                 name: f"its steps of {its.grid.interval // MINUTE} minutes do not add up to the "
@@ -191,6 +199,10 @@ class _Owners:
             }
         )
         return range(days[0], days[-1] + 1), split
+
+    def _stations_with(self, interval: int) -> int:
+        owners = (name for name, its in self.taking_part.items() if its.grid.interval == interval)
+        return sum(self._offers[name].examples or 1 for name in owners)
 
     def _leave_out(self, reasons: Mapping[str, str]) -> None:
         self.left_out.update(reasons)

@@ -55,6 +55,9 @@ class Records:
             cut[name] = Series(series.times[start:stop], series.counts[start:stop])
         return _tidy(self.channels, cut, self.links)
 
+    def times(self) -> dict[str, Array]:
+        return {name: series.times for name, series in self.series.items()}
+
     def tallies(self) -> dict[int, Tally]:
         readings: Counter[int] = Counter()
         stations: Counter[int] = Counter()

@@ -8,6 +8,7 @@ import numpy as np
 
 from nightfleet_core.pages.parts import Headlines, Heatmap, Lines, Marks, Part, Section, Table, Text
 from nightfleet_core.study import Findings
+from nightfleet_core.tables.notes import listed
 from nightfleet_core.values import Array, Json
 from nightfleet_tasks.traffic import scores
 from nightfleet_tasks.traffic.backtest import Backtest
@@ -26,10 +27,10 @@ def findings(chosen: Backtest, rivals: Sequence[Backtest], omissions: Sequence[s
     """`omissions` say what of the file was not read."""
     figures = scores.figures(chosen, rivals)
     figures["exchange_gain"] = _gain(figures["methods"])
-    maes = ", ".join(f"{name} {_number(its['mae'])}" for name, its in figures["methods"].items())
+    maes = _maes(figures["methods"])
     exchange = _exchange_in_words(figures, chosen.method)
     covered = f"The {COVERAGE:.0%} interval covers {figures['interval']['coverage']:.1%} of them."
-    figures["notes"] = notes = [*omissions, *_regridding(chosen)]
+    figures["notes"] = notes = [*omissions, *_other_steps(figures), *_regridding(chosen)]
     sections = [
         Section("Accuracy", _accuracy(figures, chosen.method)),
         Section("What was left out or summed", [Text(note) for note in notes]),
@@ -45,6 +46,18 @@ def findings(chosen: Backtest, rivals: Sequence[Backtest], omissions: Sequence[s
         [f"MAE on {figures['test_values']:,} test values: {maes}.", covered, *exchange, *notes],
         [section for section in sections if section.parts],
     )
+
+
+def _maes(methods: Json) -> str:
+    return ", ".join(f"{name} {_number(its['mae'])}" for name, its in methods.items())
+
+
+def _other_steps(figures: Json) -> list[str]:
+    return [
+        f"Steps of {each['interval_minutes']:,} minutes are kept by {listed(each['stations'])}, "
+        f"and scored apart. MAE: {_maes(each['methods'])}."
+        for each in figures["other_steps"]
+    ]
 
 
 def _regridding(tested: Backtest) -> list[str]:

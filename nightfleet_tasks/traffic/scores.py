@@ -37,6 +37,7 @@ def figures(chosen: Backtest, rivals: Sequence[Backtest]) -> Json:
         "owners": {owner: int((owners == owner).sum()) for owner in dict.fromkeys(owners.tolist())},
         "methods": {name: _breakdown(its, truth, owners) for name, its in forecasts.items()},
         "alone": None if chosen.alone is None else errors(chosen.alone, truth),
+        "other_steps": [_of_other_step(each) for each in chosen.other_steps],
         "interval": {
             "coverage": _mean(inside[scored]),
             "coverage_by_step": [
@@ -56,6 +57,17 @@ def errors(forecast: Array, truth: Array) -> dict[str, float | None]:
         "mae": _mean(error),
         "rmse": None if squared is None else squared**0.5,
         "mape": _mean(100 * error[counts > 0] / counts[counts > 0]),
+    }
+
+
+def _of_other_step(tested: Backtest) -> Json:
+    """Counts of another step are of another size, so they are scored apart."""
+    forecasts = {tested.method: tested.forecast, AVERAGE: tested.average, USUAL: tested.usual}
+    truth = np.where(np.isnan(list(forecasts.values())).any(axis=0), np.nan, tested.truth)
+    return {
+        "interval_minutes": tested.plan.grid.interval // MINUTE,
+        "stations": list(tested.stations),
+        "methods": {name: errors(its, truth) for name, its in forecasts.items()},
     }
 
 

@@ -78,14 +78,14 @@ def _screen(times: Array, counts: Array, hindsight: bool) -> Array:
         verdicts[counts >= _OVERFLOW] = Verdict.SPIKE
         return verdicts
     lone = _lone(times, interval, hindsight)
-    rows = others = None
+    others: dict[bytes, Array] = {}  # most channels have their counts in the same rows
     for channel, its in enumerate(counts.T):
         # A misdated count must not vouch for another, but only hindsight can tell which it is.
-        before, rows = rows, np.flatnonzero(~np.isnan(its) & ~(lone & hindsight))
-        if others is None or before is None or not np.array_equal(before, rows):
-            others = _other_days(times[rows], interval, hindsight)
+        rows = np.flatnonzero(~np.isnan(its) & ~(lone & hindsight))
+        if (key := rows.tobytes()) not in others:
+            others = {key: _other_days(times[rows], interval, hindsight)}
         if rows.size:
-            judged = _Channel(times[rows], its[rows], others, interval, hindsight)
+            judged = _Channel(times[rows], its[rows], others[key], interval, hindsight)
             verdicts[rows, channel] = judged.verdicts()
     verdicts[lone] = Verdict.LONE
     return np.where(np.isnan(counts), np.int8(Verdict.BELIEVED), verdicts)

@@ -16,13 +16,13 @@ from nightfleet_tasks.traffic import doubts, store
 from nightfleet_tasks.traffic.answers import YEARS, Forecast, TrafficAnswer, TrafficQuestion
 from nightfleet_tasks.traffic.clock import DAY, MINUTE, as_seconds, as_time
 from nightfleet_tasks.traffic.forecaster import Forecaster, Forecasts
-from nightfleet_tasks.traffic.grid import Flows, on_grid
+from nightfleet_tasks.traffic.history import History
 from nightfleet_tasks.traffic.interval import COVERAGE
 from nightfleet_tasks.traffic.plan import Plan, how_to_rename
 from nightfleet_tasks.traffic.records import natural_order
 from nightfleet_tasks.traffic.renaming import held_names, under_present_names
-from nightfleet_tasks.traffic.rhythm import newest_end
-from nightfleet_tasks.traffic.windows import SUMMARY_SHAPE, windows_type
+from nightfleet_tasks.traffic.tracks import Track
+from nightfleet_tasks.traffic.windows import SUMMARY_SHAPE
 
 NO_READINGS = "This device has no readings yet. Add some with: nightfleet agent ingest traffic FILE"
 
@@ -30,7 +30,6 @@ _ALL_SET_ASIDE = (
     "This device believes none of its readings. If they are right, take them in with: "
     "nightfleet agent accept traffic."
 )
-_STEPS_AROUND = 2
 _DOUBTS_NAMED_FOR = 7 * DAY
 
 
@@ -40,21 +39,24 @@ def answer(
     served, plan = under_present_names(db, served), Plan.of(served.terms)
     asked = _stations_asked(db, question.station)
     other_channels = _check_channels(db, plan)
-    origin, forecaster = _first_possible(db, served, _origins(db, plan, question.time), asked)
-    origins = np.array([origin])
-    peers = _usable(ask_peers(_key(plan, origin)))
+    history = History(db, plan, as_seconds(question.time) if question.time else None)
+    tracks, origins, start = _starting_points(history, served, asked)
+    if start is None:
+        raise _nothing_to_go_on(plan, history, question.time)
+    forecaster = Forecaster(served, tracks, origins)
+    peers = _usable(ask_peers(_key(plan, int(plan.grid.step_at(start)))))
     made = forecaster.forecast(origins, peers.total)
-    rows = _rows(made, forecaster.flows, plan, origin, asked)
+    rows = _rows(made, tracks, origins[0].tolist(), asked)
     return TrafficAnswer(
         release=served.release,
-        interval_minutes=plan.grid.interval // MINUTE,
+        interval_minutes=rows[0].minutes,
         coverage=COVERAGE,
         alone=peers.total is None,
         peers=peers.devices,
         why_alone=peers.why_alone,
         forecasts=rows,
         cautions=[
-            *_set_aside(db, int(plan.grid.start(origin)), question.station),
+            *_set_aside(db, start, question.station),
             *overlap_cautions(db),
             *other_channels,
             *_cautions(served, forecaster, made, asked, {row.station for row in rows}),
@@ -64,26 +66,18 @@ def answer(
 
 def summary(db: Database, served: Served, key: str) -> Array | None:
     served, plan = under_present_names(db, served), Plan.of(served.terms)
-    origin = _origin(plan, key)
-    flows = read_flows(db, plan, windows_type(plan).steps_read(plan, origin))
-    if np.isnan(flows.at(np.arange(origin - plan.steps_in, origin))).all():
+    history = History(db, plan, int(plan.grid.start(_origin(plan, key))))
+    tracks, origins, is_reporting = [], [], False
+    for group in history.groups:
+        origin = history.next_origin(group)
+        if (track := history.track(group, np.array([origin]))).flows.stations:
+            tracks.append(track)
+            origins.append(origin)
+            latest = track.flows.at(np.arange(origin - plan.steps_in, origin))
+            is_reporting |= not np.isnan(latest).all()
+    if not is_reporting:
         return None
-    origins = np.array([origin])
-    return Forecaster(served, flows, origins).forecast(origins).summary
-
-
-def read_flows(db: Database, plan: Plan, steps: Array) -> Flows:
-    # A lone reading does not show how long it lasts, so those around it are read too.
-    around = np.unique(steps[:, None] + np.arange(-_STEPS_AROUND, _STEPS_AROUND + 1))
-    return on_grid(
-        store.read(db, plan.grid.periods(around)), plan.grid, held_names(db, plan.channels)
-    )
-
-
-def next_origin(db: Database, plan: Plan) -> int:
-    """The step after the newest reading's, or that step itself while parts of it are to come."""
-    recent = store.recent_times(db, (max(store.tallies(db)) + 1) * DAY)
-    return int(plan.grid.step_at(newest_end(recent.values(), plan.grid.interval)))
+    return Forecaster(served, tracks, np.array([origins])).forecast(np.array([origins])).summary
 
 
 def _stations_asked(db: Database, station: str | None) -> list[str]:
@@ -116,27 +110,24 @@ def _set_aside(db: Database, time: int, station: str | None) -> list[str]:
     return doubts_in_words(doubts.find(db, time - _DOUBTS_NAMED_FOR, stations))
 
 
-def _origins(db: Database, plan: Plan, time: datetime | None) -> list[int]:
-    """The one asked for; or else the next, and in case the stations have closed, their opening."""
-    if time is not None:
-        return [int(plan.grid.step_at(as_seconds(time)))]
-    origin = next_origin(db, plan)
-    earlier = [int(plan.grid.start(origin)) - days * DAY for days in range(1, 8)]
-    waits = [found - time for time in earlier if (found := store.first_time(db, time)) is not None]
-    return [origin, origin + min(waits, default=0) // plan.grid.interval]
-
-
-def _first_possible(
-    db: Database, served: Served, origins: Sequence[int], asked: Sequence[str]
-) -> tuple[int, Forecaster]:
-    plan = Plan.of(served.terms)
-    for origin in origins:
-        flows = read_flows(db, plan, windows_type(plan).steps_read(plan, origin))
-        if (is_asked := np.isin(flows.stations, asked)).any():
-            forecaster = Forecaster(served, flows, np.array([origin]))
-            if forecaster.can_forecast(origin)[is_asked].any():
-                return origin, forecaster
-    raise _nothing_to_go_on(plan, origins[0])
+def _starting_points(
+    history: History, served: Served, asked: Sequence[str]
+) -> tuple[list[Track], Array, int | None]:
+    """The tracks, their origins, and when the first forecast starts, if there is any."""
+    tracks, origins, start = [], [], None
+    for group in history.groups:
+        for origin in history.origins(group):
+            track, at = history.track(group, np.array([origin])), np.array([[origin]])
+            if set(group.stations).isdisjoint(asked):
+                break
+            is_asked = np.isin(track.flows.stations, asked)
+            if is_asked.any() and Forecaster(served, [track], at).can_forecast(at)[is_asked].any():
+                start = int(group.plan.grid.start(origin)) if start is None else start
+                break
+        if track.flows.stations:
+            tracks.append(track)
+            origins.append(origin)
+    return tracks, np.array([origins]), start
 
 
 def _key(plan: Plan, origin: int) -> str:
@@ -168,18 +159,24 @@ def _usable(peers: PeerSum) -> PeerSum:
 
 
 def _rows(
-    made: Forecasts, flows: Flows, plan: Plan, origin: int, asked: Sequence[str]
+    made: Forecasts, tracks: Sequence[Track], origins: Sequence[int], asked: Sequence[str]
 ) -> list[Forecast]:
-    wanted = set(asked)
-    rows = []
+    wanted, rows = set(asked), []
+    stations = [
+        (name, track.plan, origin, delay)
+        for track, origin in zip(tracks, origins, strict=True)
+        for name, delay in zip(track.flows.stations, track.flows.delays, strict=True)
+    ]
     for place, step, channel in np.argwhere(np.isfinite(made.counts[0])).tolist():
-        if flows.stations[place] in wanted:
+        name, plan, origin, delay = stations[place]
+        if name in wanted:
             cell = 0, place, step, channel
             count, margin = float(made.counts[cell]), float(made.margins[cell])
             rows.append(
                 Forecast(
-                    station=flows.stations[place],
-                    time=as_time(plan.grid.start(origin + step) + flows.delays[place]),
+                    station=name,
+                    time=as_time(plan.grid.start(origin + step) + delay),
+                    minutes=plan.grid.interval // MINUTE,
                     step=step + 1,
                     channel=plan.channels[channel],
                     prediction=round(count, 2),
@@ -193,7 +190,7 @@ def _rows(
 def _cautions(
     served: Served, forecaster: Forecaster, made: Forecasts, asked: Sequence[str], given: set[str]
 ) -> list[str]:
-    reporting = dict(zip(forecaster.flows.stations, made.reporting[0].tolist(), strict=True))
+    reporting = dict(zip(forecaster.stations, made.reporting[0].tolist(), strict=True))
     trained = set(served.private.rows)
     findings = {
         "No forecast, for lack of readings that fit these steps, for {}.": [
@@ -214,14 +211,18 @@ def _cautions(
     return cautions
 
 
-def _nothing_to_go_on(plan: Plan, origin: int) -> Refusal:
+def _nothing_to_go_on(plan: Plan, history: History, time: datetime | None) -> Refusal:
+    if time is None:
+        start = _key(history.groups[0].plan, history.next_origin(history.groups[0]))
+    else:
+        start = _key(plan, int(plan.grid.step_at(as_seconds(time))))
     needed = (
         f"in the {plan.steps_in} steps before it"
         if plan.last_hour_only
         else "at that time of day in the eight weeks before it"
     )
     return Refusal(
-        f"There is no forecast from {_key(plan, origin)}: there are no readings of "
+        f"There is no forecast from {start}: there are no readings of "
         f"{', '.join(plan.channels)} {needed}. The stations may be closed then. "
         "Ask for another --time, or ingest newer readings."
     )

@@ -9,7 +9,7 @@ class TrafficSettings(TaskSettings):
     steps_in: int = Field(4, ge=1, le=96, description="how many of the latest steps are read")
     steps_out: int = Field(4, ge=1, le=96, description="how many steps ahead are forecast")
     interval_minutes: int | None = Field(
-        None, ge=1, le=1440, description="the length of a step, instead of the owners' own"
+        None, ge=1, le=1440, description="one length of step for all, instead of each station's own"
     )
     window_days: int | None = Field(
         None, ge=4, le=1100, description="how many days a night reads, instead of about 6,000 steps"
@@ -23,3 +23,8 @@ class TrafficSettings(TaskSettings):
     @property
     def hidden(self) -> int:
         return round(self.size * 64)
+
+    @property
+    def keeps_own_steps(self) -> bool:
+        """The last-hour model is told one time of day for each step, the same for all stations."""
+        return self.interval_minutes is None and not self.last_hour_only

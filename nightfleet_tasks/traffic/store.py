@@ -3,7 +3,7 @@
 What is read from here lacks the counts that are set aside.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 
 import numpy as np
@@ -85,8 +85,9 @@ def tallies(db: Database) -> dict[int, Tally]:
     return {day: tally for day, tally in found.items() if tally.readings}
 
 
-def first_time(db: Database, since: int) -> int | None:
-    query = f"SELECT time FROM readings WHERE time >= ? AND {_is_timely(db)} ORDER BY time LIMIT 1"
+def first_time(db: Database, since: int, only: Collection[str] | None = None) -> int | None:
+    query = f"""SELECT time FROM readings
+        WHERE time >= ? AND {_is_timely(db)} AND +{_is_among(db, only)} ORDER BY time LIMIT 1"""
     return next((time for (time,) in db.execute(query, [since])), None)
 
 
@@ -108,19 +109,29 @@ def _is_timely(db: Database) -> str:
         OR EXISTS (SELECT 1 FROM accepted its WHERE {same}))"""
 
 
-def read(db: Database, periods: Iterable[tuple[int, int]]) -> Records:
+def _is_among(db: Database, names: Collection[str] | None) -> str:
+    if names is None:
+        return "1"
+    ids = (str(id_) for name, id_ in stations(db).items() if name in names)
+    return f"station IN ({', '.join(ids)})"
+
+
+def read(
+    db: Database, periods: Iterable[tuple[int, int]], only: Collection[str] | None = None
+) -> Records:
     """The readings from the start of each period to just before its end."""
     columns = channels(db)
-    return gather(list(columns), _chunks(db, list(columns.values()), periods), links(db))
+    chunks = _chunks(db, list(columns.values()), periods, _is_among(db, only))
+    return gather(list(columns), chunks, links(db))
 
 
 def _chunks(
-    db: Database, columns: Sequence[str], periods: Iterable[tuple[int, int]]
+    db: Database, columns: Sequence[str], periods: Iterable[tuple[int, int]], where: str
 ) -> Iterator[Readings]:
     names = {number: name for name, number in stations(db).items()}
     strays, ids = list(stray_days(db)), channel_ids(db)
     selected = ", ".join(["time", "station", *columns])
-    query = f"SELECT {selected} FROM readings WHERE time >= ? AND time < ?"
+    query = f"SELECT {selected} FROM readings WHERE time >= ? AND time < ? AND {where}"
     rows = (row for period in periods for row in db.execute(query, period))
     while chunk := list(islice(rows, _CHUNK_ROWS)):
         table = np.array(chunk, np.float64)  # NULL becomes NaN

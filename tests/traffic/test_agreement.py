@@ -52,6 +52,30 @@ def test_a_short_or_stale_owner_does_not_shrink_the_window():
     assert "no readings on the training days, 2025-03-03 to 2025-04-06" in left_out["gone"]
 
 
+def owners_every(minutes):
+    return {str(n): owner(["a"], range(40), minutes=each) for n, each in enumerate(minutes)}
+
+
+@pytest.mark.parametrize(
+    ("minutes", "common"),
+    [
+        ((15, 60), 15),
+        ((15, 15, 60), 15),
+        ((1, 60, 60), 60),
+        ((15, 15, 1440), 15),
+        ((15, 15, 7), 15),
+    ],
+)
+def test_the_night_takes_the_middle_step_and_leaves_nobody_out_for_theirs(minutes, common):
+    agreed, left_out = plan(**owners_every(minutes))
+    assert (agreed.grid.interval, agreed.own_steps, left_out) == (common * 60, True, {})
+
+
+def test_between_two_steps_the_night_takes_that_of_more_stations():
+    agreed, _ = plan(many=owner("abc"), one=owner(["d"], minutes=15))
+    assert agreed.grid.interval == HOUR
+
+
 @pytest.mark.parametrize(
     ("minutes", "common", "left_out"),
     [
@@ -59,14 +83,13 @@ def test_a_short_or_stale_owner_does_not_shrink_the_window():
         ((10, 15), 30, []),
         ((1, 60, 60), 60, []),
         ((7, 7), 7, []),
-        ((15, 15, 1440), 15, ["2"]),
+        ((15, 15, 60), 15, ["2"]),
         ((60, 1440, 1440), 1440, []),
         ((15, 15, 7), 15, ["2"]),
     ],
 )
-def test_owners_meet_on_the_finest_grid_that_theirs_add_up_to(minutes, common, left_out):
-    owners = {str(n): owner(["a"], range(40), minutes=each) for n, each in enumerate(minutes)}
-    agreed, reasons = plan(**owners)
+def test_the_last_hour_model_takes_one_step_that_most_owners_add_up_to(minutes, common, left_out):
+    agreed, reasons = plan(traffic(last_hour_only=True)[0], **owners_every(minutes))
     assert (agreed.grid.interval, list(reasons)) == (common * 60, left_out)
     assert all("interval_minutes" in reason for reason in reasons.values())
 
@@ -86,6 +109,7 @@ def test_channels_go_by_name_and_an_owner_with_none_of_them_is_told():
     assert agreed.channels == ("in", "out")
     assert list(left_out) == ["d"]
     assert "it counts bikes" in left_out["d"]
+    assert "nightfleet agent rename traffic --channel OLD --to NEW" in left_out["d"]
 
 
 def test_a_garbled_offer_leaves_out_only_its_owner():

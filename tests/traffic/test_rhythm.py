@@ -78,7 +78,8 @@ def test_a_window_that_ends_on_the_first_open_step_gets_its_forecast(tmp_path):
 
 
 def test_a_simulation_says_that_it_summed_readings():
-    _, tested = simulate(together(owner(["a"], minutes=30), owner(["b"])), round_steps=1)
+    records = together(owner(["a"], minutes=30), owner(["b"]))
+    _, tested = simulate(records, round_steps=1, interval_minutes=60)
     summary = STUDY.findings(tested, []).summary
     assert "672 shorter readings were summed into steps of 60 minutes" in summary[-1]
 

@@ -48,7 +48,7 @@ def night(folder, **settings):
 
 @pytest.fixture(scope="module")
 def fleet(tmp_path_factory):
-    return night(tmp_path_factory.mktemp("fleet"))
+    return night(tmp_path_factory.mktemp("fleet"), interval_minutes=60)
 
 
 @pytest.fixture(scope="module")
