@@ -77,7 +77,7 @@ class Plan(Value):
         return np.isin(self.grid.start(steps) % DAY // HOUR, hours)
 
 
-def make_offer(records: Records) -> Offer:
+def make_offer(records: Records, settings: TrafficSettings) -> Offer:
     grids = station_grids(records)
     if not grids:
         raise Refusal(
@@ -85,12 +85,13 @@ def make_offer(records: Records) -> Offer:
             "to one a day. Add some with: nightfleet agent ingest traffic FILE"
         )
     days = records.tallies().keys()
-    hours: set[int] = set()
-    for series in records.series.values():
-        hours.update(np.unique(series.times % DAY // HOUR).tolist())
+    middle, hours = median_low(grid.interval for grid in grids.values()), set[int]()
+    for name, series in records.series.items():
+        if not settings.keeps_own_steps or (name in grids and grids[name].interval == middle):
+            hours.update(np.unique(series.times % DAY // HOUR).tolist())
     coverage = Coverage(
         channels=records.channels,
-        grid=common_grid(grids.values(), median_low(grid.interval for grid in grids.values())),
+        grid=common_grid(grids.values(), middle),
         days=_flags(days, range(min(days), max(days) + 1)),
         hours=tuple(sorted(hours)),
     )
@@ -108,6 +109,12 @@ def agree(offers: Mapping[str, Offer], settings: TrafficSettings) -> Agreement:
     channels = owners.settle_channels()
     grid = owners.settle_grid(settings)
     window, split = owners.settle_window(grid, settings)
+    # A station of another step must not draw the windows into hours at which the rest are closed.
+    leading = [
+        its
+        for its in owners.taking_part.values()
+        if its.grid.interval == grid.interval or not settings.keeps_own_steps
+    ]
     plan = Plan(
         channels=channels,
         grid=grid,
@@ -119,7 +126,7 @@ def agree(offers: Mapping[str, Offer], settings: TrafficSettings) -> Agreement:
         first=as_date(window.start),
         held_out_from=as_date(split),
         days=_flags(owners.days(), window),
-        hours=tuple(sorted({hour for its in owners.taking_part.values() for hour in its.hours})),
+        hours=tuple(sorted({hour for its in leading for hour in its.hours})),
     )
     return Agreement(details=plan.model_dump(mode="json"), left_out=owners.left_out)
 

@@ -94,7 +94,7 @@ class Traffic(Task[TrafficSettings, Records]):
         return store.read(db, [(days.start * DAY, days.stop * DAY)])
 
     def offer(self, records: Records) -> Offer:
-        return make_offer(records)
+        return make_offer(records, self.settings)
 
     def agree(self, offers: Mapping[str, Offer]) -> Agreement:
         return agree(offers, self.settings)

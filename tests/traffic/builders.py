@@ -70,6 +70,14 @@ def scaled(records, factor):
     return replace(records, series=series)
 
 
+def with_counts(records, station, start, count, readings=1):
+    """With that count in every channel, for so many of the station's readings from `start` on."""
+    series = records.series[station]
+    counts, first = series.counts.copy(), np.searchsorted(series.times, seconds(start))
+    counts[first : first + readings] = np.reshape(count, (-1, 1))
+    return replace(records, series={**records.series, station: Series(series.times, counts)})
+
+
 def by_day_only(records):
     return keeping(records, lambda times: times % DAY >= 6 * HOUR)
 
@@ -88,9 +96,29 @@ def database():
     return db
 
 
-def ingest(db, file):
+def ingest(db, file, add=Traffic.ingest, **options):
     with db.atomic():
-        return Traffic.ingest(db, file, ReadOptions())
+        return add(db, file, ReadOptions(**options))
+
+
+def change(db, hook, *arguments):
+    """What the agent does for `remove`, `rename` and `accept`."""
+    with db.atomic():
+        outcome = getattr(Traffic.upkeep, hook)(db, *arguments)
+        Traffic.upkeep.tidy(db)
+    return outcome
+
+
+def counts_file(records, folder):
+    return traffic()[1].write(records, folder)[0]
+
+
+def assert_same(records, other):
+    assert (records.channels, records.links) == (other.channels, other.links)
+    assert list(records.series) == list(other.series)
+    for name, series in records.series.items():
+        np.testing.assert_array_equal(series.times, other.series[name].times)
+        np.testing.assert_array_equal(series.counts, other.series[name].counts)
 
 
 def device(records, folder):

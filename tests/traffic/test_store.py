@@ -10,6 +10,7 @@ from nightfleet_tasks.traffic.clock import DAY, day_number
 from nightfleet_tasks.traffic.records import Records, natural_order
 from nightfleet_tasks.traffic.task import Traffic
 from tests.traffic.builders import (
+    assert_same,
     database,
     day,
     device,
@@ -20,23 +21,6 @@ from tests.traffic.builders import (
     together,
     traffic,
 )
-
-
-@pytest.fixture
-def file(tmp_path):
-    def write(*lines, name="counts.csv"):
-        (tmp_path / name).write_text("\n".join(lines) + "\n")
-        return tmp_path / name
-
-    return write
-
-
-def assert_same(records, other):
-    assert (records.channels, records.links) == (other.channels, other.links)
-    assert list(records.series) == list(other.series)
-    for name, series in records.series.items():
-        np.testing.assert_array_equal(series.times, other.series[name].times)
-        np.testing.assert_array_equal(series.counts, other.series[name].counts)
 
 
 @pytest.mark.parametrize("chosen", [{}, {"window_days": 9}, {"held_out_from": day(12)}])
@@ -75,7 +59,7 @@ def test_a_later_file_corrects_a_count_but_its_blanks_erase_nothing(file):
     later = file("station_id,time,out,in", "a,2025-03-03T08:00,20,", "a,2025-03-03T09:00,4,3")
     ingested = ingest(db, later)
 
-    assert (ingested.added, ingested.known) == (0, 2)
+    assert (ingested.added, ingested.known, ingested.replaced) == (0, 2, 1)
     assert "1 known readings had other counts" in ingested.notes[-1]
     assert traffic()[0].load(db).series["a"].counts.tolist() == [[1, 20], [3, 4]]
 
