@@ -10,6 +10,7 @@ from nightfleet_tasks.traffic.clock import DAY, to_minute
 
 TELLING_GAPS = 6  # fewer may be alike by chance
 RECENT_READINGS = 200  # that tell a station's present interval
+_STEADY_READINGS = 12
 
 
 def commonest_interval(times: Array) -> int:
@@ -28,19 +29,18 @@ def durations(times: Array, interval: int) -> Array:
 def newest_end(stations: Iterable[Array], longest: int) -> int:
     """When the newest reading ends, given each station's last times.
 
-    A reading that skips some steps counts only once most stations have got as far. So one
-    that is a little ahead of its time moves nobody's forecast.
+    A few readings after a gap count only once most stations have got as far. So those that are
+    hours ahead of their time move nobody's forecast.
     """
     ends, steady = [], []
     for times in stations:
         interval = min(commonest_interval(times) or longest, longest)
         ends.append(int(times[-1]) + interval)
-        follows = np.diff(to_minute(times)) <= interval
-        steady += (times[1:][follows][-1:] + interval).tolist()
-    if not steady:
-        return max(ends)
-    reporting = [end for end in ends if end > max(steady) - DAY]
-    return max(*steady, median_low(reporting))
+        skips = np.append(0, np.diff(to_minute(times)) > interval).cumsum()
+        is_steady = skips[_STEADY_READINGS:] == skips[:-_STEADY_READINGS]
+        steady += (times[_STEADY_READINGS:][is_steady][-1:] + interval).tolist()
+    reporting = [end for end in ends if end > max(steady or ends) - DAY]
+    return max([*steady, median_low(reporting)])
 
 
 def _shortest_steady(gaps: Array, interval: int) -> int:

@@ -35,6 +35,7 @@ _LATER_DAYS = -np.array([7, *range(1, 7)])
 _SAME_WEEKDAYS = 4
 
 _SPIKE_FACTOR, _SPIKE_MARGIN, _SPIKE_SHARE_OF_LEVEL = 2.5, 30, 0.3
+_RAISED_FACTOR, _TAIL_FACTOR = 1.25, 8
 _MARGIN_WITHOUT_PAST = 1000
 _ABSURD_FACTOR, _LEAST_ABSURD, _LARGEST_CROWD = 30, 9000, 1e6
 # What a counter gives when it overflows or has no value.
@@ -42,7 +43,7 @@ _CODES = [255, 999, 9999, 2**15 - 1, 2**16 - 1, 2**16, 99_999, 999_999, 2**24 - 
 _LEAST_SURE_CODE, _OVERFLOW = 9999, 1e9
 _MISSED_COUNTS = 60  # that even a quiet day would have had during a run of zeros
 _LULL_READINGS, _LULL_SHARE = 6, 0.05
-_STUCK_READINGS, _STUCK_DEVIATIONS = 3, 4
+_STUCK_SURPRISE, _STUCK_DEVIATIONS = 10, 4
 _RUN_READINGS, _BREAK_STEPS, _SPARSE_SHARE = 3, 4, 0.2
 
 
@@ -145,9 +146,12 @@ class _Channel:
         is_absurd = is_high & (self._is_code | (counts > largest))
         is_absurd &= ~self._in_crowds(is_high)
         is_borne_out = np.zeros(len(counts), bool)
+        is_raised = counts > _RAISED_FACTOR * high + _SPIKE_MARGIN
         for by in sides:
             other = self._beside(np.where(is_absurd, np.nan, counts), by)
             is_near = (2 * other + margin >= counts) | (self._beside(is_high, by) == 1)
+            # A crowd that leaves within one step still shows in the next.
+            is_near |= (self._beside(is_raised, by) == 1) & (_TAIL_FACTOR * other >= counts)
             is_borne_out |= is_near & ~np.isnan(other)
         return np.asarray(is_absurd | (is_high & ~is_borne_out))
 
@@ -179,7 +183,9 @@ class _Channel:
         # Some stations do repeat themselves, as one that rounds its counts does.
         telling = np.where(usual.repeats < 0.5, np.maximum(or_zero(outside), 0), 0)
         is_far = runs.total(telling**2, self._hindsight) >= _STUCK_DEVIATIONS**2
-        is_stuck = is_far & (runs.length(self._hindsight) >= _STUCK_READINGS)
+        # Small counts often repeat by chance: about once in 2.5 times their square root.
+        surprise = (runs.length(self._hindsight) - 1) * np.log(2.5 * np.sqrt(counts + 1))
+        is_stuck = is_far & (surprise >= _STUCK_SURPRISE)
         return np.asarray(is_stuck & (counts > 0) & self._repeats)
 
     def _beside(self, values: Array, by: int) -> Array:

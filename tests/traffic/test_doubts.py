@@ -113,10 +113,17 @@ def test_a_count_with_a_wrong_date_moves_nothing(db, ask, file, ahead, stations)
     assert Traffic.drop_old(db, 25) == 0
 
 
-@pytest.mark.parametrize(("station", "hours"), [("a", 2), ("newcomer", 8)])
-def test_a_count_that_is_believed_but_early_moves_no_origin(db, ask, file, station, hours):
-    ingest(db, file(HEADER, row(seconds(NOW) + hours * HOUR, station=station)))
+@pytest.mark.parametrize(
+    ("station", "hours"), [("a", [2]), ("newcomer", [8]), ("a", range(8, 18)), ("a", range(24, 28))]
+)
+def test_counts_that_are_believed_but_early_move_no_origin(db, ask, file, station, hours):
+    ingest(db, file(HEADER, *(row(seconds(NOW) + n * HOUR, 100 + n, station) for n in hours)))
     assert ask(db).forecasts[0].time == datetime.fromisoformat(NOW)
+
+
+def test_one_station_that_goes_on_while_the_rest_are_silent_moves_the_origin(db, ask, tmp_path):
+    ingest(db, counts_file(WHOLE.of("a"), tmp_path))
+    assert ask(db).forecasts[0].time == datetime(2025, 3, 28)
 
 
 def test_a_month_mistyped_as_2062_costs_no_real_day_until_it_is_accepted(db, tmp_path):

@@ -40,7 +40,7 @@ def test_one_number_again_and_again_is_set_aside_unless_it_is_a_closure(count, r
     assert len(verdicts(with_counts(STATION, "a", START, count, readings))) == aside
 
 
-@pytest.mark.parametrize("crowd", [[700, 1100], [4000, 13_000, 21_000, 16_000, 5000]])
+@pytest.mark.parametrize("crowd", [[700, 1100], [1500, 300], [4000, 13_000, 21_000, 16_000, 5000]])
 def test_a_crowd_that_lasts_and_varies_comes_through(crowd):
     assert not verdicts(with_counts(STATION, "a", START, crowd, len(crowd)))
 

@@ -45,7 +45,8 @@ def starts(answer):
 
 def test_an_hourly_station_leaves_the_others_forecasts_as_they_were(night):
     _, without = simulate(QUARTERLY, devices=2, rounds=2)
-    np.testing.assert_allclose(night[1].forecast, without.forecast, rtol=0.03)
+    np.testing.assert_array_equal(np.isnan(night[1].forecast), np.isnan(without.forecast))
+    assert np.nanmean(np.abs(night[1].forecast / without.forecast - 1)) < 0.01
 
     findings = STUDY.findings(night[1], [])
     [hourly] = findings.figures["other_steps"]
