@@ -10,21 +10,21 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import datetime, time, timedelta
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.tables.notes import cannot_read, listed, quoted
 from nightfleet_core.tables.options import ReadOptions
-from nightfleet_core.tables.text import lines, settle_encoding, unpacked
+from nightfleet_core.tables.text import LONGEST_LINE, lines, settle_encoding, unpacked
+from nightfleet_core.tables.workbook_limits import MOST_ITEMS, check_workbook
 
 if TYPE_CHECKING:
     from openpyxl import Workbook
 
 MOST_COLUMNS = 5_000
 MOST_SHEETS = 100
-MOST_WORKBOOK_BYTES = 1 << 30  # once unpacked
-MOST_HELD_BYTES = 64 << 20  # of a workbook's parts that are not sheets, which are read whole
 
 SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 OTHER_FORMATS = {
@@ -39,6 +39,8 @@ OTHER_FORMATS = {
 }
 
 COMMENT = re.compile(r"\s*($|#|//|```)")  # or a blank line
+QUOTED_LINE = re.compile(r'"((?:[^"]++|"")++)"[,;\t]*')
+TOP_LINES = 50
 
 Row = tuple[int, list[str]]  # the line on which a row starts, and its cells
 
@@ -54,7 +56,7 @@ class Source:
     header_line: int | None = None
 
 
-def sources(path: Path, options: ReadOptions, names_columns: Callable[[str], bool]) -> list[Source]:
+def sources(path: Path, options: ReadOptions) -> list[Source]:
     """The ways in which the file might be read: one for each separator, or for each sheet."""
     with unpacked(path) as file:
         start = file.read(4096)
@@ -66,17 +68,22 @@ def sources(path: Path, options: ReadOptions, names_columns: Callable[[str], boo
     if len(re.findall(rb"[\x01-\x08\x0e-\x19]", start)) > len(start) / 20 and b"\n\0" not in start:
         raise cannot_read(path, "it holds binary data, not text. Export the table as CSV.")
 
-    encoding = settle_encoding(path, options.encoding, names_columns)
+    encoding = settle_encoding(path, options.encoding)
     first = next((line.strip() for line in lines(path, encoding) if not COMMENT.match(line)), "")
     if re.match(r'\{\s*"', first):
         rows = partial(_json_rows, path, encoding, _json_keys(path, encoding))
         return [Source(f"JSON Lines in {encoding}", rows, header_line=0)]
+    readers = {"": _delimited_rows}
+    if _has_quoted_lines(path, encoding):
+        readers[", inside quotes around whole lines"] = _unquoted_rows
     return [
         Source(
-            f"{encoding} text (--encoding) with {SEPARATORS.get(mark, quoted(mark))} (--separator)",
-            partial(_delimited_rows, path, encoding, mark),
+            f"{encoding} text (--encoding) with {SEPARATORS.get(mark, quoted(mark))} (--separator)"
+            + how,
+            partial(read, path, encoding, mark),
             separator=mark,
         )
+        for how, read in readers.items()
         for mark in _separators(path, options.separator, first)
     ]
 
@@ -91,22 +98,55 @@ def _separators(path: Path, given: str | None, first_line: str) -> str:
     return mark
 
 
+def _has_quoted_lines(path: Path, encoding: str) -> bool:
+    """A spreadsheet that opens a file with the wrong separator saves each line as one cell."""
+    top = [line.strip() for line in islice(lines(path, encoding), TOP_LINES) if line.strip()]
+    whole = [line for line in top if QUOTED_LINE.fullmatch(line)]
+    # It may quote only the lines that hold quotes. A title or two in quotes are not that.
+    return 2 * len(whole) >= len(top) or any('""' in line for line in whole)
+
+
 def _delimited_rows(path: Path, encoding: str, separator: str) -> Iterator[Row]:
+    return _parsed(path, lines(path, encoding), separator)
+
+
+def _unquoted_rows(path: Path, encoding: str, separator: str) -> Iterator[Row]:
+    def unquoted(line: str) -> str:
+        whole = QUOTED_LINE.fullmatch(line.strip())
+        return whole[1].replace('""', '"') + "\n" if whole else line
+
+    return _parsed(path, map(unquoted, lines(path, encoding)), separator)
+
+
+def _parsed(path: Path, text: Iterator[str], separator: str) -> Iterator[Row]:
+    line, length = 1, 0
+
+    def limited() -> Iterator[str]:
+        """Line breaks inside quotes let one row run over any number of lines."""
+        nonlocal length
+        for part in text:
+            if length > LONGEST_LINE:
+                raise _too_long(path, line)
+            length += len(part)
+            yield part
+
     # Without `strict`, a stray quote would swallow the rows after it and say nothing.
-    reader = csv.reader(
-        lines(path, encoding), delimiter=separator, skipinitialspace=True, strict=True
-    )
-    line = 1
+    reader = csv.reader(limited(), delimiter=separator, skipinitialspace=True, strict=True)
     try:
         for cells in reader:
             yield line, cells
-            line = reader.line_num + 1
+            line, length = reader.line_num + 1, 0
     except csv.Error as error:
         raise cannot_read(
             path,
             f'line {line} has a stray or unclosed quote ("), or a field of more than '
             f"{csv.field_size_limit():,} characters ({error}). Mend that line.",
         ) from None
+
+
+def _too_long(path: Path, line: int) -> Refusal:
+    cause = f"the row on line {line} has more than {LONGEST_LINE:,} characters. Is it a table?"
+    return cannot_read(path, cause)
 
 
 def _json_records(path: Path, encoding: str) -> Iterator[tuple[int, dict[str, object]]]:
@@ -128,7 +168,12 @@ def _json_records(path: Path, encoding: str) -> Iterator[tuple[int, dict[str, ob
 def _json_keys(path: Path, encoding: str) -> list[str]:
     keys: dict[str, object] = {}
     for line, record in _json_records(path, encoding):
+        if record.keys() <= keys.keys():
+            continue
         keys |= dict.fromkeys(record)
+        if sum(map(len, keys)) > LONGEST_LINE:
+            cause = f"by line {line} its keys have more than {LONGEST_LINE:,} characters."
+            raise cannot_read(path, cause)
         if len(keys) > MOST_COLUMNS:
             raise cannot_read(path, f"by line {line} it has more than {MOST_COLUMNS:,} keys.")
     return list(keys)
@@ -141,14 +186,16 @@ def _json_rows(path: Path, encoding: str, keys: list[str]) -> Iterator[Row]:
 
 
 @contextmanager
-def _workbook(path: Path) -> Iterator["Workbook"]:
+def _workbook(path: Path, *, is_checked: bool = True) -> Iterator["Workbook"]:
     import openpyxl  # here, so that a device that reads only CSV never pays its memory
 
     warnings.filterwarnings("ignore", module="openpyxl")  # of styles, which are not read
     try:
         with path.open("rb") as file:
-            _check_parts(path, zipfile.ZipFile(file).infolist())
-            with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
+            if not is_checked:
+                check_workbook(path, zipfile.ZipFile(file))
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
+            with closing(book):
                 yield book
     except Refusal:
         raise
@@ -157,22 +204,8 @@ def _workbook(path: Path) -> Iterator["Workbook"]:
         raise cannot_read(path, cause) from None
 
 
-def _check_parts(path: Path, parts: list[zipfile.ZipInfo]) -> None:
-    if not any(part.filename.startswith("xl/") for part in parts):
-        raise cannot_read(path, "it is a zip archive, not an .xlsx. Unpack it, or save it as CSV.")
-    size = sum(part.file_size for part in parts)
-    held = sum(part.file_size for part in parts if not part.filename.startswith("xl/worksheets/"))
-    if size > MOST_WORKBOOK_BYTES or held > MOST_HELD_BYTES:
-        raise cannot_read(
-            path,
-            f"the workbook unpacks to {size >> 20} MiB, {held >> 20} of them outside its sheets. "
-            f"The limits are {MOST_WORKBOOK_BYTES >> 20} and {MOST_HELD_BYTES >> 20}. "
-            "Save it as CSV.",
-        )
-
-
 def _sheets(path: Path, given: str | None) -> list[Source]:
-    with _workbook(path) as book:
+    with _workbook(path, is_checked=False) as book:
         names = [sheet.title for sheet in book.worksheets]
     if given is not None and given not in names:
         raise cannot_read(path, f"it has no sheet {quoted(given)}, only {listed(names)}.")
@@ -191,6 +224,11 @@ def _sheet_rows(path: Path, name: str) -> Iterator[Row]:
         sheet.reset_dimensions()  # some writers state too few rows, and the rest would be lost
         for line, values in enumerate(sheet.iter_rows(values_only=True), start=1):
             cells = [_as_text(value) for value in values]
+            # Many cells may share one long text, and a row may state any number as its own.
+            if sum(map(len, cells)) > LONGEST_LINE:
+                raise _too_long(path, line)
+            if line > MOST_ITEMS:
+                raise cannot_read(path, f"it has rows past {MOST_ITEMS:,}. Save it as CSV.")
             while cells and not cells[-1]:
                 cells.pop()
             yield line, cells

@@ -12,9 +12,10 @@ import numpy as np
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.tables.cells import BadCell
-from nightfleet_core.tables.header import TOTALS, Head, is_remark, is_total, read_head
+from nightfleet_core.tables.header import Head, read_head
 from nightfleet_core.tables.notes import Notes, cannot_read, listed, quoted
 from nightfleet_core.tables.options import ReadOptions
+from nightfleet_core.tables.other_rows import TOTALS, is_remark, is_total
 from nightfleet_core.tables.progress import on_lines
 from nightfleet_core.tables.sources import MOST_COLUMNS, sources
 from nightfleet_core.tables.words import Roles, bare, clean, key
@@ -52,7 +53,8 @@ class Table:
         self._keys = [key(bare(name)) for name in self.names]
         self._header = [] if head.header is None else head.rows[head.header][1]
         body = head.body()
-        self._top = [cells for _, cells in body if not (is_total(cells) or is_remark(cells))]
+        top = [cells for _, cells in body if not is_remark(cells)]
+        self._top = [cells for cells in top if not is_total(cells, top)]
         self._samples: dict[int, list[str]] = {}
         # With no rows in the head, the rest is read all the same: it may hold a stray quote.
         self._first_line = body[0][0] if body else head.rows[-1][0] + 1
@@ -71,17 +73,18 @@ class Table:
             return None
         return [self._locate(role, name) for name in self._given[role] if name]
 
-    def named(self, role: str) -> list[int]:
-        """The columns that have one of a role's usual names, best first."""
+    def named(self, role: str, *, shares_with: str | None = None) -> list[int]:
+        """The columns that have one of a role's usual names and no other role, best first."""
         usual = self._roles[role]
-        taken = {key(bare(name)) for names in self._given.values() for name in names}
+        others = (names for other, names in self._given.items() if other != shares_with)
+        taken = {key(bare(name)) for names in others for name in names}
         found = [i for i, name in enumerate(self._keys) if name in usual and name not in taken]
         return sorted(found, key=lambda column: usual.index(self._keys[column]))
 
-    def find(self, role: str) -> int | None:
+    def find(self, role: str, *, shares_with: str | None = None) -> int | None:
         columns = self.given(role)
         if columns is None:
-            columns = self.named(role)
+            columns = self.named(role, shares_with=shares_with)
             # An export may have `Person ID` with nothing in it, beside `Card No`.
             columns = [column for column in columns if self._is_filled(column)] or columns
             columns = [c for c in columns if self.names[c] == self.names[columns[0]]]
@@ -166,14 +169,15 @@ class Table:
         flat: list[str] = []  # a list for each row would keep the garbage collector busy
         size = 0
         for line, cells in self.source.rows():
-            text = "".join(cells).strip()
+            padded = "".join(cells)
+            text = padded.strip()
             if line < self._first_line or not text:
                 continue
             usual = len(cells) == width and len(text) > len(cells[0]) and suspect.isdisjoint(cells)
             if usual or self._admit(line, cells, notes):
                 lines.append(line)
                 flat += cells
-                size += len(text) + CELL_BYTES * width
+                size += len(padded) + CELL_BYTES * width
             if size > CHUNK_BYTES:
                 on_lines.get()(self.path, line)
                 yield _chunk(lines, flat, width)
@@ -186,7 +190,7 @@ class Table:
         width = len(self.names)
         if self._header and list(map(clean, cells)) == list(map(clean, self._header)):
             why = "a repeat of the header"
-        elif is_total(cells):
+        elif is_total(cells, self._top):
             why = "a row of totals"
         elif is_remark(cells):
             why = "a remark"
@@ -214,12 +218,8 @@ class Table:
             for name in names
             if key(name) and not name.isdigit()
         )
-
-        def names_columns(text: str) -> bool:
-            return not usual.isdisjoint(map(key, re.split(r"[,;|\s]", text)))
-
         line = self.options.header_line
-        heads = [read_head(s, usual, line) for s in sources(self.path, self.options, names_columns)]
+        heads = [read_head(s, usual, line) for s in sources(self.path, self.options)]
         best = max(heads, key=lambda head: head.fit)
         if not best.rows:
             deque(best.source.rows(), maxlen=0)  # raises the fault that ended the head, if one did
@@ -243,7 +243,7 @@ class Table:
         )
         self.notes.say(f"Read {self.source.description}{where}.")
         above = [line for line, _ in head.rows if line < self._first_line and line != header]
-        self.notes.at(above, "Left out, as a title or a row of units")
+        self.notes.at(above, "Left out, as a title, a row of units or more of the header")
 
     def _given_columns(self) -> dict[str, list[str]]:
         given: dict[str, list[str]] = {}

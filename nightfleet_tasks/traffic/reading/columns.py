@@ -8,12 +8,13 @@ from nightfleet_core.tables.cells import BadCell, number_readings
 from nightfleet_core.tables.dates import DAY, HOUR, read_clock
 from nightfleet_core.tables.table import Table
 from nightfleet_core.tables.time_columns import TIME_ROLES
-from nightfleet_core.tables.words import Roles, bare, is_missing, key, names, words
+from nightfleet_core.tables.words import Roles, bare, is_missing, key, names, plain, words
 from nightfleet_core.values import Array
 
 PLACES = names(
     "station site location sensor counter detector stop zone device countline count_point camera "
-    "segment junction intersection zaehler zählstelle zaehlstelle standort lage compteur "
+    "segment junction intersection installation logger messstelle "
+    "zaehler zählstelle zaehlstelle standort lage compteur "
     "estacion 站点 车站 站 点位 路口 卡口 设备"
 )
 IDS = names("id code no number nr 编号 编码 代码")
@@ -45,7 +46,7 @@ COUNT_WORDS = frozenset(
     names(
         "in out entry exit inbound outbound cars trucks buses vans motorcycles trips people adults "
         "children value north south east west northbound southbound eastbound westbound nb sb eb "
-        "wb vol cnt rides kfz pkw lkw"
+        "wb vol cnt rides kfz pkw lkw car truck bus van motorcycle lorries hgv lgv peds scooters"
     )
 )
 # A name's last word says what it holds: `Snow Hill` is a station, and `Total Snow (cm)` is not.
@@ -67,13 +68,33 @@ OTHER_WORDS = frozenset(
 OTHER_NAMES = frozenset(
     (*names("row key quarter to end until bis ende"), *TIME_ROLES["time"], *TIME_ROLES["hour"])
 )
+FOREIGN_MEASURES = r"\b(vitesse|velocidade?|velocita|snelheid|belegung|occupation|ocupacion)\b"
 # These say so wherever they stand, and so does a unit.
 OTHER_PARTS = re.compile(
     r"temperatur|humidity|precipitation|weather|identifi|^fk_|(count|record|row|site)id$"
-    r"|[%°º]|\b(mph|km/h|m/s)\b|^#$"
+    rf"|\bspeed[ _]?(p?85|avg|mean|max)|{FOREIGN_MEASURES}"
+    r"|[%°º]|\b(mph|km/h|m/s)\b"
 )
 OTHER_ENDINGS = re.compile(
     "(序号|编号|状态|温度|气温|湿度|降水量?|降雨量?|风速|天气|经度|纬度|星期|年份?|月份?|速度|车速|率)$"
+)
+# What a detector measures beside its counts.
+MEASURES = re.compile(
+    rf"^(?!.*wind).*(speed|occupancy|geschwindigkeit|速度|车速|占有率|{FOREIGN_MEASURES})"
+)
+# What a detector says of its own working. `Five Points` is a station, and so is `Battery`.
+DIAGNOSTICS = re.compile(
+    r"\b(samples?|(lane|data) points|observed|imputed|completeness|confidence|uptime|downtime|rssi"
+    r"|snr|signal strength|volts?|voltage|battery (level|mv|v)|firmware|errors?|faults?|checksum"
+    r"|headway|occ|vmt|vht|lanes reporting|(num|number of) lanes|reboots?|restarts?|resets?"
+    r"|heartbeats?|packets( lost| sent)?|packet loss|retries|(valid|missing) (minutes|intervals)"
+    r"|(sensor|device|detector) health|quality (score|code|level)|fehler|erreurs?|errores"
+    r"|seq|coverage|qualite|qualitat|calidad"
+    r"|\w*spannung|tension( batterie)?|voltaje)( count| rate)?$|(电压|电量|信号强度|样本数|故障数)$"
+)
+DIAGNOSTIC_UNIT = re.compile(r"[(\[](mV|dBm?|mAh?)[)\]]|(?i:batter|akku).*[(\[]V[)\]]")
+MAYBE_DIAGNOSTICS = names(
+    "battery batterie batería akku signal lanes points observations records delay gap health"
 )
 UNITS = frozenset(names("in c f k h mm cm km kmh kph mph all avg mean max min of the"))
 HOUR_NUMBER = re.compile(r"(?:h|hr|hour|stunde)?[ _]?(\d\d?)(?: ?[-_] ?\d\d?)?(?: ?h)?")
@@ -101,14 +122,32 @@ def station_columns(table: Table, when: list[int]) -> list[int]:
 
 
 def possible_counts(table: Table, taken: list[int]) -> list[int]:
-    return [
-        column
+    numbers = {
+        column: name
         for column, name in enumerate(table.names)
         if column not in taken
         and name
-        and not _names_something_else(name)
         and (_holds_numbers(table, column) or key(bare(name)) in ROLES["count"])
-    ]
+    }
+    counts = [column for column, name in numbers.items() if not _names_something_else(name)]
+    if not is_own_layout(table):
+        return [c for c in counts if not _names_a_diagnostic(numbers[c])]
+    measures = [column for column, name in numbers.items() if _names_a_measure(name)]
+    return sorted({*counts, *measures}) or list(numbers)
+
+
+def is_own_layout(table: Table) -> bool:
+    """`station_id,time,` and a column for each channel, whatever its name."""
+    return {"stationid", "time"} <= set(map(key, table.names))
+
+
+def may_be_stations(labels: list[str]) -> bool:
+    """Beside a column called `volume` or `Lane 2 Flow`, the rest are no stations."""
+    spelt = [words(bare(label)) or [""] for label in labels]
+    return not any(
+        "".join(name) in (*ROLES["count"], *MAYBE_DIAGNOSTICS) or name[-1] in ("flow", "volume")
+        for name in spelt
+    )
 
 
 def names_a_count(name: str) -> bool:
@@ -155,6 +194,16 @@ def _clock(name: str) -> int | None:
         return None
 
 
+def _names_a_diagnostic(name: str) -> bool:
+    return bool(DIAGNOSTICS.search(" ".join(words(bare(name)))) or DIAGNOSTIC_UNIT.search(name))
+
+
+def _names_a_measure(name: str) -> bool:
+    """`avg_speed` does, and `speed_status` does not."""
+    rest = re.sub("speed|occupancy|geschwindigkeit|percent|pct", "", " ".join(words(bare(name))))
+    return bool(MEASURES.search(plain(name).lower())) and OTHER_WORDS.isdisjoint(rest.split())
+
+
 def _names_something_else(name: str) -> bool:
     parts = [word for word in words(bare(name)) if word not in UNITS]
     if "per" in parts or (parts[-1:] in (["hour"], ["day"]) and names_a_count(name)):
@@ -163,7 +212,8 @@ def _names_something_else(name: str) -> bool:
         parts.pop()  # `rain_1h`, but not `Counter No 2`
     last = parts[-1] if parts else key(name)
     by_word = last in OTHER_WORDS or key(bare(name)) in OTHER_NAMES
-    return by_word or bool(OTHER_ENDINGS.search(last) or OTHER_PARTS.search(name.lower()))
+    by_part = OTHER_PARTS.search(f"{name} {plain(name)}".lower()) or name == "#"
+    return by_word or bool(by_part or OTHER_ENDINGS.search(last))
 
 
 def _holds_numbers(table: Table, column: int) -> bool:
