@@ -76,7 +76,7 @@ def _screen(times: Array, counts: Array, hindsight: bool) -> Array:
     verdicts = np.zeros(counts.shape, np.int8)
     times = to_minute(times)
     if not (interval := commonest_interval(times)):
-        verdicts[counts >= _OVERFLOW] = Verdict.SPIKE
+        verdicts[_is_code(counts) & (counts >= _LEAST_SURE_CODE)] = Verdict.SPIKE
         return verdicts
     lone = _lone(times, interval, hindsight)
     others: dict[bytes, Array] = {}  # most channels have their counts in the same rows
@@ -90,6 +90,10 @@ def _screen(times: Array, counts: Array, hindsight: bool) -> Array:
             verdicts[rows, channel] = judged.verdicts()
     verdicts[lone] = Verdict.LONE
     return np.where(np.isnan(counts), np.int8(Verdict.BELIEVED), verdicts)
+
+
+def _is_code(counts: Array) -> Array:
+    return np.asarray(np.isin(counts, _CODES) | (counts >= _OVERFLOW))
 
 
 def _other_days(times: Array, interval: int, hindsight: bool) -> Array:
@@ -121,7 +125,7 @@ class _Channel:
         self._interval = interval
         self._repeats = np.diff(counts, prepend=np.nan) == 0
         self._runs = _Runs(~self._repeats)
-        self._is_code = np.isin(counts, _CODES) | (counts >= _OVERFLOW)
+        self._is_code = _is_code(counts)
         self._is_sure_code = self._is_code & (counts >= _LEAST_SURE_CODE)
         self._range = self._range_of(others)
 

@@ -87,6 +87,7 @@ def test_a_simulation_says_that_it_summed_readings():
 def test_predictions_spell_channels_as_the_file_does_and_unused_columns_are_named(tmp_path):
     _, study = traffic()
     [file] = study.write(owner(channels=["In", "OUT", "speed"]), tmp_path)
+    file.write_text(file.read_text().replace("station_id", "station"))
 
     _, tested = simulate(study.read(file, ReadOptions()), round_steps=1)
 

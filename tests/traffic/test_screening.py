@@ -32,6 +32,11 @@ def test_a_spike_is_set_aside(count, hindsight):
     assert verdicts(with_counts(STATION, "a", START, count), hindsight) == [Verdict.SPIKE]
 
 
+def test_an_overflow_is_set_aside_even_as_a_stations_only_reading():
+    only = keeping(STATION, lambda times: times == seconds(START))
+    assert verdicts(with_counts(only, "a", START, 65_535)) == [Verdict.SPIKE]
+
+
 @pytest.mark.parametrize(
     ("count", "readings", "aside"),
     [(0, 72, 72), (0, 6 * 24, 6 * 24), (0, 8 * 24, 0), (151, 240, 239), (65_535, 72, 72)],

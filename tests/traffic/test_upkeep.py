@@ -207,6 +207,20 @@ def test_a_second_counters_file_with_the_same_header_is_asked_for_its_station(ag
     assert agent("status")["records"]["traffic"]["counts"]["readings"] == 2 * 6 * 24
 
 
+def test_an_owner_accepts_renames_removes_and_undoes_at_the_command_line(agent, home, tmp_path):
+    agent("ingest", "traffic", counts_file(with_counts(owner(), "a", "2025-03-12", 9999), tmp_path))
+    assert "counted 9999" in str(agent("doubts"))
+
+    agent("rename", "traffic", "--station", "a", "--to", "north", "--yes")
+    agent("accept", "traffic", "--station", "north")
+    agent("remove", "traffic", "--station", "b", "--yes")
+
+    [(name, series)] = TASK.load(home.records(Traffic)).series.items()
+    assert (name, series.counts.max()) == ("north", 9999)
+    agent("undo", "1", typed="y\n")
+    assert state(home.records(Traffic)) == state(database())
+
+
 def test_a_file_read_in_the_wrong_zone_and_then_in_the_right_one_counts_once(agent, home, file):
     utc, right = file(*export(0, zone="Z")), database()
     ingest(right, utc, timezone="Asia/Shanghai")
