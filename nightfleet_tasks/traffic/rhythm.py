@@ -1,11 +1,16 @@
 """How long a station's readings last. A file says only when each starts, so the gaps must tell."""
 
+from collections.abc import Iterable
+from statistics import median_low
+
 import numpy as np
 
 from nightfleet_core.values import Array
 from nightfleet_tasks.traffic.clock import DAY, to_minute
 
 TELLING_GAPS = 6  # fewer may be alike by chance
+RECENT_READINGS = 200  # that tell a station's present interval
+_STEADY_READINGS = 12
 
 
 def commonest_interval(times: Array) -> int:
@@ -19,6 +24,23 @@ def durations(times: Array, interval: int) -> Array:
     """Each reading's seconds: `interval`, unless the counter was set to another for a time."""
     times = to_minute(times)
     return _with_slower_spells(times, _shortest_steady(np.diff(times), interval))
+
+
+def newest_end(stations: Iterable[Array], longest: int) -> int:
+    """When the newest reading ends, given each station's last times.
+
+    A few readings after a gap count only once most stations have got as far. So those that are
+    hours ahead of their time move nobody's forecast.
+    """
+    ends, steady = [], []
+    for times in stations:
+        interval = min(commonest_interval(times) or longest, longest)
+        ends.append(int(times[-1]) + interval)
+        skips = np.append(0, np.diff(to_minute(times)) > interval).cumsum()
+        is_steady = skips[_STEADY_READINGS:] == skips[:-_STEADY_READINGS]
+        steady += (times[_STEADY_READINGS:][is_steady][-1:] + interval).tolist()
+    reporting = [end for end in ends if end > max(steady or ends) - DAY]
+    return max([*steady, median_low(reporting)])
 
 
 def _shortest_steady(gaps: Array, interval: int) -> int:
