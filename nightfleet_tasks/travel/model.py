@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from export.model import Model, Tensors
 from nightfleet_core.models.graphs import Layer, Port
 
-_TINY = 1e-6  # keeps the logarithm of an empty share finite
-_HABIT_WEIGHT = 0.7  # below 1, since habit is surer of itself than it should be
+TINY = 1e-6  # keeps the logarithm of an empty share finite
+HABIT_WEIGHT = 0.7  # below 1, since habit is surer of itself than it should be
 _CLUES = 10  # see `_clues`
 # How fast trust in the clues is learned: its few shared weights may outrun the many that vary it.
 _SHARED_PACE, _VARYING_PACE = 3.0, 0.3
@@ -26,21 +26,7 @@ class TravelModel(Model):
         """`side` is the weight in the loss of each head but the first trip's slot."""
         super().__init__()
         self.plain, self.side = plain, side
-        self.inputs = _inputs(slots, days, places)
-        self.targets = {
-            "slot": _port("1 at the slot of the first trip; all 0 on a day at home", slots),
-            "trips": _port("how many trips began in each slot", slots),
-            "place": _port("1 at the first trip's place among `places`, or last", places + 1),
-            "weight": _port("how many days this one stands for, in learning who goes out", 1),
-        }
-        self.outputs = {
-            "slot_probabilities": _port("the slot of the first trip, if there is one", slots),
-            "chance_of_trip": _port("the probability of going out at all", 1),
-            "expected_trips": _port("the expected number of trips in each slot", slots),
-            "place_probabilities": _port(
-                "where the first trip goes: each row of `places`, then anywhere else", places + 1
-            ),
-        }
+        self.inputs, self.targets, self.outputs = ports(slots, days, places)
         beside = 10 if plain else 10 + 8 + 6 * (slots + 1) + 24 + (slots + 2) + 3 + 3 * slots
         self.lstm = _Lstm(25, memory)
         self.from_memory = nn.Linear(memory, width, bias=False)
@@ -66,18 +52,18 @@ class TravelModel(Model):
         slot = self.slot_head(hidden)
         if not self.plain:
             trust = _SHARED_PACE * self.trust + _VARYING_PACE * self.trust_head(hidden)
-            slot = slot + _HABIT_WEIGHT * torch.log(inputs["habit"] + _TINY)
+            slot = slot + HABIT_WEIGHT * torch.log(inputs["habit"] + TINY)
             slot = slot + (trust[:, :, None] * _clues(inputs, shares)).sum(1)
         slot = torch.log_softmax(slot, 1)
 
         # Someone with no history is seen only on a day out, so no correction is learned for them.
         has_history = totals[:, 0].clamp(max=1)
         usual = inputs["going_out"][:, 2:]
-        odds = torch.log((usual + _TINY) / (1 - usual + _TINY))
+        odds = torch.log((usual + TINY) / (1 - usual + TINY))
         odds = odds + has_history * self.chance_head(hidden)
         chance = torch.sigmoid(odds)
 
-        trips = torch.log(inputs["usual_trips"] + _TINY) + self.trips_head(hidden)
+        trips = torch.log(inputs["usual_trips"] + TINY) + self.trips_head(hidden)
         place = self._places(inputs["places"])
         return {
             "slot_probabilities": slot.exp(),
@@ -92,7 +78,7 @@ class TravelModel(Model):
     def _places(self, places: Tensor) -> Tensor:
         """One set of weights scores every candidate, so no place has a weight of its own."""
         share = places[:, :, :1]
-        usual = torch.log(share + _TINY)
+        usual = torch.log(share + TINY)
         hidden = torch.relu(self.place_layer(torch.cat([places, usual / 4], 2)))
         scores = (usual + self.place_head(hidden))[:, :, 0]
         elsewhere = torch.log((1 - share.sum(1)).clamp(min=1e-3))
@@ -103,7 +89,7 @@ class TravelModel(Model):
         chance, trips = outputs["chance_of_trip"], outputs["log_trips"]
         slot = -(batch["slot"] * outputs["log_slot"]).sum(1)
         place = -(batch["place"] * outputs["log_place"]).sum(1)
-        going = -batch["weight"] * torch.log(went * chance + (1 - went) * (1 - chance) + _TINY)
+        going = -batch["weight"] * torch.log(went * chance + (1 - went) * (1 - chance) + TINY)
         poisson = went * (trips.exp() - batch["trips"] * trips)
         return (slot + self.side * (place + going.sum(1) + poisson.sum(1))).mean()
 
@@ -167,6 +153,25 @@ def _silent(inputs: int, outputs: int) -> nn.Linear:
     nn.init.zeros_(layer.weight)
     nn.init.zeros_(layer.bias)
     return layer
+
+
+def ports(slots: int, days: int, places: int) -> tuple[dict[str, Port], ...]:
+    """The inputs, the targets and the outputs."""
+    targets = {
+        "slot": _port("1 at the slot of the first trip; all 0 on a day at home", slots),
+        "trips": _port("how many trips began in each slot", slots),
+        "place": _port("1 at the first trip's place among `places`, or last", places + 1),
+        "weight": _port("how many days this one stands for, in learning who goes out", 1),
+    }
+    outputs = {
+        "slot_probabilities": _port("the slot of the first trip, if there is one", slots),
+        "chance_of_trip": _port("the probability of going out at all", 1),
+        "expected_trips": _port("the expected number of trips in each slot", slots),
+        "place_probabilities": _port(
+            "where the first trip goes: each row of `places`, then anywhere else", places + 1
+        ),
+    }
+    return _inputs(slots, days, places), targets, outputs
 
 
 def _port(meaning: str, *shape: int) -> Port:
