@@ -63,12 +63,19 @@ def show_audit(visitor: Reader, before: Number = 0) -> Response:
 @router.post("/invite")
 def invite(visitor: Admin, fields: Fields) -> Response:
     name = fields.get("name", "").strip()
-    return devices.draw_invite(visitor, name, visitor.actions.invite(name))
+    made = visitor.actions.invite(name, replace="replace" in fields)
+    return devices.draw_invite(visitor, name, made)
 
 
 @router.post("/revoke")
 def revoke(visitor: Admin, fields: Fields) -> Response:
     visitor.actions.revoke(fields.get("name", ""))
+    return RedirectResponse("/devices", 303)
+
+
+@router.post("/confirm")
+def confirm(visitor: Admin, fields: Fields) -> Response:
+    visitor.actions.confirm(fields.get("name", ""))
     return RedirectResponse("/devices", 303)
 
 
