@@ -1,13 +1,13 @@
 """What robust aggregation and differential privacy cost the travel task.
 
-    python benchmarks/protection.py robust|private MIBICI/events.csv.gz [--validate]
+    python benchmarks/protection.py robust|private MIBICI/events.csv.gz [--validate] [--runs N]
 
-With --validate, the test period is left alone and the four weeks before it stand in for it.
+With --validate, the test period is left alone and the two months before it stand in for it.
 """
 
 import argparse
 from dataclasses import replace
-from datetime import timedelta
+from datetime import date
 from pathlib import Path
 from unittest.mock import patch
 
@@ -21,6 +21,8 @@ from nightfleet_core.methods.fedavg import FedAvg
 from nightfleet_core.privacy.budget import Budget
 from nightfleet_core.study import Trained
 from nightfleet_core.tables.options import ReadOptions
+
+VALID_FROM, TEST_FROM = date(2015, 9, 1), date(2015, 11, 1)
 
 
 def accuracy(experiment: Experiment, trained: Trained) -> str:
@@ -61,11 +63,11 @@ def robust(experiment: Experiment) -> None:
             print(f"two updates times {factor}, {aggregation}: {found}", flush=True)
 
 
-def private(experiment: Experiment) -> None:
+def private(experiment: Experiment, epsilons: list[float | None]) -> None:
     """The whole year's budget is spent, on as many nights as it pays for."""
     study = experiment.study
     by_device = study.partition(experiment.records, None)
-    for epsilon in (1, 3, 8, None):
+    for epsilon in epsilons:
         job = experiment.job.with_(privacy=epsilon and Budget(epsilon=epsilon))
         fleet = SimulatedFleet(
             {k: study.before(v, experiment.test_from) for k, v in by_device.items()}
@@ -89,12 +91,17 @@ if __name__ == "__main__":
     parser.add_argument("what", choices=["robust", "private"])
     parser.add_argument("data", type=Path)
     parser.add_argument("--validate", action="store_true")
+    parser.add_argument("--runs", type=int, default=3, help="of each ε, since noise has no seed")
     arguments = parser.parse_args()
-    experiment = Experiment(
-        "travel", "fedavg", {"country": "MX"}, rounds=None, seed=0, compress=True
-    )
-    experiment.read(arguments.data, ReadOptions())
+    settings = {"country": "MX"}
+    if arguments.what == "private" and not arguments.validate:
+        settings["held_out_from"] = str(VALID_FROM)
+    experiment = Experiment("travel", "fedavg", settings, rounds=None, seed=0, compress=True)
+    experiment.read(arguments.data, ReadOptions(), TEST_FROM)
     if arguments.validate:
         experiment.records = experiment.study.before(experiment.records, experiment.test_from)
-        experiment.test_from -= timedelta(28)
-    {"robust": robust, "private": private}[arguments.what](experiment)
+        experiment.test_from = VALID_FROM
+    if arguments.what == "robust":
+        robust(experiment)
+    else:
+        private(experiment, [*[1, 3, 8] * arguments.runs, None])

@@ -10,19 +10,37 @@ from nightfleet_core.privacy.budget import noise_multiplier
 from nightfleet_core.values import Array, Arrays
 
 _DRAWS = 4  # One draw alone leaves gaps between floats, which can give the sum away.
+_PEOPLE_PER_NOISE = 30  # with so many for each unit of the noise multiplier, a step is halved
 
 
 def noisy_step(
-    weights: Arrays, gradients: Iterable[Arrays], people: int, recipe: Recipe, rho: float
+    weights: Arrays,
+    gradients: Iterable[Arrays],
+    people: int,
+    recipe: Recipe,
+    rho: float,
+    is_later: bool = False,
 ) -> Arrays:
-    """`gradients` holds one for each person."""
+    """`gradients` holds one for each person. A night that starts from a release `is_later`."""
     total = clipped_sum(gradients, weights, recipe.clip_norm)
-    spread, rate = noise_multiplier(rho) * recipe.clip_norm, recipe.noisy_rate / recipe.clip_norm
+    spread = noise_multiplier(rho) * recipe.clip_norm
+    rate = recipe.noisy_rate / recipe.clip_norm * damping(people, rho)
+    if is_later:  # smaller steps average the noise, where full ones would only replace it
+        rate *= recipe.later_rate
     stepped = {}
     for name, array in weights.items():
         noisy = total[name] + spread * secure_normal(array.size).reshape(array.shape)
         stepped[name] = (array - rate * noisy / people).astype(np.float32)
     return stepped
+
+
+def damping(people: int, rho: float) -> float:
+    """The share of a full step to take. It reads only what is public, so it costs nothing.
+
+    Every device adds the same noise, however few its people. Undamped, the small ones would
+    drown what the large ones learn, and a small fleet would end far worse than it began.
+    """
+    return 1 / (1 + (_PEOPLE_PER_NOISE * noise_multiplier(rho) / people) ** 2)
 
 
 def clipped_sum(gradients: Iterable[Arrays], like: Arrays, norm: float) -> Arrays:

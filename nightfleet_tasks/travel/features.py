@@ -13,6 +13,7 @@ from nightfleet_tasks.travel.diary import LOOKBACK, Past, Trips
 from nightfleet_tasks.travel.habit import HALF_LIFE, Ways, habit, own_trips, slot_counts, updated
 
 PLACES = 4  # how many candidates for the destination a resident has
+HABIT_STRENGTHS, TRIPS_STRENGTHS = (6, 3, 8), (3, 3, 8)  # see `habit.updated`
 _SPANS = (LOOKBACK, 30, 7)
 
 
@@ -40,10 +41,10 @@ def features(past: Past, residents: Array, ways: Ways | None = None) -> Features
         "first_hours": _first_hours(past, firsts, count),
         "recency": _recency(past, seen),
         "community": np.tile(ways.first_slots, (count, 1)),
-        "habit": habit(ways.first_slots, faded, (6, 3, 8)),
+        "habit": habit(ways.first_slots, faded, HABIT_STRENGTHS),
         "going_out": _going_out(past, seen, days_out, ways),
         "usual_trips": updated(
-            ways.trips, slot_counts(past, trips, count, HALF_LIFE), days_out, (3, 3, 8)
+            ways.trips, slot_counts(past, trips, count, HALF_LIFE), days_out, TRIPS_STRENGTHS
         ),
         "places": place_inputs,
     }

@@ -12,7 +12,7 @@ from export.model import Model, Tensors
 from nightfleet_core.models.graphs import Layer, Port
 
 TINY = 1e-6  # keeps the logarithm of an empty share finite
-HABIT_WEIGHT = 0.7  # below 1, since habit is surer of itself than it should be
+_HABIT_WEIGHT = 0.7  # below 1, since habit is surer of itself than it should be
 _CLUES = 10  # see `_clues`
 # How fast trust in the clues is learned: its few shared weights may outrun the many that vary it.
 _SHARED_PACE, _VARYING_PACE = 3.0, 0.3
@@ -52,7 +52,7 @@ class TravelModel(Model):
         slot = self.slot_head(hidden)
         if not self.plain:
             trust = _SHARED_PACE * self.trust + _VARYING_PACE * self.trust_head(hidden)
-            slot = slot + HABIT_WEIGHT * torch.log(inputs["habit"] + TINY)
+            slot = slot + _HABIT_WEIGHT * torch.log(inputs["habit"] + TINY)
             slot = slot + (trust[:, :, None] * _clues(inputs, shares)).sum(1)
         slot = torch.log_softmax(slot, 1)
 

@@ -11,11 +11,14 @@ import torch
 from torch import Tensor, nn
 
 from export.model import Model, Tensors
-from nightfleet_tasks.travel.model import HABIT_WEIGHT, TINY, ports
+from nightfleet_tasks.travel.features import HABIT_STRENGTHS, TRIPS_STRENGTHS
+from nightfleet_tasks.travel.model import TINY, ports
 
 _CLUES, _OCCASIONS = 11, 3  # see `_clues` and `_occasions`
-_STAND_IN_PACE = 1.0
-_USUAL_DAYS = 32  # a resident with so many days out has a loss of the usual size
+# The recipe's rate and norm suit a network. Scaling here keeps them right for whichever model a
+# device is sent, also in a night that began before an upgrade.
+_TRUST_PACE, _STAND_IN_PACE = 25.0, 12.5
+_LOSS_SCALE = 1 / 400  # at which the norm clips a resident with more than a few weeks out
 
 
 class PrivateTravelModel(Model):
@@ -52,15 +55,19 @@ class PrivateTravelModel(Model):
         miss = went * (shares - batch["slot"]) ** 2 / 2
         shares = shares.detach().clamp(min=0.005)
         log_slot = self._log_slot(_with_community(batch, shares / shares.sum(1, keepdim=True)))
-        return (miss - batch["slot"] * log_slot).sum() / _USUAL_DAYS
+        return (miss - batch["slot"] * log_slot).sum() * _LOSS_SCALE
 
     def _log_slot(self, inputs: Tensors) -> Tensor:
-        trust = _occasions(inputs) @ self.trust
+        trust = _TRUST_PACE * _occasions(inputs) @ self.trust
         learned = (trust[:, :, None] * self._clues(inputs)).sum(1)
-        return torch.log_softmax(HABIT_WEIGHT * torch.log(inputs["habit"] + TINY) + learned, 1)
+        return torch.log_softmax(torch.log(inputs["habit"] + TINY) + learned, 1)
 
     def _clues(self, inputs: Tensors) -> Tensor:
-        """Rows of evidence by slot. Each is what one count of the past says beyond a plainer one."""
+        """Rows of evidence by slot: what one count of the past says beyond a plainer one.
+
+        The factors are no trust. They only take out overlap and even out size, so that few steps
+        suffice.
+        """
         counts, habit, trips = inputs["histograms"], inputs["habit"], inputs["usual_trips"]
         totals = counts.sum(2, keepdim=True)
         shares = (counts + 1 / counts.shape[2]) / (totals + 1)
@@ -111,8 +118,8 @@ def _with_community(inputs: Tensors, shares: Tensor) -> Tensors:
 
     return inputs | {
         "community": shares,
-        "habit": (inputs["habit"] + change((6, 3, 8))).clamp(min=0),
-        "usual_trips": (inputs["usual_trips"] + change((3, 3, 8))).clamp(min=0),
+        "habit": (inputs["habit"] + change(HABIT_STRENGTHS)).clamp(min=0),
+        "usual_trips": (inputs["usual_trips"] + change(TRIPS_STRENGTHS)).clamp(min=0),
     }
 
 

@@ -121,6 +121,18 @@ class Travel(Task[TravelSettings, Records]):
             },
         )
 
+    def private_blueprint(self, terms: Terms) -> Blueprint:
+        if self.settings.plain:  # which is denied the habit that the private model starts from
+            return self.blueprint(terms)
+        return Blueprint(
+            builder="nightfleet_tasks.travel.private_model:PrivateTravelModel",
+            arguments={
+                "edge_minutes": list(self.settings.edge_minutes),
+                "days": self.settings.history_days,
+                "places": PLACES,
+            },
+        )
+
     def recipe(self) -> Recipe:
         return Recipe(rate=0.005, weight_decay=0.1)
 
