@@ -91,7 +91,7 @@ if __name__ == "__main__":
     parser.add_argument("what", choices=["robust", "private"])
     parser.add_argument("data", type=Path)
     parser.add_argument("--validate", action="store_true")
-    parser.add_argument("--runs", type=int, default=3, help="of each ε, since noise has no seed")
+    parser.add_argument("--runs", type=int, default=2, help="of each ε, since noise has no seed")
     arguments = parser.parse_args()
     settings = {"country": "MX"}
     if arguments.what == "private" and not arguments.validate:

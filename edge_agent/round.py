@@ -97,8 +97,9 @@ class Round:
         kept, self.private = prune(weights, self.layout, mask), replace(self.private, mask=mask)
         people = self.while_wanted(dataset.people())
         gradients = (self.loss_and_gradients(kept, batch)[1] for batch in people)
-        recipe, is_later = self.tonight.task.recipe(), self.tonight.plan.base is not None
-        return Update(noisy_step(kept, gradients, dataset.examples, recipe, rho, is_later), mask)
+        recipe = self.tonight.task.recipe()
+        progress = (self.order.turn.round - 0.5) / self.tonight.plan.rounds
+        return Update(noisy_step(kept, gradients, dataset.examples, recipe, rho, progress), mask)
 
     def fit(
         self, weights: Arrays, steps: Iterable[Step], gradients: Gradients, mask: Mask | None = None

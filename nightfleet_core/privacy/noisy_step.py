@@ -10,7 +10,7 @@ from nightfleet_core.privacy.budget import noise_multiplier
 from nightfleet_core.values import Array, Arrays
 
 _DRAWS = 4  # One draw alone leaves gaps between floats, which can give the sum away.
-_PEOPLE_PER_NOISE = 30  # with so many for each unit of the noise multiplier, a step is halved
+_PEOPLE_PER_NOISE = 20  # with so many for each unit of the noise multiplier, a step is halved
 
 
 def noisy_step(
@@ -19,14 +19,13 @@ def noisy_step(
     people: int,
     recipe: Recipe,
     rho: float,
-    is_later: bool = False,
+    progress: float,
 ) -> Arrays:
-    """`gradients` holds one for each person. A night that starts from a release `is_later`."""
+    """`gradients` holds one for each person. The steps shrink as the night's `progress` nears 1."""
     total = clipped_sum(gradients, weights, recipe.clip_norm)
     spread = noise_multiplier(rho) * recipe.clip_norm
-    rate = recipe.noisy_rate / recipe.clip_norm * damping(people, rho)
-    if is_later:  # smaller steps average the noise, where full ones would only replace it
-        rate *= recipe.later_rate
+    share = damping(people, rho) * recipe.rate_at(progress) / recipe.rate
+    rate = share * recipe.noisy_rate / recipe.clip_norm
     stepped = {}
     for name, array in weights.items():
         noisy = total[name] + spread * secure_normal(array.size).reshape(array.shape)

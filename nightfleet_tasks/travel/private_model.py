@@ -17,8 +17,8 @@ from nightfleet_tasks.travel.model import TINY, ports
 _CLUES, _OCCASIONS = 11, 3  # see `_clues` and `_occasions`
 # The recipe's rate and norm suit a network. Scaling here keeps them right for whichever model a
 # device is sent, also in a night that began before an upgrade.
-_TRUST_PACE, _STAND_IN_PACE = 25.0, 12.5
-_LOSS_SCALE = 1 / 400  # at which the norm clips a resident with more than a few weeks out
+_PACE = 12.0  # at twice this, the steps overshoot where residents go out daily
+_LOSS_SCALE = 1 / (16 * _PACE)
 
 
 class PrivateTravelModel(Model):
@@ -51,14 +51,14 @@ class PrivateTravelModel(Model):
         learned without them would mislead, so the fleet's shares are learned to stand in for them.
         """
         went, even = batch["slot"].sum(1, keepdim=True), batch["community"]
-        shares = even + _STAND_IN_PACE * _occasions(batch)[:, :2] @ self.stand_in
+        shares = even + _PACE * _occasions(batch)[:, :2] @ self.stand_in
         miss = went * (shares - batch["slot"]) ** 2 / 2
         shares = shares.detach().clamp(min=0.005)
         log_slot = self._log_slot(_with_community(batch, shares / shares.sum(1, keepdim=True)))
         return (miss - batch["slot"] * log_slot).sum() * _LOSS_SCALE
 
     def _log_slot(self, inputs: Tensors) -> Tensor:
-        trust = _TRUST_PACE * _occasions(inputs) @ self.trust
+        trust = _PACE * _occasions(inputs) @ self.trust
         learned = (trust[:, :, None] * self._clues(inputs)).sum(1)
         return torch.log_softmax(torch.log(inputs["habit"] + TINY) + learned, 1)
 

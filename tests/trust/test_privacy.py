@@ -12,17 +12,23 @@ from coordinator.privacy_outlook import budget_in_words, is_spent
 from coordinator.records import Device
 from edge_agent.ledger import Ledger
 from edge_agent.settings import Privacy
+from export.cache import compiled
 from nightfleet.experiment import Experiment
 from nightfleet.simulation.fleet import SimulatedFleet
 from nightfleet_core.errors import Refusal
 from nightfleet_core.methods.optimiser import Recipe
+from nightfleet_core.models.runtime import OnnxEngine
+from nightfleet_core.models.weights import count
 from nightfleet_core.privacy.budget import Budget, noise_multiplier
-from nightfleet_core.privacy.noisy_step import clipped_sum, noisy_step, secure_normal
+from nightfleet_core.privacy.noisy_step import clipped_sum, damping, noisy_step, secure_normal
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.terms import Terms
 from nightfleet_core.workdays import look_up_calendar
+from nightfleet_tasks.travel.habit import rules
+from nightfleet_tasks.travel.task import Travel
 from tests.fleet.doors import household, write_doors
+from tests.travel.builders import TERMS
 
 DAY, BUDGET = 86_400, Budget(epsilon=3, nights=2)
 
@@ -85,9 +91,19 @@ def test_an_owner_can_demand_privacy_of_every_job():
 def test_the_noise_is_normal_of_the_stated_size_and_never_the_same():
     assert stats.kstest(secure_normal(50_000), "norm").pvalue > 1e-6
     weights, recipe = {"w": np.zeros(50_000, np.float32)}, Recipe(1, clip_norm=3, noisy_rate=1)
-    first, second = (noisy_step(weights, [], 10, recipe, rho=0.02)["w"] for _ in range(2))
-    assert first.std() == pytest.approx(5 / 10, rel=0.03)
+    # Whatever scales the step scales both, so the noise is measured against one person's pull.
+    pull = [{"w": np.full(50_000, 1e3)}] * 2000
+    step = noisy_step(weights, pull, 10, recipe, rho=0.02, progress=0.3)["w"]
+    assert step.std() / -step.mean() == pytest.approx(5 / (2000 / 50_000**0.5), rel=0.03)
+    first, second = (noisy_step(weights, [], 10, recipe, 0.02, 0.3)["w"] for _ in range(2))
     assert not np.array_equal(first, second)
+
+
+def test_a_device_with_few_people_adds_less_noise_to_the_average_than_a_large_one():
+    weights, rho = {"w": np.zeros(5000, np.float32)}, Budget(epsilon=3).rho_of_round(8)
+    few, many = (n * noisy_step(weights, [], n, Recipe(1), rho, 0)["w"].std() for n in (10, 1000))
+    assert few < many / 100
+    assert damping(1000, rho) > 0.95
 
 
 def test_no_gradient_adds_more_than_the_clipping_norm():
@@ -131,6 +147,40 @@ def test_a_private_job_trains_on_its_nights_and_then_devices_decline(tmp_path):
 
     assert [fleet.run_night(job).heard_by_round for _ in range(2)] == [{1: 1, 2: 1}] * 2
     assert is_spent(job, fleet.store.devices(), fleet.now)
+    assert "privacy budget is spent" in fleet.run_night(job).reason
+
+
+def test_the_private_model_is_small_and_answers_as_the_rules_until_it_is_trained(tmp_path):
+    experiment = travel(tmp_path)
+    model = compiled(experiment.task.private_blueprint(TERMS), 0)
+    batch = next(experiment.task.private_dataset(experiment.records, TERMS).held_out())
+    outputs = OnnxEngine(model.graphs).run("predict", model.weights, batch)
+    assert count(model.weights) == 45
+    for name, expected in rules(batch).items():
+        np.testing.assert_allclose(outputs[name], expected, atol=2e-3)
+
+
+def test_a_private_night_on_synthetic_records_beats_the_rules_and_settles(tmp_path):
+    experiment = Experiment("travel", None, {}, rounds=None, seed=0)
+    experiment.synthesise(tmp_path)
+    job = experiment.job.with_(privacy=Budget(epsilon=8, nights=1))
+    night = SimulatedFleet({"all": experiment.records}).run_night(job)
+    assert night.state == "released"
+    assert night.by_round[8]["slot_loss"] < night.baseline_metrics["slot_loss"] - 0.03
+
+
+def test_a_job_with_a_release_of_the_network_starts_afresh_and_keeps_its_ledger(
+    tmp_path, monkeypatch
+):
+    experiment = travel(tmp_path)
+    job, fleet = experiment.job.with_(privacy=BUDGET), SimulatedFleet({"east": experiment.records})
+    with monkeypatch.context() as before_the_upgrade:
+        before_the_upgrade.setattr(Travel, "private_blueprint", Travel.blueprint)
+        before_the_upgrade.setattr("coordinator.rules.night.judge", lambda *_: ("released", ""))
+        old = fleet.run_night(job)
+    new = fleet.run_night(job)
+    assert old.state == "released" and new.blueprint != old.blueprint
+    assert new.base is None and new.heard_by_round == {1: 1, 2: 1}
     assert "privacy budget is spent" in fleet.run_night(job).reason
 
 
