@@ -77,7 +77,8 @@ class PrivateTravelModel(Model):
         is_like = 1 - (history[:, :, 0] - inputs["day"][:, :1]).abs()
         first_hour = history[:, :, 1:] * (2 - history[:, :, 1:].cumsum(2)).clamp(0, 1)
         latest = ((is_like * self._fading)[:, :, None] * first_hour).sum(1) @ self._in_slot
-        nearby = hours @ self._near_slot + (1 - hours.sum(1, keepdim=True)) / counts.shape[2]
+        unseen = (1 - hours.sum(1, keepdim=True)).clamp(min=0)  # a trial's inputs are no shares
+        nearby = hours @ self._near_slot + unseen / counts.shape[2]
         crowd = torch.log1p(trips)
         earlier = crowd.cumsum(1) - crowd
         return torch.stack(

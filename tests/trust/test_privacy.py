@@ -14,11 +14,10 @@ from edge_agent.ledger import Ledger
 from edge_agent.settings import Privacy
 from export.cache import compiled
 from nightfleet.experiment import Experiment
-from nightfleet.simulation.fleet import SimulatedFleet
+from nightfleet.simulation.fleet import AMPLE, SimulatedFleet
 from nightfleet_core.errors import Refusal
 from nightfleet_core.methods.optimiser import Recipe
 from nightfleet_core.models.runtime import OnnxEngine
-from nightfleet_core.models.weights import count
 from nightfleet_core.privacy.budget import Budget, noise_multiplier
 from nightfleet_core.privacy.noisy_step import clipped_sum, damping, noisy_step, secure_normal
 from nightfleet_core.protocol import messages as m
@@ -115,12 +114,12 @@ def test_no_gradient_adds_more_than_the_clipping_norm():
     assert (total["a"][0], total["b"][0]) == pytest.approx((0.9, 0.8))
 
 
-def travel(tmp_path, without=None):
+def travel(tmp_path, without=None, **settings):
     data = write_doors(tmp_path / "doors.csv", "east")
     data.write_text(
         "".join(line for line in data.read_text().splitlines(True) if str(without) not in line)
     )
-    experiment = Experiment("travel", None, {}, rounds=2, seed=0)
+    experiment = Experiment("travel", None, settings, rounds=2, seed=0)
     experiment.read(data, ReadOptions())
     return experiment
 
@@ -155,7 +154,7 @@ def test_the_private_model_is_small_and_answers_as_the_rules_until_it_is_trained
     model = compiled(experiment.task.private_blueprint(TERMS), 0)
     batch = next(experiment.task.private_dataset(experiment.records, TERMS).held_out())
     outputs = OnnxEngine(model.graphs).run("predict", model.weights, batch)
-    assert count(model.weights) == 45
+    assert sum(array.size for array in model.weights.values()) == 45
     for name, expected in rules(batch).items():
         np.testing.assert_allclose(outputs[name], expected, atol=2e-3)
 
@@ -167,6 +166,14 @@ def test_a_private_night_on_synthetic_records_beats_the_rules_and_settles(tmp_pa
     night = SimulatedFleet({"all": experiment.records}).run_night(job)
     assert night.state == "released"
     assert night.by_round[8]["slot_loss"] < night.baseline_metrics["slot_loss"] - 0.03
+
+
+def test_a_private_model_of_other_slots_passes_its_trial_on_a_device_that_prunes(tmp_path):
+    experiment = travel(tmp_path, slot_edges="0,07:20", history_days=1)
+    profiles = {"east": AMPLE.with_(least_ratio=0.5)}
+    fleet = SimulatedFleet({"east": experiment.records}, profiles=profiles)
+    night = fleet.run_night(experiment.job.with_(privacy=Budget(epsilon=100, nights=1)))
+    assert night.state == "released", night.reason
 
 
 def test_a_job_with_a_release_of_the_network_starts_afresh_and_keeps_its_ledger(
