@@ -115,7 +115,8 @@ class Round:
         people = self.while_wanted(dataset.people())
         gradients = (self.loss_and_gradients(kept, batch)[1] for batch in people)
         recipe = self.tonight.task.recipe()
-        return Update(noisy_step(kept, gradients, dataset.examples, recipe, rho), mask)
+        progress = (self.order.turn.round - 0.5) / self.tonight.plan.rounds
+        return Update(noisy_step(kept, gradients, dataset.examples, recipe, rho, progress), mask)
 
     def fit(
         self, weights: Arrays, steps: Iterable[Step], gradients: Gradients, mask: Mask | None = None
