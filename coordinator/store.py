@@ -77,8 +77,8 @@ def create_unconfirmed(db: Database) -> None:
 def make_jobs_secure(db: Database) -> None:
     """The mean was the default. Only the methods that cannot work without it keep it."""
     for name, record in db.execute("select name, record from jobs").fetchall():
-        job = json.dumps(_made_secure(json.loads(record)))
-        db.execute("update jobs set record = ? where name = ?", [job, name])
+        job = _made_secure(json.loads(record))
+        db.execute("update jobs set record = ? where name = ?", [json.dumps(job), name])
     for (record,) in db.execute("select record from nights where not is_over").fetchall():
         old = json.loads(record)
         if (job := _made_secure(old["job"]))["aggregation"] == "secure":  # it starts again

@@ -231,6 +231,10 @@ class Task(ABC, Generic[Settings, Records]):
     @abstractmethod
     def blueprint(self, terms: Terms) -> Blueprint: ...
 
+    def private_blueprint(self, terms: Terms) -> Blueprint:
+        """The model of a job under differential privacy, where few weights mean little noise."""
+        return self.blueprint(terms)
+
     @abstractmethod
     def recipe(self) -> Recipe: ...
 

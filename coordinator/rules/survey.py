@@ -77,7 +77,7 @@ def settle(
         few={name: crowd for name, crowd in crowds.items() if crowd < LEAST_CROWD},
         is_apart=job.is_secure and has_no_sum,
         terms=terms,
-        blueprint=task.blueprint(terms),
+        blueprint=(task.private_blueprint if job.privacy else task.blueprint)(terms),
     )
 
 

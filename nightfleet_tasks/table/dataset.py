@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from nightfleet_core.privacy.floor import coarse
 from nightfleet_core.seeds import Rng
 from nightfleet_core.task import Dataset
 from nightfleet_core.values import Array, Arrays, Value
@@ -41,6 +42,16 @@ class Scale(Value):
         spread = np.sqrt((shares * (spreads**2 + (means - mean) ** 2)).sum(0))
         spread[spread <= 1e-9 * np.abs(mean)] = 1  # a column that never changes
         return cls(counts=counts.sum(0).tolist(), means=mean.tolist(), spreads=spread.tolist())
+
+    def coarsened(self) -> "Scale":
+        """To about a quarter of each deviation, so that no single row shows in it."""
+        means, spreads = np.array([self.means, self.spreads])
+        step = np.exp2(np.floor(np.log2(np.where(spreads > 0, spreads, 1))) - 2)
+        return Scale(
+            counts=list(map(coarse, self.counts)),
+            means=np.where(spreads > 0, np.rint(means / step) * step, means).tolist(),
+            spreads=(np.rint(spreads / step) * step).tolist(),
+        )
 
     def inputs(self, features: Array) -> Arrays:
         """A missing number counts as the mean."""

@@ -20,6 +20,7 @@ from nightfleet_core.methods.optimiser import Recipe
 from nightfleet_core.models.graphs import Blueprint
 from nightfleet_core.models.served import Served
 from nightfleet_core.pages.parts import Section, Table
+from nightfleet_core.privacy.floor import coarse
 from nightfleet_core.records.upkeep import doubts_in_words
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.task import (
@@ -128,8 +129,9 @@ class TableTask(Task[TableSettings, Rows]):
     def offer(self, records: Rows) -> Offer:
         if len(records) < FEWEST_ROWS:
             raise Refusal(f"It has {len(records)} rows, and a night needs {FEWEST_ROWS}.")
-        scale = Scale.of(records.take(~is_held_out(records)))
-        return Offer(first=UNDATED, last=UNDATED, examples=len(records), details=scale.model_dump())
+        scale = Scale.of(records.take(~is_held_out(records))).coarsened()
+        examples = coarse(len(records))
+        return Offer(first=UNDATED, last=UNDATED, examples=examples, details=scale.model_dump())
 
     def agree(self, offers: Mapping[str, Offer]) -> Agreement:
         scales = {name: scale for name in sorted(offers) if (scale := self._scale_in(offers[name]))}

@@ -66,7 +66,9 @@ class TrafficDataset(Dataset):
         if not tracks:
             raise Refusal("No station's readings add up to the steps that were agreed for tonight.")
         held_out = _thinned(plan.open_steps(plan.held_out_days), _MOST_HELD_OUT)
-        self._training = origins_at(tracks, plan.grid.start(_training_origins(plan)))
+        self._training = origins_at(tracks, plan.grid.start(training := _training_origins(plan)))
+        self._training_present = _present(training, plan, terms)
+        self._held_out_present = _present(held_out, plan, terms)
         self._held_out = origins_at(tracks, plan.grid.start(held_out))
         self._averages = [HistoricalAverage(its.flows, its.plan, terms.calendar) for its in tracks]
         levels = [average.levels for average in self._averages]
@@ -79,11 +81,15 @@ class TrafficDataset(Dataset):
         self._weights = np.minimum(plan.grid.interval / self._intervals, 1, dtype="f")[:, None]
         self.rows = stations_of(tracks)
         self.steps = steps
+        self._has_floors = terms.has_floors
         self.examples = max(1, sum(average.readings for average in self._averages))
 
     def batches(self, own: Rng, shared: Rng) -> Iterator[Arrays]:
-        origins = shared.choice(self._training, self.steps * BATCH_WINDOWS)
-        present = (own.random((len(origins), 1, 1)) >= _ABSENCE).astype(np.float32)
+        drawn = shared.choice(len(self._training), self.steps * BATCH_WINDOWS)
+        origins = self._training[drawn]
+        # Under floors all are absent together, or a sum would be of the few who are left.
+        is_absent = (shared if self._has_floors else own).random((len(origins), 1, 1)) < _ABSENCE
+        present = self._training_present[drawn] * ~is_absent
         # With few stations, a batch is too small to be worth NumPy's calls by itself.
         at_once = max(1, _STATION_BATCHES // len(self.rows)) * BATCH_WINDOWS
         for part in _slices(len(origins), at_once):
@@ -120,6 +126,7 @@ class TrafficDataset(Dataset):
             yield batch.inputs | {
                 "counts": np.where(is_scored, self._windows.truth(origins), np.nan),
                 "average": average,
+                "present": self._held_out_present[part],
             }
 
     def baseline(self, batch: Arrays) -> Arrays:
@@ -157,6 +164,12 @@ def _training_origins(plan: Plan) -> Array:
     return np.asarray(
         origins[plan.grid.day(origins + plan.steps_out - 1) < plan.training_days.stop]
     )
+
+
+def _present(origins: Array, plan: Plan, terms: Terms) -> Array:
+    """1 for each window, or 0 for one whose sum would be of too few stations."""
+    is_thin = plan.is_thin(origins - 1) & terms.has_floors
+    return np.asarray(~is_thin, np.float32).reshape(-1, 1, 1)
 
 
 def _thinned(origins: Array, most: int) -> Array:

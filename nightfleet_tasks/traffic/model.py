@@ -86,7 +86,9 @@ class _Network(Model):
         key, own = self._offer(state, inputs)
         total = own + inputs["present"] * inputs["peers"]
         drawn = query @ total[..., 1:]
-        message = drawn[..., :-1] / (drawn[..., -1:] + 1e-6)  # 0 when no station is reporting
+        # With no station reporting it is 0, but its gradient would be a million times too large.
+        any_reporting = total[:, -1:, :1].detach().clamp(0, 1)
+        message = any_reporting * drawn[..., :-1] / (drawn[..., -1:] + 1e-6)
         state = state + torch.relu(self.mix(state, message))
         direct = self.shortcut(_join(inputs["deviation"], inputs["context"], message))
         change = self.head(state) + direct + self._receive(total[..., 0])

@@ -3,7 +3,7 @@
 import math
 import shlex
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import date
 from statistics import median_high, median_low
 from typing import Annotated
@@ -12,6 +12,7 @@ import numpy as np
 from pydantic import Field, ValidationError
 
 from nightfleet_core.errors import Refusal, explain
+from nightfleet_core.privacy.floor import is_enough
 from nightfleet_core.terms import Agreement, Offer, Terms
 from nightfleet_core.values import Array, Value
 from nightfleet_tasks.traffic.clock import DAY, HOUR, MINUTE, as_date, day_number
@@ -51,6 +52,9 @@ class Plan(Value):
     days: Days
     hours: Hours
     own_steps: bool = False  # whether a station off the grid keeps its step; else it is summed
+    # When the owners who have readings are too few for a secure sum:
+    thin_days: tuple[int, ...] = ()
+    thin_hours: Hours = ()
 
     @classmethod
     def of(cls, terms: Terms) -> "Plan":
@@ -70,6 +74,11 @@ class Plan(Value):
         has_readings = np.array([flag == "1" for flag in self.days])
         on_such_days = has_readings[self.grid.day(steps) - day_number(self.first)]
         return np.asarray(steps[on_such_days & self.in_open_hours(steps)])
+
+    def is_thin(self, steps: Array) -> Array:
+        hours = self.thin_hours if self.grid.interval <= HOUR else ()
+        at_such_hours = np.isin(self.grid.start(steps) % DAY // HOUR, hours)
+        return np.asarray(at_such_hours | np.isin(self.grid.day(steps), self.thin_days))
 
     def in_open_hours(self, steps: Array) -> Array:
         """A step longer than an hour may start before its readings do, so it counts as open."""
@@ -127,6 +136,8 @@ def agree(offers: Mapping[str, Offer], settings: TrafficSettings) -> Agreement:
         held_out_from=as_date(split),
         days=_flags(owners.days(), window),
         hours=tuple(sorted({hour for its in leading for hour in its.hours})),
+        thin_days=owners.thin(window, owners.days_of),
+        thin_hours=owners.thin(range(24), lambda name: owners.taking_part[name].hours),
     )
     return Agreement(details=plan.model_dump(mode="json"), left_out=owners.left_out)
 
@@ -151,6 +162,16 @@ class _Owners:
 
     def days(self) -> set[int]:
         return {day for name in self.taking_part for day in self._days[name]}
+
+    def days_of(self, name: str) -> set[int]:
+        return self._days[name]
+
+    def thin(self, times: range, read_by: Callable[[str], Collection[int]]) -> tuple[int, ...]:
+        """The days or hours at which the owners who read then are too few for a secure sum."""
+        owners = [(read_by(name), self._offers[name].crowd) for name in self.taking_part]
+        return tuple(
+            time for time in times if not is_enough(crowd for its, crowd in owners if time in its)
+        )
 
     def settle_channels(self) -> tuple[str, ...]:
         """Those that half of the owners count, or else the most widely counted."""

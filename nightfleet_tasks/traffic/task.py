@@ -44,6 +44,7 @@ class Traffic(Task[TrafficSettings, Records]):
     question_type = TrafficQuestion
     migrations = schema.migrations
     study = "nightfleet_tasks.traffic.study:TrafficStudy"
+    crowd_of = "stations"
     upkeep = TrafficUpkeep()
 
     @classmethod
@@ -96,6 +97,9 @@ class Traffic(Task[TrafficSettings, Records]):
     def offer(self, records: Records) -> Offer:
         return make_offer(records, self.settings)
 
+    def crowd(self, records: Records) -> int:
+        return max((tally.stations for tally in list(records.tallies().values())[-7:]), default=0)
+
     def agree(self, offers: Mapping[str, Offer]) -> Agreement:
         return agree(offers, self.settings)
 
@@ -145,6 +149,9 @@ class Traffic(Task[TrafficSettings, Records]):
 
     def summary(self, db: Database, served: Served, key: str) -> Array | None:
         return serving.summary(db, served, key)
+
+    def crowd_in(self, summary: Array) -> int:
+        return round(float(summary.reshape(SUMMARY_SHAPE)[-1, 0]))
 
     def device_report(self, db: Database, served: Served | None) -> list[Section]:
         return device_sections(db, served)

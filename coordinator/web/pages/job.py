@@ -31,6 +31,11 @@ from nightfleet_core.pages.parts import Bars, Lines, Part, Section, Text
 
 MAX_NIGHTS_LISTED = 30
 
+_KNOWN_AT_HOME = (
+    "Each device scores its own model, and tells only whether it passed. `nightfleet agent report` "
+    "on a device shows its predictions."
+)
+
 
 def draw(visitor: Visitor, name: str) -> Response:
     store, now = visitor.home.store(), time.time()
@@ -40,7 +45,7 @@ def draw(visitor: Visitor, name: str) -> Response:
         [n for n in store.open_nights() if n.job.name == job.name],
     )
     about = f"{job.task} by {job.method}, {parts.counted(job.rounds, 'round')}"
-    about += ". " if job.aggregation == "mean" else f", {job.aggregation} aggregation. "
+    about += f", {job.aggregation} aggregation. "
     about += "Paused." if job.paused else f"Next night: {when(job.next_night)} ({job.timezone})."
     top = [
         tag(
@@ -61,12 +66,12 @@ def draw(visitor: Visitor, name: str) -> Response:
         ),
     ]
     sections = []
-    if scored := next((night for night in nights if night.baseline_metrics), None):
-        night, chart = store.night(scored.number), quality_by_night(job.name, nights)
-        sections.append(Section("Quality", [chart] if chart else []))
+    if ended := next((night for night in nights if night.state != "failed"), None):
+        night, chart = store.night(ended.number), quality_by_night(job.name, nights)
+        sections.append(Section("Quality", [chart or Text(_KNOWN_AT_HOME)]))
         sections.append(_releases(visitor, store, job))
         sections += _groups(night, nights)
-        sections.append(_gains(store, night))
+        sections += [_gains(night)] if night.by_device else []
     if running or nights:
         sections.append(_nights([*running, *nights]))
     else:
@@ -155,41 +160,28 @@ def _groups(night: Night, nights: Sequence[Night]) -> list[Section]:
     return [Section("Groups and drift", [bars if len(sizes) > 1 else one, drift])]
 
 
-def _gains(store: Store, night: Night) -> Section:
-    quality, task = Quality(night.by_device.values()), night.job.task
-    twins = (
-        store.last_night(job.name)
-        for job in store.jobs()
-        if (job.task, job.method) == (task, "local")
-    )
-    alone = next((twin.by_device for twin in twins if twin and twin.number != night.number), {})
+def _gains(night: Night) -> Section:
+    """Only a job that shows single updates has single scores."""
+    quality = Quality(night.by_device.values())
 
     def gain(name: str) -> float:
         found = quality.gain(night.by_device[name], night.baseline_by_device.get(name, {}))
         return math.inf if math.isnan(found) else found
 
     names, more = first_rows(sorted(night.by_device, key=gain))
-    rivals = {"Over the baseline": night.baseline_by_device} | (
-        {"Over training alone": alone} if alone else {}
-    )
     rows = [
         (
             device_link(name),
             quality.shown(ours := night.by_device[name]),
-            *(quality.gain_shown(ours, each.get(name, {})) for each in rivals.values()),
+            quality.gain_shown(ours, night.baseline_by_device.get(name, {})),
         )
         for name in names
     ]
     shown: list[Part] = [
         Text(f"In {night.name}, on its own newest records. The smallest gain comes first."),
-        records(("Device", quality.name.capitalize(), *rivals), rows),
+        records(("Device", quality.name.capitalize(), "Over the baseline"), rows),
         more,
     ]
-    if not alone and night.job.method != "local":
-        words = "To see what each gains over training alone, let them also do that:"
-        shown.append(
-            parts.next_step(words, f"nightfleet job add alone --task {task} --method local")
-        )
     return Section("What each device gained", shown)
 
 
