@@ -67,7 +67,6 @@ class Release(Value):
     ratios: dict[str, float]
     devices: int
     metrics: Metrics
-    scored_by: str = ""  # the digest of the devices whose scores were summed
     tags: tuple[str, ...] = ()  # only devices that have them all are sent it
     withdrawn: bool = False  # by a rollback, or with its job
 
@@ -108,9 +107,7 @@ class Night(Value):
     # Learned so far
     lineup: Lineup = Lineup()
     patches: dict[str, Patch] = {}  # that lead to its models, by their hashes
-    reveals: int = 0  # how often a secure sum of the open round may have come out
     all_judge: bool = False  # whether each device judges for itself, since scores make no sum
-    scored_by: str = ""
     took_part: tuple[str, ...] = ()
     absences: dict[str, str] = {}  # the latest cause for each device that missed something
     late: tuple[str, ...] = ()  # devices that missed a deadline, and have not kept up since

@@ -1,31 +1,59 @@
 """Turns the arrays that training wants summed into payloads, and the sums back into arrays."""
 
 from collections.abc import Callable, Generator
+from dataclasses import dataclass
 from itertools import count
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
+from edge_agent.store import Store
 from nightfleet_core.errors import Refusal
-from nightfleet_core.methods.method import Exchanging, alone
+from nightfleet_core.methods.method import Exchanging
 from nightfleet_core.privacy.fixed_point import encode_summary, within_range
-from nightfleet_core.privacy.floor import FEWEST_IN_A_SUM
+from nightfleet_core.privacy.floor import CHANGING_MEMBERS, FEWEST_IN_A_SUM, NO_MEMBERS
 from nightfleet_core.privacy.pads import PairPads, public_of
-from nightfleet_core.protocol.messages import Plan, Reply, Sum
+from nightfleet_core.protocol.messages import Order, Plan, Reply, Score, Sum, Train
 from nightfleet_core.protocol.wire import MAX_PAYLOAD_BYTES, from_payload, to_payload
 from nightfleet_core.values import Array
 
 Payloads = Generator[bytes, Sum, Reply]
 
 
-def payloads_of(steps: Exchanging[Reply], plan: Callable[[], Plan]) -> Payloads:
+@dataclass(frozen=True)
+class Bond:
+    """Among whom a device has exchanged under an order's weights.
+
+    The same weights on the same records give the same summaries. Summed among other devices, the
+    difference would show the summaries of those who came or went.
+    """
+
+    store: Store
+    order: Order
+
+    def members(self) -> str:
+        found = {*map(self.store.first_members_for, self._subjects())}
+        known = [each for each in found if each]
+        return CHANGING_MEMBERS if len(known) > 1 else known[0] if known else NO_MEMBERS
+
+    def note(self, members: str) -> None:
+        is_alike = self.members() in (NO_MEMBERS, members)
+        self.store.note_sum(self._subjects(), members if is_alike else CHANGING_MEMBERS, again=True)
+
+    def _subjects(self) -> list[str]:
+        assert isinstance(order := self.order, Train | Score)
+        models = [order.weights] if isinstance(order, Train) else [order.candidate, order.current]
+        return [f"exchanges {each.sha256}" for each in models if each]
+
+
+def payloads_of(steps: Exchanging[Reply], plan: Callable[[], Plan], bond: Bond) -> Payloads:
     """The `plan` is asked for at the first exchange, when it has been read."""
     try:
         part = next(steps)
         if plan().is_apart:
-            return alone(steps, part)
+            return _alone(steps, part)
         if plan().brief.is_secure:
-            return (yield from _under_pads(steps, part))
+            return (yield from _under_pads(steps, part, bond))
         while True:
             part = steps.send(_peers_share((yield to_payload(_checked(part))), part))
     except StopIteration as finished:
@@ -50,19 +78,32 @@ def pads_with(key: X25519PrivateKey, keys: tuple[str, ...]) -> PairPads:
     return PairPads(key, keys[1:])
 
 
-def _under_pads(steps: Exchanging[Reply], part: Array) -> Payloads:
+def _under_pads(steps: Exchanging[Reply], part: Array, bond: Bond) -> Payloads:
     key, indices = X25519PrivateKey.generate(), count()
-    answer = yield bytes.fromhex(public_of(key))
+    answer = yield bytes.fromhex(public_of(key) + (earlier := bond.members()))
     try:
         while not answer.goes_alone:
+            if earlier not in (NO_MEMBERS, answer.members):
+                raise Refusal("It has exchanged the same among other devices.")
             pads = pads_with(key, answer.keys)
+            bond.note(answer.members)
             while (answer := (yield padded(part, pads, next(indices)))).payload:
                 part = steps.send(_peers_share(answer, within_range(part)))
             part = steps.send(np.zeros_like(part))  # a device is gone, and this exchange with it
     except StopIteration as finished:
         reply: Reply = finished.value
         return reply
-    return alone(steps, part)
+    return _alone(steps, part)
+
+
+def _alone(steps: Exchanging[Reply], part: Array) -> Reply:
+    """Run to the end as if there were no other device."""
+    try:
+        while True:
+            part = steps.send(np.zeros_like(part))
+    except StopIteration as finished:
+        reply: Reply = finished.value
+        return reply
 
 
 def _checked(part: Array) -> Array:

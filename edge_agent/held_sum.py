@@ -7,7 +7,7 @@ a secret half of it, drawn anew each time. All do so, and the difference is thei
 
 import secrets
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -39,12 +39,10 @@ class HeldMeasures:
 @dataclass
 class HeldSum:
     device: str
-    job: str
     store: Store
     measures: HeldMeasures
     change: HeldChange | None = None
-    is_repeat: bool = False  # as the coordinator knows
-    _given_again: set[str] = field(default_factory=set)  # unblurred, trusting in the same members
+    _is_given_again: bool = False  # unblurred, because the members are the same as then
     _members: str = ""
 
     def __post_init__(self) -> None:
@@ -67,8 +65,7 @@ class HeldSum:
         if self.change is None:
             return np.zeros(0, f"<u{order.width}")
         numbers = self.change.numbers
-        # Within one job even the same members will not do: some will have the same records too.
-        if self._needs_blur(self.change.subject, or_in_job=self.job):
+        if self._needs_blur(self.change.subject):
             reach, is_kept = fixed_point.reach_of(numbers), _secret_half(numbers.size)
             numbers = (2 * numbers * is_kept).clip(-reach, reach)
         if order.left_out is not None:
@@ -85,20 +82,17 @@ class HeldSum:
             measures = {name: each[is_kept[: len(each)]] for name, each in measures.items()}
         return fixed_point.encode_tallies(tallies_of(measures), list(names))
 
-    def _needs_blur(self, subject: str, or_in_job: str | None = None) -> bool:
-        if self.is_repeat or (first := self.store.first_sum_of(subject)) is None:
-            return self.is_repeat
-        if first.members != self._members or first.job == or_in_job:
-            return True
-        self._given_again.add(subject)
-        return False
+    def _needs_blur(self, subject: str) -> bool:
+        first = self.store.first_members_for(subject)
+        self._is_given_again |= first == self._members
+        return first not in (None, self._members)
 
     def _remember(self, members: str) -> None:
-        if self._given_again and members != self._members:
+        if self._is_given_again and members != self._members:
             raise Refusal("It has given the same to a sum that had one more device.")
         subjects = [self.measures.subject] * bool(self.measures.by_name)
         subjects += [self.change.subject] if self.change else []
-        self.store.note_sum(subjects, self.job, members)
+        self.store.note_sum(subjects, members)
 
 
 def _secret_half(size: int) -> Array:

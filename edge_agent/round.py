@@ -87,7 +87,7 @@ class Round:
     def steps(self) -> Iterator[Step]:
         plan, dataset, recipe = self.tonight.plan, self.tonight.dataset, self.tonight.task.recipe()
         number = self.order.turn.round
-        purpose = plan.terms.seed, plan.base or 0, number + plan.rounds * self.order.reshuffle
+        purpose = plan.terms.seed, plan.base or 0, number
         batches = dataset.batches(rng_for(*purpose, self.name), rng_for(*purpose))
         pace = recipe.later_rate if plan.base and not self.order.is_afresh else 1.0
         for index, batch in enumerate(self.while_wanted(batches)):

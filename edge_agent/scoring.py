@@ -10,7 +10,7 @@ from edge_agent.int8 import is_int8_better
 from edge_agent.round import Tonight
 from edge_agent.scores import joined
 from nightfleet_core.errors import Refusal
-from nightfleet_core.methods.method import Exchanging, alone
+from nightfleet_core.methods.method import Exchanging
 from nightfleet_core.models.onnx_file import assemble
 from nightfleet_core.models.private import PrivateState
 from nightfleet_core.models.pruning import mask_to_serve, prune
@@ -24,13 +24,10 @@ class HeldOut:
     ratio: float
     while_wanted: Callable[[Iterable[Arrays]], Iterator[Arrays]]
 
-    def measure(
-        self, whole: Arrays, private: PrivateState, *, is_alone: bool = False
-    ) -> Exchanging[Arrays]:
+    def measure(self, whole: Arrays, private: PrivateState) -> Exchanging[Arrays]:
         tonight, weights, measures = self.tonight, self._as_served(whole, private), []
         for batch in self._batches():
-            predicting = tonight.method.predict(tonight.engine, weights, batch)
-            outputs = alone(predicting) if is_alone else (yield from predicting)
+            outputs = yield from tonight.method.predict(tonight.engine, weights, batch)
             # A NaN among the measures means "does not apply", and must not hide a broken model.
             if not all(np.isfinite(output).all() for output in outputs.values()):
                 raise Refusal("The model's predictions are not finite.")

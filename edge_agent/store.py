@@ -4,7 +4,6 @@ import json
 import threading
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from sqlite_utils import Database, Migrations
 
@@ -43,17 +42,12 @@ def number_imports(db: Database) -> None:
 
 @migrations()
 def remember_sums(db: Database) -> None:
-    db.execute("create table sums (subject text primary key, job text, members text)")
+    db.execute("create table sums (subject text primary key, members text)")
     db.execute(
         """create table summaries (job text, key text, release integer, members text, summary blob,
             primary key (job, key, release))"""
     )
     db.execute("create index kept_summaries on summaries (job) where summary not null")
-
-
-class FirstSum(NamedTuple):
-    job: str
-    members: str
 
 
 class Store:
@@ -96,16 +90,18 @@ class Store:
                 self._db.conn.executemany("insert or ignore into imports (token) values (?)", new)
         return self.import_numbers(tokens)
 
-    def first_sum_of(self, subject: str) -> FirstSum | None:
-        query = "select job, members from sums where subject = ?"
+    def first_members_for(self, subject: str) -> str | None:
+        """Of the first secure sum to which this device gave that."""
+        query = "select members from sums where subject = ?"
         with self._lock:
             row = self._db.execute(query, [subject]).fetchone()
-        return row and FirstSum(*row)
+        return str(row[0]) if row else None
 
-    def note_sum(self, subjects: Collection[str], job: str, members: str) -> None:
+    def note_sum(self, subjects: Collection[str], members: str, *, again: bool = False) -> None:
+        """A subject that is known keeps its first members, unless it is noted `again`."""
+        insert = f"insert or {'replace' if again else 'ignore'} into sums values (?, ?)"
         with self._lock, transaction(self._db):
-            rows = [(subject, job, members) for subject in subjects]
-            self._db.conn.executemany("insert or ignore into sums values (?, ?, ?)", rows)
+            self._db.conn.executemany(insert, [(subject, members) for subject in subjects])
             newest = "(select max(rowid) from sums)"
             self._db.execute(f"delete from sums where rowid <= {newest} - {KEPT_SUMS}")
 

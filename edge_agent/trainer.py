@@ -17,7 +17,7 @@ from edge_agent.store import Store
 from nightfleet_core import gate
 from nightfleet_core.errors import Refusal
 from nightfleet_core.methods.method import Exchanging
-from nightfleet_core.methods.update import Update
+from nightfleet_core.methods.update import Update, find_flaw_in_update
 from nightfleet_core.models.graphs import LOSS, Engine, GraphName
 from nightfleet_core.models.private import PrivateState
 from nightfleet_core.models.pruning import restore
@@ -132,10 +132,7 @@ class Trainer:
         start = (order.at_home and (private.trained or private.own)) or ordered
         measures: Arrays = {}
         if order.score_first and not order.at_home and not plan.is_apart:
-            # These weights may have been exchanged on these records before, among other devices.
-            is_alone = plan.brief.is_secure and (order.turn.round == 1 or order.reshuffle > 0)
-            held_out = self._held_out(order, tonight)
-            measures = yield from held_out.measure(start, private, is_alone=is_alone)
+            measures = yield from self._held_out(order, tonight).measure(start, private)
 
         while_wanted = partial(self._while_wanted, order)
         device, spent = (
@@ -177,6 +174,8 @@ class Trainer:
     ) -> m.Trained:
         """Nobody else can check this update. If no sum takes it in, the device goes on from it."""
         order, tonight, put = device.order, device.tonight, self._place.blobs.put
+        if flaw := find_flaw_in_update(update, start, device.layout, order.ratio):
+            raise Refusal(f"Its update is broken: {flaw}.")
         if 0 < MOST_MOVE * device.rates < (move := update.move_from(start, device.layout)):
             raise Refusal(
                 f"Its update was {move / device.rates:,.0f} times what its training can make."
@@ -193,11 +192,9 @@ class Trainer:
         subject = measures and f"{self._held_out(order, tonight).digest()} {scored}"
         self._held = HeldSum(
             self._place.device,
-            brief.job,
             self._place.store,
             HeldMeasures(subject or "", measures),
             HeldChange(f"{brief.task} {weights}", numbers, rounding),
-            is_repeat=order.reshuffle > 0,
         )
         return m.Trained(
             turn=order.turn,
@@ -249,10 +246,8 @@ class Trainer:
         measures |= prefixed(gate.BASELINES, simple) | {gate.EXCESS: excess}
         self._held = HeldSum(
             self._place.device,
-            tonight.plan.brief.job,
             self._place.store,
             HeldMeasures(f"{held_out.digest()} ", measures),
-            is_repeat=order.is_repeat,
         )
         return m.Scored(turn=order.turn, keys=self._held.party.keys, tallied=tuple(measures))
 

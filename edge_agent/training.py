@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from edge_agent.exchanging import Payloads, payloads_of
+from edge_agent.exchanging import Bond, Payloads, payloads_of
 from edge_agent.trainer import Superseded, Trainer, Workplace
 from nightfleet_core.errors import Refusal
 from nightfleet_core.protocol import messages as m
@@ -33,6 +33,7 @@ class _Running:
 class Training:
     def __init__(self, place: Workplace, is_wanted: Callable[[m.Turn], bool]) -> None:
         self._is_wanted = is_wanted
+        self._store = place.store
         self._trainer = Trainer(place, is_wanted)
         self._running: _Running | None = None
 
@@ -42,8 +43,8 @@ class Training:
             if running and (running.turn, running.index) == (chore.turn, chore.index):
                 return self._advance(running, chore)
         elif self._is_wanted(chore.turn):
-            steps = self._trainer.carry_out(chore)
-            self._running = _Running(chore.turn, payloads_of(steps, self._trainer.plan))
+            steps, bond = self._trainer.carry_out(chore), Bond(self._store, chore)
+            self._running = _Running(chore.turn, payloads_of(steps, self._trainer.plan, bond))
             return self._advance(self._running, None)
         return None
 

@@ -27,14 +27,12 @@ from coordinator.rules.verdict import mean_metrics, summed_scores, trial_failure
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import Compiled
 from nightfleet_core.plugins import find_method, make_task
-from nightfleet_core.privacy.floor import digest_of, is_enough
+from nightfleet_core.privacy.floor import is_enough
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.storage.blobs import Blobs
 
 COMPILE_SECONDS = 1800.0
 MAX_REDOS = 3  # of one round whose exchanges or secure sum lost too many devices, or of a crash
-
-_RUNNING_THE_MODEL = ("training", "scoring")
 
 
 @dataclass(frozen=True)
@@ -169,14 +167,18 @@ class NightRules:
         self._effects.store.append(night)
         if night.state != "compiling" and not night.is_over:
             self.phase = Phase(
-                night, self._presence, self._blobs, self._effects, now, grace, barred=self._unsteady
+                night,
+                self._presence,
+                self._blobs,
+                self._effects,
+                now,
+                grace,
+                barred=self._unsteady,
             )
 
     def _reopen(self, night: Night, now: float) -> None:
         if night.state == "survey":  # those without records will say so again
             night = night.with_(eligible=len(night.devices))
-        if self._job.is_secure and self._method.exchanges and night.state in _RUNNING_THE_MODEL:
-            night = night.with_(reveals=night.reveals + 1)  # its exchanges were sums too
         self._open(night.with_(attempt=night.attempt + 1), now, grace=self._presence.silent_after)
 
     def _end(self, night: Night, outcome: Outcome, reason: str, now: float) -> None:
@@ -274,9 +276,6 @@ class NightRules:
             self._redos += 1
             self._reopen(self.night, now)
         else:
-            if step.expected is m.Revealed:
-                self.night = self.night.with_(reveals=self.night.reveals + 1)
-                self._effects.store.append(self.night)
             self.phase = Phase(
                 self.night, self._presence, self._blobs, self._effects, now, 0, step=step
             )
@@ -294,7 +293,6 @@ class NightRules:
             state="scoring" if night.round == self._job.rounds else "training",
             round=night.round + 1,
             lineup=lineup,
-            reveals=0,
             groups_by_round=night.groups_by_round | ({night.round: groups} if groups else {}),
             drifted=tuple(sorted({*night.drifted, *lineup.drifted})),
             took_part=tuple(sorted({*night.took_part, *updates})),
@@ -316,11 +314,8 @@ class NightRules:
             self._go_on_summing(None, now)
 
     def _conclude(self, scores: dict[str, m.Scored], sums: list[Cohort], now: float) -> None:
-        night, summed = self.night, None
-        for cohort in sums:
-            summed = summed_scores(night.turn, cohort.tallies)
-            night = night.with_(scored_by=digest_of(cohort.members))
-        night, outcome = conclude(night, scores, summed)
+        summed = summed_scores(self.night.turn, sums[0].tallies) if sums else None
+        night, outcome = conclude(self.night, scores, summed)
         if outcome != "released":
             self._end(night, outcome, night.reason, now)
             return

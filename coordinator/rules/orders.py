@@ -112,7 +112,6 @@ def order_for(night: Night, asked: Device) -> Order:
             at_home=at_home,
             current_at_home=device in served.home,
             judges=at_home or night.all_judge,
-            is_repeat=night.reveals > 0,
             patches=night.patches_to(weights),
         )
     return Train(
@@ -128,7 +127,6 @@ def order_for(night: Night, asked: Device) -> Order:
         and (night.round - 1) % max(1, night.job.rounds // CURVE_POINTS) == 0,
         at_home=at_home,
         is_afresh=_is_afresh(night, device),
-        reshuffle=night.reveals,
         clock=night.started_at or 0.0,
         spent=asked.spent.get(night.job.task, ()) if is_private else (),
         exchange_every=night.exchange_every,

@@ -1,6 +1,6 @@
 """Exchanges under secure aggregation. The first one passes keys, and later parts are padded."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from coordinator.rules.exchange import OTHER_SIZE, Exchange, of_odd_size
 from nightfleet_core.errors import Refusal
 from nightfleet_core.privacy.fixed_point import MOST_IN_AN_EXCHANGE, WIDE, add_summaries
+from nightfleet_core.privacy.floor import NO_MEMBERS, digest_of, is_enough
 from nightfleet_core.privacy.pads import neighbours
 from nightfleet_core.protocol.messages import Sum
 from nightfleet_core.protocol.wire import to_payload
@@ -27,18 +28,21 @@ def keys_to_pad_with(keys: Mapping[str, str]) -> dict[str, tuple[str, ...]]:
 
 
 class PaddedExchange(Exchange):
-    """An exchange that loses a device is given up, since a second sum would show its part."""
+    """An exchange that loses a device is given up, since a second sum would show its part.
 
-    def __init__(
-        self, *given: Any, is_safe: Callable[[Collection[str]], bool], **named: Any
-    ) -> None:
-        """Members among whom a sum is not safe go on alone."""
+    Devices that are too few go on alone, and so do those that would repeat earlier exchanges among
+    other members.
+    """
+
+    def __init__(self, *given: Any, crowd_of: Callable[[str], int], **named: Any) -> None:
         super().__init__(*given, **named)
-        self._is_safe = is_safe
+        self._crowd_of = crowd_of
         self._keys: dict[str, str] = {}  # of those whose pads are in the parts
+        self._bonds: set[str] = set()  # the members among whom any has exchanged these weights
 
     def _read(self, payload: bytes) -> Array | None:
-        return read_padded(payload) if self._index > 0 or len(payload) == _KEY_BYTES else None
+        is_whole = self._index > 0 or len(payload) == _KEY_BYTES + len(NO_MEMBERS) // 2
+        return read_padded(payload) if is_whole else None
 
     def _answers(self) -> dict[str, Sum]:
         for device in of_odd_size(self._parts):
@@ -51,8 +55,13 @@ class PaddedExchange(Exchange):
             raise Refusal(
                 f"A secure exchange takes {MOST_IN_AN_EXCHANGE:,} devices. Give --sample."
             )
-        if not self._is_safe(self._members):
+        if not self._keys:
+            told = {device: part.tobytes() for device, part in self._parts.items()}
+            self._keys = {device: each[:_KEY_BYTES].hex() for device, each in told.items()}
+            self._bonds = {each[_KEY_BYTES:].hex() for each in told.values()}
+        self._keys = {device: self._keys[device] for device in self._members}
+        members = digest_of(self._members)
+        if self._bonds - {NO_MEMBERS, members} or not is_enough(map(self._crowd_of, self._members)):
             return dict.fromkeys(self._members, answer.with_(goes_alone=True))
-        known = self._keys or {device: part.tobytes().hex() for device, part in self._parts.items()}
-        self._keys = {device: known[device] for device in self._members}
-        return {name: answer.with_(keys=its) for name, its in keys_to_pad_with(self._keys).items()}
+        keys = keys_to_pad_with(self._keys)
+        return {device: answer.with_(keys=its, members=members) for device, its in keys.items()}

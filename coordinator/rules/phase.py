@@ -14,7 +14,6 @@ from coordinator.rules.poll import Poll, quorum_of
 from coordinator.rules.presence import Presence
 from coordinator.rules.secure_round import Ask
 from nightfleet_core.plugins import find_method
-from nightfleet_core.privacy.floor import digest_of, is_enough
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.storage.blobs import Blobs
 
@@ -91,7 +90,7 @@ class Phase:
         )
         self.exchange: Exchange | None = None
         if exchanges:
-            secure = partial(PaddedExchange, is_safe=partial(_may_exchange, night))
+            secure = partial(PaddedExchange, crowd_of=night.crowd_of)
             self.exchange = (secure if job.is_secure else Exchange)(
                 night.turn,
                 self.asked,
@@ -174,16 +173,6 @@ def _flaw_in_scores(night: Night, device: str, reply: m.Scored) -> str | None:
     if night.all_judge or device in night.lineup.home:
         return None if reply.verdict else "sent no verdict"
     return None if reply.keys and not reply.verdict else "sent no keys for the secure sum"
-
-
-def _may_exchange(night: Night, devices: Collection[str]) -> bool:
-    """Scoring runs on fixed records, where a sum among other devices than before would tell."""
-    if not is_enough(map(night.crowd_of, devices)):
-        return False
-    if night.state != "scoring":
-        return True
-    is_first = not (night.reveals or night.all_judge or night.lineup.home)
-    return is_first and (night.base is None or night.base.scored_by == digest_of(devices))
 
 
 def _deadline(night: Night, now: float, stretch: float) -> float:

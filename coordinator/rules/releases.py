@@ -30,7 +30,6 @@ def candidate_of(night: Night, number: int) -> Release:
         tags=night.job.tags,
         devices=len(night.took_part),
         metrics=night.metrics,
-        scored_by=night.scored_by,
     )
 
 

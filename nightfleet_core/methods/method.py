@@ -5,7 +5,6 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Protocol, TypeVar
 
-import numpy as np
 from pydantic import ConfigDict
 
 from nightfleet_core.methods.update import Update
@@ -19,17 +18,6 @@ Result = TypeVar("Result")
 # Yields an array and is sent the sum of the other devices' arrays. So it runs the same whether
 # those devices are across a broker or in the same process.
 Exchanging = Generator[Array, Array, Result]
-
-
-def alone(steps: Exchanging[Result], waiting: Array | None = None) -> Result:
-    """Run to the end as if there were no other device, perhaps from a part that is `waiting`."""
-    try:
-        part = next(steps) if waiting is None else waiting
-        while True:
-            part = steps.send(np.zeros_like(part))
-    except StopIteration as finished:
-        result: Result = finished.value
-        return result
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,8 @@ from collections.abc import Iterable
 FEWEST_IN_A_SUM = 3  # devices; of two, each would learn the other's part
 LEAST_CROWD = 20  # residents or stations, besides those of whoever reads the sum
 
+NO_MEMBERS, CHANGING_MEMBERS = "0" * 16, "f" * 16  # in place of a digest
+
 
 def is_enough(crowds: Iterable[int]) -> bool:
     """Whether devices with these many residents or stations may be summed.

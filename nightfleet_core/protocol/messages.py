@@ -246,9 +246,6 @@ class Train(Patched):
     exchange_every: int = Field(1, ge=1)
     at_home: bool = False  # go on from your own weights, which no sum has taken in
     is_afresh: bool = False  # the release that the night starts from has nothing for you
-    # How often a secure sum of this round may have come out. With the same parts, a second sum
-    # that lacks one device would show that device's, so the batches are drawn anew.
-    reshuffle: Count = 0
     # For a private job: the coordinator's time, and its copy of the device's ledger.
     clock: float = Field(0.0, ge=0, lt=2**35)
     spent: tuple[Spending, ...] = Field((), max_length=MAX_NIGHTS)
@@ -288,7 +285,6 @@ class Score(Patched):
     at_home: bool = False  # the candidate is your own weights
     current_at_home: bool = False  # and so is what you serve
     judges: bool = False  # tell only your verdict, and keep as your own whichever wins
-    is_repeat: bool = False  # a secure sum of these scores may have come out
 
     def blobs(self) -> list[Blob]:
         return [*self.kit.blobs(), self.candidate, *([self.current] if self.current else [])]
@@ -384,7 +380,7 @@ class Revealed(Message):
 
 
 class Part(Carrier):
-    """Device: my part, as little-endian float32. If secure: first a key, then uint64 under pads."""
+    """Device: my part, as float32. If secure: first a key and a bond, then padded."""
 
     kind: Literal["part"] = "part"
     turn: Turn
@@ -398,6 +394,7 @@ class Sum(Carrier):
     turn: Turn
     index: Count
     keys: tuple[Key, ...] = Field((), max_length=MAX_PEERS)
+    members: Digest = ""  # who all pad from now on
     goes_alone: bool = False  # no further sum would be safe, so finish this order without any
 
 

@@ -23,7 +23,9 @@ from nightfleet_core.errors import Refusal
 from nightfleet_core.methods.update import Update
 from nightfleet_core.models.changes import Change
 from nightfleet_core.models.weights import flat, unpack
+from nightfleet_core.privacy.floor import digest_of
 from nightfleet_core.protocol import messages as m
+from tests.nights.eavesdropper import Eavesdropper
 from tests.nights.scenes import Fleet, toy_job
 
 NIGHTS = 10  # stormy ones, for each seed
@@ -41,7 +43,7 @@ class Storm(Fleet):
         self.job = toy_job(
             draw(["fedavg", "fedavg", "fedstgd"]),
             rounds=draw([1, 2, 3]),
-            aggregation=draw(["mean", "mean", "mean", "secure"]),
+            aggregation=draw(["secure", "secure", "secure", "mean"]),
             quorum=draw([0.3, 0.5, 0.75]),
             sample=draw([None, None, 3]),
             deadline_seconds=draw([15, 40]),
@@ -55,19 +57,28 @@ class Storm(Fleet):
         self.weights_of = {}  # by night and round
         self.furthest = m.Turn(0, 0, 0)
         self.promoted = {}
-        super().__init__(self.weather, [f"device-{n}" for n in range(draw([3, 4, 5]))])
+        self.blurred, self.units = set(), defaultdict(float)  # by night and round
+        crowds = {f"device-{n}": draw([20, 20, 20, 8]) for n in range(draw([3, 4, 5]))}
+        self.eavesdropper = Eavesdropper(crowds)
+        super().__init__(self.weather, crowds)
         for number, records in enumerate(self.records.values()):
-            records.size = 100 + 10 * number
+            records.size, records.crowd = 100 + 10 * number, crowds[records.name]
         self._on_night = self.check_round
 
     def run(self):
+        with self.eavesdropper.listening():
+            return self.run_nights()
+
+    def run_nights(self):
         outcomes = [self.stormy_night() for _ in range(NIGHTS)]
         self.is_stormy = False
         self.wait_out(self.now + 200)
         night = self.run_night(self.job.with_(window_minutes=10))
         self.demand(night.state != "failed" and not night.absences, f"a calm night: {night.reason}")
         current = self.store.current_release("toys")
-        self.demand({*self.releases().values()} == {current and current.number}, "all catch up")
+        for name, release in self.releases().items():
+            if current is None or current.lineup.of(name):
+                self.demand(release == (current and current.number), "all catch up")
         return outcomes
 
     def stormy_night(self):
@@ -135,6 +146,12 @@ class Storm(Fleet):
         return [self.chance.expovariate(1 / self.delay), *straggler]
 
     def check_message(self, device, message):
+        if self.job.is_secure:
+            self.eavesdropper.hear(device, message)
+            leaks = self.eavesdropper.leaks
+            self.demand(not leaks, f"no single device's values can be had: {leaks}")
+        if isinstance(message, m.Conceal) and message.turn.round <= self.job.rounds:
+            self.note_rounding(device, message)
         if isinstance(message, m.Order) and message.turn != self.furthest:
             turn, before = message.turn, self.furthest
             is_onward = turn > before and (turn.night, turn.round) >= (before.night, before.round)
@@ -142,12 +159,14 @@ class Storm(Fleet):
             self.demand(is_onward and is_stored, "no acknowledged state is lost")
             self.furthest = turn
         if isinstance(message, m.Train):
-            first = self.weights_of.setdefault(message.turn[::2], message.weights)
+            first = self.weights_of.setdefault((message.turn[::2], device), message.weights)
             self.demand(first == message.weights, "no finished round is lost")
         elif isinstance(message, m.Trained) and device not in self.updates[message.turn]:
+            if self.job.is_secure and message.keys is None:
+                return
             self.updates[message.turn][device] = message.examples, self.trained(device, message)
         elif isinstance(message, m.Serve):
-            self.promoted |= {each.number: each.lineup.shared for each in self.store.releases()}
+            self.promoted |= {each.number: each.lineup for each in self.store.releases()}
             self.demand(message.release in self.promoted, "no acknowledged release is lost")
         elif isinstance(message, m.Hello):
             self.check_serving(device)
@@ -159,13 +178,23 @@ class Storm(Fleet):
             return flat(Update.expand(data, unpack(blobs.get(message.change_from)), layout).weights)
         if message.keys is None:
             return flat(Update.unpack(data).weights)
-        start = unpack(self.places[device].blobs.get(self.weights_of[message.turn[::2]]))
-        return flat(start) + self._agents[device].worker._training._trainer._held.change
+        start = unpack(self.places[device].blobs.get(self.weights_of[message.turn[::2], device]))
+        return flat(start) + self._agents[device].worker._training._trainer._held.change.numbers
+
+    def note_rounding(self, device, order):
+        round_ = order.turn[::2]
+        self.units[round_] = max(self.units[round_], order.unit / order.share)
+        subject = f"toy {self.weights_of[round_, device].sha256}"
+        first = self.places[device].store.first_members_for(subject)
+        if first not in (None, digest_of([device, *order.boxes])):
+            self.blurred.add(round_)
 
     def check_round(self, night):
         """The new weights are the mean of that round's updates, at most one from each device."""
         closed = night.round - 1
         if night.is_over or closed not in night.heard_by_round:
+            return
+        if night.state == "trial" or night.lineup.home or (night.number, closed) in self.blurred:
             return
         combined = flat(unpack(self.blobs.get(night.lineup.shared)))
         means = (
@@ -185,13 +214,18 @@ class Storm(Fleet):
             sizes = Change.unpack(self.blobs.get(patch.change), start).sizes
             slack = {name: size / 2 for name, size in sizes.items()}
         allowed = flat({name: np.full(start[name].shape, slack[name]) for name in start})
-        return (np.abs(combined - mean) <= allowed + 2e-6).all()
+        return (
+            np.abs(combined - mean) <= allowed + self.units[night.number, night.round - 1] + 2e-6
+        ).all()
 
     def check_serving(self, device):
         place = self.places[device]
         for order in place.store.serving().values():
             is_whole = all(map(place.blobs.has, order.blobs()))
-            is_promoted = self.promoted.get(order.release) == order.weights
+            lineup = self.promoted.get(order.release)
+            is_promoted = lineup is not None and lineup.of(device) == order.weights
+            own = place.store.private_of_release(order.job, order.night).own
+            is_whole &= bool(own) or not order.at_home
             self.demand(is_whole and is_promoted, "no partial or unpromoted model is served")
 
     def demand(self, holds, invariant):

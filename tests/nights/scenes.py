@@ -56,10 +56,10 @@ class Fleet(SimulatedFleet):
         return {name: self.served(name) and self.served(name).release for name in self.places}
 
 
-def calm(method="fedavg", nights=1, devices=DEVICES):
+def calm(method="fedavg", nights=1, devices=DEVICES, **options):
     fleet = Fleet(devices=devices)
     for _ in range(nights):
-        assert fleet.run_night(toy_job(method)).state == "released"
+        assert fleet.run_night(toy_job(method, **options)).state == "released"
     return fleet
 
 

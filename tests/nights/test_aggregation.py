@@ -38,14 +38,18 @@ def losing(kind, devices):
 @pytest.mark.parametrize("method", ["fedavg", "fedstgd"])
 def test_a_secure_night_reaches_the_plain_ones_weights(method):
     secure = weights_after(uneven(), method=method, aggregation="secure")
-    np.testing.assert_allclose(secure, weights_after(uneven(), method=method), atol=1e-5)
+    np.testing.assert_allclose(
+        secure, weights_after(uneven(), method=method, aggregation="mean"), atol=1e-5
+    )
 
 
 @pytest.mark.parametrize("step", [m.Trained, m.Dealt, m.Concealed, m.Revealed])
 def test_three_of_ten_may_drop_out_at_any_step(step):
     fleet = uneven(faults=losing(step, TEN[:3]))
     secure = weights_after(fleet, rounds=1, aggregation="secure", deadline_seconds=5)
-    plain = weights_after(uneven(TEN if step is m.Revealed else TEN[3:]), rounds=1)
+    plain = weights_after(
+        uneven(TEN if step is m.Revealed else TEN[3:]), rounds=1, aggregation="mean"
+    )
 
     np.testing.assert_allclose(secure, plain, rtol=0, atol=2e-7)
     assert len({order.turn for order in fleet.sent(m.Train)}) == 1, "no round was done again"
@@ -67,8 +71,7 @@ def test_when_half_drop_out_the_round_is_done_again_without_them():
     np.testing.assert_allclose(secure, weights_after(uneven(TEN[5:]), rounds=1), atol=1e-6)
 
 
-def test_a_sum_over_two_devices_is_refused_by_the_coordinator_and_by_each_device():
-    assert "needs 3 devices" in uneven(TEN[:2]).run_night(toy_job(aggregation="secure")).reason
+def test_a_sum_over_two_devices_is_refused_by_each_device():
     with pytest.raises(Refusal, match="would not hide"):
         Party("east").deal({"west": Party("west").keys})
 
@@ -79,7 +82,7 @@ def test_a_device_never_gives_up_both_secrets_of_a_peer():
         name: each.deal({k: v.keys for k, v in parties.items()}) for name, each in parties.items()
     }
     party = parties[TEN[0]]
-    party.conceal(np.zeros(4, "<u4"), {name: boxes[name][TEN[0]] for name in TEN[1:5]})
+    party.conceal([np.zeros(4, "<u4")], {name: boxes[name][TEN[0]] for name in TEN[1:5]})
     party.reveal(TEN[1:5])
     with pytest.raises(Refusal, match="out of turn"):
         party.reveal(TEN[2:5])
@@ -100,7 +103,7 @@ def test_a_secure_exchange_that_loses_a_device_gives_up_one_batch_and_goes_on():
 def test_no_secure_message_correlates_with_its_senders_summary_or_holds_a_weight(monkeypatch):
     monkeypatch.setattr(MemoryBlobs, "keep_only", lambda *_: None)
     plain, secure = uneven(TEN[:4]), uneven(TEN[:4])
-    plain.run_night(toy_job("fedstgd"))
+    plain.run_night(toy_job("fedstgd", aggregation="mean"))
     secure.run_night(toy_job("fedstgd", aggregation="secure"))
 
     def summaries(fleet, kind, first):
@@ -124,7 +127,7 @@ def test_two_of_ten_cannot_drag_a_robust_aggregation(aggregation, factor, monkey
         spoiled = {k: weights[k] + factor * (v - weights[k]) for k, v in update.weights.items()}
         return replace(update, weights=spoiled)
 
-    clean = weights_after(Fleet(devices=TEN), rounds=1)
+    clean = weights_after(Fleet(devices=TEN), rounds=1, aggregation="mean")
     monkeypatch.setattr(FedAvg, "train", attack)
 
     def error(aggregation):
@@ -150,19 +153,36 @@ def test_a_restart_in_the_middle_of_a_secure_sum_does_not_cost_the_night(options
     assert len(fleet.finish_night(number).heard_by_round) == 3
 
 
-def test_a_round_that_is_done_again_after_its_sum_was_revealed_has_other_updates():
-    fleet = uneven(TEN[:5])
-    number = fleet.start_night(toy_job(aggregation="secure"))
+@pytest.mark.parametrize("devices", [3, 10, 30])
+def test_compressed_changes_add_up_to_the_mean_within_their_rounding(devices):
+    names = [f"device-{number}" for number in range(devices)]
+    fleet = uneven(names)
+    secure = weights_after(fleet, rounds=1, compress=True)
+    plain = weights_after(uneven(names), rounds=1, aggregation="mean")
 
-    def update_at(reveal):
-        fleet.run_until(lambda: len(fleet.sent(m.Revealed, TEN[0], round=1)) == reveal)
-        return fleet._agents[TEN[0]].worker._training._trainer._held.change
+    order = fleet.sent(m.Conceal)[0]
+    assert order.width == (1 if devices <= 24 else 2)
+    np.testing.assert_allclose(secure, plain, atol=0.04)
 
-    first = update_at(1)
-    fleet.kill_coordinator()
-    fleet.start_coordinator()
-    assert not np.allclose(update_at(2), first, atol=1e-3)
-    assert fleet.finish_night(number).state == "released"
+
+def test_summed_scores_are_those_of_the_plain_night():
+    secure, plain = (uneven().run_night(toy_job(aggregation=way)) for way in ("secure", "mean"))
+    assert secure.reason == plain.reason
+    for after, metrics in plain.by_round.items():
+        assert secure.by_round[after] == pytest.approx(metrics, rel=1e-4)
+    assert (secure.by_device, len(plain.by_device)) == ({}, 10)
+
+
+def test_a_device_names_its_own_update_when_training_cannot_have_made_it(monkeypatch):
+    def spoil(self, device, weights, honest=FedAvg.train):
+        update = yield from honest(self, device, weights)
+        factor = 100 if device.name == TEN[0] else 1
+        return replace(update, weights={k: factor * v for k, v in update.weights.items()})
+
+    monkeypatch.setattr(FedAvg, "train", spoil)
+    night = uneven().run_night(toy_job())
+    assert (night.state, list(night.absences)) == ("released", TEN[:1])
+    assert "times what its training can make" in night.absences[TEN[0]]
 
 
 @pytest.mark.parametrize(("aggregation", "squares"), [("mean", 0), ("median", 1e12)])

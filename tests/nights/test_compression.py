@@ -66,7 +66,7 @@ def test_what_rounding_leaves_out_goes_with_later_updates():
     assert np.abs(total - 20 * update.weights["w"]).max() < 0.6  # one update's error, not twenty
 
 
-@pytest.mark.parametrize("method", ["fedavg", "fedstgd", "local"])
+@pytest.mark.parametrize("method", ["fedavg", "fedstgd"])
 def test_only_the_first_weights_travel_whole(method):
     fleet, number = compressed_night(method=method)
     night = fleet.finish_night(number)

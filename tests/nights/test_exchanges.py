@@ -9,14 +9,14 @@ from tests.nights.scenes import DEVICES, Fleet, calm, same_models, toy_job
 
 
 def test_every_device_gets_the_sum_of_all_parts():
-    fleet = calm("fedstgd")
+    fleet = calm("fedstgd", aggregation="mean")
 
     parts = [from_payload(part.payload) for part in fleet.sent(m.Part, round=2, index=3)]
     sums = fleet.sent(m.Sum, round=2, index=3)
     assert len(parts) == len(sums) == 4
     for total in sums:
         np.testing.assert_allclose(from_payload(total.payload), sum(parts), atol=1e-5)
-    assert not same_models(fleet, calm("fedavg"))
+    assert not same_models(fleet, calm("fedavg", aggregation="mean"))
 
 
 def test_under_fedavg_no_summary_leaves_a_device():
@@ -63,15 +63,16 @@ def test_a_round_whose_exchanges_lose_their_quorum_is_done_again():
     assert same_models(fleet, calm("fedstgd"))
 
 
-def test_a_summary_that_is_not_finite_reaches_no_peer():
+@pytest.mark.parametrize("aggregation", ["secure", "mean"])
+def test_a_summary_that_is_not_finite_reaches_no_peer(aggregation):
     fleet = Fleet()
-    number = fleet.start_night(toy_job("fedstgd"))
+    number = fleet.start_night(toy_job("fedstgd", aggregation=aggregation))
     fleet.run_until_sent(m.Trained, "west", round=1)
     fleet._agents["west"].worker._training._trainer._tonight.dataset.x[:] = np.nan
     night = fleet.finish_night(number)
 
     assert night.state == "released"
-    assert night.absences == {"west": "sent a summary that is not finite"}
+    assert (list(night.absences), "not finite" in night.absences["west"]) == (["west"], True)
 
 
 @pytest.mark.parametrize(
@@ -86,12 +87,12 @@ def test_on_a_slow_link_exchanges_grow_fewer_and_the_job_says_so_beforehand(wind
     assert f"The night {fits} its window" in timing
     assert "(west)" in timing
     assert fleet.run_night(job).state == "released"
-    assert len(fleet.sent(m.Part, "west", round=2)) == 2 * 4 // every + 1  # one scores
+    assert len(fleet.sent(m.Part, "west", round=2)) == 2 * 4 // every + 2  # a key, and a score
 
 
 def test_exchanges_grow_fewer_on_a_link_that_is_slower_than_its_profile():
     fleet = Fleet(lambda device, message: [0.45])
-    night = fleet.run_night(toy_job("fedstgd", rounds=14, window_minutes=2))
+    night = fleet.run_night(toy_job("fedstgd", rounds=14, window_minutes=2, aggregation="mean"))
 
     assert night.state == "released"
     assert fleet.sent(m.Train, round=2)[0].exchange_every == 1

@@ -25,7 +25,7 @@ def test_updates_weigh_by_their_examples(monkeypatch):
     monkeypatch.setattr(MemoryBlobs, "keep_only", lambda *_: None)
     fleet = Fleet(devices=["large", "small"])
     fleet.records["large"].size = 300
-    fleet.run_night(toy_job(rounds=1))
+    fleet.run_night(toy_job(rounds=1, aggregation="mean"))
 
     large, small = (
         Update.unpack(fleet.blobs.get(fleet.sent(m.Trained, name)[0].update)).weights
@@ -92,7 +92,7 @@ def test_devices_without_records_do_not_count_against_the_quorum():
     fleet = Fleet()
     for name in DEVICES[1:]:
         fleet.records[name].size = 0
-    night = fleet.run_night(toy_job(quorum=1))
+    night = fleet.run_night(toy_job(quorum=1, aggregation="mean"))
 
     assert (night.state, night.took_part) == ("released", ("east",))
     assert night.absences["west"] == "It has no records."

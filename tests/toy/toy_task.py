@@ -19,6 +19,7 @@ STEPS = 4
 class ToyRecords:
     name: str
     size: int = 100
+    crowd: int = 20
     mislabelled: bool = False  # turns the training truth round, so that training does harm
     fault: Exception | None = None
 
@@ -66,6 +67,9 @@ class Toy(Task):
         if not records.size:
             raise Refusal("It has no records.")
         return Offer(first=date(2024, 1, 1), last=date(2024, 3, 1))
+
+    def crowd(self, records):
+        return records.crowd
 
     def blueprint(self, terms):
         return Blueprint(builder="toy_model:ToyModel", arguments={})

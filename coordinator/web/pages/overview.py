@@ -104,9 +104,12 @@ def _last_night(store: Store, job: Job) -> Markup:
         quality = Quality([night.metrics])
         words = (
             f" made release {night.release} with {len(night.took_part)} of "
-            f"{counted(len({*night.took_part, *night.absences}), 'device')}: "
-            f"{quality.label.removesuffix(', %')} {quality.shown(night.metrics)}, against "
+            f"{counted(len({*night.took_part, *night.absences}), 'device')}"
+        )
+        scores = (
+            f": {quality.label.removesuffix(', %')} {quality.shown(night.metrics)}, against "
             f"{quality.shown(night.baseline_metrics)} for the simple baseline."
         )
+        words += scores if night.baseline_metrics else f". {night.reason}"
     more = join(" ", link("See the night", "/night", number=night.number))
     return tag("p", badge(night.state), " ", name, words, more, class_="card sentence")

@@ -1,0 +1,116 @@
+"""Where no sum can be made, weights stay at home."""
+
+import numpy as np
+import pytest
+
+from coordinator import jobs
+from nightfleet_core.models.weights import flat
+from nightfleet_core.protocol import messages as m
+from nightfleet_core.storage.blobs import MemoryBlobs
+from tests.nights.scenes import DEVICES, Fleet, calm, same_models, toy_job
+
+
+def weights(fleet, device):
+    return flat(fleet.served(device).weights)
+
+
+def with_crowds(*crowds):
+    fleet = Fleet(devices=DEVICES[: len(crowds)])
+    for records, crowd in zip(fleet.records.values(), crowds, strict=True):
+        records.crowd = crowd
+    return fleet
+
+
+@pytest.mark.parametrize(
+    ("method", "crowds"),
+    [
+        ("fedavg", [20]),
+        ("fedstgd", [20, 20]),
+        ("fedavg", [1, 1, 1]),
+        ("fedstgd", [9, 10, 500]),
+        ("local", [20] * 4),
+    ],
+)
+def test_the_coordinator_learns_the_outcome_and_nothing_more(method, crowds, monkeypatch):
+    monkeypatch.setattr(MemoryBlobs, "keep_only", lambda *_: None)
+    fleet = with_crowds(*crowds)
+    night = fleet.run_night(toy_job(method))
+
+    assert (night.state, night.took_part) == ("released", DEVICES[: len(crowds)])
+    assert set(fleet.releases().values()) == {1}
+    assert not fleet.sent(m.Part | m.Concealed)
+    told = {each.with_(turn=None).model_dump_json(warnings=False) for each in fleet.sent(m.Trained)}
+    assert len(told) == 1
+    assert all(each == m.Scored(turn=each.turn, verdict="better") for each in fleet.sent(m.Scored))
+    alone = calm("fedavg", devices=["east"], aggregation="mean")
+    np.testing.assert_allclose(weights(fleet, "east"), weights(alone, "east"), atol=1e-6)
+
+
+def test_the_smallest_fleet_that_meets_the_floor_shares_one_model():
+    fleet = with_crowds(10, 10, 10)
+    assert fleet.run_night(toy_job()).lineup.home == set()
+    np.testing.assert_array_equal(weights(fleet, "east"), weights(fleet, "south"))
+
+
+def test_each_device_passes_its_own_gate_and_a_rollback_reaches_it():
+    fleet = calm(devices=DEVICES[:2])
+    first = {name: weights(fleet, name) for name in fleet.places}
+    fleet.records["north"].mislabelled = True
+    night = fleet.run_night(toy_job())
+
+    assert "better than release 1 on 1, and worse than release 1 on 1" in night.reason
+    assert fleet.releases() == {"east": 2, "north": 2}
+    np.testing.assert_array_equal(weights(fleet, "north"), first["north"])
+    assert not np.allclose(weights(fleet, "east"), first["east"])
+
+    fleet.records["east"].mislabelled = True
+    assert fleet.run_night(toy_job()).state == "held"
+    jobs.roll_back(fleet.store, "toys")
+    fleet.reload()
+    fleet.wait(seconds=5)
+    assert same_models(fleet, calm(devices=DEVICES[:2]))
+
+
+def test_a_device_whose_first_candidate_fails_is_given_no_untrained_model():
+    fleet = Fleet(devices=DEVICES[:2])
+    fleet.records["north"].mislabelled = True
+    fleet.run_night(toy_job())
+    assert fleet.releases() == {"east": 1, "north": None}
+
+
+def test_a_fleet_that_grows_federates_and_one_that_shrinks_goes_on_at_home():
+    fleet = Fleet()
+    for name in DEVICES[1:]:
+        fleet.records[name].size = 0
+    assert fleet.run_night(toy_job(rounds=1)).lineup.home == {"east"}
+
+    for records in fleet.records.values():
+        records.size = 100
+    assert fleet.run_night(toy_job()).lineup.home == set()
+    np.testing.assert_allclose(weights(fleet, "east"), weights(fleet, "west"))
+    shared = weights(fleet, "west")
+
+    fleet.kill_agent("south")
+    fleet.kill_agent("west")
+    night = fleet.run_night(toy_job())
+    assert (night.state, night.lineup.home) == ("released", {"east", "north"})
+    fleet.start_agent("west")
+    fleet.wait(seconds=5)
+    assert fleet.releases()["west"] == 3
+    np.testing.assert_array_equal(weights(fleet, "west"), shared)
+
+
+@pytest.mark.parametrize("method", ["fedavg", "fedstgd"])
+@pytest.mark.parametrize("step", [m.Train, m.Deal, m.Conceal, m.Score])
+def test_a_drop_out_below_the_floor_sends_the_rest_home_and_not_into_a_sum(method, step):
+    fleet = Fleet(devices=DEVICES[:3])
+    number = fleet.start_night(toy_job(method, deadline_seconds=30))
+    fleet.run_until_sent(step, "south", round=4 if step is m.Score else 2)
+    fleet.kill_agent("south")
+    fleet.carried.clear()
+    night = fleet.finish_night(number)
+
+    assert (night.state, night.lineup.home) == ("released", {"east", "north"})
+    assert not fleet.sent(m.Reveal)
+    assert not any(each.payload for each in fleet.sent(m.Sum))
+    assert fleet.releases() == {"east": 1, "north": 1, "south": None}

@@ -1,0 +1,92 @@
+"""No repeat and no drop-out lets the coordinator subtract one secure sum from another."""
+
+import numpy as np
+import pytest
+
+from coordinator import jobs
+from edge_agent.exchanging import Bond
+from edge_agent.held_sum import HeldSum
+from nightfleet_core.models.weights import flat
+from nightfleet_core.privacy.floor import NO_MEMBERS
+from nightfleet_core.protocol import messages as m
+from tests.nights.eavesdropper import Eavesdropper
+from tests.nights.scenes import Fleet, toy_job
+
+FIVE = [f"device-{number}" for number in range(5)]
+
+
+def a_restart_after_the_sum(fleet, job):
+    number = fleet.start_night(job)
+    fleet.run_until(lambda: len(fleet.sent(m.Revealed, round=2)) == 4)
+    fleet.kill_coordinator()
+    fleet.kill_agent(FIVE[0])
+    fleet.start_coordinator()
+    return fleet.finish_night(number)
+
+
+def a_night_again_after_a_rollback(fleet, job):
+    fleet.run_night(job), fleet.run_night(job)
+    jobs.roll_back(fleet.store, "toys")
+    fleet.kill_agent(FIVE[0])
+    return fleet.run_night(job)
+
+
+def the_next_night(fleet, job):
+    fleet.run_night(job)
+    fleet.kill_agent(FIVE[0])
+    return fleet.run_night(job)
+
+
+def a_second_job(fleet, job):
+    fleet.run_night(job)
+    fleet.kill_agent(FIVE[0])
+    return fleet.run_night(job.with_(name="twins"))
+
+
+def a_drop_out_in_a_repeated_sum(fleet, job):
+    fleet.run_night(job)
+    fleet.carried.clear()
+    number = fleet.start_night(job.with_(name="twins"))
+    fleet.run_until_sent(m.Conceal, FIVE[0])
+    fleet.kill_agent(FIVE[0])
+    return fleet.finish_night(number)
+
+
+STORIES = [
+    a_restart_after_the_sum,
+    a_night_again_after_a_rollback,
+    the_next_night,
+    a_second_job,
+    a_drop_out_in_a_repeated_sum,
+]
+
+
+def leaks_in(story, method):
+    spy = Eavesdropper(dict.fromkeys(FIVE, 20))
+    with spy.listening():
+        night = story(Fleet(spy.hear, FIVE), toy_job(method, deadline_seconds=30))
+    assert (night.state, night.lineup.home, spy.sums > 3) == ("released", set(), True)
+    return spy.leaks
+
+
+@pytest.mark.parametrize("method", ["fedavg", "fedstgd"])
+@pytest.mark.parametrize("story", STORIES)
+def test_no_two_sums_differ_by_one_device(story, method):
+    assert leaks_in(story, method) == []
+
+
+@pytest.mark.parametrize("story", STORIES)
+def test_they_would_if_devices_forgot_their_sums(story, monkeypatch):
+    monkeypatch.setattr(HeldSum, "_needs_blur", lambda *_: False)
+    monkeypatch.setattr(Bond, "members", lambda _: NO_MEMBERS)
+    assert leaks_in(story, "fedstgd")
+
+
+def test_the_same_devices_give_the_same_sum_again():
+    fleet = Fleet(devices=FIVE)
+    fleet.run_night(toy_job("fedstgd"))
+    first = flat(fleet.served(FIVE[0]).weights)
+    jobs.remove(fleet.store, "toys")
+    fleet.reload()
+    fleet.run_night(toy_job("fedstgd"))
+    np.testing.assert_array_equal(flat(fleet.served(FIVE[0]).weights), first)
