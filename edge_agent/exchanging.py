@@ -41,7 +41,8 @@ class Bond:
         self.store.note_sum(self._subjects(), members if is_alike else CHANGING_MEMBERS, again=True)
 
     def _subjects(self) -> list[str]:
-        assert isinstance(order := self.order, Train | Score)
+        order = self.order
+        assert isinstance(order, Train | Score)
         models = [order.weights] if isinstance(order, Train) else [order.candidate, order.current]
         return [f"exchanges {each.sha256}" for each in models if each]
 

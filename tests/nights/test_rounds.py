@@ -181,17 +181,20 @@ class Garbage:
         (None, "not a readable safetensors file"),
     ],
 )
-def test_a_spoiled_update_is_left_out_and_named(spoil, reason, monkeypatch):
+@pytest.mark.parametrize("aggregation", ["secure", "mean"])
+def test_a_spoiled_update_is_left_out_and_named(spoil, reason, aggregation, monkeypatch):
+    aggregation = aggregation if spoil else "mean"  # only there do a device's own bytes travel
+
     def spoiling(self, device, weights):
         update = yield from honest(self, device, weights)
         if device.name != "west":
             return update
         return replace(update, weights=spoil(update.weights)) if spoil else Garbage(update.weights)
 
-    honest, others = FedAvg.train, calm(devices=DEVICES[:3])
+    honest, others = FedAvg.train, calm(devices=DEVICES[:3], aggregation=aggregation)
     monkeypatch.setattr(FedAvg, "train", spoiling)
     fleet = Fleet()
-    night = fleet.run_night(toy_job())
+    night = fleet.run_night(toy_job(aggregation=aggregation))
 
     assert reason in night.absences["west"]
     assert same_models(fleet, others)
