@@ -19,7 +19,7 @@ _DAILY_DECAY, _WEEKLY_DECAY = 0.8, 0.7
 _LAST_RESORT = 1e-8
 _ODD_DEVIATIONS = 6
 _FULL_SUPPORT = 2.4  # the weights of three days
-_FREAK_FACTOR, _FREAK_MARGIN = 5, 300
+_FREAK_FACTOR, _FREAK_MARGIN, _YOUNG_FREAK_MARGIN = 5, 300, 9000
 _BUSY_QUANTILE, _MOST_OF_BUSY = 0.99, 10
 _BLOCK_VALUES = 100_000
 
@@ -78,8 +78,11 @@ def _without_freaks(earlier: Array, read: Array) -> Array:
     """One day far above all the others counts as the next highest, or it would sway any mean."""
     is_highest = earlier == earlier.max(axis=1, keepdims=True)
     second = np.where(is_highest, 0, earlier).max(axis=1, keepdims=True)
-    is_alone = (is_highest.sum(axis=1, keepdims=True) == 1) & (read.sum(axis=1, keepdims=True) > 2)
-    is_freak = is_alone & (earlier > _FREAK_FACTOR * second + _FREAK_MARGIN)
+    days = read.sum(axis=1, keepdims=True)
+    # Among few days, the one that differs may be the station's first in service.
+    margin = np.where(days > 7, _FREAK_MARGIN, _YOUNG_FREAK_MARGIN)
+    is_alone = (is_highest.sum(axis=1, keepdims=True) == 1) & (days > 2)
+    is_freak = is_alone & (earlier > _FREAK_FACTOR * second + margin)
     return np.where(is_freak, second, earlier)
 
 

@@ -61,6 +61,18 @@ def test_a_holiday_that_the_calendar_lacks_weighs_less_in_the_usual_count():
     assert 100 < usual < 130  # the plain mean is 151
 
 
+def test_one_freak_day_does_not_sway_the_usual_count_but_a_first_day_in_service_counts():
+    assert usual_at_noon([100] * 10 + [65_535])[0] == pytest.approx(100)
+    assert usual_at_noon([0, 0, 0, 700])[0] > 100
+
+
+def test_one_freak_count_barely_moves_a_stations_level():
+    records = flat_days([100] * 9)
+    records.series["a"].counts[30] = 2**32
+    plan = Plan.of(terms(traffic()[0], a=records))
+    assert HistoricalAverage(on_grid(records, plan.grid, ["in"]), plan, CALENDAR).levels < 110
+
+
 def test_the_first_rest_day_borrows_the_workdays_counts_but_is_not_trained_on():
     assert usual_at_noon([100] * 5) == [pytest.approx(100), pytest.approx(100), 0]
 
