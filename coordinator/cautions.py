@@ -5,9 +5,10 @@ import time
 
 from coordinator.privacy_outlook import budget_in_words
 from coordinator.records import Device, Job
+from coordinator.rules.conclusion import floor_in_words
 from coordinator.rules.link_budget import LINK_SHARE, link_budget, profiles_of
 from nightfleet_core.plugins import find_method, make_task
-from nightfleet_core.privacy.pads import FEWEST_IN_A_SUM
+from nightfleet_core.privacy.floor import FEWEST_IN_A_SUM
 
 
 def cautions_for(job: Job, devices: list[Device]) -> list[str]:
@@ -15,8 +16,13 @@ def cautions_for(job: Job, devices: list[Device]) -> list[str]:
     found = budget_in_words(job, chosen, time.time())
     if job.tags and not chosen:
         found.append("No device has the job's tags yet: nightfleet coordinator tag NAME TAG")
-    if job.aggregation == "secure" and len(chosen) < FEWEST_IN_A_SUM:
-        found.append(f"Its nights fail until {FEWEST_IN_A_SUM} devices can join a secure sum.")
+    if not job.is_secure:
+        found.append(
+            f"Under --aggregation {job.aggregation} the coordinator sees each device's update, "
+            "which can give its records away."
+        )
+    elif len(chosen) < FEWEST_IN_A_SUM and not find_method(job.method).stays_home:
+        found.append(f"For now each device trains alone, since {floor_in_words(job.task)}.")
     return [*found, *_of_exchanges(job, chosen)]
 
 
@@ -33,7 +39,7 @@ def _of_exchanges(job: Job, devices: list[Device]) -> list[str]:
         if job.task in hello.holdings
     }
     profiles = profiles_of(device for device in devices if device.name in holdings or not holdings)
-    exposures = [] if job.aggregation == "secure" else task.cautions(holdings)
+    exposures = [] if job.is_secure else task.cautions(holdings)
     if not profiles:
         timing = (
             "No device has reported its link yet, so it is not known whether the night fits its "

@@ -8,6 +8,7 @@ from pydantic import Field
 from nightfleet_core.combining.combiner import Lineup
 from nightfleet_core.models.graphs import Blueprint, Layout
 from nightfleet_core.privacy.budget import MAX_NIGHTS, Budget, Spending
+from nightfleet_core.privacy.floor import LEAST_CROWD
 from nightfleet_core.protocol.messages import Brief, Hello, Kit, Patch, Turn
 from nightfleet_core.storage.blobs import Blob
 from nightfleet_core.terms import Terms
@@ -37,11 +38,15 @@ class Job(Value):
     sample: int | None = Field(None, ge=1)  # how many devices a round needs; else all
     spare: float = Field(0.3, ge=0, le=10)  # the share by which it asks more than that
     tags: tuple[str, ...] = ()  # only devices that have them all take part
-    aggregation: Aggregation = "mean"
+    aggregation: Aggregation = "secure"
     privacy: Budget | None = None
     compress: bool = False  # whether weights travel as rounded changes
     paused: bool = False
     scheduled_since: float = 0.0  # no night is made up from before this moment
+
+    @property
+    def is_secure(self) -> bool:
+        return self.aggregation == "secure"
 
     def learns_as(self, other: "Job") -> bool:
         fields = {"settings", "method", "method_settings", "privacy"}
@@ -62,6 +67,7 @@ class Release(Value):
     ratios: dict[str, float]
     devices: int
     metrics: Metrics
+    scored_by: str = ""  # the digest of the devices whose scores were summed
     tags: tuple[str, ...] = ()  # only devices that have them all are sent it
     withdrawn: bool = False  # by a rollback, or with its job
 
@@ -88,6 +94,8 @@ class Night(Value):
     eligible: int = 0  # devices that could have taken part; the quorum is a share of these
     ratios: dict[str, float] = {}
     limits: dict[str, str] = {}  # by device, what rules out a smaller ratio
+    few: dict[str, int] = {}  # the crowds of those devices whose own is below the floor
+    is_apart: bool = False  # whether no sum can be made, so that all weights stay at home
     terms: Terms | None = None
     blueprint: Blueprint | None = None
     layout: Layout | None = None
@@ -100,7 +108,9 @@ class Night(Value):
     # Learned so far
     lineup: Lineup = Lineup()
     patches: dict[str, Patch] = {}  # that lead to its models, by their hashes
-    reveals: int = 0  # how often the open round has asked for the secrets of a secure sum
+    reveals: int = 0  # how often a secure sum of the open round may have come out
+    all_judge: bool = False  # whether each device judges for itself, since scores make no sum
+    scored_by: str = ""
     took_part: tuple[str, ...] = ()
     absences: dict[str, str] = {}  # the latest cause for each device that missed something
     late: tuple[str, ...] = ()  # devices that missed a deadline, and have not kept up since
@@ -131,8 +141,11 @@ class Night(Value):
 
     def learns_as(self, earlier: Brief) -> bool:
         """Whether an earlier night's weights mean the same, however they were summed."""
-        aside = {"needs": (), "timezone": None}
+        aside = {"needs": (), "timezone": None, "shows_updates": False}
         return self.brief is not None and earlier.with_(**aside) == self.brief.with_(**aside)
+
+    def crowd_of(self, device: str) -> int:
+        return self.few.get(device, LEAST_CROWD)
 
     def is_past_dawn(self, now: float) -> bool:
         return self.dawn is not None and now >= self.dawn

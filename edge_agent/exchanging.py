@@ -7,50 +7,62 @@ import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from nightfleet_core.errors import Refusal
-from nightfleet_core.methods.method import Exchanging
-from nightfleet_core.privacy.fixed_point import PARTS
-from nightfleet_core.privacy.pads import FEWEST_IN_A_SUM, PairPads, public_of
-from nightfleet_core.protocol.messages import Reply, Sum
+from nightfleet_core.methods.method import Exchanging, alone
+from nightfleet_core.privacy.fixed_point import encode_summary, within_range
+from nightfleet_core.privacy.floor import FEWEST_IN_A_SUM
+from nightfleet_core.privacy.pads import PairPads, public_of
+from nightfleet_core.protocol.messages import Plan, Reply, Sum
 from nightfleet_core.protocol.wire import MAX_PAYLOAD_BYTES, from_payload, to_payload
 from nightfleet_core.values import Array
 
 Payloads = Generator[bytes, Sum, Reply]
 
 
-def payloads_of(steps: Exchanging[Reply], is_secure: Callable[[], bool]) -> Payloads:
-    """`is_secure` is asked at the first exchange, when the night's plan has been read."""
+def payloads_of(steps: Exchanging[Reply], plan: Callable[[], Plan]) -> Payloads:
+    """The `plan` is asked for at the first exchange, when it has been read."""
     try:
-        part, pads, key = next(steps), None, X25519PrivateKey.generate()
-        indices = count()
-        if is_secure():
-            pads = _pads(key, (yield bytes.fromhex(public_of(key))))
+        part = next(steps)
+        if plan().is_apart:
+            return alone(steps, part)
+        if plan().brief.is_secure:
+            return (yield from _under_pads(steps, part))
         while True:
-            if pads is not None:  # one wild batch must not cost the round
-                part = part.clip(-PARTS.limit, PARTS.limit)
-            answer = yield _payload(_checked(part), pads, next(indices))
-            if pads is not None and answer.keys:  # a device is gone, and this one exchange with it
-                pads, part = _pads(key, answer), steps.send(np.zeros_like(part))
-            else:
-                part = steps.send(_peers_share(answer, part))
+            part = steps.send(_peers_share((yield to_payload(_checked(part))), part))
     except StopIteration as finished:
         reply: Reply = finished.value
         return reply
 
 
-def _payload(part: Array, pads: PairPads | None, index: int) -> bytes:
-    if pads is None:
-        return to_payload(part)
-    numbers = PARTS.encode(part)
+def padded(part: Array, pads: PairPads, index: int = 0) -> bytes:
+    if not np.isfinite(part).all():
+        raise Refusal("Its summary is not finite.")
+    numbers = encode_summary(_checked(part))
     pads.add_to(numbers, index)
     return numbers.tobytes()
 
 
-def _pads(key: X25519PrivateKey, answer: Sum) -> PairPads:
-    if answer.keys[:1] != (public_of(key),):
+def pads_with(key: X25519PrivateKey, keys: tuple[str, ...]) -> PairPads:
+    """The first of the `keys` is this device's own."""
+    if keys[:1] != (public_of(key),):
         raise Refusal("It started again in the middle of a secure exchange.")
-    if len(set(answer.keys)) < FEWEST_IN_A_SUM:
-        raise Refusal(f"A sum over {len(set(answer.keys))} devices would not hide its summary.")
-    return PairPads(key, answer.keys[1:])
+    if len(set(keys)) < FEWEST_IN_A_SUM:
+        raise Refusal(f"A sum over {len(set(keys))} devices would not hide its summary.")
+    return PairPads(key, keys[1:])
+
+
+def _under_pads(steps: Exchanging[Reply], part: Array) -> Payloads:
+    key, indices = X25519PrivateKey.generate(), count()
+    answer = yield bytes.fromhex(public_of(key))
+    try:
+        while not answer.goes_alone:
+            pads = pads_with(key, answer.keys)
+            while (answer := (yield padded(part, pads, next(indices)))).payload:
+                part = steps.send(_peers_share(answer, within_range(part)))
+            part = steps.send(np.zeros_like(part))  # a device is gone, and this exchange with it
+    except StopIteration as finished:
+        reply: Reply = finished.value
+        return reply
+    return alone(steps, part)
 
 
 def _checked(part: Array) -> Array:

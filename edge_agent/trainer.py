@@ -1,6 +1,5 @@
 """Carries out a night's orders on this device's records."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -8,26 +7,31 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from edge_agent.held_update import HeldUpdate
-from edge_agent.int8 import is_int8_better
+from edge_agent.held_sum import HeldChange, HeldMeasures, HeldSum
 from edge_agent.ledger import Ledger
 from edge_agent.releases import check_release, stored_release, task_of
 from edge_agent.round import Round, Tonight
+from edge_agent.scores import tallies_of, tally_of
+from edge_agent.scoring import HeldOut
 from edge_agent.store import Store
+from nightfleet_core import gate
 from nightfleet_core.errors import Refusal
 from nightfleet_core.methods.method import Exchanging
+from nightfleet_core.methods.update import Update
 from nightfleet_core.models.graphs import LOSS, Engine, GraphName
-from nightfleet_core.models.onnx_file import assemble
 from nightfleet_core.models.private import PrivateState
-from nightfleet_core.models.pruning import mask_to_serve, prune
+from nightfleet_core.models.pruning import restore
 from nightfleet_core.models.runtime import Session
-from nightfleet_core.models.weights import unpack
+from nightfleet_core.models.weights import prefixed, unpack
 from nightfleet_core.plugins import AnyTask, make_method
-from nightfleet_core.privacy.secure_sum import Party
+from nightfleet_core.privacy.fixed_point import reach_of
+from nightfleet_core.privacy.floor import LEAST_CROWD
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.storage.blobs import Blob, Blobs
 from nightfleet_core.storage.database import DatabaseRefusal
 from nightfleet_core.values import Array, Arrays
+
+MOST_MOVE = 3.0  # times the sum of a round's rates
 
 Item = TypeVar("Item")
 
@@ -59,7 +63,7 @@ class Trainer:
         self._surveyed: tuple[int, Any] | None = None
         self._tonight: Tonight | None = None
         self._kit: m.Kit | None = None
-        self._held: HeldUpdate | None = None
+        self._held: HeldSum | None = None
 
     def carry_out(self, order: m.Order) -> Exchanging[m.Reply]:
         match order:
@@ -76,8 +80,9 @@ class Trainer:
             case _:
                 return self._held.take_step(order, self._place.blobs)
 
-    def is_secure(self) -> bool:
-        return self._tonight is not None and self._tonight.plan.brief.is_secure
+    def plan(self) -> m.Plan:
+        assert self._tonight is not None
+        return self._tonight.plan
 
     def rest(self) -> None:
         self._surveyed = self._tonight = self._held = None
@@ -86,9 +91,11 @@ class Trainer:
         self.rest()
         task = task_of(order.brief)
         self._place.permit(order.brief, ())
+        if order.brief.is_secure and m.FLOORS not in order.brief.needs:
+            raise Refusal("Its agent's secure sums are newer. Upgrade the coordinator.")
         try:
             records = self._place.load_records(task)
-            offer = task.offer(records)
+            offer = task.offer(records).with_(crowd=min(task.crowd(records), LEAST_CROWD))
         except DatabaseRefusal:
             raise
         except Refusal as refusal:
@@ -115,19 +122,26 @@ class Trainer:
                 make_method(plan.brief.method, plan.brief.method_settings),
                 (task.private_dataset if plan.brief.privacy else task.dataset)(records, plan.terms),
                 self._place.open_engine(order.kit.graphs),
+                _few_in(task, records),
             )
         return self._tonight
 
     def _train(self, order: m.Train, tonight: Tonight) -> Exchanging[m.Trained]:
-        blobs = self._place.blobs
-        private = self._private_before(order.turn, tonight)
+        blobs, plan, self._held = self._place.blobs, tonight.plan, None
+        private, ordered = self._private_before(order.turn, tonight), self._load(order.weights)
+        start = (order.at_home and (private.trained or private.own)) or ordered
         measures: Arrays = {}
-        if order.score_first:
-            measures = yield from self._measure(order, tonight, order.weights, private)
+        if order.score_first and not order.at_home and not plan.is_apart:
+            # These weights may have been exchanged on these records before, among other devices.
+            is_alone = plan.brief.is_secure and (order.turn.round == 1 or order.reshuffle > 0)
+            held_out = self._held_out(order, tonight)
+            measures = yield from held_out.measure(start, private, is_alone=is_alone)
 
         while_wanted = partial(self._while_wanted, order)
-        device = Round(self._place.device, order, tonight, blobs, private, while_wanted)
-        start, plan, spent = unpack(blobs.get(order.weights)), tonight.plan, None
+        device, spent = (
+            Round(self._place.device, order, tonight, blobs, private, while_wanted),
+            None,
+        )
         if (budget := plan.brief.privacy) is not None:
             rho = budget.rho_of_round(plan.rounds)
             spent = self._place.ledger.charge(plan.brief.task, budget, rho, order)
@@ -137,85 +151,130 @@ class Trainer:
         trained = update.weights | device.private.weights
         if not all(np.isfinite(array).all() for array in trained.values()):
             raise Refusal("Training gave weights that are not finite.")
-        self._held, private, base = None, device.private, None
-        if plan.brief.is_secure:
-            self._held = HeldUpdate(Party(device.name), update.change_from(start, plan.layout))
-            data = replace(update, weights={}).pack()
-        elif plan.compress:
+        hand_in = self._keep_for_a_sum if plan.brief.is_secure else self._show
+        return hand_in(device, update, start, measures).with_(spent=spent)
+
+    def _show(self, device: Round, update: Update, start: Arrays, measures: Arrays) -> m.Trained:
+        order, tonight, private, base = device.order, device.tonight, device.private, None
+        if tonight.plan.compress:
             sent = dict(zip(order.choices, device.choices(), strict=True)) | {order.weights: start}
-            base = update.nearest(sent, plan.layout)
-            data, unsent = update.compress(sent[base], private.unsent, plan.layout)
+            base = update.nearest(sent, device.layout)
+            data, unsent = update.compress(sent[base], private.unsent, device.layout)
             private = replace(private, unsent=unsent)
         else:
             data = update.pack()
         self._keep(order.turn, tonight, private)
         return m.Trained(
             turn=order.turn,
-            update=blobs.put(data),
+            update=self._place.blobs.put(data),
             change_from=base,
-            examples=tonight.dataset.examples,
-            metrics=_tallies(measures),
-            keys=self._held.party.keys if self._held else None,
-            spent=spent,
+            examples=tonight.weight,
+            metrics=tallies_of(measures),
+        )
+
+    def _keep_for_a_sum(
+        self, device: Round, update: Update, start: Arrays, measures: Arrays
+    ) -> m.Trained:
+        """Nobody else can check this update. If no sum takes it in, the device goes on from it."""
+        order, tonight, put = device.order, device.tonight, self._place.blobs.put
+        if 0 < MOST_MOVE * device.rates < (move := update.move_from(start, device.layout)):
+            raise Refusal(
+                f"Its update was {move / device.rates:,.0f} times what its training can make."
+            )
+        whole = restore(update.weights, start, device.layout, update.mask)
+        self._keep(order.turn, tonight, replace(device.private, trained=whole))
+        if tonight.plan.is_apart:
+            return m.Trained(turn=order.turn, update=put(Update({}, {}).pack()), examples=1)
+        brief, weights = tonight.plan.brief, order.weights.sha256
+        numbers = update.change_from(self._load(order.weights), device.layout)
+        rounding = device.rng(f"rounding {self._place.device} {order.turn.round}")
+        # A night's first weights were last night's candidate, and were scored as that.
+        scored = weights if order.turn.round > 1 or tonight.plan.base is None else ""
+        subject = measures and f"{self._held_out(order, tonight).digest()} {scored}"
+        self._held = HeldSum(
+            self._place.device,
+            brief.job,
+            self._place.store,
+            HeldMeasures(subject or "", measures),
+            HeldChange(f"{brief.task} {weights}", numbers, rounding),
+            is_repeat=order.reshuffle > 0,
+        )
+        return m.Trained(
+            turn=order.turn,
+            update=put(replace(update, weights={}).pack()),
+            examples=tonight.weight,
+            keys=self._held.party.keys,
+            reach=reach_of(numbers),
+            tallied=tuple(measures),
         )
 
     def _score(self, order: m.Score, tonight: Tonight) -> Exchanging[m.Scored]:
-        dataset = tonight.dataset
+        held_out, self._held = self._held_out(order, tonight), None
         private = self._private_before(order.turn, tonight)
-        ours = yield from self._measure(order, tonight, order.candidate, private)
-        batches = self._while_wanted(order, dataset.held_out())
-        theirs = simple = _joined(dataset.measure(each, dataset.baseline(each)) for each in batches)
-        if order.current is not None:
-            at_dusk = self._private_before(order.turn._replace(round=0), tonight)
-            theirs = yield from self._measure(order, tonight, order.current, at_dusk)
-
-        if ours and self._prefers_int8(order, tonight, private, ours[LOSS]):
-            private = replace(private, int8_for=order.candidate.sha256)
-        notes = dataset.notes(ours) if ours else private.notes
-        self._keep(order.turn, tonight, replace(private.at_dawn(), notes=notes))
-        return m.Scored(
-            turn=order.turn,
-            metrics=_tallies(ours),
-            rival_metrics=_tallies(theirs),
-            baseline_metrics=_tallies(simple),
-            excess_loss=_tally(ours[LOSS] - theirs[LOSS]) if ours else m.Tally(),
+        at_dusk = self._private_before(order.turn._replace(round=0), tonight)
+        candidate = (order.at_home and (private.trained or private.own)) or self._load(
+            order.candidate
         )
+        current = (
+            at_dusk.own if order.current_at_home else order.current and self._load(order.current)
+        )
+        ours = yield from held_out.measure(candidate, private)
+        theirs = simple = held_out.measure_baseline()
+        if current:
+            theirs = yield from held_out.measure(current, at_dusk)
+        excess = ours[LOSS] - theirs[LOSS] if ours else np.zeros(0)
+
+        int8 = bool(ours) and self._prefers_int8(order, held_out, candidate, private, ours[LOSS])
+        private = replace(
+            private.at_dawn(),
+            int8_for=order.candidate.sha256 if int8 else "",
+            notes=tonight.dataset.notes(ours) if ours else private.notes,
+            own=candidate if order.judges else {},
+        )
+        if order.judges:
+            if (verdict := gate.verdict_on(tally_of(excess))) not in gate.PASSING and current:
+                private = replace(at_dusk, own=current, int8_for="")
+            self._keep(order.turn, tonight, private)
+            return m.Scored(turn=order.turn, verdict=verdict)
+        self._keep(order.turn, tonight, private)
+        if not tonight.plan.brief.is_secure:
+            return m.Scored(
+                turn=order.turn,
+                metrics=tallies_of(ours),
+                rival_metrics=tallies_of(theirs),
+                baseline_metrics=tallies_of(simple),
+                excess_loss=tally_of(excess),
+            )
+        measures = prefixed(gate.OURS, ours) | prefixed(gate.RIVALS, theirs)
+        measures |= prefixed(gate.BASELINES, simple) | {gate.EXCESS: excess}
+        self._held = HeldSum(
+            self._place.device,
+            tonight.plan.brief.job,
+            self._place.store,
+            HeldMeasures(f"{held_out.digest()} ", measures),
+            is_repeat=order.is_repeat,
+        )
+        return m.Scored(turn=order.turn, keys=self._held.party.keys, tallied=tuple(measures))
 
     def _prefers_int8(
-        self, order: m.Score, tonight: Tonight, private: PrivateState, losses: Array
+        self, order: m.Score, held_out: HeldOut, whole: Arrays, private: PrivateState, losses: Array
     ) -> bool:
         # A simulated device has no clock to time it by, and must not depend on one.
         if "int8" not in order.kit.graphs or self._place.latency_ms is None:
             return False
-        weights = self._as_served(order, tonight, order.candidate, private)
-        graphs = (order.kit.graphs["release"], order.kit.graphs["int8"])
-        plain, int8 = (assemble(self._place.blobs.get(each), weights, {}) for each in graphs)
-        batches = self._while_wanted(order, tonight.dataset.held_out())
-        return is_int8_better(plain, int8, tonight.dataset, batches, losses)
+        graphs = map(self._place.blobs.get, (order.kit.graphs["release"], order.kit.graphs["int8"]))
+        return held_out.prefers_int8(graphs, whole, private, losses)
 
     def _try(self, order: m.Trial) -> m.Tried:
         self.rest()
         try_release(self._place, order.candidate)
         return m.Tried(turn=order.turn)
 
-    def _measure(
-        self, order: m.Train | m.Score, tonight: Tonight, model: Blob, private: PrivateState
-    ) -> Exchanging[Arrays]:
-        weights, measures = self._as_served(order, tonight, model, private), []
-        for batch in self._while_wanted(order, tonight.dataset.held_out()):
-            outputs = yield from tonight.method.predict(tonight.engine, weights, batch)
-            # A NaN among the measures means "does not apply", and must not hide a broken model.
-            if not all(np.isfinite(output).all() for output in outputs.values()):
-                raise Refusal("The model's predictions are not finite.")
-            measures.append(tonight.dataset.measure(batch, outputs))
-        return _joined(measures)
+    def _held_out(self, order: m.Train | m.Score, tonight: Tonight) -> HeldOut:
+        return HeldOut(tonight, order.ratio, partial(self._while_wanted, order))
 
-    def _as_served(
-        self, order: m.Train | m.Score, tonight: Tonight, model: Blob, private: PrivateState
-    ) -> Arrays:
-        whole, layout = unpack(self._place.blobs.get(model)), tonight.plan.layout
-        mask = mask_to_serve(private.mask, whole, layout, order.ratio)
-        return prune(whole, layout, mask) | private.weights
+    def _load(self, weights: Blob) -> Arrays:
+        return unpack(self._place.blobs.get(weights))
 
     def _private_before(self, turn: m.Turn, tonight: Tonight) -> PrivateState:
         plan = tonight.plan
@@ -239,18 +298,6 @@ def try_release(place: Workplace, order: m.Serve) -> None:
     check_release(installed, place.latency_ms, place.open_release)
 
 
-def _joined(batches: Iterable[Arrays]) -> Arrays:
-    parts = defaultdict(list)
-    for measures in batches:
-        for name, values in measures.items():
-            parts[name].append(values)
-    return {name: np.concatenate(values) for name, values in parts.items()}
-
-
-def _tallies(measures: Arrays) -> dict[str, m.Tally]:
-    return {name: _tally(values) for name, values in measures.items()}
-
-
-def _tally(values: Array) -> m.Tally:
-    known = values[~np.isnan(values)].astype(np.float64)
-    return m.Tally(count=known.size, total=float(known.sum()), squares=float(known @ known))
+def _few_in(task: AnyTask, records: Any) -> int | None:
+    crowd: int = task.crowd(records)
+    return crowd if task.protects and crowd < LEAST_CROWD else None

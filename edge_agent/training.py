@@ -43,7 +43,7 @@ class Training:
                 return self._advance(running, chore)
         elif self._is_wanted(chore.turn):
             steps = self._trainer.carry_out(chore)
-            self._running = _Running(chore.turn, payloads_of(steps, self._trainer.is_secure))
+            self._running = _Running(chore.turn, payloads_of(steps, self._trainer.plan))
             return self._advance(self._running, None)
         return None
 

@@ -72,7 +72,7 @@ def simulate(
     settings: Mapping[str, object] | None = None,
     method_settings: Mapping[str, object] | None = None,
     dealing: Mapping[str, object] | None = None,
-    aggregation: Aggregation = "mean",
+    aggregation: Aggregation | None = None,
     privacy: Mapping[str, float] | None = None,
     compress: bool = True,
     ray: str | None = None,

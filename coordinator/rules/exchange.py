@@ -122,7 +122,8 @@ class Exchange:
 
     def _answers(self) -> dict[str, Sum]:
         sizes = {device: float(np.abs(part).max()) for device, part in self._parts.items()}
-        limit = MAX_SUMMARY * max(1.0, median_high(sizes.values()))
+        # An owner whose stations are closed sends zeros, which say nothing of the usual size.
+        limit = MAX_SUMMARY * max(1.0, median_high([*filter(None, sizes.values())] or [0.0]))
         for device in sorted(device for device, size in sizes.items() if size > limit):
             self._drop(device, "sent a summary far larger than the others")
         total, odd = add_up(self._parts)

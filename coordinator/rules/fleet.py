@@ -118,7 +118,7 @@ class FleetRules:
                 self.presence.lose(device)
             case m.SummaryWanted():
                 self._forecasts.ask(device, message, now)
-            case m.Summarised():
+            case m.Mustered() | m.Summarised():
                 self._forecasts.receive(device, message)
             case _ if self.open is not None and isinstance(message, m.Reply | m.Part):
                 with self._ending_on_error(self.open.night, now):

@@ -4,12 +4,16 @@ The night is stored whenever a phase opens. A coordinator that restarts opens th
 under a new attempt, so no reply to the old one can be counted.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from coordinator.records import Night, Outcome
 from coordinator.rules import orders, sampling, survey
 from coordinator.rules.absences import describe_absences
+from coordinator.rules.cohort import Cohort
+from coordinator.rules.conclusion import conclude
 from coordinator.rules.effects import Effects
 from coordinator.rules.laggards import Laggards
 from coordinator.rules.link_budget import link_budget, profiles_of, slowed_pace
@@ -18,19 +22,25 @@ from coordinator.rules.phase import Phase, quorum_for
 from coordinator.rules.poll import MISSED_DEADLINE
 from coordinator.rules.presence import Presence
 from coordinator.rules.releases import Releases
-from coordinator.rules.secure_round import DoAgain, Steps, secure_round
-from coordinator.rules.verdict import judge, mean_metrics, trial_failure, without_extremes
-from nightfleet_core.combining.combiner import Lineup
-from nightfleet_core.combining.robust import ROBUST
+from coordinator.rules.secure_round import Combined, DoAgain, Steps, add_up, secure_round
+from coordinator.rules.verdict import mean_metrics, summed_scores, trial_failure
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import Compiled
 from nightfleet_core.plugins import find_method, make_task
-from nightfleet_core.privacy.pads import FEWEST_IN_A_SUM
+from nightfleet_core.privacy.floor import digest_of, is_enough
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.storage.blobs import Blobs
 
 COMPILE_SECONDS = 1800.0
 MAX_REDOS = 3  # of one round whose exchanges or secure sum lost too many devices, or of a crash
+
+_RUNNING_THE_MODEL = ("training", "scoring")
+
+
+@dataclass(frozen=True)
+class _Summing:
+    steps: Steps[Any]
+    then: Callable[[Any, float], None]  # takes their result, and the time
 
 
 class NightRules:
@@ -53,7 +63,7 @@ class NightRules:
         self._redos = 0
         self._is_resumed = False  # then uploads from before the restart may yet be finished
         self._unsteady: set[str] = set()  # dropped out of this round's secure sum
-        self._summing: tuple[Steps, Phase, dict[str, m.Trained]] | None = None
+        self._summing: _Summing | None = None
 
     @property
     def awaited(self) -> list[str]:
@@ -122,9 +132,8 @@ class NightRules:
             self._close_trial(phase, absences, now)
         elif self._summing is not None:
             silent = self._unsteady | phase.poll.awaited.keys()
-            if len(self.night.devices) - len(silent) >= max(
-                FEWEST_IN_A_SUM, quorum_for(self.night)
-            ):
+            rest = [self.night.crowd_of(each) for each in self.night.devices if each not in silent]
+            if is_enough(rest) and len(rest) >= quorum_for(self.night):
                 self._unsteady = silent
             self._go_on_summing(phase.poll.replies, now)
         elif len(phase.poll.replies) < quorum_for(self.night):
@@ -152,6 +161,10 @@ class NightRules:
             night = night.with_(state="scoring")
         if night.state != "training":
             self._unsteady = set()
+        if night.state == "scoring" and self._job.is_secure:
+            sharing = (each for each in night.devices if each not in night.lineup.home)
+            has_no_sum = night.is_apart or not is_enough(map(night.crowd_of, sharing))
+            night = night.with_(all_judge=night.all_judge or has_no_sum)
         self.night, self._opened_at, self.phase, self._summing = night, now, None, None
         self._effects.store.append(night)
         if night.state != "compiling" and not night.is_over:
@@ -162,6 +175,8 @@ class NightRules:
     def _reopen(self, night: Night, now: float) -> None:
         if night.state == "survey":  # those without records will say so again
             night = night.with_(eligible=len(night.devices))
+        if self._job.is_secure and self._method.exchanges and night.state in _RUNNING_THE_MODEL:
+            night = night.with_(reveals=night.reveals + 1)  # its exchanges were sums too
         self._open(night.with_(attempt=night.attempt + 1), now, grace=self._presence.silent_after)
 
     def _end(self, night: Night, outcome: Outcome, reason: str, now: float) -> None:
@@ -226,12 +241,14 @@ class NightRules:
         updates = {device: reply for device, reply in updates.items() if device not in outliers}
         self.night = night.with_(absences=night.absences | outliers)
         combiner = orders.combiner_of(night, self._blobs)
-        if self._job.aggregation == "secure":
-            steps = secure_round(combiner, night.lineup, updates, self._next_turn)
-            self._summing = steps, phase, updates
+        if self._job.is_secure:
+            steps = secure_round(night, combiner, updates, self._next_turn)
+            self._summing = _Summing(steps, partial(self._open_next_round, phase))
             self._go_on_summing(None, now)
         else:
-            self._open_next_round(phase, updates, combiner.combine(night.lineup, updates), now)
+            lineup = combiner.combine(night.lineup, updates).with_(home=frozenset())
+            tallies = [update.metrics for update in updates.values()]
+            self._open_next_round(phase, Combined(lineup, updates.keys(), tallies), now)
 
     def _next_turn(self) -> m.Turn:
         self.night = self.night.with_(attempt=self.night.attempt + 1)
@@ -240,15 +257,15 @@ class NightRules:
 
     def _go_on_summing(self, replies: Any, now: float) -> None:
         assert self._summing is not None
-        steps, training, updates = self._summing
         try:
-            step = steps.send(replies)
+            step = self._summing.steps.send(replies)
         except StopIteration as finished:
-            summed = finished.value
-            self.night = self.night.with_(absences=self.night.absences | summed.left_out)
-            counted = {device: updates[device] for device in sorted(summed.devices)}
-            self._open_next_round(training, counted, summed.lineup, now)
+            self._summing.then(finished.value, now)
         except DoAgain as cause:
+            if self.night.state == "scoring":
+                self._reopen(self.night.with_(all_judge=self._redos > 0), now)
+                self._redos += 1
+                return
             if self._redos == MAX_REDOS:
                 raise Refusal(
                     f"The secure sum of round {self.night.round} did not come out: too many "
@@ -264,10 +281,9 @@ class NightRules:
                 self.night, self._presence, self._blobs, self._effects, now, 0, step=step
             )
 
-    def _open_next_round(
-        self, phase: Phase, updates: Mapping[str, m.Trained], lineup: Lineup, now: float
-    ) -> None:
-        night, metrics = self.night, mean_metrics(update.metrics for update in updates.values())
+    def _open_next_round(self, phase: Phase, combined: Combined, now: float) -> None:
+        night = self.night.with_(absences=self.night.absences | dict(combined.left_out))
+        lineup, updates, metrics = combined.lineup, combined.devices, mean_metrics(combined.tallies)
         groups = len(set(lineup.groups.values()))
         self._redos, self._unsteady = 0, set()
         if self._job.compress:
@@ -289,25 +305,27 @@ class NightRules:
         self._open(following, now)
 
     def _close_scoring(self, scores: dict[str, m.Scored], now: float) -> None:
-        night, every = self.night, list(scores.values())
-        rival = f"release {night.base.number}" if night.base else "the task's simple baseline"
-        is_robust = self._job.aggregation in ROBUST
-        outcome, reason = judge(without_extremes(every) if is_robust else every, rival)
-        night = night.with_(
-            by_round=night.by_round | {night.round - 1: mean_metrics(s.metrics for s in every)},
-            rival_metrics=mean_metrics(score.rival_metrics for score in every),
-            baseline_metrics=mean_metrics(score.baseline_metrics for score in every),
-            by_device={name: mean_metrics([score.metrics]) for name, score in scores.items()},
-            baseline_by_device={
-                name: mean_metrics([score.baseline_metrics]) for name, score in scores.items()
-            },
-        )
-        testers = sampling.testers(night, scores.keys() & self._presence.devices, self._presence)
-        if outcome != "released":
-            self._end(night, outcome, reason, now)
+        hidden = {name: each for name, each in scores.items() if each.keys}
+        if not (hidden and self._job.is_secure):
+            self._conclude(scores, [], now)
+        elif (cohort := Cohort(hidden, self.night.crowd_of, self._blobs)).is_too_small:
+            self._reopen(self.night.with_(all_judge=True), now)
         else:
-            trial = night.with_(state="trial", testers=testers, reason=reason)
-            self._open(trial.with_(attempt=night.attempt + 1), now)
+            steps = add_up([cohort], self._next_turn)
+            self._summing = _Summing(steps, partial(self._conclude, scores))
+            self._go_on_summing(None, now)
+
+    def _conclude(self, scores: dict[str, m.Scored], sums: list[Cohort], now: float) -> None:
+        night, summed = self.night, None
+        for cohort in sums:
+            summed = summed_scores(night.turn, cohort.tallies)
+            night = night.with_(scored_by=digest_of(cohort.members))
+        night, outcome = conclude(night, scores, summed)
+        if outcome != "released":
+            self._end(night, outcome, night.reason, now)
+            return
+        testers = sampling.testers(night, scores.keys() & self._presence.devices, self._presence)
+        self._open(night.with_(state="trial", testers=testers, attempt=night.attempt + 1), now)
 
     def _close_trial(self, phase: Phase, absences: Mapping[str, str], now: float) -> None:
         passed = len(phase.poll.replies)

@@ -3,14 +3,16 @@
 import pkgutil
 
 from coordinator.records import Device, Job, Night, Release
+from coordinator.rules.homes import lineup_at_dusk
 from coordinator.rules.releases import candidate_of, serve_order
-from nightfleet_core.combining.combiner import Combiner
+from nightfleet_core.combining.combiner import Combiner, Lineup
 from nightfleet_core.combining.robust import ROBUST
 from nightfleet_core.models.graphs import Compiled
 from nightfleet_core.models.weights import find_flaw, pack, unpack
 from nightfleet_core.plugins import AnyTask, find_method, make_method
 from nightfleet_core.protocol.messages import (
     DIFFERENTIAL_PRIVACY,
+    FLOORS,
     SECURE_AGGREGATION,
     Brief,
     Kit,
@@ -37,7 +39,8 @@ def brief(job: Job, task: AnyTask) -> Brief:
         method_settings=job.method_settings,
         privacy=job.privacy,
         timezone=job.timezone,
-        needs=(SECURE_AGGREGATION,) * (job.aggregation == "secure")
+        shows_updates=not job.is_secure,
+        needs=(SECURE_AGGREGATION, FLOORS) * job.is_secure
         + (DIFFERENTIAL_PRIVACY,) * (job.privacy is not None),
     )
 
@@ -58,6 +61,7 @@ def equip(night: Night, model: Compiled, current: Release | None, blobs: Blobs) 
         rounds=night.job.rounds,
         base=base.night if base else None,
         compress=night.job.compress,
+        is_apart=night.is_apart,
     )
     kit = Kit(
         plan=blobs.put(plan.model_dump_json().encode()),
@@ -67,7 +71,7 @@ def equip(night: Night, model: Compiled, current: Release | None, blobs: Blobs) 
     night = night.model_copy(
         update={"kit": kit, "layout": model.layout, "untrained": untrained, "base": base}
     )
-    lineup = base.lineup if base else combiner_of(night, blobs).first_lineup()
+    lineup = lineup_at_dusk(night) if base else combiner_of(night, blobs).first_lineup()
     return night.model_copy(update={"lineup": lineup})
 
 
@@ -96,14 +100,19 @@ def order_for(night: Night, asked: Device) -> Order:
     assert night.kit is not None and night.untrained is not None
     weights = night.lineup.of(device) or night.untrained
     ratio = night.ratios.get(device, 0.0)
+    at_home = device in night.lineup.home
     if night.state == "scoring":
-        current = night.base.lineup.of(device) if night.base else None
+        served = night.base.lineup if night.base else Lineup()
         return Score(
             turn=night.turn,
             kit=night.kit,
             candidate=weights,
-            current=current,
+            current=served.of(device),
             ratio=ratio,
+            at_home=at_home,
+            current_at_home=device in served.home,
+            judges=at_home or night.all_judge,
+            is_repeat=night.reveals > 0,
             patches=night.patches_to(weights),
         )
     return Train(
@@ -117,11 +126,20 @@ def order_for(night: Night, asked: Device) -> Order:
         # No noise covers a score, so a private job takes only the one that decides on a release.
         score_first=not is_private
         and (night.round - 1) % max(1, night.job.rounds // CURVE_POINTS) == 0,
+        at_home=at_home,
+        is_afresh=_is_afresh(night, device),
         reshuffle=night.reveals,
         clock=night.started_at or 0.0,
         spent=asked.spent.get(night.job.task, ()) if is_private else (),
         exchange_every=night.exchange_every,
     )
+
+
+def _is_afresh(night: Night, device: str) -> bool:
+    if night.base is None:
+        return True
+    lineup = lineup_at_dusk(night)
+    return device not in lineup.home and lineup.of(device) in (None, night.untrained)
 
 
 def _can_start_from(release: Release, night: Night, model: Compiled, blobs: Blobs) -> bool:

@@ -22,6 +22,7 @@ class Lineup(Value):
     groups: dict[str, int] = {}  # by device, under a method that groups
     drifted: tuple[str, ...] = ()  # the devices that seemed to have drifted in the last round
     choices: tuple[Blob, ...] = ()  # further models, sent to every device
+    home: frozenset[str] = frozenset()  # devices that have weights of their own in place of these
     memory: Blob | None = None  # whatever else the method must remember
 
     def of(self, device: str | None) -> Blob | None:

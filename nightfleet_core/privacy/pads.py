@@ -12,7 +12,6 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from nightfleet_core.errors import Refusal
 from nightfleet_core.values import Array
 
-FEWEST_IN_A_SUM = 3  # of two, each would learn the other's part
 MOST_NEIGHBOURS = 160
 
 _NEIGHBOURS_PER_DOUBLING = 12

@@ -42,6 +42,7 @@ class Travel(Task[TravelSettings, Records]):
     migrations = store.migrations
     study = "nightfleet_tasks.travel.study:TravelStudy"
     protects = "a resident"
+    crowd_of = "residents"
     upkeep = TravelUpkeep()
 
     @classmethod
@@ -107,6 +108,9 @@ class Travel(Task[TravelSettings, Records]):
     def offer(self, records: Records) -> Offer:
         return split.offer(records, self.settings)
 
+    def crowd(self, records: Records) -> int:
+        return split.crowd(records, self.settings)
+
     def blueprint(self, terms: Terms) -> Blueprint:
         return Blueprint(
             builder="nightfleet_tasks.travel.model:TravelModel",
@@ -118,6 +122,18 @@ class Travel(Task[TravelSettings, Records]):
                 "width": self.settings.units[1],
                 "plain": self.settings.plain,
                 "side": SIDE_WEIGHT,
+            },
+        )
+
+    def private_blueprint(self, terms: Terms) -> Blueprint:
+        if self.settings.plain:  # which is denied the habit that the private model starts from
+            return self.blueprint(terms)
+        return Blueprint(
+            builder="nightfleet_tasks.travel.private_model:PrivateTravelModel",
+            arguments={
+                "edge_minutes": list(self.settings.edge_minutes),
+                "days": self.settings.history_days,
+                "places": PLACES,
             },
         )
 
