@@ -1,9 +1,10 @@
 """One round of a 1 MB model through one coordinator and Mosquitto, for ever more agents.
 
-    python benchmarks/many_agents.py [100 1000] [--size 1]
+    python benchmarks/many_agents.py [100 1000] [--size 1] [--drop 0.1] [--aggregation mean]
 
 Each agent has its own key and TLS connection, and the shipped rules, seal and courier. They share
-one process, and hand back the weights with a small change of their own in place of training.
+one process, and hand back the weights with a small change of their own in place of training. Those
+that `--drop` out fall silent at the worst moment, when their pads are in the others' updates.
 """
 
 import argparse
@@ -22,16 +23,19 @@ from paho.mqtt.enums import CallbackAPIVersion
 
 from coordinator import invites, jobs, members
 from coordinator.home import Home
+from edge_agent.held_sum import HeldChange, HeldMeasures, HeldSum
 from edge_agent.node import AgentNode
 from edge_agent.store import Store
 from nightfleet.local_fleet import LocalFleet
 from nightfleet.simulation.fleet import AMPLE
 from nightfleet_core.methods.update import Update
 from nightfleet_core.models.pruning import mask_by_magnitude
-from nightfleet_core.models.weights import unpack
+from nightfleet_core.models.weights import flat, unpack
+from nightfleet_core.privacy.fixed_point import reach_of
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.protocol.addresses import topic
 from nightfleet_core.protocol.enrolment import Enrolment, Invite
+from nightfleet_core.seeds import rng_for
 from nightfleet_core.storage.blobs import MemoryBlobs
 from nightfleet_core.terms import Offer
 from nightfleet_core.trust import keys
@@ -52,7 +56,7 @@ class SharedBlobs(MemoryBlobs):
 
 
 class StandIn:
-    def __init__(self, home: Home, invite: Invite, folder: Path, store: Store) -> None:
+    def __init__(self, home: Home, invite: Invite, folder: Path, store: Store, drops: bool) -> None:
         key, own = keys.new_key(), Credentials(folder)
         admission = members.enrol(
             home, Enrolment(invite=invite, request=keys.certificate_request(key)), time.time()
@@ -66,6 +70,8 @@ class StandIn:
         )
         ways = (topic(admission.fleet, address, way) for way in ("up", "down"))
         self._channel, self._blobs = Channel(key, keys.key_in(hub), *ways), SharedBlobs()
+        self._name, self._store, self._drops = admission.name, store, drops
+        self._is_silent = False
         self._node = AgentNode(store, self._blobs, PROFILE, holdings={})
         self.client = client = Client(CallbackAPIVersion.VERSION2, address)
         client.tls_set_context(own.for_broker(admission.broker))
@@ -76,9 +82,12 @@ class StandIn:
 
     def step(self) -> None:
         packets, chores = self._node.step(time.monotonic())
+        self._is_silent |= self._drops and any(isinstance(each, m.Conceal) for each in chores)
+        if self._is_silent:
+            return
         for packet in packets:
             self.client.publish(self._channel.sends_on, self._channel.seal(packet))
-        for order in (chore for chore in chores if isinstance(chore, m.Survey | m.Train)):
+        for order in (chore for chore in chores if isinstance(chore, m.Survey | m.Train | m.SumStep)):
             self._node.rules.finish(self._answer(order), time.monotonic())
             self.step()
 
@@ -91,7 +100,9 @@ class StandIn:
         if opened.packet:
             self._node.receive(opened.packet, time.monotonic())
 
-    def _answer(self, order: m.Survey | m.Train) -> m.Reply:
+    def _answer(self, order: m.Survey | m.Train | m.SumStep) -> m.Reply:
+        if isinstance(order, m.SumStep):
+            return self._held.take_step(order, self._blobs)
         if isinstance(order, m.Survey):
             return m.Offered(
                 turn=order.turn, offer=Offer(first=date(2025, 1, 1), last=date(2025, 6, 1))
@@ -100,12 +111,18 @@ class StandIn:
             unpack(self._blobs.get(order.weights)),
             np.float32(random.uniform(1, 2) / 1000),
         )
-        layout = m.Plan.model_validate_json(self._blobs.get(order.kit.plan)).layout
+        plan = m.Plan.model_validate_json(self._blobs.get(order.kit.plan))
         changed = {name: array + change for name, array in weights.items()}
-        update = Update(changed, mask_by_magnitude(weights, layout, 0))
-        return m.Trained(
-            turn=order.turn, update=MemoryBlobs.put(self._blobs, update.pack()), examples=100
-        )
+        update = Update(changed, mask_by_magnitude(weights, plan.layout, 0))
+        if not plan.brief.is_secure:
+            sent = MemoryBlobs.put(self._blobs, update.pack())
+            return m.Trained(turn=order.turn, update=sent, examples=100)
+        numbers = np.broadcast_to(change, flat(weights).shape)
+        held = HeldChange(self._name, numbers, rng_for(self._name))
+        self._held = HeldSum(self._name, self._store, HeldMeasures("", {}), held)
+        sent, keys = self._blobs.put(Update({}, update.mask).pack()), self._held.party.keys
+        reach = reach_of(numbers)
+        return m.Trained(turn=order.turn, update=sent, examples=100, keys=keys, reach=reach)
 
 
 class Crowd:
@@ -155,14 +172,15 @@ def peak_mb(process: psutil.Process) -> float:
     )
 
 
-def measure(size: int, settings: dict, folder: Path) -> tuple[float, float]:
+def measure(size: int, given: argparse.Namespace, folder: Path) -> tuple[float, float]:
     fleet, shared = LocalFleet(folder, "mosquitto"), Store(None)
     home = fleet.coordinator
     invite, store = invites.invite(home, "agent", time.time(), count=size), home.store()
-    crowd = Crowd([StandIn(home, invite, folder / str(n), shared) for n in range(size)])
-    job = jobs.make_job(
-        "round", "travel", None, settings, 1, quorum=1, deadline_seconds=7200, paused=True
-    )
+    dropping = round(given.drop * size)
+    crowd = Crowd([StandIn(home, invite, folder / str(n), shared, n < dropping) for n in range(size)])
+    options = {"aggregation": given.aggregation, "compress": given.aggregation == "secure"}
+    options |= {"quorum": 1 - given.drop, "deadline_seconds": 7200, "paused": True}
+    job = jobs.make_job("round", "travel", None, {"size": given.size}, 1, **options)
     jobs.add(store, job)
 
     def count(where: str) -> int:
@@ -180,7 +198,11 @@ def measure(size: int, settings: dict, folder: Path) -> tuple[float, float]:
         cpu = sum(hub.cpu_times()[:2])
         seconds = crowd.run_until(lambda: count("nights where is_over or record ->> 'round' = 2"))
         night, cpu, peak = store.night(number), sum(hub.cpu_times()[:2]) - cpu, peak_mb(hub)
-    assert night.heard_by_round == {1: size}, night.reason
+        moved = flat(unpack(home.blobs().get(night.lineup.shared))) - flat(
+            unpack(home.blobs().get(night.untrained))
+        )
+    assert np.allclose(moved, 0.0015, atol=0.0003), "the mean of the agents' changes"
+    assert night.heard_by_round == {1: size - dropping}, night.reason
     print(
         f"{size:,} agents, {night.untrained.size / 1e6:.2f} MB: "
         f"all back {back:.1f} s after the broker was killed; "
@@ -196,10 +218,12 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Run one round with many agents.")
     parser.add_argument("agents", type=int, nargs="*", default=[100, 1000])
     parser.add_argument("--size", type=float, default=ONE_MEGABYTE, help="of the travel model")
+    parser.add_argument("--drop", type=float, default=0, help="the share that drops out of the sum")
+    parser.add_argument("--aggregation", default="secure")
     arguments, figures = parser.parse_args(), []
     for size in arguments.agents:
         with tempfile.TemporaryDirectory() as scratch:
-            figures.append(measure(size, {"size": arguments.size}, Path(scratch)))
+            figures.append(measure(size, arguments, Path(scratch)))
     (first_time, first_peak), (last_time, last_peak) = figures[0], figures[-1]
     print(
         f"last against first: time a device {last_time / first_time:.2f}, "

@@ -1,18 +1,22 @@
-"""How much of its stations' latest counts one device's summary gives away.
+"""How much of its stations' latest counts an owner gives away, alone and in a sum.
 
     python benchmarks/traffic_leak.py hzmetro.csv.gz
 
-The observer knows the device's counts on the training days, fits a linear map from its summaries
-to them, and applies that map on the test days. A cleverer observer may learn more.
+The observer knows the device's counts on the training days, fits a linear map from what it sees
+to them, and applies that map on the test days. A cleverer observer may learn more. Stations move
+together, so the same is tried on a sum in which other stations take the owner's place.
 """
 
 import argparse
+from collections.abc import Iterable
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
 import numpy as np
 
 from nightfleet.simulation.train import train
+from nightfleet_core.models.private import PrivateState
 from nightfleet_core.models.served import Served
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.values import Array
@@ -28,25 +32,22 @@ from nightfleet_tasks.traffic.tracks import Track
 from nightfleet_tasks.traffic.usual import usual_counts
 
 TEST_FROM = date(2019, 1, 21)
-SIZES = 1, 2, 5, 10, 20
+CASES = [(size, others) for size in (1, 5) for others in (0, 20, 40, 70)]
+DRAWS = 12
 RIDGE = 10
 
 
-def recovered(served: Served, records: Records) -> Array:
-    """R² of the latest step's distance from the usual count, for each station and channel."""
+def recovered(served: Served, owner: Records, summed: Records) -> Array:
+    """R² of the owner's latest distance from the usual count, for each station and channel."""
     plan = Plan.of(served.terms)
-    flows = on_grid(records, plan.grid, plan.channels)
+    flows = on_grid(owner, plan.grid, plan.channels)
     usual = usual_counts(flows, plan, served.terms.calendar, flows.steps)
     is_settled = (usual.trust == 1).all(axis=(1, 2))
     steps = flows.steps[is_settled]
     secret = (flows.at(steps) - usual.counts[is_settled]).reshape(steps.size, -1)
 
-    origins = steps[:, None] + 1
-    summary = (
-        Forecaster(served, [Track(plan, flows)], origins)
-        .forecast(origins)
-        .summary.astype(np.float64)
-    )
+    origins, track = steps[:, None] + 1, Track(plan, on_grid(summed, plan.grid, plan.channels))
+    summary = Forecaster(served, [track], origins).forecast(origins).summary.astype(np.float64)
     keys = summary[..., -1:]
     seen = np.concatenate([summary[..., :1], summary[..., 1:-1] / keys, np.log(keys)], axis=2)
     seen = seen.reshape(steps.size, -1)
@@ -59,6 +60,17 @@ def recovered(served: Served, records: Records) -> Array:
     return np.asarray(1 - ((guessed - secret[~known]) ** 2).mean(0) / secret[~known].var(0))
 
 
+def with_every_station(models: Iterable[Served]) -> Served:
+    """The shared weights with all owners' private ones, so that any stations can be summed."""
+    states = [each.private for each in (models := list(models))]
+    private = PrivateState(
+        rows=tuple(row for each in states for row in each.rows),
+        weights={k: np.concatenate([each.weights[k] for each in states]) for k in states[0].weights},
+        notes={"levels": {k: v for each in states for k, v in each.notes["levels"].items()}},
+    )
+    return replace(models[0], private=private)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("hzmetro", type=Path)
@@ -66,12 +78,17 @@ def main() -> None:
     study = TrafficStudy(task)
     records = study.read(parser.parse_args().hzmetro, ReadOptions())
     trained = train(task, study, records, method="fedstgd", test_from=TEST_FROM)
-    served, own = trained.served["owner-1"], trained.records["owner-1"]
-    stations = list(own.series)
-    for size in SIZES:
-        groups = (stations[first : first + size] for first in range(0, len(stations), size))
-        shares = np.concatenate([recovered(served, own.of(group)) for group in groups])
-        print(f"{size} stations: median R² {np.median(shares):.2f}")
+    served, stations = with_every_station(trained.served.values()), list(records.series)
+    rng = np.random.default_rng(0)
+    print("| owner's stations | others in the sum | median R² | with strangers in its place |")
+    for size, others in CASES:
+        found = []
+        for _ in range(DRAWS):
+            own, strangers, rest = np.split(rng.permutation(stations), [size, 2 * size])
+            sums = (records.of([*some, *rest[:others]]) for some in (own, strangers))
+            found.append([recovered(served, records.of(own), summed) for summed in sums])
+        with_it, without = np.median(np.concatenate(found, axis=1), axis=1)
+        print(f"| {size} | {others} | {with_it:.2f} | {without:.2f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -77,7 +77,7 @@ def measure(name: str, records: Records, seed: int) -> None:
     for method in ("fedavg", "local", "central"):
         started = time.process_time()
         runs.append(run := experiment.simulate(method))
-        held_out = run.trained.by_round[max(run.trained.by_round)]["accuracy"]
+        held_out = run.night.metrics.get("accuracy", np.nan)  # unknown for weights kept at home
         seconds = time.process_time() - started
         nights.append(f"{method} {run.night.state}, valid {held_out:.2%}, {seconds:.0f} CPU s")
     figures = experiment.study.findings(runs[0].tested, [run.tested for run in runs[1:]]).figures

@@ -34,7 +34,6 @@ def main() -> None:
     if unknown := set(arguments.measures) - MEASURES.keys():
         parser.error(f"there is no measure called {min(unknown)}")
     sys.path.append(str(PLUGINS))
-    flower.install(arguments.flower)
     print(
         f"Flower {flower.VERSION}. The travel night's records are {arguments.data or 'synthetic'}."
     )

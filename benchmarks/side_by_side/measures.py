@@ -21,13 +21,14 @@ from nightfleet.experiment import Experiment
 from nightfleet.simulation.train import run_night
 from nightfleet_core.models.weights import unpack
 from nightfleet_core.tables.options import ReadOptions
+from nightfleet_core.values import Arrays
 from side_by_side import floors, flower
 from side_by_side.case import Case
 from side_by_side.ours import fleet_for
 
 Figures = Iterator[tuple[str, str, float]]
 
-OURS = "nightfleet"
+OURS, IN_THE_CLEAR = "nightfleet", "nightfleet, --aggregation mean"
 ONE_MEGABYTE = {"size": 9.2}
 SIMULATED_ROUNDS = 8
 
@@ -51,6 +52,7 @@ class Bench:
         return experiment
 
     def flower(self, case: Case) -> flower.Flower:
+        flower.install(self.flower_install)
         return flower.Flower(self.flower_install, case, self.folder())
 
     @cached_property
@@ -84,7 +86,7 @@ def round_(bench: Bench) -> Figures:
         for name, compress in ((OURS, True), (f"{OURS}, --no-compress", False)):
             # Only every fifth round also scores, and the median passes over those.
             night, _ = ours.night(
-                make_job("idle", "travel", "nudge", ONE_MEGABYTE, 50, compress=compress)
+                make_job("idle", "travel", "nudge", ONE_MEGABYTE, 50, compress=compress, aggregation="mean")
             )
             yield what, name, _median_gap(ours.noted_times())
     yield (
@@ -101,35 +103,39 @@ def round_(bench: Bench) -> Figures:
     yield what, "bare broker", 1000 * floor
 
 
+def _figures_of(case: Case, name: str, seconds: float, link_bytes: int, weights: Arrays) -> Figures:
+    yield "a travel night, s", name, seconds
+    yield "its bytes for each device, kB", name, link_bytes / len(case.by_device) / 1000
+    yield "its test accuracy, %", name, case.accuracy(weights)
+
+
+def _our_night(bench: Bench, name: str, **changes: object) -> Figures:
+    """On a new fleet, which must fetch the graphs and the first weights."""
+    case, job = bench.travel, bench.travel.experiment.job
+    with fleet_for(case, bench.folder(), bench.plain, counted=True) as ours:
+        before = ours.relay.bytes
+        with PeakMemory(ours.fleet.pid_of(list(case.by_device)[case.largest])) as memory:
+            done, seconds = ours.night(job.with_(**changes))
+        weights = unpack(ours.fleet.coordinator.blobs().get(done.lineup.shared))
+        yield from _figures_of(case, name, seconds, ours.relay.bytes - before, weights)
+    later_rounds = ours.began[job.rounds + 1] - ours.began[2]
+    yield "one of its later rounds, s", name, later_rounds / (job.rounds - 1)
+    yield "peak memory of a device, MB", name, memory.alone_mb
+
+
+def secure(bench: Bench) -> Figures:
+    yield from _our_night(bench, IN_THE_CLEAR, aggregation="mean")
+    yield from _our_night(bench, OURS)
+
+
 def night(bench: Bench) -> Figures:
     case, job = bench.travel, bench.travel.experiment.job
-    largest = list(case.by_device)[case.largest]
-
-    def figures(name, seconds, link_bytes, weights):
-        yield "a travel night, s", name, seconds
-        yield "its bytes for each device, kB", name, link_bytes / len(case.by_device) / 1000
-        yield "its test accuracy, %", name, case.accuracy(weights)
-
-    # Each gets a new fleet's files: the graphs, and the first weights.
-    for name, changes in (
-        (OURS, {}),
-        (f"{OURS}, --no-compress", {"compress": False}),
-        (f"{OURS}, secure aggregation", {"aggregation": "secure"}),
-    ):
-        with fleet_for(case, bench.folder(), bench.plain, counted=True) as ours:
-            before = ours.relay.bytes
-            with PeakMemory(ours.fleet.pid_of(largest)) as memory:
-                done, seconds = ours.night(job.with_(**changes))
-            weights = unpack(ours.fleet.coordinator.blobs().get(done.lineup.shared))
-            yield from figures(name, seconds, ours.relay.bytes - before, weights)
-        later_rounds = ours.began[job.rounds + 1] - ours.began[2]
-        yield "one of its later rounds, s", name, later_rounds / (job.rounds - 1)
-        if not changes:
-            yield "peak memory of a device, MB", name, memory.alone_mb
+    yield from _our_night(bench, OURS)
+    yield from _our_night(bench, IN_THE_CLEAR, aggregation="mean")
     theirs = bench.flower(case).plan(job.rounds, trains=True)
     ran = theirs.deployed()
-    yield from figures(
-        "Flower, deployed", ran.times[-1] - ran.times[0], ran.link_bytes, ran.weights
+    yield from _figures_of(
+        case, "Flower, deployed", ran.times[-1] - ran.times[0], ran.link_bytes, ran.weights
     )
     yield "peak memory of a device, MB", "Flower, deployed", ran.peak_mb
     ran = theirs.quickest()
@@ -140,7 +146,7 @@ def night(bench: Bench) -> Figures:
 def exchange(bench: Bench) -> Figures:
     what = "an exchange among 4 devices, ms"
     with fleet_for(Case(bench.synthetic("traffic", {}, devices=4)), bench.folder()) as ours:
-        ours.night(make_job("idle", "traffic", "chatter", {}, 3))
+        ours.night(make_job("idle", "traffic", "chatter", {}, 3, aggregation="mean"))
         yield what, OURS, 1000 * statistics.median(ours.noted_times())
     yield (
         what,
