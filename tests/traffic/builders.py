@@ -133,6 +133,13 @@ def simulate(records, method="fedstgd", devices=None, rounds=1, test_from=None, 
     task, study = traffic(**settings)
     test_from = test_from or study.default_test_from(records)
     trained = train(
-        task, study, records, method=method, devices=devices, rounds=rounds, test_from=test_from
+        task,
+        study,
+        records,
+        method=method,
+        devices=devices,
+        rounds=rounds,
+        test_from=test_from,
+        aggregation="mean",  # these fleets are too small for a secure sum, and would train at home
     )
     return trained, study.test(trained, test_from)
