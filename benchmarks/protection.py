@@ -104,4 +104,4 @@ if __name__ == "__main__":
     if arguments.what == "robust":
         robust(experiment)
     else:
-        private(experiment, [*[1, 3, 8] * arguments.runs, None])
+        private(experiment, [*[0.3, 1, 3, 8] * arguments.runs, None])
