@@ -3,27 +3,33 @@
 import hmac
 import json
 import logging
+import os
+import secrets
 import socket
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from http import HTTPStatus
 from http.client import HTTPConnection
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any
+from http.server import BaseHTTPRequestHandler
+from tempfile import SpooledTemporaryFile
 from urllib.parse import parse_qsl, quote, unquote, urlencode
 
 from pydantic import ValidationError
 
+from edge_agent.api_access import user_behind
+from edge_agent.api_connections import MAX_HEAD_BYTES, HeadTooLong, RequestReader, Server
 from edge_agent.home import Home
 from edge_agent.records.feeds.payloads import MAX_PAYLOAD_BYTES, ingest_payloads
 from edge_agent.serving import NothingServed
-from edge_agent.settings import Api
+from edge_agent.settings import SETTINGS_FILE
 from edge_agent.status import status_of
 from nightfleet_core.errors import Refusal, explain
 from nightfleet_core.plugins import find_task
 from nightfleet_core.protocol.addresses import Endpoint
+from nightfleet_core.storage.blobs import write_atomically
+from nightfleet_core.storage.faults import describe_fault, is_disk_fault
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.task import MAX_FILE_BYTES, Answer
 
@@ -31,8 +37,13 @@ log = logging.getLogger(__name__)
 
 LOOPBACK = "127.0.0.1"
 DEFAULT_PORT = 8472
-MAX_PARAMETERS, MAX_CONNECTIONS = 32, 64
+MAX_PARAMETERS = 32
+PIECE_BYTES = 64 * 1024
 
+# Drawn at each start for `agent predict`, which thus works wherever the home can be read.
+_OWN_TOKEN_FILE = "api-token"
+_GIVE_TOKEN = "the header Authorization: Bearer TOKEN"
+_SET_TOKEN = f"Set a token under [api] in {SETTINGS_FILE}, restart the agent, and give"
 _OWN_NAMES = (LOOPBACK, "localhost", "[::1]")
 _LISTS = {name for name, field in ReadOptions.model_fields.items() if field.default == ()}
 
@@ -44,7 +55,10 @@ def serving_api(home: Home, port: int | None, predict: Predict) -> Iterator[Endp
     """Without a port it takes the usual one or, as when agents share a machine, any free one."""
     settings = home.settings().current.api
     with _listen(settings.listen, settings.port if port is None else port) as server:
-        server.home, server.predict, server.token = home, predict, _token_of(settings)
+        server.home, server.predict = home, predict
+        server.token = settings.token and settings.token.get_secret_value()
+        with suppress(OSError):  # a full disk must not end the serving
+            write_atomically(home.folder / _OWN_TOKEN_FILE, server.own_token.encode())
         threading.Thread(target=server.serve_forever, args=[2], daemon=True).start()
         try:
             host = {"0.0.0.0": LOOPBACK, "::": "::1"}.get(settings.listen, settings.listen)
@@ -55,12 +69,12 @@ def serving_api(home: Home, port: int | None, predict: Predict) -> Iterator[Endp
 
 
 def ask_running_agent(
-    api: Endpoint, settings: Api, task: str, asked: Mapping[str, object], as_json: bool
+    home: Home, api: Endpoint, task: str, asked: Mapping[str, object], as_json: bool
 ) -> str:
     connection = HTTPConnection(api.host, api.port, timeout=60)
     try:
         headers = {"Accept": "application/json" if as_json else "text/plain"}
-        headers["Authorization"] = _token_of(settings)
+        headers["Authorization"] = f"Bearer {_token_for(home)}"
         connection.request("GET", f"/predict/{quote(task)}?{urlencode(asked)}", headers=headers)
         response = connection.getresponse()
         body = response.read().decode()
@@ -71,30 +85,24 @@ def ask_running_agent(
     return body.rstrip()
 
 
-def _token_of(settings: Api) -> str:
-    return "" if settings.token is None else f"Bearer {settings.token.get_secret_value()}"
+def _token_for(home: Home) -> str:
+    if (token := home.settings().current.api.token) is not None:
+        return token.get_secret_value()
+    with suppress(OSError):
+        return (home.folder / _OWN_TOKEN_FILE).read_text()
+    return ""
 
 
-class _Server(ThreadingHTTPServer):
-    request_queue_size = MAX_CONNECTIONS
-    one_file_at_a_time = threading.Lock()  # each costs megabytes
+class _Server(Server):
     home: Home
     predict: Predict
-    token: str
+    token: str | None
 
     def __init__(self, address: str, port: int) -> None:
-        self.address_family = socket.AF_INET6 if ":" in address else socket.AF_INET
-        self._room = threading.Semaphore(MAX_CONNECTIONS)
-        super().__init__((address, port), _Handler)
-
-    def verify_request(self, *_: object) -> bool:
-        return self._room.acquire(timeout=10)
-
-    def finish_request(self, request: Any, client_address: Any) -> None:
-        try:
-            super().finish_request(request, client_address)
-        finally:
-            self._room.release()
+        self.own_token = secrets.token_urlsafe(32)
+        # Each file costs megabytes. So one is worked on, one arrives in memory, the rest on disk.
+        self.working, self.arriving = threading.Lock(), threading.Lock()
+        super().__init__(address, port, _Handler)
 
 
 def _listen(address: str, port: int | None) -> _Server:
@@ -113,6 +121,17 @@ class _Handler(BaseHTTPRequestHandler):
     server: _Server
     timeout = 30
 
+    def handle(self) -> None:
+        self.rfile.close()
+        self.rfile = RequestReader(self.connection.makefile("rb", buffering=0))
+        with suppress(OSError):  # the asker has left, or has made way
+            try:
+                super().handle()
+            except HeadTooLong:
+                self.requestline, self.request_version = "", self.protocol_version
+                words = f"A request's line and headers have at most {MAX_HEAD_BYTES >> 10} KiB."
+                self._fail(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, words)
+
     def do_GET(self) -> None:
         try:
             self._route()
@@ -120,7 +139,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._fail(HTTPStatus.SERVICE_UNAVAILABLE, str(refusal))
         except Refusal as refusal:
             self._fail(HTTPStatus.BAD_REQUEST, str(refusal))
-        except ConnectionError:
+        except (ConnectionError, TimeoutError):
             return  # the asker has left
         except Exception:
             log.exception("The local API met an error")
@@ -133,64 +152,101 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _route(self) -> None:
         path, _, query = self.path.partition("?")
-        host = self.headers.get("Host", LOOPBACK).rpartition(":")[0] or self.headers.get(
-            "Host", LOOPBACK
-        )
-        shown = self.headers.get("Authorization", "").encode(errors="replace")
         if path == "/healthz":
             self._reply(json.dumps({"status": "ok"}))
-        elif self.server.token and not hmac.compare_digest(shown, self.server.token.encode()):
-            self._fail(HTTPStatus.UNAUTHORIZED, "Give the header Authorization: Bearer TOKEN.")
+        elif objection := self._objection():
+            self._fail(*objection)
+        else:
+            self.server.admit(self.connection)
+            self._serve(path, query)
+
+    def _objection(self) -> tuple[HTTPStatus, str] | None:
+        """A token that is set binds the owner and root too, since a proxy may run as either."""
+        if self._bears(self.server.token) or self._bears(self.server.own_token):
+            return None
+        if self.server.token:
+            return HTTPStatus.UNAUTHORIZED, f"Give {_GIVE_TOKEN}."
+        named = self.headers.get("Host", LOOPBACK).lower()
         # A web page can point its own name at loopback to read answers, and can post anywhere.
-        elif not self.server.token and (host.lower() not in _OWN_NAMES or "Origin" in self.headers):
-            self._fail(
-                HTTPStatus.FORBIDDEN, f"Ask for {LOOPBACK} or localhost, and not from a page."
-            )
-        elif path == "/status":
+        if not {named, named.rpartition(":")[0]} & {*_OWN_NAMES} or "Origin" in self.headers:
+            return HTTPStatus.FORBIDDEN, f"Ask for {LOOPBACK} or localhost, and not from a page."
+        user = user_behind(self.connection)
+        if user in (0, os.geteuid(), self.server.home.folder.stat().st_uid):
+            return None
+        cause = (
+            "This system does not tell which user is asking."
+            if user is None
+            else "Only root and the owner of the agent's home may ask without a token."
+        )
+        return HTTPStatus.UNAUTHORIZED, f"{cause} {_SET_TOKEN} {_GIVE_TOKEN}."
+
+    def _bears(self, token: str | None) -> bool:
+        shown = self.headers.get("Authorization", "").encode(errors="replace")
+        return token is not None and hmac.compare_digest(shown, f"Bearer {token}".encode())
+
+    def _serve(self, path: str, query: str) -> None:
+        if path == "/status":
             self._reply(json.dumps(status_of(self.server.home)))
         elif path.startswith(("/predict/", "/records/")):
             kind, _, task = path[1:].partition("/")
-            with self.server.one_file_at_a_time if self.command == "POST" else nullcontext():
-                (self._predict if kind == "predict" else self._ingest)(
-                    unquote(task), _parameters(query)
-                )
+            serve = self._predict if kind == "predict" else self._ingest
+            serve(unquote(task), _parameters(query))
         else:
             paths = "/predict/TASK, /records/TASK, /status and /healthz"
             self._fail(HTTPStatus.NOT_FOUND, f"The paths are {paths}.")
 
     def _ingest(self, task: str, given: dict[str, str]) -> None:
-        body = self._body("records", MAX_PAYLOAD_BYTES)
-        lists = {key: given[key].split(",") for key in _LISTS & given.keys()}
-        if unknown := sorted(given.keys() - ReadOptions.model_fields.keys()):
-            raise Refusal(f'"{unknown[0]}" is none of: {", ".join(ReadOptions.model_fields)}.')
-        try:
-            options = ReadOptions.model_validate(given | lists)
-        except ValidationError as error:
-            raise Refusal(f"A parameter is wrong. {explain(error)}") from error
-        [result] = ingest_payloads(self.server.home, task, [body], options, "the local API")
+        with self._body("records", MAX_PAYLOAD_BYTES) as body:
+            options = _read_options(given)
+            [result] = ingest_payloads(self.server.home, task, [body], options, "the local API")
+            del body  # before the client is waited for
         self._reply(json.dumps(asdict(result)))
 
     def _predict(self, task: str, asked: dict[str, str]) -> None:
-        answer = self.server.predict(task, asked.pop("job", None), asked | self._file(task))
+        """For a question that holds a file, the body is that file."""
+        job, field = asked.pop("job", None), find_task(task).question_type.file_field()
+        if field is None:
+            answer = self.server.predict(task, job, asked)
+        else:
+            with self._body(field, MAX_FILE_BYTES) as body:
+                answer = self.server.predict(task, job, asked | {field: body})
+                del body
         if self.headers.get("Accept") == "text/plain":
             self._reply(answer.in_words(), kind="text/plain; charset=utf-8")
         else:
             self._reply(answer.model_dump_json())
 
-    def _file(self, task: str) -> dict[str, bytes]:
-        """For a question that holds a file, the body is that file."""
-        field = find_task(task).question_type.file_field()
-        return {} if field is None else {field: self._body(field, MAX_FILE_BYTES)}
-
-    def _body(self, what: str, limit: int) -> bytes:
+    @contextmanager
+    def _body(self, what: str, limit: int) -> Iterator[bytes]:
+        """Its turn to be worked on comes only once it is whole, so nobody waits for its sender."""
         length = self.headers.get("Content-Length", "")
         if self.command != "POST" or not length.isdecimal() or len(length) > 20:
             raise Refusal(f"POST the {what} itself, with its length: curl --data-binary @FILE")
         if int(length) > limit:
             raise Refusal(f"The {what} is over the limit of {limit >> 20} MiB.")
-        if len(body := self.rfile.read(int(length))) < int(length):
-            raise ConnectionError
-        return body
+        with ExitStack() as held:
+            in_memory = PIECE_BYTES
+            if int(length) > PIECE_BYTES and self.server.arriving.acquire(blocking=False):
+                held.callback(self.server.arriving.release)
+                in_memory = limit
+            folder = str(self.server.home.folder)
+            spool = held.enter_context(SpooledTemporaryFile(in_memory, dir=folder))
+            self._receive(spool, int(length))
+            with self.server.working:
+                yield spool.read()
+
+    def _receive(self, spool: SpooledTemporaryFile[bytes], length: int) -> None:
+        try:
+            with self.server.waiting_for(self.connection):
+                while missing := length - spool.tell():
+                    if not spool.write(self.rfile.read(min(missing, PIECE_BYTES))):
+                        raise ConnectionError
+            spool.seek(0)
+        except OSError as error:
+            if not is_disk_fault(error):
+                raise
+            fault = describe_fault(error, self.server.home.folder)
+            raise Refusal(f"{fault} Send one file at a time, or make room.") from error
 
     def _fail(self, status: HTTPStatus, error: str) -> None:
         self._reply(json.dumps({"error": error}), status)
@@ -203,8 +259,19 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Type", kind)
         self.send_header("Content-Length", str(len(body)))
         self.send_header("X-Content-Type-Options", "nosniff")
-        self.end_headers()
-        self.wfile.write(body)
+        with self.server.waiting_for(self.connection):
+            self.end_headers()
+            self.wfile.write(body)
+
+
+def _read_options(given: dict[str, str]) -> ReadOptions:
+    lists = {key: given[key].split(",") for key in _LISTS & given.keys()}
+    if unknown := sorted(given.keys() - ReadOptions.model_fields.keys()):
+        raise Refusal(f'"{unknown[0]}" is none of: {", ".join(ReadOptions.model_fields)}.')
+    try:
+        return ReadOptions.model_validate(given | lists)
+    except ValidationError as error:
+        raise Refusal(f"A parameter is wrong. {explain(error)}") from error
 
 
 def _parameters(query: str) -> dict[str, str]:

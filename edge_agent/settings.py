@@ -149,7 +149,9 @@ class Privacy(Section):
 class Api(Section):
     listen: str = Field("127.0.0.1", description="an address of this device, or 0.0.0.0 for all")
     port: int | None = Field(None, ge=0, le=65535, description="else 8472, or any free one")
-    token: SecretStr | None = Field(None, strict=False, description="that each request must bear")
+    token: SecretStr | None = Field(
+        None, strict=False, description="that all must bear; else only root and the owner may ask"
+    )
 
     @model_validator(mode="after")
     def _is_guarded(self) -> Self:

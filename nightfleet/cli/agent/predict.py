@@ -59,8 +59,7 @@ def _ask(home: Home, task: str, job: str | None, question: dict[str, Any], as_js
     shelf, activity = Shelf(home), home.activity()
     # Only the running agent has a connection over which to reach the peers.
     if activity is not None and shelf.choose(task, job).exchanges:
-        asked, settings = question | given({"job": job}), home.settings().current.api
-        text = ask_running_agent(activity.api, settings, task, asked, as_json)
+        text = ask_running_agent(home, activity.api, task, question | given({"job": job}), as_json)
         show(json.loads(text) if as_json else None, text, as_json)
     else:
         answer = shelf.predict(task, job, question, no_fleet)
