@@ -7,6 +7,8 @@ from typing import Literal
 from coordinator.records import Device
 from coordinator.settings import Watching
 from coordinator.store import Store
+from nightfleet_core.privacy.floor import DEAD_AFTER_WEEKS
+from nightfleet_core.terms import Holdings
 from nightfleet_core.values import Value
 
 
@@ -40,10 +42,27 @@ def _of(device: Device, tasks: set[str], watching: Watching, now: float) -> Iter
         yield Concern(kind="silent", subject=name, since=str(device.heard_at), text=text)
     elif device.connected and device.hello is not None:
         for task, held in device.hello.holdings.items():
-            if (
-                task in tasks
-                and held.newest
-                and (date.fromtimestamp(now) - held.newest).days > watching.stale_days
-            ):
+            if task in tasks and held.seems_dead:
+                text = (
+                    f"{name} has had no new record for {task} in {DEAD_AFTER_WEEKS} weeks or more."
+                )
+                yield Concern(kind="stale", subject=name, since=task, text=text)
+            elif task in tasks and _days_without_records(held, now) > watching.stale_days:
                 text = f"{name} has had no new record for {task} since {held.newest}."
                 yield Concern(kind="stale", subject=name, since=f"{task} {held.newest}", text=text)
+
+
+def _days_without_records(held: Holdings, now: float) -> int:
+    """Up to the day on which the device last told: what came since then is not known here."""
+    today = date.fromtimestamp(now)
+    return (min(held.as_of or today, today) - held.newest).days if held.newest else 0
+
+
+def mended(store: Store) -> set[tuple[str, str, str]]:
+    """The concerns over dead feeds that do not hold. They have no date to tell them apart by."""
+    return {
+        ("stale", device.name, task)
+        for device in store.devices()
+        for task, held in (device.hello.holdings if device.hello else {}).items()
+        if not held.seems_dead
+    }

@@ -70,6 +70,18 @@ def create_unconfirmed(db: Database) -> None:
     db.table("unconfirmed").create({"address": str}, pk="address")  # keys that a restore doubts
 
 
+@migrations()
+def drop_exact_holdings(db: Database) -> None:
+    """Devices used to tell them after each import. Each tells its coarse ones when it connects."""
+    db.execute("pragma secure_delete = on")
+    db.execute(
+        """update devices set record = json_set(record, '$.hello.holdings', json((
+            select json_group_object(key, json('{"counts": {}, "newest": null}'))
+            from json_each(record, '$.hello.holdings')
+        ))) where json_extract(record, '$.hello.holdings') is not null"""
+    )
+
+
 class Store:
     def __init__(self, path: Path | None) -> None:
         self.db = open_database(path, migrations)

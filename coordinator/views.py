@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 from coordinator.records import Device, Job, Metrics, Night, Outcome, Phase, Release
 from coordinator.schedule import next_start
 from coordinator.store import Store
+from nightfleet_core.privacy.floor import DEAD_AFTER_WEEKS
 from nightfleet_core.terms import Holdings
 from nightfleet_core.values import Value
 
@@ -102,6 +103,12 @@ def releases_of(store: Store, job: str) -> list[ReleaseView]:
         )
         for each in releases
     ]
+
+
+def newest_in_words(held: Holdings) -> str:
+    if held.seems_dead:
+        return f"over {DEAD_AFTER_WEEKS} weeks ago"
+    return str(held.newest or "")
 
 
 class DeviceView(Value):

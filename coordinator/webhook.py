@@ -12,7 +12,7 @@ from urllib.request import HTTPRedirectHandler, Request, build_opener
 from sqlite_utils import Database, Migrations
 
 from coordinator.audit import ACCESS_FILE
-from coordinator.concerns import Concern, concerns
+from coordinator.concerns import Concern, concerns, mended
 from coordinator.home import Home
 from nightfleet_core.errors import Refusal
 from nightfleet_core.storage.database import open_database, transaction
@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 LOOK_SECONDS, RETRY_SECONDS = 10.0, 120.0
 SETTLING_SECONDS = 300.0  # after a start, in which every device still seems silent
 MAX_LINES, MAX_CONCERNS = 20, 1000
+
+_DELETE = "delete from posted where (kind, subject, since) = (?, ?, ?)"
 
 migrations = Migrations("webhook")
 
@@ -59,12 +61,13 @@ def posting_concerns(home: Home) -> Iterator[None]:
 def post_news(home: Home, now: float, *, is_settled: bool = True) -> None:
     if (watching := home.watching()).url is None:
         return
-    found = {
-        (each.kind, each.subject, each.since): each
-        for each in concerns(home.store(), watching, now)
-    }
+    store = home.store()
+    found = {(each.kind, each.subject, each.since): each for each in concerns(store, watching, now)}
     with open_database(home.folder / ACCESS_FILE, migrations) as db:
         posted = set(db.execute("select * from posted"))
+        if over := posted and posted & mended(store):
+            with transaction(db):
+                db.conn.executemany(_DELETE, over)
         passing = () if is_settled else ("silent", "unconfirmed")
         news = [key for key in found if key not in posted and key[0] not in passing]
         if news := news[:MAX_CONCERNS]:
@@ -74,9 +77,7 @@ def post_news(home: Home, now: float, *, is_settled: bool = True) -> None:
             # A newer concern of a kind takes the older one's place, so the table stays small.
             past = [key for key in posted - found.keys() if key[:2] in {each[:2] for each in news}]
             with transaction(db):
-                db.conn.executemany(
-                    "delete from posted where (kind, subject, since) = (?, ?, ?)", past
-                )
+                db.conn.executemany(_DELETE, past)
                 db.conn.executemany("insert into posted values (?, ?, ?)", news)
 
 

@@ -9,6 +9,7 @@ from functools import partial
 from queue import SimpleQueue
 
 from edge_agent.api import serving_api
+from edge_agent.bulletin import FEEDS_FAIL, Bulletins
 from edge_agent.child import ChildTraining, check_apart
 from edge_agent.doctor.from_afar import Diagnoses
 from edge_agent.home import Activity, Home
@@ -25,6 +26,7 @@ from edge_agent.worker import Chore, Done, Rest, Worker
 from edge_agent.workplace import workplace_of
 from nightfleet_core import memory
 from nightfleet_core.inbox import Call, Inbox
+from nightfleet_core.logs import LOCAL
 from nightfleet_core.processes import on_stop_signal
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.protocol import wire
@@ -74,11 +76,12 @@ class _Service:
         self._news_of_records = Allowance(rate=1 / 60, burst_seconds=300)
         self._stamp = stamp_of(home.folder)  # as of the last look at the records
         self._watch = Watch(home)
+        self._bulletins = Bulletins(home.folder, self._watch.records, time.time())
         self._node = AgentNode(
             place.store,
             place.blobs,
             home.identity.profile,
-            self._watch.records.holdings,
+            self._bulletins.current.holdings,
             self._by_day,
             self._shelf.troubles,
             start=secrets.token_hex(8),
@@ -129,7 +132,7 @@ class _Service:
             call()
         except (OSError, sqlite3.Error, DatabaseRefusal) as error:  # which must not end the serving
             if (fault := describe_fault(error, self._home.folder)) != self._fault:
-                log.warning("%s Serving goes on.", fault)
+                log.warning("%s Serving goes on.", fault, extra=LOCAL)
             self._fault = fault
 
     def _step(self) -> None:
@@ -148,13 +151,15 @@ class _Service:
         ):
             self._stamp = stamp
             self._watch.look_at_records()
-            rules.hold(self._watch.records.holdings, now)
+            self._bulletins.follow(self._watch.records)
+            rules.hold(self._bulletins.current.holdings, now)
         if self._look.is_due(now):
+            if self._bulletins.is_due(time.time()):
+                self._bulletins.renew(self._watch.records, bool(self._feeds.problems), time.time())
+                rules.hold(self._bulletins.current.holdings, now)
             notices = self._watch.notices(self._fleet_clock())
-            if self._feeds.problems:
-                notices["feeds"] = (
-                    "A source or an output fails. `nightfleet agent status` there says why."
-                )
+            if self._bulletins.current.feeds_fail:
+                notices["feeds"] = FEEDS_FAIL
             for words in {*notices.values()} - {*rules.hello.notices.values()}:
                 log.warning("%s: %s", self._home.identity.name, words)
             rules.notice(notices, now)
@@ -163,7 +168,8 @@ class _Service:
         if not rules.is_in_a_night and self._tidy.is_due(now):
             tidy = partial(drop_old_records, self._home)
             threading.Thread(target=self._attempt, args=[tidy], daemon=True).start()
-        troubles = self._link.problem, self._node.other_version, *rules.hello.notices.values()
+        lasting = (words for words in rules.hello.notices.values() if words != FEEDS_FAIL)
+        troubles = self._link.problem, self._node.other_version, *lasting
         activity = Activity(
             api=api,
             connected=self._link.is_up,

@@ -40,7 +40,10 @@ def _status(
         "connected": activity is not None and activity.connected,
         "doing": activity and activity.doing,
         "api": activity and f"http://{activity.api}",
-        "records": {task: held.model_dump(mode="json") for task, held in records.holdings.items()},
+        "records": {
+            task: held.model_dump(mode="json", include={"counts", "newest"})
+            for task, held in records.holdings.items()
+        },
         "set_aside": {task: summary_of(doubts) for task, doubts in records.doubts.items()},
         "notices": [each for each in dict.fromkeys(notices) if each],
         "serving": {

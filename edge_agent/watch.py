@@ -13,6 +13,7 @@ from nightfleet_core.protocol.messages import Order
 from nightfleet_core.storage.faults import free_bytes
 
 CLOCK_TOLERANCE_SECONDS = 240
+SPARE_DISK_MB = 16
 
 _STORE_REPLACED = (
     "Its database was damaged, and is set aside as damaged-agent.db. Its records are whole, and it "
@@ -26,7 +27,7 @@ class Watch:
     def __init__(self, home: Home) -> None:
         self.meter = Meter(home.folder / "data-used.txt")
         self.settings = home.settings()
-        self._home = home
+        self._home, self._is_disk_low = home, False
         self.records = Standing.of(home)
 
     def look_at_records(self) -> None:
@@ -49,7 +50,10 @@ class Watch:
             found["settings"] = (
                 f"Its {SETTINGS_FILE} is wrong, so it sits out until that is mended."
             )
-        if free_bytes(self._home.folder) < least * MB:
+        # An import takes room for a moment, and must not make the notice come and go.
+        margin = min(SPARE_DISK_MB, least) if self._is_disk_low else 0
+        self._is_disk_low = free_bytes(self._home.folder) < (least + margin) * MB
+        if self._is_disk_low:
             found["disk"] = (
                 f"Its disk has under {least:,.0f} MB free, so it serves but does not train."
             )

@@ -11,6 +11,14 @@ LOG_FILE = "nightfleet.log"
 MAX_LOG_BYTES = 2**20
 FORMAT_VARIABLE = "NIGHTFLEET_LOG_FORMAT"  # in the environment, so that child processes follow
 
+# A line whose very time tells of a record or a question is marked, and never leaves its device.
+LOCAL_MARK = "(local) "
+LOCAL = {"is_local": True}  # as a line's `extra`
+_LOCAL_LOGGERS = (
+    *("edge_agent.api", "edge_agent.peers", "edge_agent.records"),
+    *("nightfleet_core.records", "nightfleet_core.tables", "nightfleet_tasks"),
+)
+
 
 def start_logging(home: Path, *, rotates: bool = True) -> None:
     logging.raiseExceptions = False  # a full disk must not turn each line into a traceback
@@ -33,10 +41,12 @@ class _File(RotatingFileHandler):
 
 class _Words(logging.Formatter):
     def __init__(self) -> None:
-        super().__init__("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S")
+        super().__init__("%(asctime)s %(mark)s%(message)s", "%Y-%m-%d %H:%M:%S")
 
     def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
         """A device's words can neither forge a line nor steer a terminal."""
+        is_local = hasattr(record, "is_local") or record.name.startswith(_LOCAL_LOGGERS)
+        record.mark = LOCAL_MARK * is_local
         line = super().formatMessage(record)
         return "".join(letter if letter.isprintable() else " " for letter in line)
 

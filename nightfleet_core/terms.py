@@ -11,10 +11,15 @@ MAX_EXAMPLES = 10**9
 
 
 class Holdings(Value):
-    """How much a device has ingested for one task. It travels, so it holds only totals."""
+    """How much a device has ingested for one task. It travels, so it holds only totals.
+
+    What travels is coarse, and a device with few residents sends no count and no date.
+    """
 
     counts: dict[str, int]  # such as {"events": 120, "residents": 9}
     newest: date | None
+    as_of: date | None = None  # the day up to which no newer record had come
+    seems_dead: bool = False  # in place of the dates: no record for `DEAD_AFTER_WEEKS`
 
 
 class Offer(Value):

@@ -5,5 +5,6 @@ from edge_agent.home import Home
 from nightfleet_core.protocol.messages import Finding
 
 
-def examine(home: Home) -> list[Finding]:
-    return [*network.examine(home), *machine.examine(home)]
+def examine(home: Home, *, from_afar: bool = False) -> list[Finding]:
+    """From afar, no finding changes with an import: it could be asked for every second."""
+    return [*network.examine(home), *machine.examine(home, from_afar)]

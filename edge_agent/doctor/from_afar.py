@@ -7,12 +7,16 @@ from contextlib import suppress
 
 from edge_agent.doctor import examine
 from edge_agent.home import Home
-from nightfleet_core.logs import LOG_FILE
+from nightfleet_core.logs import LOCAL_MARK, LOG_FILE
 from nightfleet_core.protocol.messages import Diagnosis, Message
 
 MAX_LINES, MAX_LINE_LENGTH = 60, 250
 
 _ENTRY = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d ")
+_LOCAL = re.compile(  # the marked lines, and those that a version without the mark wrote
+    rf"{_ENTRY.pattern}({re.escape(LOCAL_MARK)}|(Imported|Deleted) \d|A feed met|The local API met"
+    r"|.*: A source or an output fails)"
+)
 _FRAME = re.compile(r'  File "[^"]*?([^"/]+)", (line \d+, in [\w<>]+)$')
 _ERROR = re.compile(r"[\w.]+(Error|Exception|Refusal)(?=:|$)")
 _QUOTED = re.compile(r"""".*"|(?<!\w)'.*'""")
@@ -32,16 +36,22 @@ class Diagnoses:
             lines: list[str] = []
             with suppress(OSError):
                 lines = (self._home.folder / LOG_FILE).read_text(errors="replace").splitlines()
-            log = list(redacted(lines[-10 * MAX_LINES :]))[-MAX_LINES:]
-            self._send(Diagnosis(findings=examine(self._home), log=log))
+            # Cut only afterwards, or the tail's length would count the lines that are left out.
+            log = list(redacted(lines))[-MAX_LINES:]
+            self._send(Diagnosis(findings=examine(self._home, from_afar=True), log=log))
         finally:
             self._busy.release()
 
 
 def redacted(lines: Iterable[str]) -> Iterator[str]:
     """Of a traceback only the places and the error's kind, since its text may hold a record."""
+    is_local = True  # until a first entry shows whose traceback this is
     for line in lines:
-        if _ENTRY.match(line):
+        if entry := _ENTRY.match(line):
+            is_local = bool(_LOCAL.match(line))
+        if is_local:
+            continue
+        if entry:
             yield _QUOTED.sub("[left out]", line)[:MAX_LINE_LENGTH]
         elif frame := _FRAME.match(line):
             yield f"  {frame[1]}, {frame[2]}"[:MAX_LINE_LENGTH]

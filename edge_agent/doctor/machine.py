@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from datetime import date
 
+from edge_agent.bulletin import Bulletin
 from edge_agent.doctor.network import failed, passed
 from edge_agent.home import Home
 from edge_agent.settings import SETTINGS_FILE
@@ -18,10 +19,11 @@ from nightfleet_core.storage.faults import free_bytes
 
 STALE_DAYS = 3
 
+_SEE_STATUS = "`nightfleet agent status` says why."
 _IMPORT = "import onnxruntime; print(onnxruntime.__version__)"
 
 
-def examine(home: Home) -> Iterator[Finding]:
+def examine(home: Home, from_afar: bool) -> Iterator[Finding]:
     settings = home.settings()
     if settings.problem:
         yield failed(
@@ -33,17 +35,20 @@ def examine(home: Home) -> Iterator[Finding]:
     if not os.access(home.folder, os.W_OK):
         yield failed("disk", f"{home.folder} is read-only.", "Check its owner, and the SD card.")
     elif free < least:
-        yield failed("disk", f"{free:,.0f} MB are free.", f"Free {least:g} MB or more.")
+        found = "Too little is free." if from_afar else f"{free:,.0f} MB are free."
+        yield failed("disk", found, f"Free {least:g} MB or more.")
     else:
-        yield passed("disk", f"{free:,.0f} MB are free.")
-    if (activity := home.activity()) and activity.failing_feeds:
-        found = f"These fail: {'; '.join(activity.failing_feeds)}."
-        yield failed("feeds", found, "`nightfleet agent status` says why.")
-    yield from _records(home)
+        yield passed("disk", "Enough is free." if from_afar else f"{free:,.0f} MB are free.")
+    if from_afar:
+        if (bulletin := Bulletin.last_in(home.folder)) and bulletin.feeds_fail:
+            yield failed("feeds", "One failed when it last told.", _SEE_STATUS)
+    elif (activity := home.activity()) and activity.failing_feeds:
+        yield failed("feeds", f"These fail: {'; '.join(activity.failing_feeds)}.", _SEE_STATUS)
+    yield from _records(home, from_afar)
     yield _runtime()
 
 
-def _records(home: Home) -> Iterator[Finding]:
+def _records(home: Home, from_afar: bool) -> Iterator[Finding]:
     tasks = home.tasks(faults := dict[str, str]())
     yield from (failed(check, "It does not load.", why) for check, why in faults.items())
     if not tasks and not faults:
@@ -58,6 +63,9 @@ def _records(home: Home) -> Iterator[Finding]:
             yield failed(
                 check, "They do not open.", f"Move records/{task.name}.db aside, and import again."
             )
+            continue
+        if from_afar:
+            yield passed(check, "They open, and are whole.")
             continue
         # Old records train as well as new ones, so this is no failure.
         is_stale = newest is not None and (date.today() - newest).days > STALE_DAYS

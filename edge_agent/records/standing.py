@@ -19,6 +19,7 @@ class Standing:
     faults: dict[str, str]  # of the tasks whose records do not open
     doubts: dict[str, list[Doubt]] = field(default_factory=dict)
     cautions: list[str] = field(default_factory=list)
+    crowds: dict[str, int] = field(default_factory=dict)  # of the tasks that protect someone
 
     @classmethod
     def of(cls, home: Home) -> "Standing":
@@ -27,12 +28,20 @@ class Standing:
         for task in (each for each in home.tasks(faults) if each.name in found.holdings):
             try:
                 doubts, cautions = misgivings(home, task)
+                if task.protects:
+                    found.crowds[task.name] = _crowd(home, task, found.holdings[task.name])
             except (DatabaseRefusal, sqlite3.Error) as error:
                 faults[f"{task.name} records"] = f"Its records for {task.name} fail: {error}."
                 continue
             found.doubts.update({task.name: doubts} if doubts else {})
             found.cautions.extend(cautions)
         return found
+
+
+def _crowd(home: Home, task: type[AnyTask], held: Holdings) -> int:
+    with home.records(task) as db:
+        recent = task.upkeep.recent_crowd(db)
+    return held.counts.get(task.crowd_of or "", 0) if recent is None else recent
 
 
 def misgivings(home: Home, task: type[AnyTask]) -> tuple[list[Doubt], list[str]]:

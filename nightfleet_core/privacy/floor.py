@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 FEWEST_IN_A_SUM = 3  # devices; of two, each would learn the other's part
 LEAST_CROWD = 20  # residents or stations, besides those of whoever reads the sum
+DEAD_AFTER_WEEKS = 4  # whole calendar weeks without a record; fewer would show a holiday
 
 
 def is_enough(crowds: Iterable[int]) -> bool:

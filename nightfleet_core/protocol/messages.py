@@ -169,7 +169,12 @@ class Hello(Message):
     start: str = Field("", max_length=32)  # drawn at each start, which tells a clone from its twin
 
     def checksum(self) -> int:
-        return zlib.crc32(self.model_dump_json().encode())
+        # An older agent knows neither field, and would be asked for its hello at every beat.
+        unused = {
+            task: {name for name in ("as_of", "seems_dead") if not getattr(held, name)}
+            for task, held in self.holdings.items()
+        }
+        return zlib.crc32(self.model_dump_json(exclude={"holdings": unused}).encode())
 
 
 class Beat(Message):
@@ -470,7 +475,7 @@ class Diagnose(Message):
 
 
 class Diagnosis(Message):
-    """Device: what it found, and the end of my log without anything quoted."""
+    """Device: what it found, and the end of my log without imports or anything quoted."""
 
     kind: Literal["diagnosis"] = "diagnosis"
     findings: list[Finding]

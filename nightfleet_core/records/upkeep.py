@@ -98,6 +98,10 @@ class Upkeep:
         """What seems wrong with the records, although they all count."""
         return []
 
+    def recent_crowd(self, db: Database) -> int | None:
+        """How many of `Task.crowd_of` have recent records. With None, all of them count."""
+        return None
+
     def accept(self, db: Database, selection: Selection) -> int:
         """Take in those of these records that are set aside, and return how many they are."""
         return 0

@@ -124,8 +124,6 @@ def test_a_watched_folder_takes_whole_lines_by_the_saved_mapping_and_names_a_bad
     with (inbox / "growing.csv").open("a") as file:
         file.write("5\n")
     eventually(lambda: count(site) == before + 2)
-    [notice] = eventually(lambda: site.fleet.coordinator.store().device("east").all_notices())
-    assert "30.02" not in notice
     (inbox / "bad.csv").unlink()
 
 

@@ -7,7 +7,7 @@ from fastapi import Response
 
 from coordinator import invites
 from coordinator.concerns import concerns
-from coordinator.views import DeviceView, devices_of
+from coordinator.views import DeviceView, devices_of, newest_in_words
 from coordinator.web.pages import parts
 from coordinator.web.pages.frame import page
 from coordinator.web.pages.parts import (
@@ -123,8 +123,8 @@ def draw_one(visitor: Visitor, name: str) -> Response:
     held = [
         (
             task,
-            ", ".join(f"{count:,} {kind}" for kind, count in each.counts.items()),
-            str(each.newest or ""),
+            ", ".join(f"{count:,} {kind}" for kind, count in each.counts.items()) or "Not told",
+            newest_in_words(each),
         )
         for task, each in device.records.items()
     ]
@@ -144,7 +144,9 @@ def draw_one(visitor: Visitor, name: str) -> Response:
     )
     sections = [
         Section("The device", [Headlines(figures)]),
-        Section("Records", [records(("Task", "Holds", "Newest"), held) if held else no_records]),
+        Section(
+            "Records", [records(("Task", "Holds, roughly", "Newest"), held) if held else no_records]
+        ),
         Section(
             "Jobs",
             [

@@ -185,5 +185,7 @@ class Feeds:
             self._note(subject, "It met an error, which the log shows.")
 
     def _note(self, subject: str, problem: str | None) -> None:
+        if problem and subject not in self.problems:
+            log.warning("%s fails. `nightfleet agent status` says why.", subject)
         others = {key: each for key, each in self.problems.items() if key != subject}
         self.problems = others | ({subject: f"{subject}: {problem}"} if problem else {})

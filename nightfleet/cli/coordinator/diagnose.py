@@ -16,7 +16,7 @@ from nightfleet.cli.output import findings_in_words, show
 @home_option("coordinator")
 @json_option
 def diagnose(name: str, home: Path, as_json: bool) -> None:
-    """Fetch a device's doctor's report, and the end of its log with all quotations left out."""
+    """Fetch a device's doctor's report, and the end of its log without imports and quotations."""
     opened = Home.open(home)
     wait_until_running(opened)
     found = diagnoses.fetch(opened.store(), name)

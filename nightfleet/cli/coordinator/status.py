@@ -8,7 +8,7 @@ import click
 from coordinator.concerns import concerns
 from coordinator.confirmation import Unconfirmed
 from coordinator.home import Home
-from coordinator.views import DeviceView, StatusView
+from coordinator.views import DeviceView, StatusView, newest_in_words
 from nightfleet.cli.coordinator._removals import waiting_in_words
 from nightfleet.cli.job import last_night_in_words
 from nightfleet.cli.light_options import home_option, json_option
@@ -55,7 +55,10 @@ def _devices_in_words(devices: list[DeviceView]) -> str:
             device.state,
             device.profile,
             device.version,
-            [f"{task} to {held.newest}" for task, held in device.records.items()],
+            [
+                f"{task} to {newest}" if (newest := newest_in_words(held)) else task
+                for task, held in device.records.items()
+            ],
             [device.serving_in_words(job) for job in device.serving],
         )
         for device in devices
