@@ -19,7 +19,9 @@ from nightfleet_core.version import VERSION
 
 _COORDINATOR = "the coordinator"
 
-ByDay = m.SummaryWanted | m.Summarised | m.Diagnose  # which need none of the rules
+ByDay = (
+    m.SummaryWanted | m.Muster | m.PadSummary | m.Summarised | m.Diagnose
+)  # which need none of the rules
 
 
 class AgentNode:

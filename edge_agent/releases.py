@@ -15,7 +15,7 @@ from nightfleet_core.models.private import PrivateState
 from nightfleet_core.models.pruning import mask_to_serve, prune
 from nightfleet_core.models.runtime import Session
 from nightfleet_core.models.served import Served
-from nightfleet_core.models.weights import unpack
+from nightfleet_core.models.weights import find_flaw, unpack
 from nightfleet_core.plugins import AnyTask, find_method, find_task, make_task
 from nightfleet_core.protocol.messages import ABILITIES, Brief, Plan, Serve
 from nightfleet_core.storage.blobs import Blobs
@@ -29,6 +29,7 @@ class Installed:
     brief: Brief
     task: AnyTask
     served: Served
+    is_own: bool = False  # whether its weights were trained on this device alone
 
     def today(self) -> date:
         """In the zone that the operator named for the job, or else in the device's own.
@@ -47,7 +48,7 @@ class Installed:
     def why_alone(self) -> str | None:
         if not find_method(self.brief.method).exchanges:
             return f"the method {self.brief.method} does not exchange"
-        return "under secure aggregation no summary leaves by day" if self.brief.is_secure else None
+        return "its model is its own, since too few devices can share one" if self.is_own else None
 
 
 def task_of(brief: Brief) -> AnyTask:
@@ -76,7 +77,10 @@ def open_release(order: Serve, blobs: Blobs, private: PrivateState) -> Installed
     }
     # A graph cannot load without its private weights, so a device that has none gets a blank row.
     rows = private.rows or ([""] if plan.layout.private else [])
-    weights = unpack(blobs.get(order.weights))
+    ordered = unpack(blobs.get(order.weights))
+    weights = private.own if order.at_home else ordered
+    if order.at_home and find_flaw(weights, ordered):
+        raise Refusal("Its own model is lost, and the next night trains a new one.")
     mask = mask_to_serve(private.mask, weights, plan.layout, order.ratio)
     private = replace(private.at_dawn(), mask=mask)
     served = Served(
@@ -88,7 +92,7 @@ def open_release(order: Serve, blobs: Blobs, private: PrivateState) -> Installed
         terms=plan.terms,
         metadata=metadata | task.metadata(plan.terms),
     )
-    return Installed(plan.brief, task, served)
+    return Installed(plan.brief, task, served, order.at_home)
 
 
 def stored_release(order: Serve, blobs: Blobs, store: Store) -> Installed:

@@ -69,7 +69,7 @@ class _Service:
             on_ready=lambda: self._inbox.post(self._connected),
         )
         self._shelf = Shelf(home)
-        self._peers = Peers(self._shelf, self._send_now, lambda: self._link.is_up)
+        self._peers = Peers(self._shelf, place.store, self._send_now, lambda: self._link.is_up)
         self._diagnoses = Diagnoses(home, self._send_now)
         self._predict = partial(self._shelf.predict, ask_fleet=self._peers.ask)
         self._feeds = Feeds(home, self._predict)

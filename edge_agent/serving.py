@@ -101,12 +101,15 @@ class Shelf:
         with self._home.records(installed.task) as db:
             return installed.task.predict(db, installed.served, question, ask_peers)
 
-    def summary(self, wanted: SummaryWanted) -> Array | None:
+    def exchanging(self, wanted: SummaryWanted) -> Installed | None:
+        """The release under which a summary is wanted, if this device may give one like that."""
         installed = self._installed.get(wanted.job)
         if installed is None or installed.served.release != wanted.release:
             return None
-        if not installed.exchanges:
-            return None  # its operator chose a job under which no summary leaves the device
+        is_allowed = wanted.is_secure or installed.brief.shows_updates
+        return installed if installed.exchanges and is_allowed else None
+
+    def summary(self, installed: Installed, wanted: SummaryWanted) -> Array | None:
         # Every peer asks about the same moment, at about the same time.
         question = wanted.job, wanted.release, wanted.key, self._home.last_import()
         if self._last_summary is None or self._last_summary[0] != question:

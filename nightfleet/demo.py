@@ -134,7 +134,7 @@ def _test_release(
         for name, home in fleet.agents.items()
         if job.name in home.store().serving()
     }
-    exchanges = find_method(job.method).exchanges
+    exchanges = find_method(job.method).exchanges and not night.lineup.home
     placed = list(placements_of(night, experiment.study, by_device))
     trained = Trained(
         job.method, exchanges, by_device, served, night.by_round, placed, night.ratios

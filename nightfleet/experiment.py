@@ -13,7 +13,7 @@ from coordinator.jobs import make_job
 from coordinator.records import Job, Night
 from nightfleet.progress import Progress
 from nightfleet.simulation.cluster import sweep
-from nightfleet.simulation.train import run_night
+from nightfleet.simulation.train import run_night, simulated_protection
 from nightfleet_core.errors import Refusal, explain
 from nightfleet_core.plugins import find_method, make_task
 from nightfleet_core.study import Dealing, Study, Trained
@@ -51,7 +51,7 @@ class Experiment:
         compress: bool = False,
         one_process: bool = False,
     ) -> None:
-        """Checks the choices before any record is read. Rivals run without the `protection`."""
+        """Checks the choices before any record is read. Rivals have no noise and no robust mean."""
         self.task = make_task(task, settings)
         self.study: Study[Any, Any] = pkgutil.resolve_name(self.task.study)(
             self.task, _dealing(dealing or {}), seed
@@ -72,7 +72,7 @@ class Experiment:
             told,
             seed=seed,
             compress=compress,
-            **protection or {},
+            **simulated_protection(method) | {k: v for k, v in (protection or {}).items() if v},
         )
         if not self.study.is_dealt and (stray := sorted((dealing or {}).keys() - {"groups"})):
             raise Refusal(
@@ -137,6 +137,7 @@ class Experiment:
             told,
             seed=job.seed,
             compress=job.compress,
+            **simulated_protection(method, job.aggregation),
         )
 
     def _told(self, method: str) -> Json:

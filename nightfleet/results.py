@@ -86,7 +86,7 @@ def write_results(out: Path, experiment: Experiment, chosen: Run, rivals: Sequen
 
     # So that a real night can be held against its simulation.
     (out / "weights.safetensors").unlink(missing_ok=True)
-    if not night.lineup.own and not any(night.ratios.values()):
+    if not night.lineup.own and not night.lineup.home and not any(night.ratios.values()):
         served = next(iter(chosen.trained.served.values()))
         (out / "weights.safetensors").write_bytes(pack(served.weights))
     return results

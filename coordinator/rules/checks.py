@@ -36,6 +36,8 @@ class UpdateChecks:
     def flaw_in(self, device: str, reply: Trained) -> str | None:
         night = self._night
         assert night.untrained is not None and night.layout is not None
+        if night.is_apart:  # it sends nothing, and nothing is read
+            return None
         ordered = night.lineup.of(device) or night.untrained
         sent = {model: self._load(model) for model in (ordered, *night.lineup.choices)}
         data, before = self._blobs.get(reply.update), sent[ordered]
@@ -48,20 +50,23 @@ class UpdateChecks:
                 return "sent a change from other weights than it was given"
         except Refusal as refusal:
             return str(refusal)
-        if night.job.aggregation == "secure":
+        if night.job.is_secure:
             if reply.keys is None:
                 return "sent no keys for the secure sum"
             before, sent = {}, {ordered: {}}  # so an update that shows any weight is refused
         if flaw := find_flaw_in_update(update, before, night.layout, night.ratios.get(device, 0.0)):
             return flaw
         start = sent[update.nearest(sent, night.layout)]
-        self._moves[device] = update.move_from(start, night.layout)
+        is_secure = night.job.is_secure
+        self._moves[device] = reply.reach if is_secure else update.move_from(start, night.layout)
         return None
 
     def outliers(
         self, replies: Mapping[str, Trained], fleet: Mapping[str, Device]
     ) -> dict[str, str]:
-        if len(replies) < FEWEST_TO_COMPARE:
+        # A device that has trained at home has come further than one round takes it.
+        replies = {k: v for k, v in replies.items() if k not in self._night.lineup.home}
+        if len(replies) < FEWEST_TO_COMPARE or self._night.is_apart:
             return {}
         usual_claim = median_low(reply.examples for reply in replies.values())
         usual_move = sorted(self._moves[device] for device in replies)[len(replies) // 2]
@@ -71,11 +76,15 @@ class UpdateChecks:
             if claim > MAX_CLAIM and reply.examples > self._most_examples(fleet[device]):
                 found[device] = f"claimed {reply.examples:,} examples, more than it holds"
             # More examples mean more steps, which go further.
-            elif move > MAX_MOVE * usual_move * math.sqrt(min(max(1, claim), 16)) > 0:
+            elif move > MAX_MOVE * usual_move * self._allowance(max(1, claim)) > 0:
                 found[device] = f"its update was {move / usual_move:,.0f} times the usual size"
         return found
 
+    def _allowance(self, claim: float) -> float:
+        """The largest of a change's numbers grows with its steps, and their mean with the root."""
+        return min(claim, 256) if self._night.job.is_secure else math.sqrt(min(claim, 16))
+
     def _most_examples(self, device: Device) -> float:
         held = device.hello.holdings.get(self._night.job.task) if device.hello else None
-        # A simulated device reports no holdings.
-        return EXAMPLES_PER_RECORD * sum(held.counts.values()) if held else 10**9
+        # Neither a simulated device nor one with few residents tells what it holds.
+        return EXAMPLES_PER_RECORD * sum(held.counts.values()) if held and held.counts else 10**9

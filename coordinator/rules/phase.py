@@ -1,6 +1,7 @@
 """One open phase of a night: whom it asks, how long it waits, and which replies it takes."""
 
 from collections.abc import Collection
+from functools import partial
 from typing import TypeVar
 
 from coordinator.records import Night
@@ -13,6 +14,7 @@ from coordinator.rules.poll import Poll, quorum_of
 from coordinator.rules.presence import Presence
 from coordinator.rules.secure_round import Ask
 from nightfleet_core.plugins import find_method
+from nightfleet_core.privacy.floor import digest_of, is_enough
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.storage.blobs import Blobs
 
@@ -55,7 +57,8 @@ class Phase:
         With the `step` of a secure sum, it asks that instead of what the night's state says.
         """
         job, is_round = night.job, night.state == "training" and step is None
-        exchanges = find_method(job.method).exchanges and (is_round or night.state == "scoring")
+        runs_model = is_round or (night.state == "scoring" and step is None)
+        exchanges = find_method(job.method).exchanges and runs_model and not night.is_apart
         self.checks = UpdateChecks(night, blobs)
         self.has_crash = False
         self._night = night
@@ -88,7 +91,8 @@ class Phase:
         )
         self.exchange: Exchange | None = None
         if exchanges:
-            self.exchange = (PaddedExchange if job.aggregation == "secure" else Exchange)(
+            secure = partial(PaddedExchange, is_safe=partial(_may_exchange, night))
+            self.exchange = (secure if job.is_secure else Exchange)(
                 night.turn,
                 self.asked,
                 presence,
@@ -100,7 +104,7 @@ class Phase:
 
     def admits(self, device: str, reply: m.Upload) -> bool:
         """Whether an update is worth fetching."""
-        if self._night.state != "training" or not self._awaits(device, reply):
+        if not isinstance(reply, self.expected) or not self._awaits(device, reply):
             return False
         if reply.update.size > largest_update(self._night):
             self.leave_out(device, f"sent {reply.update.size:,} bytes, far more than the model has")
@@ -159,9 +163,27 @@ class Phase:
             return reply.reason or "declined"
         if not isinstance(reply, self.expected):
             return "answered with the wrong kind of message"
-        if isinstance(reply, m.Scored) and not reply.excess_loss.is_possible:
-            return "sent scores that no records can have"
+        if isinstance(reply, m.Scored):
+            return _flaw_in_scores(self._night, device, reply)
         return self.checks.flaw_in(device, reply) if isinstance(reply, m.Trained) else None
+
+
+def _flaw_in_scores(night: Night, device: str, reply: m.Scored) -> str | None:
+    if not night.job.is_secure:
+        return None if reply.excess_loss.is_possible else "sent scores that no records can have"
+    if night.all_judge or device in night.lineup.home:
+        return None if reply.verdict else "sent no verdict"
+    return None if reply.keys and not reply.verdict else "sent no keys for the secure sum"
+
+
+def _may_exchange(night: Night, devices: Collection[str]) -> bool:
+    """Scoring runs on fixed records, where a sum among other devices than before would tell."""
+    if not is_enough(map(night.crowd_of, devices)):
+        return False
+    if night.state != "scoring":
+        return True
+    is_first = not (night.reveals or night.all_judge or night.lineup.home)
+    return is_first and (night.base is None or night.base.scored_by == digest_of(devices))
 
 
 def _deadline(night: Night, now: float, stretch: float) -> float:

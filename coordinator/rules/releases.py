@@ -30,11 +30,12 @@ def candidate_of(night: Night, number: int) -> Release:
         tags=night.job.tags,
         devices=len(night.took_part),
         metrics=night.metrics,
+        scored_by=night.scored_by,
     )
 
 
 def serve_order(release: Release, device: str | None) -> Serve | None:
-    """None if the release has no weights for the device, as under the method `local`."""
+    """None if the release has no weights for the device, as when all stay at home."""
     if (weights := release.lineup.of(device)) is None:
         return None
     return Serve(
@@ -46,6 +47,7 @@ def serve_order(release: Release, device: str | None) -> Serve | None:
         int8=release.int8,
         weights=weights,
         ratio=release.ratios.get(device or "", 0.0),
+        at_home=device in release.lineup.home,
     )
 
 

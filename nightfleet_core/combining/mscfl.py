@@ -41,9 +41,9 @@ def signatures_in(combiner: Combiner, replies: Mapping[str, Trained]) -> dict[st
     links = count_links(combiner.load(None), combiner.layout)
     signatures = {}
     for device, reply in replies.items():
-        if signature := Signature.among(combiner.update_in(reply).extras, links):
+        if signature := Signature.among(extras := combiner.update_in(reply).extras, links):
             signatures[device] = signature
-        else:
+        elif extras:
             _log.warning("%s sent no signature that fits the model.", device)
     return signatures
 

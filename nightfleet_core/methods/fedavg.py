@@ -26,8 +26,7 @@ class FedAvg(Method):
 class Local(FedAvg):
     """Each device keeps its own model: what it would reach without the fleet."""
 
-    combiner = "nightfleet_core.combining.averaging:KeepApart"
-    reads_updates = True
+    stays_home = True
 
 
 class Central(FedAvg):

@@ -46,7 +46,7 @@ class TrainPruneTrain(FedAvg):
         weights: Arrays,
     ) -> Exchanging[Update]:
         steps = device.steps()
-        if device.ratio and device.layout.layers and whole_steps:
+        if device.ratio and device.layout.layers and whole_steps and not device.is_few:
             weights = yield from device.fit(weights, islice(steps, whole_steps), self.gradients)
         mask = choose(weights, device.layout, device.ratio)
         trained = yield from device.fit(weights, steps, self.gradients, mask)
@@ -73,6 +73,8 @@ class Mscfl(TrainPruneTrain):
         return steps // 2 if self.settings.group_by == "masks" else super().whole_steps(steps)
 
     def train(self, device: Device, weights: Arrays) -> Exchanging[Update]:
+        if device.is_few:  # a signature would tell their habits
+            return (yield from super().train(device, weights))
         if self.settings.group_by == "signature":
             extras = signature_of(device).as_extras()
             update = yield from super().train(device, weights)

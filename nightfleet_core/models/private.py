@@ -20,10 +20,13 @@ class PrivateState:
     moments: Arrays = field(default_factory=dict)  # the optimiser's, between rounds of one night
     unsent: Change = field(default_factory=Change)  # what rounding left out of tonight's updates
     int8_for: str = ""  # the hash of the weights that proved quicker and no worse in int8
+    # Whole weights, for when no sum can take them in:
+    trained: Arrays = field(default_factory=dict)  # as tonight's last round left them
+    own: Arrays = field(default_factory=dict)  # that passed the gate on this device
 
     def at_dawn(self) -> "PrivateState":
         """Without what only the night's next round would need."""
-        return replace(self, moments={}, unsent=Change())
+        return replace(self, moments={}, unsent=Change(), trained={})
 
     def for_rows(
         self, rows: Sequence[str], declared: Mapping[str, Private], seed: int

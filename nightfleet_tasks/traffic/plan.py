@@ -1,20 +1,22 @@
 """How owners settle on channels, a grid and a window, from when they read and never from what."""
 
 import math
+import shlex
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import date
-from statistics import median_high
+from statistics import median_high, median_low
 from typing import Annotated
 
 import numpy as np
 from pydantic import Field, ValidationError
 
 from nightfleet_core.errors import Refusal, explain
+from nightfleet_core.privacy.floor import is_enough
 from nightfleet_core.terms import Agreement, Offer, Terms
 from nightfleet_core.values import Array, Value
 from nightfleet_tasks.traffic.clock import DAY, HOUR, MINUTE, as_date, day_number
-from nightfleet_tasks.traffic.grid import Grid, common_grid, station_grids
+from nightfleet_tasks.traffic.grid import Grid, common_grid, station_grids, summed_interval
 from nightfleet_tasks.traffic.records import MOST_CHANNELS, Records, window_around, window_days
 from nightfleet_tasks.traffic.settings import TrafficSettings
 
@@ -31,7 +33,7 @@ class Coverage(Value):
     """The details of an owner's offer."""
 
     channels: Channels
-    grid: Grid
+    grid: Grid  # of its middle station
     days: Days
     hours: Hours  # of the day, in which some reading starts
 
@@ -49,6 +51,10 @@ class Plan(Value):
     held_out_from: date
     days: Days
     hours: Hours
+    own_steps: bool = False  # whether a station off the grid keeps its step; else it is summed
+    # When the owners who have readings are too few for a secure sum:
+    thin_days: tuple[int, ...] = ()
+    thin_hours: Hours = ()
 
     @classmethod
     def of(cls, terms: Terms) -> "Plan":
@@ -69,13 +75,18 @@ class Plan(Value):
         on_such_days = has_readings[self.grid.day(steps) - day_number(self.first)]
         return np.asarray(steps[on_such_days & self.in_open_hours(steps)])
 
+    def is_thin(self, steps: Array) -> Array:
+        hours = self.thin_hours if self.grid.interval <= HOUR else ()
+        at_such_hours = np.isin(self.grid.start(steps) % DAY // HOUR, hours)
+        return np.asarray(at_such_hours | np.isin(self.grid.day(steps), self.thin_days))
+
     def in_open_hours(self, steps: Array) -> Array:
         """A step longer than an hour may start before its readings do, so it counts as open."""
         hours = self.hours if self.grid.interval <= HOUR else range(24)
         return np.isin(self.grid.start(steps) % DAY // HOUR, hours)
 
 
-def make_offer(records: Records) -> Offer:
+def make_offer(records: Records, settings: TrafficSettings) -> Offer:
     grids = station_grids(records)
     if not grids:
         raise Refusal(
@@ -83,12 +94,13 @@ def make_offer(records: Records) -> Offer:
             "to one a day. Add some with: nightfleet agent ingest traffic FILE"
         )
     days = records.tallies().keys()
-    hours: set[int] = set()
-    for series in records.series.values():
-        hours.update(np.unique(series.times % DAY // HOUR).tolist())
+    middle, hours = median_low(grid.interval for grid in grids.values()), set[int]()
+    for name, series in records.series.items():
+        if not settings.keeps_own_steps or (name in grids and grids[name].interval == middle):
+            hours.update(np.unique(series.times % DAY // HOUR).tolist())
     coverage = Coverage(
         channels=records.channels,
-        grid=common_grid(grids.values()),
+        grid=common_grid(grids.values(), middle),
         days=_flags(days, range(min(days), max(days) + 1)),
         hours=tuple(sorted(hours)),
     )
@@ -106,6 +118,12 @@ def agree(offers: Mapping[str, Offer], settings: TrafficSettings) -> Agreement:
     channels = owners.settle_channels()
     grid = owners.settle_grid(settings)
     window, split = owners.settle_window(grid, settings)
+    # A station of another step must not draw the windows into hours at which the rest are closed.
+    leading = [
+        its
+        for its in owners.taking_part.values()
+        if its.grid.interval == grid.interval or not settings.keeps_own_steps
+    ]
     plan = Plan(
         channels=channels,
         grid=grid,
@@ -113,10 +131,13 @@ def agree(offers: Mapping[str, Offer], settings: TrafficSettings) -> Agreement:
         steps_out=settings.steps_out,
         last_hour_only=settings.last_hour_only,
         hidden=settings.hidden,
+        own_steps=settings.keeps_own_steps,
         first=as_date(window.start),
         held_out_from=as_date(split),
         days=_flags(owners.days(), window),
-        hours=tuple(sorted({hour for its in owners.taking_part.values() for hour in its.hours})),
+        hours=tuple(sorted({hour for its in leading for hour in its.hours})),
+        thin_days=owners.thin(window, owners.days_of),
+        thin_hours=owners.thin(range(24), lambda name: owners.taking_part[name].hours),
     )
     return Agreement(details=plan.model_dump(mode="json"), left_out=owners.left_out)
 
@@ -127,6 +148,7 @@ class _Owners:
     def __init__(self, offers: Mapping[str, Offer]) -> None:
         self.taking_part: dict[str, Coverage] = {}
         self.left_out: dict[str, str] = {}
+        self._offers = offers
         self._days: dict[str, set[int]] = {}
         for name, offer in sorted(offers.items()):
             try:
@@ -141,6 +163,16 @@ class _Owners:
     def days(self) -> set[int]:
         return {day for name in self.taking_part for day in self._days[name]}
 
+    def days_of(self, name: str) -> set[int]:
+        return self._days[name]
+
+    def thin(self, times: range, read_by: Callable[[str], Collection[int]]) -> tuple[int, ...]:
+        """The days or hours at which the owners who read then are too few for a secure sum."""
+        owners = [(read_by(name), self._offers[name].crowd) for name in self.taking_part]
+        return tuple(
+            time for time in times if not is_enough(crowd for its, crowd in owners if time in its)
+        )
+
     def settle_channels(self) -> tuple[str, ...]:
         """Those that half of the owners count, or else the most widely counted."""
         owners = Counter(name for its in self.taking_part.values() for name in set(its.channels))
@@ -149,7 +181,7 @@ class _Owners:
         self._leave_out(
             {
                 name: f"it counts {', '.join(its.channels)}, and the others count "
-                f"{', '.join(channels)}; name its columns as theirs"
+                f"{', '.join(channels)}. {how_to_rename(its.channels, channels)}"
                 for name, its in self.taking_part.items()
                 if not set(its.channels) & set(channels)
             }
@@ -157,8 +189,13 @@ class _Owners:
         return tuple(channels)
 
     def settle_grid(self, settings: TrafficSettings) -> Grid:
-        interval = settings.interval_minutes and settings.interval_minutes * MINUTE
-        grid = common_grid((its.grid for its in self.taking_part.values()), interval)
+        grids = [its.grid for its in self.taking_part.values()]
+        intervals = [grid.interval for grid in grids]
+        if settings.keeps_own_steps:
+            middle = median_low(intervals), median_high(intervals)
+            return common_grid(grids, max(middle, key=self._stations_with))
+        chosen = (settings.interval_minutes or 0) * MINUTE
+        grid = common_grid(grids, chosen or summed_interval(intervals))
         self._leave_out(
             {
                 name: f"its steps of {its.grid.interval // MINUTE} minutes do not add up to the "
@@ -191,6 +228,10 @@ class _Owners:
         )
         return range(days[0], days[-1] + 1), split
 
+    def _stations_with(self, interval: int) -> int:
+        owners = (name for name, its in self.taking_part.items() if its.grid.interval == interval)
+        return sum(self._offers[name].examples or 1 for name in owners)
+
     def _leave_out(self, reasons: Mapping[str, str]) -> None:
         self.left_out.update(reasons)
         for name in reasons:
@@ -198,6 +239,15 @@ class _Owners:
         if not self.taking_part:
             causes = [f"{name}: {reason}." for name, reason in sorted(self.left_out.items())]
             raise Refusal(" ".join(["No device can take part.", *causes[:5]]))
+
+
+def how_to_rename(own: Sequence[str], wanted: Sequence[str]) -> str:
+    """Which channel is which, only their owner knows."""
+    old, new = map(shlex.quote, (*own, *wanted)) if len(own) == len(wanted) == 1 else ("OLD", "NEW")
+    return (
+        "If they are the same under other names, run on the device: nightfleet agent rename "
+        f"traffic --channel {old} --to {new} (or ingest its files with --channel {old}={new})"
+    )
 
 
 def _check_length(days: Collection[int], split: int, grid: Grid, settings: TrafficSettings) -> None:

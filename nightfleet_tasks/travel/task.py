@@ -108,6 +108,9 @@ class Travel(Task[TravelSettings, Records]):
     def offer(self, records: Records) -> Offer:
         return split.offer(records, self.settings)
 
+    def crowd(self, records: Records) -> int:
+        return split.crowd(records, self.settings)
+
     def blueprint(self, terms: Terms) -> Blueprint:
         return Blueprint(
             builder="nightfleet_tasks.travel.model:TravelModel",
@@ -119,6 +122,18 @@ class Travel(Task[TravelSettings, Records]):
                 "width": self.settings.units[1],
                 "plain": self.settings.plain,
                 "side": SIDE_WEIGHT,
+            },
+        )
+
+    def private_blueprint(self, terms: Terms) -> Blueprint:
+        if self.settings.plain:  # which is denied the habit that the private model starts from
+            return self.blueprint(terms)
+        return Blueprint(
+            builder="nightfleet_tasks.travel.private_model:PrivateTravelModel",
+            arguments={
+                "edge_minutes": list(self.settings.edge_minutes),
+                "days": self.settings.history_days,
+                "places": PLACES,
             },
         )
 
