@@ -48,12 +48,16 @@ def enrol(home: Home, asked: Enrolment, now: float) -> Admission:
 
 def renew(home: Home, asked: Renewal, now: float) -> Admission:
     key = key_of(asked)
+    return _admission(home, name_in_force(home, key), key, now)
+
+
+def name_in_force(home: Home, key: keys.PublicKey) -> str:
     if (holder := _holder_of(home.store(), key)) is None:
         raise Refusal(f"it does not know this device, as after a restore. {_JOIN_AGAIN}")
     name, is_revoked = holder
     if is_revoked:
         raise Refusal(f'"{name}" was revoked or replaced. {_JOIN_AGAIN}')
-    return _admission(home, name, key, now)
+    return name
 
 
 def revoke(store: Store, name: str, *, keep_invite: bool = False) -> list[str]:

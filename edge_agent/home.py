@@ -1,5 +1,6 @@
 """The agent's folder."""
 
+import os
 import sqlite3
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from nightfleet_core.errors import Refusal, explain
 from nightfleet_core.plugins import AnyTask, find_task, installed
 from nightfleet_core.protocol.addresses import Endpoint
 from nightfleet_core.protocol.names import file_name_of
-from nightfleet_core.storage.blobs import FolderBlobs, write_if_changed
+from nightfleet_core.storage.blobs import FolderBlobs, write_atomically, write_if_changed
 from nightfleet_core.storage.database import DatabaseRefusal, open_database
 from nightfleet_core.storage.faults import is_damage
 from nightfleet_core.storage.lock import is_running
@@ -69,6 +70,23 @@ class Home:
     @property
     def report_file(self) -> Path:
         return self.folder / "report.html"
+
+    @property
+    def restore_mark(self) -> Path:
+        """It lies there until the coordinator has said which households were forgotten since."""
+        return self.folder / "restored"
+
+    @property
+    def forget_mark(self) -> Path:
+        """It lies there until the agent sets about renewing its outputs."""
+        return self.folder / "outputs.due"
+
+    def write(self, path: Path, data: bytes, mode: int = 0o600) -> None:
+        """A file that the agent can read, also when a command is run as root."""
+        write_atomically(path, data, mode)
+        if os.geteuid() == 0 and (owner := self.folder.stat()).st_uid != 0:
+            with suppress(PermissionError):  # a container's root may lack the right
+                os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
 
     def settings(self) -> SettingsFile:
         return SettingsFile(self.folder)
@@ -140,6 +158,13 @@ class Home:
         """Tell a running agent that there are new records."""
         (self.folder / "records").mkdir(mode=0o700, exist_ok=True)
         (self.folder / IMPORT_MARK).touch()
+
+    def note_forgetting(self) -> None:
+        """Earlier answers may name the household."""
+        self.report_file.unlink(missing_ok=True)
+        with suppress(OSError):
+            self.forget_mark.touch()
+            self.note_import()
 
     def last_import(self) -> int:
         mark = self.folder / IMPORT_MARK

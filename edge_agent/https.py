@@ -17,12 +17,14 @@ class TurnedAway(Exception):
 
 
 def ask(
-    coordinator: Endpoint, tls: ssl.SSLContext, path: str, question: Value | None = None
+    coordinator: Endpoint,
+    tls: ssl.SSLContext,
+    path: str,
+    question: Value | None = None,
+    timeout: float = TIMEOUT_SECONDS,
 ) -> bytes:
     """Raises `OSError` if nothing answers, and `ValueError` if something else does."""
-    connection = HTTPSConnection(
-        coordinator.host, coordinator.port, timeout=TIMEOUT_SECONDS, context=tls
-    )
+    connection = HTTPSConnection(coordinator.host, coordinator.port, timeout=timeout, context=tls)
     try:
         if question is None:
             connection.request("GET", path)

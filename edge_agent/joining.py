@@ -2,6 +2,7 @@
 
 import ssl
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from cryptography import x509
@@ -9,6 +10,7 @@ from cryptography import x509
 from edge_agent import https
 from edge_agent.home import Home
 from edge_agent.identity import IDENTITY_FILE, Identity
+from edge_agent.records.forgotten_list import ForgottenList
 from firmware_profiles.profile import Profile
 from nightfleet_core.errors import Refusal
 from nightfleet_core.protocol.enrolment import (
@@ -60,6 +62,8 @@ def join(
         profile=profile,
     )
     home = Home(folder, identity)
+    with suppress(Refusal):  # there is no old key, or it is damaged
+        ForgottenList(home).keep_secret()
     keys.save_key(key, home.credentials.key)
     write_atomically(home.credentials.authority, authority.encode())
     write_atomically(home.credentials.certificate, admission.certificate.encode())

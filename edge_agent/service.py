@@ -16,8 +16,10 @@ from edge_agent.home import Activity, Home
 from edge_agent.link import Link
 from edge_agent.node import AgentNode, ByDay
 from edge_agent.peers import Peers
+from edge_agent.records.erasing import catch_all_up
 from edge_agent.records.feeds.runner import Feeds
 from edge_agent.records.retention import drop_old_records
+from edge_agent.records.safekeeping import Safekeeping
 from edge_agent.serving import Shelf
 from edge_agent.status import note_status
 from edge_agent.status_note import STATUS_FILE, stamp_of
@@ -51,6 +53,7 @@ def run(home: Home, api_port: int | None) -> None:
         (home.folder / STATUS_FILE).unlink(missing_ok=True)
         home.set_damaged_store_aside()
         home.blobs().drop_damaged()
+        catch_all_up(home)
         _Service(home).run(api_port)
 
 
@@ -73,6 +76,7 @@ class _Service:
         self._diagnoses = Diagnoses(home, self._send_now)
         self._predict = partial(self._shelf.predict, ask_fleet=self._peers.ask)
         self._feeds = Feeds(home, self._predict)
+        self._safekeeping = Safekeeping(home)
         self._news_of_records = Allowance(rate=1 / 60, burst_seconds=300)
         self._stamp = stamp_of(home.folder)  # as of the last look at the records
         self._watch = Watch(home)
@@ -154,6 +158,7 @@ class _Service:
             self._bulletins.follow(self._watch.records)
             rules.hold(self._bulletins.current.holdings, now)
         if self._look.is_due(now):
+            self._safekeeping.tick(now)
             if self._bulletins.is_due(time.time()):
                 self._bulletins.renew(self._watch.records, bool(self._feeds.problems), time.time())
                 rules.hold(self._bulletins.current.holdings, now)
@@ -202,6 +207,7 @@ class _Service:
 
     def _connected(self) -> None:
         self._node.rules.connected(time.monotonic())
+        self._safekeeping.connected()
 
     def _receive(self, packet: bytes) -> None:
         self._watch.meter.count(packet)

@@ -173,6 +173,14 @@ class SiteBroker(Section):
     password: SecretStr | None = Field(None, strict=False, description="of that user")
     prefix: Topic = Field("nightfleet", description="of the topics for questions")
 
+    @property
+    def used_port(self) -> int:
+        return self.port or (8883 if self.tls else 1883)
+
+    @property
+    def address(self) -> str:
+        return f"{self.host}:{self.used_port}"
+
 
 class Source(Section):
     """Where new records turn up: a folder or a topic."""

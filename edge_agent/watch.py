@@ -5,6 +5,7 @@ import time
 from edge_agent.conditions import Readings, hindrance
 from edge_agent.home import Home
 from edge_agent.meter import Meter
+from edge_agent.records.safekeeping import NOT_ASKED_YET
 from edge_agent.records.standing import Standing
 from edge_agent.settings import SETTINGS_FILE
 from firmware_profiles.containers import memory_limit
@@ -59,6 +60,8 @@ class Watch:
             )
         if (self._home.folder / "damaged-agent.db").exists():
             found["database"] = _STORE_REPLACED
+        if self.records.crowds and self._home.restore_mark.exists():
+            found["restored"] = NOT_ASKED_YET
         if abs(ahead := time.time() - clock) > CLOCK_TOLERANCE_SECONDS:
             found["clock"] = (
                 f"Its clock is {'ahead of' if ahead > 0 else 'behind'} the coordinator's. Nights "

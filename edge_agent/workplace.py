@@ -6,6 +6,7 @@ from typing import Any
 
 from edge_agent.home import Home
 from edge_agent.ledger import LEDGER_FILE, Ledger
+from edge_agent.records.safekeeping import clear_for_training
 from edge_agent.settings import SETTINGS_FILE
 from edge_agent.trainer import Workplace
 from nightfleet_core.errors import Refusal
@@ -21,6 +22,7 @@ def workplace_of(home: Home) -> Workplace:
 
     def load_records(task: AnyTask) -> Any:
         with home.records(task) as db:
+            clear_for_training(home, type(task), db)
             return task.load(db)
 
     def open_engine(graphs: Mapping[GraphName, Blob]) -> Engine:

@@ -7,13 +7,14 @@ from contextlib import contextmanager
 
 from fastapi import APIRouter, Request, Response
 
-from coordinator import audit, carrying, members
+from coordinator import audit, carrying, lockers, members
 from coordinator.home import Home
 from coordinator.key_files import succession_in
 from coordinator.web.visitors import turned_away
 from nightfleet_core.errors import Refusal
 from nightfleet_core.protocol import enrolment
 from nightfleet_core.protocol.enrolment import Admission, Enrolment, Renewal
+from nightfleet_core.protocol.lockers import LOCKER_PATH, Contents, Deposit
 from nightfleet_core.protocol.removals import REMOVALS_PATH, Carrying, Listing
 
 log = logging.getLogger(__name__)
@@ -63,5 +64,11 @@ def routes(home: Home) -> APIRouter:
         """The sealed list of removals, which devices bring back after a restore."""
         with turning_away(request):
             return carrying.answer(home, asked, time.time())
+
+    @router.post(LOCKER_PATH)
+    def locker(asked: Deposit, request: Request) -> Contents:
+        """A device's sealed list of forgotten households, which it fetches after a restore."""
+        with turning_away(request):
+            return lockers.answer(home, asked)
 
     return router

@@ -1,31 +1,51 @@
 """`agent forget` erases a household down to its bytes, and `readmit` lets a new tenant in."""
 
-import sqlite3
-from contextlib import suppress
 from datetime import date
 
-from sqlite_utils import Database
-
 from edge_agent.home import Home
+from edge_agent.records import erasing
+from edge_agent.records.forgotten_list import Entry, ForgottenList
 from nightfleet_core.errors import Refusal
 from nightfleet_core.plugins import AnyTask, find_task, installed
 from nightfleet_core.storage.database import transaction
 
 
+class Unfinished(Refusal):
+    """The records are deleted, but the command must be run again."""
+
+
 def forget(home: Home, household: str, village: str | None = None) -> int:
     """Return how many records went. It is barred from later imports even if none did."""
-    erased, hindrance = 0, None
+    erased, hindrance, unlisted = 0, None, None
     for task in _with_households():
         with home.records(task) as db:
-            db.execute("pragma secure_delete = on")
+            erasing.catch_up(home, task, db)
             with transaction(db):
-                erased += task.forget(db, household, **{"village": village} if village else {})
-            _drop_answers(home)
-            hindrance = _scrub(db) or hindrance
+                erased += erasing.erase(task, db, household, village)
+                its = village or task.upkeep.village_of_forgotten(db, household)
+                settled = [
+                    id_
+                    for id_, each in erasing.pending(home, task, db).items()
+                    if each.household == household and each.village in (None, its)
+                ]
+                try:
+                    entry = Entry(task=task.name, household=household, village=its)
+                    settled.append(ForgottenList(home).add(entry))
+                except (OSError, Refusal) as error:  # which must not keep the records here
+                    unlisted = str(error).rstrip(".")
+                erasing.mark_done(db, settled)
+            home.note_forgetting()
+            hindrance = erasing.scrub(db) or hindrance
+    done = f"The household's {erased:,} records are deleted, and imports leave it out."
     if hindrance:
-        raise Refusal(
-            f"The household's {erased:,} records are deleted, and imports leave it out. But old "
-            f"copies of their bytes are still on the disk, because {hindrance}, run this again."
+        raise Unfinished(
+            f"{done} But old copies of their bytes are still on the disk, because {hindrance}, "
+            "run this again."
+        )
+    if unlisted:
+        raise Unfinished(
+            f"{done} But a restore would bring it back, because the list of forgotten households "
+            f"could not be written ({unlisted}). Mend that, and run this again."
         )
     return erased
 
@@ -33,32 +53,17 @@ def forget(home: Home, household: str, village: str | None = None) -> int:
 def readmit(home: Home, household: str, village: str | None, since: date) -> None:
     was_barred = False
     for task in _with_households():
-        with home.records(task) as db, transaction(db):
-            was_barred |= task.upkeep.readmit(db, household, village, since)
+        with home.records(task) as db:
+            erasing.catch_up(home, task, db)
+            with transaction(db):
+                if task.upkeep.readmit(db, household, village, since):
+                    its = village or task.upkeep.village_of_forgotten(db, household)
+                    entry = Entry(task=task.name, household=household, village=its, since=since)
+                    erasing.mark_done(db, [ForgottenList(home).add(entry)])
+                    was_barred = True
     if not was_barred:
         raise Refusal(f'The household "{household}" was not forgotten here. Nothing changed.')
 
 
 def _with_households() -> list[type[AnyTask]]:
     return [task for task in map(find_task, installed("task")) if task.protects]
-
-
-def _drop_answers(home: Home) -> None:
-    outputs = (home.folder / each.file for each in home.settings().current.outputs if each.file)
-    for path in (home.report_file, *outputs):  # which may name the household
-        path.unlink(missing_ok=True)
-    with suppress(OSError):
-        home.note_import()
-
-
-def _scrub(db: Database) -> str | None:
-    """Pages that were split or freed earlier still hold copies. Return what stood in the way."""
-    try:
-        db.vacuum()
-        is_read = db.execute("pragma wal_checkpoint(truncate)").fetchone()[0]
-    except sqlite3.OperationalError as error:
-        return (
-            f"the database could not be written anew ({error}). When the disk has room for two "
-            "copies of it, and no import runs"
-        )
-    return "another program is reading the database. When it has finished" if is_read else None

@@ -9,6 +9,7 @@ from pathlib import Path
 from sqlite_utils import Database
 
 from edge_agent.home import Home
+from edge_agent.records import erasing
 from edge_agent.records.history import numbers_of
 from nightfleet_core.errors import Refusal
 from nightfleet_core.plugins import AnyTask, find_task
@@ -70,14 +71,19 @@ class _Importer:
     def take(
         self, files: Sequence[Path], one: Callable[[Database, Path], _Taken]
     ) -> list[Imported]:
-        with self._home.records(self._task) as db, transaction(db):
-            if not db["_imports"].exists():
-                imports.migrations.apply(db)
-            try:
-                taken = [one(db, file) for file in files]
-            except Refusal as refusal:
-                raise Refusal(f"{refusal}\nNothing was imported.") from refusal
-            tokens = [imports.find(db, id_).token for id_, _ in taken]
+        with self._home.records(self._task) as db:
+            erasing.catch_up(self._home, self._task, db)
+            with transaction(db):
+                if not db["_imports"].exists():
+                    imports.migrations.apply(db)
+                try:
+                    taken = [one(db, file) for file in files]
+                except Refusal as refusal:
+                    raise Refusal(f"{refusal}\nNothing was imported.") from refusal
+                tokens = [imports.find(db, id_).token for id_, _ in taken]
+                erased = erasing.replay(self._home, self._task, db)  # for a village that came now
+            if erased:
+                erasing.leave_no_trace(self._home, db)
         numbers: dict[str, int] = {}
         with suppress(OSError, sqlite3.Error, DatabaseRefusal):  # the records are in all the same
             self._home.note_import()

@@ -1,9 +1,12 @@
 """How a device's records stand: what it holds, what is set aside, and what seems wrong."""
 
 import sqlite3
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from edge_agent.home import Home
+from edge_agent.records.erasing import unsettled
+from nightfleet_core.errors import Refusal
 from nightfleet_core.plugins import AnyTask
 from nightfleet_core.records.imports import overlap_cautions
 from nightfleet_core.records.upkeep import Doubt
@@ -47,4 +50,11 @@ def _crowd(home: Home, task: type[AnyTask], held: Holdings) -> int:
 def misgivings(home: Home, task: type[AnyTask]) -> tuple[list[Doubt], list[str]]:
     """What is set aside, and what seems wrong although it counts."""
     with home.records(task) as db:
-        return task.upkeep.doubts(db), [*overlap_cautions(db), *task.upkeep.cautions(db)]
+        cautions = [*overlap_cautions(db), *task.upkeep.cautions(db)]
+        with suppress(Refusal):  # a key that does not load is told of elsewhere
+            cautions += [
+                f'The household "{each}" was forgotten, but it is not clear in which village, so '
+                "this device does not train. Forget it again, with --village."
+                for each in unsettled(home, task, db)
+            ]
+        return task.upkeep.doubts(db), cautions

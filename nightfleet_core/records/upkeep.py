@@ -106,6 +106,10 @@ class Upkeep:
         """Take in those of these records that are set aside, and return how many they are."""
         return 0
 
+    def village_of_forgotten(self, db: Database, household: str) -> str | None:
+        """The village that a forget or a readmission which named none was taken to mean."""
+        return None
+
     def readmit(self, db: Database, household: str, village: str | None, since: date) -> bool:
         """Let in a forgotten household's records from that day on. Return whether it was barred."""
         return False

@@ -15,13 +15,13 @@ from edge_agent.api import Predict
 from edge_agent.home import Home
 from edge_agent.records.feeds.answers import answer_to, question_in
 from edge_agent.records.feeds.folder import WatchedFolder
+from edge_agent.records.feeds.outputs import Outputs
 from edge_agent.records.feeds.payloads import ingest_payloads
 from edge_agent.records.feeds.site import Site
 from edge_agent.serving import NothingServed
 from edge_agent.settings import Output, Source
 from nightfleet_core.errors import Refusal
 from nightfleet_core.protocol.pace import Reminder
-from nightfleet_core.storage.blobs import write_atomically
 from nightfleet_core.storage.database import DatabaseRefusal
 from nightfleet_core.tables.options import ReadOptions, read_mapping
 
@@ -38,6 +38,8 @@ class Feeds:
         self._site: Site | None = None
         self._folders: list[tuple[Source, WatchedFolder]] = []
         self._outputs: list[tuple[Output, Reminder]] = []
+        self._renewing = Reminder(0, LOOK_SECONDS, longest=300)  # of the outputs, after a forget
+        self._was_up = False
         self._unstored: list[MQTTMessage] = []
         self._refused = Counter[str]()  # since the settings last changed
         self._look = Reminder(0, LOOK_SECONDS, LOOK_SECONDS)
@@ -63,6 +65,7 @@ class Feeds:
             self._site.close()
         self._site, self._unstored, self.problems = None, [], {}
         self._refused.clear()
+        self._renewing.due_at = 0
         self._folders = [
             (each, WatchedFolder(self._home, each.task, folder / each.folder))
             for each in settings.sources
@@ -80,6 +83,8 @@ class Feeds:
                 raise Refusal("settings.toml names topics, but has no [site_broker].")
 
     def _look_around(self) -> None:
+        with self._noting("Renewing the outputs"):
+            self._renew_outputs()
         for source, folder in self._folders:
             with self._noting(f"The folder {source.folder}"):
                 if refusals := folder.look(self._options(source)):
@@ -97,16 +102,32 @@ class Feeds:
 
     def _put_out(self, output: Output, reminder: Reminder) -> None:
         try:
-            answer = answer_to(self._predict, output.task, output.question)
+            Outputs(self._home, self._file.current, self._predict).put_out(output, self._site)
         except NothingServed:
             reminder.due_at = 0
+        if output.topic is not None and self._site is not None and not self._site.is_up:
+            reminder.due_at = 0
+
+    def _renew_outputs(self) -> None:
+        """Also when the command has done it, since an older answer may have been on its way."""
+        owed = self._home.forget_mark.with_suffix(".owed")
+        was_up, self._was_up = self._was_up, self._site is not None and self._site.is_up
+        # Renamed first, so that a forget during the renewal brings another.
+        if is_new := self._home.forget_mark.exists():
+            self._home.forget_mark.replace(owed)
+        if is_new or self._was_up > was_up:
+            self._renewing = Reminder(0, LOOK_SECONDS, longest=300)
+        if not owed.exists():
             return
-        if output.file is not None:
-            write_atomically(self._home.folder / output.file, f"{answer}\n".encode(), 0o640)
-        if output.topic is not None and self._site is not None:
-            self._site.publish(output.topic, answer, retain=True)
-            if not self._site.is_up:
-                reminder.due_at = 0
+        if self._renewing.is_due(time.monotonic()):
+            outputs = Outputs(self._home, self._file.current, self._predict)
+            if (
+                not any(map(outputs.can_reach, outputs.renew(self._site)))
+                and not self._file.problem
+            ):
+                owed.unlink()
+                return
+        raise Refusal("One may still name a forgotten household. It is tried again.")
 
     def _take_messages(self, site: Site) -> None:
         messages, self._unstored = self._unstored or site.take(LOOK_SECONDS), []

@@ -7,6 +7,7 @@ import click
 from edge_agent.home import Home
 from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.output import show
+from nightfleet_core.errors import Refusal
 
 
 @click.command()
@@ -16,13 +17,21 @@ from nightfleet.cli.output import show
 @json_option
 def forget(household: str, village: str | None, home: Path, as_json: bool) -> None:
     """Erase a household's records from this device, and keep them out of later imports."""
-    from edge_agent.records.forgetting import forget
+    from edge_agent.records.feeds.outputs import renew_from_a_command
+    from edge_agent.records.forgetting import Unfinished, forget
+    from edge_agent.records.safekeeping import leave_with_coordinator
 
-    erased = forget(Home.open(home), household.strip(), village)
+    opened = Home.open(home)
+    try:
+        erased = forget(opened, household.strip(), village)
+    except Unfinished as refusal:
+        owed = [*renew_from_a_command(opened), *leave_with_coordinator(opened)]
+        raise Refusal("\n".join([str(refusal), *owed])) from refusal
+    owed = [*renew_from_a_command(opened), *leave_with_coordinator(opened)]
     done = f"Erased {erased:,} records." if erased else "It had no records here; check the id."
     words = (
         f"{done} Imports leave this household out from now on; for a new tenant, see `nightfleet "
         "agent readmit`.\nThe files that you imported, backups and the weights "
         "trained so far are unchanged."
     )
-    show({"erased": erased}, words, as_json)
+    show({"erased": erased, "pending": owed}, "\n".join([words, *owed]), as_json)

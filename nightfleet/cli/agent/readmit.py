@@ -7,6 +7,7 @@ import click
 
 from edge_agent.home import Home
 from edge_agent.records import forgetting
+from edge_agent.records.safekeeping import leave_with_coordinator
 from nightfleet.cli.agent._records import DAY
 from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.output import show
@@ -23,6 +24,7 @@ def readmit(
 ) -> None:
     """Let a forgotten household's later records in again, as for a new tenant."""
     day = since.date() if since else date.today()
-    forgetting.readmit(Home.open(home), household.strip(), village, day)
+    forgetting.readmit(opened := Home.open(home), household.strip(), village, day)
+    owed = leave_with_coordinator(opened)
     words = f"Imports take this household's records from {day} on. Earlier ones stay out."
-    show({"from": day}, words, as_json)
+    show({"from": day, "pending": owed}, "\n".join([words, *owed]), as_json)
