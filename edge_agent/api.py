@@ -56,7 +56,7 @@ def serving_api(home: Home, port: int | None, predict: Predict) -> Iterator[Endp
     settings = home.settings().current.api
     with _listen(settings.listen, settings.port if port is None else port) as server:
         server.home, server.predict = home, predict
-        server.token = settings.token and settings.token.get_secret_value()
+        server.token = settings.token.get_secret_value() if settings.token else None
         with suppress(OSError):  # a full disk must not end the serving
             write_atomically(home.folder / _OWN_TOKEN_FILE, server.own_token.encode())
         threading.Thread(target=server.serve_forever, args=[2], daemon=True).start()
