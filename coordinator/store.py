@@ -97,6 +97,18 @@ def _made_secure(job: Json) -> Json:
     return job | {"aggregation": "secure", "sample": sample}
 
 
+@migrations()
+def drop_exact_holdings(db: Database) -> None:
+    """Devices used to tell them after each import. Each tells its coarse ones when it connects."""
+    db.execute("pragma secure_delete = on")
+    db.execute(
+        """update devices set record = json_set(record, '$.hello.holdings', json((
+            select json_group_object(key, json('{"counts": {}, "newest": null}'))
+            from json_each(record, '$.hello.holdings')
+        ))) where json_extract(record, '$.hello.holdings') is not null"""
+    )
+
+
 class Store:
     def __init__(self, path: Path | None) -> None:
         self.db = open_database(path, migrations)

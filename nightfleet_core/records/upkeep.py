@@ -98,9 +98,17 @@ class Upkeep:
         """What seems wrong with the records, although they all count."""
         return []
 
+    def recent_crowd(self, db: Database) -> int | None:
+        """How many of `Task.crowd_of` have recent records. With None, all of them count."""
+        return None
+
     def accept(self, db: Database, selection: Selection) -> int:
         """Take in those of these records that are set aside, and return how many they are."""
         return 0
+
+    def village_of_forgotten(self, db: Database, household: str) -> str | None:
+        """The village that a forget or a readmission which named none was taken to mean."""
+        return None
 
     def readmit(self, db: Database, household: str, village: str | None, since: date) -> bool:
         """Let in a forgotten household's records from that day on. Return whether it was barred."""
