@@ -87,7 +87,9 @@ class StandIn:
             return
         for packet in packets:
             self.client.publish(self._channel.sends_on, self._channel.seal(packet))
-        for order in (chore for chore in chores if isinstance(chore, m.Survey | m.Train | m.SumStep)):
+        for order in (
+            chore for chore in chores if isinstance(chore, m.Survey | m.Train | m.SumStep)
+        ):
             self._node.rules.finish(self._answer(order), time.monotonic())
             self.step()
 
@@ -177,7 +179,9 @@ def measure(size: int, given: argparse.Namespace, folder: Path) -> tuple[float, 
     home = fleet.coordinator
     invite, store = invites.invite(home, "agent", time.time(), count=size), home.store()
     dropping = round(given.drop * size)
-    crowd = Crowd([StandIn(home, invite, folder / str(n), shared, n < dropping) for n in range(size)])
+    crowd = Crowd(
+        [StandIn(home, invite, folder / str(n), shared, n < dropping) for n in range(size)]
+    )
     options = {"aggregation": given.aggregation, "compress": given.aggregation == "secure"}
     options |= {"quorum": 1 - given.drop, "deadline_seconds": 7200, "paused": True}
     job = jobs.make_job("round", "travel", None, {"size": given.size}, 1, **options)

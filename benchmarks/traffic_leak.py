@@ -65,7 +65,9 @@ def with_every_station(models: Iterable[Served]) -> Served:
     states = [each.private for each in (models := list(models))]
     private = PrivateState(
         rows=tuple(row for each in states for row in each.rows),
-        weights={k: np.concatenate([each.weights[k] for each in states]) for k in states[0].weights},
+        weights={
+            k: np.concatenate([each.weights[k] for each in states]) for k in states[0].weights
+        },
         notes={"levels": {k: v for each in states for k, v in each.notes["levels"].items()}},
     )
     return replace(models[0], private=private)

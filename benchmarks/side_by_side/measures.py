@@ -86,7 +86,15 @@ def round_(bench: Bench) -> Figures:
         for name, compress in ((OURS, True), (f"{OURS}, --no-compress", False)):
             # Only every fifth round also scores, and the median passes over those.
             night, _ = ours.night(
-                make_job("idle", "travel", "nudge", ONE_MEGABYTE, 50, compress=compress, aggregation="mean")
+                make_job(
+                    "idle",
+                    "travel",
+                    "nudge",
+                    ONE_MEGABYTE,
+                    50,
+                    compress=compress,
+                    aggregation="mean",
+                )
             )
             yield what, name, _median_gap(ours.noted_times())
     yield (

@@ -24,7 +24,9 @@ def night_of(folder, devices, households, hours, away=(), **options):
     """Device 0 has one household, which leaves at these hours. All else is drawn by chance."""
     rng, records, heard = np.random.default_rng(0), {}, []
     for device in range(devices):
-        habits = [rng.choice(24, 4, replace=False) for _ in range(households)] if device else [hours]
+        habits = (
+            [rng.choice(24, 4, replace=False) for _ in range(households)] if device else [hours]
+        )
         rows = [
             trip(f"home-{number}", offset, hour + 0.5, village=f"v{device}")
             for number, habit in enumerate(habits)
@@ -39,7 +41,9 @@ def night_of(folder, devices, households, hours, away=(), **options):
         return [0]
 
     fleet = SimulatedFleet(records, network=network)
-    night = fleet.run_night(make_job("doors", "travel", options.pop("method", None), {}, 1, **options))
+    night = fleet.run_night(
+        make_job("doors", "travel", options.pop("method", None), {}, 1, **options)
+    )
     told = [message for name, is_upward, message in heard if is_upward and name == "device-0"]
     return fleet, night, told
 
@@ -76,5 +80,4 @@ def test_a_sum_over_enough_residents_does_not_tell_one_households_hours(tmp_path
         update = Update.unpack(fleet.blobs.get(trained.update))
         assert (update.weights, update.extras, trained.metrics) == ({}, {}, {})
         assert (night.lineup.home, len(night.took_part)) == (set(), 10)
-    print(ranks)
     assert ranks[0] < 18, "of 0 to 23; in the clear it is 21.5"
