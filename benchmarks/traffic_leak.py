@@ -8,7 +8,6 @@ together, so the same is tried on a sum in which other stations take the owner's
 """
 
 import argparse
-from collections.abc import Iterable
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
@@ -60,9 +59,9 @@ def recovered(served: Served, owner: Records, summed: Records) -> Array:
     return np.asarray(1 - ((guessed - secret[~known]) ** 2).mean(0) / secret[~known].var(0))
 
 
-def with_every_station(models: Iterable[Served]) -> Served:
+def with_every_station(models: list[Served]) -> Served:
     """The shared weights with all owners' private ones, so that any stations can be summed."""
-    states = [each.private for each in (models := list(models))]
+    states = [each.private for each in models]
     private = PrivateState(
         rows=tuple(row for each in states for row in each.rows),
         weights={
@@ -80,7 +79,7 @@ def main() -> None:
     study = TrafficStudy(task)
     records = study.read(parser.parse_args().hzmetro, ReadOptions())
     trained = train(task, study, records, method="fedstgd", test_from=TEST_FROM)
-    served, stations = with_every_station(trained.served.values()), list(records.series)
+    served, stations = with_every_station([*trained.served.values()]), list(records.series)
     rng = np.random.default_rng(0)
     print("| owner's stations | others in the sum | median R² | with strangers in its place |")
     for size, others in CASES:
