@@ -14,7 +14,7 @@ from nightfleet_core.privacy.fixed_point import encode_summary, within_range
 from nightfleet_core.privacy.floor import CHANGING_MEMBERS, FEWEST_IN_A_SUM, NO_MEMBERS
 from nightfleet_core.privacy.pads import PairPads, public_of
 from nightfleet_core.protocol.messages import Order, Plan, Reply, Score, Sum, Train
-from nightfleet_core.protocol.wire import MAX_PAYLOAD_BYTES, from_payload, to_payload
+from nightfleet_core.protocol.wire import MAX_PAYLOAD_BYTES, WILD_SUMMARY, from_payload, to_payload
 from nightfleet_core.values import Array
 
 Payloads = Generator[bytes, Sum, Reply]
@@ -45,6 +45,25 @@ class Bond:
         assert isinstance(order, Train | Score)
         models = [order.weights] if isinstance(order, Train) else [order.candidate, order.current]
         return [f"exchanges {each.sha256}" for each in models if each]
+
+
+@dataclass
+class _UsualSizes:
+    """Under pads nobody else can compare summaries, so each device compares its own with the rest."""
+
+    own: float = 0.0
+    peers: float = 0.0
+
+    def screened(self, own: Array, peers: Array, devices: int) -> Array:
+        ours, theirs = float(np.abs(own).max()), float(np.abs(peers).max())
+        self.own = max(self.own, ours)
+        # Closed stations give zeros, which say nothing of the usual size.
+        if self.own and theirs > devices * WILD_SUMMARY * max(1.0, self.own):
+            return np.zeros_like(peers)
+        self.peers = max(self.peers, theirs)
+        if self.peers and ours > WILD_SUMMARY * max(1.0, self.peers):
+            raise Refusal("Its summary was far larger than the others'.")
+        return peers
 
 
 def payloads_of(steps: Exchanging[Reply], plan: Callable[[], Plan], bond: Bond) -> Payloads:
@@ -80,16 +99,17 @@ def pads_with(key: X25519PrivateKey, keys: tuple[str, ...]) -> PairPads:
 
 
 def _under_pads(steps: Exchanging[Reply], part: Array, bond: Bond) -> Payloads:
-    key, indices = X25519PrivateKey.generate(), count()
+    key, indices, usual = X25519PrivateKey.generate(), count(), _UsualSizes()
     answer = yield bytes.fromhex(public_of(key) + (earlier := bond.members()))
     try:
         while not answer.goes_alone:
             if earlier not in (NO_MEMBERS, answer.members):
                 raise Refusal("It has exchanged the same among other devices.")
-            pads = pads_with(key, answer.keys)
+            pads, devices = pads_with(key, answer.keys), len(answer.keys)
             bond.note(answer.members)
             while (answer := (yield padded(part, pads, next(indices)))).payload:
-                part = steps.send(_peers_share(answer, within_range(part)))
+                peers = _peers_share(answer, within_range(part))
+                part = steps.send(usual.screened(part, peers, devices))
             part = steps.send(np.zeros_like(part))  # a device is gone, and this exchange with it
     except StopIteration as finished:
         reply: Reply = finished.value

@@ -9,12 +9,11 @@ import numpy as np
 from coordinator.rules.effects import Effects
 from coordinator.rules.presence import Presence
 from nightfleet_core.protocol.messages import Excused, Part, Sum, Turn
-from nightfleet_core.protocol.wire import from_payload, to_payload
+from nightfleet_core.protocol.wire import WILD_SUMMARY, from_payload, to_payload
 from nightfleet_core.values import Array
 
 # Before the first exchange a device fetches the graphs and builds its examples.
 FIRST_WAIT_FACTOR = 12
-MAX_SUMMARY = 10_000  # times the median's; an owner may have a thousand times another's stations
 
 OTHER_SIZE = "sent a summary of another size than the others"
 
@@ -123,7 +122,7 @@ class Exchange:
     def _answers(self) -> dict[str, Sum]:
         sizes = {device: float(np.abs(part).max()) for device, part in self._parts.items()}
         # An owner whose stations are closed sends zeros, which say nothing of the usual size.
-        limit = MAX_SUMMARY * max(1.0, median_high([*filter(None, sizes.values())] or [0.0]))
+        limit = WILD_SUMMARY * max(1.0, median_high([*filter(None, sizes.values())] or [0.0]))
         for device in sorted(device for device, size in sizes.items() if size > limit):
             self._drop(device, "sent a summary far larger than the others")
         total, odd = add_up(self._parts)

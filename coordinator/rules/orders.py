@@ -114,16 +114,19 @@ def order_for(night: Night, asked: Device) -> Order:
             judges=at_home or night.all_judge,
             patches=night.patches_to(weights),
         )
+    method = find_method(night.job.method)
     return Train(
         turn=night.turn,
         kit=night.kit,
         weights=weights,
         ratio=ratio,
-        untrained=night.untrained if find_method(night.job.method).needs_untrained else None,
+        untrained=night.untrained if method.needs_untrained else None,
         choices=night.lineup.choices,
         patches=night.patches_to(weights, *night.lineup.choices),
         # No noise covers a score, so a private job takes only the one that decides on a release.
+        # A device at home scores nothing, and all must take the same steps in an exchange.
         score_first=not is_private
+        and not (method.exchanges and night.lineup.home)
         and (night.round - 1) % max(1, night.job.rounds // CURVE_POINTS) == 0,
         at_home=at_home,
         is_afresh=_is_afresh(night, device),

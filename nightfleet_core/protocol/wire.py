@@ -13,6 +13,7 @@ from nightfleet_core.values import Array, Value
 VERSION = 1
 MAX_PAYLOAD_BYTES = 32 * 1024  # with its JSON, this passes the strictest cloud broker
 MAX_PACKET_BYTES = 96 * 1024
+WILD_SUMMARY = 10_000  # times another's; an owner may have a thousand times another's stations
 
 _PREFIX = b"NF%d " % VERSION
 _ANY_VERSION = re.compile(rb"NF(\d{1,6}) ")

@@ -10,7 +10,7 @@ from nightfleet_core.workdays import weekdays
 from nightfleet_tasks.traffic.clock import DAY, HOUR, MINUTE, day_number
 from nightfleet_tasks.traffic.records import Records, Series
 
-OWNERS, STATIONS_EACH = 4, 6
+OWNERS, STATIONS_EACH = 4, 8  # enough for a secure sum
 
 _FIRST_DAY, _DAYS = date(2025, 3, 3), 28
 _OPEN_FROM, _OPEN_UNTIL, _INTERVAL = 6 * HOUR, 23 * HOUR, 15 * MINUTE

@@ -106,7 +106,7 @@ def test_a_device_over_its_memory_is_named_with_the_cause_and_serves_on(fleet):
 )
 def test_what_an_owner_forbids_is_declined_without_a_restart(fleet, lines, reason):
     with edited(fleet.agents["west"].settings().path, r"\Z", lines):
-        night = night_of(fleet, rounds=1)
+        night = night_of(fleet, rounds=1, aggregation="mean")
     assert (night.took_part, reason in night.absences["west"]) == (("east",), True)
 
 
@@ -122,6 +122,8 @@ def test_a_wrong_clock_is_named_and_changes_nothing(fleet, clock, words):
 
 def test_a_damaged_database_and_a_damaged_file_are_replaced(fleet):
     west = fleet.agents["west"]
+    jobs.remove(fleet.coordinator.store(), "doors")
+    assert night_of(fleet, aggregation="mean").state == "released", "with weights to fetch again"
 
     def damage():
         for path in (west.folder / "agent.db", *(west.folder / "files").iterdir()):

@@ -12,6 +12,8 @@ import pytest
 from safetensors.numpy import load_file
 
 from coordinator.home import Home
+from edge_agent.home import Home as AgentHome
+from edge_agent.serving import Shelf
 from nightfleet.local_fleet import NIGHTFLEET, free_ports
 from nightfleet_core.processes import start_child, stop_children
 from tests.fleet.doors import DAY_AFTER, VILLAGES, door_rows, household, write_doors
@@ -131,14 +133,15 @@ def test_no_household_door_time_or_place_reaches_the_broker_or_the_coordinator(f
 
 
 def test_simulate_reaches_the_same_weights(fleet, tmp_path):
-    exported = ask("release", "export", "doors", "--out", tmp_path, *fleet.hub)
+    assert "its own model" in refusal("release", "export", "doors", "--out", tmp_path, *fleet.hub)
     # A simulation keeps its last days for the test, so it gets one more than the devices had.
     data = write_doors(tmp_path / "doors.csv", *VILLAGES)
     data.write_text(f"{data.read_text()}east,{household('east', 0)},{DAY_AFTER} 07:00:00,x\n")
     options = ("--data", data, "--out", tmp_path, "--test-from", DAY_AFTER, "--compare", "none")
     run("simulate", "travel", *options)
 
-    real, simulated = load_file(exported["weights"]), load_file(tmp_path / "weights.safetensors")
+    real = Shelf(AgentHome.open(fleet.folder / "east")).choose("travel", None).served.weights
+    simulated = load_file(tmp_path / "weights.safetensors")
     assert real.keys() == simulated.keys()
     for name in real:
         np.testing.assert_allclose(real[name], simulated[name], atol=1e-6)

@@ -52,9 +52,10 @@ def test_real_agents_reach_the_shared_and_private_weights_of_simulate(fleet, exp
             np.testing.assert_allclose(ours[weight], array, atol=1e-5)
 
 
-def test_adding_a_job_warns_of_small_owners_and_says_whether_the_night_fits(fleet):
+def test_adding_a_job_in_the_clear_warns_of_small_owners_and_says_whether_the_night_fits(fleet):
     hub = ("--home", fleet.coordinator.folder)
-    cautions = " ".join(ask("job", "add", "other", "--task", "traffic", *hub)["cautions"])
+    added = ask("job", "add", "other", "--task", "traffic", "--aggregation", "mean", *hub)
+    cautions = " ".join(added["cautions"])
     run("job", "remove", "other", *hub)
 
     assert "owner-1" in cautions
@@ -79,10 +80,12 @@ def test_with_an_agent_killed_in_the_exchanges_the_night_ends_and_forecasts_go_o
     assert (night.state, list(night.absences), lagging) == ("released", ["owner-4"], [])
     jobs.remove(store, "again")
     eventually(lambda: list(fleet.agents["owner-2"].store().serving()) == ["traffic"])
-    assert forecast()["peers"] == 2
+    assert "too few peers" in forecast()["why_alone"], "16 stations would hide nobody"
 
 
 def test_without_a_network_a_device_forecasts_alone_and_says_so(fleet, forecast):
+    fleet.start_agent("owner-4")
+    eventually(lambda: forecast()["peers"] == 3)
     together = forecast()
     fleet.stop_coordinator()
     alone = forecast()

@@ -6,6 +6,7 @@ import numpy as np
 
 from coordinator.jobs import make_job
 from nightfleet.simulation.fleet import AMPLE, SimulatedFleet
+from nightfleet.simulation.train import simulated_protection
 from nightfleet_core.combining.agreement import clustering_accuracy
 
 RATIOS = (0.0, 0.25, 0.5, 0.75, 0.25, 0.5, 0.75)  # seven, so that they do not follow the kinds
@@ -32,9 +33,12 @@ class Fleet(SimulatedFleet):
         if night.state in ("training", "scoring") and night.round > 1:
             self.lineups.append(night.lineup)
 
-    def night(self, method="mscfl", rounds=3, **settings):
+    def night(self, method="mscfl", rounds=3, aggregation="secure", **settings):
         self.run_until(lambda: False, seconds=5)  # for agents that have just started
-        return self.run_night(make_job("kinds", "kinds", method, {}, rounds, settings))
+        protection = simulated_protection(method, aggregation)
+        return self.run_night(
+            make_job("kinds", "kinds", method, {}, rounds, settings, **protection)
+        )
 
     def renew(self, number, kind=None):
         """Give the device other points: of another kind, or of the one it was."""

@@ -9,7 +9,7 @@ import pytest
 from nightfleet.experiment import Experiment
 from nightfleet_core.tables.options import ReadOptions
 
-SIZES = (50, 12, 20, 40, 10, 25)
+SIZES = (50, 21, 22, 40, 21, 25, 10)  # the last is too small to send a signature
 
 # From a community's kind and whether it is a workday: the hour of going out, or None to stay in.
 ROUTINES = {
@@ -40,5 +40,6 @@ def test_opposite_kinds_of_community_are_found_and_like_ones_stay_together(tmp_p
     write_doors(tmp_path / "doors.csv", ROUTINES[kinds])
     experiment = Experiment("travel", "mscfl", {}, rounds=1, seed=0)
     experiment.read(tmp_path / "doors.csv", ReadOptions())
-    groups = list(experiment.simulate("mscfl").night.lineup.groups.values())
-    assert groups == ([0] * 6 if kinds == "alike" else [0, 1] * 3)
+    lineup = experiment.simulate("mscfl").night.lineup
+    assert list(lineup.groups.values()) == ([0] * 6 if kinds == "alike" else [0, 1] * 3)
+    assert "v6" not in {*lineup.groups, *lineup.home}

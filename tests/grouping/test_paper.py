@@ -9,7 +9,7 @@ from nightfleet.paper.trials import MASKS, METHODS, TRUE_GROUPS, Alarms
 from nightfleet_core.errors import Refusal
 from tests.grouping.scenes import write_stripes
 
-TINY = Scale(devices=8, rounds=2, drift_rounds=2, seeds=1, settings={"size": 0.5, "epochs": 1})
+TINY = Scale(devices=12, rounds=2, drift_rounds=2, seeds=1, settings={"size": 0.5, "epochs": 1})
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +33,7 @@ def test_alarms_count_each_device_at_each_drift(stripes, tmp_path):
     [ours], [frozen] = (
         lab.outcomes(method, split="labels", drift_every=1) for method in ("mscfl", "oneshot")
     )
-    assert ours.alarms == Alarms(drifted=2, regrouped=2, steady=6, false_alarms=0)
+    assert ours.alarms == Alarms(drifted=3, regrouped=3, steady=9, false_alarms=0)
     assert frozen.clustering[2] < ours.clustering[2] == 1
 
 

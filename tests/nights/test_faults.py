@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from edge_agent.training import Training
@@ -49,16 +49,31 @@ def test_an_update_counts_once_when_the_coordinator_dies_with_it_in_hand():
     assert same_models(fleet, calm())
 
 
-@settings(derandomize=True, deadline=None, max_examples=40)
-@given(
-    method=st.sampled_from(["fedavg", "fedstgd", "local"]),
-    seed=st.integers(0, 2**32),
-    loss=st.sampled_from([0, 0.05, 0.2]),
-    restarts=st.lists(
-        st.tuples(st.integers(1, 150), st.sampled_from(["coordinator", *DEVICES])), max_size=4
-    ),
-)
-def test_loss_repeats_delay_and_restarts_never_change_what_is_learned(method, seed, loss, restarts):
+def test_loss_repeats_delay_and_restarts_never_change_what_is_learned():
+    compared = set()
+
+    @settings(derandomize=True, deadline=None, max_examples=40, phases=[Phase.generate])
+    @given(
+        method=st.sampled_from(["fedavg", "fedstgd", "local"]),
+        seed=st.integers(0, 2**32),
+        loss=st.sampled_from([0, 0.05, 0.2]),
+        restarts=st.lists(
+            st.tuples(st.integers(1, 150), st.sampled_from(["coordinator", *DEVICES])), max_size=4
+        ),
+    )
+    def holds(method, seed, loss, restarts):
+        fleet, night = stormy_night(method, seed, loss, restarts)
+        assert night.state == "released"
+        assert fleet.releases() == dict.fromkeys(DEVICES, 1)
+        if not night.absences:
+            assert same_models(fleet, calm(method, rounds=5))
+            compared.add((method, bool(loss or restarts)))
+
+    holds()
+    assert compared >= {("fedavg", True), ("fedstgd", True), ("local", True)}
+
+
+def stormy_night(method, seed, loss, restarts):
     chance = random.Random(seed)
 
     def faults(device, message):
@@ -66,7 +81,7 @@ def test_loss_repeats_delay_and_restarts_never_change_what_is_learned(method, se
         return [chance.expovariate(10) for _ in range(copies)]
 
     fleet = Fleet(faults)
-    number = fleet.start_night(toy_job(method))
+    number = fleet.start_night(toy_job(method, rounds=5))
     for packets, victim in restarts:
         until = len(fleet.carried) + packets
         fleet.run_until(lambda until=until: len(fleet.carried) >= until)
@@ -80,10 +95,7 @@ def test_loss_repeats_delay_and_restarts_never_change_what_is_learned(method, se
             fleet.start_agent(victim)
     night = fleet.finish_night(number)
     fleet.wait(seconds=300)
-
-    assert night.state == "released"
-    assert fleet.releases() == dict.fromkeys(DEVICES, 1)
-    assert night.absences or same_models(fleet, calm(method))
+    return fleet, night
 
 
 @pytest.mark.parametrize("kind", [m.Survey, m.Train, m.Score, m.Trial])

@@ -57,17 +57,20 @@ def test_an_unfit_device_declines_before_it_fetches_anything_and_still_gets_the_
     assert fleet.releases()["west"] == 1
 
 
-def test_an_update_of_a_wild_size_is_left_out_and_named(monkeypatch):
+@pytest.mark.parametrize(
+    ("aggregation", "cause"), [("secure", "its training can make"), ("mean", "the usual size")]
+)
+def test_an_update_of_a_wild_size_is_left_out_and_named(aggregation, cause, monkeypatch):
     def wild(self, device, weights, honest=FedAvg.train):
         update = yield from honest(self, device, weights)
         factor = 1000 if device.name == "west" else 1
         return replace(update, weights={k: v * factor for k, v in update.weights.items()})
 
-    others = calm(devices=DEVICES[:3])
+    others = calm(devices=DEVICES[:3], aggregation=aggregation)
     monkeypatch.setattr(FedAvg, "train", wild)
     fleet = Fleet()
 
-    assert "times the usual size" in fleet.run_night(toy_job()).absences["west"]
+    assert cause in fleet.run_night(toy_job(aggregation=aggregation)).absences["west"]
     assert same_models(fleet, others)
 
 
@@ -189,17 +192,16 @@ def test_thirty_nights_of_two_hundred_rounds_in_all_leave_no_more_files_than_twe
     assert all(map(int.__le__, counts[-1], map(max, zip(*counts[12:20], strict=True))))
 
 
-def test_a_summary_of_a_wild_size_is_left_out_and_named():
+@pytest.mark.parametrize("aggregation", ["secure", "mean"])
+def test_a_summary_of_a_wild_size_is_left_out_and_named(aggregation):
     fleet = Fleet()
-    number = fleet.start_night(toy_job("fedstgd"))
+    number = fleet.start_night(toy_job("fedstgd", rounds=6, aggregation=aggregation))
     fleet.run_until_sent(m.Trained, "west", round=1)
     fleet._agents["west"].worker._training._trainer._tonight.dataset.x[:] *= 1e9
     night = fleet.finish_night(number)
 
-    assert (night.state, night.absences) == (
-        "released",
-        {"west": "sent a summary far larger than the others"},
-    )
+    assert (night.state, list(night.absences)) == ("released", ["west"])
+    assert "far larger than the others" in night.absences["west"]
 
 
 def test_a_refused_release_travels_once():

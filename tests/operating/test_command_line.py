@@ -98,7 +98,10 @@ def test_the_shell_completes_commands():
         "COMP_WORDS": "nightfleet agent do",
         "COMP_CWORD": "2",
     }
-    assert subprocess.check_output(NIGHTFLEET, env=os.environ | typed) == b"plain,doctor\n"
+    assert (
+        subprocess.check_output(NIGHTFLEET, env=os.environ | typed)
+        == b"plain,doctor\nplain,doubts\n"
+    )
 
 
 def test_a_terminal_gets_a_bar_and_ctrl_c_ends_it_cleanly(tmp_path):

@@ -45,7 +45,9 @@ def leaves(value, path=()):
     if not isinstance(value, dict | list):
         return {path: value}
     items = value.items() if isinstance(value, dict) else enumerate(value)
-    return {place: leaf for key, each in items for place, leaf in leaves(each, (*path, key)).items()}
+    return {
+        place: leaf for key, each in items for place, leaf in leaves(each, (*path, key)).items()
+    }
 
 
 @pytest.fixture

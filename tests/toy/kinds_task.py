@@ -19,6 +19,7 @@ class KindsRecords:
     name: str  # which decides the points
     kind: int
     size: int = 256
+    crowd: int = 20
 
 
 class KindsDataset(Dataset):

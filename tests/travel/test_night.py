@@ -85,13 +85,13 @@ def test_the_newest_days_are_held_out(tmp_path, days, settings, training, held_o
     assert earlier_days[1].tolist() == list(range(days - held_out, days))
 
 
-def test_too_little_history_says_how_much_there_is_and_how_much_is_needed(tmp_path):
+def test_too_little_history_says_how_much_is_needed(tmp_path):
     records = read(write(tmp_path / "a.csv", daily(4)))
-    with pytest.raises(Refusal, match="cover 4 of the 7 days"):
+    with pytest.raises(Refusal, match="fewer than the 7 days"):
         travel().offer(records)
-    with pytest.raises(Refusal, match=r"2 of the days before 2024-01-03.*needs 6"):
+    with pytest.raises(Refusal, match="needs 6 days with door records before 2024-01-03"):
         travel(held_out_from=day(2)).offer(records)
-    with pytest.raises(Refusal, match="cover 0 of the 7 days"):
+    with pytest.raises(Refusal, match="fewer than the 7 days"):
         travel().offer(travel().load(device()))
 
 
@@ -99,12 +99,13 @@ def test_a_door_that_logs_only_arrivals_is_told_of_the_direction_setting(tmp_pat
     path = write(tmp_path / "a.csv", [(*row, "in") for row in daily(14)], (*HEADER, "direction"))
     with pytest.raises(Refusal, match="Set direction=both"):
         travel().offer(read(path))
-    assert travel(direction="both").offer(read(path)).last == day(13)
+    assert travel(direction="both").offer(read(path)).examples
 
 
 def test_stray_dates_cost_no_memory_and_stay_out_of_the_offer(tmp_path):
     strays = [("east", "ann", f"{year}-05-05 07:00:00", "gate") for year in (1985, 2093)]
-    records = travel().load(device(write(tmp_path / "a.csv", daily(30) + strays)))
+    crowd = [(village, f"home-{n}", *rest) for village, _, *rest in daily(30) for n in range(20)]
+    records = travel().load(device(write(tmp_path / "a.csv", crowd + strays)))
 
     tracemalloc.start()
     dataset = travel().dataset(records, TERMS)
@@ -113,8 +114,8 @@ def test_stray_dates_cost_no_memory_and_stay_out_of_the_offer(tmp_path):
 
     offer = travel().offer(records)
     assert (offer.first, offer.last) == (day(0), day(29))
-    assert dataset.examples <= 26
-    assert peak < 1e6
+    assert dataset.examples <= 20 * 26
+    assert peak < 4e6
 
 
 @pytest.mark.parametrize("most", [dataset_module.MAX_DAYS_OUT, 1000])

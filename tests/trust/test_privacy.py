@@ -163,7 +163,7 @@ def test_a_private_night_on_synthetic_records_beats_the_rules_and_settles(tmp_pa
     experiment = Experiment("travel", None, {}, rounds=None, seed=0)
     experiment.synthesise(tmp_path)
     job = experiment.job.with_(privacy=Budget(epsilon=8, nights=1))
-    night = SimulatedFleet({"all": experiment.records}).run_night(job)
+    night = SimulatedFleet({"all": experiment.records}).run_night(job.with_(aggregation="mean"))
     assert night.state == "released"
     assert night.by_round[8]["slot_loss"] < night.baseline_metrics["slot_loss"] - 0.03
 
@@ -183,7 +183,7 @@ def test_a_job_with_a_release_of_the_network_starts_afresh_and_keeps_its_ledger(
     job, fleet = experiment.job.with_(privacy=BUDGET), SimulatedFleet({"east": experiment.records})
     with monkeypatch.context() as before_the_upgrade:
         before_the_upgrade.setattr(Travel, "private_blueprint", Travel.blueprint)
-        before_the_upgrade.setattr("coordinator.rules.night.judge", lambda *_: ("released", ""))
+        before_the_upgrade.setattr("nightfleet_core.gate.verdict_on", lambda _: "better")
         old = fleet.run_night(job)
     new = fleet.run_night(job)
     assert old.state == "released" and new.blueprint != old.blueprint
