@@ -3,6 +3,7 @@
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from itertools import count
+from typing import TypeVar
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
@@ -18,6 +19,7 @@ from nightfleet_core.protocol.wire import MAX_PAYLOAD_BYTES, WILD_SUMMARY, from_
 from nightfleet_core.values import Array
 
 Payloads = Generator[bytes, Sum, Reply]
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class Bond:
 
 @dataclass
 class _UsualSizes:
-    """Under pads nobody else can compare summaries, so each device compares its own with the rest."""
+    """Under pads only the devices can compare summaries: each its own with the rest."""
 
     own: float = 0.0
     peers: float = 0.0
@@ -71,7 +73,7 @@ def payloads_of(steps: Exchanging[Reply], plan: Callable[[], Plan], bond: Bond) 
     try:
         part = next(steps)
         if plan().is_apart:
-            return _alone(steps, part)
+            return alone(steps, part)
         if plan().brief.is_secure:
             return (yield from _under_pads(steps, part, bond))
         while True:
@@ -114,17 +116,18 @@ def _under_pads(steps: Exchanging[Reply], part: Array, bond: Bond) -> Payloads:
     except StopIteration as finished:
         reply: Reply = finished.value
         return reply
-    return _alone(steps, part)
+    return alone(steps, part)
 
 
-def _alone(steps: Exchanging[Reply], part: Array) -> Reply:
-    """Run to the end as if there were no other device."""
+def alone(steps: Exchanging[Result], part: Array | None = None) -> Result:
+    """Run to the end as if there were no other device, from the start or from a waiting `part`."""
     try:
+        part = next(steps) if part is None else part
         while True:
             part = steps.send(np.zeros_like(part))
     except StopIteration as finished:
-        reply: Reply = finished.value
-        return reply
+        result: Result = finished.value
+        return result
 
 
 def _checked(part: Array) -> Array:

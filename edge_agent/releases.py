@@ -15,6 +15,7 @@ from nightfleet_core.models.private import PrivateState
 from nightfleet_core.models.pruning import mask_to_serve, prune
 from nightfleet_core.models.runtime import Session
 from nightfleet_core.models.served import Served
+from nightfleet_core.models.unshared import with_unshared
 from nightfleet_core.models.weights import find_flaw, unpack
 from nightfleet_core.plugins import AnyTask, find_method, find_task, make_task
 from nightfleet_core.protocol.messages import ABILITIES, Brief, Plan, Serve
@@ -78,7 +79,7 @@ def open_release(order: Serve, blobs: Blobs, private: PrivateState) -> Installed
     # A graph cannot load without its private weights, so a device that has none gets a blank row.
     rows = private.rows or ([""] if plan.layout.private else [])
     ordered = unpack(blobs.get(order.weights))
-    weights = private.own if order.at_home else ordered
+    weights = private.own if order.at_home else with_unshared(ordered, private.unshared)
     if order.at_home and find_flaw(weights, ordered):
         raise Refusal("Its own model is lost, and the next night trains a new one.")
     mask = mask_to_serve(private.mask, weights, plan.layout, order.ratio)
@@ -96,7 +97,8 @@ def open_release(order: Serve, blobs: Blobs, private: PrivateState) -> Installed
 
 
 def stored_release(order: Serve, blobs: Blobs, store: Store) -> Installed:
-    return open_release(order, blobs, store.private_of_release(order.job, order.night))
+    base = Plan.model_validate_json(blobs.get(order.plan)).base
+    return open_release(order, blobs, store.private_to_serve(order, base))
 
 
 def check_release(

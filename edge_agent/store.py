@@ -1,6 +1,7 @@
 """The agent's own database: what it serves, its models' private state, and what it has summed."""
 
 import json
+import secrets
 import threading
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -42,6 +43,8 @@ def number_imports(db: Database) -> None:
 
 @migrations()
 def remember_sums(db: Database) -> None:
+    db.execute("create table secret (secret blob)")
+    db.execute("insert into secret values (?)", [secrets.token_bytes(32)])
     db.execute("create table sums (subject text primary key, members text)")
     db.execute(
         """create table summaries (job text, key text, release integer, members text, summary blob,
@@ -89,6 +92,12 @@ class Store:
             with self._lock, transaction(self._db):
                 self._db.conn.executemany("insert or ignore into imports (token) values (?)", new)
         return self.import_numbers(tokens)
+
+    def secret(self) -> bytes:
+        """From which it draws its blur. A simulated device has none, so that runs repeat."""
+        with self._lock:
+            row = self._db.execute("select secret from secret").fetchone()
+        return bytes(row[0]) if self._path else b""
 
     def first_members_for(self, subject: str) -> str | None:
         """Of the first secure sum to which this device gave that."""
@@ -141,6 +150,10 @@ class Store:
     def serve(self, order: Serve, private: PrivateState) -> None:
         with self._lock, transaction(self._db):
             self.keep_private(order.job, order.night, RELEASED, private)
+            self._db.execute(  # what a rollback has withdrawn
+                f"delete from private where job = ? and round = {RELEASED} and night > ?",
+                [order.job, order.night],
+            )
             self._db.execute(
                 "insert into serving values (?1, ?2) on conflict do update set record = ?2",
                 [order.job, order.model_dump_json()],
@@ -167,11 +180,19 @@ class Store:
         where = f"(night = ? or night < ? and round = {RELEASED})"
         return self._newest_private(where, job, night, night) or PrivateState()
 
+    def private_to_serve(self, order: Serve, base: int | None) -> PrivateState:
+        """An own model is served only as the gate left it, and else as in the release before."""
+        state = self._newest_private("night = ?", order.job, order.night)
+        if state and (not order.at_home or (state.own and not state.trained)):
+            return state
+        earlier = self._newest_private(f"night <= ? and round = {RELEASED}", order.job, base or 0)
+        return earlier or PrivateState()
+
     def keep_private(self, job: str, night: int, round_: int, state: PrivateState) -> None:
         arrays = prefixed("weight/", state.weights) | prefixed("mask/", state.mask)
         arrays |= prefixed("moment/", state.moments) | prefixed("unsent/", state.unsent.steps)
         arrays |= prefixed("step/", state.unsent.sizes) | prefixed("own/", state.own)
-        arrays |= prefixed("trained/", state.trained)
+        arrays |= prefixed("trained/", state.trained) | prefixed("unshared/", state.unshared)
         if not (arrays or state.notes or state.int8_for):
             return
         described = json.dumps(
@@ -181,6 +202,10 @@ class Store:
             self._db.execute(
                 "insert or replace into private values (?, ?, ?, ?, ?)",
                 [job, night, round_, described, pack(arrays)],
+            )
+            self._db.execute(  # left from before the night started again
+                "delete from private where job = ? and night = ? and round > ? and round < ?",
+                [job, night, round_, RELEASED],
             )
             # A round that is done again needs the state before it, and no older one.
             self._db.execute(
@@ -210,4 +235,5 @@ class Store:
             unsent=Change(named("step/", arrays), named("unsent/", arrays)),
             trained=named("trained/", arrays),
             own=named("own/", arrays),
+            unshared=named("unshared/", arrays),
         )

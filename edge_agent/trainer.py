@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from edge_agent.held_sum import HeldChange, HeldMeasures, HeldSum
+from edge_agent.exchanging import alone
+from edge_agent.held_sum import HeldChange, HeldMeasures, HeldSum, left_out_by
 from edge_agent.ledger import Ledger
 from edge_agent.releases import check_release, stored_release, task_of
 from edge_agent.round import Round, Tonight
@@ -22,7 +23,8 @@ from nightfleet_core.models.graphs import LOSS, Engine, GraphName
 from nightfleet_core.models.private import PrivateState
 from nightfleet_core.models.pruning import restore
 from nightfleet_core.models.runtime import Session
-from nightfleet_core.models.weights import prefixed, unpack
+from nightfleet_core.models.unshared import unshared_of, with_unshared
+from nightfleet_core.models.weights import flat, prefixed, unpack
 from nightfleet_core.plugins import AnyTask, make_method
 from nightfleet_core.privacy.fixed_point import reach_of
 from nightfleet_core.privacy.floor import LEAST_CROWD
@@ -78,6 +80,8 @@ class Trainer:
             case _ if self._held is None:
                 raise Refusal("It started again in the middle of a secure sum.")
             case _:
+                if isinstance(order, m.Conceal) and self._held.change:
+                    self._keep_what_is_left_out(order, self._held.change.start)
                 return self._held.take_step(order, self._place.blobs)
 
     def plan(self) -> m.Plan:
@@ -89,10 +93,8 @@ class Trainer:
 
     def _offer(self, order: m.Survey) -> m.Offered | m.Declined:
         self.rest()
-        task = task_of(order.brief)
+        task = _task_to_train(order.brief)
         self._place.permit(order.brief, ())
-        if order.brief.is_secure and m.FLOORS not in order.brief.needs:
-            raise Refusal("Its agent's secure sums are newer. Upgrade the coordinator.")
         try:
             records = self._place.load_records(task)
             offer = task.offer(records).with_(crowd=min(task.crowd(records), LEAST_CROWD))
@@ -108,7 +110,7 @@ class Trainer:
         number = order.turn.night
         if self._tonight is None or (self._tonight.number, self._kit) != (number, order.kit):
             plan = m.Plan.model_validate_json(self._place.blobs.get(order.kit.plan))
-            task = task_of(plan.brief)
+            task = _task_to_train(plan.brief)
             self._place.permit(plan.brief, order.kit.graphs.values())
             surveyed_night, records = self._surveyed or (None, None)
             self.rest()
@@ -128,8 +130,8 @@ class Trainer:
 
     def _train(self, order: m.Train, tonight: Tonight) -> Exchanging[m.Trained]:
         blobs, plan, self._held = self._place.blobs, tonight.plan, None
-        private, ordered = self._private_before(order.turn, tonight), self._load(order.weights)
-        start = (order.at_home and (private.trained or private.own)) or ordered
+        private = self._private_before(order.turn, tonight)
+        start = self._weights(order.weights, private, order.at_home)
         measures: Arrays = {}
         if order.score_first and not order.at_home and not plan.is_apart:
             measures = yield from self._held_out(order, tonight).measure(start, private)
@@ -185,7 +187,7 @@ class Trainer:
         if tonight.plan.is_apart:
             return m.Trained(turn=order.turn, update=put(Update({}, {}).pack()), examples=1)
         brief, weights = tonight.plan.brief, order.weights.sha256
-        numbers = update.change_from(self._load(order.weights), device.layout)
+        numbers = update.change_from(unpack(self._place.blobs.get(order.weights)), device.layout)
         rounding = device.rng(f"rounding {self._place.device} {order.turn.round}")
         # A night's first weights were last night's candidate, and were scored as that.
         scored = weights if order.turn.round > 1 or tonight.plan.base is None else ""
@@ -194,7 +196,7 @@ class Trainer:
             self._place.device,
             self._place.store,
             HeldMeasures(subject or "", measures),
-            HeldChange(f"{brief.task} {weights}", numbers, rounding),
+            HeldChange(f"{brief.task} {weights}", order.weights, numbers, rounding),
         )
         return m.Trained(
             turn=order.turn,
@@ -205,21 +207,28 @@ class Trainer:
             tallied=tuple(measures),
         )
 
+    def _keep_what_is_left_out(self, order: m.Conceal, start: Blob) -> None:
+        assert self._tonight is not None
+        blobs, following = self._place.blobs, order.turn._replace(round=order.turn.round + 1)
+        private = self._private_before(following, self._tonight)
+        if order.left_out or private.unshared:
+            shared = unpack(blobs.get(start))
+            is_left_out = left_out_by(order, blobs, flat(shared).size)
+            unshared = unshared_of(shared, private.trained, is_left_out)
+            self._keep(order.turn, self._tonight, replace(private, unshared=unshared))
+
     def _score(self, order: m.Score, tonight: Tonight) -> Exchanging[m.Scored]:
         held_out, self._held = self._held_out(order, tonight), None
         private = self._private_before(order.turn, tonight)
         at_dusk = self._private_before(order.turn._replace(round=0), tonight)
-        candidate = (order.at_home and (private.trained or private.own)) or self._load(
-            order.candidate
-        )
-        current = (
-            at_dusk.own if order.current_at_home else order.current and self._load(order.current)
-        )
+        candidate = self._weights(order.candidate, private, order.at_home)
+        own = at_dusk.own if order.current_at_home else {}
+        is_against_own = order.judges and order.current_at_home
+        current = own if is_against_own else order.current and self._weights(order.current, at_dusk)
         ours = yield from held_out.measure(candidate, private)
         theirs = simple = held_out.measure_baseline()
         if current:
             theirs = yield from held_out.measure(current, at_dusk)
-        excess = ours[LOSS] - theirs[LOSS] if ours else np.zeros(0)
 
         int8 = bool(ours) and self._prefers_int8(order, held_out, candidate, private, ours[LOSS])
         private = replace(
@@ -228,12 +237,17 @@ class Trainer:
             notes=tonight.dataset.notes(ours) if ours else private.notes,
             own=candidate if order.judges else {},
         )
+        excess, verdict = _excess(ours, theirs), None
         if order.judges:
-            if (verdict := gate.verdict_on(tally_of(excess))) not in gate.PASSING and current:
-                private = replace(at_dusk, own=current, int8_for="")
-            self._keep(order.turn, tonight, private)
-            return m.Scored(turn=order.turn, verdict=verdict)
+            verdict = gate.verdict_on(tally_of(excess))
+        elif own:  # which it gives up only for a shared model that is as good
+            against_own = _excess(ours, alone(held_out.measure(own, at_dusk)))
+            verdict, current = gate.verdict_on(tally_of(against_own)), own
+        if verdict and verdict not in gate.PASSING and (current or order.current_at_home):
+            private = replace(at_dusk, own=current or {}, int8_for="")
         self._keep(order.turn, tonight, private)
+        if order.judges:
+            return m.Scored(turn=order.turn, verdict=verdict)
         if not tonight.plan.brief.is_secure:
             return m.Scored(
                 turn=order.turn,
@@ -241,15 +255,17 @@ class Trainer:
                 rival_metrics=tallies_of(theirs),
                 baseline_metrics=tallies_of(simple),
                 excess_loss=tally_of(excess),
+                verdict=verdict,
             )
         measures = prefixed(gate.OURS, ours) | prefixed(gate.RIVALS, theirs)
-        measures |= prefixed(gate.BASELINES, simple) | {gate.EXCESS: excess}
+        measures |= prefixed(gate.BASELINES, simple) | ({gate.EXCESS: excess} if ours else {})
         self._held = HeldSum(
             self._place.device,
             self._place.store,
             HeldMeasures(f"{held_out.digest()} ", measures),
         )
-        return m.Scored(turn=order.turn, keys=self._held.party.keys, tallied=tuple(measures))
+        keys = self._held.party.keys
+        return m.Scored(turn=order.turn, keys=keys, tallied=tuple(measures), verdict=verdict)
 
     def _prefers_int8(
         self, order: m.Score, held_out: HeldOut, whole: Arrays, private: PrivateState, losses: Array
@@ -268,8 +284,10 @@ class Trainer:
     def _held_out(self, order: m.Train | m.Score, tonight: Tonight) -> HeldOut:
         return HeldOut(tonight, order.ratio, partial(self._while_wanted, order))
 
-    def _load(self, weights: Blob) -> Arrays:
-        return unpack(self._place.blobs.get(weights))
+    def _weights(self, ordered: Blob, private: PrivateState, at_home: bool = False) -> Arrays:
+        if at_home and (own := private.trained or private.own):
+            return own
+        return with_unshared(unpack(self._place.blobs.get(ordered)), private.unshared)
 
     def _private_before(self, turn: m.Turn, tonight: Tonight) -> PrivateState:
         plan = tonight.plan
@@ -291,6 +309,17 @@ def try_release(place: Workplace, order: m.Serve) -> None:
     installed = stored_release(order, place.blobs, place.store)
     place.permit(installed.brief, order.graphs)
     check_release(installed, place.latency_ms, place.open_release)
+
+
+def _task_to_train(brief: m.Brief) -> AnyTask:
+    task = task_of(brief)
+    if m.FLOORS not in brief.needs and not brief.shows_updates:
+        raise Refusal("Its agent keeps updates more private. Upgrade the coordinator.")
+    return task
+
+
+def _excess(ours: Arrays, theirs: Arrays) -> Array:
+    return ours[LOSS] - theirs[LOSS] if ours else np.zeros(0)
 
 
 def _few_in(task: AnyTask, records: Any) -> int | None:

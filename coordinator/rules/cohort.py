@@ -28,6 +28,7 @@ class Cohort:
         self._keys = {name: reply.keys for name, reply in replies.items() if reply.keys}
         names = {name for reply in replies.values() for name in reply.tallied}
         self._tallied = tuple(sorted(names))[: 4 * m.MAX_METRICS]
+        self._scorers = {name for name, reply in replies.items() if reply.tallied}
         order = rng_for(*replies[self.members[0]].turn).permutation(len(replies))
         self._graph = neighbours([self.members[index] for index in order])
         self._totals = [np.zeros(0, "<u4"), fixed_point.encode_tallies({}, self._tallied)]
@@ -51,6 +52,8 @@ class Cohort:
         self.members = sorted(self._graph)
 
     def conceal(self, turn: m.Turn, dealt: Mapping[str, m.Dealt]) -> dict[str, m.Conceal]:
+        if not self._are_enough_scorers():  # a device at home is in the sum, but scores nothing
+            self._tallied, self._totals[1] = (), fixed_point.encode_tallies({}, ())
         return {
             name: m.Conceal(
                 turn=turn,
@@ -76,7 +79,8 @@ class Cohort:
         """Whether enough are left to recover each secret that the sum needs."""
         left = set(self.members)
         counts = ((len(left & {name, *near}), len(near) + 1) for name, near in self._graph.items())
-        return not any(0 < holders < threshold(dealt_to) for holders, dealt_to in counts)
+        lacks_shares = any(0 < holders < threshold(dealt_to) for holders, dealt_to in counts)
+        return not lacks_shares and (not self._tallied or self._are_enough_scorers())
 
     def reveal(self, turn: m.Turn) -> dict[str, m.Order]:
         summed = set(self.members)
@@ -93,6 +97,9 @@ class Cohort:
         tallies = fixed_point.decode_tallies(self._totals[1], self._tallied)
         self.tallies = tallies or {}
         return tallies is not None
+
+    def _are_enough_scorers(self) -> bool:
+        return is_enough(map(self._crowd_of, self._scorers.intersection(self.members)))
 
 
 class TrainedCohort(Cohort):

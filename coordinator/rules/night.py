@@ -131,7 +131,8 @@ class NightRules:
         elif self._summing is not None:
             silent = self._unsteady | phase.poll.awaited.keys()
             rest = [self.night.crowd_of(each) for each in self.night.devices if each not in silent]
-            if is_enough(rest) and len(rest) >= quorum_for(self.night):
+            # Where the rest would have to go home, the silent get one more try.
+            if (self._redos or is_enough(rest)) and len(rest) >= quorum_for(self.night):
                 self._unsteady = silent
             self._go_on_summing(phase.poll.replies, now)
         elif len(phase.poll.replies) < quorum_for(self.night):
@@ -303,7 +304,7 @@ class NightRules:
         self._open(following, now)
 
     def _close_scoring(self, scores: dict[str, m.Scored], now: float) -> None:
-        hidden = {name: each for name, each in scores.items() if each.keys}
+        hidden = {name: each for name, each in scores.items() if each.keys and each.tallied}
         if not (hidden and self._job.is_secure):
             self._conclude(scores, [], now)
         elif (cohort := Cohort(hidden, self.night.crowd_of, self._blobs)).is_too_small:

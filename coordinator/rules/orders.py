@@ -107,7 +107,7 @@ def order_for(night: Night, asked: Device) -> Order:
             turn=night.turn,
             kit=night.kit,
             candidate=weights,
-            current=served.of(device),
+            current=None if served.of(device) == night.untrained else served.of(device),
             ratio=ratio,
             at_home=at_home,
             current_at_home=device in served.home,

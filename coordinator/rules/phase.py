@@ -172,7 +172,7 @@ def _flaw_in_scores(night: Night, device: str, reply: m.Scored) -> str | None:
         return None if reply.excess_loss.is_possible else "sent scores that no records can have"
     if night.all_judge or device in night.lineup.home:
         return None if reply.verdict else "sent no verdict"
-    return None if reply.keys and not reply.verdict else "sent no keys for the secure sum"
+    return None if reply.keys else "sent no keys for the secure sum"
 
 
 def _deadline(night: Night, now: float, stretch: float) -> float:

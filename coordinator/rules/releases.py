@@ -72,11 +72,13 @@ class Releases:
         self.blobs: set[Blob] = set()  # of each release that a rollback may reach
         self._effects = effects
         self._released_jobs: set[str] = set()
+        self._withdrawn: set[tuple[str, int]] = set()
         self._newest_number: dict[str, int] = {}
 
     def load(self, releases: Sequence[Release], used: Mapping[str, int] = {}) -> None:
         """Take all stored releases, oldest first, and by job a number that is `used` already."""
         self.current = {}
+        self._withdrawn = {(each.job, each.number) for each in releases if each.withdrawn}
         self.keep_files_of(releases)
         for job, number in used.items():
             self._use(job, number)
@@ -107,9 +109,15 @@ class Releases:
         for release in self.current.values():
             if serve := release_due(device, release):
                 self._effects.send.append((device.name, serve))
-        for job in device.hello.serving if device.hello else ():
-            if job in self._released_jobs and job not in self.current:
+        for job, number in device.hello.serving.items() if device.hello else ():
+            if job in self._released_jobs and self._has_nothing_for(device, job, number):
                 self._effects.send.append((device.name, Withdraw(job=job)))
+
+    def _has_nothing_for(self, device: Device, job: str, served: int) -> bool:
+        """The job is removed, or rolled back to a release from before the device had a model."""
+        if (current := self.current.get(job)) is None:
+            return True
+        return (job, served) in self._withdrawn and current.lineup.of(device.name) is None
 
     def _use(self, job: str, number: int) -> None:
         self._newest_number[job] = max(number, self._newest_number.get(job, 0))

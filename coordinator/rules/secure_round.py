@@ -48,7 +48,7 @@ def secure_round(
 ) -> Steps[Combined]:
     previous = night.lineup
     if night.is_apart:
-        return Combined(previous.with_(home=previous.home | updates.keys()), updates.keys())
+        return Combined(previous.with_(home=previous.home.union(updates)), updates.keys())
     cohorts: dict[frozenset[str], TrainedCohort] = {}
 
     def aggregate(_: Combiner, start: Arrays, replies: Mapping[str, m.Trained]) -> Arrays:

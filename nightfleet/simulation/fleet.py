@@ -88,6 +88,7 @@ class SimulatedFleet:
         self._network = network
         self._profiles = dict.fromkeys(records, AMPLE) | dict(profiles or {})
         self._on_night = on_night
+        self._stage = 0, "", 0  # the last that it was told of
         self._in_flight: list[tuple[float, int, Packet]] = []
         self._sequence = count()
         self._to_compile: list[Night] = []
@@ -238,7 +239,9 @@ class SimulatedFleet:
             kept = [blob for agent in sharing for blob in agent.node.needed_blobs()]
             # With the night's own, so that a held candidate can still be tested.
             self.blobs.keep_only([*self._coordinator.needed_blobs(), *kept, *night.blobs()])
-        self._on_night(night)
+        if (stage := (night.number, night.state, night.round)) != self._stage:
+            self._stage = stage
+            self._on_night(night)
 
     def _all_are_served(self) -> bool:
         assert self._coordinator is not None

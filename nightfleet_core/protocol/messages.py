@@ -179,12 +179,7 @@ class Hello(Message):
     start: str = Field("", max_length=32)  # drawn at each start, which tells a clone from its twin
 
     def checksum(self) -> int:
-        # An older agent knows neither field, and would be asked for its hello at every beat.
-        unused = {
-            task: {name for name in ("as_of", "seems_dead") if not getattr(held, name)}
-            for task, held in self.holdings.items()
-        }
-        return zlib.crc32(self.model_dump_json(exclude={"holdings": unused}).encode())
+        return zlib.crc32(self.model_dump_json().encode())
 
 
 class Beat(Message):

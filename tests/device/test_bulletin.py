@@ -6,7 +6,6 @@ import sqlite3
 import sys
 import tarfile
 import time
-import zlib
 from contextlib import closing
 from datetime import date, datetime, timedelta
 from pathlib import Path
@@ -152,14 +151,6 @@ def test_a_task_appears_at_once_and_its_first_old_file_raises_no_alarm(estate):
     estate.swipe(0, 1, 2)
     assert estate.told(at(100, 13)).counts["residents"] == 23
     assert [estate.is_stale(at(today, 13)) for today in (100, 101)] == [False, True]
-
-
-def test_an_older_agents_hello_keeps_its_checksum():
-    older = (
-        '{"kind":"hello","version":"1","profile":{},"holdings":{"travel":{"counts":{},'
-        '"newest":null}},"serving":{},"trouble":{},"refused":{},"notices":{},"start":""}'
-    )
-    assert Hello.model_validate_json(older).checksum() == zlib.crc32(older.encode())
 
 
 def test_the_coordinator_drops_the_exact_figures_that_it_had_stored(tmp_path):

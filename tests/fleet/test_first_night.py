@@ -2,20 +2,22 @@
 
 import json
 import subprocess
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from types import SimpleNamespace
 
 import numpy as np
 import onnxruntime
 import psutil
 import pytest
-from safetensors.numpy import load_file
 
 from coordinator.home import Home
 from edge_agent.home import Home as AgentHome
 from edge_agent.serving import Shelf
+from nightfleet.experiment import Experiment
 from nightfleet.local_fleet import NIGHTFLEET, free_ports
+from nightfleet_core.models.weights import flat
 from nightfleet_core.processes import start_child, stop_children
+from nightfleet_core.tables.options import ReadOptions
 from tests.fleet.doors import DAY_AFTER, VILLAGES, door_rows, household, write_doors
 from tests.fleet.shell import BROKERS, ask, eventually, fetch, plain_install, refusal, run
 from tests.fleet.tap import tapped
@@ -137,14 +139,12 @@ def test_simulate_reaches_the_same_weights(fleet, tmp_path):
     # A simulation keeps its last days for the test, so it gets one more than the devices had.
     data = write_doors(tmp_path / "doors.csv", *VILLAGES)
     data.write_text(f"{data.read_text()}east,{household('east', 0)},{DAY_AFTER} 07:00:00,x\n")
-    options = ("--data", data, "--out", tmp_path, "--test-from", DAY_AFTER, "--compare", "none")
-    run("simulate", "travel", *options)
+    experiment = Experiment("travel", None, {}, rounds=None, seed=0)
+    experiment.read(data, ReadOptions(), date.fromisoformat(DAY_AFTER))
 
-    real = Shelf(AgentHome.open(fleet.folder / "east")).choose("travel", None).served.weights
-    simulated = load_file(tmp_path / "weights.safetensors")
-    assert real.keys() == simulated.keys()
-    for name in real:
-        np.testing.assert_allclose(real[name], simulated[name], atol=1e-6)
+    for name, simulated in experiment.simulate("fedavg").trained.served.items():
+        real = Shelf(AgentHome.open(fleet.folder / name)).choose("travel", None).served
+        np.testing.assert_allclose(flat(real.weights), flat(simulated.weights), atol=1e-6)
 
 
 def test_a_devices_file_is_plain_onnx(fleet):

@@ -21,7 +21,23 @@ def test_the_number_of_groups_is_found_in_the_first_round(kinds):
 @pytest.mark.parametrize("kinds", [[0], [0, 0], [0, 1], [0, 1, 2], [0] * 8 + [1, 1, 2]])
 def test_few_devices_and_lone_ones_are_grouped(kinds):
     fleet = Fleet(kinds)
-    assert fleet.placed_right(fleet.night(rounds=1).lineup) == 1
+    assert fleet.placed_right(fleet.night(rounds=1, aggregation="mean").lineup) == 1
+
+
+def test_a_group_too_small_to_hide_in_trains_at_home_until_it_grows():
+    fleet = Fleet([0] * 8 + [1, 1, 2, 1])
+    fleet.kill_agent(name(11))
+    night = fleet.night()
+    assert (night.state, night.lineup.home) == ("released", {name(8), name(9), name(10)})
+    assert all(place.store.serving() for place in list(fleet.places.values())[:11])
+
+    fleet.start_agent(name(11))
+    assert [fleet.night().lineup.home for _ in range(2)][-1] == {name(10)}
+
+
+def test_small_groups_of_pruned_devices_learn_as_well_as_in_the_clear():
+    secure, clear = (Fleet([0, 1, 2] * 3).night(aggregation=way) for way in ("secure", "mean"))
+    assert secure.metrics["loss"] < 1.2 * clear.metrics["loss"]
 
 
 @pytest.mark.parametrize("kinds", [[0] * 15, [0, 1, 2] * 5])
@@ -56,10 +72,10 @@ def test_a_drifted_device_moves_in_the_next_round_and_groups_keep_their_numbers(
 
 def test_a_drifted_device_never_brings_its_old_model_to_its_new_group():
     fleet = Fleet([0, 1] * 2)
-    fleet.night(rounds=6)
+    fleet.night(rounds=6, aggregation="mean")
     fleet.renew(0, kind=1)
     fleet.renew(1, kind=0)
-    night = fleet.night(rounds=1)
+    night = fleet.night(rounds=1, aggregation="mean")
     for stayed, other in ((2, 3), (3, 2)):
         now, own, others = (
             flat(unpack(fleet.blobs.get(lineup.of(name(number)))))

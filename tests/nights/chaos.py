@@ -19,11 +19,11 @@ from pathlib import Path
 import numpy as np
 
 from coordinator import jobs
+from edge_agent.held_sum import members_in
 from nightfleet_core.errors import Refusal
 from nightfleet_core.methods.update import Update
 from nightfleet_core.models.changes import Change
 from nightfleet_core.models.weights import flat, unpack
-from nightfleet_core.privacy.floor import digest_of
 from nightfleet_core.protocol import messages as m
 from tests.nights.eavesdropper import Eavesdropper
 from tests.nights.scenes import Fleet, toy_job
@@ -186,7 +186,7 @@ class Storm(Fleet):
         self.units[round_] = max(self.units[round_], order.unit / order.share)
         subject = f"toy {self.weights_of[round_, device].sha256}"
         first = self.places[device].store.first_members_for(subject)
-        if first not in (None, digest_of([device, *order.boxes])):
+        if first not in (None, members_in(order.turn, [device, *order.boxes])):
             self.blurred.add(round_)
 
     def check_round(self, night):

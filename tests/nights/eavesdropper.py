@@ -54,7 +54,7 @@ class Eavesdropper:
             self._encoded = {}
         elif isinstance(message, m.Sum) and message.payload:
             parts = self._under_pads[message.turn, message.index]
-            self._came_out({name: each for name, each in parts.items() if each})
+            self._came_out({name: each for name, each in parts.items() if each}, night=None)
         elif isinstance(message, m.Deal):
             self._dealt_to[message.turn[::2], message.turn.attempt + 2] = len(message.peers) + 1
         elif isinstance(message, m.Reveal):
@@ -63,17 +63,19 @@ class Eavesdropper:
             self._revealed[turn := message.turn].add(device)
             if len(self._revealed[turn]) >= threshold(self._dealt_to[turn[::2], turn.attempt]):
                 parts = self._under_pads[turn._replace(attempt=turn.attempt - 1), None]
-                self._came_out({name: parts[name] for name in self._summed[turn]})
+                self._came_out({name: parts[name] for name in self._summed[turn]}, turn.night)
 
-    def _came_out(self, parts):
+    def _came_out(self, parts, night):
+        """Between two nights, what changed on one device must not show either."""
         self.sums += 1
         if not is_enough(self.crowds[name] for name in parts):
             self.leaks.append(f"a sum of only {sorted(parts)}")
         for kind in {kind for values in parts.values() for kind in values}:
             one = frozenset((name, values.get(kind)) for name, values in parts.items())
-            for other in {each for part in one for each in self._sums_with[part]}:
+            for other, then in {each for part in one for each in self._sums_with[part]}:
                 left = {name for name, _ in one ^ other}
-                if dict(one).keys() != dict(other).keys() and len(left) < FEWEST_IN_A_SUM:
+                is_telling = dict(one).keys() != dict(other).keys() or then != night
+                if is_telling and 0 < len(left) < FEWEST_IN_A_SUM:
                     self.leaks.append(f"two sums of {kind} differ by {sorted(left)}")
             for part in one:
-                self._sums_with[part].add(one)
+                self._sums_with[part].add((one, night))

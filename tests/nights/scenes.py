@@ -8,6 +8,7 @@ from nightfleet.simulation.fleet import SimulatedFleet
 from nightfleet_core.protocol import wire
 
 DEVICES = ("east", "north", "south", "west")
+UNBLURRED = {"aggregation": "mean"}  # a secure sum that is given again is not the same
 
 
 def toy_job(method="fedavg", rounds=3, **schedule):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from coordinator import jobs
+from coordinator.rules import orders
 from nightfleet_core.models.weights import flat
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.storage.blobs import MemoryBlobs
@@ -114,3 +115,99 @@ def test_a_drop_out_below_the_floor_sends_the_rest_home_and_not_into_a_sum(metho
     assert not fleet.sent(m.Reveal)
     assert not any(each.payload for each in fleet.sent(m.Sum))
     assert fleet.releases() == {"east": 1, "north": 1, "south": None}
+
+
+def test_a_device_keeps_its_own_model_until_the_shared_one_has_caught_up():
+    fleet = with_crowds(9, 9, 9)
+    for _ in range(2):
+        fleet.run_night(toy_job())
+    own = weights(fleet, "east")
+    for records in fleet.records.values():
+        records.crowd = 10
+
+    night = fleet.run_night(toy_job())
+    assert (night.state, "their own model is still better" in night.reason) == ("released", True)
+    np.testing.assert_array_equal(weights(fleet, "east"), own)
+    assert any(not fleet.run_night(toy_job()).lineup.home for _ in range(5))
+    np.testing.assert_array_equal(weights(fleet, "east"), weights(fleet, "south"))
+
+
+def test_a_sum_of_updates_takes_no_scores_of_fewer_devices_along():
+    def first_update_is_lost(device, message):
+        is_lost = device == "south" and isinstance(message, m.Trained) and message.turn.round == 1
+        return [] if is_lost else None
+
+    night = Fleet(first_update_is_lost, DEVICES[:3]).run_night(toy_job(deadline_seconds=30))
+    assert (night.heard_by_round[2], 1 in night.by_round) == (3, False)
+
+
+def test_a_device_whose_uploads_never_arrive_sends_the_rest_home():
+    def uploads_are_lost(device, message):
+        return [] if device == "south" and isinstance(message, m.Concealed) else None
+
+    night = Fleet(uploads_are_lost, DEVICES[:3]).run_night(toy_job(deadline_seconds=30))
+    assert (night.state, night.lineup.home >= {"east", "north"}) == ("released", True)
+
+
+def roll_back(fleet):
+    jobs.roll_back(fleet.store, "toys")
+    fleet.reload()
+    fleet.wait(seconds=120)
+
+
+@pytest.mark.parametrize("hears_of_it", [True, False])
+def test_weights_that_were_rolled_back_do_not_return_to_a_device_that_misses_a_night(hears_of_it):
+    fleet = calm(devices=DEVICES[:2])
+    first = weights(fleet, "north")
+    fleet.run_night(toy_job())
+    if hears_of_it:
+        roll_back(fleet)
+    fleet.kill_agent("north")
+    if not hears_of_it:
+        roll_back(fleet)
+    fleet.run_night(toy_job(deadline_seconds=30))
+    fleet.start_agent("north")
+    fleet.wait(seconds=30)
+    assert fleet.releases()["north"] == 3
+    np.testing.assert_array_equal(weights(fleet, "north"), first)
+
+
+def test_a_rollback_to_before_a_devices_first_model_ends_its_serving():
+    fleet = Fleet(devices=DEVICES[:2])
+    for size in (0, 100):
+        fleet.records["north"].size = size
+        fleet.run_night(toy_job())
+    roll_back(fleet)
+    assert fleet.releases() == {"east": 1, "north": None}
+
+
+def test_a_device_that_misses_the_scoring_serves_just_what_it_served():
+    fleet = calm(devices=DEVICES[:2])
+    before = fleet.served("north")
+    fleet.faults = lambda device, sent: [] if (device, sent.kind) == ("north", "score") else None
+    fleet.run_night(toy_job(deadline_seconds=30))
+    after = fleet.served("north")
+    assert after.release == 2
+    np.testing.assert_equal(after.weights, before.weights)
+    np.testing.assert_equal(after.private.weights, before.private.weights)
+
+
+@pytest.mark.parametrize(("mislabelled", "release"), [(False, 2), (True, None)])
+def test_a_lost_model_is_replaced_only_by_one_that_passes(mislabelled, release):
+    fleet = calm(devices=DEVICES[:2])
+    fleet.kill_agent("north")
+    fleet.places["north"].store.withdraw("toys")
+    fleet.places["north"].store._db.execute("delete from private")
+    fleet.start_agent("north")
+    fleet.records["north"].mislabelled = mislabelled
+    fleet.run_night(toy_job())
+    fleet.wait(seconds=30)
+    assert fleet.releases()["north"] == release
+
+
+def test_a_device_shows_no_update_to_a_coordinator_whose_operator_did_not_choose_that(monkeypatch):
+    brief = orders.brief
+    monkeypatch.setattr(orders, "brief", lambda *given: brief(*given).with_(shows_updates=False))
+    fleet = Fleet()
+    assert "Upgrade the coordinator" in fleet.run_night(toy_job(aggregation="mean")).reason
+    assert not fleet.sent(m.Trained)

@@ -4,7 +4,7 @@ import pytest
 from coordinator import jobs
 from nightfleet_core.errors import Refusal
 from nightfleet_core.protocol import messages as m
-from tests.nights.scenes import DEVICES, Fleet, calm, same_models, toy_job
+from tests.nights.scenes import DEVICES, UNBLURRED, Fleet, calm, same_models, toy_job
 
 
 def mislabel(fleet, mislabelled=True):
@@ -23,19 +23,19 @@ def test_a_first_candidate_that_loses_to_the_baseline_is_held():
 
 
 def test_a_held_night_leaves_shared_and_private_weights_as_they_were():
-    fleet = calm()
+    fleet = calm(**UNBLURRED)
     mislabel(fleet)
-    assert "worse than release 1" in fleet.run_night(toy_job()).reason
-    assert same_models(fleet, calm())
+    assert "worse than release 1" in fleet.run_night(toy_job(**UNBLURRED)).reason
+    assert same_models(fleet, calm(**UNBLURRED))
 
     mislabel(fleet, False)
-    assert fleet.run_night(toy_job()).release == 2
-    assert same_models(fleet, calm(nights=2))
+    assert fleet.run_night(toy_job(**UNBLURRED)).release == 2
+    assert same_models(fleet, calm(nights=2, **UNBLURRED))
 
 
 def test_a_night_starts_from_the_current_release_and_its_private_weights():
     fleet = Fleet()
-    first, second = fleet.run_night(toy_job()), fleet.run_night(toy_job())
+    first, second = fleet.run_night(toy_job(**UNBLURRED)), fleet.run_night(toy_job(**UNBLURRED))
 
     assert second.by_round[0] == first.by_round[3] == second.rival_metrics
     assert second.by_round[3]["loss"] < second.by_round[0]["loss"]
@@ -63,17 +63,17 @@ def test_a_device_that_missed_a_night_catches_up_and_keeps_its_private_weights()
 
 
 def test_a_rollback_reaches_a_device_that_was_away_and_no_number_is_used_twice():
-    fleet = calm(nights=2)
+    fleet = calm(nights=2, **UNBLURRED)
     fleet.kill_agent("west")
     assert jobs.roll_back(fleet.store, "toys").number == 1
     fleet.reload()
     fleet.wait(seconds=300)
     fleet.start_agent("west")
     fleet.wait(seconds=2)
-    assert same_models(fleet, calm())
+    assert same_models(fleet, calm(**UNBLURRED))
 
-    assert fleet.run_night(toy_job()).release == 3
-    assert same_models(fleet, calm(nights=2))
+    assert fleet.run_night(toy_job(**UNBLURRED)).release == 3
+    assert same_models(fleet, calm(nights=2, **UNBLURRED))
 
 
 def test_the_only_release_cannot_be_rolled_back():
@@ -91,15 +91,15 @@ def test_a_replaced_job_keeps_its_releases():
 
 
 def test_a_removed_job_is_withdrawn_and_starts_afresh_when_added_again():
-    fleet = calm(nights=2)
+    fleet = calm(nights=2, **UNBLURRED)
     jobs.remove(fleet.store, "toys")
     fleet.reload()
     fleet.wait(seconds=2)
     assert fleet.releases() == dict.fromkeys(DEVICES)
 
-    night = fleet.run_night(toy_job())
+    night = fleet.run_night(toy_job(**UNBLURRED))
     assert (night.release, night.base) == (3, None)
-    assert same_models(fleet, calm())
+    assert same_models(fleet, calm(**UNBLURRED))
 
 
 def test_a_device_that_lost_a_releases_file_fetches_it_again():

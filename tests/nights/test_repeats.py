@@ -5,8 +5,8 @@ import pytest
 
 from coordinator import jobs
 from edge_agent.exchanging import Bond
-from edge_agent.held_sum import HeldSum
-from nightfleet_core.models.weights import flat
+from edge_agent.held_sum import HeldMeasures, HeldSum
+from edge_agent.store import Store
 from nightfleet_core.privacy.floor import NO_MEMBERS
 from nightfleet_core.protocol import messages as m
 from tests.nights.eavesdropper import Eavesdropper
@@ -52,7 +52,15 @@ def a_drop_out_in_a_repeated_sum(fleet, job):
     return fleet.finish_night(number)
 
 
+def a_night_again_in_which_one_device_has_other_records(fleet, job):
+    fleet.run_night(job), fleet.run_night(job)
+    jobs.roll_back(fleet.store, "toys")
+    fleet.records[FIVE[0]].name = "renewed"
+    return fleet.run_night(job)
+
+
 STORIES = [
+    a_night_again_in_which_one_device_has_other_records,
     a_restart_after_the_sum,
     a_night_again_after_a_rollback,
     the_next_night,
@@ -82,11 +90,8 @@ def test_they_would_if_devices_forgot_their_sums(story, monkeypatch):
     assert leaks_in(story, "fedstgd")
 
 
-def test_the_same_devices_give_the_same_sum_again():
-    fleet = Fleet(devices=FIVE)
-    fleet.run_night(toy_job("fedstgd"))
-    first = flat(fleet.served(FIVE[0]).weights)
-    jobs.remove(fleet.store, "toys")
-    fleet.reload()
-    fleet.run_night(toy_job("fedstgd"))
-    np.testing.assert_array_equal(flat(fleet.served(FIVE[0]).weights), first)
+def test_the_mean_of_many_blurs_is_still_blurred():
+    held = HeldSum("east", Store(None), HeldMeasures("", {}))
+    halves = [held._secret_half("weights", m.Turn(night, 0, 1), 2000) for night in range(50)]
+    assert 0.25 < (np.mean(halves, axis=0) == 0).mean() < 0.35
+    assert 0.25 < (halves[0] != halves[1]).mean() < 0.35

@@ -8,7 +8,7 @@ from nightfleet_core.methods.fedavg import FedAvg
 from nightfleet_core.methods.update import Update
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.storage.blobs import MemoryBlobs
-from tests.nights.scenes import DEVICES, Fleet, calm, same_models, toy_job
+from tests.nights.scenes import DEVICES, UNBLURRED, Fleet, calm, same_models, toy_job
 
 
 def test_a_calm_night_ends_with_every_device_serving_a_better_model():
@@ -135,14 +135,14 @@ def test_a_coordinator_that_returns_after_the_window_scores_and_trains_no_more()
 
 def test_a_cancelled_night_ends_with_those_queued_behind_it_and_the_next_one_runs():
     fleet = Fleet()
-    numbers = [fleet.start_night(toy_job(rounds=500)) for _ in range(2)]
+    numbers = [fleet.start_night(toy_job(rounds=500, **UNBLURRED)) for _ in range(2)]
     fleet.run_until_sent(m.Train, round=3)
     jobs.cancel(fleet.store, "toys")
     fleet.reload()
 
     assert {fleet.finish_night(number).reason for number in numbers} == {"It was cancelled."}
-    fleet.run_night(toy_job())
-    assert same_models(fleet, calm())
+    fleet.run_night(toy_job(**UNBLURRED))
+    assert same_models(fleet, calm(**UNBLURRED))
 
 
 def test_a_night_with_no_device_fails_at_once():

@@ -6,14 +6,17 @@ add another: `python -m tests.saved.test_saved_folders tests/saved/format-N.tar.
 """
 
 import json
+import sqlite3
 import sys
 import tarfile
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from coordinator import jobs
+from coordinator.home import Home
 from coordinator.waiting import wait_for_night
 from nightfleet.local_fleet import LocalFleet
 from tests.fleet.doors import DAY_AFTER, household, write_doors
@@ -45,6 +48,25 @@ def test_a_saved_folder_gives_what_it_gave_when_it_was_written(name, tmp_path):
     assert now.pop("probabilities") == pytest.approx(then.pop("probabilities"), abs=1e-5)
     assert now == then
     ask("release", "export", "doors", "--out", tmp_path, "--home", tmp_path / "coordinator")
+
+
+def test_stored_jobs_become_secure_unless_they_need_or_chose_otherwise(tmp_path):
+    with tarfile.open(Path(__file__).with_name("format-1.tar.gz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    others = {
+        "robust": {"aggregation": "median"},
+        "reads": {"method": "flhc"},
+        "few": {"sample": 2},
+    }
+    with closing(sqlite3.connect(tmp_path / "coordinator/coordinator.db")) as db, db:
+        job = json.loads(db.execute("select record from jobs").fetchone()[0])
+        rows = [(name, json.dumps(job | each | {"name": name})) for name, each in others.items()]
+        db.executemany("insert into jobs values (?, ?)", rows)
+
+    store = Home.open(tmp_path / "coordinator").store()
+    found = [store.job(name).aggregation for name in ("doors", *others)]
+    assert (job["aggregation"], found) == ("mean", ["secure", "median", "mean", "secure"])
+    assert store.job("few").sample == 3
 
 
 def save(archive_path, folder):

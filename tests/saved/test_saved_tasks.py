@@ -68,7 +68,9 @@ def test_a_saved_home_holds_and_answers_what_it_did(version, task, tmp_path):
 
     # Cautions say how old the records are.
     kept = {place: value for place, value in then.items() if "cautions" not in place}
-    assert {place: now.get(place) for place in kept} == pytest.approx(kept, rel=1e-4, abs=1e-5)
+    for place, value in kept.items():
+        close = pytest.approx(value, rel=1e-4, abs=1e-5) if isinstance(value, float) else value
+        assert now.get(place) == close, place
     assert len(ask("agent", "imports", "--home", tmp_path / "devices/0")["imports"]) == 1
     job = ask("job", "show", task, "--home", tmp_path / "coordinator")
     assert job["aggregation"] == "secure"

@@ -56,6 +56,7 @@ def test_an_update_in_the_clear_tells_the_hours(tmp_path):
     fleet, night, told = night_of(tmp_path, 3, 1, HOURS, aggregation="mean")
     [update] = (fleet.blobs.get(each.update) for each in told if isinstance(each, m.Trained))
     moved = moved_by_hour(unpack(fleet.blobs.get(night.untrained)), Update.unpack(update).weights)
+    print(moved.round(3))
     assert sorted(np.argsort(moved)[-4:]) == HOURS
 
 

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
+from edge_agent.releases import stored_release
 from nightfleet.experiment import Experiment
 from nightfleet.simulation.fleet import AMPLE, SimulatedFleet
-from nightfleet_core.errors import Refusal
 from nightfleet_core.methods.update import Update
 from nightfleet_core.models.weights import flat, unpack
-from nightfleet_core.privacy.fixed_point import CHANGES
+from nightfleet_core.privacy.fixed_point import decode_change, encode_change, unit_for
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.protocol import wire
 from nightfleet_core.storage.blobs import MemoryBlobs
@@ -64,9 +64,10 @@ def test_no_upload_of_a_secure_travel_night_correlates_with_its_senders_update(t
     assert len(uploads) == 5
     for device, reply in ((name, each) for name, each in clear if isinstance(each, m.Trained)):
         change = Update.unpack(plain.blobs.get(reply.update)).change_from(start, night.layout)
-        seen = np.frombuffer(secure.blobs.get(uploads[device].update), "<i4")
+        seen = np.frombuffer(secure.blobs.get(uploads[device].update), "<i4", change.size)
         assert abs(np.corrcoef(seen, change)[0, 1]) < 5 / np.sqrt(len(seen))
-        assert np.corrcoef(CHANGES.encode(change).view("<i4"), change)[0, 1] > 0.99, "but for pads"
+        unpadded = encode_change(change, 1e-9, 4, np.random.default_rng(0)).view("<i4")
+        assert np.corrcoef(unpadded, change)[0, 1] > 0.99, "but for pads"
 
 
 def test_a_weight_that_too_few_kept_is_left_out_and_the_rest_is_the_plain_mean(travel):
@@ -83,6 +84,9 @@ def test_a_weight_that_too_few_kept_is_left_out_and_the_rest_is_the_plain_mean(t
     assert 0.2 < is_thin.mean() < 0.8
     expected = np.where(is_thin, flat(start), weights_of(plain, theirs.lineup.shared))
     np.testing.assert_allclose(weights_of(secure, ours.lineup.shared), expected, rtol=0, atol=2e-7)
+    order = (place := secure.places["a"]).store.serving()["travel"]
+    served = flat(stored_release(order, place.blobs, place.store).served.weights)
+    assert (served != flat(start))[is_thin].mean() > 0.9, "each device keeps its own"
 
 
 def test_a_drop_out_that_would_expose_a_weight_gets_no_share_revealed(travel):
@@ -117,10 +121,22 @@ def test_groups_and_exchanges_reach_the_plain_weights(
         np.testing.assert_allclose(weights_of(secure, a), weights_of(plain, b), atol=1e-4)
 
 
-def test_the_largest_changes_of_a_million_devices_do_not_overflow_and_larger_ones_are_refused():
-    shares, edge = np.random.default_rng(0).dirichlet(np.ones(10**6)), CHANGES.limit
+@pytest.mark.parametrize("devices", [1, 2, 3, 10])
+def test_no_summary_leaves_a_default_traffic_night_unpadded_or_below_the_floor(devices, tmp_path):
+    experiment = Experiment("traffic", None, {"round_steps": 2}, rounds=1, seed=0)
+    experiment.synthesise(tmp_path)
+    carried = night_of(experiment, experiment.job.aggregation, devices=devices)[2]
+    parts = [each.payload for _, each in carried if isinstance(each, m.Part) and each.index]
+
+    assert bool(parts) == (devices >= 3)
+    for part in parts:  # without pads, the highest byte of each number is only its sign
+        assert np.isin(np.frombuffer(part, np.uint8)[7::8], (0, 255)).mean() < 0.1
+
+
+@pytest.mark.parametrize(("devices", "width"), [(24, 1), (8000, 2), (10**6, 4)])
+def test_the_largest_changes_of_the_most_devices_do_not_overflow(devices, width):
+    rng = np.random.default_rng(0)
+    shares, unit = rng.dirichlet(np.ones(devices)), unit_for(1, devices, width)
     for sign in (1, -1):
-        total = CHANGES.encode(np.full(len(shares), sign * edge), shares).sum(dtype=CHANGES.kind)
-        assert CHANGES.decode(total.reshape(1))[0] == pytest.approx(sign * edge, abs=1e-4)
-    with pytest.raises(Refusal, match="beyond its range"):
-        CHANGES.encode(np.array([1.01 * edge]))
+        total = encode_change(sign * shares, unit, width, rng).sum(dtype=f"<u{width}")
+        assert decode_change(total.reshape(1), unit)[0] == pytest.approx(sign, abs=0.06)
