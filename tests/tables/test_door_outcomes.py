@@ -66,6 +66,13 @@ def events(path, **options):
         ("Event", "Tapped", "Denied"),
         ("Event,Result", "Tapped,Success", "Waved,Failed"),
         ("Result,Event", "OK,Card", "OK,Expired card"),
+        ("Result", "Success", "Permit revoked"),
+        ("Result", "Access granted by operator", "Insufficient permission"),
+        ("Description", "Disabled entrance", "Access denied: Disabled entrance"),
+        ("Description", "Refuse store", "Accès refusé"),
+        ("Type", "Disabled resident", "Disabled card"),
+        ("Remark", "Card expires 2026", "Card has expired"),
+        ("备注", "东门", "卡已过期"),
     ],
 )
 def test_a_refused_swipe_is_no_event(tmp_path, header, opened, refused):
@@ -94,6 +101,35 @@ def test_an_outcome_that_is_not_known_is_asked_about(tmp_path, header, opened, r
     assert f'column "{header}" may say whether the door opened' in refusal(door, path)
     assert passed(path, outcome_code=(f"{opened}=opened", f"{refused}=refused")) == [0, 2]
     assert passed(path, column=("outcome=",)) == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("header", "usual", "unclear"),
+    [
+        ("Result", "Success", "Outside allowed hours"),
+        ("Result", "Success", "Permit withdrawn"),
+        ("Result", "Success", "Unapproved"),
+        ("Result", "Granted", "Door forced open"),
+        ("结果", "成功", "允许时段外"),
+        ("Result", "Denied", "Timeout"),
+        ("Result", "Denied", "Offline"),
+        ("Event", "Denied", "Timeout"),
+        ("Event", "Denied", "Outside allowed hours"),
+        ("Description", "Main gate", "Access denied at the lobby"),
+        ("Description", "Main gate", "Forbidden City"),
+        ("Reader", "Main gate", "Failsworth Road"),
+        ("Type", "Resident", "Disabled"),
+    ],
+)
+def test_part_of_a_verdict_is_asked_about_however_often_it_comes(tmp_path, header, usual, unclear):
+    path = swipes(tmp_path, f"Door,{header}", [f"A,{usual}", f"A,{unclear}"] * 20)
+    assert f'"{unclear.lower()}"' in refusal(door, path)
+    for meaning, count in (("opened", 40), ("refused", 20)):
+        assert len(passed(path, outcome_code=(f"{usual}=opened", f"{unclear}={meaning}"))) == count
+
+
+def test_a_rare_unknown_event_among_refusals_is_asked_about(tmp_path):
+    assert '"held"' in refusal(door, swipes(tmp_path, "Event", ["Denied", "Denied", "Held"]))
 
 
 def test_naming_the_refusals_is_enough_where_one_other_value_is_left(tmp_path):
@@ -181,6 +217,11 @@ def test_a_door_that_is_called_an_exit_gives_no_direction_unless_the_user_says_s
         ("Department", ["Refuse collection", "Parks"]),
         ("Result,Card state", ["Granted,Valid", "Granted,Expired"]),
         ("Zutritt", ["Tor 1", "Tor 2"]),
+        ("Description", ["Disabled entrance", "Refuse store"]),
+        ("Door,Reader", ["A,Main gate", "B,Refuse store"]),
+        ("Door,Reader", ["A,Main gate", "B,Permit office"]),
+        ("Type", ["Resident", "Disabled resident"]),
+        ("Remark", ["", "Card expires 2026"]),
         ("Area", ["Walk - In", "Lobby"]),
     ],
 )

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 
@@ -11,57 +10,17 @@ from nightfleet_core.errors import Refusal
 from nightfleet_core.tables.cells import LONGEST_LABEL, number_readings
 from nightfleet_core.tables.notes import listed, quoted
 from nightfleet_core.tables.table import Chunk, Table
-from nightfleet_core.tables.words import bare, clean, is_missing, key, names, plain, words
+from nightfleet_core.tables.words import bare, clean, is_missing, key, names
 from nightfleet_core.values import Array
+from nightfleet_tasks.travel.reading import verdicts
 from nightfleet_tasks.travel.reading.columns import NO_COLUMNS, YES_COLUMNS, is_own_layout
-from nightfleet_tasks.travel.reading.directions import LEAVING
+from nightfleet_tasks.travel.reading.verdicts import DENIED, FAULTS, GRANTED, MERITS
 
 MOST_VALUES = 50  # that a refusal tells of
 MOST_KINDS = 12  # of value among the first rows, in a column of outcomes with an unknown name
 FEWEST_ROWS = 10  # with one value, to show that it is no refusal
 MOST_REFUSED = 0.25  # of the rows, for the zeros of `Access` to be refusals and not a way in
 
-# English, German, French, Spanish, Portuguese, Italian, Dutch, Russian, Chinese and Japanese,
-# in lower case and without accents.
-GRANTED = (
-    r"granted|\bgrant$|admit|allow|permit|accept|approved|success|succe[se]|authori[sz]ed|\bpassed"
-    r"|gewahrt|erlaubt|erfolgreich|berechtigt|gestattet|accorde|autori[sz]|reussi|conced|consent"
-    r"|acepta|aceit|liberad|exito|sucesso|toegestaan|verleend|разреш|предоставл|успе[шх]"
-    r"|通过|通過|成功|允许|允許|许可|許可|放行"
-)
-DENIED = (
-    r"denied|\bdeny|refus|reject|declin|\bfail|unsuccess|unauthori[sz]ed|disallow|forbid|prohibi"
-    r"|verweigert|abgelehnt|abgewiesen|unberechtigt|fehlgeschlagen|erfolglos|interdit|echec|rejet"
-    r"|denegad|rechaz|\bnega[dt]|recusad|rifiut|fallid|fallit|geweigerd|отказ|запре[тщ]"
-    r"|失败|失敗|拒绝|拒絕|拒否|禁止"
-    r"|(\b(not|no|non|nao|nicht|niet|pas|не)\b[ -]*|[未不没沒无無][能被法予可有]?)"
-    rf"({GRANTED}|acces|entry|permis|right|auth|valid|match|found|regist|open|ok\b|授权|授權|通行)"
-    r"|kein\w* (zutritt|zugang|berechtigung)|geen toegang|不准|^(nok|ng)$"
-)
-# What is wrong with a card or a code, and what is right with one.
-FAULTS = re.compile(
-    r"invalid|expired|unregistered|illegal|blocked|blacklist|blocklist|disabled|wrong|mismatch"
-    r"|incorrect|passback|stranger|(unknown|lost|stolen|inactive) (card|badge|user|person)"
-    r"|\bvoid\b|violation|expir[ea]|caducad|scadut|inconnu|desconocid|bloque"
-    r"|ungultig|abgelaufen|gesperrt|unbekannt|无此|無此|无效|無效|过期|過期|[无無没]有?[权權]限"
-    r"|未注册|未登记|非法|黑名单|挂失|错误|錯誤|陌生人|反潜|不匹配|不存在|不在有效|未分配|权限不足"
-)
-MERITS = re.compile(
-    r"\b(ok|pass|normal|valid[aeo]?|legal|open(ed)?|unlock(ed)?|verified|authenticated|matched)\b"
-    r"|gultig|geoffnet|正常|合法|有效|开门|開門|开锁|解锁"
-)
-DOUBTS = re.compile(
-    r"\b(not|no|non|nicht|kein\w*|never|too|error|timeout)\b|[未不没沒无無非]|异常|超时"
-)
-# These tell how or when someone passed, and so that they did.
-PASSAGES = frozenset(LEAVING).union(
-    names(
-        "access card badge swipe swiped read face facial recognition finger fingerprint password "
-        "code pin qr remote door gate event punch attendance late early overtime break on time by "
-        "via and c check clock sign reader zutritt "
-        " 刷卡 人脸 刷脸 人脸识别 指纹 密码 二维码 通行 签到 签退 迟到 早退"
-    )
-)
 YES = names("1 true yes y t ja oui si sim wahr vrai 是")
 NO = names("0 false no n f nein non nao falsch faux 否")
 FLAGS = dict.fromkeys(YES, True) | dict.fromkeys(NO, False)
@@ -77,6 +36,7 @@ OUTCOME_NAME = re.compile(
     r"(code|text|desc|description|message|码|代码|描述)?$"
     r"|(deny|denial|denied|reject|rejection|refusal|fail|failure|拒绝|失败)(reason|code|原因)$"
 )
+RESULT_NAME = re.compile("result|outcome|decision|verdict|ergebnis|esito|результат|结果|結果")
 REASON_NAME = re.compile("(reason|原因)$")
 # These may hold a door or a time. With yes and no, they say whether someone got in.
 ENTRY_NAMES = names("zutritt zugang accès acceso accesso acesso toegang auth pass 有效")
@@ -95,6 +55,7 @@ class Outcomes:
         self._table, self._household = table, household
         self._given = _given_meanings(table)
         self._tallies: dict[int, Counter[str]] = {}
+        self._unnamed: set[int] = set()  # columns whose names do not say that they hold outcomes
         self.access_is_a_flag = False
         if (given := table.given("outcome")) is not None:
             self._columns = [Column(index, asks=True) for index in given]
@@ -103,6 +64,8 @@ class Outcomes:
         found = [c for c in table.named("outcome") if c not in taken]
         free = free_columns(table, [*taken, *found])
         found += [c for c in free if _is_outcome(table.names[c], table.sample(c))]
+        self._unnamed = {c for c in [*free, access] if c is not None and c not in found}
+        found += [c for c in free if c not in found and _holds_verdicts(table.sample(c), share=0.5)]
         found = [c for c in found if not _numbers_rows(table.sample(c))]
         if access is not None and self.access_is_a_flag:
             found.append(access)
@@ -141,20 +104,46 @@ class Outcomes:
 
     def _opened(self, column: Column, value: str) -> bool:
         if not column.asks:  # its codes mean something else
-            return value.isdecimal() or self._given.get(value, _verdict(value)) is not False
+            return value.isdecimal() or not self._refuses_aside(column.index, value)
         if (meaning := self._meaning(column.index, value)) is not None:
             return meaning
-        # Doors mostly open, so a lone value among refusals, or with no other at all, says that.
-        tally = self._tally(column.index)
-        others = [other for other in tally if self._meaning(column.index, other) is not False]
-        is_sure = tally[value] >= FEWEST_ROWS or (value not in NO and not DOUBTS.search(value))
-        if others == [value] and is_sure:
+        if self._is_the_usual_case(column.index, value):
             name = self._table.listed([column.index])
             self._table.notes.say(
                 f"Took {quoted(value)} in column {name} for a door that opened (--outcome-code)."
             )
             return True
-        raise self._ask(column.index, tally)
+        tally = self._tally(column.index)
+        unknown = [v for v, _ in tally.most_common() if self._meaning(column.index, v) is None]
+        raise self._ask(column.index, unknown)
+
+    def _refuses_aside(self, column: int, value: str) -> bool:
+        """Here an unknown value is a passage, unless it has a word of refusal."""
+        if self._is_unclear_refusal(column, value):
+            known = dict.fromkeys([value, *self._tally(column)])
+            raise self._ask(column, [v for v in known if self._is_unclear_refusal(column, v)])
+        return self._given.get(value, self._verdict(column, value)) is False
+
+    def _is_unclear_refusal(self, column: int, value: str) -> bool:
+        is_unknown = value not in self._given and self._verdict(column, value) is None
+        return is_unknown and verdicts.hints_at_refusal(value)
+
+    def _is_the_usual_case(self, column: int, value: str) -> bool:
+        """Doors mostly open, so a lone value that is no rarer than the refusals says that."""
+        tally = self._tally(column)
+        others = [other for other in tally if self._meaning(column, other) is not False]
+        if others != [value] or verdicts.is_doubtful(value):
+            return False
+        if value in NO and tally[value] < FEWEST_ROWS:
+            return False
+        if len(tally) == 1 or self._given:
+            return True
+        # A result that calls a refusal by a known word would do so for a passage too.
+        is_result = RESULT_NAME.search(key(self._table.names[column]))
+        return not is_result and 2 * tally[value] >= tally.total()
+
+    def _verdict(self, column: int, value: str) -> bool | None:
+        return (verdicts.verdict_elsewhere if column in self._unnamed else verdicts.verdict)(value)
 
     def _meaning(self, column: int, value: str) -> bool | None:
         """Whether the door opened, if the value says."""
@@ -162,7 +151,7 @@ class Outcomes:
             return self._given[value]
         name = key(bare(self._table.names[column]))
         if (flag := FLAGS.get(value)) is None:
-            verdict = _verdict(value)
+            verdict = self._verdict(column, value)
             # Any word under `Deny Reason` is one.
             is_reason = verdict is None and REASON_NAME.search(name) and re.search(DENIED, name)
             return False if is_reason and not value.isdecimal() else verdict
@@ -204,8 +193,7 @@ class Outcomes:
                         tally[value] += rows
         return self._tallies[column]
 
-    def _ask(self, column: int, tally: Counter[str]) -> Refusal:
-        unknown = [v for v, _ in tally.most_common() if self._meaning(column, v) is None]
+    def _ask(self, column: int, unknown: list[str]) -> Refusal:
         return self._table.refusal(
             f"column {self._table.listed([column])} may say whether the door opened, and it is not "
             f"known what {listed(unknown) or 'some rows'} there mean"
@@ -245,31 +233,16 @@ def _value(cell: str) -> str:
     return f"{min(numbers):.15g}" if numbers else text
 
 
-@lru_cache(maxsize=1024)
-def _verdict(value: str) -> bool | None:
-    text = _spelling(value)
-    if re.search(DENIED, text) or FAULTS.search(text):
-        return False
-    if DOUBTS.search(text):
-        return None
-    passes = re.search(GRANTED, text) or MERITS.search(text)
-    return True if passes or PASSAGES.issuperset(words(value)) else None
-
-
-def _spelling(value: str) -> str:
-    return plain(value).lower().replace("_", " ")
-
-
 def _is_outcome(name: str, cells: list[str]) -> bool:
     spelt = key(bare(name))
     if spelt in ENTRY_NAMES and cells and all(_value(cell) in FLAGS for cell in cells):
         return True
-    return bool(OUTCOME_NAME.search(spelt)) or _holds_verdicts(cells, share=0.5)
+    return bool(OUTCOME_NAME.search(spelt))
 
 
 def _holds_refusals(cells: list[str]) -> bool:
     """A few kinds of value, of which one is a refusal, or a fault beside a merit."""
-    kinds = " | ".join(values := {_spelling(_value(cell)) for cell in set(cells)})
+    kinds = " | ".join(values := {_wording(cell) for cell in set(cells)})
     if len(values) > MOST_KINDS:
         return False
     is_contrast = FAULTS.search(kinds) and MERITS.search(kinds)
@@ -277,8 +250,18 @@ def _holds_refusals(cells: list[str]) -> bool:
 
 
 def _holds_verdicts(cells: list[str], *, share: float) -> bool:
-    verdicts = sum(bool(re.search(f"{DENIED}|{GRANTED}", _spelling(cell))) for cell in cells)
-    return bool(cells) and verdicts >= share * len(cells)
+    said = sum(
+        bool(re.search(f"{DENIED}|{GRANTED}", _wording(cell)))
+        and verdicts.verdict(_value(cell)) is not None
+        for cell in cells
+    )
+    return bool(cells) and said >= share * len(cells)
+
+
+def _wording(cell: str) -> str:
+    if verdicts.is_whole_refusal(value := _value(cell)):
+        return verdicts.spelling(value)
+    return verdicts.without_everyday_words(value)
 
 
 def _numbers_rows(cells: list[str]) -> bool:
