@@ -98,7 +98,8 @@ def _sample(path: Path) -> bytes:
         return start  # wide characters cannot be cut into words byte by byte
     foreign = (block for block in _whole_lines(path) if not block.isascii())
     words = (word for block in islice(foreign, SAMPLE_BLOCKS) for word in WORD.findall(block))
-    return b"".join(word + b"\n" for word in dict.fromkeys(words) if not word.isascii())
+    # No line end follows the last word: to the detector, é before one is a Cyrillic word's ending.
+    return b"\n".join(word for word in dict.fromkeys(words) if not word.isascii())
 
 
 def _whole_lines(path: Path) -> Iterator[bytes]:

@@ -116,6 +116,11 @@ def test_other_scripts_are_asked_about_and_never_garbled(tmp_path, place, encodi
     assert door(path, encoding=encoding)[0][1][3] == place
 
 
+@pytest.mark.parametrize("place", ["Café", "José", "Thé", "Città", "Porte à gauche", "Marché"])
+def test_one_western_word_that_ends_in_an_accent_is_enough(tmp_path, place):
+    assert door(write(tmp_path, CLEAN.replace("West", place), "cp1252"))[0][1][3] == place
+
+
 def test_a_file_that_changes_its_encoding_far_down_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(text, "LONGEST_LINE", 1001)
     rows = ROWS.replace("West", "Süd") * 100
