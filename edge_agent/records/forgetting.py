@@ -1,6 +1,9 @@
 """`agent forget` erases a household down to its bytes, and `readmit` lets a new tenant in."""
 
 from datetime import date
+from typing import NamedTuple, Protocol, runtime_checkable
+
+from sqlite_utils import Database
 
 from edge_agent.home import Home
 from edge_agent.records import erasing
@@ -8,19 +11,36 @@ from edge_agent.records.forgotten_list import Entry, ForgottenList
 from nightfleet_core.errors import Refusal
 from nightfleet_core.plugins import AnyTask, find_task, installed
 from nightfleet_core.storage.database import transaction
+from nightfleet_core.tables.notes import quoted
 
 
 class Unfinished(Refusal):
     """The records are deleted, but the command must be run again."""
 
 
-def forget(home: Home, household: str, village: str | None = None) -> int:
-    """Return how many records went. It is barred from later imports even if none did."""
-    erased, hindrance, unlisted = 0, None, None
+class Forgotten(NamedTuple):
+    records: int
+    ids: list[str]  # each spelling under which they were stored
+
+    @property
+    def whose(self) -> str:
+        return f" of {', '.join(map(quoted, self.ids))}" if self.ids else ""
+
+
+@runtime_checkable
+class _KnowsSpellings(Protocol):
+    def ids_of(self, db: Database, household: str, village: str | None) -> list[str]: ...
+
+
+def forget(home: Home, household: str, village: str | None = None) -> Forgotten:
+    """Return what went. It is barred from later imports even if nothing did."""
+    erased, ids, hindrance, unlisted = 0, set[str](), None, None
     for task in _with_households():
         with home.records(task) as db:
             erasing.catch_up(home, task, db)
             with transaction(db):
+                if isinstance(task.upkeep, _KnowsSpellings):
+                    ids.update(task.upkeep.ids_of(db, household, village))
                 erased += erasing.erase(task, db, household, village)
                 its = village or task.upkeep.village_of_forgotten(db, household)
                 settled = [
@@ -36,7 +56,8 @@ def forget(home: Home, household: str, village: str | None = None) -> int:
                 erasing.mark_done(db, settled)
             home.note_forgetting()
             hindrance = erasing.scrub(db) or hindrance
-    done = f"The household's {erased:,} records are deleted, and imports leave it out."
+    gone = Forgotten(erased, sorted(ids))
+    done = f"{erased:,} records{gone.whose} are deleted, and imports leave the household out."
     if hindrance:
         raise Unfinished(
             f"{done} But old copies of their bytes are still on the disk, because {hindrance}, "
@@ -47,7 +68,7 @@ def forget(home: Home, household: str, village: str | None = None) -> int:
             f"{done} But a restore would bring it back, because the list of forgotten households "
             f"could not be written ({unlisted}). Mend that, and run this again."
         )
-    return erased
+    return gone
 
 
 def readmit(home: Home, household: str, village: str | None, since: date) -> None:

@@ -15,6 +15,7 @@ import numpy as np
 from sqlite_utils import Database
 
 from nightfleet_core.errors import Refusal
+from nightfleet_core.records import imports
 from nightfleet_core.tables.cells import BadCell, needed_identifier
 from nightfleet_core.tables.notes import listed, quoted
 from nightfleet_tasks.travel import store
@@ -23,32 +24,40 @@ from nightfleet_tasks.travel.records import DAY, day_number
 
 _KNOWN = """SELECT village, household FROM residents UNION SELECT village, household FROM register
     UNION SELECT village, household FROM register_versions"""
+# Any other mark, and one of these at either end, may be what tells two households apart.
+_JOINER = re.compile(r"(?<=[^\W_])[-\u2010-\u2015_\s]+(?=[^\W_])")
 
 
 def spelling_of(household: str) -> str:
-    """The same for `A17`, `a-17` and full-width ones, but not `1-17` and `117`, nor `017`."""
+    """The same for `A17`, `a-17` and full-width ones. `17` is not `017`, `1-7`, `-17` or `17#`."""
     text = unicodedata.normalize("NFKC", household).casefold()
-    spaced = "".join(" " if unicodedata.category(each)[0] in "PZC" else each for each in text)
-    return " ".join(re.findall(r"\d+|[^\d ]+", spaced)) or text
+    return " ".join(re.findall(r"\d+|[^\d ]+", _JOINER.sub(" ", text))) or text
+
+
+def ids_of(db: Database, household: str, village: str | None) -> list[str]:
+    """The ids, as they are stored, that a forget would erase."""
+    _, found = _meant(db, _as_stored(household), village)
+    return sorted({spelt for _, spelt in found})
+
+
+def village_of_forgotten(db: Database, household: str) -> str | None:
+    villages = [each for each in _Bars(db).of(_as_stored(household)) if each]
+    return villages[0] if len(villages) == 1 else None
 
 
 def forget(db: Database, household: str, village: str | None) -> int:
-    """Records that name no village may be anyone's of that id, so they go too."""
-    spelling = spelling_of(household := _as_stored(household))
-    found = [row for row in db.execute(_KNOWN).fetchall() if spelling_of(row[1]) == spelling]
-    village = _village(db, household, village, {its for its, _ in found})
+    village, found = _meant(db, household := _as_stored(household), village)
     erased = 0
     for its, spelt in found:
-        if village in (None, its) or not its:
-            given, home = [its, spelt], "village = ? AND household = ?"
-            erased += store.REGISTER.erase(db, home, given)
-            erased += store.EVENTS.erase(
-                db, f"resident = (SELECT id FROM residents WHERE {home})", given
-            )
+        given, home = [its, spelt], "village = ? AND household = ?"
+        erased += store.REGISTER.erase(db, home, given)
+        erased += store.EVENTS.erase(
+            db, f"resident = (SELECT id FROM residents WHERE {home})", given
+        )
     store.tidy(db)
     used = (f"SELECT {column} FROM {table}" for column, table in _USES_OF_NAMES)
     db.execute(f"DELETE FROM names WHERE id NOT IN ({' UNION '.join(used)})")
-    _bar(db, spelling, village, None)
+    _bar(db, spelling_of(household), village, None)
     return erased
 
 
@@ -74,7 +83,8 @@ class Sieve:
     def __init__(self, db: Database) -> None:
         self._bars, self._own = _Bars(db), store.own_village(db)
         self._until = lru_cache(2**16)(self._bars.until)
-        self._left_out = 0
+        self._db, self._left_out = db, 0
+        self._held_back: list[Resident] = []
 
     def events(self, chunks: Iterable[Events]) -> Iterator[Events]:
         for chunk in chunks:
@@ -92,19 +102,50 @@ class Sieve:
             yield Events(village, household, chunk.time[kept], place, access, chunk.leaving[kept])
 
     def register(self, residents: Iterable[Resident]) -> Iterator[Resident]:
+        """An entry has no date, and nothing is left of the old tenant's to compare it with.
+
+        So a readmitted household's entry is taken only from a new file that has no other kind.
+        """
+        readmitted, has_others = [], False
         for resident in residents:
-            if self._until(resident.village, resident.household) < math.inf:
+            until = self._until(resident.village, resident.household)
+            has_others = has_others or math.isinf(until)
+            if until == -math.inf:
                 yield resident
-            else:
+            elif until == math.inf:
                 self._left_out += 1
+            else:
+                readmitted.append(resident)
+        if readmitted and not has_others and _is_new_file(imports.current(self._db)):
+            yield from readmitted
+        else:
+            self._held_back = [each for each in readmitted if not _is_stored(self._db, each)]
 
     def notes(self) -> list[str]:
-        if not self._left_out:
-            return []
-        return [
-            f"Rows of forgotten households, left out: {self._left_out:,}. For a new tenant, see "
-            "`nightfleet agent readmit`."
-        ]
+        notes = []
+        if self._left_out:
+            notes.append(
+                f"Rows of forgotten households, left out: {self._left_out:,}. For a new tenant, "
+                "see `nightfleet agent readmit`."
+            )
+        if self._held_back:
+            notes.append(
+                "Entries of readmitted households, left out as they may be the old tenants': "
+                f"{len(self._held_back):,}. Import a new file that has only the new tenants' "
+                "entries."
+            )
+        return notes
+
+
+def _is_new_file(into: imports.Import) -> bool:
+    return into.lineage == into.id and not into.added and not into.is_live
+
+
+def _is_stored(db: Database, one: Resident) -> bool:
+    query = """SELECT 1 FROM register
+        WHERE household = ? AND village = ? AND (gender, age, born) IS (?, ?, ?)"""
+    given = [one.household, one.village, one.gender, one.age, one.born]
+    return bool(db.execute(query, given).fetchone())
 
 
 class _Bars:
@@ -134,6 +175,16 @@ def _as_stored(household: str) -> str:
         return needed_identifier(household)
     except BadCell as fault:
         raise Refusal(f"{quoted(household)} is no household's id, {fault}.") from fault
+
+
+def _meant(
+    db: Database, household: str, village: str | None
+) -> tuple[str | None, list[tuple[str, str]]]:
+    """Its village, and its villages and ids as stored. Records that name no village count too."""
+    spelling = spelling_of(household)
+    found = [row for row in db.execute(_KNOWN).fetchall() if spelling_of(row[1]) == spelling]
+    village = _village(db, household, village, {its for its, _ in found})
+    return village, [(its, spelt) for its, spelt in found if village in (None, its) or not its]
 
 
 def _village(db: Database, household: str, given: str | None, homes: set[str]) -> str | None:

@@ -46,6 +46,12 @@ class TravelUpkeep(Upkeep):
             accepted += int(events[chosen].sum())
         return accepted
 
+    def ids_of(self, db: Database, household: str, village: str | None) -> list[str]:
+        return forgetting.ids_of(db, household, village)
+
+    def village_of_forgotten(self, db: Database, household: str) -> str | None:
+        return forgetting.village_of_forgotten(db, household)
+
     def readmit(self, db: Database, household: str, village: str | None, since: date) -> bool:
         return forgetting.readmit(db, household, village, since)
 

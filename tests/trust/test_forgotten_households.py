@@ -94,6 +94,16 @@ def test_it_stays_out_after_the_cure_for_damaged_records(home, load):
     assert (held(home), names_it(home.folder)) == ({"stays": 10}, [])
 
 
+@pytest.mark.parametrize("order", [("east", "west"), ("west", "east")])
+def test_the_cure_spares_a_namesake_whose_village_came_later(home, load, order):
+    forget(home, GONE)
+    load(home, "west")
+    move_records_aside(home)
+    for village in order:
+        load(home, village)
+    assert held(home) == {GONE: 10, "stays": 20}
+
+
 def test_a_new_tenant_survives_the_cure_and_a_later_backup(home, load, restored, tmp_path):
     forget(home, GONE)
     readmit(home, GONE, None, day(7))
@@ -106,7 +116,7 @@ def test_a_new_tenant_survives_the_cure_and_a_later_backup(home, load, restored,
 def test_a_restored_device_trains_only_after_the_coordinator_has_told_it(hub, home, restored):
     with serving_http(hub):
         said = ask("agent", "forget", "--household", GONE, "--home", home.folder)
-    assert said == {"erased": 10, "pending": []}
+    assert said == {"erased": 10, "ids": [GONE], "pending": []}
     assert not names_it(hub.folder)
 
     new = restored()

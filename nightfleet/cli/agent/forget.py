@@ -23,15 +23,21 @@ def forget(household: str, village: str | None, home: Path, as_json: bool) -> No
 
     opened = Home.open(home)
     try:
-        erased = forget(opened, household.strip(), village)
+        gone = forget(opened, household.strip(), village)
     except Unfinished as refusal:
         owed = [*renew_from_a_command(opened), *leave_with_coordinator(opened)]
         raise Refusal("\n".join([str(refusal), *owed])) from refusal
     owed = [*renew_from_a_command(opened), *leave_with_coordinator(opened)]
-    done = f"Erased {erased:,} records." if erased else "It had no records here; check the id."
+    done = f"Erased {gone.records:,} records{gone.whose}."
+    if not gone.records:
+        done = "It had no records here; check the id."
     words = (
         f"{done} Imports leave this household out from now on; for a new tenant, see `nightfleet "
         "agent readmit`.\nThe files that you imported, backups and the weights "
         "trained so far are unchanged."
     )
-    show({"erased": erased, "pending": owed}, "\n".join([words, *owed]), as_json)
+    show(
+        {"erased": gone.records, "ids": gone.ids, "pending": owed},
+        "\n".join([words, *owed]),
+        as_json,
+    )

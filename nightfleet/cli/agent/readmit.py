@@ -26,5 +26,8 @@ def readmit(
     day = since.date() if since else date.today()
     forgetting.readmit(opened := Home.open(home), household.strip(), village, day)
     owed = leave_with_coordinator(opened)
-    words = f"Imports take this household's records from {day} on. Earlier ones stay out."
+    words = (
+        f"Imports take this household's records from {day} on. Earlier ones stay out.\nFor its "
+        "entry of the register, import a new file that has only the new tenants' entries."
+    )
     show({"from": day, "pending": owed}, "\n".join([words, *owed]), as_json)
