@@ -1,7 +1,7 @@
 """A device's door records in SQLite."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, partial
 from itertools import islice
 
@@ -167,6 +167,15 @@ def counts(db: Database) -> dict[str, int]:
 
 def count_events(db: Database) -> int:
     return int(db.execute("SELECT total(events) FROM days").fetchone()[0])
+
+
+def count_residents(db: Database, village: str, days: Sequence[int]) -> int:
+    """Those who have an event on one of a few days."""
+    on_day = "EXISTS (SELECT 1 FROM events WHERE resident = id AND time >= ? AND time < ?)"
+    on_any = " OR ".join([on_day] * len(days)) or "0"
+    bounds = [edge * DAY for day in days for edge in (day, day + 1)]
+    query = f"SELECT count(*) FROM residents WHERE village = ? AND ({on_any})"
+    return int(db.execute(query, [village, *bounds]).fetchone()[0])
 
 
 def time_span(db: Database) -> tuple[int, int]:

@@ -12,6 +12,8 @@ from nightfleet_core.tables.notes import listed, quoted
 from nightfleet_tasks.travel import doubts, forgetting, store
 from nightfleet_tasks.travel.records import DAY
 
+_RECENT_DAYS = 7
+
 
 class TravelUpkeep(Upkeep):
     def tables(self, db: Database) -> list[Sourced]:
@@ -35,6 +37,15 @@ class TravelUpkeep(Upkeep):
 
     def cautions(self, db: Database) -> list[str]:
         return store.register_cautions(db)
+
+    def recent_crowd(self, db: Database) -> int:
+        """The residents of the newest week, since the newest date tells of them alone."""
+        believed = {village: doubts.believed_days(db, village)[0] for village in store.villages(db)}
+        newest = max((int(days[-1]) for days in believed.values() if days.size), default=0)
+        return sum(
+            store.count_residents(db, village, days[days > newest - _RECENT_DAYS].tolist())
+            for village, days in believed.items()
+        )
 
     def accept(self, db: Database, selection: Selection) -> int:
         (start, end), accepted = selection.seconds(), 0

@@ -81,3 +81,13 @@ def test_an_unfinished_day_is_not_taken_for_a_whole_one(clean, tmp_path, hour):
 def test_a_register_that_matches_nobody_is_named(clean, tmp_path):
     file = write(tmp_path / "r.csv", [("east", "0017", 60)], ("village_id", "household_id", "age"))
     assert "matches nobody" in Travel.ingest(clean, file, ReadOptions()).notes[-1]
+
+
+@pytest.mark.parametrize("village", ["east", "west"])
+def test_the_crowd_is_those_of_whom_the_newest_date_tells(clean, tmp_path, village):
+    assert Travel.upkeep.recent_crowd(clean) == 40
+    alone = [
+        trip("last", DAYS + n, 6 + m / 4, village=village) for n in range(9) for m in range(40)
+    ]
+    db = device(write(tmp_path / "a.csv", ROWS + alone + STRAYS["ten rows in 2099"]))
+    assert (Travel.holdings(db).newest, Travel.upkeep.recent_crowd(db)) == (day(DAYS + 8), 1)
