@@ -5,7 +5,7 @@ feed could really have. The wall clock only bounds the future, so old logs are j
 """
 
 import math
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from itertools import pairwise
 
 import numpy as np
@@ -22,6 +22,7 @@ _THIN_DAYS = 3  # that may follow the last ordinary one
 _BUSY = 10  # records a day, from which a silent day is no accident
 _MOST_DAYS_BEHIND = 3 * 365  # that a clock is taken to be, if all records lie ahead of it
 _EARLIEST_CLOCK = date(2026, 1, 1)  # a clock before this has lost its power
+_LONGEST_FILE = 100  # days with records that may share one mistyped date: a quarter, and some
 
 
 def usual_size(sizes: Array) -> float:
@@ -100,3 +101,31 @@ def spells(days: Array, verdicts: Array) -> list[slice]:
     starts = np.flatnonzero((np.diff(verdicts) != 0) | (np.diff(days) > _LONGEST_OUTAGE)) + 1
     edges = [0, *starts.tolist(), len(days)] if len(days) else []
     return [slice(start, stop) for start, stop in pairwise(edges) if verdicts[start] != BELIEVED]
+
+
+def first_to_keep(days: Array, keep_days: int) -> int | None:
+    """Of these rising believed days, the one before which retention may delete, if any.
+
+    A file with a wrong year looks like a feed that returns, so days after a long gap push out
+    no earlier ones until they are too many for one file.
+    """
+    sure = days[: _count_sure(days)]
+    return int(sure[-keep_days]) if len(sure) > keep_days else None
+
+
+def gap_cautions(days: Array, records: str) -> list[str]:
+    """Tells of the gap that retention does not cross yet. `records` says whose days these are."""
+    if (sure := _count_sure(days)) == len(days):
+        return []
+    before, after = (date(1970, 1, 1) + timedelta(int(day)) for day in days[sure - 1 : sure + 1])
+    return [
+        f"The {records} stop on {before} and go on from {after}. If the dates on one side are "
+        "mistyped, take that file back: see `nightfleet agent imports` and `agent undo`. The later "
+        f"days count, but push out no older ones until they are more than {_LONGEST_FILE}."
+    ]
+
+
+def _count_sure(days: Array) -> int:
+    """How many days lie before the first long gap that one file's days may follow."""
+    after_gaps = np.flatnonzero(np.diff(days) > _LONGEST_LULL) + 1
+    return int(min(after_gaps[len(days) - after_gaps <= _LONGEST_FILE], default=len(days)))

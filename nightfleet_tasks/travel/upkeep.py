@@ -6,7 +6,7 @@ from sqlite_utils import Database
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.records.sourced import Sourced
-from nightfleet_core.records.stray_days import BELIEVED
+from nightfleet_core.records.stray_days import BELIEVED, first_to_keep, gap_cautions
 from nightfleet_core.records.upkeep import Doubt, Selection, Upkeep
 from nightfleet_core.tables.notes import listed, quoted
 from nightfleet_tasks.travel import doubts, forgetting, store
@@ -36,7 +36,11 @@ class TravelUpkeep(Upkeep):
         return sorted(found, key=lambda doubt: doubt.last or "", reverse=True)
 
     def cautions(self, db: Database) -> list[str]:
-        return store.register_cautions(db)
+        cautions = store.register_cautions(db)
+        for village in store.villages(db):
+            where = f" of the village {quoted(village)}" if village else ""
+            cautions += gap_cautions(doubts.believed_days(db, village)[0], f"door records{where}")
+        return cautions
 
     def recent_crowd(self, db: Database) -> int:
         """The residents of the newest week, since the newest date tells of them alone."""
@@ -71,9 +75,8 @@ def drop_old(db: Database, keep_days: int) -> int:
     dropped = 0
     for village in store.villages(db):
         days, _ = doubts.believed_days(db, village)
-        if len(days) > keep_days:
-            end = int(days[-keep_days]) * DAY
-            dropped += store.erase_events(db, village, store.FOREVER[0] * DAY, end)
+        if (first := first_to_keep(days, keep_days)) is not None:
+            dropped += store.erase_events(db, village, store.FOREVER[0] * DAY, first * DAY)
     store.tidy(db)
     return dropped
 

@@ -49,6 +49,27 @@ def test_retention_deletes_no_real_day_for_them(tmp_path, strays):
     assert store.count_events(dirty) == len(ROWS + strays)
 
 
+@pytest.mark.parametrize("start", [DAYS + 40, 730, -730])
+def test_a_month_in_another_past_year_costs_no_real_day_and_is_named(tmp_path, start):
+    mistyped = random_trips(1, days=28, residents=40, start=start)
+    db = device(write(tmp_path / "a.csv", ROWS + mistyped))
+    assert Travel.drop_old(db, DAYS) == 0
+    [caution] = Travel.upkeep.cautions(db)
+    assert f"go on from {day(max(start, 0))}" in caution
+
+
+def test_retention_crosses_a_gap_once_the_later_days_outlast_one_file(tmp_path):
+    db = device(
+        write(tmp_path / "a.csv", ROWS + random_trips(1, days=100, residents=40, start=200))
+    )
+    assert Travel.drop_old(db, DAYS - 1) == sum(row[2][:10] == str(day(0)) for row in ROWS)
+
+    file = write(tmp_path / "b.csv", random_trips(1, days=1, residents=40, start=300))
+    Travel.ingest(db, file, ReadOptions())
+    Travel.drop_old(db, DAYS)
+    assert (db["days"].count, Travel.upkeep.cautions(db)) == (DAYS, [])
+
+
 def test_a_feed_that_returns_after_months_is_believed_once_it_is_steady(clean, tmp_path):
     newest = []
     for offset in range(200, 203):
