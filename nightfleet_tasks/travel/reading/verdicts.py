@@ -54,14 +54,15 @@ SUBJECTS = names(
     "access entry exit passage card badge fob tag key token credential credentials pin code qr "
     "password permit permission permissions right rights privilege level time zone schedule user "
     "person cardholder swipe read face finger fingerprint verify verification authentication "
-    "authorization authorisation recognition identification request attempt door anti "
-    "is was has been by via with to for and or the a "
+    "authorization authorisation recognition identification request attempt door anti local app "
+    "is was has been by via with to for and or the a only "
+    "authentification "
     "zutritt zugang karte ausweis acces carte acceso accesso acesso tarjeta cartao tessera toegang "
     "доступ проход карта в доступе"
 )
 _SUBJECTS_UNSPACED = re.compile(
     "刷卡|卡号|卡片|人脸|刷脸|指纹|密码|二维码|认证|認証|验证|驗證|识别|比对|通行|进入|入室|用户|人员"
-    "|权限|远程|[卡已被号期回]"
+    "|权限|远程|记录|[卡已被号期回]"
 )
 _VERDICTS = re.compile(
     f"(?:{DENIED}|{FAULTS.pattern}|{GRANTED}|{MERITS.pattern})[a-z\u0430-\u044f]{{0,5}}"
