@@ -51,7 +51,7 @@ def test_retention_deletes_no_real_day_for_them(tmp_path, strays):
 
 @pytest.mark.parametrize("start", [DAYS + 40, 730, -730])
 def test_a_month_in_another_past_year_costs_no_real_day_and_is_named(tmp_path, start):
-    mistyped = random_trips(1, days=28, residents=40, start=start)
+    mistyped = [trip(f"home-{n}", start + offset, 7) for offset in range(28) for n in range(30)]
     db = device(write(tmp_path / "a.csv", ROWS + mistyped))
     assert Travel.drop_old(db, DAYS) == 0
     [caution] = Travel.upkeep.cautions(db)
@@ -106,7 +106,9 @@ def test_a_register_that_matches_nobody_is_named(clean, tmp_path):
 
 @pytest.mark.parametrize("village", ["east", "west"])
 def test_the_crowd_is_those_of_whom_the_newest_date_tells(clean, tmp_path, village):
-    assert Travel.upkeep.recent_crowd(clean) == 40
+    assert Travel.upkeep.recent_crowd(clean) == len(
+        {row[1] for row in ROWS if row[2] >= str(day(DAYS - 7))}
+    )
     alone = [
         trip("last", DAYS + n, 6 + m / 4, village=village) for n in range(9) for m in range(40)
     ]
