@@ -52,6 +52,8 @@ def add_readings(db: Database, file: CounterFile, *, may_correct: bool = True) -
             _refuse_other_counts(db, into.values, rows)
         intake.add(into, rows)
     intake.note_overlap()
+    store.note_names_of_file(db, "station", file.stations)
+    store.note_names_of_file(db, "channel", file.channels)
     review(db)
     notes = [
         *file.notes,

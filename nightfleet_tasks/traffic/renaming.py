@@ -13,7 +13,7 @@ from nightfleet_tasks.traffic.dataset import Notes
 def under_present_names(db: Database, served: Served) -> Served:
     """A renamed station keeps what the release learned of it."""
     private = served.private
-    rows = _present(private.rows, store.aliases(db, "station"), store.stations(db))
+    rows = _present(private.rows, store.former_names(db, "station"), store.stations(db))
     if rows == private.rows:
         return served
     names = dict(zip(private.rows, rows, strict=True))
@@ -23,7 +23,7 @@ def under_present_names(db: Database, served: Served) -> Served:
 
 def held_names(db: Database, channels: Sequence[str]) -> tuple[str, ...]:
     """What this device calls a release's channels."""
-    return _present(channels, store.aliases(db, "channel"), store.channels(db))
+    return _present(channels, store.former_names(db, "channel"), store.channels(db))
 
 
 def _present(

@@ -45,7 +45,19 @@ def channel_ids(db: Database) -> list[int]:
 
 
 def aliases(db: Database, subject: Subject) -> dict[str, str]:
+    """The names under which those of files are held."""
+    query = "SELECT old, new FROM aliases WHERE subject = ? AND is_for_files"
+    return dict(db.execute(query, [subject]))
+
+
+def former_names(db: Database, subject: Subject) -> dict[str, str]:
+    """With those that no file has used, which a release may know all the same."""
     return dict(db.execute("SELECT old, new FROM aliases WHERE subject = ?", [subject]))
+
+
+def note_names_of_file(db: Database, subject: Subject, names: Iterable[str]) -> None:
+    used = [(subject, name) for name in set(names) - set(aliases(db, subject))]
+    db.conn.executemany("DELETE FROM coined WHERE subject = ? AND name = ?", used)
 
 
 def links(db: Database) -> list[Link]:

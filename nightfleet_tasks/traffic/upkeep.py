@@ -53,11 +53,9 @@ class TrafficUpkeep(Upkeep):
         old = old if subject == "station" else old.lower()
         if new in ("", old):
             raise Refusal(f"Give the {subject} {quoted(old)} another name. Nothing changed.")
+        is_held = new in (store.stations if subject == "station" else store.channels)(db)
         renamed = (_rename_station if subject == "station" else _rename_channel)(db, old, new)
-        given = [subject, old, new]
-        db.execute("UPDATE aliases SET new = ?3 WHERE subject = ?1 AND new = ?2", given)
-        db.execute("INSERT OR IGNORE INTO aliases VALUES (?, ?, ?)", given)
-        db.execute("DELETE FROM aliases WHERE old = new")
+        _redirect(db, subject, old, new, is_held)
         return renamed
 
     def doubts(self, db: Database) -> list[Doubt]:
@@ -111,6 +109,21 @@ def _check_held(subject: Subject, name: str, held: Collection[str]) -> None:
         raise Refusal(
             f"This device has no {subject} {quoted(name)}. It has {others}. Nothing changed."
         )
+
+
+def _redirect(db: Database, subject: Subject, old: str, new: str, is_held: bool) -> None:
+    """Later imports follow only a name that files have used. Any other is free again."""
+    query = "DELETE FROM coined WHERE subject = ? AND name = ?"
+    is_for_files = not db.execute(query, [subject, old]).rowcount
+    if not is_held and store.aliases(db, subject).get(new) != old:
+        db.execute("INSERT OR IGNORE INTO coined VALUES (?, ?)", [subject, new])
+    db.execute("UPDATE aliases SET new = ?3 WHERE subject = ?1 AND new = ?2", [subject, old, new])
+    db.execute(
+        """INSERT INTO aliases VALUES (?1, ?2, ?3, ?4)
+        ON CONFLICT DO UPDATE SET new = ?3, is_for_files = ?4 WHERE NOT is_for_files""",
+        [subject, old, new, is_for_files],
+    )
+    db.execute("DELETE FROM aliases WHERE old = new")
 
 
 def _rename_station(db: Database, old: str, new: str) -> int:

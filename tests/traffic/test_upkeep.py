@@ -15,6 +15,7 @@ from nightfleet_core.records.upkeep import Selection
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_tasks.traffic import store
 from nightfleet_tasks.traffic.clock import DAY, as_time
+from nightfleet_tasks.traffic.renaming import held_names
 from nightfleet_tasks.traffic.task import Traffic
 from tests.traffic.builders import (
     assert_same,
@@ -157,6 +158,28 @@ def test_a_station_merges_into_another_and_later_files_follow(tmp_path, file):
         store.read(db, EVER).series["new"].counts[: 7 * 24],
         owner(["old"], range(7)).series["old"].counts,
     )
+
+
+@pytest.mark.parametrize("subject", ["station", "channel"])
+@pytest.mark.parametrize("names", [("south", "north"), ("south", "west", "north"), ("south", "x")])
+def test_a_name_that_no_file_has_used_is_free_again(file, subject, names):
+    def counts(name, count):
+        station, channel = (name, "in") if subject == "station" else ("a", name)
+        lines = (f"{station},2025-03-03T{hour:02}:00,{count}" for hour in range(9))
+        return ingest(db, file(f"station_id,time,{channel}", *lines), column=(f"count={channel}",))
+
+    db = database()
+    counts("north", 10)
+    for old, new in zip(("north", *names), names, strict=False):
+        change(db, "rename", subject, old, new)
+
+    assert counts("south", 20).replaced == 0
+    assert held_names(db, ["north"]) == (names[-1] if subject == "channel" else "north",)
+    held = store.stations if subject == "station" else store.channels
+    assert set(held(db)) == {names[-1], "south"}
+    change(db, "rename", subject, "south", "east")
+    counts("south", 20)
+    assert set(held(db)) == {names[-1], "east"}
 
 
 def test_a_channel_merges_into_another(tmp_path):
