@@ -11,7 +11,7 @@ from edge_agent.home import Home
 from edge_agent.records.history import Listed
 from nightfleet_core.errors import Refusal
 from nightfleet_core.plugins import AnyTask, find_task
-from nightfleet_core.records import sourced
+from nightfleet_core.records import imports, sourced
 from nightfleet_core.records.upkeep import Selection, Subject
 from nightfleet_core.storage.database import transaction
 
@@ -30,9 +30,12 @@ class Change(Generic[Outcome]):
             db.conn.rollback()
         return outcome
 
-    def make(self) -> Outcome:
+    def make(self, announce: Callable[[Outcome], None] | None = None) -> Outcome:
+        """`announce` hears the outcome before it is final, without the cost of a rehearsal."""
         with self.home.records(self.task) as db, transaction(db):
             outcome = self.act(db)
+            if announce:
+                announce(outcome)
             self.task.upkeep.tidy(db)
         with suppress(OSError):  # the change is made all the same
             self.home.note_import()
@@ -55,7 +58,13 @@ def undoing(home: Home, listed: Listed) -> Change[sourced.Undone]:
 
 def removing(home: Home, name: str, selection: Selection) -> Change[int]:
     task = _with_records(home, name)
-    return Change(home, task, lambda db: task.upkeep.remove(db, selection))
+
+    def act(db: Database) -> int:
+        if removed := task.upkeep.remove(db, selection):
+            imports.note_removal(db)
+        return removed
+
+    return Change(home, task, act)
 
 
 def renaming(home: Home, name: str, subject: Subject, old: str, new: str) -> Change[int]:

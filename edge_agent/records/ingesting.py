@@ -1,6 +1,7 @@
 """Imports files and messages: all of them go in, or none does."""
 
 import sqlite3
+import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -14,14 +15,14 @@ from edge_agent.records.history import numbers_of
 from nightfleet_core.errors import Refusal
 from nightfleet_core.plugins import AnyTask, find_task
 from nightfleet_core.protocol.messages import Plan
-from nightfleet_core.records import imports, sourced
+from nightfleet_core.records import imports, old_lines, sourced
 from nightfleet_core.records.fingerprints import Fingerprint, source_of
 from nightfleet_core.storage.database import DatabaseRefusal, transaction
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.task import Ingested
 
 _READ_AGAIN = (
-    "This file was imported before, with its times read another way. That import's {:,} records "
+    "This file was imported before, and read another way. That import's {:,} records "
     "no longer count, unless this one is undone."
 )
 
@@ -105,15 +106,34 @@ class _Importer:
         if same and is_watched:
             return same.id, Ingested("unchanged", 0, 0, ())
         if same and same.stands and same.source == file.source:
-            return self._fill(db, same.id, path, self._task.ingest)
-        id_ = imports.of_new_file(db, file, is_watched=is_watched)
+            id_ = same.id
+        else:
+            id_ = imports.of_new_file(db, file, is_watched=is_watched)
+        may_leave_out = is_watched and self._task.upkeep.tables(db)
+        if may_leave_out and (size := imports.size_taken_back(db, file)):
+            return self._new_lines(db, id_, file, size)
+        earlier = imports.replace_readings(db, id_, file)
         _, result = self._fill(db, id_, path, self._task.ingest)
-        if earlier := imports.replaced_by(db, id_):
+        if earlier:
             lapsed = sourced.follow(db, self._task.upkeep.tables(db), earlier).removed
             self._task.upkeep.tidy(db)
             if lapsed:
                 result = replace(result, notes=[*result.notes, _READ_AGAIN.format(lapsed)])
         return id_, result
+
+    def _new_lines(self, db: Database, id_: int, file: Fingerprint, old_size: int) -> _Taken:
+        def read_old_lines() -> None:
+            with tempfile.TemporaryDirectory(dir=self._home.folder, prefix="incoming-") as scratch:
+                old = file.copy_beginning(old_size, Path(scratch))
+                try:
+                    self._fill(db, id_, old, self._task.ingest)
+                except Refusal as refusal:
+                    raise Refusal(str(refusal).replace(str(old), str(file.path))) from refusal
+
+        with old_lines.left_out(db, read_old_lines):
+            taken = self._fill(db, id_, file.path, self._task.ingest)
+        self._task.upkeep.tidy(db)  # of the names that only the old lines have
+        return taken
 
     def _fill(
         self,

@@ -2,13 +2,13 @@
 
 import hashlib
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from nightfleet_core.tables.options import ReadOptions
 
 _BLOCK_BYTES = 1 << 20
-_TIME_OPTIONS = {"timezone", "date_order", "hours"}
 
 
 @dataclass(frozen=True)
@@ -18,24 +18,40 @@ class Fingerprint:
     digest: str
     options: str  # as the user gave them
     zone: str | None  # in which its times were read, which may be a job's
-    content: str  # the same for two readings that differ only in how they take its times
 
     @classmethod
     def of(cls, path: Path, given: ReadOptions, zone: str | None) -> "Fingerprint":
         size, digest = _digest_of_folder(path) if path.is_dir() else _digest(path)
-        but_times = given.model_dump_json(exclude_defaults=True, exclude=_TIME_OPTIONS)
-        options = given.model_dump_json(exclude_defaults=True)
-        return cls(path, size, digest, options, zone, f"{digest} {but_times}")
+        return cls(path, size, digest, given.model_dump_json(exclude_defaults=True), zone)
 
     @property
     def source(self) -> str:
         return source_of(self.path)
 
-    def starts_with(self, size: int, digest: str) -> bool:
-        """Whether this file is that one, perhaps with more at its end."""
-        if digest == self.digest:
-            return True
-        return size < self.size and self.path.is_file() and _digest(self.path, size)[1] == digest
+    def beginnings(self, sizes: Iterable[int]) -> set[str]:
+        """The digests of this file, and of its first bytes up to each of these sizes."""
+        found, digest = {self.digest}, hashlib.sha256()
+        if (shorter := {size for size in sizes if size < self.size}) and self.path.is_file():
+            with self.path.open("rb") as file:
+                for size in sorted(shorter):
+                    while block := file.read(min(_BLOCK_BYTES, size - file.tell())):
+                        digest.update(block)
+                    found.add(digest.hexdigest())
+        return found
+
+    def reads_same_part(self, source: str, options: str) -> bool:
+        """Another sheet is other records. So is another station from another column or file."""
+        ours, theirs = map(ReadOptions.model_validate_json, (self.options, options))
+        is_elsewhere = source != self.source or ours.column != theirs.column
+        stations = {ours.station, theirs.station} - {None}
+        return ours.sheet == theirs.sheet and not (len(stations) > 1 and is_elsewhere)
+
+    def copy_beginning(self, size: int, folder: Path) -> Path:
+        """Under the same name, which a reader may go by."""
+        with self.path.open("rb") as file, (path := folder / self.path.name).open("wb") as copy:
+            while block := file.read(min(_BLOCK_BYTES, size - file.tell())):
+                copy.write(block)
+        return path
 
 
 def source_of(path: Path) -> str:
@@ -43,9 +59,9 @@ def source_of(path: Path) -> str:
     return os.fsencode(path.absolute()).decode(errors="replace")
 
 
-def _digest(path: Path, most: int | None = None) -> tuple[int, str]:
+def _digest(path: Path) -> tuple[int, str]:
     digest, size = hashlib.sha256(), 0
-    left = path.stat().st_size if most is None else most
+    left = path.stat().st_size
     with path.open("rb") as file:
         while block := file.read(min(_BLOCK_BYTES, left - size)):
             digest.update(block)

@@ -22,19 +22,25 @@ def create_tables(db: Database) -> None:
     db.execute(
         """CREATE TABLE _imports (
             id INTEGER PRIMARY KEY, token TEXT NOT NULL, source TEXT NOT NULL, time TEXT,
-            is_live INTEGER NOT NULL, lineage INTEGER NOT NULL, content TEXT,
+            is_live INTEGER NOT NULL, lineage INTEGER NOT NULL,
+            is_mixed INTEGER NOT NULL DEFAULT 0,
             added INTEGER NOT NULL DEFAULT 0, is_undone INTEGER NOT NULL DEFAULT 0,
             repeats INTEGER, shift INTEGER, is_open INTEGER NOT NULL DEFAULT 0)"""
     )
     db.execute("CREATE INDEX _imports_by_source ON _imports (source)")
-    db.execute("CREATE INDEX _imports_by_content ON _imports (content)")
     db.execute("CREATE INDEX _open_imports ON _imports (id) WHERE is_open")
     db.execute(
         """CREATE TABLE _files (
             import INTEGER NOT NULL, source TEXT NOT NULL, size INTEGER NOT NULL,
-            digest TEXT NOT NULL, options TEXT NOT NULL, zone TEXT)"""
+            digest TEXT NOT NULL, options TEXT NOT NULL, zone TEXT,
+            predates_removal INTEGER NOT NULL DEFAULT 0)"""
+    )
+    db.execute(
+        """CREATE TABLE _read_again (earlier INTEGER, later INTEGER, PRIMARY KEY (earlier, later))
+        WITHOUT ROWID"""
     )
     db.execute("CREATE INDEX _files_by_digest ON _files (digest)")
+    db.execute("CREATE INDEX _files_by_import ON _files (import)")
     db.execute("CREATE INDEX _files_by_source ON _files (source)")
     db.execute(
         """CREATE TABLE _origins (
@@ -58,7 +64,7 @@ class Import:
     is_undone: bool
     repeats: int | None  # an import whose records this one holds again, at other times
     shift: int | None  # by this many seconds
-    replaced_by: int | None  # a later import of the same file, with its times read another way
+    replaced_by: int | None  # a later import of the same file, read another way
 
     @property
     def stands(self) -> bool:
@@ -66,9 +72,14 @@ class Import:
 
 
 _SELECT = f"""SELECT {", ".join(field.name for field in fields(Import)[:-1])},
-    (SELECT max(id) FROM _imports later
-    WHERE later.content = _imports.content AND later.id > _imports.id AND NOT later.is_undone)
+    (SELECT max(later) FROM _read_again JOIN _imports again ON again.id = later
+    WHERE earlier = _imports.id AND NOT again.is_undone)
     FROM _imports"""
+
+# `Import.stands`, as a condition on `_imports`.
+STANDS = """NOT _imports.is_undone AND NOT EXISTS (
+    SELECT 1 FROM _read_again JOIN _imports again ON again.id = later
+    WHERE earlier = _imports.id AND NOT again.is_undone)"""
 
 
 def all_imports(db: Database) -> list[Import]:
@@ -133,35 +144,76 @@ def of_new_file(db: Database, file: Fingerprint, *, is_watched: bool) -> int:
     its old lines do not overrule the corrections that came in between.
     """
     last = db.execute(
-        """SELECT import, size, digest, options, rowid FROM _files WHERE source = ?
+        """SELECT import, size, digest, options, zone, rowid FROM _files WHERE source = ?
         ORDER BY rowid DESC LIMIT 1""",
         [file.source],
     ).fetchone()
-    grown = find(db, last[0]) if last and file.starts_with(last[1], last[2]) else None
-    today = _of_today(db, file.source) if is_watched else []
-    if today and today[-1].stands and last[3] == file.options and last[2] != file.digest:
+    grown = find(db, last[0]) if last and last[2] in file.beginnings([last[1]]) else None
+    today = _of_today(db, file.source) if is_watched and last else []
+    is_read_alike = last and last[3:5] == (file.options, file.zone)
+    if today and today[-1].stands and is_read_alike and last[2] != file.digest:
         has_grown = grown == today[-1]
         if has_grown or len(today) >= _MOST_VERSIONS_A_DAY:
-            db.conn.execute("DELETE FROM _files WHERE rowid = ?", [last[4]])
-            # Only an import that holds one file and no more can give way to a second reading.
-            db.conn.execute(
-                "UPDATE _imports SET content = iif(? AND content NOTNULL, ?, NULL) WHERE id = ?",
-                [has_grown, file.content, today[-1].id],
-            )
+            query = "DELETE FROM _files WHERE rowid = ? AND NOT predates_removal"
+            db.conn.execute(query, [last[5]])
+            if not has_grown:
+                db.conn.execute("UPDATE _imports SET is_mixed = 1 WHERE id = ?", [today[-1].id])
             return remember_file(db, today[-1].id, file)
     [same] = db.execute("SELECT max(import) FROM _files WHERE digest = ?", [file.digest]).fetchone()
     earlier = find(db, same) if same else grown
     id_ = begin(db, file.source, lineage=earlier.lineage if earlier else None)
-    db.conn.execute("UPDATE _imports SET content = ? WHERE id = ?", [file.content, id_])
     return remember_file(db, id_, file)
 
 
 def remember_file(db: Database, id_: int, file: Fingerprint) -> int:
     db.conn.execute(
-        "INSERT INTO _files VALUES (?, ?, ?, ?, ?, ?)",
+        "INSERT INTO _files (import, source, size, digest, options, zone) VALUES (?,?,?,?,?,?)",
         (id_, file.source, file.size, file.digest, file.options, file.zone),
     )
     return id_
+
+
+def replace_readings(db: Database, id_: int, file: Fingerprint) -> list[int]:
+    """Put this import in place of those that read its file, or its beginning, another way.
+
+    Only an import that holds that file and no more can give way. Return those that do.
+    """
+    others = db.execute(
+        """SELECT import, size, digest, _files.source, options
+        FROM _files JOIN _imports ON id = import
+        WHERE id < :id AND (_files.source = :source OR digest = :digest)
+        AND NOT (options = :options AND zone IS :zone)
+        AND NOT is_undone AND NOT is_mixed AND time NOTNULL
+        AND _files.rowid = (SELECT max(rowid) FROM _files its WHERE its.import = id)""",
+        {"id": id_, "source": file.source, **vars(file)},
+    ).fetchall()
+    held = file.beginnings(size for _, size, *_ in others)
+    earlier = [
+        other
+        for other, _, digest, source, options in others
+        if digest in held and file.reads_same_part(source, options)
+    ]
+    query = "INSERT OR IGNORE INTO _read_again VALUES (?, ?)"
+    db.conn.executemany(query, [(other, id_) for other in earlier])
+    return earlier
+
+
+def note_removal(db: Database) -> None:
+    """Any file that was imported so far may hold records that are now removed."""
+    if db["_files"].exists():
+        db.conn.execute("UPDATE _files SET predates_removal = 1")
+
+
+def size_taken_back(db: Database, file: Fingerprint) -> int:
+    """How many of this file's first bytes were imported before an undo of them, or a removal."""
+    known = db.execute(
+        """SELECT size, digest, import FROM _files JOIN _imports ON id = import
+        WHERE (is_undone OR predates_removal) AND (options = ? OR time IS NULL) AND size < ?""",
+        [file.options, file.size],
+    ).fetchall()
+    held = file.beginnings(size for size, _, _ in known)
+    found = ((size, find(db, id_)) for size, digest, id_ in known if digest in held)
+    return max((size for size, each in found if each.is_undone or each.stands), default=0)
 
 
 def knows_source(db: Database, source: str) -> bool:
@@ -170,9 +222,9 @@ def knows_source(db: Database, source: str) -> bool:
 
 def replaced_by(db: Database, id_: int) -> list[int]:
     """The imports that read the same file before this one did."""
-    query = """SELECT id FROM _imports WHERE id < :id AND NOT is_undone
-        AND content = (SELECT content FROM _imports WHERE id = :id)"""
-    return [row[0] for row in db.execute(query, {"id": id_})]
+    query = """SELECT id FROM _read_again JOIN _imports ON id = earlier
+        WHERE later = ? AND NOT is_undone"""
+    return [row[0] for row in db.execute(query, [id_])]
 
 
 def overlaps(db: Database) -> list[tuple[Import, Import]]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from sqlite_utils import Database
 
-from nightfleet_core.records import imports
+from nightfleet_core.records import imports, old_lines
 from nightfleet_core.records.origins import Origins
 from nightfleet_core.records.sourced import Row, Sourced
 
@@ -32,6 +32,8 @@ class Intake:
         db.conn.create_function("meet", -1, self._meet)
 
     def add(self, into: Sourced, rows: Sequence[Row]) -> None:
+        given, rows = len(rows), old_lines.sifted(self._db, into, rows)
+        self.known += given - len(rows)
         if into.time and not self.into.is_live:
             self._look_for_shift(into, rows)
         self._met, self._disputed = 0, set()

@@ -29,6 +29,7 @@ class Sourced:
     greatest: tuple[str, ...] = ()  # values of which the greatest holds, whichever came first
     blanks_erase: bool = False
     time: str | None = None  # the column of seconds, if the key has one
+    known_by: tuple[str, ...] = ()  # what tells a line that is read again, if not every column
 
     @property
     def versions(self) -> str:

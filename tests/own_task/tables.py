@@ -13,6 +13,12 @@ class Pumps(TableTask):
     target = "power"
 
 
+class Logged(Pumps):
+    """For an entry point, whose name must not be that of the example."""
+
+    name = "logged"
+
+
 class Faults(TableTask):
     name = "faults"
     features = ("flow", "head")

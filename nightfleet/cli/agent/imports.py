@@ -18,6 +18,7 @@ def imports(home: Path, as_json: bool) -> None:
     """List the imported files, and the live feeds by day, oldest first."""
     listed = [each for each in listed_imports(Home.open(home)) if not each.made.is_undone]
     numbers = {(task, made.id): number for number, task, made in listed}
+    standing = {(task, made.id): number for number, task, made in listed if made.stands}
     entries = [
         {
             "number": number,
@@ -27,7 +28,7 @@ def imports(home: Path, as_json: bool) -> None:
             "time": made.time,
             "live": made.is_live,
             "read_again_in": numbers.get((task, made.replaced_by or 0)),
-            "overlaps": numbers.get((task, made.repeats or 0)) if made.stands else None,
+            "overlaps": standing.get((task, made.repeats or 0)) if made.stands else None,
         }
         for number, task, made in listed
     ]

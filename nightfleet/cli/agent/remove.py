@@ -24,11 +24,11 @@ def remove(task: str, yes: bool, home: Path, as_json: bool, **chosen: Any) -> No
     change = removing(Home.open(home), task, selection)
     which = f"records for {task} {_records.selection_in_words(selection)}"
     if yes:
-        note(f"Removing the {which}.")
+        removed = change.make(lambda count: note(f"Removing the {count:,} {which}."))
     elif count := change.rehearse():
         _records.confirm(f"This deletes for good the {count:,} {which}.")
+        removed = change.make()
     else:
         show({"removed": 0}, f"There are no {which}.", as_json)
         return
-    removed = change.make()
     show({"removed": removed}, f"Removed {removed:,} records.", as_json)

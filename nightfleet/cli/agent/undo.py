@@ -10,6 +10,7 @@ from edge_agent.records.history import find_import
 from nightfleet.cli.agent._records import confirm, is_attended, yes_option
 from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.output import note, show
+from nightfleet_core.records.sourced import Undone
 
 
 @click.command()
@@ -22,11 +23,17 @@ def undo(number: int, yes: bool, home: Path, as_json: bool) -> None:
     listed = find_import(opened := Home.open(home), number)
     change = undoing(opened, listed)
     what = f"import {number} of {listed.task}, from {listed.made.source}"
+
+    def foretold(undone: Undone) -> str:
+        return (
+            f"Undoing {what}, removes {undone.removed:,} records and brings back "
+            f"{undone.returned:,}."
+        )
+
     if is_attended() and not yes:
-        removed, returned = change.rehearse()
-        confirm(f"Undoing {what}, removes {removed:,} records and brings back {returned:,}.")
+        confirm(foretold(change.rehearse()))
+        removed, returned = change.make()
     else:
-        note(f"Undoing {what}, which added {listed.made.added:,} records.")
-    removed, returned = change.make()
+        removed, returned = change.make(lambda undone: note(foretold(undone)))
     words = f"Removed {removed:,} records, and brought back {returned:,} that it had replaced."
     show({"number": number, "removed": removed, "returned": returned}, words, as_json)
