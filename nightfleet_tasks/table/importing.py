@@ -4,13 +4,16 @@ The file first goes into `temp.staged`, since only all of it shows whether its k
 """
 
 import shlex
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 from sqlite_utils import Database
 
+from nightfleet_core.records.imports import STANDS, Import
 from nightfleet_core.records.intake import Intake
 from nightfleet_core.tables.options import ReadOptions
+from nightfleet_core.tables.words import key
 from nightfleet_core.task import Ingested
 from nightfleet_core.values import Array
 from nightfleet_tasks.table import store
@@ -19,14 +22,17 @@ from nightfleet_tasks.table.rows import Columns, unpacked
 
 _AT_ONCE = 10_000
 _MOST_REPEATS = 0.1  # of a file's rows, such as the hour that comes twice in autumn
-_MANY_ROWS = 10  # of which some numbers agree by chance
+_MANY_ROWS = 10  # more than anyone corrects one by one
 
 _REPEATED = "key IN (SELECT key FROM staged GROUP BY key HAVING count(*) > 1)"
 _MEETING = "FROM staged CROSS JOIN rows USING (key)"
 
 
 def add(db: Database, columns: Columns, path: Path, options: ReadOptions) -> Ingested:
-    file, intake = RowFile(path, options, columns), Intake(db)
+    intake = Intake(db)
+    file = RowFile(path, options, columns, store.named_ids(db))
+    if file.keys.unsure and not intake.into.is_live:
+        _settle_ids(db, file, intake.into)
     seen, distinct = _stage(db, file)
     if not seen:
         raise file.table.refusal(f"no row has a {columns.target}.")
@@ -38,7 +44,7 @@ def add(db: Database, columns: Columns, path: Path, options: ReadOptions) -> Ing
         if intake.into.is_live:
             _keep_unlike_rows(db, file, columns)
         else:
-            _ask_about_unlike_rows(db, file, columns)
+            _ask_about_unlike_rows(db, file, columns, intake.into)
     file.note_columns(has_key=_count(db, "key NOTNULL") > 0)
     _follow_held_rows(db)
     staged = db.execute(
@@ -67,6 +73,26 @@ def _stage(db: Database, file: RowFile) -> tuple[int, int]:
     return seen, _count(db, "1")
 
 
+def _settle_ids(db: Database, file: RowFile, into: Import) -> None:
+    """Ask whether numbers that tell rows apart are ids, or remember that they are."""
+    keys, names, telling = file.keys, file.table.names, file.keys.telling_apart()
+    if keys.is_named:
+        named = [(key(names[at]), into.id) for at in telling if at in keys.columns]
+        db.conn.executemany("INSERT OR IGNORE INTO ids VALUES (?, ?)", named)
+    elif unknown := [at for at in telling if at not in keys.columns]:
+        raise file.table.refusal(
+            f"rows with the same {file.table.listed(keys.columns)} differ in "
+            f"{file.table.listed(unknown)}. Are those numbers ids, such as a machine's? Then say "
+            f"so once with {_key_options(file, [*keys.columns, *unknown])}. If they are "
+            f"measurements, keep every row with --column {keys.role}=."
+        )
+
+
+def _key_options(file: RowFile, places: Iterable[int]) -> str:
+    choices = (f"{file.keys.role}={file.table.names[at]}" for at in places)
+    return " ".join(f"--column {shlex.quote(choice)}" for choice in choices)
+
+
 def _check_named_key(db: Database, file: RowFile, rows: int) -> None:
     query = (
         "SELECT line FROM staged WHERE key NOTNULL EXCEPT SELECT max(line) FROM staged GROUP BY key"
@@ -92,19 +118,32 @@ def _drop_repeated_keys(db: Database, file: RowFile, rows: int) -> None:
         file.table.notes.at(lines, f"Kept, although another row has the same {names}")
 
 
-def _ask_about_unlike_rows(db: Database, file: RowFile, columns: Columns) -> None:
-    """A correction leaves most numbers as they were. Another machine's file does not."""
-    query = f"SELECT line, staged.numbers, rows.numbers {_MEETING} ORDER BY line"
-    meeting, shared, compared, unlike, example = db.execute(query), 0, 0, 0, 0
+def _ask_about_unlike_rows(db: Database, file: RowFile, columns: Columns, into: Import) -> None:
+    """A correction is a few slips mended, or an export that mostly repeats what is held.
+
+    Rows that this file brought before, or that another reading of it did, say nothing.
+    """
+    origins = (
+        "SELECT _origins.id FROM _origins, json_each(imports) JOIN _imports ON _imports.id = value"
+    )
+    meeting = db.execute(
+        f"""SELECT line, staged.numbers, rows.numbers {_MEETING}
+        WHERE abs(rows.origin) IN ({origins} WHERE {STANDS})
+        AND NOT EXISTS (SELECT 1 FROM rows_versions its WHERE its.hash = staged.hash
+            AND +its.origin IN ({origins} WHERE lineage = ?))
+        ORDER BY line""",
+        [into.lineage],
+    )
+    repeated, unlike, slips, example = 0, 0, 0, 0
     while found := meeting.fetchmany(_AT_ONCE):
         lines, same, known = _compare(found, columns)
-        shared, compared = shared + same.sum(), compared + known.sum()
         differing = lines[same < known]
+        repeated += int(((same == known) & (known > 0)).sum())
+        slips += int(_is_slip(file, same, known).sum())
         unlike, example = unlike + len(differing), example or sum(differing[:1])
-    if shared >= compared * (1 / 2 if unlike >= _MANY_ROWS else 1 / 4):
+    if unlike <= repeated or unlike == slips < _MANY_ROWS:
         return
-    role, names = file.keys.role, file.table.names
-    named = " ".join(f"--column {shlex.quote(f'{role}={names[at]}')}" for at in file.keys.columns)
+    role, named = file.keys.role, _key_options(file, file.keys.columns)
     station = ", or name their machine with --station NAME" if file.device is None else ""
     raise file.table.refusal(
         f"{unlike:,} of its rows, from line {example} on, have the "
@@ -121,9 +160,16 @@ def _keep_unlike_rows(db: Database, file: RowFile, columns: Columns) -> None:
     found = db.execute(f"SELECT line, staged.numbers, rows.numbers {_MEETING}").fetchall()
     if found:
         lines, same, known = _compare(found, columns)
-        unlike = lines[2 * same < known].tolist()
+        unlike = lines[(same < known) & ~_is_slip(file, same, known)].tolist()
         db.conn.executemany("UPDATE staged SET key = NULL WHERE line = ?", zip(unlike))
         file.table.notes.at(unlike, "Kept beside a row with the same key and other numbers")
+
+
+def _is_slip(file: RowFile, same: Array, known: Array) -> Array:
+    """One number differs, or a quarter of them. Machines side by side share more than chance."""
+    wrong = known - same
+    is_slight = (wrong > 0) & (same > 0) & (wrong <= np.maximum(1, known // 4))
+    return np.asarray(is_slight & (not file.keys.names_only_a_day))
 
 
 def _compare(found: list[tuple[int, bytes, bytes]], columns: Columns) -> tuple[Array, Array, Array]:

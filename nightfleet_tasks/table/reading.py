@@ -1,7 +1,7 @@
 """Reads a file's rows as a table task's numbers."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,7 +28,9 @@ class ReadRow(NamedTuple):
 
 
 class RowFile:
-    def __init__(self, path: Path, options: ReadOptions, columns: Columns) -> None:
+    def __init__(
+        self, path: Path, options: ReadOptions, columns: Columns, ids: Collection[str] = ()
+    ) -> None:
         needed, self._columns = (*columns.features, columns.target), columns
         roles: dict[str, tuple[str, ...]] = {name: (key(name),) for name in (*needed, DEVICE)}
         self.table = table = Table(path, options, roles | {key_role(columns): ()})
@@ -37,7 +39,7 @@ class RowFile:
         self._station = self._given_station()
         others = set(range(len(table.names))) - {*self._places}
         self._others = sorted(others, key=lambda at: key(table.names[at]))
-        self.keys = RowKeys(table, columns, sorted(others - {self.device}))
+        self.keys = RowKeys(table, columns, sorted(others - {self.device}), ids)
         self.units = Units(table, columns, dict(zip(needed, self._places, strict=True)))
         self._numbers = Numbers(table, self._places[: len(columns.measured)])
         self._classes = {name.casefold(): place for place, name in enumerate(columns.classes)}

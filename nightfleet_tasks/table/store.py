@@ -7,7 +7,7 @@ from itertools import groupby
 import numpy as np
 from sqlite_utils import Database, Migrations
 
-from nightfleet_core.records import arrivals
+from nightfleet_core.records import arrivals, imports
 from nightfleet_core.records.origins import adopt_earlier
 from nightfleet_core.records.sourced import Sourced
 from nightfleet_core.terms import Holdings
@@ -17,7 +17,13 @@ from nightfleet_tasks.table.rows import Columns, Rows, unpacked
 BLOCK = 100_000  # rows that are in memory, and judged against each other, at once
 
 # `hash` is of all that a row holds. It is also the `key` of a row that has no other.
-ROWS = Sourced("rows", ("key",), ("hash", "columns", "device", "numbers"), blanks_erase=True)
+ROWS = Sourced(
+    "rows",
+    ("key",),
+    ("hash", "columns", "device", "numbers"),
+    blanks_erase=True,
+    known_by=("hash",),
+)
 
 migrations = Migrations("table")
 
@@ -53,6 +59,8 @@ def give_rows_a_source(db: Database) -> None:
             columns INTEGER, name TEXT, import INTEGER, unit TEXT, factor REAL, is_scaled INTEGER,
             PRIMARY KEY (columns, name, import, unit, factor, is_scaled)) WITHOUT ROWID"""
     )
+    # Columns of numbers that the owner has said to be ids.
+    db.execute("CREATE TABLE ids (name TEXT, import INTEGER, PRIMARY KEY (name, import))")
 
 
 def newest_first(db: Database, columns: Columns) -> Iterator[tuple[Rows, Array]]:
@@ -70,6 +78,11 @@ def holdings(db: Database, columns: Columns) -> Holdings:
     return Holdings(
         counts={"rows": ROWS.count(db, ours)}, newest=arrivals.newest_day(db, ROWS, ours)
     )
+
+
+def named_ids(db: Database) -> set[str]:
+    query = f"SELECT name FROM ids JOIN _imports ON id = import WHERE {imports.STANDS}"
+    return {name for (name,) in db.execute(query)}
 
 
 def give_key(db: Database, old: int, new: int) -> None:

@@ -8,6 +8,7 @@ from itertools import takewhile
 
 from sqlite_utils import Database
 
+from nightfleet_core.records.imports import STANDS
 from nightfleet_core.tables.cells import number_readings
 from nightfleet_core.tables.notes import listed, quoted
 from nightfleet_core.tables.table import Table
@@ -41,7 +42,7 @@ class Units:
     def _held(self, db: Database, name: str, where: str = "1") -> list[tuple[str, float]]:
         """The units in which the held rows came, each with the factor that converted it."""
         query = f"""SELECT unit, factor FROM units JOIN _imports ON id = import
-            WHERE columns = ? AND name = ? AND NOT is_undone AND {where}
+            WHERE columns = ? AND name = ? AND {STANDS} AND {where}
             GROUP BY 1, 2 ORDER BY factor != 1, max(import) DESC"""
         return list(db.execute(query, [self._columns.mark, name]))
 

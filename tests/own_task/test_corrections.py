@@ -39,6 +39,8 @@ def corrected(row, power=7.777):
         ("taken,Remarks", "2024-03-01 {}:00,", "2024-03-01 3:00,mended"),
         ("id,what", "{},", "3,read again after the repair"),
         (",time,voltage (V)", "{0},2024-03-01 {0}:00,230", "0,2024-03-01 3:00,231"),
+        ("time,current", "2024-03-01 {0}:00,2{0}.5", "2024-03-01 3:00,199.9"),
+        ("time,rpm", "2024-03-01 {0}:00,14{0}", "2024-03-01 3:00,"),
     ],
 )
 def test_a_corrected_row_replaces_the_old_until_it_is_undone(
@@ -122,6 +124,50 @@ def test_machines_that_share_the_weather_and_idle_hours_are_still_told_apart(dev
     device.ingest(of(0))
     with pytest.raises(Refusal, match="30 of its rows, from line 2 on"):
         device.ingest(of(1))
+
+
+def test_a_spare_measurement_may_come_and_go(device, tmp_path):
+    device.ingest(csv(tmp_path, rows := readings()))
+    wider = [[*row, 220 + place / 10] for place, row in enumerate(rows)]
+    assert device.ingest(csv(tmp_path, wider, f"{HEADER},current")).added == 0
+    rows[5] = corrected(rows[5])
+    device.ingest(csv(tmp_path, rows[5:6]))
+    assert powers(device) == powers_of(rows)
+
+
+@pytest.mark.parametrize(
+    ("name", "is_asked"), [("pump", True), ("Pump no", False), ("sensor", False)]
+)
+def test_numbers_that_tell_machines_apart_are_asked_about_once(device, tmp_path, name, is_asked):
+    header = f"{name},{HEADER}"
+    rows = [[pump, *row] for pump in (1, 2) for row in readings(20, seed=pump)]
+    path, key = csv(tmp_path, rows, header), ()
+    if is_asked:
+        with pytest.raises(Refusal, match="--column key=time --column key=pump"):
+            device.ingest(path)
+        key = ("key=time", "key=pump")
+    device.ingest(path, column=key)
+    rows[25] = corrected(rows[25])
+    device.ingest(csv(tmp_path, rows[25:26], header))
+    assert powers(device) == powers_of(rows)
+
+
+@pytest.mark.parametrize(("count", "factor"), [(100, 1.1), (100, 1), (1, 1.1)])
+def test_a_machine_that_shares_some_numbers_is_asked_about(device, tmp_path, count, factor):
+    device.ingest(csv(tmp_path, ours := readings(count)))
+    theirs = [[time, flow * factor, head, power + 1] for time, flow, head, power in ours]
+    with pytest.raises(Refusal, match="Are they corrections"):
+        device.ingest(csv(tmp_path, theirs))
+
+
+@pytest.mark.parametrize("day", ["2025-03-01", "20250301"])
+def test_the_evenings_row_does_not_replace_the_mornings(device, tmp_path, day):
+    header = "date,flow,head,power"
+    device.ingest(csv(tmp_path, [[day, 20, 30, 5]], header))
+    with pytest.raises(Refusal, match="Are they corrections"):
+        device.ingest(evening := csv(tmp_path, [[day, 20, 30, 8]], header))
+    device.ingest(evening, is_live=True)
+    assert powers(device) == [5, 8]
 
 
 def test_the_same_rows_in_another_zone_are_not_merged_silently(device, tmp_path):
