@@ -36,7 +36,7 @@ class HeldChange:
 
 @dataclass(frozen=True)
 class HeldMeasures:
-    subject: str  # names the records, and perhaps the model
+    subject: str  # names the records, whose number shows under any model
     by_name: Arrays
 
 

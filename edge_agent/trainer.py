@@ -189,13 +189,11 @@ class Trainer:
         brief, weights = tonight.plan.brief, order.weights.sha256
         numbers = update.change_from(unpack(self._place.blobs.get(order.weights)), device.layout)
         rounding = device.rng(f"rounding {self._place.device} {order.turn.round}")
-        # A night's first weights were last night's candidate, and were scored as that.
-        scored = weights if order.turn.round > 1 or tonight.plan.base is None else ""
-        subject = measures and f"{self._held_out(order, tonight).digest()} {scored}"
+        subject = self._held_out(order, tonight).digest() if measures else ""
         self._held = HeldSum(
             self._place.device,
             self._place.store,
-            HeldMeasures(subject or "", measures),
+            HeldMeasures(subject, measures),
             HeldChange(f"{brief.task} {weights}", order.weights, numbers, rounding),
         )
         return m.Trained(
@@ -262,7 +260,7 @@ class Trainer:
         self._held = HeldSum(
             self._place.device,
             self._place.store,
-            HeldMeasures(f"{held_out.digest()} ", measures),
+            HeldMeasures(held_out.digest(), measures),
         )
         keys = self._held.party.keys
         return m.Scored(turn=order.turn, keys=keys, tallied=tuple(measures), verdict=verdict)

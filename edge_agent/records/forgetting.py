@@ -1,9 +1,7 @@
 """`agent forget` erases a household down to its bytes, and `readmit` lets a new tenant in."""
 
 from datetime import date
-from typing import NamedTuple, Protocol, runtime_checkable
-
-from sqlite_utils import Database
+from typing import NamedTuple
 
 from edge_agent.home import Home
 from edge_agent.records import erasing
@@ -27,11 +25,6 @@ class Forgotten(NamedTuple):
         return f" of {', '.join(map(quoted, self.ids))}" if self.ids else ""
 
 
-@runtime_checkable
-class _KnowsSpellings(Protocol):
-    def ids_of(self, db: Database, household: str, village: str | None) -> list[str]: ...
-
-
 def forget(home: Home, household: str, village: str | None = None) -> Forgotten:
     """Return what went. It is barred from later imports even if nothing did."""
     erased, ids, hindrance, unlisted = 0, set[str](), None, None
@@ -39,8 +32,7 @@ def forget(home: Home, household: str, village: str | None = None) -> Forgotten:
         with home.records(task) as db:
             erasing.catch_up(home, task, db)
             with transaction(db):
-                if isinstance(task.upkeep, _KnowsSpellings):
-                    ids.update(task.upkeep.ids_of(db, household, village))
+                ids.update(task.upkeep.ids_of(db, household, village))
                 erased += erasing.erase(task, db, household, village)
                 its = village or task.upkeep.village_of_forgotten(db, household)
                 settled = [

@@ -106,6 +106,10 @@ class Upkeep:
         """Take in those of these records that are set aside, and return how many they are."""
         return 0
 
+    def ids_of(self, db: Database, household: str, village: str | None) -> list[str]:
+        """The spellings under which a household is stored."""
+        return []
+
     def village_of_forgotten(self, db: Database, household: str) -> str | None:
         """The village that a forget or a readmission which named none was taken to mean."""
         return None

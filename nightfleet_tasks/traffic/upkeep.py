@@ -2,10 +2,12 @@
 
 from collections.abc import Collection
 
+import numpy as np
 from sqlite_utils import Database
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.records.sourced import Sourced
+from nightfleet_core.records.stray_days import first_to_keep, gap_cautions
 from nightfleet_core.records.upkeep import Doubt, Selection, Subject, Upkeep
 from nightfleet_core.tables.cells import BadCell, label, needed_identifier
 from nightfleet_core.tables.notes import listed, quoted
@@ -61,6 +63,9 @@ class TrafficUpkeep(Upkeep):
     def doubts(self, db: Database) -> list[Doubt]:
         return doubts.find(db)
 
+    def cautions(self, db: Database) -> list[str]:
+        return gap_cautions(np.fromiter(store.tallies(db), int), "readings")
+
     def accept(self, db: Database, selection: Selection) -> int:
         where, given = _selecting(db, selection)
         strays = ", ".join(map(str, store.stray_days(db)))
@@ -85,10 +90,11 @@ class TrafficUpkeep(Upkeep):
 
 
 def drop_old(db: Database, keep_days: int) -> int:
-    days = list(store.tallies(db))
-    if len(days) <= keep_days:
+    days = np.fromiter(store.tallies(db), int)
+    if (first := first_to_keep(days, keep_days)) is None:
         return 0
-    dropped = store.readings(db).erase(db, "time < ?", [(days[-keep_days - 1] + 1) * DAY])
+    end = int(days[days < first][-1]) + 1
+    dropped = store.readings(db).erase(db, "time < ?", [end * DAY])
     TrafficUpkeep().tidy(db)
     return dropped
 

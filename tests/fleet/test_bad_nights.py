@@ -205,4 +205,5 @@ def test_backups_of_running_programs_restore_without_enrolling_or_reusing_a_numb
     fleet.start_coordinator()
     fleet.start_agent("west")
     night = night_of(fleet, name="other", seed=2, quorum=1)
+    assert night.release, night.reason
     assert (night.took_part, night.release > later) == (("east", "west"), True)

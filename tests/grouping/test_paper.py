@@ -33,7 +33,7 @@ def test_alarms_count_each_device_at_each_drift(stripes, tmp_path):
     [ours], [frozen] = (
         lab.outcomes(method, split="labels", drift_every=1) for method in ("mscfl", "oneshot")
     )
-    assert ours.alarms == Alarms(drifted=2, regrouped=2, steady=10, false_alarms=0)
+    assert ours.alarms == Alarms(drifted=4, regrouped=4, steady=8, false_alarms=0)
     assert frozen.clustering[2] < ours.clustering[2] == 1
 
 

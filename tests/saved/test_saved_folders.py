@@ -54,7 +54,7 @@ def test_stored_jobs_become_secure_unless_they_need_or_chose_otherwise(tmp_path)
     with tarfile.open(Path(__file__).with_name("format-1.tar.gz")) as archive:
         archive.extractall(tmp_path, filter="data")
     others = {
-        "robust": {"aggregation": "median"},
+        "firm": {"aggregation": "median"},
         "reads": {"method": "flhc"},
         "few": {"sample": 2},
     }

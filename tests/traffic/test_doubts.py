@@ -126,6 +126,13 @@ def test_one_station_that_goes_on_while_the_rest_are_silent_moves_the_origin(db,
     assert ask(db).forecasts[0].time == datetime(2025, 3, 28)
 
 
+def test_a_month_in_another_past_year_costs_no_real_day_and_is_named(db, tmp_path):
+    ingest(db, counts_file(owner("abc", range(365, 393)), tmp_path))
+    assert Traffic.drop_old(db, 25) == 0
+    [caution] = Traffic.upkeep.cautions(db)
+    assert "go on from 2026-03" in caution
+
+
 def test_a_month_mistyped_as_2062_costs_no_real_day_until_it_is_accepted(db, tmp_path):
     loaded = TASK.load(db)
     ingest(db, counts_file(owner("abc", range(13_514, 13_544)), tmp_path))

@@ -31,7 +31,7 @@ def night_of(folder, devices, households, hours, away=(), **options):
             trip(f"home-{number}", offset, hour + 0.5, village=f"v{device}")
             for number, habit in enumerate(habits)
             for offset in range(28)
-            for hour in np.array(habit, float)
+            for hour in rng.choice(np.array(habit, float), 2, replace=False)
             if device or offset not in away
         ]
         records[f"device-{device}"] = read(write(folder / "doors.csv", rows))
@@ -42,8 +42,9 @@ def night_of(folder, devices, households, hours, away=(), **options):
 
     fleet = SimulatedFleet(records, network=network)
     night = fleet.run_night(
-        make_job("doors", "travel", options.pop("method", None), {}, 1, **options)
+        make_job("doors", "travel", options.pop("method", None), {}, 3, **options)
     )
+    fleet.orders = [message for _, is_upward, message in heard if not is_upward]
     told = [message for name, is_upward, message in heard if is_upward and name == "device-0"]
     return fleet, night, told
 
@@ -54,9 +55,9 @@ def moved_by_hour(before, after):
 
 def test_an_update_in_the_clear_tells_the_hours(tmp_path):
     fleet, night, told = night_of(tmp_path, 3, 1, HOURS, aggregation="mean")
-    [update] = (fleet.blobs.get(each.update) for each in told if isinstance(each, m.Trained))
-    moved = moved_by_hour(unpack(fleet.blobs.get(night.untrained)), Update.unpack(update).weights)
-    print(moved.round(3))
+    *_, update = (fleet.blobs.get(each.update) for each in told if isinstance(each, m.Trained))
+    *_, start = (each.weights for each in fleet.orders if isinstance(each, m.Train))
+    moved = moved_by_hour(unpack(fleet.blobs.get(start)), Update.unpack(update).weights)
     assert sorted(np.argsort(moved)[-4:]) == HOURS
 
 
@@ -77,7 +78,7 @@ def test_a_sum_over_enough_residents_does_not_tell_one_households_hours(tmp_path
         fleet, night, told = night_of(tmp_path, 10, 3, hours, method=method)
         models = (unpack(fleet.blobs.get(each)) for each in (night.untrained, night.lineup.shared))
         ranks.append(np.argsort(np.argsort(moved_by_hour(*models)))[HOURS].mean())
-        [trained] = (each for each in told if isinstance(each, m.Trained))
+        *_, trained = (each for each in told if isinstance(each, m.Trained))
         update = Update.unpack(fleet.blobs.get(trained.update))
         assert (update.weights, update.extras, trained.metrics) == ({}, {}, {})
         assert (night.lineup.home, len(night.took_part)) == (set(), 10)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from coordinator.rules import survey
 from edge_agent.releases import stored_release
 from nightfleet.experiment import Experiment
 from nightfleet.simulation.fleet import AMPLE, SimulatedFleet
@@ -13,6 +14,7 @@ from nightfleet_core.protocol import messages as m
 from nightfleet_core.protocol import wire
 from nightfleet_core.storage.blobs import MemoryBlobs
 from nightfleet_core.tables.options import ReadOptions
+from nightfleet_core.terms import Terms
 from tests.fleet.doors import write_doors
 
 
@@ -59,7 +61,7 @@ def test_no_upload_of_a_secure_travel_night_correlates_with_its_senders_update(t
     plain, night, clear = night_of(travel, "mean")
     secure, _, hidden = night_of(travel, "secure")
     start = unpack(plain.blobs.get(night.untrained))
-    uploads = {device: each for device, each in hidden if isinstance(each, m.Concealed)}
+    uploads = {device: each for device, each in hidden[::-1] if isinstance(each, m.Concealed)}
 
     assert len(uploads) == 5
     for device, reply in ((name, each) for name, each in clear if isinstance(each, m.Trained)):
@@ -108,6 +110,8 @@ def test_groups_and_exchanges_reach_the_plain_weights(
     task, devices, settings, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(MemoryBlobs, "keep_only", lambda *_: None)
+    # Floors also decide which of traffic's examples go without peers.
+    monkeypatch.setattr(survey, "Terms", lambda **terms: Terms(**terms | {"has_floors": True}))
     dealing = {"groups": 2} if task == "vision" else {}
     experiment = Experiment(task, None, settings, rounds=1, seed=0, dealing=dealing)
     experiment.synthesise(tmp_path)
