@@ -52,7 +52,9 @@ def test_an_update_counts_once_when_the_coordinator_dies_with_it_in_hand():
 def test_loss_repeats_delay_and_restarts_never_change_what_is_learned():
     compared = set()
 
-    @settings(derandomize=True, deadline=None, max_examples=40, phases=[Phase.generate])
+    @settings(
+        derandomize=True, deadline=None, max_examples=40, phases=[Phase.explicit, Phase.generate]
+    )
     @given(
         method=st.sampled_from(["fedavg", "fedstgd", "local"]),
         seed=st.integers(0, 2**32),

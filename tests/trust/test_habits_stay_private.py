@@ -54,7 +54,7 @@ def moved_by_hour(before, after):
 
 
 def test_an_update_in_the_clear_tells_the_hours(tmp_path):
-    fleet, night, told = night_of(tmp_path, 3, 1, HOURS, aggregation="mean")
+    fleet, _, told = night_of(tmp_path, 3, 1, HOURS, aggregation="mean")
     *_, update = (fleet.blobs.get(each.update) for each in told if isinstance(each, m.Trained))
     *_, start = (each.weights for each in fleet.orders if isinstance(each, m.Train))
     moved = moved_by_hour(unpack(fleet.blobs.get(start)), Update.unpack(update).weights)
