@@ -120,7 +120,7 @@ class StandIn:
             sent = MemoryBlobs.put(self._blobs, update.pack())
             return m.Trained(turn=order.turn, update=sent, examples=100)
         numbers = np.broadcast_to(change, flat(weights).shape)
-        held = HeldChange(self._name, order.weights, numbers, rng_for(self._name))
+        held = HeldChange(self._name, weights, numbers, rng_for(self._name))
         self._held = HeldSum(self._name, self._store, HeldMeasures("", {}), held)
         sent, keys = self._blobs.put(Update({}, update.mask).pack()), self._held.party.keys
         reach = reach_of(numbers)

@@ -20,7 +20,7 @@ from nightfleet_core.privacy.pads import pad
 from nightfleet_core.privacy.secure_sum import Party
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.seeds import Rng
-from nightfleet_core.storage.blobs import Blob, Blobs
+from nightfleet_core.storage.blobs import Blobs
 from nightfleet_core.values import Array, Arrays
 
 _KEPT_SHARE = 0.7  # in each of a blur's two draws
@@ -29,7 +29,7 @@ _KEPT_SHARE = 0.7  # in each of a blur's two draws
 @dataclass(frozen=True)
 class HeldChange:
     subject: str  # names the weights that it starts from
-    start: Blob
+    start: Arrays
     numbers: Array  # to every weight of the whole model
     rounding: Rng
 

@@ -187,14 +187,15 @@ class Trainer:
         if tonight.plan.is_apart:
             return m.Trained(turn=order.turn, update=put(Update({}, {}).pack()), examples=1)
         brief, weights = tonight.plan.brief, order.weights.sha256
-        numbers = update.change_from(unpack(self._place.blobs.get(order.weights)), device.layout)
+        ordered = unpack(self._place.blobs.get(order.weights))
+        numbers = update.change_from(ordered, device.layout)
         rounding = device.rng(f"rounding {self._place.device} {order.turn.round}")
         subject = self._held_out(order, tonight).digest() if measures else ""
         self._held = HeldSum(
             self._place.device,
             self._place.store,
             HeldMeasures(subject, measures),
-            HeldChange(f"{brief.task} {weights}", order.weights, numbers, rounding),
+            HeldChange(f"{brief.task} {weights}", ordered, numbers, rounding),
         )
         return m.Trained(
             turn=order.turn,
@@ -205,12 +206,11 @@ class Trainer:
             tallied=tuple(measures),
         )
 
-    def _keep_what_is_left_out(self, order: m.Conceal, start: Blob) -> None:
+    def _keep_what_is_left_out(self, order: m.Conceal, shared: Arrays) -> None:
         assert self._tonight is not None
         blobs, following = self._place.blobs, order.turn._replace(round=order.turn.round + 1)
         private = self._private_before(following, self._tonight)
         if order.left_out or private.unshared:
-            shared = unpack(blobs.get(start))
             is_left_out = left_out_by(order, blobs, flat(shared).size)
             unshared = unshared_of(shared, private.trained, is_left_out)
             self._keep(order.turn, self._tonight, replace(private, unshared=unshared))
