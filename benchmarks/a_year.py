@@ -13,8 +13,8 @@ from pathlib import Path
 
 import psutil
 
-from coordinator import jobs
-from coordinator.waiting import wait_for_night
+from coordinator.jobs import jobs
+from coordinator.jobs.waiting import wait_for_night
 from edge_agent.records.ingesting import ingest
 from edge_agent.records.retention import drop_old_records
 from nightfleet.local_fleet import LocalFleet

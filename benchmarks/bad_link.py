@@ -20,8 +20,8 @@ import threading
 import time
 from pathlib import Path
 
-from coordinator import jobs
-from coordinator.waiting import wait_for_night
+from coordinator.jobs import jobs
+from coordinator.jobs.waiting import wait_for_night
 from nightfleet.experiment import Experiment
 from nightfleet.local_fleet import NIGHTFLEET, LocalFleet
 

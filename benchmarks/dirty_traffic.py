@@ -19,15 +19,15 @@ from nightfleet.simulation.train import train
 from nightfleet_core.seeds import Rng, rng_for
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.values import Array
-from nightfleet_tasks.traffic import sifting
-from nightfleet_tasks.traffic.backtest import Backtest
-from nightfleet_tasks.traffic.clock import DAY, HOUR
-from nightfleet_tasks.traffic.grid import on_grid
-from nightfleet_tasks.traffic.records import Records, Series
+from nightfleet_tasks.traffic.evaluation import sifting
+from nightfleet_tasks.traffic.evaluation.backtest import Backtest
+from nightfleet_tasks.traffic.evaluation.study import TrafficStudy
+from nightfleet_tasks.traffic.records.clock import DAY, HOUR
+from nightfleet_tasks.traffic.records.series import Records, Series
 from nightfleet_tasks.traffic.settings import TrafficSettings
-from nightfleet_tasks.traffic.study import TrafficStudy
 from nightfleet_tasks.traffic.task import Traffic
-from nightfleet_tasks.traffic.windows import by_station, steps_ahead
+from nightfleet_tasks.traffic.training.grid import on_grid
+from nightfleet_tasks.traffic.training.windows import by_station, steps_ahead
 
 TASK = Traffic(TrafficSettings(country="CN", held_out_from=date(2019, 1, 19)))
 TEST_FROM = date(2019, 1, 21)

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from nightfleet.experiment import Experiment
 from nightfleet_core.tables.options import ReadOptions
-from nightfleet_tasks.travel.records import day_date
+from nightfleet_tasks.travel.records.communities import day_date
 
 SETTINGS, TEST_FROM = {"country": "MX", "held_out_from": "2015-09-01"}, date(2015, 11, 1)
 SHARE = 0.01

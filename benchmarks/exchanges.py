@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from real_night import PeakMemory, install_plain, run_night, running_fleet
 
-from edge_agent.serving import Shelf
+from edge_agent.serving.shelf import Shelf
 from nightfleet.experiment import Experiment
 from nightfleet.simulation.fleet import Packet, SimulatedFleet
 from nightfleet.simulation.train import run_night as simulate_night

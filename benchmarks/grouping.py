@@ -16,13 +16,13 @@ import numpy as np
 
 from export.cache import compiled
 from nightfleet.paper.experiments import TIMED_DEVICES
-from nightfleet.paper.lab import FULL, Lab
 from nightfleet.paper.timing import time_grouping
-from nightfleet_core.combining.agreement import clustering_accuracy
-from nightfleet_core.combining.combiner import Lineup
-from nightfleet_core.combining.mscfl import GroupThenAverage
-from nightfleet_core.methods.mscfl import MscflSettings
-from nightfleet_core.methods.signature import Signature, count_links
+from nightfleet.paper.trial_cache import FULL, Lab
+from nightfleet_core.methods.combiner import Lineup
+from nightfleet_core.methods.groups import clustering_accuracy
+from nightfleet_core.methods.mscfl.combine import GroupThenAverage
+from nightfleet_core.methods.mscfl.signature import Signature, count_links
+from nightfleet_core.methods.mscfl.train import MscflSettings
 from nightfleet_core.methods.update import Update
 from nightfleet_core.models.graphs import Blueprint
 from nightfleet_core.models.pruning import mask_by_magnitude, prune
@@ -33,7 +33,7 @@ from nightfleet_core.storage.blobs import FolderBlobs
 from nightfleet_core.terms import Terms
 from nightfleet_core.values import Array
 from nightfleet_core.workdays import look_up_calendar
-from nightfleet_tasks.vision.form import UNDATED, Form
+from nightfleet_tasks.vision.training.terms import UNDATED, Form
 
 MANY, KINDS = 10_000, 4
 ON_FULL_UPDATES = ("oneshot", "flhc", "flexcfl")

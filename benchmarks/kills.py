@@ -15,9 +15,9 @@ from pathlib import Path
 
 import psutil
 
-from coordinator import jobs
+from coordinator.jobs import jobs
+from coordinator.jobs.waiting import wait_for_night
 from coordinator.records import Night
-from coordinator.waiting import wait_for_night
 from nightfleet.experiment import Experiment
 from nightfleet.local_fleet import LocalFleet
 

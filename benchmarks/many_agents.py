@@ -21,11 +21,12 @@ import psutil
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
-from coordinator import invites, jobs, members
-from coordinator.home import Home
-from edge_agent.held_sum import HeldChange, HeldMeasures, HeldSum
-from edge_agent.node import AgentNode
-from edge_agent.store import Store
+from coordinator.home.folder import Home
+from coordinator.jobs import jobs
+from coordinator.members import invites, members
+from edge_agent.endpoint import AgentNode
+from edge_agent.home.database import Store
+from edge_agent.training.held_sum import HeldChange, HeldMeasures, HeldSum
 from nightfleet.local_fleet import LocalFleet
 from nightfleet.simulation.fleet import AMPLE
 from nightfleet_core.methods.update import Update

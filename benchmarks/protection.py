@@ -13,11 +13,11 @@ from unittest.mock import patch
 
 import numpy as np
 
-from edge_agent.releases import stored_release
+from edge_agent.serving.releases import stored_release
 from nightfleet.experiment import Experiment
 from nightfleet.simulation.fleet import SimulatedFleet
 from nightfleet_core.errors import Refusal
-from nightfleet_core.methods.fedavg import FedAvg
+from nightfleet_core.methods.fedavg.train import FedAvg
 from nightfleet_core.privacy.budget import Budget
 from nightfleet_core.study import Trained
 from nightfleet_core.tables.options import ReadOptions

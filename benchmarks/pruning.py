@@ -17,9 +17,9 @@ from typing import Any
 import psutil
 from real_night import PeakMemory
 
-from coordinator import jobs
+from coordinator.jobs import jobs
+from coordinator.jobs.waiting import wait_for_night
 from coordinator.rules.ratios import workload
-from coordinator.waiting import wait_for_night
 from export.cache import compiled
 from firmware_profiles.fitting import fit
 from firmware_profiles.probe import probe

@@ -19,16 +19,16 @@ from nightfleet_core.models.private import PrivateState
 from nightfleet_core.models.served import Served
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.values import Array
-from nightfleet_tasks.traffic.clock import day_number
-from nightfleet_tasks.traffic.forecaster import Forecaster
-from nightfleet_tasks.traffic.grid import on_grid
-from nightfleet_tasks.traffic.plan import Plan
-from nightfleet_tasks.traffic.records import Records
+from nightfleet_tasks.traffic.evaluation.study import TrafficStudy
+from nightfleet_tasks.traffic.records.clock import day_number
+from nightfleet_tasks.traffic.records.series import Records
+from nightfleet_tasks.traffic.serving.forecaster import Forecaster
 from nightfleet_tasks.traffic.settings import TrafficSettings
-from nightfleet_tasks.traffic.study import TrafficStudy
 from nightfleet_tasks.traffic.task import Traffic
-from nightfleet_tasks.traffic.tracks import Track
-from nightfleet_tasks.traffic.usual import usual_counts
+from nightfleet_tasks.traffic.training.grid import on_grid
+from nightfleet_tasks.traffic.training.terms import Plan
+from nightfleet_tasks.traffic.training.tracks import Track
+from nightfleet_tasks.traffic.training.usual import usual_counts
 
 TEST_FROM = date(2019, 1, 21)
 CASES = [(size, others) for size in (1, 5) for others in (0, 20, 40, 70)]

@@ -17,7 +17,13 @@ import numpy as np
 from nightfleet.experiment import Experiment
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.values import Array, Json
-from nightfleet_tasks.travel.records import DAY, Community, Records, Timeline, day_number
+from nightfleet_tasks.travel.records.communities import (
+    DAY,
+    Community,
+    Records,
+    Timeline,
+    day_number,
+)
 
 VALID_FROM, TEST_FROM = date(2015, 9, 1), date(2015, 11, 1)
 SPLIT = {"country": "MX", "held_out_from": str(VALID_FROM)}

@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from coordinator.records import Job
-from edge_agent.releases import stored_release
+from edge_agent.serving.releases import stored_release
 from nightfleet.cli.options import settings_from
 from nightfleet.experiment import Experiment
 from nightfleet.simulation.fleet import SimulatedFleet
@@ -24,7 +24,7 @@ from nightfleet_core.models.served import Served
 from nightfleet_core.study import Trained
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.values import Array
-from nightfleet_tasks.travel.records import Records
+from nightfleet_tasks.travel.records.communities import Records
 
 
 def serving(fleet: SimulatedFleet, job: Job) -> dict[str, Served]:

@@ -4,8 +4,10 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from coordinator import audit, confirmation, invites, jobs, members
-from coordinator.home import Home
+from coordinator.home import audit
+from coordinator.home.folder import Home
+from coordinator.jobs import jobs
+from coordinator.members import confirmation, invites, members
 from coordinator.records import Job, Night, Release
 
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from nightfleet_core.combining.combiner import Lineup
+from nightfleet_core.methods.combiner import Lineup
 from nightfleet_core.models.graphs import Blueprint, Layout
 from nightfleet_core.privacy.budget import MAX_NIGHTS, Budget, Spending
 from nightfleet_core.privacy.floor import LEAST_CROWD

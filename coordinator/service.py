@@ -9,18 +9,18 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from coordinator import members
-from coordinator.alarm import Alarm
 from coordinator.broker.supervisor import Broker
-from coordinator.carrying import ListWatch
-from coordinator.home import RESTORE, Home
-from coordinator.link import Link
-from coordinator.node import CoordinatorNode, compile_for
-from coordinator.privacy_outlook import is_spent
+from coordinator.endpoint import CoordinatorNode, compile_for
+from coordinator.home.folder import RESTORE, Home
+from coordinator.home.schedule import due_night, missed_night
+from coordinator.jobs.alarm import Alarm
+from coordinator.jobs.cautions import is_spent
+from coordinator.members import members
+from coordinator.members.carrying import ListWatch
 from coordinator.records import Night
-from coordinator.schedule import due_night, missed_night
+from coordinator.sealed_mqtt import Link
+from coordinator.watching.webhook import posting_concerns
 from coordinator.web.server import serving_http
-from coordinator.webhook import posting_concerns
 from nightfleet_core.errors import Refusal
 from nightfleet_core.inbox import Inbox
 from nightfleet_core.processes import on_stop_signal

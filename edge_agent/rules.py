@@ -3,7 +3,8 @@
 A message, a finished chore or a tick goes in. Messages to send and chores to do come out.
 """
 
-from edge_agent.worker import Chore, Done, Rest, Serving
+from dataclasses import dataclass
+
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.protocol.pace import Reminder, beat_seconds
 from nightfleet_core.storage.blobs import Blob
@@ -12,6 +13,24 @@ from nightfleet_core.terms import Holdings
 # Without a word from the coordinator for this long, a night's memory is given back.
 ABANDONED_AFTER = 3600.0
 KEPT_MODELS = 8  # whose graphs stay, for a device that several jobs share
+
+
+@dataclass(frozen=True)
+class Rest:
+    """The night is over: free its memory."""
+
+
+@dataclass(frozen=True)
+class Serving:
+    """What became of a `Serve` or a `Withdraw`."""
+
+    job: str
+    release: int | None
+    trouble: str | None = None
+
+
+Chore = m.Order | m.Sum | m.Serve | m.Withdraw | Rest
+Done = m.Reply | m.Part | None | Serving
 
 
 class DeviceRules:

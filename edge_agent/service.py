@@ -8,24 +8,25 @@ import time
 from functools import partial
 from queue import SimpleQueue
 
-from edge_agent.api import serving_api
-from edge_agent.bulletin import FEEDS_FAIL, Bulletins
-from edge_agent.child import ChildTraining, check_apart
-from edge_agent.doctor.from_afar import Diagnoses
-from edge_agent.home import Activity, Home
-from edge_agent.link import Link
-from edge_agent.node import AgentNode, ByDay
-from edge_agent.peers import Peers
+from edge_agent.endpoint import AgentNode, ByDay
+from edge_agent.health.bulletin import FEEDS_FAIL, Bulletins
+from edge_agent.health.doctor.from_afar import Diagnoses
+from edge_agent.health.status import note_status
+from edge_agent.health.watch import Watch
+from edge_agent.home.folder import Activity, Home
+from edge_agent.home.status_note import STATUS_FILE, stamp_of
 from edge_agent.records.erasing import catch_all_up
-from edge_agent.records.feeds.runner import Feeds
 from edge_agent.records.retention import drop_old_records
 from edge_agent.records.safekeeping import Safekeeping
-from edge_agent.serving import Shelf
-from edge_agent.status import note_status
-from edge_agent.status_note import STATUS_FILE, stamp_of
-from edge_agent.watch import Watch
-from edge_agent.worker import Chore, Done, Rest, Worker
-from edge_agent.workplace import workplace_of
+from edge_agent.rules import Chore, Done, Rest
+from edge_agent.serving.api import serving_api
+from edge_agent.serving.feeds import Feeds
+from edge_agent.serving.peers import Peers
+from edge_agent.serving.shelf import Shelf
+from edge_agent.training.process import ChildTraining, check_apart
+from edge_agent.training.worker import Worker
+from edge_agent.training.workplace import workplace_of
+from edge_agent.uplink.sealed_mqtt import Link
 from nightfleet_core import memory
 from nightfleet_core.inbox import Call, Inbox
 from nightfleet_core.logs import LOCAL

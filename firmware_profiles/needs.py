@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from firmware_profiles.profile import MB, Profile
 from nightfleet_core.footprint import Footprint
 from nightfleet_core.methods.method import Method
-from nightfleet_core.methods.signature import MAX_BATCHES
+from nightfleet_core.methods.mscfl.signature import MAX_BATCHES
 from nightfleet_core.plugins import AnyTask
 from nightfleet_core.values import Json
 

@@ -11,14 +11,13 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
-from coordinator import jobs
-from coordinator.access import Access
 from coordinator.broker.supervisor import Broker
-from coordinator.cautions import cautions_for
-from coordinator.passwords import random_password
+from coordinator.jobs import jobs
+from coordinator.jobs.cautions import cautions_for
+from coordinator.jobs.waiting import wait_for_night
+from coordinator.members.accounts import Access, random_password
 from coordinator.records import Night
-from coordinator.waiting import wait_for_night
-from edge_agent.serving import Shelf
+from edge_agent.serving.shelf import Shelf
 from nightfleet.experiment import Experiment, Run
 from nightfleet.local_fleet import NIGHTFLEET, LocalFleet
 from nightfleet.progress import Progress

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from coordinator.jobs import make_job
+from coordinator.jobs.jobs import make_job
 from coordinator.records import Job, Night
 from nightfleet.progress import Progress
 from nightfleet.simulation.cluster import sweep

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from coordinator import invites
-from coordinator.home import Home as CoordinatorHome
-from coordinator.settings import LOOPBACK, new_settings
-from edge_agent.home import Home as AgentHome
-from edge_agent.joining import join
+from coordinator.home.folder import Home as CoordinatorHome
+from coordinator.home.settings import LOOPBACK, new_settings
+from coordinator.members import invites
+from edge_agent.home.folder import Home as AgentHome
+from edge_agent.home.settings import SETTINGS_FILE
 from edge_agent.records.ingesting import ingest
-from edge_agent.settings import SETTINGS_FILE
+from edge_agent.uplink.joining import join
 from firmware_profiles.profile import DEFAULT_PROFILE, find_profile
 from nightfleet_core.errors import Refusal
 from nightfleet_core.processes import last_words, start_child, stop_children

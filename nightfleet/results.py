@@ -10,7 +10,7 @@ from typing import Any
 from nightfleet.experiment import Experiment, Run
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.weights import pack
-from nightfleet_core.pages.html import render
+from nightfleet_core.reports.html import render
 from nightfleet_core.study import Placement
 from nightfleet_core.tables.writing import write_csv
 from nightfleet_core.values import Json

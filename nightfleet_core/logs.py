@@ -15,7 +15,7 @@ FORMAT_VARIABLE = "NIGHTFLEET_LOG_FORMAT"  # in the environment, so that child p
 LOCAL_MARK = "(local) "
 LOCAL = {"is_local": True}  # as a line's `extra`
 _LOCAL_LOGGERS = (
-    *("edge_agent.api", "edge_agent.peers", "edge_agent.records"),
+    *("edge_agent.serving", "edge_agent.records"),
     *("nightfleet_core.records", "nightfleet_core.tables", "nightfleet_tasks"),
 )
 

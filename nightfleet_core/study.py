@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 from pydantic import Field
 
 from nightfleet_core.models.served import Served
-from nightfleet_core.pages.parts import Section
+from nightfleet_core.reports.elements import Section
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.task import Task
 from nightfleet_core.values import Json, Value

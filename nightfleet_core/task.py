@@ -19,9 +19,9 @@ from nightfleet_core.footprint import Footprint
 from nightfleet_core.methods.optimiser import Recipe
 from nightfleet_core.models.graphs import Blueprint
 from nightfleet_core.models.served import Served
-from nightfleet_core.pages.parts import Section
 from nightfleet_core.privacy.floor import LEAST_CROWD
 from nightfleet_core.records.upkeep import Doubt, Upkeep
+from nightfleet_core.reports.elements import Section
 from nightfleet_core.seeds import Rng
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.terms import Agreement, Holdings, Offer, Terms

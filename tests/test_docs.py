@@ -9,7 +9,7 @@ from typing import get_args
 import click
 import pytest
 
-from edge_agent.settings import Settings
+from edge_agent.home.settings import Settings
 from nightfleet.cli import nightfleet
 from nightfleet_core.plugins import find_method, find_task, installed
 from nightfleet_core.protocol.messages import AnyMessage, Carrier

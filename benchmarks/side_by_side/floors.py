@@ -11,8 +11,8 @@ import numpy as np
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
-from coordinator.authority import Authority
 from coordinator.broker.mosquitto import find_mosquitto
+from coordinator.home.authority import Authority
 from nightfleet.local_fleet import free_ports
 from nightfleet_core.methods.optimiser import AdamW
 from nightfleet_core.models.graphs import GRADIENT

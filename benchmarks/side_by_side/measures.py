@@ -16,7 +16,7 @@ import numpy as np
 import psutil
 from real_night import PeakMemory, PlainInstall, install_plain
 
-from coordinator.jobs import make_job
+from coordinator.jobs.jobs import make_job
 from nightfleet.experiment import Experiment
 from nightfleet.simulation.train import run_night
 from nightfleet_core.models.weights import unpack

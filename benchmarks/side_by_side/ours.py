@@ -10,10 +10,10 @@ from pathlib import Path
 
 from real_night import PlainInstall
 
-from coordinator import jobs
+from coordinator.jobs import jobs
+from coordinator.jobs.waiting import wait_for_night
 from coordinator.records import Job, Night
-from coordinator.waiting import wait_for_night
-from edge_agent.identity import IDENTITY_FILE
+from edge_agent.home.folder import IDENTITY_FILE
 from nightfleet.local_fleet import NIGHTFLEET, LocalFleet
 from side_by_side.case import Case
 from side_by_side.meters import Relay

@@ -18,7 +18,7 @@ from amqtt.contexts import Action
 from amqtt.errors import AMQTTError
 from amqtt.mqtt.protocol.broker_handler import BrokerProtocolHandler
 
-from coordinator.authority import COORDINATOR
+from coordinator.home.authority import COORDINATOR
 from nightfleet_core.protocol.addresses import topic
 from nightfleet_core.protocol.wire import MAX_PACKET_BYTES
 from nightfleet_core.trust.tls import Credentials

@@ -5,8 +5,8 @@ import pwd
 import shutil
 from pathlib import Path
 
-from coordinator.authority import COORDINATOR
-from coordinator.home import Home
+from coordinator.home.authority import COORDINATOR
+from coordinator.home.folder import Home
 from nightfleet_core.protocol.addresses import topic
 from nightfleet_core.protocol.wire import MAX_PACKET_BYTES
 from nightfleet_core.storage.blobs import write_if_changed

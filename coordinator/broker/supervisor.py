@@ -10,10 +10,10 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from coordinator.authority import Authority
 from coordinator.broker.mosquitto import configure, find_mosquitto
-from coordinator.home import Home
-from coordinator.members import revoked_addresses
+from coordinator.home.authority import Authority
+from coordinator.home.folder import Home
+from coordinator.members.members import revoked_addresses
 from nightfleet_core.errors import Refusal
 from nightfleet_core.processes import last_words, start_child, stop_children
 from nightfleet_core.protocol.addresses import Endpoint

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
-from nightfleet_core.combining.combiner import Combiner
+from nightfleet_core.methods.combiner import Combiner
 from nightfleet_core.models.weights import flat, shaped
 from nightfleet_core.privacy import fixed_point
 from nightfleet_core.privacy.floor import FEWEST_IN_A_SUM, LEAST_CROWD, is_enough

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from coordinator.records import Night, Outcome
 from coordinator.rules.homes import lineup_at_dawn
 from coordinator.rules.verdict import judge, judge_at_home, mean_metrics, without_extremes
-from nightfleet_core.combining.robust import ROBUST
 from nightfleet_core.gate import PASSING
+from nightfleet_core.methods.robust import ROBUST
 from nightfleet_core.plugins import find_method, find_task
 from nightfleet_core.privacy.floor import FEWEST_IN_A_SUM, LEAST_CROWD
 from nightfleet_core.protocol.messages import Scored

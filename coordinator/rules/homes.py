@@ -3,8 +3,8 @@
 from collections.abc import Collection, Mapping
 
 from coordinator.records import Night
-from nightfleet_core.combining.combiner import Lineup
 from nightfleet_core.gate import PASSING
+from nightfleet_core.methods.combiner import Lineup
 from nightfleet_core.protocol.messages import Verdict
 
 

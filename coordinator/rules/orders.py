@@ -5,8 +5,8 @@ import pkgutil
 from coordinator.records import Device, Job, Night, Release
 from coordinator.rules.homes import lineup_at_dusk
 from coordinator.rules.releases import candidate_of, serve_order
-from nightfleet_core.combining.combiner import Combiner, Lineup
-from nightfleet_core.combining.robust import ROBUST
+from nightfleet_core.methods.combiner import Combiner, Lineup
+from nightfleet_core.methods.robust import ROBUST
 from nightfleet_core.models.graphs import Compiled
 from nightfleet_core.models.weights import find_flaw, pack, unpack
 from nightfleet_core.plugins import AnyTask, find_method, make_method

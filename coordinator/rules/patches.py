@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from nightfleet_core.combining.combiner import Combiner, Lineup
+from nightfleet_core.methods.combiner import Combiner, Lineup
 from nightfleet_core.models.changes import FINE, Change
 from nightfleet_core.protocol.messages import Patch
 from nightfleet_core.storage.blobs import Blob

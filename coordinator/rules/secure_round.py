@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from coordinator.records import Night
 from coordinator.rules.cohort import Cohort, TrainedCohort
-from nightfleet_core.combining.combiner import Combiner, Lineup
+from nightfleet_core.methods.combiner import Combiner, Lineup
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.values import Arrays
 

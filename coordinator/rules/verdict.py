@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from coordinator.records import Metrics, Outcome
 from coordinator.rules.absences import describe_absences
 from nightfleet_core import gate
-from nightfleet_core.combining.robust import TRIMMED_SHARE
+from nightfleet_core.methods.robust import TRIMMED_SHARE
 from nightfleet_core.models.graphs import LOSS
 from nightfleet_core.protocol.messages import Scored, Tally, Turn, Verdict
 

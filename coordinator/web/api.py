@@ -6,9 +6,10 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from coordinator import audit, invites
-from coordinator.concerns import Concern, concerns
-from coordinator.views import (
+from coordinator.home import audit
+from coordinator.members import invites
+from coordinator.watching.concerns import Concern, concerns
+from coordinator.watching.views import (
     DeviceView,
     JobView,
     NightView,

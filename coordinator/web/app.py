@@ -8,7 +8,7 @@ from fastapi.responses import JSONResponse, RedirectResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 
-from coordinator.home import Home
+from coordinator.home.folder import Home
 from coordinator.web import api, dashboard, enrolment, login
 from coordinator.web.gate import gate, is_from_this_machine
 from coordinator.web.metrics import measure

@@ -11,7 +11,7 @@ from coordinator.web.pages import audit, devices, job, night, overview
 from coordinator.web.pages.parts import address
 from coordinator.web.visitors import Admin, Fields, Reader
 from nightfleet_core.errors import Refusal
-from nightfleet_core.pages.html import base_style
+from nightfleet_core.reports.html import base_style
 
 router = APIRouter(include_in_schema=False)
 

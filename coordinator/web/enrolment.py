@@ -7,9 +7,10 @@ from contextlib import contextmanager
 
 from fastapi import APIRouter, Request, Response
 
-from coordinator import audit, carrying, lockers, members
-from coordinator.home import Home
-from coordinator.key_files import succession_in
+from coordinator.home import audit
+from coordinator.home.authority import succession_in
+from coordinator.home.folder import Home
+from coordinator.members import carrying, lockers, members
 from coordinator.web.visitors import turned_away
 from nightfleet_core.errors import Refusal
 from nightfleet_core.protocol import enrolment

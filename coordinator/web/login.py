@@ -7,8 +7,8 @@ import time
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
-from coordinator.access import SESSION_SECONDS, Access
-from coordinator.home import Home
+from coordinator.home.folder import Home
+from coordinator.members.accounts import SESSION_SECONDS, Access
 from coordinator.web.attempts import WINDOW_SECONDS, Attempts
 from coordinator.web.pages.frame import login_page
 from coordinator.web.visitors import OFF_SINCE_RESTORE, Fields, Poster, cookie_name

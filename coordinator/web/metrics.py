@@ -6,9 +6,9 @@ from typing import get_args
 
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
-from coordinator.concerns import Concern, concerns
-from coordinator.home import Home
+from coordinator.home.folder import Home
 from coordinator.records import OUTCOMES
+from coordinator.watching.concerns import Concern, concerns
 
 
 def measure(home: Home) -> bytes:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import uvicorn
 
-from coordinator.home import Home
+from coordinator.home.folder import Home
 from coordinator.web.app import make_app
 
 MAX_CONNECTIONS = 512

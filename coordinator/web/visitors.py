@@ -11,9 +11,9 @@ from urllib.parse import parse_qsl
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from coordinator.access import Access, Account
 from coordinator.actions import Actions
-from coordinator.home import Home
+from coordinator.home.folder import Home
+from coordinator.members.accounts import Access, Account
 from nightfleet_core.protocol.pace import Allowance
 
 log = logging.getLogger(__name__)

@@ -11,8 +11,8 @@ from contextlib import suppress
 
 from sqlite_utils import Database
 
-from edge_agent.home import Home
-from edge_agent.records.forgotten_list import Entry, ForgottenList
+from edge_agent.home.folder import Home
+from edge_agent.home.forgotten_list import Entry, ForgottenList
 from nightfleet_core.errors import Refusal
 from nightfleet_core.plugins import AnyTask
 from nightfleet_core.storage.database import transaction

@@ -3,9 +3,9 @@
 from datetime import date
 from typing import NamedTuple
 
-from edge_agent.home import Home
+from edge_agent.home.folder import Home
+from edge_agent.home.forgotten_list import Entry, ForgottenList
 from edge_agent.records import erasing
-from edge_agent.records.forgotten_list import Entry, ForgottenList
 from nightfleet_core.errors import Refusal
 from nightfleet_core.plugins import AnyTask, find_task, installed
 from nightfleet_core.storage.database import transaction

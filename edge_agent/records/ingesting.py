@@ -9,9 +9,9 @@ from pathlib import Path
 
 from sqlite_utils import Database
 
-from edge_agent.home import Home
+from edge_agent.home.folder import Home
 from edge_agent.records import erasing
-from edge_agent.records.history import numbers_of
+from edge_agent.records.changes import numbers_of
 from nightfleet_core.errors import Refusal
 from nightfleet_core.plugins import AnyTask, find_task
 from nightfleet_core.protocol.messages import Plan

@@ -2,7 +2,7 @@
 
 import logging
 
-from edge_agent.home import Home
+from edge_agent.home.folder import Home
 from nightfleet_core.records.sourced import drop_unused_origins
 from nightfleet_core.storage.database import transaction
 

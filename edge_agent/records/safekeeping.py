@@ -5,10 +5,10 @@ import time
 
 from sqlite_utils import Database
 
-from edge_agent import https
-from edge_agent.home import Home
+from edge_agent.home.folder import Home
+from edge_agent.home.forgotten_list import ForgottenList
 from edge_agent.records import erasing
-from edge_agent.records.forgotten_list import ForgottenList
+from edge_agent.uplink import https
 from nightfleet_core.errors import Refusal
 from nightfleet_core.plugins import AnyTask
 from nightfleet_core.protocol.lockers import LOCKER_PATH, MAX_LOCKER_BYTES, Contents, Deposit

@@ -4,7 +4,7 @@ import sqlite3
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from edge_agent.home import Home
+from edge_agent.home.folder import Home
 from edge_agent.records.erasing import unsettled
 from nightfleet_core.errors import Refusal
 from nightfleet_core.plugins import AnyTask

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from nightfleet.cli.output import note, say
-from nightfleet_tasks.vision import download as public
+from nightfleet_tasks.vision.records import download as public
 
 
 @click.command()

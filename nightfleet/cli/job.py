@@ -6,14 +6,15 @@ from typing import Any
 
 import click
 
-from coordinator import audit, jobs
 from coordinator.actions import Actions
-from coordinator.cautions import cautions_for
-from coordinator.home import Home
+from coordinator.home import audit
+from coordinator.home.database import Store
+from coordinator.home.folder import Home
+from coordinator.jobs import jobs
+from coordinator.jobs.cautions import cautions_for
+from coordinator.jobs.waiting import wait_for_night, wait_until_running
 from coordinator.records import Job
-from coordinator.store import Store
-from coordinator.views import JobView, NightView
-from coordinator.waiting import wait_for_night, wait_until_running
+from coordinator.watching.views import JobView, NightView
 from nightfleet.cli import options
 from nightfleet.cli.light_options import Command, home_option, json_option
 from nightfleet.cli.output import note, show, table

@@ -8,8 +8,8 @@ import click
 from nightfleet.cli.options import ray_option
 from nightfleet.cli.output import note, say
 from nightfleet.paper.experiments import EXPERIMENTS
-from nightfleet.paper.lab import FULL, QUICK, Lab
 from nightfleet.paper.report import write_report
+from nightfleet.paper.trial_cache import FULL, QUICK, Lab
 from nightfleet.paper.trials import METHODS
 from nightfleet.results import prepare_folder
 from nightfleet.simulation.cluster import connected_to

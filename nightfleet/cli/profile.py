@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from coordinator.jobs import make_job
+from coordinator.jobs.jobs import make_job
 from coordinator.records import Job
 from coordinator.rules.ratios import workload
 from firmware_profiles.fitting import Fit, fit

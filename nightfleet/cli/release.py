@@ -5,11 +5,11 @@ from pathlib import Path
 import click
 
 from coordinator.actions import Actions
-from coordinator.home import Home
+from coordinator.home.folder import Home
 from coordinator.records import Release
 from coordinator.rules.releases import serve_order
-from coordinator.views import releases_of
-from edge_agent.releases import open_release
+from coordinator.watching.views import releases_of
+from edge_agent.serving.releases import open_release
 from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.output import note, show, table
 from nightfleet_core.errors import Refusal

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any, get_args
 
-from nightfleet.paper.lab import Lab
 from nightfleet.paper.timing import Timings, time_grouping
+from nightfleet.paper.trial_cache import Lab
 from nightfleet.paper.trials import MASKS, MIXED, TRUE_GROUPS, Alarms, Outcome
-from nightfleet_core.combining.masks import Part as MaskPart
-from nightfleet_core.pages.parts import Bars, Lines, Part, Section, Table, Text
-from nightfleet_tasks.vision.dealing import MIN_HAND
+from nightfleet_core.methods.mscfl.by_masks import Part as MaskPart
+from nightfleet_core.reports.elements import Bars, Lines, Part, Section, Table, Text
+from nightfleet_tasks.vision.evaluation.dealing import MIN_HAND
 
 SPLITS = ("rotation", "labels")
 TIMED_DEVICES = 250

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nightfleet.paper.experiments import EXPERIMENTS
-from nightfleet.paper.lab import Lab
+from nightfleet.paper.trial_cache import Lab
 from nightfleet.paper.trials import MASKS, MIXED, TRUE_GROUPS
-from nightfleet_core.pages.html import render
-from nightfleet_core.pages.parts import Section, Text
+from nightfleet_core.reports.elements import Section, Text
+from nightfleet_core.reports.html import render
 from nightfleet_core.study import Dealing
 
 _KEY = Section(

@@ -9,11 +9,12 @@ import numpy as np
 
 from nightfleet.paper.trials import MASKS, Trial, experiment_of
 from nightfleet.simulation.fleet import AMPLE, Packet, SimulatedFleet
-from nightfleet_core.combining import masks, signatures, vectors
-from nightfleet_core.combining.agreement import clustering_accuracy
 from nightfleet_core.errors import Refusal
-from nightfleet_core.methods.mscfl import MscflSettings
-from nightfleet_core.methods.signature import Signature, count_links
+from nightfleet_core.methods.baselines import combine
+from nightfleet_core.methods.groups import clustering_accuracy
+from nightfleet_core.methods.mscfl import by_masks, clustering
+from nightfleet_core.methods.mscfl.signature import Signature, count_links
+from nightfleet_core.methods.mscfl.train import MscflSettings
 from nightfleet_core.methods.update import Update
 from nightfleet_core.models.graphs import Layout
 from nightfleet_core.models.weights import flat, unpack
@@ -21,7 +22,7 @@ from nightfleet_core.protocol import wire
 from nightfleet_core.protocol.messages import Trained
 from nightfleet_core.seeds import Rng, rng_for
 from nightfleet_core.values import Array, Arrays, Value
-from nightfleet_tasks.vision.dealing import ImageSet
+from nightfleet_tasks.vision.evaluation.dealing import ImageSet
 
 _REPEATS = 11
 
@@ -41,7 +42,7 @@ class Timings(Value):
 def time_grouping(trial: Trial, images: ImageSet) -> Timings:
     updates, kinds, start, layout = _first_round(trial, images)
     links, number = count_links(start, layout), trial.dealing.groups
-    sent = signatures.Signatures.of(
+    sent = clustering.Signatures.of(
         one for update in updates if (one := Signature.among(update.extras, links))
     )
     changes = np.stack([update.change_from(start, layout) for update in updates])
@@ -50,12 +51,12 @@ def time_grouping(trial: Trial, images: ImageSet) -> Timings:
 
     whole, mask_bytes = changes[0].nbytes, np.packbits(bits[0] > 0).nbytes
     ways: dict[str, tuple[Callable[[Rng], Array], int]] = {
-        "mscfl": (partial(signatures.find_groups, sent, most), sent.bits[0].nbytes),
-        MASKS: (partial(masks.find_groups, kept, number, most), mask_bytes),
-        "oneshot": (partial(vectors.by_k_means, changes, number), whole),
-        "flhc": (partial(vectors.by_ward, changes, number), whole),
-        "flexcfl": (partial(vectors.by_decomposed_cosines, changes, number), whole),
-        "nxor": (partial(vectors.by_k_means, bits, number), mask_bytes),
+        "mscfl": (partial(clustering.find_groups, sent, most), sent.bits[0].nbytes),
+        MASKS: (partial(by_masks.find_groups, kept, number, most), mask_bytes),
+        "oneshot": (partial(combine.by_k_means, changes, number), whole),
+        "flhc": (partial(combine.by_ward, changes, number), whole),
+        "flexcfl": (partial(combine.by_decomposed_cosines, changes, number), whole),
+        "nxor": (partial(combine.by_k_means, bits, number), mask_bytes),
     }
 
     def timed(method: str) -> Timing:

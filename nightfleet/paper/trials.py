@@ -9,14 +9,14 @@ import numpy as np
 from coordinator.records import Night
 from nightfleet.experiment import Experiment, Run
 from nightfleet.simulation.train import deal_ratios, run_night
-from nightfleet_core.combining.agreement import clustering_accuracy, match_groups
-from nightfleet_core.combining.masks import Part, overlaps
+from nightfleet_core.methods.groups import clustering_accuracy, match_groups
+from nightfleet_core.methods.mscfl.by_masks import Part, overlaps
 from nightfleet_core.study import Dealing, Placement
 from nightfleet_core.values import Json, Value
-from nightfleet_tasks.vision.dealing import ImageSet
-from nightfleet_tasks.vision.records import Records
-from nightfleet_tasks.vision.scores import Scores
-from nightfleet_tasks.vision.study import VisionStudy
+from nightfleet_tasks.vision.evaluation.dealing import ImageSet
+from nightfleet_tasks.vision.evaluation.scores import Scores
+from nightfleet_tasks.vision.evaluation.study import VisionStudy
+from nightfleet_tasks.vision.records.images import Records
 
 MASKS = "mscfl-masks"  # the paper's own way, told the number of groups
 TRUE_GROUPS = "true-groups"

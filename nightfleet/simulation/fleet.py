@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
-from coordinator.node import CoordinatorNode, compile_for
+from coordinator.endpoint import CoordinatorNode, compile_for
+from coordinator.home.database import Store as CoordinatorStore
 from coordinator.records import Job, Night
 from coordinator.rules.releases import release_due
-from coordinator.store import Store as CoordinatorStore
-from edge_agent.node import AgentNode
-from edge_agent.training import Training
-from edge_agent.worker import Chore, Rest, Worker
+from edge_agent.endpoint import AgentNode
+from edge_agent.rules import Chore, Rest
+from edge_agent.training.orders import Training
+from edge_agent.training.worker import Worker
 from firmware_profiles.profile import Profile
 from nightfleet.simulation.hosts import Call, HostedTraining, hosted_trainings
 from nightfleet.simulation.on_threads import ThreadTraining, thread_trainings

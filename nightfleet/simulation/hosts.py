@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from edge_agent.trainer import Workplace
-from edge_agent.training import Outcome, Training
+from edge_agent.training.orders import Outcome, Training
+from edge_agent.training.trainer import Workplace
 from nightfleet.simulation.workplaces import Workplaces
 from nightfleet_core.errors import Refusal
 from nightfleet_core.protocol import messages as m

@@ -4,8 +4,8 @@ from collections import deque
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
-from edge_agent.trainer import Workplace
-from edge_agent.training import Outcome, Training
+from edge_agent.training.orders import Outcome, Training
+from edge_agent.training.trainer import Workplace
 from firmware_profiles.containers import cpu_quota
 from firmware_profiles.probe import usable_cores
 from nightfleet_core.protocol import messages as m

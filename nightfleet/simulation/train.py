@@ -6,10 +6,10 @@ from datetime import date
 from itertools import cycle
 from typing import Any
 
-from coordinator.jobs import make_job
+from coordinator.jobs.jobs import make_job
 from coordinator.records import Aggregation, Job, Night
 from coordinator.rules.releases import candidate_of, serve_order
-from edge_agent.releases import stored_release
+from edge_agent.serving.releases import stored_release
 from firmware_profiles.containers import cpu_quota
 from firmware_profiles.probe import usable_cores
 from nightfleet.simulation import cluster, on_processes

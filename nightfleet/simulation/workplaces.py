@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from edge_agent.store import Store
-from edge_agent.trainer import Workplace
+from edge_agent.home.database import Store
+from edge_agent.training.trainer import Workplace
 from nightfleet_core.models.graphs import Engine, GraphName
 from nightfleet_core.models.runtime import OnnxEngine, Session
 from nightfleet_core.storage.blobs import Blob, Blobs

@@ -10,6 +10,9 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from nightfleet_core.errors import Refusal
+from nightfleet_core.privacy.fixed_point import encode_summary
+from nightfleet_core.privacy.floor import FEWEST_IN_A_SUM
+from nightfleet_core.protocol.wire import within_limit
 from nightfleet_core.values import Array
 
 MOST_NEIGHBOURS = 160
@@ -59,3 +62,20 @@ class PairPads:
         """In place. The numbers are unsigned, so they wrap round."""
         for adds, seed in self._seeds:
             (np.add if adds else np.subtract)(numbers, pad(seed, numbers, index), out=numbers)
+
+
+def padded(part: Array, pads: PairPads, index: int = 0) -> bytes:
+    if not np.isfinite(part).all():
+        raise Refusal("Its summary is not finite.")
+    numbers = encode_summary(within_limit(part))
+    pads.add_to(numbers, index)
+    return numbers.tobytes()
+
+
+def pads_with(key: X25519PrivateKey, keys: tuple[str, ...]) -> PairPads:
+    """The first of the `keys` is this device's own."""
+    if keys[:1] != (public_of(key),):
+        raise Refusal("It started again in the middle of a secure exchange.")
+    if len(set(keys)) < FEWEST_IN_A_SUM:
+        raise Refusal(f"A sum over {len(set(keys))} devices would not hide its summary.")
+    return PairPads(key, keys[1:])

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
-from nightfleet_core.errors import explain
+from nightfleet_core.errors import Refusal, explain
 from nightfleet_core.protocol.messages import AnyMessage, Carrier, Message, Turn
 from nightfleet_core.values import Array, Value
 
@@ -56,6 +56,15 @@ def decode(packet: bytes) -> Message:
     if isinstance(message, Carrier):
         return message.model_copy(update={"payload": payload})
     return message
+
+
+def within_limit(part: Array) -> Array:
+    if part.nbytes > MAX_PAYLOAD_BYTES:
+        raise Refusal(
+            f"A summary has {part.nbytes} bytes, and the limit is {MAX_PAYLOAD_BYTES}. "
+            "Give the job a smaller batch."
+        )
+    return part
 
 
 def to_payload(array: Array) -> bytes:

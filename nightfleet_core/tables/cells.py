@@ -4,7 +4,7 @@ import math
 import re
 import unicodedata
 
-from nightfleet_core.tables.words import clean, is_missing
+from nightfleet_core.tables.column_names import clean, is_missing
 
 LONGEST_LABEL = 500  # characters
 

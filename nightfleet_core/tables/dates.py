@@ -7,8 +7,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from nightfleet_core.tables.cells import BadCell
+from nightfleet_core.tables.column_names import clean, key
 from nightfleet_core.tables.options import DateOrder
-from nightfleet_core.tables.words import clean, key
 
 HOUR = 3600
 DAY = 24 * HOUR

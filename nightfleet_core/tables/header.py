@@ -7,10 +7,10 @@ from itertools import islice
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.tables.cells import number_readings
+from nightfleet_core.tables.column_names import bare, clean, is_missing, key
 from nightfleet_core.tables.dates import looks_dated
 from nightfleet_core.tables.sources import MOST_COLUMNS, Row, Source
 from nightfleet_core.tables.stacked_header import joined_names, naming_row, stacked_rows
-from nightfleet_core.tables.words import bare, clean, is_missing, key
 
 HEAD_ROWS = 200
 HEAD_CHARACTERS = 1 << 21

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from itertools import zip_longest
 
 from nightfleet_core.tables.cells import number_readings
+from nightfleet_core.tables.column_names import clean, is_missing
 from nightfleet_core.tables.dates import is_numeric_stamp, looks_dated
-from nightfleet_core.tables.words import clean, is_missing
 
 TOTALS = frozenset(
     spelling + colon

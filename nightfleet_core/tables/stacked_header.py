@@ -5,8 +5,8 @@ from collections import Counter
 from itertools import zip_longest
 
 from nightfleet_core.tables.cells import number_readings
+from nightfleet_core.tables.column_names import bare, clean, is_missing, names, words
 from nightfleet_core.tables.dates import looks_dated
-from nightfleet_core.tables.words import bare, clean, is_missing, names, words
 
 MOST_ROWS = 12
 # A row such as `Flow Name,Mill IN,Mill OUT` is labelled above the dates, by one of these.

@@ -12,13 +12,13 @@ import numpy as np
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.tables.cells import BadCell
+from nightfleet_core.tables.column_names import Roles, bare, clean, key
 from nightfleet_core.tables.header import Head, read_head
 from nightfleet_core.tables.notes import Notes, cannot_read, listed, quoted
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.tables.other_rows import TOTALS, is_remark, is_total
 from nightfleet_core.tables.progress import on_lines
 from nightfleet_core.tables.sources import MOST_COLUMNS, sources
-from nightfleet_core.tables.words import Roles, bare, clean, key
 from nightfleet_core.values import Array
 
 CHUNK_BYTES = 4 << 20

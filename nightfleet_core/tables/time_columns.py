@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from nightfleet_core.tables.column_names import Roles, names
 from nightfleet_core.tables.dates import (
     CLOCK,
     LONGEST_TIME,
@@ -13,7 +14,6 @@ from nightfleet_core.tables.dates import (
     split,
 )
 from nightfleet_core.tables.table import Table
-from nightfleet_core.tables.words import Roles, names
 
 TIME_ROLES: Roles = {
     "time": names(

@@ -13,12 +13,12 @@ import numpy as np
 
 from nightfleet_core.tables import dates
 from nightfleet_core.tables.cells import BadCell
+from nightfleet_core.tables.column_names import words
 from nightfleet_core.tables.dates import DAY, HOUR, Stamp
 from nightfleet_core.tables.notes import quoted
 from nightfleet_core.tables.options import DateOrder
 from nightfleet_core.tables.table import Chunk, Table
 from nightfleet_core.tables.time_columns import TimeColumns
-from nightfleet_core.tables.words import words
 from nightfleet_core.values import Array
 
 YEARS = range(1969, 2100)

@@ -19,9 +19,9 @@ from nightfleet_core.errors import Refusal
 from nightfleet_core.methods.optimiser import Recipe
 from nightfleet_core.models.graphs import Blueprint
 from nightfleet_core.models.served import Served
-from nightfleet_core.pages.parts import Section, Table
 from nightfleet_core.privacy.floor import coarse
 from nightfleet_core.records.upkeep import doubts_in_words
+from nightfleet_core.reports.elements import Section, Table
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.task import (
     Answer,
@@ -34,10 +34,10 @@ from nightfleet_core.task import (
 )
 from nightfleet_core.terms import Agreement, Holdings, Offer, Terms
 from nightfleet_core.values import Json
-from nightfleet_tasks.table import importing, store
-from nightfleet_tasks.table.dataset import Scale, TableDataset, is_held_out
-from nightfleet_tasks.table.rows import DEVICE, LARGEST, Columns, Rows
-from nightfleet_tasks.table.upkeep import TableUpkeep, believed, doubts, drop_old
+from nightfleet_tasks.table.records import importing, store
+from nightfleet_tasks.table.records.rows import DEVICE, LARGEST, Columns, Rows
+from nightfleet_tasks.table.records.upkeep import TableUpkeep, believed, doubts, drop_old
+from nightfleet_tasks.table.training.dataset import Scale, TableDataset, is_held_out
 
 FEWEST_ROWS = 20
 UNDATED = date(2000, 1, 1)
@@ -74,7 +74,7 @@ class TableTask(Task[TableSettings, Rows]):
     default_rounds = 10
     settings_type = TableSettings
     migrations = store.migrations
-    study = "nightfleet_tasks.table.study:TableStudy"
+    study = "nightfleet_tasks.table.evaluation.study:TableStudy"
 
     def __init_subclass__(cls) -> None:
         if isinstance(cls.features, str) or isinstance(cls.classes, str):

@@ -12,27 +12,31 @@ from nightfleet_core.footprint import Footprint
 from nightfleet_core.methods.optimiser import Recipe
 from nightfleet_core.models.graphs import Blueprint
 from nightfleet_core.models.served import Served
-from nightfleet_core.pages.parts import Section
+from nightfleet_core.reports.elements import Section
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.task import AskPeers, Ingested, Inspection, Question, RoundCost, Task
 from nightfleet_core.terms import Agreement, Holdings, Offer, Terms
 from nightfleet_core.values import Array, Json
-from nightfleet_tasks.traffic import adding, schema, serving, store
-from nightfleet_tasks.traffic.answers import TrafficAnswer, TrafficQuestion
-from nightfleet_tasks.traffic.cautions import exchange_cautions
-from nightfleet_tasks.traffic.clock import DAY, MINUTE, as_date
-from nightfleet_tasks.traffic.dataset import BATCH_WINDOWS, TrafficDataset
-from nightfleet_tasks.traffic.device_report import device_sections
-from nightfleet_tasks.traffic.footprint import count_weights, footprint
-from nightfleet_tasks.traffic.inspection import inspect_counts, inspect_links
-from nightfleet_tasks.traffic.plan import Plan, agree, make_offer
-from nightfleet_tasks.traffic.reading import CounterFile
-from nightfleet_tasks.traffic.records import Records, night_days
+from nightfleet_tasks.traffic.records import adding, schema, store
+from nightfleet_tasks.traffic.records.clock import DAY, MINUTE, as_date
+from nightfleet_tasks.traffic.records.inspection import inspect_counts, inspect_links
+from nightfleet_tasks.traffic.records.reading import CounterFile
+from nightfleet_tasks.traffic.records.series import Records, night_days
+from nightfleet_tasks.traffic.records.upkeep import TrafficUpkeep, drop_old
+from nightfleet_tasks.traffic.serving import answers
+from nightfleet_tasks.traffic.serving.device_report import device_sections
+from nightfleet_tasks.traffic.serving.questions import TrafficAnswer, TrafficQuestion
 from nightfleet_tasks.traffic.settings import TrafficSettings
-from nightfleet_tasks.traffic.upkeep import TrafficUpkeep, drop_old
-from nightfleet_tasks.traffic.windows import SUMMARY_SHAPE, windows_type
+from nightfleet_tasks.traffic.training.dataset import BATCH_WINDOWS, TrafficDataset
+from nightfleet_tasks.traffic.training.footprint import count_weights, footprint
+from nightfleet_tasks.traffic.training.terms import Plan, agree, make_offer
+from nightfleet_tasks.traffic.training.windows import SUMMARY_SHAPE, windows_type
 
 _FLOAT_BYTES = 4
+
+FEW_STATIONS = 20  # docs/results/traffic.md measures what fewer give away
+
+_LEAK = "a summary over few stations gives their counts away"
 
 
 class Traffic(Task[TrafficSettings, Records]):
@@ -43,7 +47,7 @@ class Traffic(Task[TrafficSettings, Records]):
     settings_type = TrafficSettings
     question_type = TrafficQuestion
     migrations = schema.migrations
-    study = "nightfleet_tasks.traffic.study:TrafficStudy"
+    study = "nightfleet_tasks.traffic.evaluation.study:TrafficStudy"
     crowd_of = "stations"
     upkeep = TrafficUpkeep()
 
@@ -145,13 +149,37 @@ class Traffic(Task[TrafficSettings, Records]):
         self, db: Database, served: Served, question: Question, ask_peers: AskPeers
     ) -> TrafficAnswer:
         assert isinstance(question, TrafficQuestion)
-        return serving.answer(db, served, question, ask_peers)
+        return answers.answer(db, served, question, ask_peers)
 
     def summary(self, db: Database, served: Served, key: str) -> Array | None:
-        return serving.summary(db, served, key)
+        return answers.summary(db, served, key)
 
     def crowd_in(self, summary: Array) -> int:
         return round(float(summary.reshape(SUMMARY_SHAPE)[-1, 0]))
 
     def device_report(self, db: Database, served: Served | None) -> list[Section]:
         return device_sections(db, served)
+
+
+def exchange_cautions(holdings: Mapping[str, Holdings]) -> list[str]:
+    sizes = {name: its.counts.get("stations", 0) for name, its in sorted(holdings.items())}
+    owners = {name: size for name, size in sizes.items() if size}
+    cautions = []
+    if few := [f"{name} ({size})" for name, size in owners.items() if size < FEW_STATIONS]:
+        listed = ", ".join(few[:10]) + (f" and {len(few) - 10} more" if few[10:] else "")
+        cautions.append(
+            f"These devices have fewer than {FEW_STATIONS} stations: {listed}. The coordinator "
+            f"sees each device's summary, and {_LEAK}. If that matters, use --method fedavg."
+        )
+    if len(owners) == 2:
+        cautions.append(
+            "With two devices, the sum that each receives is the other's own summary, so each "
+            "learns as much of the other as the coordinator does."
+        )
+    if not owners or len(owners) < len(sizes):
+        cautions.append(
+            "It is not yet known how many stations each device has. The coordinator sees each "
+            f"device's summary, and {_LEAK}: take care below {FEW_STATIONS} stations, and with "
+            "only two devices."
+        )
+    return cautions

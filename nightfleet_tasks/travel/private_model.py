@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from export.model import Model, Tensors
-from nightfleet_tasks.travel.features import HABIT_STRENGTHS, TRIPS_STRENGTHS
 from nightfleet_tasks.travel.model import TINY, ports
+from nightfleet_tasks.travel.training.features import HABIT_STRENGTHS, TRIPS_STRENGTHS
 
 _CLUES, _OCCASIONS = 11, 3  # see `_clues` and `_occasions`
 # The recipe's rate and norm suit a network. Scaling here keeps them right for whichever model a

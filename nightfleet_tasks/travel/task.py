@@ -12,24 +12,25 @@ from nightfleet_core.footprint import Footprint
 from nightfleet_core.methods.optimiser import Recipe
 from nightfleet_core.models.graphs import Blueprint
 from nightfleet_core.models.served import Served
-from nightfleet_core.pages.parts import Section
+from nightfleet_core.reports.elements import Section
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.task import AskPeers, Ingested, Inspection, Question, Task
 from nightfleet_core.terms import Holdings, Offer, Terms
 from nightfleet_core.values import Json
-from nightfleet_tasks.travel import forgetting, loading, split, store
-from nightfleet_tasks.travel.answers import TravelAnswer, TravelQuestion
-from nightfleet_tasks.travel.dataset import SIDE_WEIGHT, TravelDataset
-from nightfleet_tasks.travel.device_report import device_report
-from nightfleet_tasks.travel.features import PLACES
-from nightfleet_tasks.travel.footprint import footprint
-from nightfleet_tasks.travel.private_dataset import PrivateTravelDataset
-from nightfleet_tasks.travel.reading import DoorFile
-from nightfleet_tasks.travel.records import Records
-from nightfleet_tasks.travel.serving import answer
+from nightfleet_tasks.travel.records import forgetting, loading, store
+from nightfleet_tasks.travel.records.communities import Records
+from nightfleet_tasks.travel.records.reading import DoorFile
+from nightfleet_tasks.travel.records.upkeep import TravelUpkeep, drop_old
+from nightfleet_tasks.travel.serving.answers import answer
+from nightfleet_tasks.travel.serving.device_report import device_report
+from nightfleet_tasks.travel.serving.questions import TravelAnswer, TravelQuestion
 from nightfleet_tasks.travel.settings import TravelSettings
-from nightfleet_tasks.travel.unfinished import MOST_UNFINISHED, whole_days
-from nightfleet_tasks.travel.upkeep import TravelUpkeep, drop_old
+from nightfleet_tasks.travel.training.dataset import SIDE_WEIGHT, TravelDataset
+from nightfleet_tasks.travel.training.diary import MOST_UNFINISHED, whole_days
+from nightfleet_tasks.travel.training.features import PLACES
+from nightfleet_tasks.travel.training.footprint import footprint
+from nightfleet_tasks.travel.training.private_dataset import PrivateTravelDataset
+from nightfleet_tasks.travel.training.terms import crowd, first_held_out, first_needed, offer
 
 
 class Travel(Task[TravelSettings, Records]):
@@ -40,7 +41,7 @@ class Travel(Task[TravelSettings, Records]):
     settings_type = TravelSettings
     question_type = TravelQuestion
     migrations = store.migrations
-    study = "nightfleet_tasks.travel.study:TravelStudy"
+    study = "nightfleet_tasks.travel.evaluation.study:TravelStudy"
     protects = "a resident"
     crowd_of = "residents"
     upkeep = TravelUpkeep()
@@ -98,18 +99,18 @@ class Travel(Task[TravelSettings, Records]):
         timelines = loading.timelines(db)
         # Where the night starts is known only once its unfinished days are, so a few more are read.
         shortest = (line.before(line.newest() + 1 - MOST_UNFINISHED) for line in timelines.values())
-        cut = split.first_held_out(shortest, self.settings)
+        cut = first_held_out(shortest, self.settings)
         records = {}
         for village, line in timelines.items():
-            days = split.first_needed(line, cut, self.settings), store.FOREVER[1]
+            days = first_needed(line, cut, self.settings), store.FOREVER[1]
             records[village] = whole_days(loading.community(db, village, days), self.settings)
         return records
 
     def offer(self, records: Records) -> Offer:
-        return split.offer(records, self.settings)
+        return offer(records, self.settings)
 
     def crowd(self, records: Records) -> int:
-        return split.crowd(records, self.settings)
+        return crowd(records, self.settings)
 
     def blueprint(self, terms: Terms) -> Blueprint:
         return Blueprint(

@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from nightfleet_core.task import TaskSettings
-from nightfleet_tasks.vision.pixels import MAX_SIDE, MIN_SIDE
+from nightfleet_tasks.vision.records.pixels import MAX_SIDE, MIN_SIDE
 
 _UNITS = (16, 32, 128)
 

@@ -11,22 +11,22 @@ from nightfleet_core.footprint import Footprint
 from nightfleet_core.methods.optimiser import Recipe
 from nightfleet_core.models.graphs import Blueprint
 from nightfleet_core.models.served import Served
-from nightfleet_core.pages.parts import Section
+from nightfleet_core.reports.elements import Section
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.task import AskPeers, Ingested, Inspection, Question, Task
 from nightfleet_core.terms import Agreement, Holdings, Offer, Terms
 from nightfleet_core.values import Json
-from nightfleet_tasks.vision import form, store
-from nightfleet_tasks.vision.answers import VisionAnswer, VisionQuestion, answer
-from nightfleet_tasks.vision.dataset import VisionDataset
-from nightfleet_tasks.vision.device_report import device_report
-from nightfleet_tasks.vision.footprint import footprint
-from nightfleet_tasks.vision.form import Form
-from nightfleet_tasks.vision.pixels import common_shape, shape_of
-from nightfleet_tasks.vision.reading.photos import read_photo
-from nightfleet_tasks.vision.reading.source import open_images
-from nightfleet_tasks.vision.records import Records
+from nightfleet_tasks.vision.records import store
+from nightfleet_tasks.vision.records.images import Records
+from nightfleet_tasks.vision.records.pixels import common_shape, shape_of
+from nightfleet_tasks.vision.records.reading.photos import read_photo
+from nightfleet_tasks.vision.records.reading.source import open_images
+from nightfleet_tasks.vision.serving.answers import VisionAnswer, VisionQuestion, answer
+from nightfleet_tasks.vision.serving.device_report import device_report
 from nightfleet_tasks.vision.settings import VisionSettings
+from nightfleet_tasks.vision.training.dataset import VisionDataset
+from nightfleet_tasks.vision.training.footprint import footprint
+from nightfleet_tasks.vision.training.terms import Form, agree, carry_over, offer
 
 
 class Vision(Task[VisionSettings, Records]):
@@ -37,7 +37,7 @@ class Vision(Task[VisionSettings, Records]):
     settings_type = VisionSettings
     question_type = VisionQuestion
     migrations = store.migrations
-    study = "nightfleet_tasks.vision.study:VisionStudy"
+    study = "nightfleet_tasks.vision.evaluation.study:VisionStudy"
     takes_folders = True
     upkeep = store.VisionUpkeep()
 
@@ -78,13 +78,13 @@ class Vision(Task[VisionSettings, Records]):
         return store.newest(db, self.settings.window, self.settings.side)
 
     def offer(self, records: Records) -> Offer:
-        return form.offer(records)
+        return offer(records)
 
     def agree(self, offers: Mapping[str, Offer]) -> Agreement:
-        return form.agree(offers)
+        return agree(offers)
 
     def carry_over(self, agreed: Json, released: Json) -> Json:
-        return form.carry_over(Form(**agreed), Form(**released)).model_dump(mode="json")
+        return carry_over(Form(**agreed), Form(**released)).model_dump(mode="json")
 
     def blueprint(self, terms: Terms) -> Blueprint:
         """It names the classes, so that a night never starts from a release of other ones."""

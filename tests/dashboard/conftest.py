@@ -3,7 +3,7 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
-from coordinator.access import Access
+from coordinator.members.accounts import Access
 from nightfleet.local_fleet import LocalFleet
 from tests.fleet.doors import add_villages
 

@@ -10,7 +10,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from coordinator.webhook import post_news
+from coordinator.watching.webhook import post_news
 from nightfleet_core.errors import Refusal
 from tests.dashboard.conftest import NAMES, PASSWORD
 from tests.fleet.shell import ask, eventually, fetch, log_of, night_of, run

@@ -12,13 +12,14 @@ from pathlib import Path
 
 import pytest
 
-from coordinator import jobs, webhook
-from coordinator.access import Access
-from coordinator.concerns import concerns
-from coordinator.home import Home as Hub
-from coordinator.settings import Watching, new_settings
-from edge_agent.bulletin import FEEDS_FAIL, Bulletin, Bulletins
-from edge_agent.doctor.from_afar import redacted
+from coordinator.home.folder import Home as Hub
+from coordinator.home.settings import Watching, new_settings
+from coordinator.jobs import jobs
+from coordinator.members.accounts import Access
+from coordinator.watching import webhook
+from coordinator.watching.concerns import concerns
+from edge_agent.health.bulletin import FEEDS_FAIL, Bulletin, Bulletins
+from edge_agent.health.doctor.from_afar import redacted
 from edge_agent.records.ingesting import ingest
 from edge_agent.records.standing import Standing
 from nightfleet.local_fleet import LocalFleet

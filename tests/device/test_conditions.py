@@ -3,10 +3,10 @@ from datetime import UTC, datetime
 
 import pytest
 
-from edge_agent import sensors
-from edge_agent.conditions import Readings, hindrance
-from edge_agent.meter import Meter
-from edge_agent.settings import Conditions
+from edge_agent.health import conditions
+from edge_agent.health.conditions import Readings, hindrance
+from edge_agent.home.settings import Conditions
+from edge_agent.uplink.meter import Meter
 from nightfleet_core.protocol import messages as m
 
 TWO_AT_NIGHT = datetime(2027, 3, 1, 2, tzinfo=UTC).timestamp()
@@ -54,14 +54,14 @@ def test_sensors_skip_an_unwired_one_and_a_mouses_battery(tmp_path):
     for name, text in files.items():
         (path := tmp_path / "sys/class" / name).parent.mkdir(parents=True, exist_ok=True)
         path.write_text(f"{text}\n")
-    assert (sensors.temperature_c(tmp_path), sensors.draining_battery_percent(tmp_path)) == (
+    assert (conditions.temperature_c(tmp_path), conditions.draining_battery_percent(tmp_path)) == (
         61.25,
         None,
     )
 
     (tmp_path / "sys/class/power_supply/BAT0/status").write_text("Discharging\n")
-    assert sensors.draining_battery_percent(tmp_path) == 40
-    assert sensors.free_memory_mb(tmp_path) is None
+    assert conditions.draining_battery_percent(tmp_path) == 40
+    assert conditions.free_memory_mb(tmp_path) is None
 
 
 def test_the_months_data_outlasts_a_restart_and_a_clock_that_falls_back(tmp_path):

@@ -6,8 +6,8 @@ import numpy as np
 import onnx
 import pytest
 
-from edge_agent import int8
-from edge_agent.releases import stored_release
+from edge_agent.serving.releases import stored_release
+from edge_agent.training import scoring
 from nightfleet.experiment import Experiment
 from nightfleet.simulation.fleet import SimulatedFleet
 
@@ -21,8 +21,8 @@ def experiment(tmp_path_factory):
 
 
 def served_after_a_night(experiment, monkeypatch, *, most_time, most_extra_loss):
-    monkeypatch.setattr(int8, "MOST_TIME", most_time)
-    monkeypatch.setattr(int8, "MOST_EXTRA_LOSS", most_extra_loss)
+    monkeypatch.setattr(scoring, "MOST_TIME", most_time)
+    monkeypatch.setattr(scoring, "MOST_EXTRA_LOSS", most_extra_loss)
     name, records = next(iter(experiment.study.partition(experiment.records, 4).items()))
     fleet = SimulatedFleet({name: experiment.study.before(records, experiment.test_from)})
     place = fleet.places[name] = replace(fleet.places[name], latency_ms=1e6)

@@ -11,9 +11,9 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from edge_agent import api_access
-from edge_agent.api import ask_running_agent, serving_api
-from edge_agent.api_connections import MAX_CONNECTIONS
+from edge_agent.serving import api_access
+from edge_agent.serving.api import ask_running_agent, serving_api
+from edge_agent.serving.api_connections import MAX_CONNECTIONS
 from nightfleet_core.task import Answer
 from tests.records.homes import new_home
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from edge_agent.releases import check_release, stored_release
+from edge_agent.serving.releases import check_release, stored_release
 from nightfleet_core.errors import Refusal
 from tests.nights.scenes import calm
 

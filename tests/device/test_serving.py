@@ -8,12 +8,12 @@ from functools import partial
 
 import pytest
 
-from coordinator.jobs import make_job
-from edge_agent import releases
-from edge_agent.api import ask_running_agent, serving_api
-from edge_agent.home import Home
-from edge_agent.records.feeds.outputs import Outputs
-from edge_agent.serving import Shelf, no_fleet
+from coordinator.jobs.jobs import make_job
+from edge_agent.home.folder import Home
+from edge_agent.serving import releases
+from edge_agent.serving.api import ask_running_agent, serving_api
+from edge_agent.serving.outputs import Outputs
+from edge_agent.serving.shelf import Shelf, no_fleet
 from nightfleet_core.plugins import find_task
 from nightfleet_core.task import Answer, Question
 from tests.nights.scenes import Fleet

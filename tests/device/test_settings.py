@@ -2,7 +2,7 @@
 
 import pytest
 
-from edge_agent.settings import Settings, SettingsFile
+from edge_agent.home.settings import Settings, SettingsFile
 
 TOKEN = "correct-horse-battery"
 SOUND = f"""

@@ -13,9 +13,9 @@ from urllib.request import ProxyHandler, Request, build_opener
 import pytest
 from packaging.requirements import Requirement
 
-from coordinator import jobs
 from coordinator.broker.mosquitto import find_mosquitto
-from coordinator.waiting import wait_for_night
+from coordinator.jobs import jobs
+from coordinator.jobs.waiting import wait_for_night
 from nightfleet.local_fleet import NIGHTFLEET
 
 needs_mosquitto = pytest.mark.skipif(not find_mosquitto(), reason="Mosquitto is not installed")

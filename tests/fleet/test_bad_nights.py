@@ -10,8 +10,8 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from coordinator import jobs
-from edge_agent.home import Home as AgentHome
+from coordinator.jobs import jobs
+from edge_agent.home.folder import Home as AgentHome
 from nightfleet.local_fleet import NIGHTFLEET, LocalFleet, free_ports
 from tests.fleet.doors import add_villages
 from tests.fleet.shell import (

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from coordinator import jobs
-from coordinator.home import Home
-from coordinator.waiting import wait_for_night
+from coordinator.home.folder import Home
+from coordinator.jobs import jobs
+from coordinator.jobs.waiting import wait_for_night
 from nightfleet.local_fleet import LocalFleet, free_ports
 from tests.fleet.doors import write_doors
 from tests.fleet.shell import eventually, log_of, run

@@ -10,9 +10,9 @@ import onnxruntime
 import psutil
 import pytest
 
-from coordinator.home import Home
-from edge_agent.home import Home as AgentHome
-from edge_agent.serving import Shelf
+from coordinator.home.folder import Home
+from edge_agent.home.folder import Home as AgentHome
+from edge_agent.serving.shelf import Shelf
 from nightfleet.experiment import Experiment
 from nightfleet.local_fleet import NIGHTFLEET, free_ports
 from nightfleet_core.models.weights import flat

@@ -10,7 +10,7 @@ from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
 from coordinator.broker.mosquitto import find_mosquitto
-from edge_agent import backup
+from edge_agent.records import backup
 from nightfleet.local_fleet import LocalFleet, free_ports
 from nightfleet_core.processes import start_child, stop_children
 from tests.fleet.doors import DAY_AFTER, add_villages, household

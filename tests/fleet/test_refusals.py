@@ -5,9 +5,9 @@ import socket
 
 import pytest
 
-from coordinator import invites
-from coordinator.home import Home
-from coordinator.settings import new_settings
+from coordinator.home.folder import Home
+from coordinator.home.settings import new_settings
+from coordinator.members import invites
 from nightfleet.local_fleet import free_ports
 from nightfleet_core.errors import Refusal
 from tests.fleet.doors import HEADER, door_rows, write_doors

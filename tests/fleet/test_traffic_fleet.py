@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from coordinator import jobs
-from coordinator.waiting import wait_for_night
-from edge_agent.serving import Shelf
+from coordinator.jobs import jobs
+from coordinator.jobs.waiting import wait_for_night
+from edge_agent.serving.shelf import Shelf
 from nightfleet.experiment import Experiment
 from nightfleet.local_fleet import LocalFleet
 from tests.fleet.shell import BROKERS, ask, eventually, run

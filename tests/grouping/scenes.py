@@ -4,10 +4,10 @@ from itertools import cycle
 
 import numpy as np
 
-from coordinator.jobs import make_job
+from coordinator.jobs.jobs import make_job
 from nightfleet.simulation.fleet import AMPLE, SimulatedFleet
 from nightfleet.simulation.train import simulated_protection
-from nightfleet_core.combining.agreement import clustering_accuracy
+from nightfleet_core.methods.groups import clustering_accuracy
 
 RATIOS = (0.0, 0.25, 0.5, 0.75, 0.25, 0.5, 0.75)  # seven, so that they do not follow the kinds
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy.cluster.hierarchy import fcluster, linkage
 
-from nightfleet_core.combining import clustered, vectors
-from nightfleet_core.combining.agreement import clustering_accuracy
 from nightfleet_core.errors import Refusal
-from nightfleet_core.methods.clustered import CHOICE, Ifca
+from nightfleet_core.methods.baselines import combine
+from nightfleet_core.methods.baselines.train import CHOICE, Ifca
+from nightfleet_core.methods.groups import clustering_accuracy
 from tests.grouping.scenes import Fleet, accuracy, name
 
 ONCE = ["oneshot", "flhc", "flexcfl"]
@@ -85,7 +85,7 @@ def test_a_baseline_must_be_told_the_number_of_groups():
 
 
 def test_a_fleet_too_large_for_a_baseline_is_sent_to_mscfl(monkeypatch):
-    monkeypatch.setattr(clustered, "MAX_DEVICES", 3)
+    monkeypatch.setattr(combine, "MAX_DEVICES", 3)
     night = Fleet([0, 1] * 2).night("flhc", groups=2)
     assert night.state == "failed" and "--method mscfl" in night.reason
 
@@ -94,4 +94,4 @@ def test_ward_from_inner_products_is_scipys_ward_on_the_rows():
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(30, 200)).astype(np.float32)
     theirs = fcluster(linkage(rows, "ward"), 5, "maxclust")
-    assert clustering_accuracy(theirs, vectors.by_ward(rows, 5, rng)) == 1
+    assert clustering_accuracy(theirs, combine.by_ward(rows, 5, rng)) == 1

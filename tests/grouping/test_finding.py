@@ -5,11 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nightfleet_core.combining import by_masks, by_signature, masks, signatures
-from nightfleet_core.combining.agreement import clustering_accuracy
-from nightfleet_core.combining.groups import renumbered
-from nightfleet_core.methods.mscfl import MscflSettings
-from nightfleet_core.methods.signature import Signature
+from nightfleet_core.methods.groups import clustering_accuracy, renumbered
+from nightfleet_core.methods.mscfl import by_masks, by_signature, clustering
+from nightfleet_core.methods.mscfl.signature import Signature
+from nightfleet_core.methods.mscfl.train import MscflSettings
 
 LINKS = 4000
 
@@ -27,8 +26,8 @@ def drawn(kinds, apart=1.0, noise=0.5, seed=0):
 
 
 def found_in(each):
-    rows = signatures.Signatures.of(each)
-    return signatures.find_groups(rows, 12, np.random.default_rng(0)).tolist()
+    rows = clustering.Signatures.of(each)
+    return clustering.find_groups(rows, 12, np.random.default_rng(0)).tolist()
 
 
 def test_accuracy_matches_groups_one_to_one():
@@ -48,13 +47,13 @@ def test_clear_groups_of_any_number_and_size_are_found(kinds):
 def test_groups_within_their_noise_are_found_when_there_are_enough_devices():
     kinds = [0, 1, 2, 3] * 10
     weak = drawn(kinds, apart=0.5, noise=2)
-    assert not signatures.has_moved(weak[0], weak[1]), "the scenario needs weak groups"
+    assert not clustering.has_moved(weak[0], weak[1]), "the scenario needs weak groups"
     assert clustering_accuracy(kinds, found_in(weak)) == 1
 
 
 def test_a_real_difference_too_small_to_be_worth_a_model_makes_no_groups():
     slight = drawn([0, 1] * 10, apart=0.12, noise=0.02)
-    assert signatures.has_moved(slight[0], slight[1]), "the scenario needs a real difference"
+    assert clustering.has_moved(slight[0], slight[1]), "the scenario needs a real difference"
     assert set(found_in(slight)) == {0}
 
 
@@ -63,7 +62,7 @@ def test_identical_signatures_make_one_group():
 
 
 def test_a_large_fleet_groups_a_sample_and_places_the_rest(monkeypatch):
-    monkeypatch.setattr(signatures, "SAMPLE", 30)
+    monkeypatch.setattr(clustering, "SAMPLE", 30)
     kinds = [0, 1, 2] * 200
     assert clustering_accuracy(kinds, found_in(drawn(kinds))) == 1
 
@@ -71,7 +70,7 @@ def test_a_large_fleet_groups_a_sample_and_places_the_rest(monkeypatch):
 def test_distance_is_the_share_of_bits_that_differ():
     flags = np.random.default_rng(0).random((5, 104)) < 0.5
     expected = (flags[:, None] != flags).mean(2)
-    assert np.allclose(signatures.distances(np.packbits(flags, axis=1)), expected)
+    assert np.allclose(clustering.distances(np.packbits(flags, axis=1)), expected)
 
 
 def keep(state, each):
@@ -115,7 +114,7 @@ def mask(flags):
     ],
 )
 def test_the_papers_similarity_is_the_overlap_over_the_smaller_part(one, other, expected):
-    assert masks.similarities([mask(one)], [mask(other)]).item() == expected
+    assert by_masks.similarities([mask(one)], [mask(other)]).item() == expected
 
 
 def test_the_papers_test_fires_from_round_five_when_a_mask_moves_further_than_before():

@@ -3,9 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from coordinator.jobs import make_job
-from nightfleet_core.combining import by_signature
-from nightfleet_core.methods.mscfl import Mscfl
+from coordinator.jobs.jobs import make_job
+from nightfleet_core.methods.mscfl import by_signature
+from nightfleet_core.methods.mscfl.train import Mscfl
 from nightfleet_core.models.weights import flat, unpack
 from tests.grouping.scenes import Fleet, accuracy, name
 

@@ -2,9 +2,9 @@ import pytest
 from click.testing import CliRunner
 
 from nightfleet.cli import paper as command
-from nightfleet.paper import lab as lab_module
+from nightfleet.paper import trial_cache as lab_module
 from nightfleet.paper.experiments import EXPERIMENTS
-from nightfleet.paper.lab import Lab, Scale
+from nightfleet.paper.trial_cache import Lab, Scale
 from nightfleet.paper.trials import MASKS, METHODS, TRUE_GROUPS, Alarms
 from nightfleet_core.errors import Refusal
 from tests.grouping.scenes import write_stripes

@@ -18,8 +18,8 @@ from pathlib import Path
 
 import numpy as np
 
-from coordinator import jobs
-from edge_agent.held_sum import members_in
+from coordinator.jobs import jobs
+from edge_agent.training.held_sum import members_in
 from nightfleet_core.errors import Refusal
 from nightfleet_core.methods.update import Update
 from nightfleet_core.models.changes import Change

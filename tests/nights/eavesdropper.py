@@ -8,8 +8,7 @@ from collections import defaultdict
 from contextlib import ExitStack, contextmanager
 from unittest import mock
 
-from edge_agent import exchanging
-from nightfleet_core.privacy import fixed_point
+from nightfleet_core.privacy import fixed_point, pads
 from nightfleet_core.privacy.floor import FEWEST_IN_A_SUM, is_enough
 from nightfleet_core.privacy.secure_sum import threshold
 from nightfleet_core.protocol import messages as m
@@ -27,7 +26,7 @@ class Eavesdropper:
         spies = (
             (fixed_point, "encode_change", lambda change, *_: {"change": change.tobytes()}),
             (fixed_point, "encode_tallies", lambda by_name, _: by_name),
-            (exchanging, "encode_summary", lambda summary: {"summary": summary.tobytes()}),
+            (pads, "encode_summary", lambda summary: {"summary": summary.tobytes()}),
         )
         with ExitStack() as stack:
             for module, name, values_in in spies:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from coordinator.jobs import make_job
-from edge_agent.releases import stored_release
+from coordinator.jobs.jobs import make_job
+from edge_agent.serving.releases import stored_release
 from nightfleet.simulation.fleet import SimulatedFleet
 from nightfleet_core.protocol import wire
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from edge_agent.trainer import Trainer
+from edge_agent.training.trainer import Trainer
 from nightfleet_core.errors import Refusal
-from nightfleet_core.methods.fedavg import FedAvg
+from nightfleet_core.methods.fedavg.train import FedAvg
 from nightfleet_core.methods.update import Update
 from nightfleet_core.models.weights import flat, unpack
 from nightfleet_core.privacy.secure_sum import Party

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from coordinator import jobs
+from coordinator.jobs import jobs
 from coordinator.rules import orders
 from nightfleet_core.models.weights import flat
 from nightfleet_core.protocol import messages as m

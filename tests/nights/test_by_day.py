@@ -7,8 +7,8 @@ import pytest
 
 from coordinator.rules.effects import Effects
 from coordinator.rules.forecasts import Forecasts
-from edge_agent.peers import Peers
-from edge_agent.store import Store
+from edge_agent.home.database import Store
+from edge_agent.serving.peers import Peers
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.protocol.wire import from_payload
 

@@ -2,11 +2,11 @@
 
 import pytest
 
+from coordinator.home.database import Store
 from coordinator.records import Night
 from coordinator.rules.phase import Phase
 from coordinator.rules.poll import Poll
-from coordinator.store import Store
-from edge_agent.trainer import Trainer
+from edge_agent.training.trainer import Trainer
 from nightfleet_core.models.private import PrivateState
 from tests.nights.chaos import Broken, Storm
 

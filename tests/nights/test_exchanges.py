@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from coordinator.cautions import cautions_for
+from coordinator.jobs.cautions import cautions_for
 from firmware_profiles.profile import find_profile
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.protocol.wire import from_payload

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
-from edge_agent.training import Training
+from edge_agent.training.orders import Training
 from nightfleet_core.protocol import messages as m
 from tests.nights.scenes import DEVICES, Fleet, calm, same_models, toy_job
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from coordinator import jobs
+from coordinator.jobs import jobs
 from nightfleet_core.errors import Refusal
 from nightfleet_core.protocol import messages as m
 from tests.nights.scenes import DEVICES, UNBLURRED, Fleet, calm, same_models, toy_job

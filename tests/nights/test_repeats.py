@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from coordinator import jobs
-from edge_agent.exchanging import Bond
-from edge_agent.held_sum import HeldMeasures, HeldSum
-from edge_agent.store import Store
+from coordinator.jobs import jobs
+from edge_agent.home.database import Store
+from edge_agent.training.exchanging import Bond
+from edge_agent.training.held_sum import HeldMeasures, HeldSum
 from nightfleet_core.privacy.floor import NO_MEMBERS
 from nightfleet_core.protocol import messages as m
 from tests.nights.eavesdropper import Eavesdropper

@@ -3,8 +3,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pytest
 
-from coordinator import jobs
-from nightfleet_core.methods.fedavg import FedAvg
+from coordinator.jobs import jobs
+from nightfleet_core.methods.fedavg.train import FedAvg
 from nightfleet_core.methods.update import Update
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.storage.blobs import MemoryBlobs

@@ -3,8 +3,8 @@ from datetime import UTC, date, datetime, time
 
 import pytest
 
-from coordinator.schedule import due_night, next_start
-from coordinator.store import Store
+from coordinator.home.database import Store
+from coordinator.home.schedule import due_night, next_start
 from tests.nights.scenes import toy_job
 
 

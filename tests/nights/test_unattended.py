@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from coordinator import members
-from coordinator.retention import KEPT_RELEASES
-from edge_agent.store import KEPT_RELEASES as KEPT_ON_A_DEVICE
+from coordinator.home.database import KEPT_RELEASES
+from coordinator.members import members
+from edge_agent.home.database import KEPT_RELEASES as KEPT_ON_A_DEVICE
 from nightfleet.simulation.fleet import Packet
-from nightfleet_core.methods.fedavg import FedAvg
+from nightfleet_core.methods.fedavg.train import FedAvg
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.protocol import wire
 from tests.nights.scenes import DEVICES, Fleet, calm, same_models, toy_job

@@ -10,8 +10,8 @@ import subprocess
 import click
 import pytest
 
-from coordinator.home import Home
-from coordinator.settings import new_settings
+from coordinator.home.folder import Home
+from coordinator.home.settings import new_settings
 from nightfleet.cli import nightfleet
 from nightfleet.cli.examples import EXAMPLES
 from nightfleet.local_fleet import NIGHTFLEET, LocalFleet, free_ports

@@ -9,7 +9,7 @@ import pytest
 
 import nightfleet
 from nightfleet.local_fleet import free_ports
-from nightfleet_tasks.vision.study import VisionStudy
+from nightfleet_tasks.vision.evaluation.study import VisionStudy
 
 CASES = {
     "travel": {"devices": 3, "ratios": [0, 0.5], "compare": ["local"], "aggregation": "mean"},

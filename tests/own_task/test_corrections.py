@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from nightfleet_core.errors import Refusal
 from nightfleet_core.records import imports
 from nightfleet_core.records.upkeep import Selection
-from nightfleet_tasks.table import store
+from nightfleet_tasks.table.records import store
 from nightfleet_tasks.table.task import TableSettings
 from tests.arrivals import Device, in_format_1
 from tests.own_task.tables import HEADER, PUMPS, Pumps, csv, powers, powers_of, readings

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nightfleet_core.pages.html import render
-from nightfleet_core.pages.parts import (
+from nightfleet_core.reports.elements import (
     Band,
     Bars,
     Dots,
@@ -18,6 +17,7 @@ from nightfleet_core.pages.parts import (
     Table,
     Text,
 )
+from nightfleet_core.reports.html import render
 
 NAN = float("nan")
 METHODS = ("FedAvg", "alone", "central", "habit", "tuned habit")

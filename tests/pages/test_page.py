@@ -12,8 +12,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nightfleet_core.pages.html import render
-from nightfleet_core.pages.parts import (
+from nightfleet_core.reports.axes import scale_for
+from nightfleet_core.reports.elements import (
     Band,
     Bars,
     Dots,
@@ -25,7 +25,7 @@ from nightfleet_core.pages.parts import (
     Table,
     Text,
 )
-from nightfleet_core.pages.scales import scale_for
+from nightfleet_core.reports.html import render
 from tests.pages.gallery import NAN, gallery
 
 quick = settings(derandomize=True, deadline=None, max_examples=60)

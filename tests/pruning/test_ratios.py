@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from coordinator.jobs import make_job
+from coordinator.jobs.jobs import make_job
 from coordinator.rules.ratios import choose_ratios, workload
 from firmware_profiles.fitting import LADDER, fit
 from firmware_profiles.profile import as_toml, find_profile, shipped_profiles

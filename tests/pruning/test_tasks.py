@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from export.declared import build, shared_weights
-from nightfleet_core.combining.averaging import average
+from nightfleet_core.methods.combiner import average
 from nightfleet_core.methods.update import Update
 from nightfleet_core.models.graphs import GRADIENT
 from nightfleet_core.models.onnx_file import assemble

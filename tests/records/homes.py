@@ -1,7 +1,6 @@
 """An agent's home that has joined no fleet, which is all that its records need."""
 
-from edge_agent.home import Home
-from edge_agent.identity import IDENTITY_FILE, Identity
+from edge_agent.home.folder import IDENTITY_FILE, Home, Identity
 from firmware_profiles.profile import DEFAULT_PROFILE, find_profile
 from nightfleet_core.protocol.addresses import Endpoint
 from nightfleet_core.trust import keys

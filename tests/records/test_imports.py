@@ -11,12 +11,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from edge_agent import backup
-from edge_agent.records import changes
-from edge_agent.records.feeds.folder import WatchedFolder
-from edge_agent.records.feeds.payloads import MAX_PAYLOAD_BYTES, ingest_payloads
-from edge_agent.records.history import find_import
+from edge_agent.records import backup, changes
+from edge_agent.records.changes import find_import
 from edge_agent.records.ingesting import ingest
+from edge_agent.records.payloads import MAX_PAYLOAD_BYTES, ingest_payloads
+from edge_agent.records.watched_folder import WatchedFolder
 from nightfleet_core.errors import Refusal
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_tasks.travel.task import Travel

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import pytest
 
-from edge_agent.records.feeds.folder import WatchedFolder
+from edge_agent.records.watched_folder import WatchedFolder
 from nightfleet_core.plugins import find_task
 from nightfleet_core.records import imports
 from nightfleet_core.tables.options import ReadOptions

@@ -15,8 +15,8 @@ from pathlib import Path
 
 import pytest
 
-from coordinator import jobs
-from coordinator.waiting import wait_for_night
+from coordinator.jobs import jobs
+from coordinator.jobs.waiting import wait_for_night
 from nightfleet.experiment import Experiment
 from nightfleet.local_fleet import LocalFleet
 from nightfleet_core.tables.options import ReadOptions

@@ -5,8 +5,8 @@ import pytest
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.tables.options import ReadOptions
-from nightfleet_tasks.traffic.reading import CounterFile
-from nightfleet_tasks.travel.reading import DoorFile
+from nightfleet_tasks.traffic.records.reading import CounterFile
+from nightfleet_tasks.travel.records.reading import DoorFile
 
 
 def write(folder, content, encoding="utf-8"):

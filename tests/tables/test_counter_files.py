@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from nightfleet_core.tables.cells import number_readings
 from nightfleet_core.tables.options import ReadOptions
-from nightfleet_tasks.traffic.reading import CounterFile
+from nightfleet_tasks.traffic.records.reading import CounterFile
 from tests.tables.builders import clock, counters, refusal, write
 
 MONDAY = 1_709_510_400  # 2024-03-04

@@ -3,7 +3,7 @@
 import pytest
 
 from nightfleet_core.tables.options import ReadOptions
-from nightfleet_tasks.traffic.reading import CounterFile
+from nightfleet_tasks.traffic.records.reading import CounterFile
 from tests.tables.builders import counters, refusal, write
 
 AT = "2024-03-04 07:00:00"

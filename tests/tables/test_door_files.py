@@ -1,7 +1,7 @@
 import pytest
 
 from nightfleet_core.tables.options import ReadOptions
-from nightfleet_tasks.travel.reading import DoorFile, Resident
+from nightfleet_tasks.travel.records.reading import DoorFile, Resident
 from tests.tables.builders import door, refusal, write
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from nightfleet_core.tables import table
 from nightfleet_core.tables.options import ReadOptions
-from nightfleet_tasks.travel.reading import DoorFile
+from nightfleet_tasks.travel.records.reading import DoorFile
 from tests.tables.builders import door, refusal, write
 
 

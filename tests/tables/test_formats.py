@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from nightfleet_core.errors import Refusal
 from nightfleet_core.tables import table, text, workbook_limits
 from nightfleet_core.tables.options import ReadOptions
-from nightfleet_tasks.travel.reading import DoorFile
+from nightfleet_tasks.travel.records.reading import DoorFile
 from tests.tables.builders import counters, door, refusal, write
 
 HEADER = "village_id,household_id,opened_time,opened_location\n"

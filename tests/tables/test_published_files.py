@@ -6,9 +6,9 @@ import pytest
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.tables.options import ReadOptions
-from nightfleet_tasks.traffic.reading import CounterFile
+from nightfleet_tasks.traffic.records.reading import CounterFile
 from nightfleet_tasks.traffic.task import Traffic
-from nightfleet_tasks.travel.reading import DoorFile
+from nightfleet_tasks.travel.records.reading import DoorFile
 from nightfleet_tasks.travel.task import Travel
 from tests.tables.builders import door
 

@@ -9,7 +9,7 @@ import openpyxl
 import pytest
 
 from nightfleet_core.tables import sources, table, workbook_limits
-from nightfleet_tasks.traffic.reading import sheet
+from nightfleet_tasks.traffic.records.reading import sheet
 from tests.tables.builders import counters, door, refusal, write
 
 TOP = "person,time,door\n" + "7,2024-03-04 08:00,East\n" * 3

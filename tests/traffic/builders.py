@@ -10,10 +10,10 @@ from nightfleet.simulation.train import train
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.terms import Terms
 from nightfleet_core.workdays import look_up_calendar
-from nightfleet_tasks.traffic.clock import DAY, HOUR, as_seconds, day_number
-from nightfleet_tasks.traffic.records import Records, Series
+from nightfleet_tasks.traffic.evaluation.study import TrafficStudy
+from nightfleet_tasks.traffic.records.clock import DAY, HOUR, as_seconds, day_number
+from nightfleet_tasks.traffic.records.series import Records, Series
 from nightfleet_tasks.traffic.settings import TrafficSettings
-from nightfleet_tasks.traffic.study import TrafficStudy
 from nightfleet_tasks.traffic.task import Traffic
 
 MONDAY = date(2025, 3, 3)

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.terms import Holdings
-from nightfleet_tasks.traffic.clock import DAY, HOUR
-from nightfleet_tasks.traffic.grid import Grid, on_grid
-from nightfleet_tasks.traffic.plan import Plan
-from nightfleet_tasks.traffic.records import Records
+from nightfleet_tasks.traffic.records.clock import DAY, HOUR
+from nightfleet_tasks.traffic.records.series import Records
+from nightfleet_tasks.traffic.training.grid import Grid, on_grid
+from nightfleet_tasks.traffic.training.terms import Plan
 from tests.traffic.builders import agreement, day, keeping, owner, scaled, together, traffic
 
 TASK, _ = traffic()

@@ -5,12 +5,11 @@ import pytest
 
 from export.cache import compiled
 from nightfleet_core.seeds import rng_for
-from nightfleet_tasks.traffic.clock import DAY, HOUR, day_number
-from nightfleet_tasks.traffic.grid import on_grid
-from nightfleet_tasks.traffic.interval import margin_factor
-from nightfleet_tasks.traffic.plan import Plan
-from nightfleet_tasks.traffic.usual import HistoricalAverage, usual_counts
-from nightfleet_tasks.traffic.windows import windows_type
+from nightfleet_tasks.traffic.records.clock import DAY, HOUR, day_number
+from nightfleet_tasks.traffic.training.grid import on_grid
+from nightfleet_tasks.traffic.training.terms import Plan
+from nightfleet_tasks.traffic.training.usual import HistoricalAverage, usual_counts
+from nightfleet_tasks.traffic.training.windows import margin_factor, windows_type
 from tests.traffic.builders import (
     CALENDAR,
     by_day_only,

@@ -10,10 +10,11 @@ from nightfleet_core.errors import Refusal
 from nightfleet_core.records.upkeep import Selection
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.task import PeerSum
-from nightfleet_tasks.traffic import sifting, store
-from nightfleet_tasks.traffic.answers import TrafficQuestion
-from nightfleet_tasks.traffic.clock import DAY, HOUR, as_time
-from nightfleet_tasks.traffic.records import Series
+from nightfleet_tasks.traffic.evaluation import sifting
+from nightfleet_tasks.traffic.records import store
+from nightfleet_tasks.traffic.records.clock import DAY, HOUR, as_time
+from nightfleet_tasks.traffic.records.series import Series
+from nightfleet_tasks.traffic.serving.questions import TrafficQuestion
 from nightfleet_tasks.traffic.task import Traffic
 from tests.traffic.builders import (
     assert_same,

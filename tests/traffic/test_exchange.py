@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from export.cache import compiled
-from nightfleet_core.methods.fedavg import FedAvg
-from nightfleet_core.methods.fedstgd import FedSTGD
+from nightfleet_core.methods.fedavg.train import FedAvg
+from nightfleet_core.methods.fedstgd.train import FedSTGD
 from nightfleet_core.methods.method import Step
 from nightfleet_core.models.runtime import OnnxEngine
 from nightfleet_core.seeds import rng_for
-from nightfleet_tasks.traffic.scores import figures
-from nightfleet_tasks.traffic.synthetic import synthetic_metro
+from nightfleet_tasks.traffic.evaluation.scores import figures
+from nightfleet_tasks.traffic.evaluation.synthetic import synthetic_metro
 from tests.traffic.builders import keeping, owner, simulate, terms, together, traffic
 
 

@@ -2,7 +2,7 @@
 
 from datetime import date
 
-from coordinator.jobs import make_job
+from coordinator.jobs.jobs import make_job
 from nightfleet.simulation.train import run_night
 from nightfleet_core.tables.options import ReadOptions
 from tests.traffic.builders import traffic

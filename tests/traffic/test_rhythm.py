@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.task import PeerSum
-from nightfleet_tasks.traffic.answers import TrafficQuestion
-from nightfleet_tasks.traffic.clock import DAY, HOUR, MINUTE
-from nightfleet_tasks.traffic.grid import Grid, on_grid, station_grids
-from nightfleet_tasks.traffic.records import Records, Series
-from nightfleet_tasks.traffic.rhythm import durations
+from nightfleet_tasks.traffic.records.clock import DAY, HOUR, MINUTE
+from nightfleet_tasks.traffic.records.rhythm import durations
+from nightfleet_tasks.traffic.records.series import Records, Series
+from nightfleet_tasks.traffic.serving.questions import TrafficQuestion
+from nightfleet_tasks.traffic.training.grid import Grid, on_grid, station_grids
 from tests.traffic.builders import by_day_only, device, keeping, owner, simulate, together, traffic
 
 TASK, STUDY = traffic()

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nightfleet_tasks.traffic.clock import DAY, HOUR
-from nightfleet_tasks.traffic.records import Series
-from nightfleet_tasks.traffic.screening import Verdict, screen
+from nightfleet_tasks.traffic.records.clock import DAY, HOUR
+from nightfleet_tasks.traffic.records.screening import Verdict, screen
+from nightfleet_tasks.traffic.records.series import Series
 from tests.traffic.builders import by_day_only, keeping, owner, scaled, seconds, with_counts
 
 STATION = owner(["a"], range(40), channels=["in"])

@@ -8,9 +8,9 @@ from pydantic import ValidationError
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.private import PrivateState
-from nightfleet_core.pages.html import render
+from nightfleet_core.reports.html import render
 from nightfleet_core.task import PeerSum
-from nightfleet_tasks.traffic.answers import TrafficQuestion
+from nightfleet_tasks.traffic.serving.questions import TrafficQuestion
 from tests.traffic.builders import (
     by_day_only,
     database,

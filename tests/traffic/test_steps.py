@@ -8,7 +8,7 @@ import pytest
 
 from nightfleet_core.seeds import rng_for
 from nightfleet_core.task import PeerSum
-from nightfleet_tasks.traffic.answers import TrafficQuestion
+from nightfleet_tasks.traffic.serving.questions import TrafficQuestion
 from tests.traffic.builders import (
     by_day_only,
     day,

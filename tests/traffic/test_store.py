@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.tables.options import ReadOptions
-from nightfleet_tasks.traffic import records as records_module
-from nightfleet_tasks.traffic.clock import DAY, day_number
-from nightfleet_tasks.traffic.records import Records, natural_order
+from nightfleet_tasks.traffic.records import series as records_module
+from nightfleet_tasks.traffic.records.clock import DAY, day_number
+from nightfleet_tasks.traffic.records.series import Records, natural_order
 from nightfleet_tasks.traffic.task import Traffic
 from tests.traffic.builders import (
     assert_same,

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from nightfleet_core.errors import Refusal
-from nightfleet_core.pages.html import render
-from nightfleet_core.pages.parts import Heatmap
+from nightfleet_core.reports.elements import Heatmap
+from nightfleet_core.reports.html import render
 from nightfleet_core.tables.options import ReadOptions
-from nightfleet_tasks.traffic.clock import DAY, day_number
-from nightfleet_tasks.traffic.scores import errors
+from nightfleet_tasks.traffic.evaluation.scores import errors
+from nightfleet_tasks.traffic.records.clock import DAY, day_number
 from tests.traffic.builders import (
     by_day_only,
     day,

@@ -13,9 +13,9 @@ from nightfleet_core.errors import Refusal
 from nightfleet_core.records import imports, sourced
 from nightfleet_core.records.upkeep import Selection
 from nightfleet_core.tables.options import ReadOptions
-from nightfleet_tasks.traffic import store
-from nightfleet_tasks.traffic.clock import DAY, as_time
-from nightfleet_tasks.traffic.renaming import held_names
+from nightfleet_tasks.traffic.records import store
+from nightfleet_tasks.traffic.records.clock import DAY, as_time
+from nightfleet_tasks.traffic.serving.history import held_names
 from nightfleet_tasks.traffic.task import Traffic
 from tests.traffic.builders import (
     assert_same,

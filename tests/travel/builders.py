@@ -14,10 +14,10 @@ from nightfleet_core.study import Trained
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.terms import Terms
 from nightfleet_core.workdays import Calendar
-from nightfleet_tasks.travel import store
-from nightfleet_tasks.travel.answers import TravelQuestion
+from nightfleet_tasks.travel.evaluation.study import TravelStudy
+from nightfleet_tasks.travel.records import store
+from nightfleet_tasks.travel.serving.questions import TravelQuestion
 from nightfleet_tasks.travel.settings import TravelSettings
-from nightfleet_tasks.travel.study import TravelStudy
 from nightfleet_tasks.travel.task import Travel
 
 MONDAY = date(2024, 1, 1)

@@ -7,7 +7,7 @@ import pytest
 
 from nightfleet_core.records.upkeep import Selection
 from nightfleet_core.tables.options import ReadOptions
-from nightfleet_tasks.travel import store
+from nightfleet_tasks.travel.records import store
 from nightfleet_tasks.travel.task import Travel
 from tests.travel.builders import MONDAY, ask, day, device, random_trips, read, travel, trip, write
 

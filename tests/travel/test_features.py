@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from nightfleet_tasks.travel.diary import Diary
-from nightfleet_tasks.travel.features import features
-from nightfleet_tasks.travel.records import Timeline, day_number
+from nightfleet_tasks.travel.records.communities import Timeline, day_number
 from nightfleet_tasks.travel.settings import TravelSettings
+from nightfleet_tasks.travel.training.diary import Diary
+from nightfleet_tasks.travel.training.features import features
 from tests.travel.builders import HEADER, TERMS, day, read, trip, untrained, write
 
 

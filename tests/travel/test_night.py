@@ -11,8 +11,8 @@ from export.cache import compiled
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.runtime import OnnxEngine
 from nightfleet_core.seeds import rng_for
-from nightfleet_tasks.travel import dataset as dataset_module
-from nightfleet_tasks.travel.study import TravelStudy
+from nightfleet_tasks.travel.evaluation.study import TravelStudy
+from nightfleet_tasks.travel.training import dataset as dataset_module
 from tests.travel.builders import (
     HEADER,
     TERMS,

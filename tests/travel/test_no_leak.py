@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from nightfleet_tasks.travel.records import day_date, day_number
+from nightfleet_tasks.travel.records.communities import day_date, day_number
 from tests.travel.builders import (
     ask,
     day,

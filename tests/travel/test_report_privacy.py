@@ -4,8 +4,8 @@ import pytest
 from click.testing import CliRunner
 
 from nightfleet.cli import nightfleet
-from nightfleet_core.pages.parts import Bars, Dots, Lines, Marks
-from nightfleet_tasks.travel.study import TravelStudy
+from nightfleet_core.reports.elements import Bars, Dots, Lines, Marks
+from nightfleet_tasks.travel.evaluation.study import TravelStudy
 from tests.fleet.doors import write_doors
 from tests.travel.builders import HEADER, day, read, replayed, travel, trip, untrained, write
 

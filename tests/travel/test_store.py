@@ -5,8 +5,8 @@ import pytest
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.tables.options import ReadOptions
-from nightfleet_tasks.travel import loading, store
-from nightfleet_tasks.travel.records import day_number
+from nightfleet_tasks.travel.records import loading, store
+from nightfleet_tasks.travel.records.communities import day_number
 from nightfleet_tasks.travel.task import Travel
 from tests.travel.builders import HEADER, day, device, trip, write
 

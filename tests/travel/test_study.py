@@ -4,9 +4,9 @@ import pytest
 
 from nightfleet.simulation.train import train
 from nightfleet_core.errors import Refusal
-from nightfleet_core.pages.parts import Dots
+from nightfleet_core.reports.elements import Dots
 from nightfleet_core.study import Trained
-from nightfleet_tasks.travel.study import TravelStudy
+from nightfleet_tasks.travel.evaluation.study import TravelStudy
 from tests.travel.builders import (
     ask,
     day,

@@ -5,10 +5,10 @@ from itertools import count
 import pytest
 from click.testing import CliRunner
 
-from coordinator.home import Home
-from coordinator.settings import new_settings
+from coordinator.home.folder import Home
+from coordinator.home.settings import new_settings
 from coordinator.web.server import serving_http
-from edge_agent.joining import join
+from edge_agent.uplink.joining import join
 from firmware_profiles.profile import find_profile
 from nightfleet.cli import nightfleet
 from nightfleet.local_fleet import free_ports

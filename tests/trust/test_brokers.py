@@ -8,9 +8,9 @@ import pytest
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
-from coordinator import invites
-from coordinator.authority import Authority
-from edge_agent.joining import join
+from coordinator.home.authority import Authority
+from coordinator.members import invites
+from edge_agent.uplink.joining import join
 from firmware_profiles.profile import find_profile
 from nightfleet.local_fleet import LocalFleet
 from nightfleet_core.errors import Refusal

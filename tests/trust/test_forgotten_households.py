@@ -6,16 +6,16 @@ from contextlib import closing
 
 import pytest
 
-from coordinator import lockers
+from coordinator.members import lockers
 from coordinator.web.server import serving_http
-from edge_agent import backup
-from edge_agent.joining import join
+from edge_agent.health.status import status_of
+from edge_agent.home.forgotten_list import Entry, ForgottenList
+from edge_agent.records import backup
 from edge_agent.records.forgetting import forget, readmit
-from edge_agent.records.forgotten_list import Entry, ForgottenList
 from edge_agent.records.ingesting import ingest
 from edge_agent.records.safekeeping import compare_with_coordinator
-from edge_agent.status import status_of
-from edge_agent.workplace import workplace_of
+from edge_agent.training.workplace import workplace_of
+from edge_agent.uplink.joining import join
 from firmware_profiles.profile import find_profile
 from nightfleet_core.errors import Refusal
 from nightfleet_core.protocol.enrolment import Invite

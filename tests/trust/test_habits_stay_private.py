@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from coordinator.jobs import make_job
+from coordinator.jobs.jobs import make_job
 from nightfleet.simulation.fleet import SimulatedFleet
 from nightfleet_core.methods.update import Update
 from nightfleet_core.models.weights import unpack

@@ -5,9 +5,10 @@ import time
 import pytest
 from sqlite_utils import Migrations
 
-from coordinator import invites, members, store
-from edge_agent.https import TurnedAway
-from edge_agent.renewal import renew
+from coordinator.home import database
+from coordinator.members import invites, members
+from edge_agent.uplink.https import TurnedAway
+from edge_agent.uplink.renewal import renew
 from nightfleet_core.errors import Refusal
 from nightfleet_core.storage.database import open_database
 
@@ -63,7 +64,7 @@ def test_a_batch_leaves_a_name_to_the_invite_that_waits_for_it(command, joined, 
 def test_the_open_invites_of_an_older_home_follow_the_same_rules(hub):
     made = {name: invites.invite(hub, name, time.time()) for name in ("gate", "door", "east")}
     path, first = hub.folder / "coordinator.db", Migrations("coordinator")
-    first()(store.create_tables)
+    first()(database.create_tables)
     for each in hub.folder.glob("coordinator.db*"):
         each.unlink()
     with open_database(path, first) as db:

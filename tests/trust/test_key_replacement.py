@@ -5,14 +5,15 @@ import ssl
 
 import pytest
 
-from coordinator import carrying, key_files
-from coordinator.access import removal_of
-from coordinator.authority import Authority
-from coordinator.home import Home
-from coordinator.key_replacement import replace_key
+from coordinator.home import authority
+from coordinator.home.authority import Authority
+from coordinator.home.folder import Home
+from coordinator.members import carrying
+from coordinator.members.accounts import removal_of
+from coordinator.members.key_replacement import replace_key
 from coordinator.web.server import serving_http
-from edge_agent.removals import carried_by, compare_lists
-from edge_agent.renewal import renew
+from edge_agent.uplink.removals import carried_by, compare_lists
+from edge_agent.uplink.renewal import renew
 from nightfleet.local_fleet import LocalFleet
 from nightfleet_core.errors import Refusal
 from nightfleet_core.protocol.messages import Hello
@@ -115,13 +116,13 @@ def test_agents_that_cannot_follow_are_named_first(hub, command, joined, listeni
 def test_a_replacement_that_is_cut_short_is_finished(hub, command, joined, monkeypatch, written):
     with serving_http(hub):
         east = joined("east")
-    write, left = key_files.write_atomically, iter(range(written))
+    write, left = authority.write_atomically, iter(range(written))
     with monkeypatch.context() as patch, pytest.raises(StopIteration):
-        patch.setattr(key_files, "write_atomically", lambda *what: (next(left), write(*what)))
+        patch.setattr(authority, "write_atomically", lambda *what: (next(left), write(*what)))
         replace_key(hub)
     with serving_http(Home.open(hub.folder)):
         assert renew(east)
-    assert not (hub.folder / key_files.STAGING).exists()
+    assert not (hub.folder / authority.STAGING).exists()
 
 
 def test_removals_survive_a_restore_that_a_new_key_follows_at_once(hub, command, joined, backed_up):

@@ -1,8 +1,8 @@
 """What the coordinator's link says of packets that it cannot place."""
 
-from coordinator.home import Home
-from coordinator.link import Link
-from coordinator.settings import new_settings
+from coordinator.home.folder import Home
+from coordinator.home.settings import new_settings
+from coordinator.sealed_mqtt import Link
 from nightfleet.local_fleet import free_ports
 
 

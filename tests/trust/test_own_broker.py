@@ -4,10 +4,10 @@ import socket
 import subprocess
 from contextlib import contextmanager
 
-from coordinator.authority import Authority
 from coordinator.broker.mosquitto import find_mosquitto
-from coordinator.home import Home
-from edge_agent.home import Home as AgentHome
+from coordinator.home.authority import Authority
+from coordinator.home.folder import Home
+from edge_agent.home.folder import Home as AgentHome
 from nightfleet.local_fleet import LocalFleet, free_ports
 from nightfleet_core.processes import start_child, stop_children
 from nightfleet_core.trust.tls import Credentials

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from coordinator.jobs import make_job
-from coordinator.privacy_outlook import budget_in_words, is_spent
+from coordinator.jobs.cautions import budget_in_words, is_spent
+from coordinator.jobs.jobs import make_job
 from coordinator.records import Device
-from edge_agent.ledger import Ledger
-from edge_agent.settings import Privacy
+from edge_agent.home.ledger import Ledger
+from edge_agent.home.settings import Privacy
 from export.cache import compiled
 from nightfleet.experiment import Experiment
 from nightfleet.simulation.fleet import AMPLE, SimulatedFleet
@@ -24,8 +24,8 @@ from nightfleet_core.protocol import messages as m
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.terms import Terms
 from nightfleet_core.workdays import look_up_calendar
-from nightfleet_tasks.travel.habit import rules
 from nightfleet_tasks.travel.task import Travel
+from nightfleet_tasks.travel.training.habit import rules
 from tests.fleet.doors import household, write_doors
 from tests.travel.builders import TERMS
 

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import pytest
 
-from coordinator import carrying, confirmation, removals
-from coordinator.access import Access, removal_of
-from coordinator.backup import back_up
-from coordinator.home import Home
-from edge_agent.https import TurnedAway
-from edge_agent.removals import carried_by, compare_lists
-from edge_agent.renewal import renew
+from coordinator.home.folder import Home
+from coordinator.members import carrying, confirmation, removals
+from coordinator.members.accounts import Access, removal_of
+from coordinator.members.backup import back_up
+from edge_agent.uplink.https import TurnedAway
+from edge_agent.uplink.removals import carried_by, compare_lists
+from edge_agent.uplink.renewal import renew
 from nightfleet.local_fleet import LocalFleet
 from nightfleet_core.errors import Refusal
 from tests.fleet.doors import add_villages

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from coordinator.rules import survey
-from edge_agent.releases import stored_release
+from edge_agent.serving.releases import stored_release
 from nightfleet.experiment import Experiment
 from nightfleet.simulation.fleet import AMPLE, SimulatedFleet
 from nightfleet_core.methods.update import Update

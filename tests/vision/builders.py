@@ -7,7 +7,7 @@ import struct
 import numpy as np
 from PIL import Image
 
-from nightfleet_tasks.vision.reading.source import open_images
+from nightfleet_tasks.vision.records.reading.source import open_images
 
 
 def noise(*shape, seed=0):

@@ -10,10 +10,10 @@ from nightfleet_core.errors import Refusal
 from nightfleet_core.plugins import make_task
 from nightfleet_core.study import Dealing
 from nightfleet_core.tables.options import ReadOptions
-from nightfleet_tasks.vision.dealing import ImageSet
-from nightfleet_tasks.vision.pixels import Shape, fit, turn
-from nightfleet_tasks.vision.records import Images
-from nightfleet_tasks.vision.study import VisionStudy
+from nightfleet_tasks.vision.evaluation.dealing import ImageSet
+from nightfleet_tasks.vision.evaluation.study import VisionStudy
+from nightfleet_tasks.vision.records.images import Images
+from nightfleet_tasks.vision.records.pixels import Shape, fit, turn
 from tests.vision.builders import noise, npz
 
 

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from nightfleet.cli import nightfleet
 from nightfleet_core.errors import Refusal
-from nightfleet_tasks.vision.download import SETS, File, PublicSet, download
+from nightfleet_tasks.vision.records.download import SETS, File, PublicSet, download
 from tests.vision.builders import noise
 
 CONTENT = noise(50_000).tobytes()

@@ -7,8 +7,8 @@ import pytest
 from PIL import Image, ImageOps
 
 from nightfleet_core.errors import Refusal
-from nightfleet_tasks.vision.image_set import read_image_set
-from nightfleet_tasks.vision.reading.photos import read_photo
+from nightfleet_tasks.vision.evaluation.dealing import read_image_set
+from nightfleet_tasks.vision.records.reading.photos import read_photo
 from tests.vision.builders import noise, photo, png, read
 
 PICTURE = noise(8, 12, 3)

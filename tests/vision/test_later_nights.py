@@ -1,8 +1,8 @@
 import numpy as np
 
-from coordinator.jobs import make_job
+from coordinator.jobs.jobs import make_job
 from nightfleet.simulation.fleet import SimulatedFleet
-from nightfleet_tasks.vision.records import Images, Records
+from nightfleet_tasks.vision.records.images import Images, Records
 from tests.vision.builders import noise
 
 

@@ -8,9 +8,9 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from edge_agent.api import serving_api
-from edge_agent.home import Home
-from edge_agent.serving import Shelf, no_fleet
+from edge_agent.home.folder import Home
+from edge_agent.serving.api import serving_api
+from edge_agent.serving.shelf import Shelf, no_fleet
 from nightfleet.experiment import Experiment
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.task import MAX_FILE_BYTES

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from scipy.io import savemat
 
 from nightfleet_core.errors import Refusal
-from nightfleet_tasks.vision.reading import cifar
+from nightfleet_tasks.vision.records.reading import cifar
 from tests.vision.builders import cifar_rows, idx, noise, npz, png, python2_batch, read
 
 COLOUR, GREY = noise(6, 8, 10, 3), noise(6, 8, 10, 1)

@@ -11,8 +11,8 @@ from nightfleet_core.errors import Refusal
 from nightfleet_core.plugins import make_task
 from nightfleet_core.records import imports
 from nightfleet_core.records.upkeep import Selection
-from nightfleet_tasks.vision import store
-from nightfleet_tasks.vision.records import key_of
+from nightfleet_tasks.vision.records import store
+from nightfleet_tasks.vision.records.images import key_of
 from tests.arrivals import Device, in_format_1
 from tests.vision.builders import noise, npz
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from nightfleet_core.combining.averaging import Average
-from nightfleet_core.methods.fedavg import FedAvg
+from nightfleet_core.methods.combiner import Average
+from nightfleet_core.methods.fedavg.train import FedAvg
 from nightfleet_core.methods.update import Update
 from nightfleet_core.models.pruning import mask_by_magnitude
 

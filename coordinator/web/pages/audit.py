@@ -2,12 +2,12 @@
 
 from fastapi import Response
 
-from coordinator.audit import entries
-from coordinator.views import moment
+from coordinator.home.audit import entries
+from coordinator.watching.views import moment
 from coordinator.web.pages.frame import page
 from coordinator.web.pages.parts import MAX_ROWS, link, records, when
 from coordinator.web.visitors import Visitor
-from nightfleet_core.pages.markup import tag
+from nightfleet_core.reports.markup import tag
 
 
 def draw(visitor: Visitor, before: int) -> Response:

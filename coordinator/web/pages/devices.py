@@ -5,9 +5,9 @@ import time
 
 from fastapi import Response
 
-from coordinator import invites
-from coordinator.concerns import concerns
-from coordinator.views import DeviceView, devices_of, newest_in_words
+from coordinator.members import invites
+from coordinator.watching.concerns import concerns
+from coordinator.watching.views import DeviceView, devices_of, newest_in_words
 from coordinator.web.pages import parts
 from coordinator.web.pages.frame import page
 from coordinator.web.pages.parts import (
@@ -21,9 +21,9 @@ from coordinator.web.pages.parts import (
     when,
 )
 from coordinator.web.visitors import Visitor
-from nightfleet_core.pages.html import draw_sections
-from nightfleet_core.pages.markup import tag
-from nightfleet_core.pages.parts import Headlines, Section, Text
+from nightfleet_core.reports.elements import Headlines, Section, Text
+from nightfleet_core.reports.html import draw_sections
+from nightfleet_core.reports.markup import tag
 
 PAGE_SIZE = 50
 

@@ -6,9 +6,9 @@ from fastapi.responses import HTMLResponse
 
 from coordinator.web.pages.parts import form, link, next_step
 from coordinator.web.visitors import Visitor
-from nightfleet_core.pages.html import as_document
-from nightfleet_core.pages.markup import Markup, tag
-from nightfleet_core.pages.palette import shapes
+from nightfleet_core.reports.html import as_document
+from nightfleet_core.reports.markup import Markup, tag
+from nightfleet_core.reports.palette import shapes
 
 _PLACES = {"Overview": "/", "Devices": "/devices", "Audit": "/audit"}
 

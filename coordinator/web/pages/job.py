@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 from fastapi import Response
 
-from coordinator.privacy_outlook import budget_in_words
+from coordinator.home.database import Store
+from coordinator.jobs.cautions import budget_in_words
 from coordinator.records import Job, Night
-from coordinator.store import Store
-from coordinator.views import JobView, releases_of
+from coordinator.watching.views import JobView, releases_of
 from coordinator.web.pages import parts
 from coordinator.web.pages.frame import page
 from coordinator.web.pages.parts import (
@@ -25,9 +25,9 @@ from coordinator.web.pages.parts import (
     when,
 )
 from coordinator.web.visitors import Visitor
-from nightfleet_core.pages.html import draw_sections
-from nightfleet_core.pages.markup import tag
-from nightfleet_core.pages.parts import Bars, Lines, Part, Section, Text
+from nightfleet_core.reports.elements import Bars, Lines, Part, Section, Text
+from nightfleet_core.reports.html import draw_sections
+from nightfleet_core.reports.markup import tag
 
 MAX_NIGHTS_LISTED = 30
 

@@ -3,7 +3,7 @@
 from fastapi import Response
 
 from coordinator.records import Night
-from coordinator.views import moment
+from coordinator.watching.views import moment
 from coordinator.web.pages.frame import page
 from coordinator.web.pages.parts import (
     MAX_ROWS,
@@ -17,9 +17,9 @@ from coordinator.web.pages.parts import (
     when,
 )
 from coordinator.web.visitors import Visitor
-from nightfleet_core.pages.html import draw_sections
-from nightfleet_core.pages.markup import tag
-from nightfleet_core.pages.parts import Headlines, Lines, Part, Section, Table, Text
+from nightfleet_core.reports.elements import Headlines, Lines, Part, Section, Table, Text
+from nightfleet_core.reports.html import draw_sections
+from nightfleet_core.reports.markup import tag
 
 
 def draw(visitor: Visitor, number: int) -> Response:

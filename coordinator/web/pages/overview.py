@@ -5,10 +5,10 @@ from datetime import datetime
 
 from fastapi import Response
 
-from coordinator.concerns import concerns
+from coordinator.home.database import Store
 from coordinator.records import Job, Night
-from coordinator.store import Store
-from coordinator.views import JobView
+from coordinator.watching.concerns import concerns
+from coordinator.watching.views import JobView
 from coordinator.web.pages.frame import page
 from coordinator.web.pages.job import quality_by_night
 from coordinator.web.pages.parts import (
@@ -23,9 +23,9 @@ from coordinator.web.pages.parts import (
     when,
 )
 from coordinator.web.visitors import Visitor
-from nightfleet_core.pages.html import draw_sections
-from nightfleet_core.pages.markup import Markup, join, tag
-from nightfleet_core.pages.parts import Headlines, Part, Section
+from nightfleet_core.reports.elements import Headlines, Part, Section
+from nightfleet_core.reports.html import draw_sections
+from nightfleet_core.reports.markup import Markup, join, tag
 
 
 def draw(visitor: Visitor) -> Response:

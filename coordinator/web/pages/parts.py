@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 
 from coordinator.records import Metrics
 from coordinator.web.visitors import Visitor
-from nightfleet_core.pages.markup import Markup, join, tag
+from nightfleet_core.reports.markup import Markup, join, tag
 
 MAX_ROWS = 100
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from edge_agent.home import Home
+from edge_agent.home.folder import Home
 from edge_agent.records.changes import accepting
 from nightfleet.cli.agent._records import selection_of, selection_options
 from nightfleet.cli.light_options import home_option, json_option

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from edge_agent.backup import back_up
-from edge_agent.home import Home
+from edge_agent.home.folder import Home
+from edge_agent.records.backup import back_up
 from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.output import show
 

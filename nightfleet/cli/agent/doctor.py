@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from edge_agent.home import Home
+from edge_agent.home.folder import Home
 from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.output import findings_in_words, show
 from nightfleet_core.errors import Refusal
@@ -15,7 +15,7 @@ from nightfleet_core.errors import Refusal
 @json_option
 def doctor(home: Path, as_json: bool) -> None:
     """Check each step to the broker, and the clock, disk, records and runtime."""
-    from edge_agent.doctor import examine
+    from edge_agent.health.doctor import examine
 
     findings = examine(Home.open(home))
     failed = [each for each in findings if not each.passed]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from edge_agent.home import Home
+from edge_agent.home.folder import Home
 from edge_agent.records.standing import Standing
 from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.output import show

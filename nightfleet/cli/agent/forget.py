@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from edge_agent.home import Home
+from edge_agent.home.folder import Home
 from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.output import show
 from nightfleet_core.errors import Refusal
@@ -17,9 +17,9 @@ from nightfleet_core.errors import Refusal
 @json_option
 def forget(household: str, village: str | None, home: Path, as_json: bool) -> None:
     """Erase a household's records from this device, and keep them out of later imports."""
-    from edge_agent.records.feeds.outputs import renew_from_a_command
     from edge_agent.records.forgetting import Unfinished, forget
     from edge_agent.records.safekeeping import leave_with_coordinator
+    from edge_agent.serving.outputs import renew_from_a_command
 
     opened = Home.open(home)
     try:

@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from edge_agent.home import Home
-from edge_agent.records.history import listed_imports
+from edge_agent.home.folder import Home
+from edge_agent.records.changes import listed_imports
 from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.output import show, table
 

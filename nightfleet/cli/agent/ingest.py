@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from edge_agent.home import Home
+from edge_agent.home.folder import Home
 from edge_agent.records import ingesting
 from edge_agent.records.standing import misgivings
 from nightfleet.cli.bars import counting_lines

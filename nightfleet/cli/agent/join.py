@@ -26,7 +26,7 @@ def join(
     as_json: bool,
 ) -> None:
     """Join the fleet that an invite is for."""
-    from edge_agent.joining import join
+    from edge_agent.uplink.joining import join
     from firmware_profiles.probe import probe
     from nightfleet.cli.profile import warn_of_misfits
     from nightfleet_core.protocol.enrolment import Invite

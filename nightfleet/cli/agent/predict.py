@@ -7,7 +7,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from edge_agent.home import Home
+from edge_agent.home.folder import Home
 from nightfleet.cli.examples import with_examples
 from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.options import given, options_of
@@ -53,8 +53,8 @@ def _content_of(path: Path) -> bytes:
 
 
 def _ask(home: Home, task: str, job: str | None, question: dict[str, Any], as_json: bool) -> None:
-    from edge_agent.api import ask_running_agent
-    from edge_agent.serving import Shelf, no_fleet
+    from edge_agent.serving.api import ask_running_agent
+    from edge_agent.serving.shelf import Shelf, no_fleet
 
     shelf, activity = Shelf(home), home.activity()
     # Only the running agent has a connection over which to reach the peers.

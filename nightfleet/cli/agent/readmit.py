@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from edge_agent.home import Home
+from edge_agent.home.folder import Home
 from edge_agent.records import forgetting
 from edge_agent.records.safekeeping import leave_with_coordinator
 from nightfleet.cli.agent._records import DAY

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from edge_agent.home import Home
+from edge_agent.home.folder import Home
 from edge_agent.records.changes import removing
 from nightfleet.cli.agent import _records
 from nightfleet.cli.light_options import home_option, json_option

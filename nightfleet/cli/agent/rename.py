@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from edge_agent.home import Home
+from edge_agent.home.folder import Home
 from edge_agent.records.changes import renaming
 from nightfleet.cli.agent._records import confirm, is_attended, yes_option
 from nightfleet.cli.light_options import home_option, json_option

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from edge_agent.home import Home
+from edge_agent.home.folder import Home
 from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.output import show
 
@@ -20,7 +20,7 @@ from nightfleet.cli.output import show
 @json_option
 def report(out: Path | None, job: str | None, home: Path, as_json: bool) -> None:
     """Draw this device's records and predictions on a page that stays here."""
-    from edge_agent.report import write_report
+    from edge_agent.serving.report import write_report
 
     opened = Home.open(home)
     path = write_report(opened, out or opened.report_file, job)

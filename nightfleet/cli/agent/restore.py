@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from edge_agent import backup
+from edge_agent.records import backup
 from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.output import show
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from edge_agent.home import Home
+from edge_agent.home.folder import Home
 from nightfleet.cli.light_options import home_option
 from nightfleet.cli.options import log_format_option
 from nightfleet_core.logs import start_logging

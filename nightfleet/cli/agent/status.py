@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from edge_agent.status_note import noted_status
+from edge_agent.home.status_note import noted_status
 from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.output import show
 
@@ -16,8 +16,8 @@ from nightfleet.cli.output import show
 def status(home: Path, as_json: bool) -> None:
     """Show the connection, the records and the releases."""
     if (found := noted_status(home)) is None:
-        from edge_agent.home import Home
-        from edge_agent.status import status_of
+        from edge_agent.health.status import status_of
+        from edge_agent.home.folder import Home
 
         found = status_of(Home.open(home))
     show(found, "\n".join(_status_in_words(found)), as_json)

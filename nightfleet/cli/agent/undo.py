@@ -4,9 +4,8 @@ from pathlib import Path
 
 import click
 
-from edge_agent.home import Home
-from edge_agent.records.changes import undoing
-from edge_agent.records.history import find_import
+from edge_agent.home.folder import Home
+from edge_agent.records.changes import find_import, undoing
 from nightfleet.cli.agent._records import confirm, is_attended, yes_option
 from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.output import note, show

@@ -7,9 +7,9 @@ from typing import get_args
 import click
 from click.core import ParameterSource
 
-from coordinator.access import Access, Kind, Role
-from coordinator.home import Home
-from coordinator.views import moment
+from coordinator.home.folder import Home
+from coordinator.members.accounts import Access, Kind, Role
+from coordinator.watching.views import moment
 from nightfleet.cli.coordinator._removals import hand_out
 from nightfleet.cli.output import show, table
 

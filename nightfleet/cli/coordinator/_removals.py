@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from coordinator.carrying import wait_for_carriers
-from coordinator.confirmation import Unconfirmed
-from coordinator.home import Home
+from coordinator.home.folder import Home
+from coordinator.members.carrying import wait_for_carriers
+from coordinator.members.confirmation import Unconfirmed
 from nightfleet.cli.output import note
 
 

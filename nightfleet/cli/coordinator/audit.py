@@ -5,9 +5,9 @@ from pathlib import Path
 
 import click
 
-from coordinator.audit import MAX_ENTRIES, entries
-from coordinator.home import Home
-from coordinator.views import moment
+from coordinator.home.audit import MAX_ENTRIES, entries
+from coordinator.home.folder import Home
+from coordinator.watching.views import moment
 from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.output import show, table
 

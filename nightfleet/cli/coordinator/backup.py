@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from coordinator.backup import back_up
-from coordinator.home import Home
+from coordinator.home.folder import Home
+from coordinator.members.backup import back_up
 from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.output import note, show
 

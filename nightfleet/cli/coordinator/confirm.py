@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
-from coordinator import confirmation
-from coordinator.confirmation import Unconfirmed
-from coordinator.home import Home
+from coordinator.home.folder import Home
+from coordinator.members import confirmation
+from coordinator.members.confirmation import Unconfirmed
 from nightfleet.cli.coordinator._removals import waiting_in_words
 from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.output import show

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import click
 
-from coordinator import audit, diagnoses
-from coordinator.home import Home
-from coordinator.waiting import wait_until_running
+from coordinator.home import audit
+from coordinator.home.folder import Home
+from coordinator.jobs.waiting import wait_until_running
+from coordinator.watching import diagnoses
 from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.output import findings_in_words, show
 

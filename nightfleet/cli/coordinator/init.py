@@ -4,10 +4,9 @@ from pathlib import Path
 
 import click
 
-from coordinator.access import Access
-from coordinator.home import Home
-from coordinator.passwords import random_password
-from coordinator.settings import HTTP_PORT, MQTT_PORT, new_settings
+from coordinator.home.folder import Home
+from coordinator.home.settings import HTTP_PORT, MQTT_PORT, new_settings
+from coordinator.members.accounts import Access, random_password
 from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.output import note, show
 from nightfleet.cli.secret_input import broker_login, broker_user_option

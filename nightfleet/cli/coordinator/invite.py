@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
-from coordinator import invites
 from coordinator.actions import Actions
-from coordinator.home import Home
+from coordinator.home.folder import Home
+from coordinator.members import invites
 from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.output import show
 

@@ -5,9 +5,8 @@ from pathlib import Path
 
 import click
 
-from coordinator.access import Access, Role
-from coordinator.home import Home
-from coordinator.passwords import random_password
+from coordinator.home.folder import Home
+from coordinator.members.accounts import Access, Role, random_password
 from nightfleet.cli.coordinator._accounts import ROLES, list_accounts, remove_account, role_to_set
 from nightfleet.cli.coordinator._removals import hand_out
 from nightfleet.cli.light_options import home_option, json_option

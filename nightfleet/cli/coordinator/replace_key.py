@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from coordinator import key_replacement
-from coordinator.home import Home
+from coordinator.home.folder import Home
+from coordinator.members import key_replacement
 from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.output import show
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-from coordinator import backup
-from coordinator.confirmation import Unconfirmed
+from coordinator.members import backup
+from coordinator.members.confirmation import Unconfirmed
 from nightfleet.cli.coordinator._removals import waiting_in_words
 from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.output import note, show

@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 
 from coordinator.actions import Actions
-from coordinator.home import Home
-from coordinator.members import revoked_addresses
+from coordinator.home.folder import Home
+from coordinator.members.members import revoked_addresses
 from nightfleet.cli.coordinator._removals import hand_out
 from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.output import show

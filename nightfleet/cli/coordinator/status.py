@@ -5,10 +5,10 @@ from pathlib import Path
 
 import click
 
-from coordinator.concerns import concerns
-from coordinator.confirmation import Unconfirmed
-from coordinator.home import Home
-from coordinator.views import DeviceView, StatusView, newest_in_words
+from coordinator.home.folder import Home
+from coordinator.members.confirmation import Unconfirmed
+from coordinator.watching.concerns import concerns
+from coordinator.watching.views import DeviceView, StatusView, newest_in_words
 from nightfleet.cli.coordinator._removals import waiting_in_words
 from nightfleet.cli.job import last_night_in_words
 from nightfleet.cli.light_options import home_option, json_option

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import click
 
-from coordinator import audit, members
-from coordinator.home import Home
+from coordinator.home import audit
+from coordinator.home.folder import Home
+from coordinator.members import members
 from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.output import show
 

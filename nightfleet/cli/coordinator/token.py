@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from coordinator.access import Role
-from coordinator.home import Home
+from coordinator.home.folder import Home
+from coordinator.members.accounts import Role
 from nightfleet.cli.coordinator._accounts import (
     ROLES,
     access_in,

@@ -5,10 +5,10 @@ from pathlib import Path
 import click
 from pydantic import ValidationError
 
-from coordinator import audit
-from coordinator.home import Home
-from coordinator.settings import Watching
-from coordinator.webhook import post
+from coordinator.home import audit
+from coordinator.home.folder import Home
+from coordinator.home.settings import Watching
+from coordinator.watching.webhook import post
 from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.options import given
 from nightfleet.cli.output import show

@@ -1,0 +1,1 @@
+"""The coordinator's folder: its settings, its authority and its databases."""

@@ -1,0 +1,1 @@
+"""Jobs as an operator adds, schedules and follows them."""

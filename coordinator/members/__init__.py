@@ -1,0 +1,1 @@
+"""Who belongs: devices and operators, their removal, and what a restore must not undo."""

@@ -1,0 +1,1 @@
+"""How the fleet stands, and what needs an operator's attention."""

@@ -1,0 +1,1 @@
+"""How the device stands, and what it tells its owner and its operator of that."""

@@ -1,0 +1,53 @@
+"""How a device stands, whether or not its agent runs."""
+
+import json
+from collections.abc import Mapping
+
+from edge_agent.home.folder import Activity, Home
+from edge_agent.home.status_note import STATUS_FILE
+from edge_agent.records.standing import Standing
+from nightfleet_core.records.upkeep import summary_of
+from nightfleet_core.storage.blobs import write_if_changed
+from nightfleet_core.storage.lock import is_running
+from nightfleet_core.values import Json
+from nightfleet_core.version import VERSION
+
+
+def status_of(home: Home) -> Json:
+    records = Standing.of(home)
+    serving = {job: order.release for job, order in home.store().serving().items()}
+    return _status(home, home.activity(), records, serving)
+
+
+def note_status(
+    home: Home, activity: Activity, records: Standing, serving: Mapping[str, int], stamp: list[int]
+) -> None:
+    text = json.dumps({"stamp": stamp, "status": _status(home, activity, records, serving)})
+    write_if_changed(home.folder / STATUS_FILE, text.encode())
+
+
+def _status(
+    home: Home, activity: Activity | None, records: Standing, serving: Mapping[str, int]
+) -> Json:
+    notices = [*(activity.notices if activity else ()), *records.faults.values()]
+    notices += [home.settings().problem, *records.cautions]
+    return {
+        "name": home.identity.name,
+        "version": VERSION,
+        "profile": home.identity.profile.name,
+        "broker": str(home.identity.broker),
+        "running": is_running(home.folder),
+        "connected": activity is not None and activity.connected,
+        "doing": activity and activity.doing,
+        "api": activity and f"http://{activity.api}",
+        "records": {
+            task: held.model_dump(mode="json", include={"counts", "newest"})
+            for task, held in records.holdings.items()
+        },
+        "set_aside": {task: summary_of(doubts) for task, doubts in records.doubts.items()},
+        "notices": [each for each in dict.fromkeys(notices) if each],
+        "serving": {
+            job: {"release": release, "file": str(home.model_file(job).absolute())}
+            for job, release in sorted(serving.items())
+        },
+    }

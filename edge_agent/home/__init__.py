@@ -1,0 +1,1 @@
+"""The agent's folder, and what it keeps there besides records."""

@@ -1,0 +1,185 @@
+"""The agent's folder."""
+
+import os
+import sqlite3
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import ValidationError
+from sqlite_utils import Database
+
+from edge_agent.home.database import Store
+from edge_agent.home.settings import SettingsFile
+from edge_agent.home.status_note import IMPORT_MARK
+from firmware_profiles.profile import Profile
+from nightfleet_core.errors import Refusal, explain
+from nightfleet_core.plugins import AnyTask, find_task, installed
+from nightfleet_core.protocol.addresses import BrokerAddress, Endpoint
+from nightfleet_core.protocol.names import file_name_of
+from nightfleet_core.storage.blobs import FolderBlobs, write_atomically, write_if_changed
+from nightfleet_core.storage.database import DatabaseRefusal, open_database
+from nightfleet_core.storage.faults import is_damage
+from nightfleet_core.storage.lock import is_running
+from nightfleet_core.terms import Holdings
+from nightfleet_core.trust.tls import Credentials
+from nightfleet_core.values import Value
+
+PLACES_FILE = "outputs.json"
+IDENTITY_FILE = "device.json"
+
+_ACTIVITY_FILE, _DATABASE_FILE = "activity.json", "agent.db"
+
+
+class Identity(Value):
+    name: str
+    fleet: str
+    coordinator: Endpoint
+    broker: BrokerAddress
+    profile: Profile
+
+
+class Activity(Value):
+    """What a running agent leaves for the commands that ask after it."""
+
+    api: Endpoint
+    connected: bool = False
+    doing: str = "idle"
+    notices: tuple[str, ...] = ()
+    failing_feeds: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Home:
+    folder: Path
+    identity: Identity
+
+    @classmethod
+    def open(cls, folder: Path) -> "Home":
+        path = folder / IDENTITY_FILE
+        if not path.exists():
+            raise Refusal(
+                f"No device has joined a fleet in {folder}. Give its folder with --home, or join: "
+                f"nightfleet agent join INVITE --home {folder}"
+            )
+        try:
+            return cls(folder, Identity.model_validate_json(path.read_bytes()))
+        except ValidationError as error:
+            raise Refusal(f"{path} is wrong; mend it by hand. {explain(error)}") from error
+
+    def store(self) -> Store:
+        return Store(self.folder / _DATABASE_FILE)
+
+    @property
+    def credentials(self) -> Credentials:
+        return Credentials(self.folder / "keys")
+
+    @property
+    def coordinator_certificate(self) -> Path:
+        return self.credentials.folder / "coordinator.pem"
+
+    @property
+    def report_file(self) -> Path:
+        return self.folder / "report.html"
+
+    @property
+    def restore_mark(self) -> Path:
+        """It lies there until the coordinator has said which households were forgotten since."""
+        return self.folder / "restored"
+
+    @property
+    def forget_mark(self) -> Path:
+        """It lies there until the agent sets about renewing its outputs."""
+        return self.folder / "outputs.due"
+
+    def write(self, path: Path, data: bytes, mode: int = 0o600) -> None:
+        """A file that the agent can read, also when a command is run as root."""
+        write_atomically(path, data, mode)
+        if os.geteuid() == 0 and (owner := self.folder.stat()).st_uid != 0:
+            with suppress(PermissionError):  # a container's root may lack the right
+                os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
+
+    def settings(self) -> SettingsFile:
+        return SettingsFile(self.folder)
+
+    def set_damaged_store_aside(self) -> bool:
+        """Whether it was damaged. It holds no record, and the coordinator sends releases again."""
+        try:
+            self.store().check()
+        except (DatabaseRefusal, sqlite3.Error) as error:
+            if not is_damage(error):
+                raise
+            for path in self.folder.glob(f"{_DATABASE_FILE}*"):
+                path.replace(path.with_name(f"damaged-{path.name}"))
+            return True
+        return False
+
+    def blobs(self) -> FolderBlobs:
+        return FolderBlobs(self.folder / "files")
+
+    def records(self, task: AnyTask | type[AnyTask]) -> Database:
+        """Each task has its own database, so that a long import never holds up a night."""
+        (self.folder / "records").mkdir(mode=0o700, exist_ok=True)
+        return open_database(self._records_file(task.name), task.migrations)
+
+    def tasks(self, faults: dict[str, str] | None = None) -> list[type[AnyTask]]:
+        """Those for which something has been imported. One that does not load goes in `faults`."""
+        found = []
+        for name in (each for each in installed("task") if self._records_file(each).exists()):
+            try:
+                found.append(find_task(name))
+            except Refusal as refusal:
+                if faults is None:
+                    raise
+                faults[f"{name} task"] = str(refusal)[:500]
+        return found
+
+    def holdings(self, faults: dict[str, str] | None = None) -> dict[str, Holdings]:
+        """A task whose database does not open is left out, and named in `faults`."""
+        held = {}
+        for task in self.tasks(faults):
+            try:
+                with self.records(task) as db:
+                    held[task.name] = task.holdings(db)
+            except (DatabaseRefusal, sqlite3.Error) as error:
+                if faults is None:
+                    raise
+                faults[f"{task.name} records"] = (
+                    f"Its records for {task.name} are damaged. Move records/{task.name}.db aside, "
+                    "and import them again."
+                    if is_damage(error)
+                    else f"Its records for {task.name} do not open: {error.__cause__ or error}."
+                )
+        return {name: each for name, each in held.items() if any(each.counts.values())}
+
+    def model_file(self, job: str) -> Path:
+        return self.folder / "models" / f"{file_name_of(job)}.onnx"
+
+    def activity(self) -> Activity | None:
+        """None unless an agent runs here."""
+        if is_running(self.folder):
+            with suppress(FileNotFoundError, ValidationError):
+                return Activity.model_validate_json((self.folder / _ACTIVITY_FILE).read_bytes())
+        return None
+
+    def note_activity(self, activity: Activity) -> None:
+        write_if_changed(self.folder / _ACTIVITY_FILE, activity.model_dump_json().encode())
+
+    def note_import(self) -> None:
+        """Tell a running agent that there are new records."""
+        (self.folder / "records").mkdir(mode=0o700, exist_ok=True)
+        (self.folder / IMPORT_MARK).touch()
+
+    def note_forgetting(self) -> None:
+        """Earlier answers may name the household."""
+        self.report_file.unlink(missing_ok=True)
+        with suppress(OSError):
+            self.forget_mark.touch()
+            self.note_import()
+
+    def last_import(self) -> int:
+        mark = self.folder / IMPORT_MARK
+        return mark.stat().st_mtime_ns if mark.exists() else 0
+
+    def _records_file(self, task: str) -> Path:
+        return self.folder / "records" / f"{file_name_of(task)}.db"

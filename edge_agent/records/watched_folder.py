@@ -1,0 +1,85 @@
+"""Imports each file of a folder when it has come to rest. It never moves or deletes one."""
+
+import json
+import logging
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from edge_agent.home.folder import Home
+from edge_agent.records.ingesting import adopt_files, ingest
+from nightfleet_core.errors import Refusal
+from nightfleet_core.protocol.names import file_name_of
+from nightfleet_core.storage.blobs import write_atomically
+from nightfleet_core.storage.database import DatabaseRefusal
+from nightfleet_core.tables.options import ReadOptions
+
+log = logging.getLogger(__name__)
+
+MAX_FILES = 100_000
+HALF_LINE_SECONDS = 60.0  # that a file gets to end its last line
+
+_UNFINISHED = (".part", ".partial", ".tmp", ".crdownload", ".filepart", "~")
+
+
+class WatchedFolder:
+    def __init__(self, home: Home, task: str, folder: Path) -> None:
+        self._home, self._task, self._folder = home, task, folder
+        self._memory = home.folder / "watched" / file_name_of(f"{task} {folder}")
+        self._imported: dict[str, str] = {}  # each file's size and time, to spare reading it
+        self._is_first_look = True
+        self._resting: dict[str, tuple[str, float]] = {}
+        self._refused: dict[str, tuple[object, str]] = {}
+        with suppress(OSError, ValueError):  # then each file is known by its bytes
+            self._imported = json.loads(self._memory.read_bytes())
+
+    def look(self, options: ReadOptions) -> list[str]:
+        """Return why each file that is still there was refused."""
+        found, now = self._list(), time.monotonic()
+        imported = {name: stamp for name, stamp in self._imported.items() if name in found}
+        if self._is_first_look:
+            unchanged = [name for name, stamp in imported.items() if found[name] == stamp]
+            adopt_files(self._home, self._task, [self._folder / name for name in unchanged])
+            self._is_first_look = False
+        self._refused = {k: v for k, v in self._refused.items() if v[0] == (found.get(k), options)}
+        before, self._resting = self._resting, {}
+        for name, stamp in found.items():
+            if name in self._refused or stamp == imported.get(name):
+                continue
+            seen, since = before.get(name, ("", now))
+            self._resting[name] = stamp, since if seen == stamp else now
+            try:
+                if seen == stamp and (now > since + HALF_LINE_SECONDS or self._is_whole(name)):
+                    files = [self._folder / name]
+                    [result] = ingest(self._home, self._task, files, options, is_watched=True)
+                    imported[name] = stamp
+                    log.info("Imported %d new records for %s.", result.added, self._task)
+            except DatabaseRefusal:
+                raise
+            except (Refusal, PermissionError) as error:
+                self._refused[name] = (stamp, options), str(error)
+        if imported != self._imported:
+            self._imported = imported
+            self._memory.parent.mkdir(exist_ok=True)
+            write_atomically(self._memory, json.dumps(imported).encode())
+        return [why for _, why in self._refused.values()]
+
+    def _list(self) -> dict[str, str]:
+        """The oldest first, so that a correction comes after what it corrects."""
+        found = []
+        for path in self._folder.iterdir():
+            if not path.name.startswith((".", "~$")) and not path.name.endswith(_UNFINISHED):
+                with suppress(FileNotFoundError):
+                    if path.is_file() and (stat := path.stat()).st_size:
+                        stamp = f"{stat.st_size} {stat.st_mtime_ns} {stat.st_mode}"
+                        found.append((stat.st_mtime_ns, path.name, stamp))
+            if len(found) > MAX_FILES:
+                raise Refusal(f"{self._folder} has over {MAX_FILES:,} files. Clear out old ones.")
+        return {name: stamp for _, name, stamp in sorted(found)}
+
+    def _is_whole(self, name: str) -> bool:
+        """A line that is cut short may still read, and wrongly. Packed files check themselves."""
+        with (self._folder / name).open("rb") as file:
+            is_packed = file.read(2) in (b"PK", b"\x1f\x8b")
+            file.seek(max(0, file.seek(0, 2) - 2))
+            return is_packed or b"\n" in file.read()

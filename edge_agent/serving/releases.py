@@ -1,0 +1,138 @@
+"""Joins a release's files and the device's private state into the model that it serves."""
+
+import json
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import date, datetime
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from edge_agent.home.database import Store
+from nightfleet_core.errors import Refusal
+from nightfleet_core.models.private import PrivateState
+from nightfleet_core.models.pruning import mask_to_serve, prune
+from nightfleet_core.models.runtime import Session
+from nightfleet_core.models.served import Served
+from nightfleet_core.models.unshared import with_unshared
+from nightfleet_core.models.weights import find_flaw, unpack
+from nightfleet_core.plugins import AnyTask, find_method, find_task, make_task
+from nightfleet_core.protocol.messages import ABILITIES, Brief, Plan, Serve
+from nightfleet_core.storage.blobs import Blobs
+from nightfleet_core.values import Arrays
+
+_TIMINGS = 7
+
+
+@dataclass(frozen=True)
+class Installed:
+    brief: Brief
+    task: AnyTask
+    served: Served
+    is_own: bool = False  # whether its weights were trained on this device alone
+
+    def today(self) -> date:
+        """In the zone that the operator named for the job, or else in the device's own.
+
+        A device that is left on UTC goes by the zone in which the job is scheduled.
+        """
+        own = datetime.now().astimezone()
+        zone = self.task.settings.timezone or (own.tzname() == "UTC" and self.brief.timezone)
+        return (own.astimezone(ZoneInfo(zone)) if zone else own).date()
+
+    @property
+    def exchanges(self) -> bool:
+        return self.why_alone is None
+
+    @property
+    def why_alone(self) -> str | None:
+        if not find_method(self.brief.method).exchanges:
+            return f"the method {self.brief.method} does not exchange"
+        return "its model is its own, since too few devices can share one" if self.is_own else None
+
+
+def task_of(brief: Brief) -> AnyTask:
+    if unknown := sorted(set(brief.needs) - ABILITIES):
+        raise Refusal(f"The job needs {unknown[0]}, which this agent lacks. Upgrade this device.")
+    ours = find_task(brief.task).version
+    if ours != brief.task_version:
+        older = "this device" if ours < brief.task_version else "the coordinator"
+        raise Refusal(
+            f"The job needs version {brief.task_version} of the task {brief.task}, and this "
+            f"device has version {ours}. Upgrade {older}."
+        )
+    return make_task(brief.task, brief.settings)
+
+
+def open_release(order: Serve, blobs: Blobs, private: PrivateState) -> Installed:
+    plan = Plan.model_validate_json(blobs.get(order.plan))
+    task = task_of(plan.brief)
+    int8 = order.int8 if private.int8_for == order.weights.sha256 else None
+    metadata = {
+        "precision": "int8" if int8 else "float32",
+        "job": order.job,
+        "task": plan.brief.task,
+        "ratio": json.dumps(order.ratio),
+        "settings": json.dumps(plan.brief.settings),
+    }
+    # A graph cannot load without its private weights, so a device that has none gets a blank row.
+    rows = private.rows or ([""] if plan.layout.private else [])
+    ordered = unpack(blobs.get(order.weights))
+    weights = private.own if order.at_home else with_unshared(ordered, private.unshared)
+    if order.at_home and find_flaw(weights, ordered):
+        raise Refusal("Its own model is lost, and the next night trains a new one.")
+    mask = mask_to_serve(private.mask, weights, plan.layout, order.ratio)
+    private = replace(private.at_dawn(), mask=mask)
+    served = Served(
+        release=order.release,
+        graph=blobs.get(int8 or order.graph),
+        layout=plan.layout,
+        weights=prune(weights, plan.layout, mask),
+        private=private.for_rows(rows, plan.layout.private, plan.terms.seed),
+        terms=plan.terms,
+        metadata=metadata | task.metadata(plan.terms),
+    )
+    return Installed(plan.brief, task, served, order.at_home)
+
+
+def stored_release(order: Serve, blobs: Blobs, store: Store) -> Installed:
+    base = Plan.model_validate_json(blobs.get(order.plan)).base
+    return open_release(order, blobs, store.private_to_serve(order, base))
+
+
+def check_release(
+    installed: Installed, latency_ms: float | None, open_file: Callable[[bytes], Session] = Session
+) -> None:
+    """Raise unless the release loads here, answers with finite numbers, and does so in time."""
+    served = installed.served
+    session, question = open_file(served.file()), _one_question(served)
+    # The weights too, since an operator such as Max can hide a NaN from one question.
+    numbers = served.weights | served.private.weights | session.run(question)
+    if not all(np.isfinite(array).all() for array in numbers.values()):
+        raise Refusal("The model's weights or answers are not finite.")
+    if latency_ms is None:
+        return
+    timings = []
+    for _ in range(_TIMINGS):
+        # By this thread's own clock and the best try, so a busy moment cannot fail a release.
+        started = time.thread_time()
+        session.run(question)
+        timings.append(1000 * (time.thread_time() - started))
+        if timings[-1] <= latency_ms:
+            return
+    raise Refusal(
+        f"The model takes {min(timings):.3g} ms to answer, and the device's profile allows "
+        f"{latency_ms:g} ms. Raise latency_ms or least_ratio in the profile."
+    )
+
+
+def _one_question(served: Served) -> Arrays:
+    """Ones, since a model may divide by an input. Other free axes count the private rows."""
+    rows = max(1, len(served.private.rows))
+
+    def length(axis: int | str) -> int:
+        return axis if isinstance(axis, int) else 1 if axis == "batch" else rows
+
+    ports = served.layout.inputs.items()
+    return {name: np.ones([*map(length, port.shape)], np.float32) for name, port in ports}

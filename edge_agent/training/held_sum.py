@@ -1,0 +1,118 @@
+"""What a device keeps for a secure sum. It leaves only under pads.
+
+Of two sums that share some parts, the difference would show the others: a device that came or went,
+or the one whose records changed. So a device remembers with whom it has given each thing and in
+which night, and gives it to any other sum only blurred. The difference is then mostly noise.
+"""
+
+import hmac
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from edge_agent.home.database import Store
+from edge_agent.training.scoring import tallies_of
+from nightfleet_core.errors import Refusal
+from nightfleet_core.privacy import fixed_point
+from nightfleet_core.privacy.floor import digest_of
+from nightfleet_core.privacy.pads import pad
+from nightfleet_core.privacy.secure_sum import Party
+from nightfleet_core.protocol import messages as m
+from nightfleet_core.seeds import Rng
+from nightfleet_core.storage.blobs import Blobs
+from nightfleet_core.values import Array, Arrays
+
+_KEPT_SHARE = 0.7  # in each of a blur's two draws
+
+
+@dataclass(frozen=True)
+class HeldChange:
+    subject: str  # names the weights that it starts from
+    start: Arrays
+    numbers: Array  # to every weight of the whole model
+    rounding: Rng
+
+
+@dataclass(frozen=True)
+class HeldMeasures:
+    subject: str  # names the records, whose number shows under any model
+    by_name: Arrays
+
+
+@dataclass
+class HeldSum:
+    device: str
+    store: Store
+    measures: HeldMeasures
+    change: HeldChange | None = None
+    _is_given_again: bool = False  # unblurred, because the night and the members are the same
+    _members: str = ""
+
+    def __post_init__(self) -> None:
+        self.party = Party(self.device)
+
+    def take_step(self, order: m.SumStep, blobs: Blobs) -> m.Dealt | m.Concealed | m.Revealed:
+        match order:
+            case m.Deal():
+                return m.Dealt(turn=order.turn, boxes=self.party.deal(order.peers))
+            case m.Conceal():
+                self._members = members_in(order.turn, [self.device, *order.boxes])
+                arrays = self._change(order, blobs), self._tallies(order)
+                hidden = b"".join(map(np.ndarray.tobytes, self.party.conceal(arrays, order.boxes)))
+                return m.Concealed(turn=order.turn, update=blobs.put(hidden))
+            case m.Reveal():
+                self._remember(members_in(order.turn, [self.device, *order.summed]))
+                return m.Revealed(turn=order.turn, shares=self.party.reveal(order.summed))
+
+    def _change(self, order: m.Conceal, blobs: Blobs) -> Array:
+        if self.change is None:
+            return np.zeros(0, f"<u{order.width}")
+        numbers = self.change.numbers
+        if self._needs_blur(self.change.subject):
+            reach = fixed_point.reach_of(numbers)
+            is_kept = self._secret_half(self.change.subject, order.turn, numbers.size)
+            numbers = (numbers * is_kept / _KEPT_SHARE**2).clip(-reach, reach)
+        numbers = np.where(left_out_by(order, blobs, numbers.size), 0, numbers)
+        unit = order.unit / order.share
+        return fixed_point.encode_change(numbers, unit, order.width, self.change.rounding)
+
+    def _tallies(self, order: m.Conceal) -> Array:
+        measures = self.measures.by_name if order.tallied else {}
+        if measures and self._needs_blur(self.measures.subject):
+            # The same examples for each model, so that their scores still compare.
+            size = max(map(len, measures.values()))
+            is_kept = self._secret_half(self.measures.subject, order.turn, size)
+            measures = {name: each[is_kept[: len(each)]] for name, each in measures.items()}
+        return fixed_point.encode_tallies(tallies_of(measures), order.tallied)
+
+    def _secret_half(self, subject: str, turn: m.Turn, size: int) -> Array:
+        """One draw lasts, so that no mean over many sums undoes it. The other is new each time."""
+        secret, like = self.store.secret(), np.empty(size, np.uint8)
+        purposes = (f"{self.device} {subject} {when}".encode() for when in ("", turn))
+        draws = [pad(hmac.digest(secret, purpose, "sha256"), like) for purpose in purposes]
+        return np.asarray(np.maximum(*draws) < 256 * _KEPT_SHARE)
+
+    def _needs_blur(self, subject: str) -> bool:
+        first = self.store.first_members_for(subject)
+        self._is_given_again |= first == self._members
+        return first not in (None, self._members)
+
+    def _remember(self, members: str) -> None:
+        if self._is_given_again and members != self._members:
+            raise Refusal("It has given the same to a sum that had one more device.")
+        subjects = [self.measures.subject] * bool(self.measures.by_name)
+        subjects += [self.change.subject] if self.change else []
+        self.store.note_sum(subjects, members)
+
+
+def members_in(turn: m.Turn, devices: Collection[str]) -> str:
+    """By the next night, any one of them may have other records."""
+    return f"{turn.night} {digest_of(devices)}"
+
+
+def left_out_by(order: m.Conceal, blobs: Blobs, size: int) -> Array:
+    if order.left_out is None:
+        return np.zeros(size, bool)
+    bits = np.frombuffer(blobs.get(order.left_out), np.uint8)
+    return np.unpackbits(bits, count=size).astype(bool)

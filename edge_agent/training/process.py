@@ -1,0 +1,167 @@
+"""Training in a process of its own, one a night: a crash costs a round, and serving goes on."""
+
+import logging
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from edge_agent.health.conditions import own_memory_mb
+from edge_agent.home.folder import Home
+from edge_agent.training.orders import Outcome, Training
+from edge_agent.training.workplace import workplace_of
+from firmware_profiles.containers import memory_limit
+from firmware_profiles.profile import MB
+from nightfleet_core import memory
+from nightfleet_core.errors import Refusal
+from nightfleet_core.logs import start_logging
+from nightfleet_core.processes import die_with_parent
+from nightfleet_core.protocol import messages as m
+from nightfleet_core.protocol import wire
+
+log = logging.getLogger("edge_agent.training")  # not `__name__`, since it is also run with -m
+
+LOOK_SECONDS = 0.05
+CHECK_SECONDS, CHECK_TRIES = 300.0, 3
+HUNG_SECONDS = 30.0  # that a process gets to end its step, once its order is no longer wanted
+
+NICENESS = 10
+
+
+class _Lost(Exception):
+    """The process is gone, for this reason."""
+
+
+class _Died(_Lost):
+    """And not because it was stopped from here."""
+
+
+class ChildTraining:
+    """Messages pass as they do on the wire, so nothing is ever unpickled."""
+
+    def __init__(self, home: Home, is_wanted: Callable[[m.Turn], bool]) -> None:
+        self._home = home
+        self._is_wanted = is_wanted
+        self._child: tuple[subprocess.Popen[bytes], Connection] | None = None
+
+    def do(self, chore: m.Order | m.Sum) -> Outcome:
+        if not self._is_wanted(chore.turn):
+            return None
+        try:
+            return self._ask(chore)
+        except (_Lost, OSError) as error:
+            self.rest()
+            reason = (
+                str(error)
+                if isinstance(error, _Lost)
+                else f"It cannot start training: {error.strerror}."
+            )
+            log.warning("%s", reason)
+            return m.Declined(turn=chore.turn, reason=reason, crashed=isinstance(error, _Died))
+
+    def rest(self) -> None:
+        if self._child is not None:
+            (process, pipe), self._child = self._child, None
+            pipe.close()
+            process.kill()  # all that it keeps is committed
+            process.wait()
+
+    def _ask(self, chore: m.Order | m.Sum) -> Outcome:
+        if (
+            self._child is not None
+            and self._child[0].poll() is not None
+            and not isinstance(chore, m.Sum)
+        ):
+            self.rest()  # it died between two orders, which cost nothing
+        process, pipe = self._child = self._child or self._start()
+        try:
+            pipe.send_bytes(wire.encode(chore))
+            self._wait(chore.turn, process, pipe)
+            answer = pipe.recv_bytes()
+        except (EOFError, OSError) as error:
+            raise _Died(self._cause_of_death(process.wait())) from error
+        outcome = wire.decode(answer) if answer else None
+        assert outcome is None or isinstance(outcome, m.Reply | m.Part)
+        return outcome
+
+    def _wait(self, turn: m.Turn, process: subprocess.Popen[bytes], pipe: Connection) -> None:
+        allowed, excused_at = self._home.identity.profile.memory_mb, None
+        while not pipe.poll(LOOK_SECONDS):
+            used = sum(own_memory_mb(each) or 0 for each in (os.getpid(), process.pid))
+            if used > allowed:
+                raise _Lost(
+                    f"Training was stopped at {used:.0f} MB of memory, and its profile allows "
+                    f"{allowed}. Raise memory_mb or least_ratio there."
+                )
+            if excused_at is None and not self._is_wanted(turn):
+                excused_at = time.monotonic()
+                pipe.send_bytes(wire.encode(m.Excused(turn=turn)))
+            elif excused_at is not None and time.monotonic() > excused_at + HUNG_SECONDS:
+                raise _Lost("Training hung, and was stopped.")
+
+    def _start(self) -> tuple[subprocess.Popen[bytes], Connection]:
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            folder = str(self._home.folder)
+            command = [sys.executable, "-P", "-m", "edge_agent.training.process", folder]
+            # Out of the reach of Ctrl-C, which is the agent's to act on. Not a session of its own:
+            # Linux shares the CPU evenly between sessions, however nice their processes are.
+            process = subprocess.Popen(command, stdin=theirs.fileno(), process_group=0)
+            return process, Connection(ours.detach())
+
+    def _cause_of_death(self, code: int) -> str:
+        if code != -signal.SIGKILL:
+            how = signal.strsignal(-code) if code < 0 else f"exit code {code}"
+            return f"Training crashed ({how}). The device's log may say more."
+        limit, profile = memory_limit(), self._home.identity.profile
+        if limit is not None and limit < profile.memory_mb * MB:
+            return (
+                f"Training was killed: the agent runs under a memory limit of {limit / MB:.0f} MB, "
+                f"and its profile claims {profile.memory_mb}. Make them agree."
+            )
+        return "Training was killed, as happens when the machine runs out of memory."
+
+
+def check_apart(home: Home, order: m.Serve) -> None:
+    """So a release that crashes onnxruntime spares the agent, which loads that only to answer."""
+    ends_at = time.monotonic() + CHECK_SECONDS
+    child = ChildTraining(home, lambda _: time.monotonic() < ends_at)
+    for _ in range(CHECK_TRIES):
+        outcome = child.do(m.Trial(turn=m.Turn(order.night, 0, 0), candidate=order))
+        child.rest()
+        if not (isinstance(outcome, m.Declined) and outcome.crashed):
+            break
+    if not isinstance(outcome, m.Tried):
+        raise Refusal(getattr(outcome, "reason", "The release took too long to load."))
+
+
+def main(home: Home, pipe: Connection) -> None:
+    # While an order is carried out, the agent speaks only to take it back.
+    training = Training(workplace_of(home), is_wanted=lambda turn: not pipe.poll())
+    with suppress(EOFError, ConnectionError):
+        while True:
+            chore = wire.decode(pipe.recv_bytes())
+            if isinstance(chore, m.Order | m.Sum):
+                outcome = training.do(chore)
+                pipe.send_bytes(wire.encode(outcome) if outcome else b"")
+                if isinstance(outcome, m.Offered | m.Tried):
+                    memory.give_back()
+
+
+def _yield_to_serving() -> None:
+    os.nice(NICENESS)
+    with suppress(OSError):  # so that a machine short of memory kills this process first
+        Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+if __name__ == "__main__":
+    die_with_parent()
+    _yield_to_serving()
+    start_logging(Path(sys.argv[1]), rotates=False)
+    main(Home.open(Path(sys.argv[1])), Connection(sys.stdin.fileno()))

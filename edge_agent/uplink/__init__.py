@@ -1,0 +1,1 @@
+"""The way to the coordinator: joining, renewing, and sealed packets over MQTT."""

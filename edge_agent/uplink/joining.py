@@ -1,0 +1,116 @@
+"""`agent join`: shows an invite to its coordinator, and makes the agent's folder."""
+
+import ssl
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from cryptography import x509
+
+from edge_agent.home.folder import IDENTITY_FILE, Home, Identity
+from edge_agent.home.forgotten_list import ForgottenList
+from edge_agent.uplink import https
+from firmware_profiles.profile import Profile
+from nightfleet_core.errors import Refusal
+from nightfleet_core.protocol.enrolment import (
+    AUTHORITY_PATH,
+    ENROL_PATH,
+    Admission,
+    Enrolment,
+    Invite,
+)
+from nightfleet_core.protocol.mqtt import cause_of
+from nightfleet_core.storage.blobs import write_atomically
+from nightfleet_core.storage.lock import is_running
+from nightfleet_core.trust import keys
+from nightfleet_core.trust.login import Login
+from nightfleet_core.trust.tls import trusting_anyone, trusting_only
+
+STARTING_SECONDS = 10.0  # a coordinator that was started a moment ago is given this long
+
+
+def join(
+    folder: Path,
+    invite: Invite,
+    profile: Profile,
+    login: Login | None = None,
+    *,
+    again: bool = False,
+) -> Home:
+    """Joining `again` gives a home a new key, and keeps its records."""
+    if (folder / IDENTITY_FILE).exists() and not again:
+        raise Refusal(
+            f'Cannot join: {folder} is the home of "{Home.open(folder).identity.name}" already. '
+            "The invite is unused. Give another --home, or add --again to keep its records."
+        )
+    if (folder / "coordinator.json").exists():
+        raise Refusal(f"Cannot join: {folder} is a coordinator's folder. Give another --home.")
+    # First, so that a folder that cannot be made does not use up the invite.
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if is_running(folder):
+        raise Refusal(
+            f"Cannot join: an agent runs on {folder}. The invite is unused. Stop it first."
+        )
+    key = keys.new_key()
+    authority, admission = _enrol(invite, key)
+    identity = Identity(
+        name=admission.name,
+        fleet=admission.fleet,
+        coordinator=invite.coordinator,
+        broker=admission.broker,
+        profile=profile,
+    )
+    home = Home(folder, identity)
+    with suppress(Refusal):  # there is no old key, or it is damaged
+        ForgottenList(home).keep_secret()
+    keys.save_key(key, home.credentials.key)
+    write_atomically(home.credentials.authority, authority.encode())
+    write_atomically(home.credentials.certificate, admission.certificate.encode())
+    write_atomically(home.coordinator_certificate, admission.coordinator_certificate.encode())
+    if login is not None:
+        login.save(home.credentials.broker_login)
+    home.store()
+    write_atomically(folder / IDENTITY_FILE, identity.model_dump_json(indent=2).encode() + b"\n")
+    return home
+
+
+def _enrol(invite: Invite, key: keys.PrivateKey) -> tuple[str, Admission]:
+    try:
+        authority = _authority_of(invite)
+        question = Enrolment(invite=invite, request=keys.certificate_request(key))
+        answer = https.ask(invite.coordinator, trusting_only(authority), ENROL_PATH, question)
+        return authority, Admission.model_validate_json(answer)
+    except https.TurnedAway as cause:
+        raise Refusal(
+            f"Cannot join: {cause}.\nNothing changed on this device. On the coordinator, make a "
+            "new invite:\n  nightfleet coordinator invite NAME"
+        ) from cause
+    except (ssl.SSLError, ValueError) as error:
+        raise Refusal(
+            f"Cannot join: what answers at {invite.coordinator} is not the coordinator that made "
+            "this invite, and was told nothing. Check the coordinator's --host and --http-port, "
+            "and that no proxy opens TLS on the way."
+        ) from error
+    except OSError as error:
+        raise Refusal(
+            f"Cannot join: no coordinator answers at {invite.coordinator} "
+            f"({cause_of(error)}). The invite still holds. Check that `nightfleet "
+            "coordinator run` is running, and that this device can reach its --host and --listen."
+        ) from error
+
+
+def _authority_of(invite: Invite) -> str:
+    deadline = time.monotonic() + STARTING_SECONDS
+    while True:
+        try:
+            offered = https.ask(invite.coordinator, trusting_anyone(), AUTHORITY_PATH)
+            break
+        except ConnectionRefusedError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.2)
+    certificate = x509.load_pem_x509_certificate(offered)
+    if keys.fingerprint(certificate) != invite.authority:
+        raise ValueError("another authority")
+    # Written anew, so that a second certificate behind the right one is not trusted with it.
+    return certificate.public_bytes(keys.PEM).decode()

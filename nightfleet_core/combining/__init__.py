@@ -1,1 +1,0 @@
-"""The coordinator's half of each method: what becomes of a round's updates."""

@@ -1,0 +1,1 @@
+"""The clustered methods that MSCFL is compared with."""

@@ -1,0 +1,1 @@
+"""FedAvg, and the two baselines that train as it does."""

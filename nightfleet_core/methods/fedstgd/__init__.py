@@ -1,0 +1,1 @@
+"""FedSTGD: owners forecast together, by exchanging summaries inside each step."""

@@ -1,0 +1,121 @@
+"""Sets sections on one page, which needs no script and no other file."""
+
+import re
+from collections.abc import Iterator, Sequence
+from importlib import resources
+from itertools import groupby
+
+from nightfleet_core.reports.category_charts import draw_bars, draw_marks
+from nightfleet_core.reports.elements import (
+    Bars,
+    Chart,
+    Dots,
+    Headlines,
+    Heatmap,
+    Lines,
+    Marks,
+    Part,
+    Section,
+    Table,
+    Text,
+)
+from nightfleet_core.reports.heatmap import draw_heatmap
+from nightfleet_core.reports.markup import Markup, tag
+from nightfleet_core.reports.palette import Palette, shapes
+from nightfleet_core.reports.point_charts import draw_dots, draw_lines
+
+_META = Markup(
+    '<meta charset="utf-8">'
+    '<meta name="viewport" content="width=device-width, initial-scale=1">'
+    '<meta http-equiv="Content-Security-Policy" '
+    "content=\"default-src 'none'; style-src 'unsafe-inline'; img-src data:\">"
+)
+_FIGURE = re.compile(r"[-+−±<>≈]?\s?\.?\d.{0,30}|[-–—]?|n/a")
+
+
+def render(
+    title: str, subtitle: str, sections: Sequence[Section], notice: str | None = None
+) -> str:
+    """`notice` is a banner that no reader can miss, such as "Synthetic data"."""
+    style = Markup(base_style())
+    header = tag(
+        "header",
+        tag("p", "nightfleet", class_="brand"),
+        tag("h1", title),
+        tag("p", subtitle, class_="subtitle"),
+        tag("p", notice, class_="notice", role="note") if notice else "",
+    )
+    page = tag(
+        "html",
+        tag("head", _META, tag("title", title), tag("style", style)),
+        tag("body", shapes(), header, tag("main", draw_sections(sections))),
+        lang="en",
+    )
+    return as_document(page)
+
+
+def as_document(page: Markup) -> str:
+    # A name from a file or a command line may hold half a character, which cannot be saved.
+    return f"<!doctype html>\n{page}\n".encode(errors="replace").decode()
+
+
+def base_style() -> str:
+    return resources.files(__package__).joinpath("page.css").read_text("utf-8")
+
+
+def draw_sections(sections: Sequence[Section]) -> list[Markup]:
+    palette = Palette(
+        part.series
+        for section in sections
+        for part in section.parts
+        if isinstance(part, Bars | Marks | Lines | Dots)
+    )
+    return [tag("section", tag("h2", each.title), _parts(each, palette)) for each in sections]
+
+
+def _parts(section: Section, palette: Palette) -> Iterator[Markup]:
+    for charts, parts in groupby(section.parts, lambda part: isinstance(part, Chart)):
+        drawn = [_part(part, palette) for part in parts]
+        yield from [tag("div", drawn, class_="charts")] if charts else drawn
+
+
+def _part(part: Part, palette: Palette) -> Markup:
+    match part:
+        case Markup():
+            return part
+        case Text():
+            return tag("p", part.text, class_="prose")
+        case Headlines():
+            pairs = part.figures.items()
+            tiles = (tag("div", tag("dt", label), tag("dd", figure)) for label, figure in pairs)
+            return tag("dl", tiles, class_="headlines")
+        case Table():
+            return _table(part)
+        case Bars():
+            return draw_bars(part, palette)
+        case Marks():
+            return draw_marks(part, palette)
+        case Lines():
+            return draw_lines(part, palette)
+        case Dots():
+            return draw_dots(part, palette)
+        case Heatmap():
+            return draw_heatmap(part)
+
+
+def _table(table: Table) -> Markup:
+    # The first column names its row. Of the others, those that hold only figures align right.
+    worded = {0} | {
+        column
+        for row in table.rows
+        for column, cell in enumerate(row)
+        if not _FIGURE.fullmatch(cell)
+    }
+
+    def row_of(kind: str, cells: Sequence[str]) -> Markup:
+        looks = (None if column in worded else "figure" for column in range(len(cells)))
+        return tag("tr", (tag(kind, a, class_=b) for a, b in zip(cells, looks, strict=True)))
+
+    head = tag("thead", row_of("th", table.header))
+    body = tag("tbody", (row_of("td", row) for row in table.rows))
+    return tag("div", tag("table", head, body), class_="table", tabindex=0)  # to scroll by keys

@@ -1,0 +1,139 @@
+"""What `simulate` and `demo` need of the traffic task."""
+
+import csv
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import date
+from pathlib import Path
+from types import MappingProxyType
+
+import numpy as np
+
+from nightfleet_core.errors import Refusal
+from nightfleet_core.study import Findings, Study, Trained
+from nightfleet_core.tables.options import ReadOptions
+from nightfleet_core.values import Array
+from nightfleet_tasks.traffic.evaluation import report, sifting
+from nightfleet_tasks.traffic.evaluation.backtest import Backtest, backtest
+from nightfleet_tasks.traffic.evaluation.synthetic import synthetic_metro
+from nightfleet_tasks.traffic.records.clock import as_date, as_time, day_number
+from nightfleet_tasks.traffic.records.reading import CounterFile
+from nightfleet_tasks.traffic.records.series import Link, Records, gather, night_days
+
+LINKS_FILE = "links.csv"
+
+_DEFAULT_DEVICES = 4
+_MOST_TEST_DAYS = 56
+
+
+class TrafficStudy(Study[Records, Backtest]):
+    rivals = ("fedstgd", "fedavg", "local", "central")
+    prediction_columns = ("station_id", "time", "step", "channel", "prediction")
+
+    # Of the file that was read last.
+    _headers: Mapping[str, str] = MappingProxyType({})
+    _omissions: Sequence[str] = ()
+    _believed: tuple[Records, Records] | None = None  # its records, and those not set aside
+
+    def synthesise(self, folder: Path, seed: int) -> Path:
+        counts, *_ = self.write(synthetic_metro(seed), folder)
+        return counts.rename(counts.with_stem("synthetic_metro"))
+
+    def read(self, data: Path, options: ReadOptions) -> Records:
+        file = CounterFile(data, options)
+        if file.kind != "counts":
+            raise Refusal(f"{data} holds links. Give the file of counts, and keep this beside it.")
+        records = gather(file.channels, file.readings(), _links(data.with_name(LINKS_FILE)))
+        if not records.series:
+            raise Refusal(f"{data} holds no counts: all of its readings are blank.")
+        self._headers, self._omissions = file.headers, file.omissions
+        masks = sifting.set_aside(records)
+        if not (believed := sifting.without(records, masks)).series:
+            raise Refusal(f"All of {data} is set aside. For the cause: nightfleet inspect traffic")
+        self._believed = records, believed
+        self.notes = _set_aside_in_words(masks)
+        return records
+
+    def default_test_from(self, records: Records) -> date:
+        """The last fifth of the days with readings."""
+        read, believed = self._believed or (None, records)
+        days = list((believed if read is records else sifting.believed(records)).tallies())
+        return as_date(days[-min(max(len(days) // 5, 1), _MOST_TEST_DAYS)])
+
+    def partition(self, records: Records, devices: int | None) -> dict[str, Records]:
+        stations = list(records.series)
+        devices = min(_DEFAULT_DEVICES, len(stations)) if devices is None else devices
+        if not 1 <= devices <= len(stations):
+            raise Refusal(
+                f"Cannot deal {len(stations):,} stations to {devices:,} devices: each needs one. "
+                f"Give --devices from 1 to {len(stations):,}."
+            )
+        shares = np.array_split(np.arange(len(stations)), devices)
+        return {
+            f"owner-{number}": records.of(stations[place] for place in share)
+            for number, share in enumerate(shares, 1)
+        }
+
+    def before(self, records: Records, day: date) -> Records:
+        known = sifting.known_before(records, day_number(day))
+        return known.during(night_days(known.tallies(), self.task.settings))
+
+    def write(self, records: Records, folder: Path) -> list[Path]:
+        folder.mkdir(parents=True, exist_ok=True)
+        header = ["station_id", "time", *records.channels]
+        files = [_write(folder / "counts.csv", header, _rows(records))]
+        if records.links:
+            files.append(_write(folder / LINKS_FILE, ["from_station", "to_station"], records.links))
+        return files
+
+    def sample_question(self, records: Records) -> dict[str, str]:
+        """The busiest station, two thirds through its last day: the newest reading may end it."""
+        newest = max(sifting.believed(records).tallies())
+        last_day = records.during(range(newest, newest + 1)).series
+        station = max(last_day, key=lambda name: np.nansum(last_day[name].counts))
+        times = last_day[station].times
+        return {"station": station, "time": as_time(times[2 * times.size // 3]).isoformat()}
+
+    def test(self, trained: Trained[Records], test_from: date) -> Backtest:
+        return backtest(trained, test_from)
+
+    def predictions(self, tested: Backtest) -> Iterable[Sequence[str | int | float]]:
+        for station, time, step, channel, count in tested.predictions():
+            yield station, time, step, self._headers.get(channel, channel), count
+
+    def findings(self, chosen: Backtest, rivals: Sequence[Backtest]) -> Findings:
+        return report.findings(chosen, rivals, self._omissions)
+
+
+def _set_aside_in_words(masks: Mapping[str, Array]) -> list[str]:
+    flags = np.concatenate([mask.any(axis=1) for mask in masks.values()])
+    if not flags.any():
+        return []
+    return [
+        f"Set aside: {flags.sum():,} of {flags.size:,} readings ({flags.mean():.3%}), which are "
+        "neither trained on nor scored. `nightfleet inspect traffic` names them."
+    ]
+
+
+def _links(path: Path) -> list[Link]:
+    if not path.is_file():
+        return []
+    # The options given for the counts, such as their columns, are not meant for this file.
+    file = CounterFile(path, ReadOptions())
+    return list(file.links()) if file.kind == "links" else []
+
+
+def _rows(records: Records) -> Iterator[list[str]]:
+    for station, series in records.series.items():
+        times = np.datetime_as_string(series.times.astype("datetime64[s]")).tolist()
+        for time, counts in zip(times, series.counts.tolist(), strict=True):
+            # Nine digits bring every float32 back as it was.
+            yield [station, time, *("" if math.isnan(each) else f"{each:.9g}" for each in counts)]
+
+
+def _write(path: Path, header: Sequence[str], rows: Iterable[Sequence[str]]) -> Path:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(header)
+        writer.writerows(rows)
+    return path

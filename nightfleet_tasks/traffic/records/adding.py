@@ -1,0 +1,170 @@
+"""Adds a file's readings or links to the store."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+
+import numpy as np
+from sqlite_utils import Database
+
+from nightfleet_core.errors import Refusal
+from nightfleet_core.records import imports
+from nightfleet_core.records.intake import Intake
+from nightfleet_core.records.origins import Origins
+from nightfleet_core.tables.notes import listed, quoted
+from nightfleet_core.task import Ingested
+from nightfleet_tasks.traffic.records import store
+from nightfleet_tasks.traffic.records.reading import CounterFile, Readings
+from nightfleet_tasks.traffic.records.review import review
+from nightfleet_tasks.traffic.records.series import check_size
+
+_FEWEST_CLASHES = 3  # fewer are a correction, such as of the unfinished end of the last export
+
+
+def add_links(db: Database, file: CounterFile) -> Ingested:
+    renamed = store.aliases(db, "station")
+    ends = (sorted(renamed.get(name, name) for name in link) for link in file.links())
+    links = sorted({(one, other) for one, other in ends if one != other})
+    intake = Intake(db)
+    intake.add(store.LINKS, links)
+    notes = list(file.notes)
+    if unknown := sorted({name for link in links for name in link} - set(store.stations(db))):
+        notes.append(
+            f'{len(unknown):,} of the linked stations, such as "{unknown[0]}", have no readings '
+            "on this device. Their links count only once they do."
+        )
+    return Ingested("links", intake.added, intake.known, notes)
+
+
+def add_readings(db: Database, file: CounterFile, *, may_correct: bool = True) -> Ingested:
+    """A later file's count replaces the one held: exports get corrected. A blank erases nothing."""
+    ids, renamed = store.stations(db), store.aliases(db, "station")
+    places = _channel_places(db, held_channels(db, file))
+    into, intake = store.readings(db), Intake(db)
+    if file.named_by_header and may_correct:
+        _refuse_another_counter(db, file, into.values[places[0]], intake.into)
+    for chunk in file.readings():
+        counts = np.full((len(chunk.time), len(into.values)), np.nan)
+        counts[:, places] = chunk.counts
+        names = [renamed.get(name, name) for name in chunk.station]
+        rows = _rows(db, Readings(names, chunk.time, counts), ids)
+        if not may_correct:
+            _refuse_other_counts(db, into.values, rows)
+        intake.add(into, rows)
+    intake.note_overlap()
+    store.note_names_of_file(db, "station", file.stations)
+    store.note_names_of_file(db, "channel", file.channels)
+    review(db)
+    notes = [
+        *file.notes,
+        *_renamings("station", file.stations, renamed),
+        *_renamings("channel", file.channels, store.aliases(db, "channel")),
+    ]
+    if intake.replaced:
+        notes.append(
+            f"{intake.replaced:,} known readings had other counts; this file's replace them."
+        )
+    return Ingested("readings", intake.added, intake.known, notes, intake.replaced)
+
+
+def held_channels(db: Database, file: CounterFile) -> list[str]:
+    """The names under which the device holds this file's channels."""
+    renamed = store.aliases(db, "channel")
+    names = [renamed.get(name, name) for name in file.channels]
+    for name, times in Counter(names).items():
+        if times > 1:
+            both = listed(old for old in file.channels if renamed.get(old, old) == name)
+            raise Refusal(
+                f"The channels {both} were merged into {quoted(name)}, and this file has each of "
+                "them. Choose one with --column count=NAME, or rename one with --channel OLD=NEW."
+            )
+    return names
+
+
+def _renamings(subject: str, names: Iterable[str], renamed: Mapping[str, str]) -> list[str]:
+    if not (old := [name for name in names if name in renamed]):
+        return []
+    new = listed(renamed[name] for name in old)
+    return [
+        f"Stored the {subject}{'s' * (len(old) > 1)} {listed(old)} as {new}, as renamed before."
+    ]
+
+
+def _channel_places(db: Database, names: Sequence[str]) -> list[int]:
+    """Where these lie among the device's channels, which the new ones join."""
+    known = store.channels(db)
+    check_size(len(store.stations(db)), len({*known, *names}))
+    for name in names:
+        if name not in known:
+            number = db.execute("INSERT INTO channels (name) VALUES (?)", [name]).lastrowid
+            for table in ("readings", "readings_versions"):
+                db.execute(f"ALTER TABLE {table} ADD COLUMN channel_{number} REAL")
+    held = list(store.channels(db))
+    return [held.index(name) for name in names]
+
+
+def _refuse_another_counter(
+    db: Database, file: CounterFile, column: str, into: imports.Import
+) -> None:
+    """Two counters' files often share their header, and nothing else in them names a station."""
+    ids, renamed, origins = store.stations(db), store.aliases(db, "station"), Origins(db)
+
+    @cache
+    def other_source(origin: int) -> str | None:
+        bringers = [imports.find(db, id_) for id_ in origins.members(origin)]
+        return None if into.lineage in {each.lineage for each in bringers} else bringers[-1].source
+
+    query = f"""SELECT time, {column}, abs(origin) FROM readings
+        WHERE station = ? AND time BETWEEN ? AND ? AND {column} NOTNULL AND NOT EXISTS (
+            SELECT 1 FROM doubts WHERE doubts.time = readings.time
+            AND doubts.station = readings.station)"""
+    met, clashes, sources = Counter[str](), Counter[str](), {}
+    for chunk in file.readings():  # each is of one station
+        if (name := renamed.get(chunk.station[0], chunk.station[0])) not in ids:
+            continue
+        given = dict(zip(chunk.time.tolist(), chunk.counts[:, 0].tolist(), strict=True))
+        for time, count, origin in db.execute(query, [ids[name], min(given), max(given)]):
+            # Any two counters agree on the zeros of the night.
+            if time in given and (count or given[time]) and (source := other_source(origin)):
+                met[name], sources[name] = met[name] + 1, source
+                clashes[name] += count != given[time]
+    for name, size in clashes.most_common():
+        if size and 2 * size >= met[name]:
+            [held] = db.execute("SELECT count(*) FROM readings WHERE station = ?", [ids[name]])
+            if size >= min(_FEWEST_CLASHES, held[0]):
+                raise Refusal(
+                    f"This file seems to be of another counter: only its header names the station "
+                    f"{quoted(name)}, and {size:,} of the {met[name]:,} readings that it shares "
+                    f"with {sources[name]} differ. Give it a name of its own with --station NAME. "
+                    "If it is meant to replace that import, first take that back: see "
+                    "`nightfleet agent imports` and `agent undo`."
+                )
+
+
+def _refuse_other_counts(
+    db: Database, columns: Sequence[str], rows: Iterable[Sequence[float]]
+) -> None:
+    """A count that is set aside, or that came before its time, may be replaced."""
+    differs = " OR ".join(f"{name} != ?{place}" for place, name in enumerate(columns, 3))
+    at_key = "WHERE time = ?1 AND station = ?2"
+    query = f"""SELECT 1 FROM readings {at_key} AND ({differs})
+        AND NOT EXISTS (SELECT 1 FROM doubts {at_key} UNION ALL SELECT 1 FROM once_lone {at_key})"""
+    if any(db.execute(query, row).fetchone() for row in rows):
+        raise Refusal(
+            "That station has another count for that time. If a field such as a lane tells them "
+            "apart, repeat --column station=NAME for it. Corrections must come as files."
+        )
+
+
+def _rows(db: Database, chunk: Readings, ids: dict[str, int]) -> list[tuple[float, ...]]:
+    """The readings that hold a count; new stations join `ids`. SQLite stores NaN as NULL."""
+    filled = np.flatnonzero(~np.isnan(chunk.counts).all(axis=1))
+    names = [chunk.station[row] for row in filled.tolist()]
+    for name in dict.fromkeys(names):
+        if name not in ids:
+            query = "INSERT INTO stations (name) VALUES (?) RETURNING id"
+            [(ids[name],)] = db.execute(query, [name]).fetchall()
+    check_size(len(ids), chunk.counts.shape[1])
+    numbers = [ids[name] for name in names]
+    counts = chunk.counts[filled].T.tolist()
+    return list(zip(chunk.time[filled].tolist(), numbers, *counts, strict=True))

@@ -1,0 +1,214 @@
+"""A file of counters or of links, in whichever layout it comes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from nightfleet_core.tables.cells import needed_identifier
+from nightfleet_core.tables.column_names import key
+from nightfleet_core.tables.dates import DAY, is_numeric_stamp
+from nightfleet_core.tables.options import ReadOptions
+from nightfleet_core.tables.table import Table
+from nightfleet_core.tables.time_columns import dated_columns, find_time_columns
+from nightfleet_core.tables.times import Times
+from nightfleet_core.values import Array
+from nightfleet_tasks.traffic.records.reading.choosing import choose_counts
+from nightfleet_tasks.traffic.records.reading.columns import (
+    ROLES,
+    hour_columns,
+    possible_counts,
+    station_columns,
+)
+from nightfleet_tasks.traffic.records.reading.cumulative import differences, running_totals
+from nightfleet_tasks.traffic.records.reading.naming import (
+    ONLY_CHANNEL,
+    distinct,
+    given_station,
+    renamed,
+)
+from nightfleet_tasks.traffic.records.reading.repeats import settle_repeats
+from nightfleet_tasks.traffic.records.reading.sheet import Sheet, load
+from nightfleet_tasks.traffic.records.reading.totals import TOTAL_WORDS
+
+CHUNK_ROWS = 50_000
+OMISSIONS = ("Columns not used", "Left out", "Took a negative")
+
+
+@dataclass(frozen=True)
+class Readings:
+    station: list[str]
+    time: Array  # int64 seconds since 1970 on the local clock: the start of the interval
+    counts: Array  # float64 (rows, channels), NaN where missing
+
+
+class CounterFile:
+    """Opening a file of counts reads all of it: only then is it known which columns are totals."""
+
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        self._table = Table(path, options, ROLES)
+        self._ends = self._link_columns()
+        self.kind: Literal["counts", "links"] = "links" if self._ends else "counts"
+        self.channels: tuple[str, ...] = ()
+        self.headers: dict[str, str] = {}  # each channel as the file spells it
+        # Whether the stations are named only by headers, which two counters' files may share.
+        self.named_by_header = False
+        self._wide: list[str] = []  # the stations, where each has a column
+        self._sheet = None if self._ends else self._read_counts()
+
+    @property
+    def stations(self) -> list[str]:
+        """Those that `readings` gives."""
+        sheet = self._sheet
+        if sheet is None:
+            return []
+        known = ~np.isnan(sheet.values)
+        if self._wide:
+            return [self._wide[index] for index in np.flatnonzero(known.any(axis=0))]
+        return [sheet.stations[index] for index in np.unique(sheet.station[known.any(axis=1)])]
+
+    @property
+    def notes(self) -> list[str]:
+        """How the file was read and what was left out."""
+        return self._table.notes.sentences()
+
+    @property
+    def omissions(self) -> list[str]:
+        """Those of the notes that tell of rows, columns or counts that were not read."""
+        return [note for note in self.notes if note.startswith(OMISSIONS)]
+
+    def readings(self) -> Iterator[Readings]:
+        """Each station and time at most once. A row with no count at all is not given."""
+        sheet = self._sheet
+        if sheet is None:
+            raise self._table.refusal("it holds links between stations, not counts.")
+        views = [([name], sheet.values[:, c : c + 1]) for c, name in enumerate(self._wide)]
+        for stations, values in views or [(sheet.stations, sheet.values)]:
+            counted = np.flatnonzero(~np.isnan(values).all(axis=1))
+            for start in range(0, len(counted), CHUNK_ROWS):
+                rows = counted[start : start + CHUNK_ROWS]
+                names = [stations[index] for index in sheet.station[rows].tolist()]
+                yield Readings(names, sheet.time[rows], values[rows])
+
+    def links(self) -> Iterator[tuple[str, str]]:
+        if not self._ends:
+            raise self._table.refusal("it holds counts, not links between stations.")
+        for chunk in self._table.chunks():
+            sources, targets = (
+                self._table.convert(chunk, column, needed_identifier, "") for column in self._ends
+            )
+            yield from chunk.only_kept(list(zip(sources, targets, strict=True)))
+
+    def _link_columns(self) -> list[int]:
+        table = self._table
+        source, target = table.find("from"), table.find("to")
+        # `from` and `to` can be times too.
+        times = {*table.named("time"), *table.named("date"), *dated_columns(table)}
+        if (source is None and target is None) or times - {source} or table.given("time"):
+            return []
+        if source is None or target is None:
+            if source in dated_columns(table):
+                return []
+            raise table.missing("from" if source is None else "to")
+        cells = table.sample(source)
+        # Five digits alone are more often a station's id than a spreadsheet's day.
+        if (
+            source in times
+            and all(map(is_numeric_stamp, cells))
+            and len("".join(cells)) > 5 * len(cells)
+        ):
+            return []
+        table.note_columns({"from": [source], "to": [target]})
+        return [source, target]
+
+    def _read_counts(self) -> Sheet:
+        table = self._table
+        when = find_time_columns(table)
+        if when is None:
+            raise table.missing("time")
+        times = Times(table, when, intervals=True)
+        stations = station_columns(table, when.all)
+        station = given_station(table, stations)
+        self.named_by_header = not stations and station is None
+        taken = [*when.all, *stations]
+        given = table.given("count")
+        by_day = not given and when.are_whole_days(table)
+        hours = hour_columns(table, taken, stations) if by_day else None
+        columns = given or (hours[0] if hours else possible_counts(table, taken))
+        if not columns:
+            raise table.missing("count")
+
+        sheet = self._without_total_rows(load(table, times, stations, columns))
+        negative = sheet.values < 0
+        table.notes.at(sheet.line[negative.any(axis=1)], "Took a negative count as missing")
+        sheet.values[negative] = np.nan
+        if np.isnan(sheet.values).all():
+            raise table.refusal(f"there is not one count in {table.listed(columns)}.")
+        if hours and not (sheet.time % DAY).any():
+            sheet = _unfold(sheet, hours[1])
+            self._refuse_running_totals(sheet, columns)
+            self.channels = (ONLY_CHANNEL,)
+        else:
+            self._refuse_running_totals(sheet, columns)
+            kept = (
+                list(range(len(columns)))
+                if given
+                else choose_counts(table, sheet, columns, long=bool(stations))
+            )
+            sheet, columns = sheet.with_values(sheet.values[:, kept]), [columns[i] for i in kept]
+            self._name_series(columns, one_channel=station is not None and len(columns) == 1)
+        if station is not None:
+            sheet = replace(sheet, stations=[station])
+        table.note_columns({"time": when.all, "station": stations, "count": columns})
+        self.channels, self.headers = renamed(table, self.channels, self.headers)
+
+        cumulative = table.options.counts == "cumulative"
+        sheet = settle_repeats(table, sheet, times.zone, add=not cumulative)
+        return differences(table, sheet) if cumulative else sheet
+
+    def _without_total_rows(self, sheet: Sheet) -> Sheet:
+        totals = [i for i, name in enumerate(sheet.stations) if key(name) in TOTAL_WORDS]
+        if not 0 < len(totals) < len(sheet.stations):
+            return sheet
+        # A total is never the smaller, as a station may be that has such a name.
+        sums = np.bincount(sheet.station, np.nansum(sheet.values, axis=1))
+        means = sums / np.bincount(sheet.station)
+        totals = [i for i in totals if means[i] >= np.delete(means, totals).mean()]
+        rows = np.isin(sheet.station, totals)
+        self._table.notes.at(sheet.line[rows], "Left out, as a row of totals")
+        return sheet.take(~rows)
+
+    def _refuse_running_totals(self, sheet: Sheet, columns: list[int]) -> None:
+        if self._table.options.counts is None and (running := running_totals(sheet)):
+            values = sheet.values[:, running[0]]
+            row = np.argmax(values > 0)
+            raise self._table.refusal(
+                f"the values in {self._table.listed([columns[i] for i in running])} look like "
+                f"cumulative registers, not counts: they are large ({values[row]:.15g} on line "
+                f"{sheet.line[row]}) and hardly ever turn back. To take their differences, add "
+                "--counts cumulative, and --column station=NAME for each column that helps to "
+                "name one device. If they are counts, add --counts per-interval."
+            )
+
+    def _name_series(self, columns: list[int], *, one_channel: bool) -> None:
+        spelt = [self._table.names[column] for column in columns]
+        if self.named_by_header:
+            self.channels, self._wide = (ONLY_CHANNEL,), distinct(self._table, spelt)
+            return
+        names = [ONLY_CHANNEL] if one_channel else [name.lower() for name in spelt]
+        self.channels = tuple(distinct(self._table, names))
+        self.headers = dict(zip(names, spelt, strict=True))
+
+
+def _unfold(sheet: Sheet, starts: Array) -> Sheet:
+    """From a row for each day to a row for each interval."""
+    days = sheet.with_values(sheet.values[:, :0])
+    rows = days.take(np.repeat(np.arange(len(sheet.time)), len(starts)))
+    return replace(
+        rows,
+        stations=[name or ONLY_CHANNEL for name in sheet.stations],
+        time=(sheet.time[:, None] + starts).ravel(),
+        values=sheet.values.reshape(-1, 1),
+    )

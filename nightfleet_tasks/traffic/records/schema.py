@@ -1,0 +1,75 @@
+"""The tables of a device's readings, and how those of earlier versions are brought up to date."""
+
+import sqlite3
+
+from sqlite_utils import Database, Migrations
+
+from nightfleet_core.records.origins import adopt_earlier
+from nightfleet_tasks.traffic.records import store
+from nightfleet_tasks.traffic.records.review import review
+
+migrations = Migrations("traffic")
+
+
+@migrations()
+def create_tables(db: Database) -> None:
+    for table in (
+        "stations (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE)",
+        # Each channel adds the column `channel_ID` to `readings`.
+        "channels (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE)",
+        # Time comes first, since a forecast reads a few moments of every station.
+        "readings (time INTEGER, station INTEGER, PRIMARY KEY (time, station)) WITHOUT ROWID",
+        "days (day INTEGER PRIMARY KEY, readings INTEGER NOT NULL, stations INTEGER NOT NULL)",
+        "links (one TEXT, other TEXT, PRIMARY KEY (one, other)) WITHOUT ROWID",
+    ):
+        db.execute(f"CREATE TABLE {table}")
+
+
+@migrations()
+def give_records_a_source(db: Database) -> None:
+    adopt_earlier(db, db["readings"].count + db["links"].count)
+    store.readings(db).prepare(db)
+    store.LINKS.prepare(db)
+    db.execute("CREATE INDEX readings_by_station ON readings (station, time)")
+    # A day's `readings` and `stations` now leave out the lone ones.
+    db.execute("ALTER TABLE days ADD lone INTEGER NOT NULL DEFAULT 0")
+    db.execute("ALTER TABLE days ADD accepted INTEGER NOT NULL DEFAULT 0")
+    a_count = "time INTEGER, station INTEGER, channel INTEGER, count REAL"
+    for table in (
+        f"doubts ({a_count}, reason INTEGER, PRIMARY KEY (time, station, channel))",
+        f"accepted ({a_count}, PRIMARY KEY (time, station, channel))",
+        # Readings that once stood alone. The feed may since have caught up with their time.
+        "once_lone (time INTEGER, station INTEGER, PRIMARY KEY (time, station))",
+        "stale (station INTEGER, day INTEGER, PRIMARY KEY (station, day))",  # until the next review
+        # The name under which a station or a channel of a file, or only of a release, is held.
+        """aliases (subject TEXT, old TEXT, new TEXT NOT NULL, is_for_files INTEGER NOT NULL,
+            PRIMARY KEY (subject, old))""",
+        # Names that a renaming gave, and that no file has used since.
+        "coined (subject TEXT, name TEXT, PRIMARY KEY (subject, name))",
+    ):
+        db.execute(f"CREATE TABLE {table} WITHOUT ROWID")
+    db.execute("CREATE INDEX doubts_by_station ON doubts (station, time)")
+    db.execute("CREATE INDEX accepted_by_station ON accepted (station, time)")
+    # A count that changes is deleted and inserted again, so these two see every change.
+    db.execute(
+        f"""CREATE TRIGGER note_new_reading AFTER INSERT ON readings BEGIN
+            INSERT INTO stale VALUES (new.station, {store.day_of("new.time")})
+            ON CONFLICT DO NOTHING;
+        END"""
+    )
+    db.execute(
+        f"""CREATE TRIGGER note_lost_reading AFTER DELETE ON readings BEGIN
+            INSERT INTO stale VALUES (old.station, {store.day_of("old.time")})
+            ON CONFLICT DO NOTHING;
+            DELETE FROM once_lone WHERE time = old.time AND station = old.station;
+        END"""
+    )
+    store.mark_stale(db, "readings")
+    review(db)
+
+
+def scratch() -> Database:
+    """An empty database that SQLite spills to disk as it grows, and deletes when it is closed."""
+    db = Database(sqlite3.connect(""))
+    migrations.apply(db)
+    return db

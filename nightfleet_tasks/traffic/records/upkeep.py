@@ -1,0 +1,185 @@
+"""Takes readings out again, renames them, and takes in those that were set aside."""
+
+from collections.abc import Collection
+
+import numpy as np
+from sqlite_utils import Database
+
+from nightfleet_core.errors import Refusal
+from nightfleet_core.records.sourced import Sourced
+from nightfleet_core.records.stray_days import first_to_keep, gap_cautions
+from nightfleet_core.records.upkeep import Doubt, Selection, Subject, Upkeep
+from nightfleet_core.tables.cells import BadCell, label, needed_identifier
+from nightfleet_core.tables.notes import listed, quoted
+from nightfleet_tasks.traffic.records import doubts, store
+from nightfleet_tasks.traffic.records.clock import DAY
+from nightfleet_tasks.traffic.records.review import review
+from nightfleet_tasks.traffic.records.series import natural_order
+
+_READINGS = "readings", "readings_versions"
+
+
+class TrafficUpkeep(Upkeep):
+    def tables(self, db: Database) -> list[Sourced]:
+        return [store.readings(db), store.LINKS]
+
+    def tidy(self, db: Database) -> None:
+        """Also drops the stations and the channels that no reading is left of."""
+        review(db)
+        db.execute(
+            """DELETE FROM stations WHERE NOT EXISTS (SELECT 1 FROM readings WHERE station = id)
+            AND id NOT IN (SELECT station FROM readings_versions)"""
+        )
+        for column in store.channels(db).values():
+            uses = " UNION ALL ".join(
+                f"SELECT 1 FROM {of} WHERE {column} NOTNULL" for of in _READINGS
+            )
+            if not db.execute(f"{uses} LIMIT 1").fetchone():
+                _drop_channel(db, column)
+
+    def remove(self, db: Database, selection: Selection) -> int:
+        """A whole station takes its links with it."""
+        removed = store.readings(db).erase(db, *_selecting(db, selection))
+        if not (selection.first or selection.last):
+            removed += store.LINKS.erase(db, "?1 ISNULL OR ?1 IN (one, other)", [selection.station])
+        return removed
+
+    def rename(self, db: Database, subject: Subject, old: str, new: str) -> int:
+        """A name that the device holds already takes in the other's readings."""
+        if subject == "village":
+            return super().rename(db, subject, old, new)
+        try:
+            new = needed_identifier(new) if subject == "station" else label(new).lower()
+        except BadCell as fault:
+            raise Refusal(f"The new name is {quoted(new)}, {fault}. Nothing changed.") from None
+        old = old if subject == "station" else old.lower()
+        if new in ("", old):
+            raise Refusal(f"Give the {subject} {quoted(old)} another name. Nothing changed.")
+        is_held = new in (store.stations if subject == "station" else store.channels)(db)
+        renamed = (_rename_station if subject == "station" else _rename_channel)(db, old, new)
+        _redirect(db, subject, old, new, is_held)
+        return renamed
+
+    def doubts(self, db: Database) -> list[Doubt]:
+        return doubts.find(db)
+
+    def cautions(self, db: Database) -> list[str]:
+        return gap_cautions(np.fromiter(store.tallies(db), int), "readings")
+
+    def accept(self, db: Database, selection: Selection) -> int:
+        where, given = _selecting(db, selection)
+        strays = ", ".join(map(str, store.stray_days(db)))
+        db.execute(
+            f"""CREATE TEMP TABLE chosen AS
+            SELECT time, station FROM doubts WHERE {where} UNION
+            SELECT time, station FROM readings
+            WHERE {where} AND {store.day_of("time")} IN ({strays}) AND NOT EXISTS (
+                SELECT 1 FROM accepted its
+                WHERE its.time = readings.time AND its.station = readings.station)""",
+            given,
+        )
+        for id_, column in zip(store.channel_ids(db), store.channels(db).values(), strict=True):
+            db.execute(
+                f"""INSERT OR REPLACE INTO accepted SELECT time, station, {id_}, {column}
+                FROM temp.chosen JOIN readings USING (time, station) WHERE {column} NOTNULL"""
+            )
+        store.mark_stale(db, "temp.chosen")
+        [accepted] = db.execute("SELECT count(*) FROM temp.chosen").fetchone()
+        db.execute("DROP TABLE temp.chosen")
+        return int(accepted)
+
+
+def drop_old(db: Database, keep_days: int) -> int:
+    days = np.fromiter(store.tallies(db), int)
+    if (first := first_to_keep(days, keep_days)) is None:
+        return 0
+    end = int(days[days < first][-1]) + 1
+    dropped = store.readings(db).erase(db, "time < ?", [end * DAY])
+    TrafficUpkeep().tidy(db)
+    return dropped
+
+
+def _selecting(db: Database, selection: Selection) -> tuple[str, list[int]]:
+    selection.allow("station")
+    if selection.station is None:
+        return "time >= ?1 AND time < ?2", [*selection.seconds()]
+    ids = store.stations(db)
+    _check_held("station", selection.station, ids)
+    given = [*selection.seconds(), ids[selection.station]]
+    return "time >= ?1 AND time < ?2 AND station = ?3", given
+
+
+def _check_held(subject: Subject, name: str, held: Collection[str]) -> None:
+    if name not in held:
+        others = listed(sorted(held, key=natural_order)) or "none"
+        raise Refusal(
+            f"This device has no {subject} {quoted(name)}. It has {others}. Nothing changed."
+        )
+
+
+def _redirect(db: Database, subject: Subject, old: str, new: str, is_held: bool) -> None:
+    """Later imports follow only a name that files have used. Any other is free again."""
+    query = "DELETE FROM coined WHERE subject = ? AND name = ?"
+    is_for_files = not db.execute(query, [subject, old]).rowcount
+    if not is_held and store.aliases(db, subject).get(new) != old:
+        db.execute("INSERT OR IGNORE INTO coined VALUES (?, ?)", [subject, new])
+    db.execute("UPDATE aliases SET new = ?3 WHERE subject = ?1 AND new = ?2", [subject, old, new])
+    db.execute(
+        """INSERT INTO aliases VALUES (?1, ?2, ?3, ?4)
+        ON CONFLICT DO UPDATE SET new = ?3, is_for_files = ?4 WHERE NOT is_for_files""",
+        [subject, old, new, is_for_files],
+    )
+    db.execute("DELETE FROM aliases WHERE old = new")
+
+
+def _rename_station(db: Database, old: str, new: str) -> int:
+    _check_held("station", old, ids := store.stations(db))
+    readings = store.readings(db)
+    renamed = readings.count(db, f"station = {ids[old]}")
+    if new in ids:
+        readings.move(db, "station", ids[old], ids[new])
+        db.execute(
+            "UPDATE OR IGNORE accepted SET station = ? WHERE station = ?", [ids[new], ids[old]]
+        )
+    else:
+        db.execute("UPDATE stations SET name = ? WHERE name = ?", [new, old])
+
+    store.LINKS.keep_versions(db, "? IN (one, other)", [(old,)])
+    db.execute("DELETE FROM links WHERE ? IN (one, other)", [old])
+    ends = "iif(one = ?1, ?2, one), iif(other = ?1, ?2, other)"
+    db.execute(
+        f"""UPDATE links_versions SET (one, other) = (min({ends}), max({ends}))
+        WHERE ?1 IN (one, other)""",
+        [old, new],
+    )
+    db.execute("DELETE FROM links_versions WHERE one = other")
+    store.LINKS.settle(db, "? IN (one, other)", [(new,)])
+    return renamed
+
+
+def _rename_channel(db: Database, old: str, new: str) -> int:
+    """Where one reading has a count in both, the channel that stays keeps its own."""
+    _check_held("channel", old, columns := store.channels(db))
+    readings = store.readings(db)
+    renamed = readings.count(db, f"{columns[old]} NOTNULL")
+    if new not in columns:
+        db.execute("UPDATE channels SET name = ? WHERE name = ?", [new, old])
+        return renamed
+    gone, kept = columns[old], columns[new]
+    for table in _READINGS:
+        db.execute(f"UPDATE {table} SET {kept} = {gone} WHERE {kept} ISNULL AND {gone} NOTNULL")
+    ids = dict(zip(columns, store.channel_ids(db), strict=True))
+    db.execute("UPDATE OR IGNORE accepted SET channel = ? WHERE channel = ?", [ids[new], ids[old]])
+    _drop_channel(db, gone)
+    store.readings(db).settle(
+        db, "(time, station) IN (SELECT time, station FROM readings_versions)"
+    )
+    store.mark_stale(db, "readings")
+    return renamed
+
+
+def _drop_channel(db: Database, column: str) -> None:
+    for table in _READINGS:
+        db.execute(f"ALTER TABLE {table} DROP COLUMN {column}")
+    for table, id_ in (("doubts", "channel"), ("accepted", "channel"), ("channels", "id")):
+        db.execute(f"DELETE FROM {table} WHERE 'channel_' || {id_} = ?", [column])

@@ -1,0 +1,101 @@
+"""The page that a device makes of its own stations."""
+
+import numpy as np
+from sqlite_utils import Database
+
+from nightfleet_core.models.served import Served
+from nightfleet_core.records.upkeep import doubts_in_words
+from nightfleet_core.reports.elements import Headlines, Part, Section, Table, Text
+from nightfleet_tasks.traffic.records import doubts, store
+from nightfleet_tasks.traffic.records.clock import DAY, MINUTE, as_date, as_time
+from nightfleet_tasks.traffic.records.missing import or_zero
+from nightfleet_tasks.traffic.records.series import Records, natural_order
+from nightfleet_tasks.traffic.serving.answers import NO_READINGS
+from nightfleet_tasks.traffic.serving.charts import shown_steps, timeline
+from nightfleet_tasks.traffic.serving.forecaster import Forecaster
+from nightfleet_tasks.traffic.serving.history import History, under_present_names
+from nightfleet_tasks.traffic.training.grid import station_grids
+from nightfleet_tasks.traffic.training.terms import Plan
+
+_RECENT_DAYS = 7
+_MOST_ROWS, _MOST_CHARTS = 200, 4
+
+
+def device_sections(db: Database, served: Served | None) -> list[Section]:
+    tallies = store.tallies(db)
+    if not tallies:
+        return [Section("Readings", [Text(NO_READINGS)])]
+    newest = max(tallies)
+    stations = sorted(store.stations(db), key=natural_order)
+    figures = {
+        "Stations": f"{len(stations):,}",
+        "Readings": f"{store.count_readings(db):,}",
+        "Days with readings": f"{len(tallies):,}",
+        "Newest day": as_date(newest).isoformat(),
+    }
+    served = served and under_present_names(db, served)
+    no_release = Text("This device serves no release yet, so it makes no forecasts.")
+    recent = store.read(db, [((newest + 1 - _RECENT_DAYS) * DAY, (newest + 1) * DAY)])
+    return [
+        Section("Readings", [Headlines(figures), *map(Text, doubts_in_words(doubts.find(db)))]),
+        Section("Forecasts", _forecasts(db, served) if served else [no_release]),
+        Section(f"Each station's last {_RECENT_DAYS} days", _stations(stations, recent, served)),
+    ]
+
+
+def _forecasts(db: Database, served: Served) -> list[Part]:
+    """Of the stations that have the night's step, or else the shortest."""
+    history = History(db, Plan.of(served.terms))
+    plan = (group := history.groups[0]).plan
+    origins = history.next_origin(group) + np.arange(-shown_steps(plan.grid.interval), 1)
+    track, origins = history.track(group, origins), origins[:-1]
+    if not (flows := track.flows).stations:
+        return [Text(f"No recent readings fit the steps of release {served.release}.")]
+    forecaster = Forecaster(served, [track], origins[:, None])
+    made = [forecaster.forecast(np.array([[origin]])) for origin in origins.tolist()]
+    counts = np.concatenate([each.counts[:, :, 0] for each in made])
+    margins = np.concatenate([each.margins[:, :, 0] for each in made])
+    truth = flows.at(origins)
+    totals = or_zero(truth).sum(axis=0)
+    parts: list[Part] = [
+        Text(
+            f"What release {served.release} forecasts one step ahead for the busiest stations, "
+            "without peers. It may have been calibrated on these days, so they are no test."
+        )
+    ]
+    for place in np.argsort(-totals.sum(axis=1), kind="stable")[:_MOST_CHARTS]:
+        channel = int(totals[place].argmax())
+        cells = np.s_[:, place, channel]
+        parts.append(
+            timeline(
+                f"Station {flows.stations[place]}, {plan.channels[channel]}",
+                plan.grid.start(origins) + flows.delays[place],
+                {"counted": truth[cells], "forecast": counts[cells]},
+                counts[cells],
+                margins[cells],
+            )
+        )
+    return parts
+
+
+def _stations(stations: list[str], recent: Records, served: Served | None) -> list[Part]:
+    grids = station_grids(recent)
+    trained = set(served.private.rows if served else ())
+    rows = []
+    for name in stations[:_MOST_ROWS]:
+        series = recent.series.get(name)
+        rows.append(
+            [
+                name,
+                f"{series.times.size:,}" if series else "0",
+                f"{grids[name].interval // MINUTE:,}" if name in grids else "",
+                f"{np.nansum(series.counts, dtype=np.float64):,.0f}" if series else "",
+                f"{as_time(series.times[-1]):%Y-%m-%d %H:%M}" if series else "",
+                "yes" if name in trained else "no",
+            ]
+        )
+    header = ["Station", "Readings", "Minutes apart", "Total", "Newest reading", "In the release"]
+    parts: list[Part] = [Table(header, rows)]
+    if more := len(stations) - len(rows):
+        parts.append(Text(f"{more:,} more stations are not listed."))
+    return parts

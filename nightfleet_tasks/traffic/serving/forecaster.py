@@ -1,0 +1,54 @@
+"""Runs a served release on an owner's readings, for a test period as for one forecast by day."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nightfleet_core.models.graphs import PEERS, SUMMARY
+from nightfleet_core.models.served import Served
+from nightfleet_core.values import Array
+from nightfleet_tasks.traffic.training.dataset import Notes
+from nightfleet_tasks.traffic.training.terms import Plan
+from nightfleet_tasks.traffic.training.tracks import Track, TrackWindows, stations_of
+
+
+@dataclass(frozen=True)
+class Forecasts:
+    # Both (origins, stations, steps ahead, channels), NaN where there is nothing to forecast from.
+    counts: Array
+    margins: Array  # the interval reaches this far to each side, but not below zero
+    reporting: Array  # (origins, stations): whether a past step has a reading
+    summary: Array
+    query: Array
+    key: Array
+
+
+class Forecaster:
+    def __init__(self, served: Served, tracks: Sequence[Track], origins: Array) -> None:
+        self._plan = Plan.of(served.terms)
+        self.tracks, self.stations = tracks, stations_of(tracks)
+        self._served = served.for_rows(self.stations)
+        notes = Notes.model_validate(served.private.notes)
+        levels = [notes.levels_of(track, self._plan) for track in tracks]
+        self._windows = TrackWindows(tracks, served.terms.calendar, levels, origins)
+        self.margin_factor = notes.margin_factor
+
+    def can_forecast(self, origins: Array) -> Array:
+        """For each station, whether some step ahead has anything to be forecast from."""
+        return np.asarray(self._windows.batch(origins).possible.any(axis=(0, 2)))
+
+    def forecast(self, origins: Array, peers: Array | None = None) -> Forecasts:
+        """For some of the origins that it was made for; alone, unless given the peers' sum."""
+        batch = self._windows.batch(origins)
+        outputs = self._served.run(batch.inputs if peers is None else batch.inputs | {PEERS: peers})
+        margins = outputs["margin"] * (self.margin_factor or 1.0)
+        shape = (*margins.shape[:2], self._plan.steps_out, len(self._plan.channels))
+        return Forecasts(
+            counts=np.where(batch.possible, outputs["forecast"], np.nan).reshape(shape),
+            margins=np.where(batch.possible, margins, np.nan).reshape(shape),
+            reporting=batch.inputs["reporting"][..., 0] > 0,
+            summary=outputs[SUMMARY],
+            query=outputs["query"],
+            key=outputs["key"],
+        )

@@ -1,0 +1,103 @@
+"""What a forecast by day reads from the store, and where it starts."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from sqlite_utils import Database
+
+from nightfleet_core.models.served import Served
+from nightfleet_core.values import Array
+from nightfleet_tasks.traffic.records import store
+from nightfleet_tasks.traffic.records.clock import DAY
+from nightfleet_tasks.traffic.records.rhythm import newest_end
+from nightfleet_tasks.traffic.training.dataset import Notes
+from nightfleet_tasks.traffic.training.grid import on_grid, present_intervals
+from nightfleet_tasks.traffic.training.terms import Plan
+from nightfleet_tasks.traffic.training.tracks import Track, by_step
+from nightfleet_tasks.traffic.training.windows import windows_type
+
+_STEPS_AROUND = 2
+
+
+class Group(NamedTuple):
+    """The stations of one track."""
+
+    plan: Plan
+    stations: Collection[str]
+
+
+class History:
+    """The readings before `time`; without one, all that are believed."""
+
+    def __init__(self, db: Database, plan: Plan, time: int | None = None) -> None:
+        self._db, self._time = db, time
+        end = (max(store.tallies(db), default=0) + 1) * DAY if time is None else time
+        self._recent = store.recent_times(db, end)
+        groups = by_step(plan, self._recent, present_intervals(self._recent))
+        self.groups = [Group(its, set(stations)) for its, stations in groups]
+
+    def origins(self, group: Group) -> Iterator[int]:
+        """The one asked for; or else the next, and for stations that have closed, their opening."""
+        grid = group.plan.grid
+        yield (origin := self.next_origin(group))
+        if self._time is None:
+            earlier = (int(grid.start(origin)) - days * DAY for days in range(1, 8))
+            firsts = {time: store.first_time(self._db, time, self._only(group)) for time in earlier}
+            waits = [first - time for time, first in firsts.items() if first is not None]
+            yield origin + min(waits, default=0) // grid.interval
+
+    def next_origin(self, group: Group) -> int:
+        """The step after the newest reading's, or that step itself while parts of it are to come.
+
+        A track that lags goes by the first that is up to date. One that is ahead moves no other.
+        """
+        if self._time is not None:
+            return int(group.plan.grid.step_at(self._time))
+        ends = [self._end(each) for each in self.groups]
+        leading = next(end for end in ends if end >= max(ends) - DAY)
+        return int(group.plan.grid.step_at(max(leading, self._end(group))))
+
+    def track(self, group: Group, origins: Array) -> Track:
+        """With all that forecasts from these origins depend on."""
+        plan = group.plan
+        needed = [windows_type(plan).steps_read(plan, origin) for origin in origins.tolist()]
+        steps = np.unique(np.concatenate(needed))
+        # A lone reading does not show how long it lasts, so those around it are read too.
+        around = np.unique(steps[:, None] + np.arange(-_STEPS_AROUND, _STEPS_AROUND + 1))
+        records = store.read(self._db, plan.grid.periods(around), self._only(group))
+        return Track(plan, on_grid(records, plan.grid, held_names(self._db, plan.channels)))
+
+    def _end(self, group: Group) -> int:
+        return newest_end((self._recent[name] for name in group.stations), group.plan.grid.interval)
+
+    def _only(self, group: Group) -> Collection[str] | None:
+        return group.stations if len(self.groups) > 1 else None
+
+
+def under_present_names(db: Database, served: Served) -> Served:
+    """A renamed station keeps what the release learned of it."""
+    private = served.private
+    rows = _present(private.rows, store.former_names(db, "station"), store.stations(db))
+    if rows == private.rows:
+        return served
+    names = dict(zip(private.rows, rows, strict=True))
+    notes = Notes.model_validate(private.notes).renamed(names).model_dump(mode="json")
+    return replace(served, private=replace(private, rows=rows, notes=notes))
+
+
+def held_names(db: Database, channels: Sequence[str]) -> tuple[str, ...]:
+    """What this device calls a release's channels."""
+    return _present(channels, store.former_names(db, "channel"), store.channels(db))
+
+
+def _present(
+    names: Sequence[str], aliases: Mapping[str, str], held: Collection[str]
+) -> tuple[str, ...]:
+    present, taken = [], set(names)
+    for name in names:
+        new = aliases.get(name, name)
+        present.append(name if name in held or new in taken else new)
+        taken.add(present[-1])
+    return tuple(present)

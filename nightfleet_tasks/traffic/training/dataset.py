@@ -1,0 +1,180 @@
+"""One owner's examples for one night. Every owner draws the same windows."""
+
+import math
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from nightfleet_core.errors import Refusal
+from nightfleet_core.models.graphs import LOSS
+from nightfleet_core.seeds import Rng
+from nightfleet_core.task import Dataset
+from nightfleet_core.terms import Terms
+from nightfleet_core.values import Array, Arrays, Json, Value
+from nightfleet_tasks.traffic.records.clock import MINUTE
+from nightfleet_tasks.traffic.records.missing import or_zero
+from nightfleet_tasks.traffic.records.series import Records
+from nightfleet_tasks.traffic.training.terms import Plan
+from nightfleet_tasks.traffic.training.tracks import (
+    Track,
+    TrackWindows,
+    origins_at,
+    side_by_side,
+    stations_of,
+    tracks_of,
+)
+from nightfleet_tasks.traffic.training.usual import HistoricalAverage
+from nightfleet_tasks.traffic.training.windows import by_station, flat, margin_factor, steps_ahead
+
+BATCH_WINDOWS = 16
+
+_ABSENCE = 0.1  # the share of windows that a device trains on alone, as it may have to forecast
+_STATION_BATCHES = 120
+_HELD_OUT_BATCH, _MOST_HELD_OUT = 32, 384  # each batch costs an exchange
+
+
+class Notes(Value):
+    """What a device keeps with a release. It is empty on one that missed the night."""
+
+    levels: dict[str, tuple[float | None, ...]] = {}  # by station, each channel's training mean
+    margin_factor: float | None = None  # None with too few held-out readings
+    minutes: dict[str, int] = {}  # the step of each station that does not have the night's
+
+    def renamed(self, names: Mapping[str, str]) -> "Notes":
+        return self.with_(
+            levels={names.get(old, old): its for old, its in self.levels.items()},
+            minutes={names.get(old, old): its for old, its in self.minutes.items()},
+        )
+
+    def levels_of(self, track: Track, night: Plan) -> Array:
+        """Unknown for a newcomer, and for a station whose step has changed since."""
+        base, unknown = night.grid.interval // MINUTE, (None,) * len(night.channels)
+        levels = [
+            self.levels.get(station, unknown)
+            if self.minutes.get(station, base) * MINUTE == track.plan.grid.interval
+            else unknown
+            for station in track.flows.stations
+        ]
+        return np.array(levels, np.float32).reshape(len(levels), len(unknown))
+
+
+class TrafficDataset(Dataset):
+    def __init__(self, records: Records, terms: Terms, steps: int) -> None:
+        self._plan = plan = Plan.of(terms)
+        self._tracks = tracks = tracks_of(records, plan)
+        if not tracks:
+            raise Refusal("No station's readings add up to the steps that were agreed for tonight.")
+        held_out = _thinned(plan.open_steps(plan.held_out_days), _MOST_HELD_OUT)
+        self._training = origins_at(tracks, plan.grid.start(training := _training_origins(plan)))
+        self._training_present = _present(training, plan, terms)
+        self._held_out_present = _present(held_out, plan, terms)
+        self._held_out = origins_at(tracks, plan.grid.start(held_out))
+        self._averages = [HistoricalAverage(its.flows, its.plan, terms.calendar) for its in tracks]
+        levels = [average.levels for average in self._averages]
+        origins = np.concatenate([self._training, self._held_out])
+        self._windows = TrackWindows(tracks, terms.calendar, levels, origins)
+        self._intervals = np.array([its.plan.grid.interval for its in tracks]).repeat(
+            [len(its.flows.stations) for its in tracks]
+        )
+        # A longer step has larger errors and comes up in more windows, so it weighs less.
+        self._weights = np.minimum(plan.grid.interval / self._intervals, 1, dtype="f")[:, None]
+        self.rows = stations_of(tracks)
+        self.steps = steps
+        self._has_floors = terms.has_floors
+        self.examples = max(1, sum(average.readings for average in self._averages))
+
+    def batches(self, own: Rng, shared: Rng) -> Iterator[Arrays]:
+        drawn = shared.choice(len(self._training), self.steps * BATCH_WINDOWS)
+        origins = self._training[drawn]
+        # Under floors all are absent together, or a sum would be of the few who are left.
+        is_absent = (shared if self._has_floors else own).random((len(origins), 1, 1)) < _ABSENCE
+        present = self._training_present[drawn] * ~is_absent
+        # With few stations, a batch is too small to be worth NumPy's calls by itself.
+        at_once = max(1, _STATION_BATCHES // len(self.rows)) * BATCH_WINDOWS
+        for part in _slices(len(origins), at_once):
+            arrays = self._examples(origins[part]) | {"present": present[part]}
+            for batch in _slices(len(origins[part]), BATCH_WINDOWS):
+                yield {name: array[batch] for name, array in arrays.items()}
+
+    def _examples(self, origins: Array) -> Arrays:
+        batch, truth = self._windows.batch(origins), self._windows.truth(origins)
+        # Not a mean over this device's stations: the owners' losses must add up.
+        share = batch.trust * ~np.isnan(truth) / np.float32(BATCH_WINDOWS)
+        share = share * self._weights * self._is_trained_on(origins)
+        return batch.inputs | {"counts": or_zero(truth), "share": share}
+
+    def _is_trained_on(self, origins: Array) -> Array:
+        """Longer steps reach further than the night's own, and may reach the held-out days."""
+        parts = []
+        for track, steps in zip(self._tracks, origins.T, strict=True):
+            days = track.plan.grid.day(steps_ahead(track.plan, steps))[:, None]
+            early = (days < self._plan.training_days.stop).repeat(len(self._plan.channels), axis=2)
+            parts.append(early.repeat(len(track.flows.stations), axis=1))
+        return side_by_side(parts)
+
+    def held_out(self) -> Iterator[Arrays]:
+        for part in _slices(len(self._held_out), _HELD_OUT_BATCH):
+            origins = self._held_out[part]
+            batch = self._windows.batch(origins)
+            averages = [
+                flat(by_station(its.at(steps_ahead(self._plan, steps))))
+                for its, steps in zip(self._averages, origins.T, strict=True)
+            ]
+            average = side_by_side(averages)
+            is_scored = batch.possible & ~np.isnan(average)
+            yield batch.inputs | {
+                "counts": np.where(is_scored, self._windows.truth(origins), np.nan),
+                "average": average,
+                "present": self._held_out_present[part],
+            }
+
+    def baseline(self, batch: Arrays) -> Arrays:
+        return {"forecast": batch["average"]}
+
+    def measure(self, batch: Arrays, outputs: Arrays) -> Arrays:
+        """A window is one example, since its stations err together."""
+        errors = np.abs(outputs["forecast"] - batch["counts"])
+        scored = ~np.isnan(errors)
+        windows = scored.any(axis=(1, 2))
+        weighed = errors[windows] * self._weights
+        measures = {LOSS: np.nanmean(weighed, axis=(1, 2)), "mae": errors[scored]}
+        if "margin" in outputs:
+            measures["error_in_margins"] = (errors / outputs["margin"])[scored]
+        return measures
+
+    def notes(self, measures: Arrays) -> Json:
+        means = np.concatenate([average.levels for average in self._averages]).tolist()
+        levels = {
+            station: tuple(None if math.isnan(level) else level for level in its)
+            for station, its in zip(self.rows, means, strict=True)
+        }
+        minutes = {
+            station: interval // MINUTE
+            for station, interval in zip(self.rows, self._intervals.tolist(), strict=True)
+            if interval != self._plan.grid.interval
+        }
+        factor = margin_factor(measures["error_in_margins"])
+        return Notes(levels=levels, margin_factor=factor, minutes=minutes).model_dump(mode="json")
+
+
+def _training_origins(plan: Plan) -> Array:
+    """Those whose steps ahead all lie before the held-out days."""
+    origins = plan.open_steps(plan.training_days)
+    return np.asarray(
+        origins[plan.grid.day(origins + plan.steps_out - 1) < plan.training_days.stop]
+    )
+
+
+def _present(origins: Array, plan: Plan, terms: Terms) -> Array:
+    """1 for each window, or 0 for one whose sum would be of too few stations."""
+    is_thin = plan.is_thin(origins - 1) & terms.has_floors
+    return np.asarray(~is_thin, np.float32).reshape(-1, 1, 1)
+
+
+def _thinned(origins: Array, most: int) -> Array:
+    places = np.linspace(0, origins.size - 1, min(origins.size, most))
+    return np.asarray(origins[places.round().astype(int)])
+
+
+def _slices(total: int, size: int) -> list[slice]:
+    return [slice(start, start + size) for start in range(0, total, size)]

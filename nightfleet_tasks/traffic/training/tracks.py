@@ -1,0 +1,95 @@
+"""Each station keeps its own step. Those that share one are a track, with a grid of their own.
+
+The model sees every station as so many steps in and out, whatever their length, so the tracks of
+one window lie side by side. `origins` are (windows, tracks): each track's first step ahead.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nightfleet_core.models.graphs import PEERS
+from nightfleet_core.values import Array
+from nightfleet_core.workdays import Calendar
+from nightfleet_tasks.traffic.records.series import Records
+from nightfleet_tasks.traffic.training.grid import Flows, Grid, on_grid, present_intervals
+from nightfleet_tasks.traffic.training.terms import Plan
+from nightfleet_tasks.traffic.training.windows import Batch, windows_type
+
+_OF_THE_WHOLE_WINDOW = {"clock", "phases", "present", PEERS}
+
+
+@dataclass(frozen=True)
+class Track:
+    plan: Plan  # with this track's grid
+    flows: Flows
+
+
+def by_step(
+    plan: Plan, stations: Iterable[str], intervals: Mapping[str, int]
+) -> list[tuple[Plan, list[str]]]:
+    """Each track's plan and stations. The night's own step comes first, then the shortest."""
+    base, groups = plan.grid.interval, dict[int, list[str]]()
+    for name in stations:
+        groups.setdefault(intervals.get(name, base) if plan.own_steps else base, []).append(name)
+    return [
+        (plan if step == base else plan.with_(grid=Grid(interval=step, offset=0)), groups[step])
+        for step in sorted(groups, key=lambda step: (step != base, step))
+    ]
+
+
+def tracks_of(
+    records: Records, plan: Plan, intervals: Mapping[str, int] | None = None
+) -> list[Track]:
+    """Those that have readings. Unless given, a station's step is that of its last readings."""
+    intervals = present_intervals(records.times()) if intervals is None else intervals
+    tracks = (
+        Track(its, on_grid(records.of(stations), its.grid, plan.channels))
+        for its, stations in by_step(plan, records.series, intervals)
+    )
+    return [track for track in tracks if track.flows.stations]
+
+
+def stations_of(tracks: Iterable[Track]) -> tuple[str, ...]:
+    return tuple(station for track in tracks for station in track.flows.stations)
+
+
+def origins_at(tracks: Iterable[Track], times: Array) -> Array:
+    """The steps in which these times lie, so that every step before one has ended by then."""
+    return np.column_stack([track.plan.grid.step_at(times) for track in tracks])
+
+
+def side_by_side(parts: Sequence[Array]) -> Array:
+    """Along the axis of the stations."""
+    return np.concatenate(parts, axis=1) if len(parts) > 1 else parts[0]
+
+
+class TrackWindows:
+    """Makes batches of all of a device's tracks, for the origins that it was given."""
+
+    def __init__(
+        self, tracks: Sequence[Track], calendar: Calendar, levels: Sequence[Array], origins: Array
+    ) -> None:
+        self._each = [
+            windows_type(track.plan)(track.flows, track.plan, calendar, its, steps)
+            for track, its, steps in zip(tracks, levels, origins.T, strict=True)
+        ]
+
+    def batch(self, origins: Array) -> Batch:
+        parts = [its.batch(steps) for its, steps in zip(self._each, origins.T, strict=True)]
+        inputs = {
+            name: side_by_side([part.inputs[name] for part in parts])
+            for name in parts[0].inputs
+            if name not in _OF_THE_WHOLE_WINDOW
+        }
+        return Batch(
+            parts[0].inputs | inputs,
+            side_by_side([part.possible for part in parts]),
+            side_by_side([part.trust for part in parts]),
+        )
+
+    def truth(self, origins: Array) -> Array:
+        return side_by_side(
+            [its.truth(steps) for its, steps in zip(self._each, origins.T, strict=True)]
+        )

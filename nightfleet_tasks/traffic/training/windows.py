@@ -1,0 +1,245 @@
+"""From counts on a grid to the model's inputs, alike for training, testing and a forecast by day.
+
+A window is known by its origin, the first step that it forecasts. Its inputs hold no reading
+from the origin on. Arrays are (windows, stations, steps, channels) until `flat` joins the last two.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nightfleet_core.models.graphs import PEERS, Blueprint
+from nightfleet_core.values import Array, Arrays, Json
+from nightfleet_core.workdays import Calendar
+from nightfleet_tasks.traffic.records.clock import DAY, MINUTE
+from nightfleet_tasks.traffic.records.missing import or_zero, ratio
+from nightfleet_tasks.traffic.training.grid import Flows
+from nightfleet_tasks.traffic.training.terms import Plan
+from nightfleet_tasks.traffic.training.usual import earlier_steps, usual_counts, workdays
+
+_RANK, _WIDTH = 16, 8
+SUMMARY_SHAPE = _RANK, _WIDTH + 2
+
+_CLOCK_HARMONICS, _RHYTHM_HARMONICS = 6, 12
+_FINEST_RHYTHM = 5 * MINUTE
+_LEAST_LEVEL = 0.1  # a station that only ever counted zero still needs a unit
+_MOST_DEVIATION = 12  # one wild reading must not sway every owner's forecasts
+
+COVERAGE = 0.8
+
+_FEWEST_ERRORS = 20
+
+
+@dataclass(frozen=True)
+class Batch:
+    inputs: Arrays
+    # Both are shaped like the model's forecast.
+    possible: Array  # whether there is anything to forecast from
+    trust: Array  # from 0 to 1: how much an error should weigh in training
+
+
+class Windows(ABC):
+    """Makes batches for the origins that it was given.
+
+    `levels` are each station's means by channel over the training days, NaN for a newcomer.
+    """
+
+    def __init__(
+        self, flows: Flows, plan: Plan, calendar: Calendar, levels: Array, origins: Array
+    ) -> None:
+        self.flows, self.plan = flows, plan
+        self._calendar = calendar
+        self._levels = levels[:, None, :]
+
+    @classmethod
+    @abstractmethod
+    def blueprint(cls, plan: Plan) -> Blueprint: ...
+
+    @classmethod
+    @abstractmethod
+    def steps_read(cls, plan: Plan, origin: int) -> Array:
+        """The only steps that a forecast from this origin depends on, sorted."""
+
+    @abstractmethod
+    def _describe(self, steps: Array, past: Array, reporting: Array) -> Batch: ...
+
+    def batch(self, origins: Array) -> Batch:
+        steps = window_steps(self.plan, origins)
+        past = by_station(self.flows.at(steps[:, : self.plan.steps_in]))
+        reporting = np.asarray(~np.isnan(flat(past)).all(axis=2, keepdims=True))
+        batch = self._describe(steps, past, reporting)
+        exchange = {
+            "reporting": reporting.astype(np.float32),
+            "present": np.ones((origins.size, 1, 1), np.float32),
+            PEERS: np.zeros((origins.size, *SUMMARY_SHAPE), np.float32),
+        }
+        return replace(batch, inputs=batch.inputs | exchange)
+
+    def truth(self, origins: Array) -> Array:
+        return flat(by_station(self.flows.at(steps_ahead(self.plan, origins))))
+
+    def _level(self, typical: Array) -> Array:
+        """The trained level, unless there is none or the station has since far outgrown it."""
+        level = np.where(np.isnan(self._levels), typical, np.fmax(self._levels, typical / 10))
+        return np.asarray(np.fmax(level, _LEAST_LEVEL))
+
+    def _waves(self, steps: Array, harmonics: int) -> Array:
+        """The time of day as sines, then cosines, along a new last axis."""
+        turns = self.plan.grid.start(steps) % DAY / DAY
+        angles = 2 * np.pi * turns[..., None] * np.arange(1, harmonics + 1)
+        return np.concatenate([np.sin(angles), np.cos(angles)], axis=-1, dtype=np.float32)
+
+
+class UsualDayWindows(Windows):
+    def __init__(
+        self, flows: Flows, plan: Plan, calendar: Calendar, levels: Array, origins: Array
+    ) -> None:
+        super().__init__(flows, plan, calendar, levels, origins)
+        self._steps = np.unique(window_steps(plan, origins))
+        self._usual = usual_counts(flows, plan, calendar, self._steps)
+
+    @classmethod
+    def blueprint(cls, plan: Plan) -> Blueprint:
+        return _blueprint("Flow", plan, {"clock": 2 * _CLOCK_HARMONICS + 1})
+
+    @classmethod
+    def steps_read(cls, plan: Plan, origin: int) -> Array:
+        steps = window_steps(plan, np.array([origin]))[0]
+        return np.union1d(steps[: plan.steps_in], earlier_steps(plan, steps))
+
+    def _describe(self, steps: Array, past: Array, reporting: Array) -> Batch:
+        now = self.plan.steps_in
+        rows = np.searchsorted(self._steps, steps)
+        usual, weekly, trust = (by_station(table[rows]) for table in self._usual)
+        # A station's first day has no usual counts, so its latest readings stand in for them.
+        typical = _mean(usual)
+        if (is_new := np.isnan(typical)).any():
+            typical = np.where(is_new, _mean(past), typical)
+            usual = np.where(is_new, typical, usual)
+        level, known = self._level(typical), or_zero(usual)
+        # A fifth of the usual count, drawn towards the level, and a count's own (Poisson) noise.
+        unit = np.sqrt(0.04 * (known + 0.1 * level) * level + known)
+        deviation = _bounded((past - usual[:, :, :now]) / unit[:, :, :now])
+        context = [
+            np.sqrt(known / level) - 1,
+            _bounded((weekly - usual) / unit),
+            _among_neighbours(deviation, reporting, self.flows.links),
+        ]
+        rest = ~workdays(self._calendar, self.plan.grid.day(steps[:, now : now + 1]))
+        inputs = {
+            "deviation": flat(deviation),
+            "context": np.concatenate([flat(part) for part in context], axis=2),
+            "clock": np.concatenate([self._waves(steps[:, now], _CLOCK_HARMONICS), rest], axis=1),
+            "usual": flat(known[:, :, now:]),
+            "unit": flat(unit[:, :, now:]),
+        }
+        return Batch(inputs, flat(~np.isnan(usual[:, :, now:])), flat(trust[:, :, now:]))
+
+
+class LastHourWindows(Windows):
+    """Knows neither earlier days nor the kind of day."""
+
+    @classmethod
+    def blueprint(cls, plan: Plan) -> Blueprint:
+        sizes = {
+            "clock": 2 * _CLOCK_HARMONICS,
+            "channels": len(plan.channels),
+            "phases": 1 + 2 * _RHYTHM_HARMONICS + cls._slots(plan),
+        }
+        return _blueprint("LastHour", plan, sizes)
+
+    @classmethod
+    def steps_read(cls, plan: Plan, origin: int) -> Array:
+        return np.arange(origin - plan.steps_in, origin)
+
+    def _describe(self, steps: Array, past: Array, reporting: Array) -> Batch:
+        typical = _mean(past)
+        level = self._level(typical)
+        inputs = {
+            "past": flat(or_zero(past)),
+            "read": flat(~np.isnan(past)).astype(np.float32),
+            "neighbours": flat(
+                _among_neighbours(_bounded(past / level), reporting, self.flows.links)
+            ),
+            "level": flat(level.repeat(steps.shape[1], axis=2)),
+            "phases": self._phases(steps),
+            "clock": self._waves(steps[:, self.plan.steps_in], _CLOCK_HARMONICS),
+        }
+        is_open = self.plan.in_open_hours(steps[:, None, self.plan.steps_in :, None])
+        possible = flat(~np.isnan(typical) & is_open)
+        return Batch(inputs, possible, possible)
+
+    def _phases(self, steps: Array) -> Array:
+        """Waves for the shape of the day, and a flag for each slot: trains arrive in bursts."""
+        slots = self._slots(self.plan)
+        slot = self.plan.grid.start(steps) % DAY * slots // DAY
+        damping = np.tile(np.arange(1, _RHYTHM_HARMONICS + 1), 2) ** -0.5
+        parts = [
+            np.ones((*steps.shape, 1)),
+            self._waves(steps, _RHYTHM_HARMONICS) * damping,
+            slot[..., None] == np.arange(slots),
+        ]
+        return np.concatenate(parts, axis=-1, dtype=np.float32)
+
+    @staticmethod
+    def _slots(plan: Plan) -> int:
+        return DAY // max(plan.grid.interval, _FINEST_RHYTHM)
+
+
+def windows_type(plan: Plan) -> type[Windows]:
+    return LastHourWindows if plan.last_hour_only else UsualDayWindows
+
+
+def window_steps(plan: Plan, origins: Array) -> Array:
+    return np.asarray(origins[:, None] + np.arange(-plan.steps_in, plan.steps_out))
+
+
+def steps_ahead(plan: Plan, origins: Array) -> Array:
+    return window_steps(plan, origins)[:, plan.steps_in :]
+
+
+def by_station(counts: Array) -> Array:
+    """From (windows, steps, stations, channels) to (windows, stations, steps, channels)."""
+    return np.ascontiguousarray(counts.swapaxes(1, 2))
+
+
+def flat(counts: Array) -> Array:
+    return counts.reshape(*counts.shape[:2], -1)
+
+
+def _blueprint(model: str, plan: Plan, sizes: Json) -> Blueprint:
+    past, future = (steps * len(plan.channels) for steps in (plan.steps_in, plan.steps_out))
+    shared = {"past": past, "future": future, "rank": _RANK, "width": _WIDTH, "coverage": COVERAGE}
+    shared["hidden"] = plan.hidden
+    return Blueprint(builder=f"nightfleet_tasks.traffic.model:{model}", arguments=shared | sizes)
+
+
+def _mean(counts: Array) -> Array:
+    """Over a window's steps."""
+    ones = np.ones((1, counts.shape[2]), np.float32)  # a product is far quicker than a short sum
+    return ratio(ones @ or_zero(counts), ones @ (~np.isnan(counts)).astype(np.float32))
+
+
+def _bounded(deviation: Array) -> Array:
+    return np.clip(or_zero(deviation), -_MOST_DEVIATION, _MOST_DEVIATION)
+
+
+def _among_neighbours(values: Array, reporting: Array, links: Array) -> Array:
+    """Each station's mean over the linked stations that are reporting; 0 without any."""
+    means = np.zeros_like(values)
+    if links.size:
+        stations, firsts = np.unique(links[:, 0], return_index=True)
+        sums = np.add.reduceat(values[:, links[:, 1]], firsts, axis=1)
+        sizes = np.add.reduceat(reporting[:, links[:, 1]].astype(np.float32), firsts, axis=1)
+        means[:, stations] = sums / np.maximum(sizes, 1)[..., None]
+    return means
+
+
+def margin_factor(errors_in_margins: Array) -> float | None:
+    """What margins must be multiplied by to cover their share (split conformal prediction)."""
+    if errors_in_margins.size < _FEWEST_ERRORS:
+        return None
+    rank = math.ceil(COVERAGE * (errors_in_margins.size + 1)) - 1
+    return float(np.partition(errors_in_margins, rank)[rank])

@@ -1,0 +1,258 @@
+"""Scores a replay: the slot of the first trip, and each use of the prediction."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from nightfleet_core.values import Array, Arrays
+from nightfleet_tasks.travel.evaluation.backtest import Day, Replay
+from nightfleet_tasks.travel.serving.forecast import Forecast
+from nightfleet_tasks.travel.training.diary import Diary
+from nightfleet_tasks.travel.training.habit import Ways, habit, own_trips, slot_counts
+from nightfleet_tasks.travel.training.terms import first_held_out
+
+HABIT, TUNED_HABIT = "habit", "tuned habit"
+_MODEL, _RULES, _WEEK_AGO = "model", "faded counts", "as a week earlier"
+
+_HALF_LIVES = (14, 7, 28, 56)
+_STRENGTHS = tuple(product((6, 2, 18), (1, 0.3, 3, 9), (4, 1, 16)))
+
+
+@dataclass(frozen=True)
+class TunedHabit:
+    """`habit.habit` with the half-life and strengths that were most often right in validation."""
+
+    half_life: float
+    strengths: tuple[float, ...]
+
+    @classmethod
+    def tune(cls, diaries: list[Diary], valid_from: int, test_from: int) -> "TunedHabit":
+        rights = np.zeros((len(_HALF_LIVES), len(_STRENGTHS)))
+        for diary in diaries:
+            days = diary.days[(diary.days >= valid_from) & (diary.days < test_from)]
+            if evidence := list(_evidence(diary, days, _HALF_LIVES)):
+                slots, priors, counts = (
+                    np.concatenate(part) for part in zip(*evidence, strict=True)
+                )
+                for life, strengths in np.ndindex(rights.shape):
+                    guesses = _guess(priors, counts[:, life], _STRENGTHS[strengths])
+                    rights[life, strengths] += np.count_nonzero(guesses == slots)
+        life, strengths = divmod(int(rights.argmax()), len(_STRENGTHS))
+        return cls(_HALF_LIVES[life], _STRENGTHS[strengths])
+
+    def slots(self, diary: Diary, test_from: int) -> Array:
+        evidence = _evidence(diary, diary.days[diary.days >= test_from], (self.half_life,))
+        guesses = [_guess(priors, counts[:, 0], self.strengths) for _, priors, counts in evidence]
+        return np.concatenate([np.empty(0, int), *guesses])
+
+
+@dataclass(frozen=True)
+class SlotScores:
+    """Each array has a row for each test day with a trip: by community, day and resident."""
+
+    community: Array  # an index into the replay's diaries
+    resident: Array  # numbered over all communities
+    truth: Array
+    guesses: Arrays  # by method or baseline
+    tuned: TunedHabit
+
+    def accuracy(self, name: str, community: int | None = None) -> float:
+        right = self.guesses[name] == self.truth
+        return _mean(right if community is None else right[self.community == community])
+
+    def lead(self, name: str, over: str) -> tuple[float, float]:
+        """The difference in accuracy and its 95% margin. A resident's days are not independent."""
+        gains = (self.guesses[name] == self.truth) * 1.0 - (self.guesses[over] == self.truth)
+        by_resident = np.bincount(self.resident, gains - gains.mean())
+        return float(gains.mean()), float(1.96 * np.linalg.norm(by_resident) / len(gains))
+
+
+def slot_scores(replays: Sequence[Replay]) -> SlotScores:
+    first = replays[0]
+    diaries, test_from = first.diaries, first.test_from
+    timelines = [diary.community.timeline.before(test_from) for diary in diaries]
+    tuned = TunedHabit.tune(diaries, first_held_out(timelines, first.settings), test_from)
+    guesses = {one.method: _on_days_out(one, lambda day: day.model.slot) for one in replays}
+    guesses[TUNED_HABIT] = np.concatenate([tuned.slots(diary, test_from) for diary in diaries])
+    guesses[HABIT] = np.concatenate([commonest(diary, "slot", test_from) for diary in diaries])
+    numbers = {diary: number for number, diary in enumerate(diaries)}
+    community = _on_days_out(first, lambda day: np.full(len(day.residents), numbers[day.diary]))
+    offsets = np.cumsum([0, *(len(diary.community.households) for diary in diaries)])
+    resident = offsets[community] + _on_days_out(first, lambda day: day.residents)
+    truth = _on_days_out(first, lambda day: day.happened("slot"))
+    return SlotScores(community, resident, truth, guesses, tuned)
+
+
+def log_loss(replay: Replay) -> float:
+    def surprise(day: Day) -> Array:
+        shares = day.model.probabilities[np.arange(len(day.residents)), day.happened("slot")]
+        return np.asarray(-np.log(shares.clip(1e-9)))
+
+    return _mean(_on_days_out(replay, surprise))
+
+
+@dataclass(frozen=True)
+class Use:
+    key: str
+    title: str
+    measure: str
+    scores: dict[str, float]  # the model's first, then its baselines'
+    is_share: bool = True
+
+
+def uses(replay: Replay, slots: SlotScores) -> list[Use]:
+    return [
+        _going_out(replay),
+        _destination(replay),
+        _departures(replay),
+        *_reminders(replay),
+        *_advice(replay, slots),
+    ]
+
+
+def _going_out(replay: Replay) -> Use:
+    went = _for_known(replay, lambda day: day.happened("slot") >= 0)
+    chances = _contenders(replay, lambda told: told.chance)
+    chances[_WEEK_AGO] = _for_known(replay, lambda day: _slot_a_week_ago(day) >= 0) * 1.0
+    scores = {name: _mean((chance - went) ** 2) for name, chance in chances.items()}
+    return Use("going_out", "Chance of going out", "Brier score (lower is better)", scores, False)
+
+
+def _destination(replay: Replay) -> Use:
+    truth = _on_days_out(replay, lambda day: day.happened("place"))
+    guesses = {
+        _MODEL: _on_days_out(replay, lambda day: day.model.place),
+        _RULES: _on_days_out(replay, lambda day: day.rules.place),
+        HABIT: np.concatenate(
+            [commonest(one, "place", replay.test_from) for one in replay.diaries]
+        ),
+    }
+    scores = {name: _mean((guess == truth)[truth > 0]) for name, guess in guesses.items()}
+    return Use("destination", "Destination of the first trip", "accuracy", scores)
+
+
+def departures(replay: Replay) -> tuple[Array, Arrays]:
+    """Trips by community's day and slot: those that happened, and those expected."""
+    slots, days = replay.settings.slots, replay.days
+    expected = {
+        _MODEL: [day.model.trips[day.known].sum(0) for day in days],
+        _RULES: [day.rules.trips[day.known].sum(0) for day in days],
+        _WEEK_AGO: [np.bincount(day.diary.on(day.day - 7).slot, minlength=slots) for day in days],
+    }
+    actual = np.array([np.bincount(day.trips.slot, minlength=slots) for day in days])
+    return actual, {name: np.array(rows) for name, rows in expected.items()}
+
+
+def _departures(replay: Replay) -> Use:
+    actual, expected = departures(replay)
+    scores = {name: _mean(abs(trips - actual)) for name, trips in expected.items()}
+    measure = "mean error in trips (lower is better)"
+    return Use("departures", "A community's departures by slot", measure, scores, False)
+
+
+def _reminders(replay: Replay) -> list[Use]:
+    """A reminder is right when the resident's first trip falls in its slot."""
+    least = replay.settings.reminder_chance
+    truth = _for_known(replay, lambda day: day.happened("slot"))
+    sent = _contenders(replay, lambda told: np.where(told.chance_in_slot >= least, told.slot, -1))
+    sent[_WEEK_AGO] = _for_known(replay, _slot_a_week_ago)
+    calls = {name: (slot >= 0, (slot >= 0) & (slot == truth)) for name, slot in sent.items()}
+    return _precision_and_recall("reminders", "Reminders", calls, truth >= 0, "first trips")
+
+
+def _advice(replay: Replay, slots: SlotScores) -> list[Use]:
+    """Advice is right when its slot held the first trip, and was that day's true peak."""
+    widths = np.diff(replay.settings.edge_minutes)
+
+    def in_true_peak(day: Day) -> Array:
+        hourly = np.bincount(day.trips.slot, minlength=len(widths)) / widths
+        return np.asarray(day.happened("slot") == hourly.argmax())
+
+    def usual_peak(day: Day) -> Array:
+        return np.full(len(day.residents), -1 if day.peak is None else day.peak)
+
+    due, peak = _on_days_out(replay, in_true_peak), _on_days_out(replay, usual_peak)
+    advised = {
+        _MODEL: slots.guesses[replay.method] == peak,
+        _RULES: _on_days_out(replay, lambda day: day.rules.slot) == peak,
+        HABIT: slots.guesses[HABIT] == peak,
+    }
+    calls = {name: (told, told & due & (slots.truth == peak)) for name, told in advised.items()}
+    return _precision_and_recall("advice", "Peak advice", calls, due, "first trips in the peak")
+
+
+def _precision_and_recall(
+    key: str, title: str, calls: dict[str, tuple[Array, Array]], due: Array, what: str
+) -> list[Use]:
+    precision = {name: _mean(right[made]) for name, (made, right) in calls.items()}
+    recall = {name: _mean(right[due]) for name, (_, right) in calls.items()}
+    return [
+        Use(f"{key}_precision", title, "share that were right", precision),
+        Use(f"{key}_recall", title, f"share of {what} caught", recall),
+    ]
+
+
+def _slot_a_week_ago(day: Day) -> Array:
+    firsts = day.diary.on(day.day - 7).firsts()
+    slots = np.full(len(day.diary.community.households), -1)
+    slots[firsts.resident] = firsts.slot
+    return np.asarray(slots[day.residents])
+
+
+def _contenders(replay: Replay, read: Callable[[Forecast], Array]) -> Arrays:
+    return {
+        _MODEL: _for_known(replay, lambda day: read(day.model)),
+        _RULES: _for_known(replay, lambda day: read(day.rules)),
+    }
+
+
+def _for_known(replay: Replay, read: Callable[[Day], Array]) -> Array:
+    return np.concatenate([read(day)[day.known] for day in replay.days])
+
+
+def _on_days_out(replay: Replay, read: Callable[[Day], Array]) -> Array:
+    return np.concatenate([read(day)[day.happened("slot") >= 0] for day in replay.days])
+
+
+def _mean(values: Array) -> float:
+    return float(values.mean()) if values.size else np.nan
+
+
+def commonest(diary: Diary, column: str, test_from: int) -> Array:
+    """Each resident's commonest slot or place so far. The community's settles the rest."""
+    own: defaultdict[int, Counter[int]] = defaultdict(Counter)
+    everyone = Counter[int]()
+    guesses = []
+    for day in diary.days.tolist():
+        firsts = diary.on(day).firsts()
+        seen = sorted(zip(firsts.resident.tolist(), getattr(firsts, column).tolist(), strict=True))
+        if day >= test_from:
+            usual = max(everyone, key=everyone.__getitem__, default=0)
+            for resident, _ in seen:
+                ranked = ((count, everyone[value], value) for value, count in own[resident].items())
+                guesses.append(max(ranked, default=(usual,))[-1])
+        for resident, value in seen:
+            if value or column == "slot":  # place 0 is no place
+                own[resident][value] += 1
+                everyone[value] += 1
+    return np.array(guesses, int)
+
+
+def _guess(priors: Array, counts: Array, strengths: tuple[float, ...]) -> Array:
+    return np.asarray(habit(priors, counts.swapaxes(0, 1), strengths).argmax(1))
+
+
+def _evidence(
+    diary: Diary, days: Array, half_lives: tuple[float, ...]
+) -> Iterator[tuple[Array, Array, Array]]:
+    """For each day's first trips, by resident: the slot, the prior, and counts by half-life."""
+    for day in days.tolist():
+        past, today = diary.past(day), diary.on(day).firsts()
+        today = today[np.argsort(today.resident)]
+        firsts = own_trips(past, today.resident).firsts()
+        counts = np.stack([slot_counts(past, firsts, len(today), life) for life in half_lives])
+        priors = np.tile(Ways.of(past).first_slots, (len(today), 1))
+        yield today.slot, priors, np.moveaxis(counts, 2, 0)

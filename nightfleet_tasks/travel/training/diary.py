@@ -1,0 +1,155 @@
+"""A community's trips by day, and the view of them that one day's prediction may use."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from nightfleet_core.values import Array
+from nightfleet_core.workdays import Calendar, weekdays
+from nightfleet_tasks.travel.records.communities import DAY, Community, day_number
+from nightfleet_tasks.travel.settings import TravelSettings
+
+LOOKBACK = 182  # the recorded days of a resident's past that a prediction uses
+COMMUNITY_LOOKBACK = 28  # and of the community's
+_MOST_TRIPS_A_DAY = 48
+
+# Rows: all days, the same type of day, the same weekday. Columns: see `Past.likeness`.
+_KINDS = np.array([[1, 1, 1, 1], [0, 1, 0, 1], [0, 0, 1, 1]], np.float64)
+
+MOST_UNFINISHED = 4  # today, and the days after it that a few misdated records began
+
+_TELLING_EVENTS = 4  # that usually follow: so many fail to come on 2% of whole days
+_TELLING_SHARE = 0.01  # of a day's events
+# A few records with a wrong time of day may lie after the true last one.
+_MOST_STRAYS, _TELLING_PER_STRAY, _TELLING_SHARE_WITH_STRAYS = 10, 10, 0.05
+
+
+@dataclass(frozen=True)
+class Trips:
+    """Columns of one length, in order of time."""
+
+    day: Array  # an index into the timeline
+    resident: Array
+    minute: Array
+    slot: Array
+    place: Array
+    first: Array  # whether it is the resident's first of that day
+
+    def __len__(self) -> int:
+        return len(self.day)
+
+    def __getitem__(self, which: Array | slice) -> "Trips":
+        return Trips(*(column[which] for column in vars(self).values()))
+
+    def firsts(self) -> "Trips":
+        return self[np.flatnonzero(self.first)]
+
+    def between(self, start: int, end: int) -> "Trips":
+        # Searching with another type than the column's would copy the whole column.
+        return self[slice(*np.searchsorted(self.day, np.array([start, end], self.day.dtype)))]
+
+
+def trips_of(community: Community, settings: TravelSettings) -> Trips:
+    events = community.events
+    if settings.direction != "both":
+        events = events[events["leaving"] != int(settings.direction == "in")]
+    events = _without_floods(events, len(community.households))
+    day = np.searchsorted(community.timeline.days, events["time"] // DAY)
+    minute = (events["time"] % DAY // 60).astype(np.int16)
+    slot = (np.searchsorted(settings.edge_minutes, minute, "right") - 1).astype(np.int8)
+    first = np.zeros(len(events), bool)
+    resident_days = day * len(community.households) + events["resident"]
+    first[np.unique(resident_days, return_index=True)[1]] = True
+    resident, place = events["resident"].copy(), events["place"].copy()
+    return Trips(day.astype(np.int32), resident, minute, slot, place, first)
+
+
+def _without_floods(events: Array, residents: int) -> Array:
+    """A reader that repeats one card all day must not make a crowd: that counts once an hour."""
+    days = events["time"] // DAY * residents + events["resident"]
+    distinct, sizes = np.unique(days, return_counts=True)
+    if not (floods := distinct[sizes > _MOST_TRIPS_A_DAY]).size:
+        return events
+    kept = ~np.isin(days, floods)
+    hours = events["time"] // 3600 * residents + events["resident"]
+    kept[np.unique(hours, return_index=True)[1]] = True
+    return np.asarray(events[kept])
+
+
+@dataclass(frozen=True)
+class Past:
+    """All that is known on the eve of a day. Features see nothing else, so they cannot leak."""
+
+    community: Community
+    settings: TravelSettings
+    day: int
+    is_workday: bool
+    trips: Trips  # here `day` counts back: 0 is the last recorded day
+    workdays: Array  # for each recorded day, counting back
+    likeness: Array  # likewise: 1 for the type of the predicted day, plus 2 for its weekday
+
+    def residents(self) -> Array:
+        """Those who went out in this past."""
+        return np.flatnonzero(np.bincount(self.trips.resident))
+
+    def fading(self, half_life: float) -> Array:
+        return np.asarray(0.5 ** (np.arange(len(self.likeness)) / half_life))
+
+    def tally(self, days: Array, cells: Array, size: int, half_life: float = np.inf) -> Array:
+        """Count into `size` cells, on all days, on this type of day and on this weekday."""
+        counts = np.bincount(
+            self.likeness[days] * size + cells, self.fading(half_life)[days], 4 * size
+        )
+        return np.asarray(_KINDS @ counts.reshape(4, size))
+
+
+class Diary:
+    def __init__(self, community: Community, settings: TravelSettings, calendar: Calendar) -> None:
+        self.community, self.settings, self.calendar = community, settings, calendar
+        self.days = community.timeline.days
+        self.trips = trips_of(community, settings)
+        self.workdays = calendar.workdays(self.days.astype("datetime64[D]"))
+
+    def on(self, day: int) -> Trips:
+        return self.trips.between(*np.searchsorted(self.days, [day, day + 1]))
+
+    def past(self, day: int) -> Past:
+        end = len(self.community.timeline.before(day).days)
+        start = max(0, end - LOOKBACK)
+        trips = self.trips.between(start, end)
+        counted_back = Trips(**vars(trips) | {"day": end - 1 - trips.day})
+        is_workday = bool(self.calendar.workdays(np.array(day, "datetime64[D]")))
+        workdays = self.workdays[start:end][::-1]
+        same_weekday = weekdays(self.days[start:end][::-1]) == weekdays(np.array(day))
+        likeness = (workdays == is_workday) + 2 * same_weekday
+        return Past(
+            self.community, self.settings, day, is_workday, counted_back, workdays, likeness
+        )
+
+
+def whole_days(community: Community, settings: TravelSettings) -> Community:
+    """The same community if its last day is whole, and else one that ends before that day."""
+    today = day_number(datetime.now(ZoneInfo(zone) if (zone := settings.timezone) else None).date())
+    for _ in range(MOST_UNFINISHED):
+        if len(community.timeline.days) < 2 or not _stops_early(community, today):
+            break
+        community = community.before(community.timeline.newest())
+    return community
+
+
+def _stops_early(community: Community, today: int) -> bool:
+    """Whether the time of day at which its last day ends is usually followed by more."""
+    *earlier, day = community.timeline.days[-COMMUNITY_LOOKBACK - 1 :].tolist()
+    alike = [each for each in earlier if (day - each) % 7 == 0]
+    midnights = DAY * np.array(alike if len(alike) > 1 else earlier)
+    times = community.events["time"]
+    last = times[np.searchsorted(times, day * DAY) :][::-1][: _MOST_STRAYS + 1] % DAY
+    ends = np.searchsorted(times, midnights + DAY)
+    usual = np.median(ends - np.searchsorted(times, midnights))
+    following = np.median(ends - np.searchsorted(times, midnights + last[:, None], "right"), axis=1)
+    strays = np.arange(len(last))
+    telling = np.maximum(_TELLING_PER_STRAY * (strays + 1), _TELLING_SHARE_WITH_STRAYS * usual)
+    telling[:1] = max(_TELLING_SHARE * usual, 0.5 if day == today else _TELLING_EVENTS)
+    return bool((following >= telling).any())

@@ -1,0 +1,72 @@
+"""One device's images for one night. They stay bytes, and become floats a batch at a time."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from nightfleet_core.errors import Refusal
+from nightfleet_core.seeds import Rng
+from nightfleet_core.task import Dataset
+from nightfleet_core.values import Array, Arrays, Json
+from nightfleet_tasks.vision.records.images import Records
+from nightfleet_tasks.vision.records.pixels import as_input, fit
+from nightfleet_tasks.vision.training.terms import MIN_TRAINING_IMAGES, Form
+
+BATCH = 32
+RECENT_IMAGES = 512
+
+_TINY = 1e-7  # keeps the loss of a sure mistake finite
+
+
+class VisionDataset(Dataset):
+    def __init__(self, records: Records, form: Form, epochs: int) -> None:
+        images = records.images
+        self._pixels = fit(images.pixels, form.shape)
+        self._labels = form.places_of(records.classes)[images.labels]
+        self._classes, self._epochs = len(form.classes), epochs
+        # A class that was ingested after the night's survey waits for the next night.
+        known = self._labels >= 0
+        self._training = np.flatnonzero(known & ~images.held_out)
+        self._held_out = np.flatnonzero(known & images.held_out)
+        self.examples = len(self._training)
+        if self.examples < MIN_TRAINING_IMAGES:
+            raise Refusal("Too few of its images are of the classes that this night agreed on.")
+        self._batches_an_epoch = math.ceil(self.examples / BATCH)
+        self.steps = epochs * self._batches_an_epoch
+
+    def batches(self, own: Rng, shared: Rng) -> Iterator[Arrays]:
+        for _ in range(self._epochs):
+            yield from self._in_batches(own.permutation(self._training), self._batches_an_epoch)
+
+    def recent(self, rng: Rng) -> Iterator[Arrays]:
+        """The batches make eight equal parts, between which a signature's noise is measured."""
+        newest = rng.permutation(self._training[-RECENT_IMAGES:])
+        parts = MIN_TRAINING_IMAGES
+        return self._in_batches(newest, parts * math.ceil(len(newest) / (parts * BATCH)))
+
+    def held_out(self) -> Iterator[Arrays]:
+        return self._in_batches(self._held_out, math.ceil(len(self._held_out) / BATCH))
+
+    def baseline(self, batch: Arrays) -> Arrays:
+        """The device's own shares of the classes, whatever the image shows."""
+        counts = np.bincount(self._labels[self._training], minlength=self._classes)
+        shares = (counts + 1 / self._classes) / (self.examples + 1)
+        return {"probabilities": np.tile(shares, (len(batch["labels"]), 1))}
+
+    def measure(self, batch: Arrays, outputs: Arrays) -> Arrays:
+        probabilities, labels = outputs["probabilities"], batch["labels"]
+        return {
+            "loss": -np.log(np.maximum((probabilities * labels).sum(1), _TINY)),
+            "accuracy": (probabilities.argmax(1) == labels.argmax(1)).astype(np.float32),
+        }
+
+    def notes(self, measures: Arrays) -> Json:
+        right = measures["accuracy"]
+        return {"held_out_images": len(right), "held_out_accuracy": float(right.mean())}
+
+    def _in_batches(self, rows: Array, count: int) -> Iterator[Arrays]:
+        """Of even sizes, since a last batch of one image would be a noisy step."""
+        for some in np.array_split(rows, count) if count else ():
+            labels = self._labels[some, None] == np.arange(self._classes)
+            yield {"images": as_input(self._pixels[some]), "labels": labels.astype(np.float32)}
