@@ -54,7 +54,7 @@ def robust(experiment: Experiment) -> None:
             # Without the check that every night makes, which would leave the hundredfold out.
             with (
                 patch.object(FedAvg, "train", scaling(factor)),
-                patch("coordinator.rules.checks.MAX_MOVE", np.inf),
+                patch("coordinator.rules.phases.checks.MAX_MOVE", np.inf),
             ):
                 try:
                     found = accuracy(experiment, experiment.simulate("fedavg").trained)

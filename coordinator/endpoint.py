@@ -9,26 +9,27 @@ from collections.abc import Callable
 
 from coordinator.home.database import Store, drop_old_history
 from coordinator.records import Night
+from coordinator.rules.effects import Work
 from coordinator.rules.fleet import FleetRules
 from coordinator.watching import diagnoses
-from export.cache import compiled
-from nightfleet_core.models.graphs import Compiled
 from nightfleet_core.protocol.courier import Courier
 from nightfleet_core.protocol.messages import Diagnosis
 from nightfleet_core.storage.blobs import Blob, Blobs
 
 
-class CoordinatorNode:
+class CoordinatorEndpoint:
+    """The coordinator's end of the protocol: packets and time go in, and packets come out."""
+
     def __init__(
         self,
         store: Store,
         blobs: Blobs,
         now: float,
         *,
-        start_compiling: Callable[[Night], None],
+        start_work: Callable[[Work], None],
         on_night: Callable[[Night], None],
     ) -> None:
-        """The driver answers `start_compiling` later, with `rules.compiled`."""
+        """The driver runs what `start_work` is given off to the side, and then calls `step`."""
         self.rules = FleetRules(blobs, store.last_ended(), now)
         self._store = store
         self._blobs = blobs
@@ -36,7 +37,7 @@ class CoordinatorNode:
             blobs, admits=self.rules.admits, on_other_version=self.rules.note_other_version
         )
         self._bytes_up, self._bytes_down = Counter[str](), Counter[str]()
-        self._start_compiling = start_compiling
+        self._start_work = start_work
         self._on_night = on_night
         self._may_have_nights = True
         self.reload(now)
@@ -88,6 +89,8 @@ class CoordinatorNode:
         for device, message in self.rules.effects.send:
             self._courier.send(device, message)
         self.rules.effects.send.clear()
+        while self.rules.effects.work:
+            self._start_work(self.rules.effects.work.pop())
         packets = self._courier.take_packets(room)
         for device, packet in packets:
             self._bytes_down[device] += len(packet)
@@ -117,8 +120,6 @@ class CoordinatorNode:
             self.rules.releases.keep_files_of(self._store.releases())
         for night in nights:
             self._on_night(night)
-            if night.state == "compiling":
-                self._start_compiling(night)
 
     def _note_traffic(self, now: float) -> None:
         """Once a night, since a write for each packet would wear the disk out."""
@@ -130,12 +131,3 @@ class CoordinatorNode:
                 bytes_down=device.bytes_down + self._bytes_down.pop(name, 0),
                 heard_at=now if device.connected else device.heard_at,
             )
-
-
-def compile_for(night: Night) -> Compiled | Exception:
-    """Slow, so a driver calls it off to the side. An error is the night's to report."""
-    assert night.blueprint is not None
-    try:
-        return compiled(night.blueprint, night.job.seed)
-    except Exception as error:
-        return error

@@ -15,7 +15,7 @@ from nightfleet_core.terms import Terms
 from nightfleet_core.values import Json, Value
 
 Metrics = dict[str, float]
-Phase = Literal["waiting", "survey", "compiling", "training", "scoring", "trial"]
+State = Literal["waiting", "survey", "compiling", "training", "scoring", "trial"]
 Outcome = Literal["released", "held", "failed"]
 Aggregation = Literal["mean", "secure", "clipped", "trimmed", "median"]
 OUTCOMES = ("released", "held", "failed")
@@ -80,7 +80,7 @@ class Night(Value):
     number: int  # counts the nights of all jobs
     name: str  # the local date, or "run 3" for a night started by hand
     job: Job
-    state: Phase | Outcome = "waiting"
+    state: State | Outcome = "waiting"
     round: int = 0
     attempt: int = 0
     dawn: float | None = None  # when its window ends; no round starts after that
@@ -140,6 +140,10 @@ class Night(Value):
         """Whether an earlier night's weights mean the same, however they were summed."""
         aside = {"needs": (), "timezone": None, "shows_updates": False}
         return self.brief is not None and earlier.with_(**aside) == self.brief.with_(**aside)
+
+    def weights_of(self, device: str) -> Blob:
+        assert self.untrained is not None, "the model is compiled"
+        return self.lineup.of(device) or self.untrained
 
     def crowd_of(self, device: str) -> int:
         return self.few.get(device, LEAST_CROWD)

@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 
 from coordinator.broker.supervisor import Broker
-from coordinator.endpoint import CoordinatorNode, compile_for
+from coordinator.endpoint import CoordinatorEndpoint
 from coordinator.home.folder import RESTORE, Home
 from coordinator.home.schedule import due_night, missed_night
 from coordinator.jobs.alarm import Alarm
@@ -18,6 +18,7 @@ from coordinator.jobs.cautions import is_spent
 from coordinator.members import members
 from coordinator.members.carrying import ListWatch
 from coordinator.records import Night
+from coordinator.rules.effects import Work
 from coordinator.sealed_mqtt import Link
 from coordinator.watching.webhook import posting_concerns
 from coordinator.web.server import serving_http
@@ -158,11 +159,11 @@ class _Run:
         self._unconfirmed: set[str] = set()
         # Deadlines must not drift with the wall clock, yet stored moments should read as dates.
         self._clock_offset = time.time() - time.monotonic()
-        self.node = CoordinatorNode(
+        self.node = CoordinatorEndpoint(
             self._store,
             self._blobs,
             self.now(),
-            start_compiling=self._start_compiling,
+            start_work=self._start_work,
             on_night=self._log_and_tidy,
         )
         self.follow_commands()
@@ -211,12 +212,9 @@ class _Run:
         removals = self.node.rules.removals_as("")
         self._link.send(device, wire.encode(Welcome(ended=0, removals=removals)))
 
-    def _start_compiling(self, night: Night) -> None:
-        def compile_model() -> None:
-            model = compile_for(night)
-            self._inbox.post(lambda: self.node.rules.compiled(night.number, model, self.now()))
-
-        threading.Thread(target=compile_model, daemon=True).start()
+    def _start_work(self, work: Work) -> None:
+        work.outcome.add_done_callback(lambda _: self._inbox.post(lambda: None))  # ends the wait
+        threading.Thread(target=work.run, daemon=True).start()
 
     def _log_and_tidy(self, night: Night) -> None:
         if (line := f"{night.job.name}, {night.name}: {night.in_words()}") != self._last_line:
@@ -229,7 +227,6 @@ class _Run:
         if self.now() < self._awaited_at + AWAITED_SECONDS:
             return
         self._awaited_at = self.now()
-        night = self.node.rules.open
-        awaited = sorted(night.awaited) if night else []
+        awaited = sorted(poll.awaited) if (poll := self.node.rules.poll) else []
         if awaited != self._store.awaited():
             self._store.set_awaited(awaited)

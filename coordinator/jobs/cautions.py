@@ -9,8 +9,8 @@ from zoneinfo import ZoneInfo
 
 from coordinator.home.schedule import next_start
 from coordinator.records import Device, Job
-from coordinator.rules.conclusion import floor_in_words
 from coordinator.rules.link_budget import LINK_SHARE, link_budget, profiles_of
+from coordinator.rules.phases.scoring import floor_in_words
 from coordinator.rules.poll import quorum_of
 from nightfleet_core.plugins import find_method, make_task
 from nightfleet_core.privacy.floor import FEWEST_IN_A_SUM

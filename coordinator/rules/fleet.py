@@ -8,10 +8,12 @@ from coordinator.records import Device, Night
 from coordinator.rules.effects import Effects
 from coordinator.rules.forecasts import Forecasts
 from coordinator.rules.night import NightRules
+from coordinator.rules.phases.laggards import Laggards
+from coordinator.rules.phases.phase import Context
+from coordinator.rules.poll import Poll
 from coordinator.rules.presence import Presence
 from coordinator.rules.releases import Releases
 from nightfleet_core.errors import Refusal
-from nightfleet_core.models.graphs import Compiled
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.protocol.wire import OtherVersion
 from nightfleet_core.storage.blobs import Blobs
@@ -35,6 +37,11 @@ class FleetRules:
         self._blobs = blobs
         self._last_ended = last_ended
         self._removals: str | None = None
+
+    @property
+    def poll(self) -> Poll | None:
+        """The open night's wait for replies, if it is in one."""
+        return self.open.phase.poll if self.open else None
 
     def call_roll(self) -> None:
         """After connecting to the broker: devices may have come and gone unheard."""
@@ -61,10 +68,10 @@ class FleetRules:
 
     def enrol(self, devices: Iterable[Device]) -> None:
         self.presence.enrol(devices)
-        if self.open is not None and (phase := self.open.phase) is not None:
-            for name in {*phase.asked} - self.presence.devices.keys():
-                phase.poll.replies.pop(name, None)
-                phase.leave_out(name, "was revoked")
+        if self.open is not None and (poll := self.poll) is not None:
+            for name in {*poll.asked} - self.presence.devices.keys():
+                poll.replies.pop(name, None)
+                self.open.phase.leave_out(name, "was revoked")
 
     def update_devices(self) -> None:
         for name in self.presence.connected():
@@ -72,16 +79,10 @@ class FleetRules:
 
     def begin(self, night: Night, now: float) -> None:
         with self._ending_on_error(night, now):
-            self.open = NightRules(night, self.presence, self.releases, self._blobs, self.effects)
+            laggards = Laggards(self.presence)
+            context = Context(self.presence, self.releases, self._blobs, self.effects, laggards)
+            self.open = NightRules(night, context)
             self.open.start(now)
-
-    def compiled(self, number: int, model: Compiled | Exception, now: float) -> None:
-        if self.open is None or self.open.night.number != number:
-            return  # that night has ended meanwhile
-        with self._ending_on_error(self.open.night, now):
-            if isinstance(model, Exception):
-                raise model
-            self.open.compiled(model, now)
 
     def cancel(self, night: Night, now: float, reason: str = CANCELLED) -> None:
         if self.open is not None and self.open.night.number == night.number:
@@ -93,14 +94,13 @@ class FleetRules:
         """No file is fetched from a device, but for an update that the open round waits for."""
         if not isinstance(message, m.Upload):
             return not message.blobs()
-        phase = self.open.phase if self.open else None
-        return phase is not None and phase.admits(device, message)
+        return self.open is not None and self.open.phase.admits(device, message)
 
     def note_other_version(self, device: str, cause: OtherVersion) -> None:
         age, upgrade = ("newer", "the coordinator") if cause.is_newer else ("older", "its agent")
         words = f"Its agent is too much {age} than the coordinator. Upgrade {upgrade}."
         self.presence.notice(device, "version", words)
-        if self.open is not None and self.open.phase is not None:
+        if self.open is not None:
             self.open.phase.leave_out(device, words)
 
     def receive(self, device: str, message: m.Message, now: float) -> None:
@@ -122,7 +122,7 @@ class FleetRules:
                 self._forecasts.receive(device, message)
             case _ if self.open is not None and isinstance(message, m.Reply | m.Part):
                 with self._ending_on_error(self.open.night, now):
-                    self.open.receive(device, message, now)
+                    self.open.phase.receive(device, message, now)
 
     def tick(self, now: float) -> None:
         self.presence.tick(now)
@@ -140,8 +140,8 @@ class FleetRules:
         # News of a failed install must not bring the same order back at once, round and round.
         if before is None or hello.trouble == before.trouble:
             self.releases.update(self.presence.devices[device])
-        if self.open is not None and self.open.phase is not None:
-            self.open.phase.poll.remind(device)
+        if self.poll is not None:
+            self.poll.remind(device)
 
     def _welcome(self, device: str, now: float, *, wants_hello: bool = False) -> None:
         welcome = m.Welcome(

@@ -9,8 +9,7 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from coordinator.rules.effects import Effects
-from coordinator.rules.exchange import add_up, of_odd_size
-from coordinator.rules.padded_exchange import keys_to_pad_with, read_padded
+from coordinator.rules.exchange import add_up, keys_to_pad_with, of_odd_size, read_padded
 from coordinator.rules.presence import Presence
 from nightfleet_core.privacy.fixed_point import MOST_IN_AN_EXCHANGE, add_summaries
 from nightfleet_core.privacy.floor import digest_of, is_enough

@@ -1,6 +1,7 @@
 """One order to each of some devices, and the wait for their replies."""
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 
 from coordinator.rules.effects import Effects
@@ -11,6 +12,8 @@ from nightfleet_core.protocol.pace import Reminder, stretch_for
 MISSED_DEADLINE, DID_NOT_ANSWER = "missed the deadline", "did not answer"
 LATE_ALLOWANCE = 1.5  # a device that was late before gets this many times what the others took
 
+MAX_REASONS, MAX_NAMES = 5, 8
+
 
 def quorum_of(devices: int, share: float) -> int:
     # Rounded first: 0.28 x 25 is a hair above 7 in floating point.
@@ -18,6 +21,8 @@ def quorum_of(devices: int, share: float) -> int:
 
 
 class Poll:
+    """The wait for some devices' replies, which repeats each order until it is answered."""
+
     def __init__(
         self,
         orders: Mapping[str, Order],
@@ -34,6 +39,7 @@ class Poll:
 
         It closes early with `enough` replies, or when it waits only for devices that were `late`.
         """
+        self.asked = list(orders)
         self.awaited = dict(orders)
         self.seconds: dict[str, float] = {}  # that each reply took
         self._opened_at = now
@@ -94,3 +100,18 @@ class Poll:
                 absences[device] = DID_NOT_ANSWER
                 self._presence.lose(device)
         return absences
+
+
+def describe_absences(absences: Mapping[str, str]) -> str:
+    by_reason = defaultdict(list)
+    for device, reason in sorted(absences.items()):
+        by_reason[reason.rstrip(".")].append(device)
+    sentences = [f"{_some_of(names)}: {reason}." for reason, names in by_reason.items()]
+    if len(sentences) > MAX_REASONS:
+        sentences[MAX_REASONS:] = ["`nightfleet coordinator status` names the others."]
+    return " ".join(sentences)
+
+
+def _some_of(names: list[str]) -> str:
+    more = f" and {len(names) - MAX_NAMES} more" if len(names) > MAX_NAMES else ""
+    return ", ".join(names[:MAX_NAMES]) + more

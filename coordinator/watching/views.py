@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 from coordinator.home.database import Store
 from coordinator.home.schedule import next_start
-from coordinator.records import Device, Job, Metrics, Night, Outcome, Phase, Release
+from coordinator.records import Device, Job, Metrics, Night, Outcome, Release, State
 from nightfleet_core.privacy.floor import DEAD_AFTER_WEEKS
 from nightfleet_core.terms import Holdings
 from nightfleet_core.values import Value
@@ -25,7 +25,7 @@ class NightView(Value):
     number: int
     job: str
     night: str
-    state: Phase | Outcome
+    state: State | Outcome
     in_words: str
     round: int
     devices: int  # that took part

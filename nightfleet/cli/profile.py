@@ -8,7 +8,7 @@ import click
 
 from coordinator.jobs.jobs import make_job
 from coordinator.records import Job
-from coordinator.rules.ratios import workload
+from coordinator.rules.phases.survey import workload
 from firmware_profiles.fitting import Fit, fit
 from firmware_profiles.probe import probe
 from firmware_profiles.profile import Profile, as_toml, find_profile, shipped_profiles

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
-from coordinator.endpoint import CoordinatorNode, compile_for
+from coordinator.endpoint import CoordinatorEndpoint
 from coordinator.home.database import Store as CoordinatorStore
 from coordinator.records import Job, Night
+from coordinator.rules.effects import Work
 from coordinator.rules.releases import release_due
 from edge_agent.endpoint import AgentNode
 from edge_agent.rules import Chore, Rest
@@ -92,9 +93,9 @@ class SimulatedFleet:
         self._stage = 0, "", 0  # the last that it was told of
         self._in_flight: list[tuple[float, int, Packet]] = []
         self._sequence = count()
-        self._to_compile: list[Night] = []
+        self._work: list[Work] = []
         self._agents: dict[str, _RunningAgent] = {}
-        self._coordinator: CoordinatorNode | None = None
+        self._coordinator: CoordinatorEndpoint | None = None
         self.start_coordinator()
         for name in records:
             self.start_agent(name)
@@ -107,18 +108,18 @@ class SimulatedFleet:
     def start_coordinator(self, clock_jump: float = 0.0) -> None:
         """The real one, too, starts its rules anew when its clock jumps."""
         self._clock_error += clock_jump
-        self._coordinator = CoordinatorNode(
+        self._coordinator = CoordinatorEndpoint(
             self.store,
             self.blobs,
             self.clock,
-            start_compiling=self._to_compile.append,
+            start_work=self._work.append,
             on_night=self._night_changed,
         )
         self._coordinator.rules.call_roll()
 
     def kill_coordinator(self) -> None:
         self._coordinator = None
-        self._to_compile.clear()
+        self._work.clear()
 
     def start_agent(self, name: str) -> None:
         place = self.places[name]
@@ -205,9 +206,8 @@ class SimulatedFleet:
             return
         for device, data in self._coordinator.step(self.clock):
             self._send(Packet(device, False, data))
-        if self._to_compile:
-            night = self._to_compile.pop()
-            self._coordinator.rules.compiled(night.number, compile_for(night), self.clock)
+        if self._work:
+            self._work.pop().run()
             self._step_coordinator()
 
     def _step_agent(self, name: str) -> None:

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from coordinator.rules.phases.verdict import judge
 from coordinator.rules.poll import quorum_of
-from coordinator.rules.verdict import judge
 from nightfleet_core.protocol.messages import Scored, Tally, Turn
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from coordinator.jobs import jobs
-from coordinator.rules import orders
+from coordinator.rules.phases import survey
 from nightfleet_core.models.weights import flat
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.storage.blobs import MemoryBlobs
@@ -206,8 +206,8 @@ def test_a_lost_model_is_replaced_only_by_one_that_passes(mislabelled, release):
 
 
 def test_a_device_shows_no_update_to_a_coordinator_whose_operator_did_not_choose_that(monkeypatch):
-    brief = orders.brief
-    monkeypatch.setattr(orders, "brief", lambda *given: brief(*given).with_(shows_updates=False))
+    brief = survey.brief
+    monkeypatch.setattr(survey, "brief", lambda *given: brief(*given).with_(shows_updates=False))
     fleet = Fleet()
     assert "Upgrade the coordinator" in fleet.run_night(toy_job(aggregation="mean")).reason
     assert not fleet.sent(m.Trained)

@@ -4,7 +4,7 @@ import pytest
 
 from coordinator.home.database import Store
 from coordinator.records import Night
-from coordinator.rules.phase import Phase
+from coordinator.rules.phases.phase import Phase
 from coordinator.rules.poll import Poll
 from edge_agent.training.trainer import Trainer
 from nightfleet_core.models.private import PrivateState
@@ -17,7 +17,9 @@ def test_ten_stormy_nights_hold_every_invariant(seed):
 
 
 def take_any_turn(patch):
-    patch.setattr(Phase, "_awaits", lambda self, device, reply: device in self.poll.awaited)
+    patch.setattr(
+        Phase, "_awaits", lambda self, device, reply: self.poll and device in self.poll.awaited
+    )
 
 
 def store_no_second_round(patch):

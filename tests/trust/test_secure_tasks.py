@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from coordinator.rules import survey
+from coordinator.rules.phases import survey
 from edge_agent.serving.releases import stored_release
 from nightfleet.experiment import Experiment
 from nightfleet.simulation.fleet import AMPLE, SimulatedFleet

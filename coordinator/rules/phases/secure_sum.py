@@ -7,10 +7,14 @@ are too few for a sum keep their weights at home.
 
 from collections.abc import Callable, Collection, Generator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import count
 from typing import Any, TypeVar
 
 from coordinator.records import Night
-from coordinator.rules.cohort import Cohort, TrainedCohort
+from coordinator.rules.phases.cohort import Cohort, TrainedCohort
+from coordinator.rules.phases.phase import Phase, Steps
+from coordinator.rules.poll import Poll
 from nightfleet_core.methods.combiner import Combiner, Lineup
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.values import Arrays
@@ -20,6 +24,9 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Ask:
+    """One step of a secure sum: an order for each device, under a turn of its own."""
+
+    turn: m.Turn
     orders: Mapping[str, m.Order]
     expected: type[m.Message]
 
@@ -35,17 +42,40 @@ class Combined:
 
 
 class DoAgain(Exception):
-    """Too many dropped out."""
+    """A secure sum did not come out, because too many devices dropped out of it."""
 
 
 # Yields what to ask, and is sent the replies.
-Steps = Generator[Ask, Mapping[str, Any], Result]
-NextTurn = Callable[[], m.Turn]
+Summing = Generator[Ask, Any, Result]
+
+
+def follow_sum(
+    phase: Phase, summing: Summing[Result], on_poll: Callable[[Poll], None] | None = None
+) -> Steps[Result]:
+    """Put a sum's questions to the devices, and do its reckoning off to the side."""
+    replies: Any = None
+    while isinstance(ask := (yield from phase.aside(partial(_next, summing, replies))), Ask):
+        phase.night = phase.night.with_(attempt=ask.turn.attempt)
+        phase.context.effects.store.append(phase.night)
+        replies, poll = yield from phase.ask(ask.orders, ask.expected, quorum=1)
+        if on_poll is None:
+            phase.note_absences(phase.absences)
+        else:
+            on_poll(poll)
+    return ask
+
+
+def _next(summing: Summing[Result], replies: Any) -> Ask | Result:
+    try:
+        return summing.send(replies)
+    except StopIteration as finished:
+        result: Result = finished.value
+        return result
 
 
 def secure_round(
-    night: Night, combiner: Combiner, updates: Mapping[str, m.Trained], next_turn: NextTurn
-) -> Steps[Combined]:
+    night: Night, combiner: Combiner, updates: Mapping[str, m.Trained]
+) -> Summing[Combined]:
     previous = night.lineup
     if night.is_apart:
         return Combined(previous.with_(home=previous.home.union(updates)), updates.keys())
@@ -62,7 +92,7 @@ def secure_round(
     summing = replace(combiner, aggregate=aggregate)
     summing.combine(previous, updates)
     tried = {devices: each for devices, each in cohorts.items() if not each.is_too_small}
-    done = (yield from add_up(tried.values(), next_turn)) if tried else []
+    done = (yield from add_up(tried.values(), night.turn)) if tried else []
     summed = sorted(name for each in done for name in each.members)
     failed = {name for each in tried.values() if each not in done for name in each.members}
     dropped = {name for devices in tried for name in devices} - {*summed}
@@ -74,8 +104,9 @@ def secure_round(
     )
 
 
-def add_up(cohorts: Collection[Cohort], next_turn: NextTurn) -> Steps[list[Cohort]]:
-    """Return those whose sums came out."""
+def add_up(cohorts: Collection[Cohort], after: m.Turn) -> Summing[list[Cohort]]:
+    """Take the cohorts through the three steps, and return those whose sums came out."""
+    attempts = count(after.attempt + 1)
 
     def large_enough() -> list[Cohort]:
         if not (found := [cohort for cohort in cohorts if not cohort.is_too_small]):
@@ -85,9 +116,9 @@ def add_up(cohorts: Collection[Cohort], next_turn: NextTurn) -> Steps[list[Cohor
     def ask(
         expected: type[m.Message], orders_of: Callable[[Cohort, m.Turn], Mapping[str, m.Order]]
     ) -> Ask:
-        turn = next_turn()
+        turn = after._replace(attempt=next(attempts))
         orders = (orders_of(each, turn).items() for each in large_enough())
-        return Ask({name: order for some in orders for name, order in some}, expected)
+        return Ask(turn, {name: order for some in orders for name, order in some}, expected)
 
     dealt = yield ask(m.Dealt, Cohort.deal)
     for cohort in large_enough():

@@ -18,14 +18,8 @@ EXAMPLES_PER_RECORD = 10
 FEWEST_TO_COMPARE = 3
 
 
-def largest_update(night: Night) -> int:
-    """In bytes. A mask and a method's extras are far smaller than this leaves room for."""
-    assert night.untrained is not None
-    return 8 * night.untrained.size + 2**20
-
-
 class UpdateChecks:
-    """Of one round. Each update is checked alone on arrival, and against the others at the end."""
+    """The checks of one round's updates: each alone on arrival, and all together at the end."""
 
     def __init__(self, night: Night, blobs: Blobs) -> None:
         self._night = night
@@ -35,10 +29,10 @@ class UpdateChecks:
 
     def flaw_in(self, device: str, reply: Trained) -> str | None:
         night = self._night
-        assert night.untrained is not None and night.layout is not None
+        assert night.layout is not None
         if night.is_apart:  # it sends nothing, and nothing is read
             return None
-        ordered = night.lineup.of(device) or night.untrained
+        ordered = night.weights_of(device)
         sent = {model: self._load(model) for model in (ordered, *night.lineup.choices)}
         data, before = self._blobs.get(reply.update), sent[ordered]
         try:

@@ -11,7 +11,7 @@ AMPLE_SHARE = 1 / 3  # of the deadline
 
 
 class Laggards:
-    """Of one night. A ratio changes between nights only, so that a night's masks stay put."""
+    """How long each device took in one night. Ratios change only after it, so masks stay put."""
 
     def __init__(self, presence: Presence) -> None:
         self._presence = presence

@@ -19,6 +19,8 @@ CrowdOf = Callable[[str], int]
 
 
 class Cohort:
+    """The devices of one secure sum of tallies, with the totals so far."""
+
     def __init__(
         self, replies: Mapping[str, m.Trained | m.Scored], crowd_of: CrowdOf, blobs: Blobs
     ) -> None:
@@ -26,8 +28,8 @@ class Cohort:
         self.tallies: dict[str, m.Tally] = {}
         self._crowd_of, self._blobs = crowd_of, blobs
         self._keys = {name: reply.keys for name, reply in replies.items() if reply.keys}
-        names = {name for reply in replies.values() for name in reply.tallied}
-        self._tallied = tuple(sorted(names))[: 4 * m.MAX_METRICS]
+        names = dict.fromkeys(name for reply in replies.values() for name in reply.tallied)
+        self._tallied = tuple(names)[: 4 * m.MAX_METRICS]
         self._scorers = {name for name, reply in replies.items() if reply.tallied}
         order = rng_for(*replies[self.members[0]].turn).permutation(len(replies))
         self._graph = neighbours([self.members[index] for index in order])

@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 
 from coordinator.records import Metrics, Outcome
-from coordinator.rules.absences import describe_absences
 from nightfleet_core import gate
 from nightfleet_core.methods.robust import TRIMMED_SHARE
 from nightfleet_core.models.graphs import LOSS
@@ -79,14 +78,4 @@ def summed_scores(turn: Turn, tallies: Mapping[str, Tally]) -> Scored:
         rival_metrics=of(gate.RIVALS),
         baseline_metrics=of(gate.BASELINES),
         excess_loss=tallies.get(gate.EXCESS, Tally()),
-    )
-
-
-def trial_failure(passed: int, refusals: Mapping[str, str]) -> str | None:
-    """One device that cannot serve a candidate keeps its old release, and holds nobody else up."""
-    if passed >= len(refusals):
-        return None
-    return (
-        f"The candidate failed its trial on {len(refusals)} of {passed + len(refusals)} devices. "
-        f"{describe_absences(refusals)}"
     )

@@ -1,0 +1,1 @@
+"""The phases of a night. Each owns its orders, its quorum, its deadline and its retries."""

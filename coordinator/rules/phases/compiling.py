@@ -1,0 +1,108 @@
+"""The compiling: the model becomes graphs, and the night finds the weights to start from."""
+
+import pkgutil
+from functools import partial
+
+from coordinator.records import Night, Release
+from coordinator.rules.link_budget import link_budget, profiles_of
+from coordinator.rules.phases.phase import Phase, Step, Steps
+from export.cache import compiled
+from nightfleet_core.errors import Refusal
+from nightfleet_core.methods.combiner import Combiner, Lineup
+from nightfleet_core.methods.robust import ROBUST
+from nightfleet_core.models.graphs import Compiled
+from nightfleet_core.models.weights import find_flaw, pack, unpack
+from nightfleet_core.plugins import find_method, make_method, make_task
+from nightfleet_core.protocol import messages as m
+from nightfleet_core.storage.blobs import Blobs
+
+COMPILE_SECONDS = 1800.0
+
+
+class Compiling(Phase):
+    """Has the model compiled off to the side, and equips the night for its first round."""
+
+    def run(self) -> Steps[Step]:
+        night, context, self._ends_at = self.night, self.context, self.now + COMPILE_SECONDS
+        assert night.blueprint is not None
+        model = yield from self.aside(partial(compiled, night.blueprint, self.job.seed))
+        if find_method(self.job.method).exchanges and not model.layout.exchanges:
+            raise Refusal(f"The model of {self.job.task} has nothing to exchange.")
+        night = equip(night, model, context.releases.current.get(self.job.name), context.blobs)
+        return Step("done", night.with_(round=1, exchange_every=self._planned_pace()))
+
+    def tick(self, now: float) -> Step | None:
+        if (step := super().tick(now)) is None and now > self._ends_at:
+            raise Refusal(f"The model did not compile in {COMPILE_SECONDS / 60:.0f} minutes.")
+        return step
+
+    def _planned_pace(self) -> int:
+        job, fleet = self.job, self.context.presence.devices
+        cost = make_task(job.task, job.settings).round_cost()
+        profiles = profiles_of(fleet[name] for name in self.night.devices if name in fleet)
+        if not find_method(job.method).exchanges or cost is None or not profiles:
+            return 1
+        return link_budget(job, cost, profiles).exchange_every
+
+
+def equip(night: Night, model: Compiled, current: Release | None, blobs: Blobs) -> Night:
+    """The night with all that its compiled model settles."""
+    if current is not None and not all(
+        map(blobs.is_sound, [current.plan, *current.lineup.blobs()])
+    ):
+        remark = f"A file of release {current.number} is damaged, so the night started afresh."
+        night, current = night.with_(remark=f"{remark} Check the coordinator's disk."), None
+    assert night.brief is not None and night.terms is not None
+    base = current if current and _can_start_from(current, night, model, blobs) else None
+    plan = m.Plan(
+        brief=night.brief,
+        terms=night.terms,
+        layout=model.layout,
+        rounds=night.job.rounds,
+        base=base.night if base else None,
+        compress=night.job.compress,
+        is_apart=night.is_apart,
+    )
+    kit = m.Kit(
+        plan=blobs.put(plan.model_dump_json().encode()),
+        graphs={name: blobs.put(graph) for name, graph in model.graphs.items()},
+    )
+    untrained = blobs.put(pack(model.weights))
+    night = night.model_copy(
+        update={"kit": kit, "layout": model.layout, "untrained": untrained, "base": base}
+    )
+    lineup = lineup_at_dusk(night) if base else combiner_of(night, blobs).first_lineup()
+    return night.model_copy(update={"lineup": lineup})
+
+
+def combiner_of(night: Night, blobs: Blobs) -> Combiner:
+    method = make_method(night.job.method, night.job.method_settings)
+    combiner: Combiner = pkgutil.resolve_name(method.combiner)(
+        method.settings,
+        night.layout,
+        night.untrained,
+        night.job.seed,
+        blobs,
+        ROBUST.get(night.job.aggregation),
+    )
+    return combiner
+
+
+def lineup_at_dusk(night: Night) -> Lineup:
+    """A fleet that has grown large enough for a sum goes back to one model."""
+    assert night.base is not None
+    lineup = night.base.lineup
+    if night.is_apart or not lineup.home:
+        return lineup
+    if not lineup.groups:
+        return lineup.with_(home=frozenset(), own={})
+    sharing = {lineup.of(name) for name in night.devices if name not in lineup.home}
+    return lineup.with_(home=frozenset(k for k in lineup.home if lineup.of(k) not in sharing))
+
+
+def _can_start_from(release: Release, night: Night, model: Compiled, blobs: Blobs) -> bool:
+    """After an upgrade, or with other channels, the task may have another model."""
+    before = m.Plan.model_validate_json(blobs.get(release.plan)).brief
+    if not night.learns_as(before) or release.blueprint != night.blueprint:
+        return False
+    return find_flaw(unpack(blobs.get(release.lineup.models()[0])), model.weights) is None
