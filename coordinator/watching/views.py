@@ -14,7 +14,7 @@ from nightfleet_core.values import Value
 
 
 def moment(timestamp: float | None, zone: str | None = None) -> str | None:
-    """ISO 8601, in this machine's zone unless one is given."""
+    """A timestamp as ISO 8601, in this machine's zone unless one is given."""
     if timestamp is None:
         return None
     there = datetime.fromtimestamp(timestamp, ZoneInfo(zone) if zone else None)
@@ -22,6 +22,8 @@ def moment(timestamp: float | None, zone: str | None = None) -> str | None:
 
 
 class NightView(Value):
+    """A night as an operator sees it: its state, its outcome and its scores."""
+
     number: int
     job: str
     night: str
@@ -58,10 +60,14 @@ class NightView(Value):
 
 
 class OpenNightView(NightView):
+    """The night that is running, with the devices that it waits for."""
+
     waiting_for: list[str]
 
 
 class JobView(Job):
+    """A job's settings, with its next night, current release and last night."""
+
     next_night: str | None
     release: int | None
     last_night: NightView | None
@@ -78,6 +84,8 @@ class JobView(Job):
 
 
 class ReleaseView(Value):
+    """A release as an operator sees it: whether it is served, and how it scored."""
+
     release: int
     state: Literal["current", "old", "withdrawn"]
     night: str
@@ -88,7 +96,7 @@ class ReleaseView(Value):
 
 
 def releases_of(store: Store, job: str) -> list[ReleaseView]:
-    """Oldest first."""
+    """A job's releases, oldest first."""
     releases = store.releases(store.job(job).name)
     current = max((each.number for each in releases if not each.withdrawn), default=None)
     return [
@@ -112,6 +120,8 @@ def newest_in_words(held: Holdings) -> str:
 
 
 class DeviceView(Value):
+    """A device as an operator sees it: its connection, its records and what it serves."""
+
     name: str
     connected: bool
     since: str | None
@@ -173,6 +183,8 @@ def devices_of(store: Store, is_running: bool = True) -> list[DeviceView]:
 
 
 class StatusView(Value):
+    """The whole fleet at one moment: its devices, its jobs and the running night."""
+
     running: bool
     devices: list[DeviceView]
     jobs: list[JobView]

@@ -11,17 +11,24 @@ FROM_EVERYWHERE = 1000  # bounds this list, and the time that hashing takes from
 
 
 class Attempt(NamedTuple):
+    """One try at logging in: when, from where, and under which name."""
+
     at: float
     source: str
     name: str
 
 
 class Attempts:
+    """The recent failed logins, by which further tries are admitted or refused."""
+
     def __init__(self) -> None:
         self._recent: deque[Attempt] = deque()
 
     def admit(self, address: str, name: str, now: float) -> Attempt | None:
-        """It counts as wrong until it is forgiven, so a burst cannot slip past a slow check."""
+        """Record a try, or return None if there have been too many.
+
+        It counts as wrong until it is forgiven, so a burst cannot slip past a slow check.
+        """
         while self._recent and self._recent[0].at <= now - WINDOW_SECONDS:
             self._recent.popleft()
         attempt = Attempt(now, _source_of(address), name)
@@ -40,7 +47,7 @@ class Attempts:
 
 
 def _source_of(address: str) -> str:
-    """One IPv6 customer holds a whole /64."""
+    """The address by which tries are counted. One IPv6 customer holds a whole /64."""
     try:
         six = ipaddress.IPv6Address(address)
     except ValueError:

@@ -30,6 +30,8 @@ Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(_scheme)]
 
 @dataclass(frozen=True)
 class Visitor:
+    """The operator or program that makes a request, once its session or token is checked."""
+
     home: Home
     account: Account
     form_token: str | None  # that a session's forms must bear, so no other site can post them
