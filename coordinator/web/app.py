@@ -12,7 +12,7 @@ from coordinator.home.folder import Home
 from coordinator.web import api, dashboard, enrolment, login
 from coordinator.web.gate import gate, is_from_this_machine
 from coordinator.web.metrics import measure
-from coordinator.web.pages.frame import complaint
+from coordinator.web.rendering import render
 from coordinator.web.visitors import Bearer, Reader, visitor_of
 from nightfleet_core.errors import Refusal
 from nightfleet_core.values import Json
@@ -65,4 +65,6 @@ def _refuse(request: Request, error: Exception) -> Response:
         status, why = 503, f"The coordinator cannot use its disk: {error}"
     if "text/html" not in request.headers.get("Accept", "") or request.url.path.startswith("/api/"):
         return JSONResponse({"detail": why}, status, headers)
-    return RedirectResponse("/login", 303) if status == 401 else complaint(why, status)
+    if status == 401:
+        return RedirectResponse("/login", 303)
+    return render("complaint.html", status, why=why, is_missing=status == 404)

@@ -10,7 +10,7 @@ from fastapi.responses import RedirectResponse
 from coordinator.home.folder import Home
 from coordinator.members.accounts import SESSION_SECONDS, Access
 from coordinator.web.attempts import WINDOW_SECONDS, Attempts
-from coordinator.web.pages.frame import login_page
+from coordinator.web.rendering import render
 from coordinator.web.visitors import OFF_SINCE_RESTORE, Fields, Poster, cookie_name
 
 log = logging.getLogger(__name__)
@@ -22,20 +22,20 @@ def routes(home: Home) -> APIRouter:
 
     @router.get("/login")
     def ask() -> Response:
-        return login_page()
+        return _login_page()
 
     @router.post("/login")
     def log_in(request: Request, fields: Fields) -> Response:
         name, where = fields.get("name", "")[:100], request.client.host if request.client else ""
         with one_at_a_time:
             if (attempt := attempts.admit(where, name, time.monotonic())) is None:
-                return login_page(f"Too many tries. Wait {WINDOW_SECONDS // 60} minutes.", 429)
+                return _login_page(f"Too many tries. Wait {WINDOW_SECONDS // 60} minutes.", 429)
             if (session := access.log_in(name, fields.get("password", ""))) is None:
                 log.warning("A wrong name or password came from %s.", where)
                 if access.unconfirmed("operator"):
                     words = f"The name or the password is wrong, or the login {OFF_SINCE_RESTORE}"
-                    return login_page(words, 401)
-                return login_page("The name or the password is wrong.", 401)
+                    return _login_page(words, 401)
+                return _login_page("The name or the password is wrong.", 401)
             attempts.forgive(attempt)
         response = RedirectResponse("/", 303)
         is_tls = request.url.scheme == "https"
@@ -52,3 +52,7 @@ def routes(home: Home) -> APIRouter:
         return response
 
     return router
+
+
+def _login_page(problem: str = "", status: int = 200) -> Response:
+    return render("login.html", status, problem=problem)

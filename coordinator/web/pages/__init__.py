@@ -1,1 +1,0 @@
-"""The dashboard's pages. They are drawn here, and work without scripts."""
