@@ -54,7 +54,7 @@ def quality_by_night(job: str, newest_first: Sequence[Night]) -> Lines | None:
         return None
     quality, last = Quality(night.metrics for night in nights), len(nights) - 1
     return Lines(
-        f"{job}, on the devices' newest records",
+        f"{job}, on each night's held-out records",
         range(len(nights)),
         {
             "the night's model": [quality.of(night.metrics) for night in nights],
@@ -68,7 +68,7 @@ def quality_by_night(job: str, newest_first: Sequence[Night]) -> Lines | None:
 
 def quality_by_round(night: Night) -> list[Lines | Table]:
     """A chart and a table of a night's rounds, once the first has ended."""
-    if not night.heard_by_round:
+    if not night.heard_by_round or night.is_apart:
         return []
     quality, scored = Quality(night.by_round.values()), sorted(night.by_round.items())
     series = {"the night's model": [quality.of(metrics) for _, metrics in scored]}
@@ -86,7 +86,7 @@ def quality_by_round(night: Night) -> list[Lines | Table]:
         for number, heard in sorted(night.heard_by_round.items(), reverse=True)[:MAX_ROWS]
     ]
     header = ("Round", "Updates", f"{quality.name.capitalize()} after it", "Groups")
-    return [chart, Table(header[: len(rows[0])], rows)]
+    return [*[chart] * bool(scored), Table(header[: len(rows[0])], rows)]
 
 
 def group_sizes(night: Night) -> Bars | None:

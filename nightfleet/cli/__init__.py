@@ -28,7 +28,17 @@ _COMMANDS = {
 }
 
 # What the plain install, which is the agent, leaves out.
-_EXTRAS = {"apscheduler", "fastapi", "holidays", "prometheus_client", "scipy", "tzlocal", "uvicorn"}
+_EXTRAS = {
+    "apscheduler",
+    "fastapi",
+    "holidays",
+    "jinja2",
+    "markupsafe",
+    "prometheus_client",
+    "scipy",
+    "tzlocal",
+    "uvicorn",
+}
 
 
 class _LazyGroup(click.Group):

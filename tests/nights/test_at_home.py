@@ -59,7 +59,7 @@ def test_each_device_passes_its_own_gate_and_a_rollback_reaches_it():
     fleet.records["north"].mislabelled = True
     night = fleet.run_night(toy_job())
 
-    assert "better than release 1 on 1, and worse than release 1 on 1" in night.reason
+    assert "1 is better than release 1, and 1 is worse than release 1" in night.reason
     assert fleet.releases() == {"east": 2, "north": 2}
     np.testing.assert_array_equal(weights(fleet, "north"), first["north"])
     assert not np.allclose(weights(fleet, "east"), first["east"])

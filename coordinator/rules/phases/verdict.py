@@ -57,11 +57,14 @@ def judge_at_home(verdicts: Collection[Verdict], rival: str) -> tuple[Outcome, s
     if len(verdicts) == 1 and (only := next(iter(counts))) in _COMPARED:
         reason = f"Its candidate is {_COMPARED[only]} {rival}."
     else:
+        phrases = {each: f"{words} {rival}" for each, words in _COMPARED.items()}
+        phrases["unknown"] = "without held-out records"
         told = [
-            f"{_COMPARED[each]} {rival} on {counts[each]}" for each in _COMPARED if counts[each]
+            f"{counts[each]:,} {'is' if counts[each] == 1 else 'are'} {words}"
+            for each, words in phrases.items()
+            if counts[each]
         ]
-        told += [f"without held-out records on {counts['unknown']}"] * bool(counts["unknown"])
-        reason = f"Their candidates are {', and '.join(told)}."
+        reason = f"Of their candidates, {', and '.join(told)}."
     return "released" if counts.keys() & gate.PASSING else "held", reason
 
 
