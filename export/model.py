@@ -10,8 +10,9 @@ Tensors = dict[str, Tensor]
 
 
 class Model(nn.Module):
-    """A pure function of its parameters and float32 inputs: no buffers, and no randomness.
+    """A task's torch model, with the inputs, targets and outputs that it declares.
 
+    It must be a pure function of its parameters and float32 inputs: no buffers, no randomness.
     A model that exchanges has the input `peers`, overrides `summary`, and gives that same
     summary as its output `summary`, so that a release's one file serves both ends of an exchange.
     """
@@ -29,13 +30,13 @@ class Model(nn.Module):
     row_axis: str = "stations"
 
     def forward(self, inputs: Tensors) -> Tensors:
-        """The outputs. Further entries are seen by `loss` alone, as logits may be."""
+        """Compute the declared outputs. Further entries, such as logits, reach only `loss`."""
         raise NotImplementedError
 
     def loss(self, outputs: Tensors, batch: Tensors) -> Tensor:
-        """One number. `batch` holds the inputs and the targets."""
+        """The one number that training lowers. `batch` holds the inputs and the targets."""
         raise NotImplementedError
 
     def summary(self, inputs: Tensors) -> Tensor:
-        """What this device adds to an exchange. It has the shape of `peers` and never reads it."""
+        """What this device adds to an exchange, in the shape of `peers` and without reading it."""
         raise NotImplementedError

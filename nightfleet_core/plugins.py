@@ -3,7 +3,7 @@
 import traceback
 from functools import cache
 from importlib.metadata import entry_points
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from pydantic import ValidationError
 
@@ -22,8 +22,7 @@ def installed(kind: str) -> list[str]:
 
 
 def find_task(name: str) -> type[AnyTask]:
-    task_type: type[AnyTask] = _load("task", name)
-    return task_type
+    return cast(type[AnyTask], _load("task", name))
 
 
 def make_task(name: str, settings: Json) -> AnyTask:
@@ -32,8 +31,7 @@ def make_task(name: str, settings: Json) -> AnyTask:
 
 
 def find_method(name: str) -> type[Method]:
-    method_type: type[Method] = _load("method", name)
-    return method_type
+    return cast(type[Method], _load("method", name))
 
 
 def make_method(name: str, settings: Json) -> Method:
@@ -62,11 +60,8 @@ def _load(kind: str, name: str) -> Any:
             raise
         except Exception as error:  # it is a user's code
             frame = traceback.extract_tb(error.__traceback__)[-1]
-            where = (
-                ""
-                if isinstance(error, SyntaxError)
-                else f" ({frame.filename}, line {frame.lineno})"
-            )
+            place = f" ({frame.filename}, line {frame.lineno})"
+            where = "" if isinstance(error, SyntaxError) else place  # which names its own
             raise Refusal(
                 f"The {kind} {name} does not load: {error}{where}. Mend {entry_point.module}."
             ) from error

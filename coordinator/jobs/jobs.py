@@ -8,7 +8,9 @@ from pydantic import ValidationError
 from coordinator.home.database import Store
 from coordinator.records import Job, Night, Release
 from nightfleet_core.errors import Refusal, explain
-from nightfleet_core.plugins import find_method, find_task, make_method, make_task
+from nightfleet_core.methods.combiner import combiner_type
+from nightfleet_core.methods.method import Method
+from nightfleet_core.plugins import AnyTask, find_method, make_method, make_task
 from nightfleet_core.privacy.floor import FEWEST_IN_A_SUM
 from nightfleet_core.protocol.names import check_name
 from nightfleet_core.storage.database import transaction
@@ -25,7 +27,7 @@ def make_job(
     method_settings: Json | None = None,
     **schedule: object,
 ) -> Job:
-    """`schedule` holds any other field of `Job`; one that is None keeps its default."""
+    """Make and check a job. `schedule` holds its other fields; None stands for the default."""
     task = make_task(task_name, settings)
     method = method or task.default_method
     chosen = make_method(method, method_settings or {})
@@ -53,23 +55,27 @@ def make_job(
     except ValidationError as error:
         raise Refusal(f"An option is out of range. {explain(error)}") from error
     check_timezone(job.timezone)
-    _check_protection(job)
+    _check_protection(job, task, chosen)
+    combiner_type(chosen, job.aggregation)
     return job
 
 
-def _check_protection(job: Job) -> None:
-    if job.aggregation == "secure" and find_method(job.method).reads_updates:
+def _check_protection(job: Job, task: AnyTask, method: Method) -> None:
+    if job.is_secure and method.reads_updates:
         raise Refusal(
             f"The method {job.method} reads single updates, which secure aggregation hides. "
             "To let the coordinator see them, add --aggregation mean. Or use fedavg, fedstgd or "
             "mscfl."
         )
-    if job.aggregation == "secure" and (job.sample or FEWEST_IN_A_SUM) < FEWEST_IN_A_SUM:
+    if job.is_secure and (job.sample or FEWEST_IN_A_SUM) < FEWEST_IN_A_SUM:
         raise Refusal(f"A secure sum needs {FEWEST_IN_A_SUM} devices. Give a larger --sample.")
-    if job.privacy is not None and find_task(job.task).protects is None:
+    if job.privacy is not None and task.protects is None:
         raise Refusal(f"The task {job.task} has no private training. Leave out --epsilon.")
-    if job.privacy is not None and job.method != "fedavg":
-        raise Refusal(f"No noise covers what {job.method} sends. A private job uses fedavg.")
+    if job.privacy is not None and not method.allows_privacy:
+        raise Refusal(
+            f"No noise covers what {job.method} sends: a private job would replace its training, "
+            "and the method does not declare `allows_privacy`. Use fedavg, or leave out --epsilon."
+        )
 
 
 def local_timezone() -> str:
@@ -82,7 +88,7 @@ def local_timezone() -> str:
 
 
 def add(store: Store, job: Job, *, replace: bool = False) -> None:
-    """A job that replaces another keeps its releases, and an open night ends as it began."""
+    """Store a job. One that replaces another keeps its releases, and its open night goes on."""
     if find_method(job.method).pools_records:
         raise Refusal(
             f"The method {job.method} needs all records in one place, and they never leave a "
@@ -123,10 +129,9 @@ def set_paused(store: Store, name: str, paused: bool) -> Job:
 
 
 def cancel(store: Store, name: str) -> list[Night]:
-    """A stopped coordinator ends them when it next starts."""
+    """Cancel the job's open nights. A stopped coordinator ends them when it next starts."""
     job = store.job(name)
-    nights = [night for night in store.open_nights() if night.job.name == job.name]
-    if not nights:
+    if not (nights := [night for night in store.open_nights() if night.job.name == job.name]):
         raise Refusal(f"No night of {name} is open.")
     for night in nights:
         store.cancel(night)
@@ -134,14 +139,14 @@ def cancel(store: Store, name: str) -> list[Night]:
 
 
 def remove(store: Store, name: str) -> None:
-    """Its releases stay, so that a job added again under the name uses no number twice."""
+    """Delete a job. Its releases stay, so that a new job of that name uses no number twice."""
     with transaction(store.db):
         store.delete_job(_between_nights(store, name).name)
         store.save(each.model_copy(update={"withdrawn": True}) for each in store.releases(name))
 
 
 def roll_back(store: Store, name: str, current: int | None = None) -> Release:
-    """Return the release that is current from now on. `current` makes a second click harmless."""
+    """Withdraw the newest release and return the one before. `current` guards a second click."""
     with transaction(store.db):
         job = _between_nights(store, name)
         standing = [release for release in store.releases(job.name) if not release.withdrawn]

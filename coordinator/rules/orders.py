@@ -1,11 +1,9 @@
 """What a night tells its devices."""
 
-import pkgutil
-
 from coordinator.records import Device, Job, Night, Release
 from coordinator.rules.homes import lineup_at_dusk
 from coordinator.rules.releases import candidate_of, serve_order
-from nightfleet_core.methods.combiner import Combiner, Lineup
+from nightfleet_core.methods.combiner import Combiner, Lineup, make_combiner
 from nightfleet_core.methods.robust import ROBUST
 from nightfleet_core.models.graphs import Compiled
 from nightfleet_core.models.weights import find_flaw, pack, unpack
@@ -77,15 +75,15 @@ def equip(night: Night, model: Compiled, current: Release | None, blobs: Blobs) 
 
 def combiner_of(night: Night, blobs: Blobs) -> Combiner:
     method = make_method(night.job.method, night.job.method_settings)
-    combiner: Combiner = pkgutil.resolve_name(method.combiner)(
-        method.settings,
+    return make_combiner(
+        method,
+        night.job.aggregation,
         night.layout,
         night.untrained,
         night.job.seed,
         blobs,
         ROBUST.get(night.job.aggregation),
     )
-    return combiner
 
 
 def order_for(night: Night, asked: Device) -> Order:

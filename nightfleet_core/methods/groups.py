@@ -1,15 +1,14 @@
 """What every method that groups does with a round, once it knows who belongs where."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from nightfleet_core.methods.combiner import Combiner, Lineup, average_of
-from nightfleet_core.protocol.messages import Trained
+from nightfleet_core.methods.combiner import Combiner, Lineup, Replies
 from nightfleet_core.storage.blobs import Blob
 from nightfleet_core.values import Arrays
 
@@ -17,7 +16,7 @@ Groups = dict[str, int]  # by device
 
 
 class Grouping(NamedTuple):
-    """How a round leaves the groups."""
+    """The groups after a round, with the devices that drifted in it."""
 
     groups: Groups
     memory: Arrays  # what the next round must know of their devices
@@ -28,10 +27,10 @@ def average_by_group(
     combiner: Combiner,
     previous: Lineup,
     groups: Groups,
-    replies: Mapping[str, Trained],
+    replies: Replies,
     drifted: Collection[str] = (),
 ) -> Lineup:
-    """A group goes on with the model that most of its devices had.
+    """Average each group's updates, going on with the model that most of its devices had.
 
     A device that trained another model adds nothing in this round: its units mean other things.
     A device without a group, as a newcomer to the fleet is, goes with the largest.
@@ -40,7 +39,7 @@ def average_by_group(
     by_group = members(groups)
     guests = [device for device in replies if device not in groups]
     if (largest := max(by_group.values(), key=len, default=None)) is None:
-        return Lineup(shared=average_of(combiner, previous.shared, replies))
+        return Lineup(shared=combiner.average(previous.shared, replies))
     for devices in by_group.values():
         # A newcomer's model was only lent to it, and a drifted device's suits its old records.
         earlier = [device for device in devices if device in previous.groups]
@@ -51,7 +50,7 @@ def average_by_group(
             for device in (sorted(devices + guests) if devices is largest else devices)
             if device in replies and previous.of(device) == start
         }
-        own |= dict.fromkeys(devices, average_of(combiner, start, trained))
+        own |= dict.fromkeys(devices, combiner.average(start, trained))
     return Lineup(shared=own[largest[0]], own=own, groups=groups)
 
 
@@ -63,7 +62,7 @@ def members(groups: Groups) -> dict[int, list[str]]:
 
 
 def renumbered(found: Groups, before: Groups) -> Groups:
-    """A group keeps the number of the old one that it overlaps most. A new one takes a free one."""
+    """Number each group as the old one that it overlaps most. A new one takes a free number."""
     known = [device for device in found if device in before]
     numbers = match_groups([before[each] for each in known], [found[each] for each in known])
     taken = set(before.values())

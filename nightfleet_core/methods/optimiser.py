@@ -25,13 +25,13 @@ class Recipe:
     noisy_rate: float = 0.1  # how far a private round moves if all people's gradients agree
 
     def rate_at(self, progress: float) -> float:
-        """The rate falls along a cosine as `progress` goes from 0 to 1 over the night."""
+        """The learning rate, which falls along a cosine as a night goes from 0 to 1."""
         rising = min(1.0, progress / self.warm_up) if self.warm_up else 1.0
         return self.rate * rising * (1 + math.cos(math.pi * progress)) / 2
 
 
 class AdamW:
-    """Owns a copy of the weights; `weights` are views of it, and change with each step."""
+    """The optimiser of every method. Its `weights` are a copy, which each step changes."""
 
     def __init__(
         self, weights: Arrays, recipe: Recipe, private: Collection[str], moments: Arrays

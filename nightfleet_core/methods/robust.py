@@ -1,13 +1,13 @@
 """Aggregations that a few wrong updates cannot drag far. A pruned weight has no say in them."""
 
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from statistics import median, median_low
 
 import numpy as np
 
-from nightfleet_core.methods.combiner import Aggregate, Combiner
+from nightfleet_core.methods.combiner import Aggregate, Combiner, Replies
 from nightfleet_core.models.weights import flat, shaped
 from nightfleet_core.protocol.messages import Trained
 from nightfleet_core.values import Array, Arrays
@@ -16,8 +16,8 @@ TRIMMED_SHARE = 0.2  # at each end
 _BLOCK_NUMBERS = 2**22  # in memory at once
 
 
-def clipped_mean(combiner: Combiner, previous: Arrays, replies: Mapping[str, Trained]) -> Arrays:
-    """No change is larger than the median's, and no device weighs more than the median one."""
+def clipped_mean(combiner: Combiner, previous: Arrays, replies: Replies) -> Arrays:
+    """A mean in which no change is larger, and no device weighs more, than the median one."""
     change_in = partial(_change_in, combiner, previous)
     sizes = [
         float(np.sqrt(np.nanmean(np.square(change_in(each), dtype="f8"))))
@@ -34,10 +34,7 @@ def clipped_mean(combiner: Combiner, previous: Arrays, replies: Mapping[str, Tra
 
 
 def _without_extremes(
-    cut: Callable[[Array], Array],
-    combiner: Combiner,
-    previous: Arrays,
-    replies: Mapping[str, Trained],
+    cut: Callable[[Array], Array], combiner: Combiner, previous: Arrays, replies: Replies
 ) -> Arrays:
     """Each weight's mean change, less the `cut(count)` at each end (Yin et al., 2018)."""
     weights, rank = flat(previous), np.arange(len(replies))[:, None]
@@ -57,7 +54,7 @@ def _without_extremes(
 
 
 def _change_in(combiner: Combiner, previous: Arrays, reply: Trained) -> Array:
-    """NaN where the device pruned."""
+    """The device's change of each weight, flat, with NaN where it pruned."""
     update, layout = combiner.update_in(reply), combiner.layout
     return np.where(
         update.kept_of(previous, layout), update.change_from(previous, layout), np.float32("nan")

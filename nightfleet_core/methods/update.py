@@ -20,6 +20,8 @@ _WRONG_MASK = "its mask does not fit the model and its ratio"
 
 @dataclass(frozen=True)
 class Update:
+    """A device's trained weights, and the mask that says which units they belong to."""
+
     weights: Arrays  # of the kept units only
     mask: Mask
     extras: Arrays = field(default_factory=dict)  # the method's own, such as a signature
@@ -28,7 +30,7 @@ class Update:
         return self._pack_with(prefixed("weight/", self.weights))
 
     def compress(self, start: Arrays, unsent: Change, layout: Layout) -> tuple[bytes, Change]:
-        """As a change from `start`, and what rounding then leaves `unsent` of the whole model."""
+        """Pack it as a rounded change from `start`. Also return what rounding leaves unsent."""
         owed = {
             name: unsent[name] if unsent.steps else np.zeros_like(array)
             for name, array in start.items()
@@ -42,11 +44,11 @@ class Update:
         return packed, Change.near(owed, None)
 
     def change_from(self, start: Arrays, layout: Layout) -> Array:
-        """For every weight of the whole model, flat. A pruned one is unchanged."""
+        """The change of every weight of the whole model, flat. A pruned one is unchanged."""
         return np.asarray(flat(restore(self.weights, start, layout, self.mask)) - flat(start))
 
     def move_from(self, start: Arrays, layout: Layout) -> float:
-        """The root mean square over the kept weights, so that pruned and whole updates compare."""
+        """The root mean square change of the kept weights, which compares across ratios."""
         before, squares = prune(start, layout, self.mask), 0.0
         for name, array in sorted(self.weights.items()):
             change = array.ravel().astype(np.float64) - before[name].ravel()
@@ -54,15 +56,18 @@ class Update:
         return math.sqrt(squares / max(1, sum(array.size for array in before.values())))
 
     def nearest(self, sent: Mapping[Blob, Arrays], layout: Layout) -> Blob:
-        """A device that is sent several models trains the one that it likes best."""
+        """Which of the models that the device was sent it has trained: the nearest one."""
         if len(sent) == 1:
             return next(iter(sent))
         return min(sent, key=lambda model: self.move_from(sent[model], layout))
 
-    def kept_of(self, whole: Arrays, layout: Layout) -> Array:
-        """For every weight of the whole model, flat: whether the mask keeps it."""
+    def kept_in(self, whole: Arrays, layout: Layout) -> Arrays:
+        """For every weight of the whole model, whether the mask keeps it."""
         none = {name: np.zeros(array.shape, bool) for name, array in whole.items()}
-        return flat(restore(dict.fromkeys(whole, np.array(True)), none, layout, self.mask)) > 0
+        return restore(dict.fromkeys(whole, np.array(True)), none, layout, self.mask)
+
+    def kept_of(self, whole: Arrays, layout: Layout) -> Array:
+        return flat(self.kept_in(whole, layout)) > 0
 
     @classmethod
     def unpack(cls, data: bytes) -> "Update":
@@ -71,7 +76,7 @@ class Update:
 
     @classmethod
     def expand(cls, data: bytes, start: Arrays, layout: Layout) -> "Update":
-        """The reverse of `compress`."""
+        """Read an update that `compress` packed as a change from `start`."""
         arrays = unpack(data)
         if not is_mask_for(mask := named("mask/", arrays), layout, None):
             raise Refusal(_WRONG_MASK)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nightfleet_core.methods.combiner import Average
+from nightfleet_core.methods.combiner import Combiner
 from nightfleet_core.methods.fedavg.train import FedAvg
 from nightfleet_core.methods.update import Update
 from nightfleet_core.models.pruning import mask_by_magnitude
@@ -34,7 +34,7 @@ class Nudge(FedAvg):
         return Update(nudged, mask_by_magnitude(weights, device.layout, 0))
 
 
-class TimedAverage(Average):
+class TimedAverage(Combiner):
     def combine(self, previous, replies):
         note(time.monotonic())
         return super().combine(previous, replies)

@@ -1,8 +1,7 @@
 """The coordinator's halves of the baselines. All read a pruned weight as unchanged."""
 
 import contextlib
-from abc import abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 import numpy as np
 from scipy.cluster.hierarchy import fcluster, linkage
@@ -10,8 +9,8 @@ from scipy.cluster.vq import ClusterError, kmeans2
 from scipy.spatial.distance import squareform
 
 from nightfleet_core.errors import Refusal
-from nightfleet_core.methods.baselines.train import CHOICE, FlHcSettings, Told
-from nightfleet_core.methods.combiner import Average, Combiner, Lineup, average_of
+from nightfleet_core.methods.baselines.train import CHOICE, BaselineSettings, FlHcSettings
+from nightfleet_core.methods.combiner import Combiner, Lineup, Replies
 from nightfleet_core.methods.groups import Groups, average_by_group, members, renumbered
 from nightfleet_core.methods.mscfl import by_signature
 from nightfleet_core.methods.mscfl.clustering import has_moved
@@ -27,8 +26,6 @@ _TINY = 1e-12
 
 MAX_DEVICES = 5000
 MAX_UPDATE_BYTES = 2 * 2**30
-
-Replies = Mapping[str, Trained]
 
 
 # Each works from the rows' inner products: the same groups, many times faster than from the rows.
@@ -77,15 +74,13 @@ def _k_means(points: Array, number: int, rng: Rng) -> Array:
 
 
 class GroupOnce(Combiner):
-    """Groups the devices of the first round. A later one joins the model that it moves towards."""
+    """Groups the first round's devices, by k-means. A later one joins the model it moves to."""
 
-    settings: Told
-
-    @abstractmethod
-    def group(self, rows: Array, number: int, rng: Rng) -> Array: ...
+    settings: BaselineSettings
+    group = staticmethod(by_k_means)
 
     def describe(self, update: Update, start: Arrays) -> Array:
-        """A device's row of what `group` is given."""
+        """The row of numbers by which a device is grouped: here, its change of the weights."""
         return update.change_from(start, self.layout)
 
     def combine(self, previous: Lineup, replies: Replies) -> Lineup:
@@ -104,7 +99,7 @@ class GroupOnce(Combiner):
         # From between the models, a newcomer's update points to the one that suits it.
         models = [self.load(lineup.own[devices[0]]) for devices in members(groups).values()]
         between = {name: np.mean([each[name] for each in models], 0) for name in models[0]}
-        return lineup.model_copy(update={"shared": self.save(between)})
+        return lineup.with_(shared=self.save(between))
 
     def _first_groups(self, previous: Lineup, replies: Replies) -> Groups:
         start = self.load(previous.shared)
@@ -126,11 +121,9 @@ class GroupOnce(Combiner):
         return list(by_group)[cosines(models - flat(start), change).argmax()]
 
 
-class KMeansOnce(GroupOnce):
-    group = staticmethod(by_k_means)
-
-
 class WardOnce(GroupOnce):
+    """FL+HC's combiner: the mean for `rounds_together` rounds, then groups by Ward linkage."""
+
     settings: FlHcSettings
     group = staticmethod(by_ward)
 
@@ -138,25 +131,26 @@ class WardOnce(GroupOnce):
         round_ = next(iter(replies.values())).turn.round
         if previous.groups or round_ > self.settings.rounds_together:
             return super().combine(previous, replies)
-        return Average(**vars(self)).combine(previous, replies)
+        return Combiner.combine(self, previous, replies)
 
 
-class EqualBitsOnce(KMeansOnce):
+class EqualBitsOnce(GroupOnce):
+    """Nxor's combiner: groups once, by the bits of the masks."""
+
     def describe(self, update: Update, start: Arrays) -> Array:
         return flat(update.mask)
 
 
 class DecomposeThenMigrate(GroupOnce):
+    """FlexCFL's combiner: groups once, and places a device anew when its signature moves."""
+
     group = staticmethod(by_decomposed_cosines)
 
     def combine(self, previous: Lineup, replies: Replies) -> Lineup:
         memory = self.load(previous.memory) if previous.memory else {}
-        placed_by, sent = (
-            by_signature.recalled(memory, previous.groups),
-            signatures_in(self, replies),
-        )
-        if not sent:
-            return previous.model_copy(update={"shared": previous.shared or self.untrained})
+        placed_by = by_signature.recalled(memory, previous.groups)
+        if not (sent := signatures_in(self, replies)):
+            return previous.with_(shared=previous.shared or self.untrained)
         movers = {
             device: now
             for device, now in sent.items()
@@ -165,14 +159,16 @@ class DecomposeThenMigrate(GroupOnce):
         lineup = self.combine_moving(movers, previous, {device: replies[device] for device in sent})
         memory = by_signature.remembered({**placed_by, **movers})
         drifted = tuple(device for device in movers if device in placed_by)
-        return lineup.model_copy(update={"memory": self.save(memory), "drifted": drifted})
+        return lineup.with_(memory=self.save(memory), drifted=drifted)
 
 
 class AverageByChoice(Combiner):
-    settings: Told
+    """IFCA's combiner: averages each model over the devices that chose to train it."""
+
+    settings: BaselineSettings
 
     def first_lineup(self) -> Lineup:
-        """Shuffling each untrained array draws another model from the same distribution."""
+        """Draw a model for each group, by shuffling each array of the untrained one."""
         rng, untrained = rng_for(self.seed, "choices"), sorted(self.load(None).items())
         models = (
             {name: rng.permuted(array) for name, array in untrained}
@@ -188,9 +184,7 @@ class AverageByChoice(Combiner):
         }
         models = list(previous.choices)
         for choice, devices in members(chosen).items():
-            models[choice] = average_of(
-                self, models[choice], {each: replies[each] for each in devices}
-            )
+            models[choice] = self.average(models[choice], {each: replies[each] for each in devices})
         groups = previous.groups | chosen
         return Lineup(
             shared=models[np.bincount(list(groups.values()), minlength=1).argmax()],

@@ -13,42 +13,46 @@ from nightfleet_core.methods.update import Update
 from nightfleet_core.values import Arrays
 
 CHOICE = "choice"
-_TRIAL_BATCHES = 4  # on which an IFCA device tries each model
+_TRIED_BATCHES = 4  # on which an IFCA device tries each model
 
 
-class Told(MethodSettings):
+class BaselineSettings(MethodSettings):
+    """The number of groups, which no baseline can find by itself."""
+
     groups: int = Field(ge=1, le=MAX_GROUPS, description="how many groups to make")
 
 
-class OneShot(TrainPruneTrain):
-    """k-means on the models of the first round (Ghosh et al., 2019)."""
+class FlHcSettings(BaselineSettings):
+    """The number of groups, and the round in which FL+HC makes them."""
 
-    combiner = "nightfleet_core.methods.baselines.combine:KMeansOnce"
-    reads_updates = True
-    settings_type = Told
-
-
-class FlHcSettings(Told):
     rounds_together: int = Field(0, ge=0, description="rounds of FedAvg before the grouping one")
 
 
-class FlHc(TrainPruneTrain):
-    """FL+HC: Ward linkage on one round's updates (Briggs et al., 2020)."""
+class _Baseline(TrainPruneTrain):
+    reads_updates = True
+    settings_type = BaselineSettings
+
+
+class OneShot(_Baseline):
+    """Groups by k-means on the models of the first round (Ghosh et al., 2019)."""
+
+    combiner = "nightfleet_core.methods.baselines.combine:GroupOnce"
+
+
+class FlHc(_Baseline):
+    """FL+HC: groups by Ward linkage on one round's updates (Briggs et al., 2020)."""
 
     combiner = "nightfleet_core.methods.baselines.combine:WardOnce"
-    reads_updates = True
     settings_type = FlHcSettings
 
 
-class FlexCfl(TrainPruneTrain):
+class FlexCfl(_Baseline):
     """Groups by the main directions of updates, and moves who drifts (Duan et al., 2021).
 
     Its authors see drift in a device's labels. No method here knows those, so a signature tells.
     """
 
     combiner = "nightfleet_core.methods.baselines.combine:DecomposeThenMigrate"
-    reads_updates = True
-    settings_type = Told
     needs_untrained = True
 
     def train(self, device: Device, weights: Arrays) -> Exchanging[Update]:
@@ -56,31 +60,22 @@ class FlexCfl(TrainPruneTrain):
         return replace((yield from super().train(device, weights)), extras=extras)
 
 
-class Nxor(TrainPruneTrain):
-    """k-means on the bits of the paper's masks, so the share of equal bits decides."""
+class Nxor(_Baseline):
+    """Groups by k-means on the bits of the paper's masks, so the share of equal bits decides."""
 
     combiner = "nightfleet_core.methods.baselines.combine:EqualBitsOnce"
-    reads_updates = True
-    settings_type = Told
-
-    def whole_steps(self, steps: int) -> int:
-        return steps // 2
-
-    def train(self, device: Device, weights: Arrays) -> Exchanging[Update]:
-        return self.train_as_the_paper(device, weights)
+    as_the_paper = True
 
 
-class Ifca(TrainPruneTrain):
+class Ifca(_Baseline):
     """In each round a device tries every group's model and trains the best (Ghosh et al., 2020)."""
 
     combiner = "nightfleet_core.methods.baselines.combine:AverageByChoice"
-    reads_updates = True
-    settings_type = Told
 
     def train(self, device: Device, weights: Arrays) -> Exchanging[Update]:
-        models, trial = device.choices(), list(islice(device.recent_batches(), _TRIAL_BATCHES))
+        models, tried = device.choices(), list(islice(device.recent_batches(), _TRIED_BATCHES))
         losses = [
-            sum(device.loss_and_gradients(one, batch)[0] for batch in trial) for one in models
+            sum(device.loss_and_gradients(one, batch)[0] for batch in tried) for one in models
         ]
         best = int(np.argmin(losses))
         update = yield from super().train(device, models[best])

@@ -8,7 +8,7 @@ from nightfleet_core.values import Arrays
 
 
 class FedSTGD(FedAvg):
-    """While devices hold equal weights, their gradients add up to the central model's."""
+    """FedAvg in which devices exchange summaries, so their gradients add up to a central one's."""
 
     exchanges = True
 

@@ -19,7 +19,7 @@ from nightfleet_core.values import Array, Arrays
 _FURTHER = 1.1  # how much further than in the round before a drifted device's mask moves
 _FIRST_TESTED = 5  # masks need some rounds to settle
 
-Part = Literal["pruned", "kept"]
+Side = Literal["pruned", "kept"]
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def _has_drifted(before: Trail, now: Trail) -> bool:
 
 
 def _remembered(trails: Trails) -> Arrays:
-    """Rows in the order of the devices' names."""
+    """The trails as arrays, with rows in the order of the devices' names."""
     rows = [
         prefixed("first/", trail.first)
         | prefixed("latest/", trail.latest)
@@ -84,15 +84,15 @@ def _recalled(memory: Arrays, groups: Groups) -> Trails:
     return trails
 
 
-def overlaps(ours: Array, theirs: Array, part: Part) -> Array:
-    """For rows of one layer's flags: the units in both parts, as a share of the smaller part."""
-    ours, theirs = ((flags == (part == "kept")).astype(np.float32) for flags in (ours, theirs))
+def overlaps(ours: Array, theirs: Array, side: Side) -> Array:
+    """For rows of one layer's flags, the units that both have on a side, over the fewer."""
+    ours, theirs = ((flags == (side == "kept")).astype(np.float32) for flags in (ours, theirs))
     smaller = np.minimum.outer(ours.sum(1), theirs.sum(1))
     return np.asarray(ours @ theirs.T / np.maximum(smaller, 1))
 
 
 def similarities(ours: Sequence[Mask], theirs: Sequence[Mask]) -> Array:
-    """The mean over layers: on pruned parts, or on kept parts where ratios add up to over 1."""
+    """Each two masks' mean overlap: of pruned units, or of kept ones if ratios add up to over 1."""
     total = np.zeros((len(ours), len(theirs)), np.float32)
     for layer in ours[0]:
         one, other = (np.stack([mask[layer] for mask in masks]) for masks in (ours, theirs))
@@ -102,7 +102,7 @@ def similarities(ours: Sequence[Mask], theirs: Sequence[Mask]) -> Array:
 
 
 def find_groups(masks: Sequence[Mask], number: int | None, most: int, rng: Rng) -> Array:
-    """Complete linkage. Unless told the number of groups, it cuts the tree at its widest gap."""
+    """Group masks by complete linkage. Without a `number`, cut the tree at its widest gap."""
     rows = [row for row in rng.permutation(len(masks)) if _prunes(masks[row])][:SAMPLE]
     if len(rows) < 2:
         return np.zeros(len(masks), int)
@@ -118,7 +118,7 @@ def find_groups(masks: Sequence[Mask], number: int | None, most: int, rng: Rng) 
 
 
 def nearest_groups(masks: Sequence[Mask], grouped: Sequence[Mask], groups: Array) -> Array:
-    """A mask that keeps every unit says nothing, so its device joins the largest group."""
+    """For each mask, the most similar group, or the largest if the mask keeps every unit."""
     numbers, sizes = np.unique(groups, return_counts=True)
     alike = similarities(masks, grouped)
     nearest = np.argmax([alike[:, groups == number].mean(1) for number in numbers], 0)

@@ -19,7 +19,7 @@ ByDevice = Mapping[str, Signature]
 
 
 def keep_groups(groups: Groups, memory: Arrays, sent: ByDevice, most: int, rng: Rng) -> Grouping:
-    """It remembers the signatures that it grouped by, not the newest: a slow drift adds up."""
+    """Group by signature. Drift counts from the last grouping, so that a slow one adds up."""
     grouped_by = recalled(memory, groups)
     drifted = tuple(_drifted(groups, grouped_by, sent))
     if drifted or not groups:
@@ -46,7 +46,7 @@ def _drifted(groups: Groups, grouped_by: ByDevice, sent: ByDevice) -> list[str]:
 
 
 def remembered(signatures: ByDevice) -> Arrays:
-    """Rows in the order of the devices' names."""
+    """The signatures as arrays, with rows in the order of the devices' names."""
     if not signatures:
         return {}
     rows = _rows(signatures)
@@ -63,7 +63,7 @@ def recalled(memory: Arrays, groups: Groups) -> ByDevice:
 def _with_newcomers(
     groups: Groups, grouped_by: ByDevice, newcomers: ByDevice, most: int, rng: Rng
 ) -> Groups:
-    """Each joins the nearest group, unless it is of a kind that the fleet did not have."""
+    """Each newcomer joins the nearest group, unless it is of a kind that the fleet did not have."""
     if not newcomers:
         return groups
     found = _find({**grouped_by, **newcomers}, most, rng)

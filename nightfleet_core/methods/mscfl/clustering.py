@@ -19,7 +19,7 @@ _PLACED_AT_ONCE = 256
 
 @dataclass(frozen=True)
 class Signatures:
-    """A row for each of several devices."""
+    """The signatures of several devices, one in each row."""
 
     bits: Array
     noise: Array

@@ -1,43 +1,41 @@
 """The coordinator's half of MSCFL: test for drift, regroup only then, and combine by group."""
 
 import logging
-from collections.abc import Mapping
 
-from nightfleet_core.methods.combiner import Combiner, Lineup
-from nightfleet_core.methods.groups import Grouping, average_by_group
+from nightfleet_core.methods.combiner import Combiner, Lineup, Replies
+from nightfleet_core.methods.groups import average_by_group
 from nightfleet_core.methods.mscfl import by_masks, by_signature
 from nightfleet_core.methods.mscfl.signature import Signature, count_links
 from nightfleet_core.methods.mscfl.train import FIRST_MASK, MscflSettings
 from nightfleet_core.methods.update import Update
 from nightfleet_core.models.weights import find_flaw, named
-from nightfleet_core.protocol.messages import Trained
 from nightfleet_core.seeds import rng_for
 
 _log = logging.getLogger(__name__)
 
 
 class GroupThenAverage(Combiner):
+    """MSCFL's combiner: keeps the groups up to date, and averages within each."""
+
     settings: MscflSettings
 
-    def combine(self, previous: Lineup, replies: Mapping[str, Trained]) -> Lineup:
-        groups, memory, drifted = self._group(previous, replies)
-        if drifted:
-            _log.info("%d of %d devices drifted, so all regrouped.", len(drifted), len(replies))
-        lineup = average_by_group(self, previous, groups, replies, drifted)
-        return lineup.model_copy(update={"memory": self.save(memory), "drifted": drifted})
-
-    def _group(self, previous: Lineup, replies: Mapping[str, Trained]) -> Grouping:
+    def combine(self, previous: Lineup, replies: Replies) -> Lineup:
         memory = self.load(previous.memory) if previous.memory else {}
         rng = rng_for(self.seed, "sample")
         if self.settings.group_by == "masks":
             trails = {device: _trail(self.update_in(reply)) for device, reply in replies.items()}
-            return by_masks.keep_groups(previous.groups, memory, trails, self.settings, rng)
-        sent, most = signatures_in(self, replies), self.settings.most_groups
-        return by_signature.keep_groups(previous.groups, memory, sent, most, rng)
+            found = by_masks.keep_groups(previous.groups, memory, trails, self.settings, rng)
+        else:
+            sent, most = signatures_in(self, replies), self.settings.most_groups
+            found = by_signature.keep_groups(previous.groups, memory, sent, most, rng)
+        if drifted := found.drifted:
+            _log.info("%d of %d devices drifted, so all regrouped.", len(drifted), len(replies))
+        lineup = average_by_group(self, previous, found.groups, replies, drifted)
+        return lineup.with_(memory=self.save(found.memory), drifted=drifted)
 
 
-def signatures_in(combiner: Combiner, replies: Mapping[str, Trained]) -> dict[str, Signature]:
-    """A device without a sound signature stays where it is, and does not fail the night."""
+def signatures_in(combiner: Combiner, replies: Replies) -> dict[str, Signature]:
+    """The sound signatures among the replies. A device without one does not fail the night."""
     links = count_links(combiner.load(None), combiner.layout)
     signatures = {}
     for device, reply in replies.items():
@@ -49,6 +47,6 @@ def signatures_in(combiner: Combiner, replies: Mapping[str, Trained]) -> dict[st
 
 
 def _trail(update: Update) -> by_masks.Trail:
-    """The update's own mask has been checked, so it stands in for an unsound first one."""
+    """A device's masks. The update's own has been checked, so it replaces an unsound first one."""
     first = named(FIRST_MASK, update.extras)
     return by_masks.Trail(update.mask if find_flaw(first, update.mask) else first, update.mask)

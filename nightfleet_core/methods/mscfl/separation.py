@@ -20,10 +20,10 @@ _TINY = 1e-6
 
 
 class Cut:
-    """`between` holds the devices' distances. Other matrices have an entry for each two groups."""
+    """One division of devices into groups, which can tell whether each two groups are apart."""
 
     def __init__(self, between: Array, noise: Array, groups: Array) -> None:
-        self._between, self._device_noise = between, noise
+        self._between, self._device_noise = between, noise  # `between`: each two devices' distance
         sizes = np.bincount(groups)
         self.groups, self._sizes = np.cumsum(sizes > 0)[groups] - 1, sizes[sizes > 0]
         self._belongs = self.groups[:, None] == np.arange(len(self._sizes))
@@ -45,7 +45,7 @@ class Cut:
         return self._regrouped(np.where(self.groups == other, one, self.groups))
 
     def settled(self) -> "Cut":
-        """Devices move to the nearest centre: one that the tree misplaced would hide a gap."""
+        """Move devices to the nearest centre: one that the tree misplaced would hide a gap."""
         has_centre = self._sizes > 2
         to_centres = np.where(has_centre, self._to_groups - self._across.diagonal() / 2, np.inf)
         return self._regrouped(np.where(has_centre[self.groups], to_centres.argmin(1), self.groups))
@@ -70,7 +70,7 @@ class Cut:
         return np.asarray((self._smaller_size() >= _ENOUGH) & (means + means.T > needed))
 
     def _worth_a_model(self) -> Array:
-        """With enough records any two sites differ, so this asks how much, net of the noise.
+        """Whether two groups differ enough, net of noise: with enough records, any two differ.
 
         Signs that differ in a share d come from numbers whose correlation is cos(pi * d).
         """

@@ -26,6 +26,8 @@ _GAIN = 16
 
 @dataclass(frozen=True)
 class Signature:
+    """What a device tells of its records: a bit for each link of the model."""
+
     bits: Array  # packed into bytes
     noise: float  # the share of bits in which two halves of the device's own records differ
 
@@ -34,7 +36,7 @@ class Signature:
 
     @classmethod
     def among(cls, extras: Arrays, links: int) -> "Signature | None":
-        """None unless the extras hold a signature over that many links."""
+        """The signature in an update's extras, if they hold a sound one over that many links."""
         bits, noise = extras.get("signature"), extras.get("noise")
         if bits is None or bits.dtype != np.uint8 or bits.shape != (math.ceil(links / 8),):
             return None
