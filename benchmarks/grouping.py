@@ -16,8 +16,8 @@ import numpy as np
 
 from export.cache import compiled
 from nightfleet.paper.experiments import TIMED_DEVICES
+from nightfleet.paper.outcome_cache import FULL, Lab
 from nightfleet.paper.timing import time_grouping
-from nightfleet.paper.trial_cache import FULL, Lab
 from nightfleet_core.methods.combiner import Lineup
 from nightfleet_core.methods.groups import clustering_accuracy
 from nightfleet_core.methods.mscfl.combine import GroupThenAverage
@@ -84,8 +84,8 @@ def blueprint() -> Blueprint:
 
 def measure_time(data: Path, folder: Path) -> None:
     lab = Lab([data], folder, FULL, (), print)
-    trial = lab.trial("mscfl", devices=TIMED_DEVICES, rounds=1)
-    rows = {row.method: row for row in time_grouping(trial, lab.images[lab.first_set]).rows}
+    setup = lab.setup("mscfl", devices=TIMED_DEVICES, rounds=1)
+    rows = {row.method: row for row in time_grouping(setup, lab.images[lab.first_set]).rows}
     print("| method | CPU ms | bytes for each device | grouped right |\n|---|---|---|---|")
     for row in rows.values():
         right = "" if row.clustering is None else f"{row.clustering:.2f}"

@@ -7,10 +7,9 @@ import click
 
 from nightfleet.cli.options import ray_option
 from nightfleet.cli.output import note, say
-from nightfleet.paper.experiments import EXPERIMENTS
-from nightfleet.paper.report import write_report
-from nightfleet.paper.trial_cache import FULL, QUICK, Lab
-from nightfleet.paper.trials import METHODS
+from nightfleet.paper.experiments import EXPERIMENTS, write_report
+from nightfleet.paper.outcome_cache import FULL, QUICK, Lab
+from nightfleet.paper.setups import METHODS
 from nightfleet.results import prepare_folder
 from nightfleet.simulation.cluster import connected_to
 
@@ -48,10 +47,10 @@ def paper(
 
     Each finished night is kept under --out, so the same command goes on where it stopped.
     """
-    scale = QUICK if quick else FULL
-    scale = replace(scale, seeds=seeds or scale.seeds)
+    effort = QUICK if quick else FULL
+    effort = replace(effort, seeds=seeds or effort.seeds)
     prepare_folder(out)
-    lab = Lab(data, out / "runs", scale, list(dict.fromkeys(methods or METHODS)), note)
+    lab = Lab(data, out / "runs", effort, list(dict.fromkeys(methods or METHODS)), note)
     chosen = list(dict.fromkeys(only or EXPERIMENTS))
     with connected_to(ray):
         write_report(lab, chosen, out / "report.html", _QUICK_NOTICE if quick else None)

@@ -1,15 +1,18 @@
-"""The experiments. Each asks the lab for its trials and draws them; many share the same ones."""
+"""The experiments and their page. Each asks the lab for outcomes, which many of them share."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from statistics import fmean
 from typing import Any, get_args
 
+from nightfleet.paper.outcome_cache import Lab
+from nightfleet.paper.setups import MASKS, MIXED, TRUE_GROUPS, Alarms, Outcome
 from nightfleet.paper.timing import Timings, time_grouping
-from nightfleet.paper.trial_cache import Lab
-from nightfleet.paper.trials import MASKS, MIXED, TRUE_GROUPS, Alarms, Outcome
-from nightfleet_core.methods.mscfl.by_masks import Part as MaskPart
-from nightfleet_core.reports.elements import Bars, Lines, Part, Section, Table, Text
+from nightfleet_core.methods.mscfl.by_masks import Side
+from nightfleet_core.reports.elements import Bars, Lines, Section, Table, Text
+from nightfleet_core.reports.html import render
+from nightfleet_core.study import Dealing
 from nightfleet_tasks.vision.evaluation.dealing import MIN_HAND
 
 SPLITS = ("rotation", "labels")
@@ -22,6 +25,12 @@ _DIFFERENCES = (0.1, 0.25, 0.5, 1.0)
 _COMPARED_RATIOS = (0.2, 0.4, 0.6, 0.8)
 _ALARM_ROUNDS = 5
 _RIGHT = "devices grouped right, %"
+_METHODS = (
+    "mscfl departs from the paper: it groups by signatures, finds the number of groups, and tests "
+    f"drift against measured noise. {MASKS} is the paper's way: it groups by the pruning masks and "
+    f"is told the number, as the baselines are. {TRUE_GROUPS} trains in the groups that the images "
+    "were dealt into. All prune whole units only."
+)
 
 
 def mixed_devices(lab: Lab) -> Section:
@@ -52,27 +61,21 @@ def similarity(lab: Lab) -> Section:
             for ratio in _COMPARED_RATIOS
             for outcome in lab.outcomes(MASKS, split=split, ratios=(ratio,), rounds=1)
         ]
-        for part in get_args(MaskPart):
-            found = [each for one in outcomes for each in one.likeness if each.part == part]
+        for side in get_args(Side):
+            found = [each for one in outcomes for each in one.likeness if each.side == side]
             by_ratio = [[each for each in found if each.ratio == r] for r in _COMPARED_RATIOS]
             series = {
                 "within a group": [_percent(each.within for each in some) for some in by_ratio],
                 "between groups": [_percent(each.between for each in some) for some in by_ratio],
             }
-            title = f"The {part} parts, by {split}"
+            title = f"The {side} parts, by {split}"
             charts.append(Lines(title, _COMPARED_RATIOS, series, "ratio", "overlap, %"))
     about = f"How much two devices' masks overlap after one round on {lab.first_set}."
     return Section("Similarity of masks", [Text(about), *charts])
 
 
 def accuracy(lab: Lab) -> Section:
-    cases = {
-        f"{data}, {split}": {
-            method: lab.outcomes(method, data=data, split=split) for method in lab.methods
-        }
-        for data in lab.images
-        for split in SPLITS
-    }
+    cases = _on_every_set(lab, lab.methods)
     return Section(
         "Accuracy",
         [
@@ -87,17 +90,9 @@ def accuracy(lab: Lab) -> Section:
 
 
 def clustering(lab: Lab) -> Section:
-    cases = {
-        f"{data}, {split}": {
-            method: lab.outcomes(method, data=data, split=split, rounds=1)
-            for method in _grouping(lab)
-        }
-        for data in lab.images
-        for split in SPLITS
-    }
-    parts: list[Part] = [
+    parts: list[Text | Table] = [
         Text("The share of devices grouped right, in percent. Only mscfl is not told how many."),
-        _by_method(cases, _first_round),
+        _by_method(_on_every_set(lab, _grouping(lab), rounds=1), _first_round),
     ]
     if "mscfl" in lab.methods:
         splits = (*SPLITS, "iid")
@@ -135,7 +130,7 @@ def unlikeness(lab: Lab) -> Section:
 
 def drift(lab: Lab) -> Section:
     methods = [method for method in lab.methods if method != TRUE_GROUPS]
-    drifting = {"drift_every": DRIFT_EVERY, "rounds": lab.scale.drift_rounds}
+    drifting = {"drift_every": DRIFT_EVERY, "rounds": lab.effort.drift_rounds}
     cases = {
         title: {method: lab.outcomes(method, split=split, **drifting) for method in methods}
         for title, split in zip(("Feature drift", "Label drift"), SPLITS, strict=True)
@@ -158,25 +153,19 @@ def alarms(lab: Lab) -> Section:
         counts = [one.alarms for one in lab.outcomes(method, drift_every=1, rounds=_ALARM_ROUNDS)]
         totals = [sum(getattr(each, name) for each in counts) for name in Alarms.model_fields]
         rows.append([method, *map(str, totals)])
-    header = [
-        "method",
-        "drifted",
-        "with their new kind that round",
-        "did not drift",
-        "false alarms",
-    ]
+    header = ["drifted", "with their new kind that round", "did not drift", "false alarms"]
     about = (
         f"On {lab.first_set} by rotation, every device gets other images in each of "
         f"{_ALARM_ROUNDS} rounds, and about 30% also change their group. The paper's test of masks "
         "starts in round 5."
     )
-    return Section("Seeing drift", [Text(about), Table(header, rows)])
+    return Section("Seeing drift", [Text(about), Table(["method", *header], rows)])
 
 
 def timing(lab: Lab) -> Section:
     most = len(lab.images[lab.first_set].images) // (2 * MIN_HAND)
-    trial = lab.trial("mscfl", devices=min(TIMED_DEVICES, most), rounds=1)
-    found = lab.once(trial, time_grouping, Timings)
+    setup = lab.setup("mscfl", devices=min(TIMED_DEVICES, most), rounds=1)
+    found = lab.once(setup, time_grouping, Timings)
     rows = [
         [row.method, f"{1000 * row.seconds:.1f}", f"{row.device_bytes:,}"]
         for row in found.rows
@@ -201,6 +190,30 @@ EXPERIMENTS: Mapping[str, Callable[[Lab], Section]] = {
 }
 
 _ByMethod = Mapping[str, Sequence[Outcome]]
+
+
+def write_report(lab: Lab, experiments: Sequence[str], path: Path, notice: str | None) -> None:
+    """Write the page anew after each experiment, so that a stopped run leaves what it has."""
+    effort, sections = lab.effort, [Section("The methods", [Text(_METHODS)])]
+    seeds = "One seed" if effort.seeds == 1 else f"Means of {effort.seeds} seeds"
+    subtitle = (
+        f"{', '.join(lab.images)}. Unless a section says otherwise: {effort.devices} devices in "
+        f"{Dealing().groups} true groups, ratios {_listed(MIXED)}, {effort.rounds} rounds. {seeds}."
+    )
+    for name in experiments:
+        sections.append(EXPERIMENTS[name](lab))
+        page = render("The experiments of MSCFL", subtitle, sections, notice)
+        path.write_text(page, encoding="utf-8")
+
+
+def _on_every_set(lab: Lab, methods: Sequence[str], **changes: Any) -> dict[str, _ByMethod]:
+    return {
+        f"{data}, {split}": {
+            method: lab.outcomes(method, data=data, split=split, **changes) for method in methods
+        }
+        for data in lab.images
+        for split in SPLITS
+    }
 
 
 def _curves(title: str, by_method: _ByMethod) -> Lines:

@@ -7,7 +7,7 @@ from itertools import cycle
 
 import numpy as np
 
-from nightfleet.paper.trials import MASKS, Trial, experiment_of
+from nightfleet.paper.setups import MASKS, Setup, experiment_of
 from nightfleet.simulation.fleet import AMPLE, Packet, SimulatedFleet
 from nightfleet_core.errors import Refusal
 from nightfleet_core.methods.baselines import combine
@@ -28,6 +28,8 @@ _REPEATS = 11
 
 
 class Timing(Value):
+    """What one way of grouping costs."""
+
     method: str
     seconds: float  # of CPU, the least of several tries, with the input ready in memory
     device_bytes: int  # what it reads of each device
@@ -35,13 +37,15 @@ class Timing(Value):
 
 
 class Timings(Value):
+    """What each way of grouping costs, for a fleet of one size."""
+
     devices: int
     rows: tuple[Timing, ...]
 
 
-def time_grouping(trial: Trial, images: ImageSet) -> Timings:
-    updates, kinds, start, layout = _first_round(trial, images)
-    links, number = count_links(start, layout), trial.dealing.groups
+def time_grouping(setup: Setup, images: ImageSet) -> Timings:
+    updates, kinds, start, layout = _first_round(setup, images)
+    links, number = count_links(start, layout), setup.dealing.groups
     sent = clustering.Signatures.of(
         one for update in updates if (one := Signature.among(update.extras, links))
     )
@@ -61,7 +65,7 @@ def time_grouping(trial: Trial, images: ImageSet) -> Timings:
 
     def timed(method: str) -> Timing:
         group, device_bytes = ways[method]
-        rng, started = rng_for(trial.seed), time.process_time()
+        rng, started = rng_for(setup.seed), time.process_time()
         found = group(rng)
         seconds = time.process_time() - started
         right = None if method in (MASKS, "nxor") else clustering_accuracy(kinds, found.tolist())
@@ -73,12 +77,12 @@ def time_grouping(trial: Trial, images: ImageSet) -> Timings:
     return Timings(devices=len(updates), rows=tuple(rows))
 
 
-def _first_round(trial: Trial, images: ImageSet) -> tuple[list[Update], list[int], Arrays, Layout]:
-    """A combiner forgets a round's updates, so they are read as they leave the devices."""
-    experiment = experiment_of(trial, images)
+def _first_round(setup: Setup, images: ImageSet) -> tuple[list[Update], list[int], Arrays, Layout]:
+    """The first round's updates, read as they leave the devices, since a combiner forgets them."""
+    experiment = experiment_of(setup, images)
     study = experiment.study
     updates: dict[str, Update] = {}
-    hands = study.partition(images, trial.devices)
+    hands = study.partition(images, setup.devices)
 
     def overhear(packet: Packet) -> list[float]:
         if packet.is_upward and isinstance(message := wire.decode(packet.data), Trained):
@@ -91,10 +95,10 @@ def _first_round(trial: Trial, images: ImageSet) -> tuple[list[Update], list[int
         network=overhear,
         profiles={
             name: AMPLE.model_copy(update={"least_ratio": ratio})
-            for name, ratio in zip(hands, cycle(trial.ratios))
+            for name, ratio in zip(hands, cycle(setup.ratios))
         },
     )
-    number = fleet.start_night(experiment.job)
+    number = fleet.start_night(experiment.job.with_(aggregation="mean"))  # a sum hides weights
     fleet.run_until(lambda: len(updates) == len(hands), seconds=3600)
     night = fleet.store.night(number)
     if not updates or night.untrained is None or night.layout is None:

@@ -2,14 +2,14 @@ import pytest
 from click.testing import CliRunner
 
 from nightfleet.cli import paper as command
-from nightfleet.paper import trial_cache as lab_module
+from nightfleet.paper import outcome_cache as lab_module
 from nightfleet.paper.experiments import EXPERIMENTS
-from nightfleet.paper.trial_cache import Lab, Scale
-from nightfleet.paper.trials import MASKS, METHODS, TRUE_GROUPS, Alarms
+from nightfleet.paper.outcome_cache import Effort, Lab
+from nightfleet.paper.setups import MASKS, METHODS, TRUE_GROUPS, Alarms
 from nightfleet_core.errors import Refusal
 from tests.grouping.scenes import write_stripes
 
-TINY = Scale(devices=12, rounds=2, drift_rounds=2, seeds=1, settings={"size": 0.5, "epochs": 1})
+TINY = Effort(devices=12, rounds=2, drift_rounds=2, seeds=1, settings={"size": 0.5, "epochs": 1})
 
 
 @pytest.fixture(scope="module")
@@ -37,11 +37,11 @@ def test_alarms_count_each_device_at_each_drift(stripes, tmp_path):
     assert frozen.clustering[2] < ours.clustering[2] == 1
 
 
-def test_a_trial_is_run_again_only_for_other_images_or_a_damaged_file(
+def test_a_setup_is_run_again_only_for_other_images_or_a_damaged_file(
     stripes, tmp_path, monkeypatch
 ):
     first = lab_of(stripes, tmp_path).outcomes("fedavg")
-    monkeypatch.setattr(lab_module, "run_trial", lambda trial, images: 1 / 0)
+    monkeypatch.setattr(lab_module, "run_setup", lambda setup, images: 1 / 0)
     assert lab_of(stripes, tmp_path).outcomes("fedavg") == first
     with pytest.raises(ZeroDivisionError):
         lab_of(write_stripes(tmp_path / "stripes.npz", seed=1), tmp_path).outcomes("fedavg")
@@ -49,6 +49,11 @@ def test_a_trial_is_run_again_only_for_other_images_or_a_damaged_file(
     kept.write_text("{")
     with pytest.raises(ZeroDivisionError):
         lab_of(stripes, tmp_path).outcomes("fedavg")
+
+
+def test_the_timing_reads_whole_updates_although_a_secure_sum_is_the_default(stripes, tmp_path):
+    [_, table] = EXPERIMENTS["timing"](lab_of(stripes, tmp_path)).parts
+    assert {"mscfl", "oneshot"} <= {row[0] for row in table.rows}
 
 
 def test_two_sets_of_one_name_are_refused(stripes, tmp_path):

@@ -1,4 +1,4 @@
-"""Runs each trial once. What it found is kept in a file named after all that decided it."""
+"""Runs each setup once. What it found is kept in a file named after all that decided it."""
 
 import hashlib
 import json
@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from nightfleet.paper.trials import MIXED, Outcome, Trial, run_trial
+from nightfleet.paper.setups import MIXED, Outcome, Setup, run_setup
 from nightfleet.simulation.cluster import sweep
 from nightfleet_core import methods as methods_package
 from nightfleet_core.errors import Refusal
@@ -26,7 +26,9 @@ Found = TypeVar("Found", bound=Value)
 
 
 @dataclass(frozen=True)
-class Scale:
+class Effort:
+    """How large the experiments are: in devices, rounds, seeds and images."""
+
     devices: int
     rounds: int
     drift_rounds: int
@@ -34,8 +36,8 @@ class Scale:
     settings: Json
 
 
-FULL = Scale(devices=40, rounds=10, drift_rounds=15, seeds=3, settings={})
-QUICK = Scale(
+FULL = Effort(devices=40, rounds=10, drift_rounds=15, seeds=3, settings={})
+QUICK = Effort(
     devices=16,
     rounds=4,
     drift_rounds=8,
@@ -45,11 +47,13 @@ QUICK = Scale(
 
 
 class Lab:
+    """Holds the sets of images, and gives each setup's outcome from its file or by running it."""
+
     def __init__(
         self,
         data: Sequence[Path],
         folder: Path,
-        scale: Scale,
+        effort: Effort,
         methods: Sequence[str],
         tell: Callable[[str], None],
     ) -> None:
@@ -61,7 +65,7 @@ class Lab:
             name: read_image_set(path, side, square=True)
             for name, path in zip(names, data, strict=True)
         }
-        self.scale, self.methods = scale, methods
+        self.effort, self.methods = effort, methods
         self._digests = {name: _digest(images) for name, images in self.images.items()}
         self._folder, self._tell = folder, tell
         folder.mkdir(exist_ok=True)
@@ -70,44 +74,44 @@ class Lab:
     def first_set(self) -> str:
         return next(iter(self.images))
 
-    def trial(self, method: str, seed: int = 0, **changes: Any) -> Trial:
-        """On the first set of images, by rotation, at this scale; `changes` say otherwise."""
+    def setup(self, method: str, seed: int = 0, **changes: Any) -> Setup:
+        """The usual setup, on the first set of images and by rotation, with these changes."""
         dealing = {name: changes.pop(name) for name in Dealing.model_fields if name in changes}
-        scale = self.scale
+        effort = self.effort
         usual = {
             "data": self.first_set,
             "ratios": MIXED,
-            "devices": scale.devices,
-            "rounds": scale.rounds,
-            # In full, so that a change of a default cannot pass for the same trial.
-            "settings": VisionSettings(**scale.settings).model_dump(mode="json"),
+            "devices": effort.devices,
+            "rounds": effort.rounds,
+            # In full, so that a change of a default cannot pass for the same setup.
+            "settings": VisionSettings(**effort.settings).model_dump(mode="json"),
         }
-        return Trial(method=method, seed=seed, dealing=Dealing(**dealing), **(usual | changes))
+        return Setup(method=method, seed=seed, dealing=Dealing(**dealing), **(usual | changes))
 
     def outcomes(self, method: str, **changes: Any) -> list[Outcome]:
-        """One for each seed."""
-        trials = [self.trial(method, seed, **changes) for seed in range(self.scale.seeds)]
-        return sweep(lambda trial: self.once(trial, run_trial, Outcome), trials)
+        """The outcomes of a method's usual setup with these changes, one for each seed."""
+        setups = [self.setup(method, seed, **changes) for seed in range(self.effort.seeds)]
+        return sweep(lambda setup: self.once(setup, run_setup, Outcome), setups)
 
     def once(
-        self, trial: Trial, run: Callable[[Trial, ImageSet], Found], kind: type[Found]
+        self, setup: Setup, run: Callable[[Setup, ImageSet], Found], kind: type[Found]
     ) -> Found:
         key = [
             _code_digest(),
             kind.__name__,
-            self._digests[trial.data],
-            trial.model_dump(mode="json"),
+            self._digests[setup.data],
+            setup.model_dump(mode="json"),
         ]
         path = self._folder / f"{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:20]}.json"
         with suppress(FileNotFoundError, ValueError, KeyError, TypeError):  # then it is run again
             return kind.model_validate(json.loads(path.read_bytes())["found"])
         started = time.monotonic()
-        found = run(trial, self.images[trial.data])
-        kept = {"trial": key[-1], "found": found.model_dump(mode="json")}
+        found = run(setup, self.images[setup.data])
+        kept = {"setup": key[-1], "found": found.model_dump(mode="json")}
         write_atomically(path, json.dumps(kept, indent=1).encode(), mode=0o644)
         self._tell(
-            f"{trial.method} on {trial.data}, {trial.dealing.split}, to round {trial.rounds}, "
-            f"seed {trial.seed}: {time.monotonic() - started:.0f} s"
+            f"{setup.method} on {setup.data}, {setup.dealing.split}, to round {setup.rounds}, "
+            f"seed {setup.seed}: {time.monotonic() - started:.0f} s"
         )
         return found
 
@@ -122,7 +126,7 @@ def _digest(images: ImageSet) -> str:
 
 @cache
 def _code_digest() -> str:
-    """A kept result must not outlive a change to the methods or the task."""
+    """A digest of the methods and the task, so that no kept result outlives a change to them."""
     digest = hashlib.sha256(VERSION.encode())
     for package in (methods_package, vision):
         for source in sorted(Path(package.__path__[0]).rglob("*.py")):

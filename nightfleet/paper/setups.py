@@ -10,7 +10,7 @@ from coordinator.records import Night
 from nightfleet.experiment import Experiment, Run
 from nightfleet.simulation.train import deal_ratios, run_night
 from nightfleet_core.methods.groups import clustering_accuracy, match_groups
-from nightfleet_core.methods.mscfl.by_masks import Part, overlaps
+from nightfleet_core.methods.mscfl.by_masks import Side, overlaps
 from nightfleet_core.study import Dealing, Placement
 from nightfleet_core.values import Json, Value
 from nightfleet_tasks.vision.evaluation.dealing import ImageSet
@@ -24,7 +24,9 @@ METHODS = ("mscfl", MASKS, "fedavg", "oneshot", "flhc", "ifca", "flexcfl", "nxor
 MIXED = (0.0, 0.25, 0.5, 0.75)
 
 
-class Trial(Value):
+class Setup(Value):
+    """Everything that decides one simulated night of an experiment."""
+
     data: str
     method: str
     dealing: Dealing
@@ -36,7 +38,7 @@ class Trial(Value):
 
 
 class Alarms(Value):
-    """Counted only in rounds before which the devices got other images."""
+    """How well a method saw drift, in the rounds before which the devices got other images."""
 
     drifted: int = 0
     regrouped: int = 0  # of those, how many were among their new kind after that same round
@@ -45,15 +47,17 @@ class Alarms(Value):
 
 
 class Likeness(Value):
-    """The mean overlap of one part of the masks of devices with one ratio."""
+    """The mean overlap of the pruned or the kept units, among devices with one ratio."""
 
     ratio: float
-    part: Part
+    side: Side
     within: float
     between: float
 
 
 class Outcome(Value):
+    """What is kept of one simulated night: its accuracy, and how well it grouped."""
+
     accuracy: float  # of the served models, on each device's test images
     by_round: dict[int, float]  # on held-out images
     clustering: dict[int, float] = {}  # by round
@@ -62,31 +66,31 @@ class Outcome(Value):
     likeness: tuple[Likeness, ...] = ()
 
 
-def experiment_of(trial: Trial, images: ImageSet) -> Experiment:
-    method, told = trial.method, {}
+def experiment_of(setup: Setup, images: ImageSet) -> Experiment:
+    method, told = setup.method, {}
     if method == MASKS:
-        groups = 1 if trial.dealing.split == "iid" else trial.dealing.groups
+        groups = 1 if setup.dealing.split == "iid" else setup.dealing.groups
         method, told = "mscfl", {"group_by": "masks", "mask_groups": groups}
     elif method == TRUE_GROUPS:
         method, told = "oneshot", {"groups": 1}  # which trains as MSCFL does, and never splits
     experiment = Experiment(
         "vision",
         method,
-        trial.settings,
-        rounds=trial.rounds,
-        seed=trial.seed,
-        devices=trial.devices,
+        setup.settings,
+        rounds=setup.rounds,
+        seed=setup.seed,
+        devices=setup.devices,
         method_settings=told,
-        ratios=trial.ratios,
-        dealing=trial.dealing.model_dump(),
+        ratios=setup.ratios,
+        dealing=setup.dealing.model_dump(),
     )
     experiment.records, experiment.test_from = images, experiment.study.default_test_from(images)
     return experiment
 
 
-def run_trial(trial: Trial, images: ImageSet) -> Outcome:
-    experiment = experiment_of(trial, images)
-    if trial.method == TRUE_GROUPS:
+def run_setup(setup: Setup, images: ImageSet) -> Outcome:
+    experiment = experiment_of(setup, images)
+    if setup.method == TRUE_GROUPS:
         return _in_true_groups(experiment)
     flagged: dict[int, Sequence[str]] = {}
 
@@ -102,8 +106,8 @@ def run_trial(trial: Trial, images: ImageSet) -> Outcome:
         by_round=run.tested.by_round,
         clustering={number: _placed_right(placed) for number, placed in rounds.items()},
         groups={number: len({each.group for each in placed}) for number, placed in rounds.items()},
-        alarms=_alarms(rounds, flagged, trial.dealing.drift_every),
-        likeness=_likeness(run, rounds[1]) if (trial.method, trial.rounds) == (MASKS, 1) else (),
+        alarms=_alarms(rounds, flagged, setup.dealing.drift_every),
+        likeness=_likeness(run, rounds[1]) if (setup.method, setup.rounds) == (MASKS, 1) else (),
     )
 
 
@@ -171,8 +175,8 @@ def _likeness(run: Run, placed: Sequence[Placement]) -> tuple[Likeness, ...]:
         kinds = np.array([each.true_group for each in alike])
         between = kinds[:, None] != kinds
         within = ~between & ~np.eye(len(kinds), dtype=bool)
-        for part in get_args(Part) if within.any() and between.any() else ():
-            shares = np.mean([overlaps(flags, flags, part) for flags in layers], 0)
+        for side in get_args(Side) if within.any() and between.any() else ():
+            shares = np.mean([overlaps(flags, flags, side) for flags in layers], 0)
             means = {"within": shares[within].mean(), "between": shares[between].mean()}
-            found.append(Likeness(ratio=ratio, part=part, **means))
+            found.append(Likeness(ratio=ratio, side=side, **means))
     return tuple(found)
