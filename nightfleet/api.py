@@ -16,12 +16,10 @@ from nightfleet_core.models.pruning import MAX_RATIO
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.values import Json
 
-__all__ = ["Refusal", "Simulation", "simulate"]
-
 
 @dataclass(frozen=True, repr=False)
 class Simulation:
-    """In a notebook, it shows itself as its report."""
+    """The result of `simulate`: one night's models and report. A notebook shows the report."""
 
     _experiment: Experiment
     _chosen: Run
