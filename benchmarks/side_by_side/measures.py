@@ -282,5 +282,5 @@ def _milliseconds(command: list) -> float:
 
 MEASURES = {
     each.__name__.rstrip("_"): each
-    for each in (size, round_, night, exchange, simulate, agent, thousand)
+    for each in (size, round_, secure, night, exchange, simulate, agent, thousand)
 }

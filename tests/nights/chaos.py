@@ -150,7 +150,7 @@ class Storm(Fleet):
             self.eavesdropper.hear(device, message)
             leaks = self.eavesdropper.leaks
             self.demand(not leaks, f"no single device's values can be had: {leaks}")
-        if isinstance(message, m.Conceal) and message.turn.round <= self.job.rounds:
+        if isinstance(message, m.Conceal) and (message.turn[::2], device) in self.weights_of:
             self.note_rounding(device, message)
         if isinstance(message, m.Order) and message.turn != self.furthest:
             turn, before = message.turn, self.furthest

@@ -1,6 +1,5 @@
 """The compiling: the model becomes graphs, and the night finds the weights to start from."""
 
-import pkgutil
 from functools import partial
 
 from coordinator.records import Night, Release
@@ -8,7 +7,7 @@ from coordinator.rules.link_budget import link_budget, profiles_of
 from coordinator.rules.phases.phase import Phase, Step, Steps
 from export.cache import compiled
 from nightfleet_core.errors import Refusal
-from nightfleet_core.methods.combiner import Combiner, Lineup
+from nightfleet_core.methods.combiner import Combiner, Lineup, make_combiner
 from nightfleet_core.methods.robust import ROBUST
 from nightfleet_core.models.graphs import Compiled
 from nightfleet_core.models.weights import find_flaw, pack, unpack
@@ -77,15 +76,15 @@ def equip(night: Night, model: Compiled, current: Release | None, blobs: Blobs) 
 
 def combiner_of(night: Night, blobs: Blobs) -> Combiner:
     method = make_method(night.job.method, night.job.method_settings)
-    combiner: Combiner = pkgutil.resolve_name(method.combiner)(
-        method.settings,
+    return make_combiner(
+        method,
+        night.job.aggregation,
         night.layout,
         night.untrained,
         night.job.seed,
         blobs,
         ROBUST.get(night.job.aggregation),
     )
-    return combiner
 
 
 def lineup_at_dusk(night: Night) -> Lineup:
