@@ -8,13 +8,17 @@ from pathlib import Path
 from coordinator.home import audit
 from coordinator.home.database import Store
 from coordinator.home.folder import DATABASE_FILE, SETTINGS_FILE, Home
-from coordinator.members import carrying, confirmation, members, old_homes
+from coordinator.members import carrying, confirmation, lockers, members, old_homes
 from nightfleet_core.storage.archive import restoring, writing_archive
 from nightfleet_core.storage.database import check_database
 
 SPARE_RELEASES = 10  # skipped by a restore, beside one for each hour since the backup
 
 _RESTORED = "The coordinator was restored from a backup that was made during this night."
+_NO_OLD_HOME = (
+    "No old folder was found, so only the devices know which households were forgotten since the "
+    "backup. On a device that was restored too, forget those again."
+)
 
 
 def back_up(home: Home, target: Path) -> list[str]:
@@ -57,9 +61,13 @@ def restore(
             confirmation.doubt_everyone(home, store)
             made = datetime.fromtimestamp(made_at).astimezone()
             audit.record(draft, "restored", f"the backup of {made:%Y-%m-%d %H:%M (%z)}")
-            for old in old_homes.find(home, folder, old_home):
+            if not (found := old_homes.find(home, folder, old_home)):
+                tell(_NO_OLD_HOME)
+            for old in found:
                 taken = carrying.take_back(home, store, old_homes.removals_in(old, home, now))
                 tell(f"Removals since the backup that were found in {old}: {len(taken)}.")
+                entries = lockers.take_back(home, old_homes.lockers_in(old))
+                tell(f"Forgets and readmissions of households that were found there: {entries}.")
                 if old_homes.take_newer_keys(old, home):
                     tell(f"The keys were replaced since the backup, so they are those of {old}.")
     return Home.open(folder)

@@ -1,5 +1,8 @@
 """Keeps each device's sealed list of forgotten households in access.db, and hands it back."""
 
+from collections import Counter
+from collections.abc import Iterable
+
 from sqlite_utils import Database, Migrations
 
 from coordinator.home.audit import ACCESS_FILE
@@ -30,6 +33,20 @@ def answer(home: Home, asked: Deposit) -> Contents:
     if digest_of(sorted(entries)) == asked.digest:
         return Contents(is_same=True)
     return Contents(entries=next(pages(entries[asked.start :], PAGE_DOWN_BYTES), ()))
+
+
+def take_back(home: Home, rows: Iterable[tuple[str, str, str]]) -> int:
+    """Keep an old folder's lockers, entries and devices. Return how many entries were new."""
+    with open_database(home.folder / ACCESS_FILE, migrations) as db, transaction(db):
+        query = "select locker, sum(length(entry)) from lockers group by locker"
+        used, taken = Counter[str](dict(db.execute(query).fetchall())), 0
+        for locker, entry, device in rows:
+            if used[locker] + len(entry) <= MAX_LOCKER_BYTES:  # or its device would refuse it all
+                statement = "insert or ignore into lockers values (?, ?, ?)"
+                if db.execute(statement, [locker, entry, device]).rowcount:
+                    used[locker] += len(entry)
+                    taken += 1
+    return taken
 
 
 def _add(db: Database, device: str, asked: Deposit) -> bool:

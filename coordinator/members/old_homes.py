@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from coordinator.home import authority
 from coordinator.home.audit import ACCESS_FILE
@@ -18,6 +18,7 @@ from coordinator.members.accounts import Access, removal_of
 from coordinator.members.members import UNKNOWN
 from coordinator.members.removals import Removal
 from nightfleet_core.errors import Refusal
+from nightfleet_core.protocol.lockers import Sealed
 from nightfleet_core.trust import keys
 
 MAX_NEIGHBOURS = 1000
@@ -78,6 +79,14 @@ def removals_in(old: Path, restored: Home, now: float) -> Iterator[Removal]:
             at, who = last.get((f"{verb} {kind}", name), (0.0, UNKNOWN))
             if at > added_at and hashed not in kept:
                 yield removal_of(kind, name, hashed, verb == "replaced", who).with_(at=at)
+
+
+def lockers_in(old: Path) -> Iterator[tuple[str, str, str]]:
+    """The locker, text and device of each sound entry in the lists of forgotten households."""
+    sound = TypeAdapter(tuple[str, Sealed, str])
+    for row in _rows(old / ACCESS_FILE, "select locker, entry, device from lockers order by rowid"):
+        with suppress(ValidationError):
+            yield sound.validate_python(row)
 
 
 def _is_of_fleet(restored: Home, folder: Path) -> bool:

@@ -80,8 +80,11 @@ class ForgottenList:
             self._home.write(self._folder / f"{_PREFIX}{_id_of(text)}", text.encode())
         return len(new)
 
-    def take_from(self, other_home: Path) -> int:
-        return self.take(_texts_in(other_home / self._folder.name))
+    def take_from(self, other_home: Path) -> list[Entry]:
+        """Keep this device's entries in that folder, and return those that were new."""
+        texts = set(_texts_in(other_home / self._folder.name)) - set(_texts_in(self._folder))
+        self.take(texts)
+        return [entry for _, entry in self._sound(texts)]
 
     def is_in(self, other_home: Path) -> bool:
         """Whether that folder is, or was, this device's home."""

@@ -1,6 +1,7 @@
 """`agent backup` and `restore`: a device's key, settings, records and releases."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
@@ -14,6 +15,16 @@ from nightfleet_core.storage.archive import restoring, writing_archive
 MAX_NEIGHBOURS = 1000
 
 
+@dataclass(frozen=True)
+class Restored:
+    """A device's restored home, and what the restore learned from its old ones."""
+
+    home: Home
+    old_homes: list[Path]
+    forgets: int  # that the old homes had and the backup lacked
+    erased: int  # records
+
+
 def back_up(home: Home, target: Path) -> None:
     with writing_archive(home.folder, target) as archive:
         archive.add_databases("agent.db", LEDGER_FILE, "records/*.db")
@@ -23,7 +34,7 @@ def back_up(home: Home, target: Path) -> None:
         archive.add_blobs(home.blobs(), (blob for order in orders for blob in order.blobs()))
 
 
-def restore(source: Path, folder: Path, old_home: Path | None = None) -> Home:
+def restore(source: Path, folder: Path, old_home: Path | None = None) -> Restored:
     """Households that were forgotten since are erased again, as far as an old home names them."""
     with restoring(source, folder, "agent", IDENTITY_FILE) as (draft, _):
         home = Home.open(draft)
@@ -34,12 +45,16 @@ def restore(source: Path, folder: Path, old_home: Path | None = None) -> Home:
                 "Give the device's old folder, or leave out --old-home."
             )
         # Only this device can have sealed an entry that opens, so any folder may be read.
-        for other in filter(None, [old_home, *_neighbours_of(folder)]):
+        others = filter(None, [old_home and old_home.resolve(), *_neighbours_of(folder)])
+        old_homes, forgets = [], 0
+        for other in dict.fromkeys(others):
             with suppress(PermissionError):
-                listed.take_from(other)
-        catch_all_up(home)
+                if (new := listed.take_from(other)) or listed.is_in(other):
+                    old_homes.append(other)
+                    forgets += sum(entry.since is None for entry in new)
+        erased = catch_all_up(home)
         home.restore_mark.touch()
-    return Home.open(folder)
+    return Restored(Home.open(folder), old_homes, forgets, erased)
 
 
 def _neighbours_of(folder: Path) -> list[Path]:

@@ -143,7 +143,7 @@ def test_an_old_file_does_not_revert_a_later_correction(home, tmp_path, event):
 
     if event == "restore":
         backup.back_up(home, tmp_path / "backup.tar.gz")
-        home = backup.restore(tmp_path / "backup.tar.gz", tmp_path / "restored")
+        home = backup.restore(tmp_path / "backup.tar.gz", tmp_path / "restored").home
     elif event == "copy":
         shutil.copy(old, inbox / "copy.csv")
     elif event == "grow":

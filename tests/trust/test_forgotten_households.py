@@ -2,10 +2,12 @@
 
 import shutil
 import sqlite3
+import time
 from contextlib import closing
 
 import pytest
 
+from coordinator.members import backup as hub_backup
 from coordinator.members import lockers
 from coordinator.web.server import serving_http
 from edge_agent.health.status import status_of
@@ -21,7 +23,7 @@ from nightfleet_core.errors import Refusal
 from nightfleet_core.protocol.enrolment import Invite
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_tasks.travel.task import Travel
-from tests.fleet.shell import ask
+from tests.fleet.shell import ask, run
 from tests.travel.builders import day, travel, trip, write
 
 GONE = "a-secret-id"
@@ -53,7 +55,8 @@ def home(hub, joined, load, tmp_path):
 @pytest.fixture
 def restored(tmp_path):
     """On another machine, where the old home is not at hand."""
-    return lambda **more: backup.restore(tmp_path / "east.tar.gz", tmp_path / "new/home", **more)
+    file, folder = tmp_path / "east.tar.gz", tmp_path / "new/home"
+    return lambda **more: backup.restore(file, folder, **more).home
 
 
 def held(home):
@@ -139,8 +142,31 @@ def test_a_home_that_was_moved_aside_is_read_at_once(home, restored, tmp_path):
     assert held(restored(old_home=home.folder)) == {"stays": 10}
 
     home.folder.rename(home.folder.with_name("damaged"))
-    new = backup.restore(tmp_path / "east.tar.gz", home.folder)
-    assert (held(new), names_it(new.folder)) == ({"stays": 10}, [])
+    said = ask("agent", "restore", tmp_path / "east.tar.gz", "--home", home.folder)
+    assert (len(said["old_homes"]), said["forgets"], said["erased"]) == (1, 1, 10)
+    assert (held(home), names_it(home.folder)) == ({"stays": 10}, [])
+
+
+def test_it_stays_out_when_both_sides_are_restored(hub, home, backed_up, restored, tmp_path):
+    restore_coordinator = backed_up()
+    forget(home, GONE)
+    with serving_http(hub):
+        compare_with_coordinator(home)
+    with closing(sqlite3.connect(hub.folder / "access.db")) as db, db:
+        db.execute("insert into lockers select locker, 'dam aged', device from lockers")
+    restore_coordinator(aside=tmp_path / "hub.old")
+    with serving_http(hub):
+        assert trained_on(restored()) == {"stays"}
+
+
+def test_both_restores_say_so_when_no_old_folder_can_tell_of_a_forget(hub, home, command, tmp_path):
+    command("backup", file := tmp_path / "fleet.tar.gz")
+    told = []
+    hub_backup.restore(file, tmp_path / "far/hub", time.time(), tell=told.append)
+    assert "forget those again" in told[0]
+    said = run("agent", "restore", tmp_path / "east.tar.gz", "--home", tmp_path / "far/east")
+    assert "No old folder" in said
+    assert "forget those households again" in said
 
 
 def test_the_list_outlasts_new_keys_and_new_names(hub, home, command, restored):

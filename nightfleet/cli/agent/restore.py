@@ -20,10 +20,19 @@ from nightfleet.cli.output import show
 @json_option
 def restore(file: Path, old_home: Path | None, home: Path, as_json: bool) -> None:
     """Make a device's folder from its backup, as on a gateway that replaces a dead one."""
-    name = backup.restore(file, home, old_home).identity.name
-    words = (
-        f"Restored {name} into {home}. A household that was forgotten since is erased again when "
-        "the agent reaches its coordinator. Until then the device may answer about it, but does "
-        f"not train on it. Keep the old machine off. Then:\n  nightfleet agent run --home {home}"
+    done = backup.restore(file, home, old_home)
+    name, places = done.home.identity.name, " and ".join(map(str, done.old_homes))
+    found = (
+        f"Forgets since the backup that were found in {places}: {done.forgets}. "
+        f"Records that were erased at once: {done.erased:,}."
+        if places
+        else "No old folder of this device was found, so it lacks any forget since the backup."
     )
-    show({"name": name, "home": home}, words, as_json)
+    words = (
+        f"Restored {name} into {home}.\n{found}\n"
+        "The agent asks its coordinator for other forgets, and erases those households. Until then "
+        "it may answer about them, but does not train. A coordinator that was itself restored "
+        "without its old folder may lack them too: then forget those households again.\n"
+        f"Keep the old machine off. Then:\n  nightfleet agent run --home {home}"
+    )
+    show(vars(done) | {"name": name, "home": home}, words, as_json)

@@ -17,7 +17,7 @@ from nightfleet.cli.output import note, show
 @click.option(
     "--old-home",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="The folder that this one stands in for, to take the removals since the backup from. "
+    help="The folder that this one stands in for, to take later removals and forgets from. "
     "One that lies beside --home is found without this.",
 )
 @home_option("coordinator")
