@@ -3,6 +3,7 @@
 A bulletin falls due by the device's own clock and never by an import, so its time tells nothing.
 """
 
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import date, timedelta
 from pathlib import Path
@@ -75,10 +76,17 @@ class Bulletins:
             write_if_changed(self._home / _FILE, bulletin.model_dump_json().encode())
 
 
+def hold_back(home: Path, tasks: Iterable[str], now: float) -> None:
+    """Tell no count or date for a day: the home that this one replaces may have just told them."""
+    untold = dict.fromkeys(tasks, Holdings(counts={}, newest=None))
+    bulletin = Bulletin(made_at=now, holdings=untold)
+    write_if_changed(home / _FILE, bulletin.model_dump_json().encode())
+
+
 def _told(task: str, records: Standing, today: date | None) -> Holdings:
     held = records.holdings[task]
     if find_task(task).protects is None or records.crowds.get(task, 0) >= LEAST_CROWD:
-        counts = {kind: coarse(count) for kind, count in held.counts.items()}
+        counts = _rounded(held.counts, find_task(task).crowd_of)
         return Holdings(counts=counts, newest=held.newest, as_of=today or held.newest)
     seems_dead = bool(
         today
@@ -86,6 +94,23 @@ def _told(task: str, records: Standing, today: date | None) -> Holdings:
         and held.newest < _monday_of(today) - timedelta(weeks=DEAD_AFTER_WEEKS)
     )
     return Holdings(counts={}, newest=None, seems_dead=seems_dead)
+
+
+def _rounded(counts: dict[str, int], crowd_of: str | None) -> dict[str, int]:
+    """Two digits would show one resident or station among 40, so only the records keep those."""
+    told = {kind: _band(count) if crowd_of else coarse(count) for kind, count in counts.items()}
+    records = max(
+        sorted(kind for kind in counts if kind != crowd_of), key=counts.__getitem__, default=None
+    )
+    if records is not None and counts[records] >= 100:
+        told[records] = coarse(counts[records])
+    return told
+
+
+def _band(count: int) -> int:
+    """A count rounded down to 1, 2, 5, 10, 20, 50 and so on."""
+    unit: int = 10 ** (len(str(count)) - 1)
+    return max(step * unit for step in (0, 1, 2, 5) if step * unit <= count)
 
 
 def _monday_of(day: date) -> date:

@@ -20,6 +20,7 @@ from coordinator.watching import webhook
 from coordinator.watching.concerns import concerns
 from edge_agent.health.bulletin import FEEDS_FAIL, Bulletin, Bulletins
 from edge_agent.health.doctor.from_afar import redacted
+from edge_agent.records import backup
 from edge_agent.records.ingesting import ingest
 from edge_agent.records.standing import Standing
 from nightfleet.local_fleet import LocalFleet
@@ -92,6 +93,27 @@ def test_a_large_site_tells_coarse_counts_once_a_day_even_if_it_restarts(estate)
     assert estate.told(at(7, 12)).counts["events"] == 180
 
 
+@pytest.mark.parametrize(
+    ("residents", "told"), [(20, 20), (39, 20), (40, 20), (99, 50), (130, 100)]
+)
+def test_residents_are_told_in_wide_bands(tmp_path, residents, told):
+    site = Site(tmp_path, residents)
+    site.swipe(0)
+    site.start(at(0))
+    assert site.told(at(0)).counts["residents"] == told
+    assert site.told(at(0)).counts["events"] in (told, 130)
+
+
+def test_a_restored_site_tells_nothing_new_for_a_day(estate, tmp_path):
+    now = time.time()
+    estate.swipe(*range(7))
+    backup.back_up(estate.home, tmp_path / "east.tar.gz")
+    estate.home = backup.restore(tmp_path / "east.tar.gz", tmp_path / "new").home
+    estate.start(now)
+    assert estate.told(now + 86_000).counts == {}
+    assert estate.told(now + 87_000).counts["events"] == 160
+
+
 def test_a_holiday_of_three_weeks_changes_nothing_that_a_small_site_tells(household):
     household.swipe(*range(6))
     household.start(at(5))
@@ -150,7 +172,7 @@ def test_a_task_appears_at_once_and_its_first_old_file_raises_no_alarm(estate):
     estate.start(at(100))
     assert estate.told(at(100)) is None
     estate.swipe(0, 1, 2)
-    assert estate.told(at(100, 13)).counts["residents"] == 23
+    assert estate.told(at(100, 13)).counts["residents"] == 20
     assert [estate.is_stale(at(today, 13)) for today in (100, 101)] == [False, True]
 
 
