@@ -8,7 +8,24 @@ from coordinator.home import audit
 from coordinator.home.folder import Home
 from coordinator.jobs import jobs
 from coordinator.members import confirmation, invites, members
-from coordinator.records import Job, Night, Release
+from coordinator.records import Job, Night
+
+
+@dataclass(frozen=True)
+class Rollback:
+    """The release that is current after a rollback, and the devices that it has no model for."""
+
+    release: int
+    without_model: list[str]
+
+    def in_words(self) -> str:
+        words = f"Devices go back to release {self.release}, and the next night starts from it."
+        if not self.without_model:
+            return words
+        return (
+            f"{words} These had no model in that release, and serve none until the next night "
+            f"gives them one: {', '.join(self.without_model)}."
+        )
 
 
 @dataclass(frozen=True)
@@ -62,10 +79,18 @@ class Actions:
         self._record("paused job" if paused else "resumed job", job)
         return changed
 
-    def roll_back(self, job: str, current: int | None = None) -> Release:
-        release = jobs.roll_back(self.home.store(), job, current)
+    def roll_back(self, job: str, current: int | None = None) -> Rollback:
+        store = self.home.store()
+        release = jobs.roll_back(store, job, current)
         self._record("rolled back", f"{job} to release {release.number}")
-        return release
+        without_model = [
+            device.name
+            for device in store.devices()
+            if device.hello is not None
+            and device.hello.serving.get(release.job, 0) > release.number
+            and release.lineup.of(device.name) is None
+        ]
+        return Rollback(release.number, without_model)
 
     def _record(self, action: str, subject: str) -> None:
         audit.record(self.home.folder, action, subject, self.who)

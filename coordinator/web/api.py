@@ -121,6 +121,7 @@ def run(visitor: Admin, job: str) -> NightView:
 
 
 @router.post("/rollback")
-def roll_back(visitor: Admin, job: str) -> dict[str, int]:
+def roll_back(visitor: Admin, job: str) -> dict[str, int | str | list[str]]:
     """Go back to the release before the current one."""
-    return {"release": visitor.actions.roll_back(job).number}
+    done = visitor.actions.roll_back(job)
+    return vars(done) | {"text": done.in_words()}

@@ -179,7 +179,8 @@ def run(visitor: Admin, fields: Fields) -> Response:
 def change_job(visitor: Admin, fields: Fields, action: str) -> Response:
     name, current = fields.get("job", ""), fields.get("current", "")[:15]
     if action == "rollback" and current.isdecimal():
-        visitor.actions.roll_back(name, int(current))
+        if (done := visitor.actions.roll_back(name, int(current))).without_model:
+            return render("rolled_back.html", visitor=visitor, name=name, words=done.in_words())
     elif action == "cancel":
         visitor.actions.cancel(name)
     elif action in ("pause", "resume"):

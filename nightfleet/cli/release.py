@@ -45,9 +45,8 @@ def list_releases(job: str, home: Path, as_json: bool) -> None:
 @json_option
 def rollback(job: str, home: Path, as_json: bool) -> None:
     """Go back to the release before the current one."""
-    number = Actions(Home.open(home)).roll_back(job).number
-    words = f"Devices go back to release {number}, and the next night starts from it."
-    show({"release": number}, words, as_json)
+    done = Actions(Home.open(home)).roll_back(job)
+    show(vars(done), done.in_words(), as_json)
 
 
 @release.command()

@@ -1,8 +1,11 @@
 """Where no sum can be made, weights stay at home."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
+from coordinator.actions import Actions
 from coordinator.jobs import jobs
 from coordinator.rules.phases import survey
 from nightfleet_core.models.weights import flat
@@ -172,13 +175,18 @@ def test_weights_that_were_rolled_back_do_not_return_to_a_device_that_misses_a_n
     np.testing.assert_array_equal(weights(fleet, "north"), first)
 
 
-def test_a_rollback_to_before_a_devices_first_model_ends_its_serving():
+def test_a_rollback_to_before_a_devices_first_model_ends_its_serving_and_says_so(tmp_path):
     fleet = Fleet(devices=DEVICES[:2])
     for size in (0, 100):
         fleet.records["north"].size = size
         fleet.run_night(toy_job())
-    roll_back(fleet)
+    actions = Actions(SimpleNamespace(folder=tmp_path, store=lambda: fleet.store))
+    assert "until the next night gives them one: north." in actions.roll_back("toys").in_words()
+    fleet.reload()
+    fleet.wait(seconds=120)
     assert fleet.releases() == {"east": 1, "north": None}
+    fleet.run_night(toy_job())
+    assert fleet.releases() == {"east": 3, "north": 3}
 
 
 def test_a_device_that_misses_the_scoring_serves_just_what_it_served():
