@@ -201,5 +201,10 @@ class Device(Value):
     def all_notices(self) -> list[str]:
         if self.hello is None:
             return list(self.notices.values())
-        troubles = [f"It cannot serve {job}: {why}" for job, why in self.hello.trouble.items()]
+        troubles = []
+        for job, why in self.hello.trouble.items():
+            served, refused = self.hello.serving.get(job), self.hello.refused.get(job)
+            if served and refused and served != refused:
+                job = f"release {refused} of {job}, and still serves release {served}"
+            troubles.append(f"It cannot serve {job}: {why}")
         return [*self.notices.values(), *self.hello.notices.values(), *troubles]
