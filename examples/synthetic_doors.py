@@ -1,9 +1,13 @@
-"""Prints synthetic door records: forty households, over the last six weeks."""
+"""Prints synthetic door records: forty households, over the last six weeks.
+
+Give a community's name as the argument, and it gets records of its own.
+"""
 
 import random
+import sys
 from datetime import date, datetime, time, timedelta
 
-chance = random.Random(0)
+chance = random.Random(sys.argv[1] if len(sys.argv) > 1 else 0)
 print("village_id,household_id,opened_time,opened_location")
 for days_ago in range(42, 0, -1):
     midnight = datetime.combine(date.today() - timedelta(days_ago), time())

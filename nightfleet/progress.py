@@ -22,7 +22,9 @@ class Progress:
             *(f"{device} sat out: {reason}" for device, reason in night.absences.items()),
             *(_scores(rounds, metrics) for rounds, metrics in night.by_round.items() if metrics),
         ]
-        is_routine = night.state == "waiting" or (night.state == "training" and night.round > 1)
+        # The scores mark each later round, but devices that train at home send none.
+        is_marked = night.state == "training" and night.round > 1 and any(night.by_round.values())
+        is_routine = night.state == "waiting" or is_marked
         if not is_routine and (self._with_outcome or not night.is_over):
             lines.append(night.in_words())
         for line in lines:

@@ -58,10 +58,17 @@ def record_all(
 
 
 def entries(folder: Path, limit: int, before: int | None = None) -> list[Entry]:
-    """Newest first, from below the number `before`."""
-    query = "select rowid, * from audit where rowid < ? order by rowid desc limit ?"
+    """The newest entries, or those that are older than the one with the number `before`.
+
+    They go by time and not by number, since a restore writes earlier removals late.
+    """
+    query = (
+        "select rowid, * from audit where not :before or (at, rowid) < "
+        "(select at, rowid from audit where rowid = :before) "
+        "order by at desc, rowid desc limit :limit"
+    )
     with open_database(folder / ACCESS_FILE, migrations) as db:
-        return [Entry(*row) for row in db.execute(query, [before or 2**62, limit])]
+        return [Entry(*row) for row in db.execute(query, {"before": before or 0, "limit": limit})]
 
 
 def shell_user() -> str:

@@ -148,6 +148,19 @@ class Access:
         source = "where kind = 'token' and hash = ? and is_confirmed"
         return next(iter(self._select(source, _hash(token))), None)
 
+    def is_login_off(self, name: str, password: str) -> bool:
+        """Whether the password is right, and its operator waits to be confirmed after a restore."""
+        if not (off := self.unconfirmed("operator")):
+            return False
+        with self.opened() as db:
+            stored = _stored_hash(db, "operator", _normal(name))
+        return matches(password, stored) and _normal(name) in off
+
+    def is_token_off(self, token: str) -> bool:
+        """Whether this very token waits to be confirmed after a restore."""
+        source = "where kind = 'token' and hash = ? and not is_confirmed"
+        return bool(self._select(source, _hash(token)))
+
     def opened(self) -> Database:
         """Its database, which a `with` block closes."""
         return open_database(self.folder / audit.ACCESS_FILE, migrations)

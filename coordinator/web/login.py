@@ -32,9 +32,8 @@ def routes(home: Home) -> APIRouter:
                 return _login_page(f"Too many tries. Wait {WINDOW_SECONDS // 60} minutes.", 429)
             if (session := access.log_in(name, fields.get("password", ""))) is None:
                 log.warning("A wrong name or password came from %s.", where)
-                if access.unconfirmed("operator"):
-                    words = f"The name or the password is wrong, or the login {OFF_SINCE_RESTORE}"
-                    return _login_page(words, 401)
+                if access.is_login_off(name, fields.get("password", "")):
+                    return _login_page(f"That login {OFF_SINCE_RESTORE}", 401)
                 return _login_page("The name or the password is wrong.", 401)
             attempts.forgive(attempt)
         response = RedirectResponse("/", 303)

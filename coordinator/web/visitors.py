@@ -65,8 +65,10 @@ def visitor_of(request: Request, bearer: Bearer) -> Visitor:
     if session is not None and (account := access.by_session(session)):
         return Visitor(home, account, hashlib.sha256(f"form {session}".encode()).hexdigest())
     why = "Log in, or give a token: nightfleet coordinator token add NAME"
-    if bearer is not None and access.unconfirmed("token"):
-        why = f"That token is wrong, or {OFF_SINCE_RESTORE}"
+    if bearer is not None:
+        why = "That token is wrong or removed. Make one: nightfleet coordinator token add NAME"
+        if access.is_token_off(bearer.credentials):
+            why = f"That token {OFF_SINCE_RESTORE}"
     raise turned_away(request, 401, why)
 
 

@@ -29,6 +29,8 @@ def _status_in_words(found: dict[str, Any]) -> list[str]:
         lines.append("The agent is stopped. Start it: nightfleet agent run")
     elif found["connected"]:
         lines.append(f"Connected to {found['broker']}, and {found['doing']}. API: {found['api']}")
+    elif any(each.startswith("The coordinator ") for each in found["notices"]):  # so it answered
+        lines.append(f"Not connected to {found['broker']}. API: {found['api']}")
     else:
         lines.append(
             f"Cannot reach the broker at {found['broker']}; is the coordinator running? "

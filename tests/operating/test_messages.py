@@ -1,0 +1,76 @@
+"""What an operator is told names the true cause, in the true order."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from coordinator.home import audit
+from coordinator.members.accounts import Access
+from coordinator.records import Device
+from nightfleet.cli.agent.status import _status_in_words
+from nightfleet.progress import Progress
+from nightfleet_core.protocol.messages import Hello
+from tests.nights.scenes import DEVICES, Fleet, toy_job
+
+PASSWORD = "correct horse battery"
+
+
+def test_only_a_secret_that_waits_for_it_is_told_to_be_confirmed(tmp_path):
+    access = Access(tmp_path)
+    tokens = {name: access.add_token(name, None) for name in ("kept", "gone")}
+    for name in tokens:
+        access.add_operator(name, None, PASSWORD)
+    with access.opened() as db, db.conn:
+        db.execute("update accounts set is_confirmed = false")
+    access.remove("token", "gone")
+    access.remove("operator", "gone")
+    assert [access.is_token_off(token) for token in tokens.values()] == [True, False]
+    assert [access.is_login_off(name, PASSWORD) for name in tokens] == [True, False]
+    assert not access.is_login_off("kept", "a wrong password")
+
+
+@pytest.mark.parametrize(
+    ("notice", "asks"),
+    [
+        ("The coordinator turns this device away: it was revoked.", False),
+        ("Lost the broker.", True),
+    ],
+)
+def test_a_device_that_was_turned_away_does_not_ask_whether_the_coordinator_runs(notice, asks):
+    found = dict.fromkeys(("name", "profile", "broker", "api", "running"), "x")
+    found |= {"connected": False, "notices": [notice], "records": {}, "serving": {}}
+    assert ("is the coordinator running" in " ".join(_status_in_words(found))) == asks
+
+
+def test_the_audit_log_goes_by_time_across_its_pages(tmp_path):
+    for at in (10, 40, 20, 20, 30):
+        audit.record(tmp_path, "revoked", "east", at=at)
+    first = audit.entries(tmp_path, 3)
+    rest = audit.entries(tmp_path, 3, before=first[-1].number)
+    assert [each.at for each in first + rest] == [40, 30, 20, 20, 10]
+
+
+def test_a_night_at_home_tells_of_each_round():
+    night, told = Fleet(devices=DEVICES[:2]).run_night(toy_job()), []
+    progress = Progress(told.append)
+    for number in (1, 2):
+        progress(night.with_(state="training", round=number))
+    assert [line.split(" of ")[0] for line in told] == ["Round 1", "Round 2"]
+
+
+def test_a_device_that_keeps_an_older_release_is_not_said_to_serve_nothing():
+    hello = Hello(version="1", profile={}, holdings={}, serving={"m": 1})
+    device = Device(name="c", hello=hello.with_(trouble={"m": "Upgrade it."}, refused={"m": 2}))
+    assert device.all_notices() == [
+        "It cannot serve release 2 of m, and still serves release 1: Upgrade it."
+    ]
+
+
+def test_each_named_community_gets_synthetic_records_of_its_own():
+    script = Path(__file__).parents[2] / "examples/synthetic_doors.py"
+    east, again, west = (
+        subprocess.check_output([sys.executable, script, name]) for name in ("east", "east", "west")
+    )
+    assert east == again != west
