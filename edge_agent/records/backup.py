@@ -1,12 +1,10 @@
 """`agent backup` and `restore`: a device's key, settings, records and releases."""
 
-import time
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from edge_agent.health.bulletin import hold_back
 from edge_agent.home.folder import IDENTITY_FILE, PLACES_FILE, Home
 from edge_agent.home.forgotten_list import ForgottenList
 from edge_agent.home.ledger import LEDGER_FILE
@@ -56,7 +54,6 @@ def restore(source: Path, folder: Path, old_home: Path | None = None) -> Restore
                     forgets += sum(entry.since is None for entry in new)
         erased = catch_all_up(home)
         home.restore_mark.touch()
-        hold_back(draft, home.holdings(faults={}), time.time())
     return Restored(Home.open(folder), old_homes, forgets, erased)
 
 

@@ -20,6 +20,7 @@ from coordinator.watching import webhook
 from coordinator.watching.concerns import concerns
 from edge_agent.health.bulletin import FEEDS_FAIL, Bulletin, Bulletins
 from edge_agent.health.doctor.from_afar import redacted
+from edge_agent.home.folder import Home
 from edge_agent.records import backup
 from edge_agent.records.ingesting import ingest
 from edge_agent.records.standing import Standing
@@ -108,7 +109,8 @@ def test_a_restored_site_tells_nothing_new_for_a_day(estate, tmp_path):
     now = time.time()
     estate.swipe(*range(7))
     backup.back_up(estate.home, tmp_path / "east.tar.gz")
-    estate.home = backup.restore(tmp_path / "east.tar.gz", tmp_path / "new").home
+    ask("agent", "restore", tmp_path / "east.tar.gz", "--home", tmp_path / "new")
+    estate.home = Home.open(tmp_path / "new")
     estate.start(now)
     assert estate.told(now + 86_000).counts == {}
     assert estate.told(now + 87_000).counts["events"] == 160

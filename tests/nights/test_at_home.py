@@ -8,6 +8,7 @@ import pytest
 from coordinator.actions import Actions
 from coordinator.jobs import jobs
 from coordinator.rules.phases import survey
+from nightfleet.progress import Progress
 from nightfleet_core.models.weights import flat
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.storage.blobs import MemoryBlobs
@@ -150,6 +151,14 @@ def test_a_device_whose_uploads_never_arrive_sends_the_rest_home():
 
     night = Fleet(uploads_are_lost, DEVICES[:3]).run_night(toy_job(deadline_seconds=30))
     assert (night.state, night.lineup.home >= {"east", "north"}) == ("released", True)
+
+
+def test_a_night_at_home_tells_of_each_round():
+    night, told = Fleet(devices=DEVICES[:2]).run_night(toy_job()), []
+    progress = Progress(told.append)
+    for number in (1, 2):
+        progress(night.with_(state="training", round=number))
+    assert [line.split(" of ")[0] for line in told] == ["Round 1", "Round 2"]
 
 
 def roll_back(fleet):

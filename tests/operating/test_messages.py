@@ -10,9 +10,7 @@ from coordinator.home import audit
 from coordinator.members.accounts import Access
 from coordinator.records import Device
 from nightfleet.cli.agent.status import _status_in_words
-from nightfleet.progress import Progress
 from nightfleet_core.protocol.messages import Hello
-from tests.nights.scenes import DEVICES, Fleet, toy_job
 
 PASSWORD = "correct horse battery"
 
@@ -50,14 +48,6 @@ def test_the_audit_log_goes_by_time_across_its_pages(tmp_path):
     first = audit.entries(tmp_path, 3)
     rest = audit.entries(tmp_path, 3, before=first[-1].number)
     assert [each.at for each in first + rest] == [40, 30, 20, 20, 10]
-
-
-def test_a_night_at_home_tells_of_each_round():
-    night, told = Fleet(devices=DEVICES[:2]).run_night(toy_job()), []
-    progress = Progress(told.append)
-    for number in (1, 2):
-        progress(night.with_(state="training", round=number))
-    assert [line.split(" of ")[0] for line in told] == ["Round 1", "Round 2"]
 
 
 def test_a_device_that_keeps_an_older_release_is_not_said_to_serve_nothing():

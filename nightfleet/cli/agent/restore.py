@@ -1,9 +1,11 @@
 """`nightfleet agent restore`"""
 
+import time
 from pathlib import Path
 
 import click
 
+from edge_agent.health.bulletin import hold_back
 from edge_agent.records import backup
 from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.output import show
@@ -21,6 +23,7 @@ from nightfleet.cli.output import show
 def restore(file: Path, old_home: Path | None, home: Path, as_json: bool) -> None:
     """Make a device's folder from its backup, as on a gateway that replaces a dead one."""
     done = backup.restore(file, home, old_home)
+    hold_back(home, done.home.holdings(faults={}), time.time())
     name, places = done.home.identity.name, " and ".join(map(str, done.old_homes))
     found = (
         f"Forgets since the backup that were found in {places}: {done.forgets}. "
