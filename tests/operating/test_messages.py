@@ -4,13 +4,22 @@ import subprocess
 import sys
 from pathlib import Path
 
+import httpx
 import pytest
 
 from coordinator.home import audit
+from coordinator.home.folder import Home
+from coordinator.home.settings import new_settings
 from coordinator.members.accounts import Access
-from coordinator.records import Device
+from coordinator.records import Device, Job, Release
+from coordinator.web.server import serving_http
 from nightfleet.cli.agent.status import _status_in_words
+from nightfleet.local_fleet import LOOPBACK, free_ports
+from nightfleet_core.methods.combiner import Lineup
+from nightfleet_core.models.graphs import Blueprint
 from nightfleet_core.protocol.messages import Hello
+from nightfleet_core.storage.blobs import Blob
+from tests.fleet.shell import run
 
 PASSWORD = "correct horse battery"
 
@@ -64,3 +73,38 @@ def test_each_named_community_gets_synthetic_records_of_its_own():
         subprocess.check_output([sys.executable, script, name]) for name in ("east", "east", "west")
     )
     assert east == again != west
+
+
+@pytest.mark.parametrize("way", ["command", "api", "dashboard"])
+def test_every_way_to_roll_back_names_the_devices_that_are_left_without_a_model(tmp_path, way):
+    home = Home.create(tmp_path / "hub", new_settings(None, LOOPBACK, *free_ports(2), "auto"))
+    store, blob = home.store(), Blob.of(b"weights")
+    hello = Hello(version="1", profile={}, holdings={}, serving={"m": 2})
+    at_home = Release(
+        job="m",
+        task="travel",
+        number=1,
+        night=1,
+        made_at=0,
+        blueprint=Blueprint(builder="none:None", arguments={}),
+        plan=blob,
+        graph=blob,
+        lineup=Lineup(own={"east": blob}, home=frozenset({"east"})),
+        devices=1,
+        metrics={},
+    )
+    for name in ("east", "north"):
+        store.add_device(name)
+        store.save([Device(name=name, hello=hello)])
+    job = Job(name="m", task="travel", settings={}, method="fedavg", rounds=1)
+    store.save([job, at_home, at_home.with_(number=2, lineup=Lineup(shared=blob))])
+
+    if way == "command":
+        said = run("release", "rollback", "m", "--home", home.folder)
+    else:
+        headers = {"Authorization": f"Bearer {Access(home.folder).add_token('ops', 'admin')}"}
+        url = home.settings.dashboard + ("/api/rollback?job=m" if way == "api" else "/job/rollback")
+        with serving_http(home):
+            form = {"job": "m", "current": "2"}
+            said = httpx.post(url, data=form, headers=headers, trust_env=False).text
+    assert "until the next night gives them one: north." in said
