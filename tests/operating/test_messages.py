@@ -90,6 +90,7 @@ def test_every_way_to_roll_back_names_the_devices_that_are_left_without_a_model(
         plan=blob,
         graph=blob,
         lineup=Lineup(own={"east": blob}, home=frozenset({"east"})),
+        ratios={},
         devices=1,
         metrics={},
     )
