@@ -22,10 +22,9 @@ from edge_agent.rules import Chore, Done, Rest
 from edge_agent.serving.api import serving_api
 from edge_agent.serving.feeds import Feeds
 from edge_agent.serving.peers import Peers
+from edge_agent.serving.releases import change_release
 from edge_agent.serving.shelf import Shelf
-from edge_agent.training.process import ChildTraining, check_apart
-from edge_agent.training.worker import Worker
-from edge_agent.training.workplace import workplace_of
+from edge_agent.training.process import TrainerProcess, check_apart
 from edge_agent.uplink.sealed_mqtt import Link
 from nightfleet_core import memory
 from nightfleet_core.inbox import Call, Inbox
@@ -62,9 +61,8 @@ class _Service:
     """Every other thread only posts to the inbox, so the rules need no lock."""
 
     def __init__(self, home: Home) -> None:
-        place = workplace_of(home)
         self._home = home
-        self._blobs = place.blobs
+        self._store, self._blobs = home.store(), home.blobs()
         self._inbox = Inbox()
         self._is_stopping = False
         self._link = Link(
@@ -73,7 +71,7 @@ class _Service:
             on_ready=lambda: self._inbox.post(self._connected),
         )
         self._shelf = Shelf(home)
-        self._peers = Peers(self._shelf, place.store, self._send_now, lambda: self._link.is_up)
+        self._peers = Peers(self._shelf, self._store, self._send_now, lambda: self._link.is_up)
         self._diagnoses = Diagnoses(home, self._send_now)
         self._predict = partial(self._shelf.predict, ask_fleet=self._peers.ask)
         self._feeds = Feeds(home, self._predict)
@@ -83,8 +81,8 @@ class _Service:
         self._watch = Watch(home)
         self._bulletins = Bulletins(home.folder, self._watch.records, time.time())
         self._node = AgentNode(
-            place.store,
-            place.blobs,
+            self._store,
+            self._blobs,
             home.identity.profile,
             self._bulletins.current.holdings,
             self._by_day,
@@ -92,12 +90,7 @@ class _Service:
             start=secrets.token_hex(8),
             hindrance=lambda order: self._watch.hindrance(order, self._fleet_clock()),
         )
-        self._worker = Worker(
-            place,
-            ChildTraining(home, self._is_wanted),
-            self._shelf.publish,
-            partial(check_apart, home),
-        )
+        self._trainer = TrainerProcess(home, self._is_wanted)
         self._chores: SimpleQueue[Chore | None] = SimpleQueue()
         self._open_chores = 0
         self._noted: tuple[object, ...] = ()
@@ -224,7 +217,13 @@ class _Service:
 
     def _work(self) -> None:
         while (chore := self._chores.get()) is not None:
-            self._inbox.post(partial(self._finish, self._worker.do(chore)))
+            self._inbox.post(partial(self._finish, self._do(chore)))
+
+    def _do(self, chore: Chore) -> Done:
+        if isinstance(chore, m.Serve | m.Withdraw):
+            check = partial(check_apart, self._home)
+            return change_release(chore, self._store, self._blobs, check, self._shelf.publish)
+        return self._trainer.rest() if isinstance(chore, Rest) else self._trainer.ask(chore)
 
     def _finish(self, done: Done) -> None:
         self._open_chores -= 1

@@ -1,4 +1,4 @@
-"""Joins a release's files and the device's private state into the model that it serves."""
+"""Installs a release: joins its files with the device's private state, checks it and stores it."""
 
 import json
 import time
@@ -9,7 +9,9 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
+from edge_agent.health.reasons import reason_for
 from edge_agent.home.database import Store
+from edge_agent.rules import Serving
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.private import PrivateState
 from nightfleet_core.models.pruning import mask_to_serve, prune
@@ -18,7 +20,7 @@ from nightfleet_core.models.served import Served
 from nightfleet_core.models.unshared import with_unshared
 from nightfleet_core.models.weights import find_flaw, unpack
 from nightfleet_core.plugins import AnyTask, find_method, find_task, make_task
-from nightfleet_core.protocol.messages import ABILITIES, Brief, Plan, Serve
+from nightfleet_core.protocol.messages import ABILITIES, Brief, Plan, Serve, Withdraw
 from nightfleet_core.storage.blobs import Blobs
 from nightfleet_core.values import Arrays
 
@@ -27,6 +29,8 @@ _TIMINGS = 7
 
 @dataclass(frozen=True)
 class Installed:
+    """A release as this device serves it, with the task that answers its questions."""
+
     brief: Brief
     task: AnyTask
     served: Served
@@ -50,6 +54,30 @@ class Installed:
         if not find_method(self.brief.method).exchanges:
             return f"the method {self.brief.method} does not exchange"
         return "its model is its own, since too few devices can share one" if self.is_own else None
+
+
+def change_release(
+    order: Serve | Withdraw,
+    store: Store,
+    blobs: Blobs,
+    check: Callable[[Serve], None],
+    publish: Callable[[str, Installed | None], None] = lambda job, installed: None,
+) -> Serving:
+    """`publish` is given each job's model when it starts to be served, and None at its end."""
+    release = order.release if isinstance(order, Serve) else None
+    try:
+        if isinstance(order, Serve):
+            check(order)
+            installed = stored_release(order, blobs, store)
+            blobs.flush(order.blobs())
+            store.serve(order, installed.served.private)
+            publish(order.job, installed)
+        else:
+            store.withdraw(order.job)
+            publish(order.job, None)
+    except Exception as error:
+        return Serving(order.job, release, reason_for(error))
+    return Serving(order.job, release)
 
 
 def task_of(brief: Brief) -> AnyTask:

@@ -1,6 +1,6 @@
 """Turns the arrays that training wants summed into payloads, and the sums back into arrays."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from dataclasses import dataclass
 from itertools import count
 from typing import TypeVar
@@ -14,7 +14,7 @@ from nightfleet_core.methods.method import Exchanging
 from nightfleet_core.privacy.fixed_point import within_range
 from nightfleet_core.privacy.floor import CHANGING_MEMBERS, NO_MEMBERS
 from nightfleet_core.privacy.pads import padded, pads_with, public_of
-from nightfleet_core.protocol.messages import Order, Plan, Reply, Score, Sum, Train
+from nightfleet_core.protocol.messages import Plan, Reply, Score, Sum, Train
 from nightfleet_core.protocol.wire import (
     WILD_SUMMARY,
     from_payload,
@@ -36,7 +36,7 @@ class Bond:
     """
 
     store: Store
-    order: Order
+    order: Train | Score
 
     def members(self) -> str:
         found = {*map(self.store.first_members_for, self._subjects())}
@@ -49,7 +49,6 @@ class Bond:
 
     def _subjects(self) -> list[str]:
         order = self.order
-        assert isinstance(order, Train | Score)
         models = [order.weights] if isinstance(order, Train) else [order.candidate, order.current]
         return [f"exchanges {each.sha256}" for each in models if each]
 
@@ -73,13 +72,12 @@ class _UsualSizes:
         return peers
 
 
-def payloads_of(steps: Exchanging[Reply], plan: Callable[[], Plan], bond: Bond) -> Payloads:
-    """The `plan` is asked for at the first exchange, when it has been read."""
+def payloads_of(steps: Exchanging[Reply], plan: Plan, bond: Bond) -> Payloads:
     try:
         part = next(steps)
-        if plan().is_apart:
+        if plan.is_apart:
             return alone(steps, part)
-        if plan().brief.is_secure:
+        if plan.brief.is_secure:
             return (yield from _under_pads(steps, part, bond))
         while True:
             part = steps.send(_peers_share((yield to_payload(within_limit(part))), part))

@@ -7,13 +7,19 @@ which night, and gives it to any other sum only blurred. The difference is then 
 
 import hmac
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from edge_agent.home.database import Store
-from edge_agent.training.scoring import tallies_of
+from edge_agent.training.round import Round
+from edge_agent.training.scoring import HeldOut, tallies_of
+from edge_agent.training.tonight import Tonight
 from nightfleet_core.errors import Refusal
+from nightfleet_core.methods.update import Update, find_flaw_in_update
+from nightfleet_core.models.pruning import restore
+from nightfleet_core.models.unshared import unshared_of
+from nightfleet_core.models.weights import flat, unpack
 from nightfleet_core.privacy import fixed_point
 from nightfleet_core.privacy.floor import digest_of
 from nightfleet_core.privacy.pads import pad
@@ -23,11 +29,14 @@ from nightfleet_core.seeds import Rng
 from nightfleet_core.storage.blobs import Blobs
 from nightfleet_core.values import Array, Arrays
 
+MOST_MOVE = 3.0  # times the sum of a round's rates
 _KEPT_SHARE = 0.7  # in each of a blur's two draws
 
 
 @dataclass(frozen=True)
 class HeldChange:
+    """A round's change to the weights, waiting for a secure sum."""
+
     subject: str  # names the weights that it starts from
     start: Arrays
     numbers: Array  # to every weight of the whole model
@@ -36,12 +45,16 @@ class HeldChange:
 
 @dataclass(frozen=True)
 class HeldMeasures:
+    """The scores of held-out examples, waiting for a secure sum."""
+
     subject: str  # names the records, whose number shows under any model
     by_name: Arrays
 
 
 @dataclass
 class HeldSum:
+    """This device's share of one secure sum, which it deals, conceals and then reveals."""
+
     device: str
     store: Store
     measures: HeldMeasures
@@ -73,7 +86,7 @@ class HeldSum:
             reach = fixed_point.reach_of(numbers)
             is_kept = self._secret_half(self.change.subject, order.turn, numbers.size)
             numbers = (numbers * is_kept / _KEPT_SHARE**2).clip(-reach, reach)
-        numbers = np.where(left_out_by(order, blobs, numbers.size), 0, numbers)
+        numbers = np.where(_left_out_by(order, blobs, numbers.size), 0, numbers)
         unit = order.unit / order.share
         return fixed_point.encode_change(numbers, unit, order.width, self.change.rounding)
 
@@ -106,12 +119,60 @@ class HeldSum:
         self.store.note_sum(subjects, members)
 
 
+def hold_update(
+    device: Round, update: Update, start: Arrays, measures: Arrays
+) -> tuple[m.Trained, HeldSum | None]:
+    """Nobody else can check this update. If no sum takes it in, the device goes on from it."""
+    order, tonight, blobs = device.order, device.tonight, device.blobs
+    if flaw := find_flaw_in_update(update, start, device.layout, order.ratio):
+        raise Refusal(f"Its update is broken: {flaw}.")
+    if 0 < MOST_MOVE * device.rates < (move := update.move_from(start, device.layout)):
+        raise Refusal(
+            f"Its update was {move / device.rates:,.0f} times what its training can make."
+        )
+    whole = restore(update.weights, start, device.layout, update.mask)
+    tonight.keep(order.turn, replace(device.private, trained=whole))
+    if tonight.plan.is_apart:
+        return m.Trained(turn=order.turn, update=blobs.put(Update({}, {}).pack()), examples=1), None
+    ordered = unpack(blobs.get(order.weights))
+    numbers = update.change_from(ordered, device.layout)
+    rounding = device.rng(f"rounding {device.name} {order.turn.round}")
+    subject = f"{tonight.plan.brief.task} {order.weights.sha256}"
+    held = hold(order, tonight, measures, HeldChange(subject, ordered, numbers, rounding))
+    return m.Trained(
+        turn=order.turn,
+        update=blobs.put(replace(update, weights={}).pack()),
+        examples=tonight.weight,
+        keys=held.party.keys,
+        reach=fixed_point.reach_of(numbers),
+        tallied=tuple(measures),
+    ), held
+
+
+def hold(
+    order: m.Train | m.Score, tonight: Tonight, measures: Arrays, change: HeldChange | None = None
+) -> HeldSum:
+    subject = HeldOut(tonight, order).digest() if measures else ""
+    return HeldSum(
+        tonight.place.device, tonight.place.store, HeldMeasures(subject, measures), change
+    )
+
+
+def keep_what_is_left_out(order: m.Conceal, tonight: Tonight, shared: Arrays) -> None:
+    """The weights that this sum leaves out stay on the device, as it trained them."""
+    private = tonight.private_before(order.turn._replace(round=order.turn.round + 1))
+    if order.left_out or private.unshared:
+        is_left_out = _left_out_by(order, tonight.place.blobs, flat(shared).size)
+        unshared = unshared_of(shared, private.trained, is_left_out)
+        tonight.keep(order.turn, replace(private, unshared=unshared))
+
+
 def members_in(turn: m.Turn, devices: Collection[str]) -> str:
     """By the next night, any one of them may have other records."""
     return f"{turn.night} {digest_of(devices)}"
 
 
-def left_out_by(order: m.Conceal, blobs: Blobs, size: int) -> Array:
+def _left_out_by(order: m.Conceal, blobs: Blobs, size: int) -> Array:
     if order.left_out is None:
         return np.zeros(size, bool)
     bits = np.frombuffer(blobs.get(order.left_out), np.uint8)

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from edge_agent.health.conditions import own_memory_mb
 from edge_agent.home.folder import Home
-from edge_agent.training.orders import Outcome, Training
+from edge_agent.training.trainer import Outcome, Trainer
 from edge_agent.training.workplace import workplace_of
 from firmware_profiles.containers import memory_limit
 from firmware_profiles.profile import MB
@@ -35,26 +35,26 @@ NICENESS = 10
 
 
 class _Lost(Exception):
-    """The process is gone, for this reason."""
+    """The training process is gone. The text says why."""
 
 
 class _Died(_Lost):
-    """And not because it was stopped from here."""
+    """The training process ended without the agent stopping it."""
 
 
-class ChildTraining:
-    """Messages pass as they do on the wire, so nothing is ever unpickled."""
+class TrainerProcess:
+    """The agent's handle on a `Trainer` in a child. Nothing that passes is pickled."""
 
     def __init__(self, home: Home, is_wanted: Callable[[m.Turn], bool]) -> None:
         self._home = home
         self._is_wanted = is_wanted
         self._child: tuple[subprocess.Popen[bytes], Connection] | None = None
 
-    def do(self, chore: m.Order | m.Sum) -> Outcome:
+    def ask(self, chore: m.Order | m.Sum) -> Outcome:
         if not self._is_wanted(chore.turn):
             return None
         try:
-            return self._ask(chore)
+            return self._round_trip(chore)
         except (_Lost, OSError) as error:
             self.rest()
             reason = (
@@ -72,7 +72,7 @@ class ChildTraining:
             process.kill()  # all that it keeps is committed
             process.wait()
 
-    def _ask(self, chore: m.Order | m.Sum) -> Outcome:
+    def _round_trip(self, chore: m.Order | m.Sum) -> Outcome:
         if (
             self._child is not None
             and self._child[0].poll() is not None
@@ -129,11 +129,11 @@ class ChildTraining:
 
 
 def check_apart(home: Home, order: m.Serve) -> None:
-    """So a release that crashes onnxruntime spares the agent, which loads that only to answer."""
+    """Try a release in a child, so that one which crashes onnxruntime spares the agent."""
     ends_at = time.monotonic() + CHECK_SECONDS
-    child = ChildTraining(home, lambda _: time.monotonic() < ends_at)
+    child = TrainerProcess(home, lambda _: time.monotonic() < ends_at)
     for _ in range(CHECK_TRIES):
-        outcome = child.do(m.Trial(turn=m.Turn(order.night, 0, 0), candidate=order))
+        outcome = child.ask(m.Trial(turn=m.Turn(order.night, 0, 0), candidate=order))
         child.rest()
         if not (isinstance(outcome, m.Declined) and outcome.crashed):
             break
@@ -143,12 +143,12 @@ def check_apart(home: Home, order: m.Serve) -> None:
 
 def main(home: Home, pipe: Connection) -> None:
     # While an order is carried out, the agent speaks only to take it back.
-    training = Training(workplace_of(home), is_wanted=lambda turn: not pipe.poll())
+    trainer = Trainer(workplace_of(home), is_wanted=lambda turn: not pipe.poll())
     with suppress(EOFError, ConnectionError):
         while True:
             chore = wire.decode(pipe.recv_bytes())
             if isinstance(chore, m.Order | m.Sum):
-                outcome = training.do(chore)
+                outcome = trainer.carry_out(chore)
                 pipe.send_bytes(wire.encode(outcome) if outcome else b"")
                 if isinstance(outcome, m.Offered | m.Tried):
                     memory.give_back()

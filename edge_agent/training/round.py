@@ -1,51 +1,26 @@
 """One round of training on this device: the `Device` that a method is given."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 
-from nightfleet_core.methods.method import Exchanging, Gradients, Method, Step
+from edge_agent.training.tonight import Tonight
+from nightfleet_core.methods.method import Exchanging, Gradients, Step
 from nightfleet_core.methods.optimiser import AdamW
 from nightfleet_core.methods.update import Update
-from nightfleet_core.models.graphs import GRADIENT, LOSS, Engine, Layout
+from nightfleet_core.models.graphs import GRADIENT, LOSS, Layout
 from nightfleet_core.models.private import PrivateState
 from nightfleet_core.models.pruning import Mask, mask_by_magnitude, prune
 from nightfleet_core.models.weights import named, unpack
-from nightfleet_core.plugins import AnyTask
-from nightfleet_core.privacy.floor import coarse
 from nightfleet_core.privacy.noisy_step import noisy_step
-from nightfleet_core.protocol.messages import Plan, Train
+from nightfleet_core.protocol.messages import Train
 from nightfleet_core.seeds import Rng, rng_for
 from nightfleet_core.storage.blobs import Blobs
-from nightfleet_core.task import Dataset
 from nightfleet_core.values import Arrays
 
 Item = TypeVar("Item")
-
-_EXAMPLES_OF_A_PERSON = 50
-
-
-@dataclass(frozen=True)
-class Tonight:
-    """What a device builds once a night."""
-
-    number: int
-    plan: Plan
-    task: AnyTask
-    method: Method
-    dataset: Dataset
-    engine: Engine
-    few: int | None  # how many people it has, if they are too few to hide each other
-    remembered: dict[str, Any] = field(default_factory=dict)
-
-    @property
-    def weight(self) -> int:
-        """In an average. The examples of a few would count the days on which they were out."""
-        if self.few is None or self.plan.brief.privacy is not None:
-            return coarse(self.dataset.examples)
-        return _EXAMPLES_OF_A_PERSON * max(1, self.few)
 
 
 @dataclass

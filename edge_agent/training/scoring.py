@@ -1,14 +1,16 @@
-"""Measures weights on this device's held-out records, example by example and in tallies."""
+"""Scores a candidate against the current release on this device's held-out records."""
 
 import hashlib
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edge_agent.training.round import Tonight
+from edge_agent.training.exchanging import alone
+from edge_agent.training.tonight import Tonight
+from nightfleet_core import gate
 from nightfleet_core.errors import Refusal
 from nightfleet_core.methods.method import Exchanging
 from nightfleet_core.models.graphs import LOSS
@@ -16,9 +18,8 @@ from nightfleet_core.models.onnx_file import assemble
 from nightfleet_core.models.private import PrivateState
 from nightfleet_core.models.pruning import mask_to_serve, prune
 from nightfleet_core.models.runtime import Session
-from nightfleet_core.models.weights import pack
-from nightfleet_core.protocol.messages import Tally
-from nightfleet_core.task import Dataset
+from nightfleet_core.models.weights import pack, prefixed
+from nightfleet_core.protocol.messages import Score, Scored, Tally, Train
 from nightfleet_core.values import Array, Arrays
 
 MOST_TIME = 0.8  # of the float model's, for one question
@@ -26,11 +27,62 @@ MOST_EXTRA_LOSS = 0.005  # as a share of its loss on the held-out records
 _TIMINGS = 30
 
 
+def score(order: Score, tonight: Tonight) -> Exchanging[tuple[Scored, Arrays | None]]:
+    """The reply, and the measures that may leave only in a secure sum, if one follows."""
+    held_out = HeldOut(tonight, order)
+    private = tonight.private_before(order.turn)
+    at_dusk = tonight.private_before(order.turn._replace(round=0))
+    candidate = tonight.weights(order.candidate, private, order.at_home)
+    own = at_dusk.own if order.current_at_home else {}
+    is_against_own = order.judges and order.current_at_home
+    current = own if is_against_own else order.current and tonight.weights(order.current, at_dusk)
+    ours = yield from held_out.measure(candidate, private)
+    theirs = simple = held_out.measure_baseline()
+    if current:
+        theirs = yield from held_out.measure(current, at_dusk)
+
+    int8 = bool(ours) and held_out.prefers_int8(candidate, private, ours[LOSS])
+    private = replace(
+        private.at_dawn(),
+        int8_for=order.candidate.sha256 if int8 else "",
+        notes=tonight.dataset.notes(ours) if ours else private.notes,
+        own=candidate if order.judges else {},
+    )
+    excess, verdict = _excess(ours, theirs), None
+    if order.judges:
+        verdict = gate.verdict_on(tally_of(excess))
+    elif own:  # which it gives up only for a shared model that is as good
+        against_own = _excess(ours, alone(held_out.measure(own, at_dusk)))
+        verdict, current = gate.verdict_on(tally_of(against_own)), own
+    if verdict and verdict not in gate.PASSING and (current or order.current_at_home):
+        private = replace(at_dusk, own=current or {}, int8_for="")
+    tonight.keep(order.turn, private)
+    if order.judges:
+        return Scored(turn=order.turn, verdict=verdict), None
+    if not tonight.plan.brief.is_secure:
+        return Scored(
+            turn=order.turn,
+            metrics=tallies_of(ours),
+            rival_metrics=tallies_of(theirs),
+            baseline_metrics=tallies_of(simple),
+            excess_loss=tally_of(excess),
+            verdict=verdict,
+        ), None
+    measures = prefixed(gate.OURS, ours) | prefixed(gate.RIVALS, theirs)
+    measures |= prefixed(gate.BASELINES, simple) | ({gate.EXCESS: excess} if ours else {})
+    return Scored(turn=order.turn, tallied=tuple(measures), verdict=verdict), measures
+
+
+def _excess(ours: Arrays, theirs: Arrays) -> Array:
+    return ours[LOSS] - theirs[LOSS] if ours else np.zeros(0)
+
+
 @dataclass(frozen=True)
 class HeldOut:
+    """The records that training never sees, on which weights are measured example by example."""
+
     tonight: Tonight
-    ratio: float
-    while_wanted: Callable[[Iterable[Arrays]], Iterator[Arrays]]
+    order: Train | Score
 
     def measure(self, whole: Arrays, private: PrivateState) -> Exchanging[Arrays]:
         tonight, weights, measures = self.tonight, self._as_served(whole, private), []
@@ -40,17 +92,29 @@ class HeldOut:
             if not all(np.isfinite(output).all() for output in outputs.values()):
                 raise Refusal("The model's predictions are not finite.")
             measures.append(tonight.dataset.measure(batch, outputs))
-        return joined(measures)
+        return _joined(measures)
 
     def measure_baseline(self) -> Arrays:
         dataset = self.tonight.dataset
-        return joined(dataset.measure(each, dataset.baseline(each)) for each in self._batches())
+        return _joined(dataset.measure(each, dataset.baseline(each)) for each in self._batches())
 
-    def prefers_int8(
-        self, graphs: Iterable[bytes], whole: Arrays, private: PrivateState, losses: Array
-    ) -> bool:
-        plain, int8 = (assemble(graph, self._as_served(whole, private), {}) for graph in graphs)
-        return is_int8_better(plain, int8, self.tonight.dataset, self._batches(), losses)
+    def prefers_int8(self, whole: Arrays, private: PrivateState, losses: Array) -> bool:
+        """Whether the int8 graph is quicker here and about as good as the float one's `losses`."""
+        place, dataset, graphs = self.tonight.place, self.tonight.dataset, self.order.kit.graphs
+        # A simulated device has no clock to time it by, and must not depend on one.
+        if "int8" not in graphs or place.latency_ms is None:
+            return False
+        files = map(place.blobs.get, (graphs["release"], graphs["int8"]))
+        plain, int8 = (assemble(file, self._as_served(whole, private), {}) for file in files)
+        try:
+            ours = Session(int8)
+            question = {name: array[:1] for name, array in next(iter(dataset.held_out())).items()}
+            if _seconds(ours, question) > MOST_TIME * _seconds(Session(plain), question):
+                return False
+            found = _joined(dataset.measure(each, ours.run(each)) for each in self._batches())[LOSS]
+        except Refusal:  # this machine's onnxruntime may lack an operator
+            return False
+        return bool(found.mean() - losses.mean() <= MOST_EXTRA_LOSS * abs(losses.mean()))
 
     def digest(self) -> str:
         """The same for as long as the held-out records are."""
@@ -60,15 +124,15 @@ class HeldOut:
         return str(remembered["held out"])
 
     def _batches(self) -> Iterator[Arrays]:
-        return self.while_wanted(self.tonight.dataset.held_out())
+        return self.tonight.while_wanted(self.order.turn, self.tonight.dataset.held_out())
 
     def _as_served(self, whole: Arrays, private: PrivateState) -> Arrays:
         layout = self.tonight.plan.layout
-        mask = mask_to_serve(private.mask, whole, layout, self.ratio)
+        mask = mask_to_serve(private.mask, whole, layout, self.order.ratio)
         return prune(whole, layout, mask) | private.weights
 
 
-def joined(batches: Iterable[Arrays]) -> Arrays:
+def _joined(batches: Iterable[Arrays]) -> Arrays:
     parts = defaultdict(list)
     for measures in batches:
         for name, values in measures.items():
@@ -83,21 +147,6 @@ def tallies_of(measures: Arrays) -> dict[str, Tally]:
 def tally_of(values: Array) -> Tally:
     known = values[~np.isnan(values)].astype(np.float64)
     return Tally(count=known.size, total=float(known.sum()), squares=float(known @ known))
-
-
-def is_int8_better(
-    plain: bytes, int8: bytes, dataset: Dataset, batches: Iterable[Arrays], losses: Array
-) -> bool:
-    """`losses` are the float model's, on those batches."""
-    try:
-        ours = Session(int8)
-        question = {name: array[:1] for name, array in next(iter(dataset.held_out())).items()}
-        if _seconds(ours, question) > MOST_TIME * _seconds(Session(plain), question):
-            return False
-        found = np.concatenate([dataset.measure(each, ours.run(each))[LOSS] for each in batches])
-    except Refusal:  # this machine's onnxruntime may lack an operator
-        return False
-    return bool(found.mean() - losses.mean() <= MOST_EXTRA_LOSS * abs(losses.mean()))
 
 
 def _seconds(session: Session, question: Arrays) -> float:

@@ -1,20 +1,44 @@
-"""What a real device lends to its training: its folder, within what its owner allows."""
+"""What a device lends to its training: its records and files, within what its owner allows."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from edge_agent.home.database import Store
 from edge_agent.home.folder import Home
 from edge_agent.home.ledger import LEDGER_FILE, Ledger
 from edge_agent.home.settings import SETTINGS_FILE
 from edge_agent.records.safekeeping import clear_for_training
-from edge_agent.training.trainer import Workplace
+from edge_agent.serving.releases import check_release, stored_release
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import Engine, GraphName
-from nightfleet_core.models.runtime import OnnxEngine
+from nightfleet_core.models.runtime import OnnxEngine, Session
 from nightfleet_core.plugins import AnyTask
-from nightfleet_core.protocol.messages import Brief
-from nightfleet_core.storage.blobs import Blob
+from nightfleet_core.protocol.messages import Brief, Serve
+from nightfleet_core.storage.blobs import Blob, Blobs
+
+
+@dataclass(frozen=True)
+class Workplace:
+    """One device's records, files and runtime: on disk for an agent, in memory for a simulation."""
+
+    device: str
+    store: Store
+    blobs: Blobs
+    load_records: Callable[[AnyTask], Any]
+    open_engine: Callable[[Mapping[GraphName, Blob]], Engine]
+    latency_ms: float | None = None  # that a release may take to answer
+    # Raises unless the device's owner lets this job run these graphs.
+    permit: Callable[[Brief, Iterable[Blob]], None] = lambda brief, graphs: None
+    open_release: Callable[[bytes], Session] = Session
+    ledger: Ledger = field(default_factory=lambda: Ledger(None, clock=None))
+
+    def try_release(self, order: Serve) -> None:
+        """Raise unless this device may serve the release, and can."""
+        installed = stored_release(order, self.blobs, self.store)
+        self.permit(installed.brief, order.graphs)
+        check_release(installed, self.latency_ms, self.open_release)
 
 
 def workplace_of(home: Home) -> Workplace:

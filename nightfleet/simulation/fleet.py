@@ -12,12 +12,12 @@ from coordinator.home.database import Store as CoordinatorStore
 from coordinator.records import Job, Night
 from coordinator.rules.releases import release_due
 from edge_agent.endpoint import AgentNode
-from edge_agent.rules import Chore, Rest
-from edge_agent.training.orders import Training
-from edge_agent.training.worker import Worker
+from edge_agent.rules import Chore, Done, Rest
+from edge_agent.serving.releases import change_release
+from edge_agent.training.trainer import Trainer
 from firmware_profiles.profile import Profile
-from nightfleet.simulation.hosts import Call, HostedTraining, hosted_trainings
-from nightfleet.simulation.on_threads import ThreadTraining, thread_trainings
+from nightfleet.simulation.hosts import Call, HostedTrainer, hosted_trainers
+from nightfleet.simulation.on_threads import ThreadTrainer, thread_trainers
 from nightfleet.simulation.workplaces import Workplaces
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.storage.blobs import MemoryBlobs
@@ -51,7 +51,7 @@ Network = Callable[[Packet], Iterable[float]]
 @dataclass
 class _RunningAgent:
     node: AgentNode
-    worker: Worker
+    trainer: Trainer | HostedTrainer | ThreadTrainer
 
 
 class SimulatedFleet:
@@ -80,11 +80,11 @@ class SimulatedFleet:
         self.places = {
             name: workplaces.of(name, MemoryBlobs() if network else self.blobs) for name in records
         }
-        self._apart: Mapping[str, HostedTraining | ThreadTraining] = {}
+        self._apart: Mapping[str, HostedTrainer | ThreadTrainer] = {}
         if hosts:
-            self._apart = hosted_trainings(hosts, self.places, records)
+            self._apart = hosted_trainers(hosts, self.places, records)
         elif not network:
-            self._apart = thread_trainings(self.places)
+            self._apart = thread_trainers(self.places)
         self._started: deque[tuple[str, list[Chore]]] = deque()  # and not yet collected
         self._network = network
         self._profiles = dict.fromkeys(records, AMPLE) | dict(profiles or {})
@@ -130,8 +130,8 @@ class SimulatedFleet:
             start=str(next(self._sequence)),
             hindrance=lambda order: self.hindrances.get(name),
         )
-        worker = Worker(place, self._apart.get(name) or Training(place, node.rules.is_wanted))
-        self._agents[name] = _RunningAgent(node, worker)
+        trainer = self._apart.get(name) or Trainer(place, node.rules.is_wanted)
+        self._agents[name] = _RunningAgent(node, trainer)
         node.rules.connected(self.now)
         self._step_agent(name)
 
@@ -143,7 +143,7 @@ class SimulatedFleet:
         self.records[name] = records
         if name in self._apart:
             self._apart[name].hold(records)
-        self._agents[name].worker.do(Rest())
+        self._agents[name].trainer.rest()
 
     def start_night(self, job: Job) -> int:
         self.store.save([job])
@@ -162,8 +162,8 @@ class SimulatedFleet:
         try:
             self.run_until(lambda: self._coordinator is not None and not self._coordinator.is_busy)
         except BaseException:  # such as Ctrl-C, which should not wait for a whole round
-            for training in self._apart.values():
-                training.cancel()
+            for trainer in self._apart.values():
+                trainer.cancel()
             raise
         self.run_until(self._all_are_served, seconds=600)
         return self.store.night(number)
@@ -225,10 +225,16 @@ class SimulatedFleet:
     def _do_chores(self, name: str, chores: list[Chore]) -> None:
         agent = self._agents[name]
         for chore in chores:
-            agent.node.rules.finish(done := agent.worker.do(chore), self.now)
+            agent.node.rules.finish(done := self._do(name, chore), self.now)
             if self._network and chore is chores[-1] and agent.node.may_tidy_after(done):
                 self.places[name].blobs.keep_only(agent.node.needed_blobs())
         self._step_agent(name)
+
+    def _do(self, name: str, chore: Chore) -> Done:
+        place, trainer = self.places[name], self._agents[name].trainer
+        if isinstance(chore, m.Serve | m.Withdraw):
+            return change_release(chore, place.store, place.blobs, place.try_release)
+        return trainer.rest() if isinstance(chore, Rest) else trainer.carry_out(chore)
 
     def _send(self, packet: Packet) -> None:
         for delay in self._network(packet) if self._network else [0.0]:

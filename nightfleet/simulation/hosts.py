@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from edge_agent.training.orders import Outcome, Training
-from edge_agent.training.trainer import Workplace
+from edge_agent.training.trainer import Outcome, Trainer
+from edge_agent.training.workplace import Workplace
 from nightfleet.simulation.workplaces import Workplaces
 from nightfleet_core.errors import Refusal
 from nightfleet_core.protocol import messages as m
@@ -24,13 +24,13 @@ class Host:
         self._records: dict[str, Any] = {}
         self._blobs = MemoryBlobs()
         self._workplaces = Workplaces(self._records)
-        self._devices: dict[str, tuple[Workplace, Training]] = {}
+        self._devices: dict[str, tuple[Workplace, Trainer]] = {}
 
     def hold(self, name: str, records: Any) -> None:
         self._records[name] = records
         if name not in self._devices:
             place = self._workplaces.of(name, self._blobs)
-            self._devices[name] = place, Training(place, lambda turn: True)
+            self._devices[name] = place, Trainer(place, lambda turn: True)
 
     def rest(self, name: str) -> None:
         self._devices[name][1].rest()
@@ -38,13 +38,13 @@ class Host:
     def forget_files(self) -> None:
         self._blobs.keep_only(())
 
-    def do(self, name: str, packet: bytes, files: list[bytes]) -> list[bytes]:
+    def carry_out(self, name: str, packet: bytes, files: list[bytes]) -> list[bytes]:
         """The outcome. After a reply: the device's database, and then the reply's files."""
         for file in files:
             self._blobs.put(file)
-        (place, training), chore = self._devices[name], wire.decode(packet)
+        (place, trainer), chore = self._devices[name], wire.decode(packet)
         assert isinstance(chore, m.Order | m.Sum)
-        if not isinstance(outcome := training.do(chore), m.Reply):
+        if not isinstance(outcome := trainer.carry_out(chore), m.Reply):
             return [wire.encode(outcome)] if outcome else []
         image = b"" if isinstance(chore, m.SumStep) else place.store.image()
         return [wire.encode(outcome), image, *map(self._blobs.get, outcome.blobs())]
@@ -57,7 +57,7 @@ class _Line:
     files: set[Blob] = field(default_factory=set)  # that the host was sent in this turn
 
 
-class HostedTraining:
+class HostedTrainer:
     """One device's. `start` sets a chore going, and `do` waits for the oldest."""
 
     def __init__(self, line: _Line, place: Workplace) -> None:
@@ -75,9 +75,9 @@ class HostedTraining:
         new = set(chore.blobs()) - line.files
         line.files |= new
         files = [self._place.blobs.get(blob) for blob in new]
-        self._started.append(line.call("do", self._place.device, wire.encode(chore), files))
+        self._started.append(line.call("carry_out", self._place.device, wire.encode(chore), files))
 
-    def do(self, chore: m.Order | m.Sum) -> Outcome:
+    def carry_out(self, chore: m.Order | m.Sum) -> Outcome:
         try:
             parts = self._started.popleft()()
         except Refusal as refusal:
@@ -97,14 +97,14 @@ class HostedTraining:
         """Whoever started its host ends it."""
 
 
-def hosted_trainings(
+def hosted_trainers(
     hosts: Sequence[Call], places: Mapping[str, Workplace], records: Mapping[str, Any]
-) -> dict[str, HostedTraining]:
+) -> dict[str, HostedTrainer]:
     lines = [_Line(call) for call in hosts]
-    trainings = {
-        name: HostedTraining(lines[index % len(lines)], place)
+    trainers = {
+        name: HostedTrainer(lines[index % len(lines)], place)
         for index, (name, place) in enumerate(places.items())
     }
-    for name, training in trainings.items():
-        training.hold(records[name])
-    return trainings
+    for name, trainer in trainers.items():
+        trainer.hold(records[name])
+    return trainers

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from edge_agent.home.database import Store
-from edge_agent.training.trainer import Workplace
+from edge_agent.training.workplace import Workplace
 from nightfleet_core.models.graphs import Engine, GraphName
 from nightfleet_core.models.runtime import OnnxEngine, Session
 from nightfleet_core.storage.blobs import Blob, Blobs

@@ -179,7 +179,7 @@ class Storm(Fleet):
         if message.keys is None:
             return flat(Update.unpack(data).weights)
         start = unpack(self.places[device].blobs.get(self.weights_of[message.turn[::2], device]))
-        return flat(start) + self._agents[device].worker._training._trainer._held.change.numbers
+        return flat(start) + self._agents[device].trainer._held.change.numbers
 
     def note_rounding(self, device, order):
         round_ = order.turn[::2]

@@ -68,7 +68,7 @@ def test_a_summary_that_is_not_finite_reaches_no_peer(aggregation):
     fleet = Fleet()
     number = fleet.start_night(toy_job("fedstgd", aggregation=aggregation))
     fleet.run_until_sent(m.Trained, "west", round=1)
-    fleet._agents["west"].worker._training._trainer._tonight.dataset.x[:] = np.nan
+    fleet._agents["west"].trainer._tonight.dataset.x[:] = np.nan
     night = fleet.finish_night(number)
 
     assert night.state == "released"

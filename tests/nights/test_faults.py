@@ -6,7 +6,7 @@ import pytest
 from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
-from edge_agent.training.orders import Training
+from edge_agent.training.trainer import Trainer
 from nightfleet_core.protocol import messages as m
 from tests.nights.scenes import DEVICES, Fleet, calm, same_models, toy_job
 
@@ -104,14 +104,14 @@ def stormy_night(method, seed, loss, restarts):
 @pytest.mark.parametrize("kind", [m.Survey, m.Train, m.Score, m.Trial])
 @pytest.mark.parametrize("crashes", [1, 100])
 def test_a_crash_that_would_cost_the_night_is_tried_again_a_few_times(kind, crashes, monkeypatch):
-    left, carry_out = iter(range(crashes)), Training.do
+    left, carry_out = iter(range(crashes)), Trainer.carry_out
 
     def do(self, chore):
         if isinstance(chore, kind) and next(left, None) is not None:
             return m.Declined(turn=chore.turn, reason="Training was killed.", crashed=True)
         return carry_out(self, chore)
 
-    monkeypatch.setattr(Training, "do", do)
+    monkeypatch.setattr(Trainer, "carry_out", do)
     fleet = Fleet()
     night = fleet.run_night(toy_job(quorum=1))
 
@@ -120,15 +120,15 @@ def test_a_crash_that_would_cost_the_night_is_tried_again_a_few_times(kind, cras
 
 
 def test_a_survey_that_is_done_again_keeps_its_quorum(monkeypatch):
-    crashes, carry_out = iter(range(3)), Training.do
+    crashes, carry_out = iter(range(3)), Trainer.carry_out
 
     def do(self, chore):
-        if self._trainer._place.device == "east":
+        if self._place.device == "east":
             return m.Declined(turn=chore.turn, reason="No records.", lacks_records=True)
         if next(crashes, None) is not None:
             return m.Declined(turn=chore.turn, reason="Training was killed.", crashed=True)
         return carry_out(self, chore)
 
-    monkeypatch.setattr(Training, "do", do)
+    monkeypatch.setattr(Trainer, "carry_out", do)
     night = Fleet().run_night(toy_job())
     assert (night.state, night.eligible) == ("released", 3)

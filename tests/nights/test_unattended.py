@@ -181,7 +181,7 @@ def test_thirty_nights_of_two_hundred_rounds_in_all_leave_no_more_files_than_twe
     fleet, counts = Fleet(devices=["east"]), []
     for _ in range(30):
         fleet.records["east"].name += "!"  # new records, so that each night has something to learn
-        fleet._agents["east"].worker._training.rest()
+        fleet._agents["east"].trainer.rest()
         fleet.run_night(toy_job(rounds=7))
         place = fleet.places["east"]
         counts.append((len(fleet.blobs._whole), len(place.blobs._whole)))
@@ -197,7 +197,7 @@ def test_a_summary_of_a_wild_size_is_left_out_and_named(aggregation):
     fleet = Fleet()
     number = fleet.start_night(toy_job("fedstgd", rounds=6, aggregation=aggregation))
     fleet.run_until_sent(m.Trained, "west", round=1)
-    fleet._agents["west"].worker._training._trainer._tonight.dataset.x[:] *= 1e9
+    fleet._agents["west"].trainer._tonight.dataset.x[:] *= 1e9
     night = fleet.finish_night(number)
 
     assert (night.state, list(night.absences)) == ("released", ["west"])

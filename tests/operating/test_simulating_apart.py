@@ -39,7 +39,7 @@ def hosts():
 def test_the_results_are_those_of_one_process(task, monkeypatch):
     here = simulate(task)
     for module in ("fleet", "on_threads"):  # nothing trains in here
-        monkeypatch.setattr(f"nightfleet.simulation.{module}.Training", None)
+        monkeypatch.setattr(f"nightfleet.simulation.{module}.Trainer", None)
     count_any_fleet_as_large(monkeypatch)
 
     for there in (simulate(task), simulate(task, ray="local")):

@@ -1,0 +1,65 @@
+"""What a device builds once a night, and the private state that it keeps from turn to turn."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from edge_agent.training.workplace import Workplace
+from nightfleet_core.methods.method import Method
+from nightfleet_core.models.graphs import Engine
+from nightfleet_core.models.private import PrivateState
+from nightfleet_core.models.unshared import with_unshared
+from nightfleet_core.models.weights import unpack
+from nightfleet_core.plugins import AnyTask
+from nightfleet_core.privacy.floor import coarse
+from nightfleet_core.protocol.messages import Plan, Turn
+from nightfleet_core.storage.blobs import Blob
+from nightfleet_core.task import Dataset
+from nightfleet_core.values import Arrays
+
+_EXAMPLES_OF_A_PERSON = 50
+
+
+class Superseded(Exception):
+    """The coordinator has moved on, so nobody waits for this order's reply."""
+
+
+@dataclass(frozen=True)
+class Tonight:
+    """One night's task, method, data set and engine, which its rounds and its scoring share."""
+
+    place: Workplace
+    is_wanted: Callable[[Turn], bool]
+    plan: Plan
+    task: AnyTask
+    method: Method
+    dataset: Dataset
+    engine: Engine
+    few: int | None  # how many people it has, if they are too few to hide each other
+    remembered: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def weight(self) -> int:
+        """In an average. The examples of a few would count the days on which they were out."""
+        if self.few is None or self.plan.brief.privacy is not None:
+            return coarse(self.dataset.examples)
+        return _EXAMPLES_OF_A_PERSON * max(1, self.few)
+
+    def weights(self, ordered: Blob, private: PrivateState, at_home: bool = False) -> Arrays:
+        if at_home and (own := private.trained or private.own):
+            return own
+        return with_unshared(unpack(self.place.blobs.get(ordered)), private.unshared)
+
+    def private_before(self, turn: Turn) -> PrivateState:
+        plan = self.plan
+        state = self.place.store.private_before(plan.brief.job, turn.night, turn.round, plan.base)
+        return state.for_rows(self.dataset.rows, plan.layout.private, plan.terms.seed)
+
+    def keep(self, turn: Turn, state: PrivateState) -> None:
+        self.place.store.keep_private(self.plan.brief.job, turn.night, turn.round, state)
+
+    def while_wanted(self, turn: Turn, batches: Iterable[Arrays]) -> Iterator[Arrays]:
+        for batch in batches:
+            if not self.is_wanted(turn):
+                raise Superseded
+            yield batch
