@@ -50,7 +50,8 @@ STOP_SECONDS = 5.0
 def run(home: Home, api_port: int | None) -> None:
     memory.share_one_heap()
     with running_on(home.folder, "agent"):
-        (home.folder / STATUS_FILE).unlink(missing_ok=True)
+        for stale in (STATUS_FILE, "activity.json"):  # older versions wrote the second too
+            (home.folder / stale).unlink(missing_ok=True)
         home.set_damaged_store_aside()
         home.blobs().drop_damaged()
         catch_all_up(home)
@@ -174,12 +175,10 @@ class _Service:
             connected=self._link.is_up,
             doing="taking part in a night" if rules.is_in_a_night else "idle",
             notices=(*filter(None, troubles), *self._feeds.problems.values()),
+            failing_feeds=tuple(self._feeds.problems),
         )
-        activity = activity.with_(failing_feeds=tuple(self._feeds.problems))
-        if (
-            news := (activity, self._watch.records, rules.hello.serving, self._stamp)
-        ) != self._noted:
-            self._home.note_activity(activity)
+        news = activity, self._watch.records, rules.hello.serving, self._stamp
+        if news != self._noted:
             note_status(self._home, *news)
             self._noted = news
 

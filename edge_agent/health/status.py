@@ -22,8 +22,9 @@ def status_of(home: Home) -> Json:
 def note_status(
     home: Home, activity: Activity, records: Standing, serving: Mapping[str, int], stamp: list[int]
 ) -> None:
-    text = json.dumps({"stamp": stamp, "status": _status(home, activity, records, serving)})
-    write_if_changed(home.folder / STATUS_FILE, text.encode())
+    status = _status(home, activity, records, serving)
+    note = {"stamp": stamp, "activity": activity.model_dump(mode="json"), "status": status}
+    write_if_changed(home.folder / STATUS_FILE, json.dumps(note).encode())
 
 
 def _status(

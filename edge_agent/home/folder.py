@@ -11,16 +11,15 @@ from sqlite_utils import Database
 
 from edge_agent.home.database import Store
 from edge_agent.home.settings import SettingsFile
-from edge_agent.home.status_note import IMPORT_MARK
+from edge_agent.home.status_note import IMPORT_MARK, read_note
 from firmware_profiles.profile import Profile
 from nightfleet_core.errors import Refusal, explain
 from nightfleet_core.plugins import AnyTask, find_task, installed
 from nightfleet_core.protocol.addresses import BrokerAddress, Endpoint
 from nightfleet_core.protocol.names import file_name_of
-from nightfleet_core.storage.blobs import FolderBlobs, write_atomically, write_if_changed
+from nightfleet_core.storage.blobs import FolderBlobs, write_atomically
 from nightfleet_core.storage.database import DatabaseRefusal, open_database
 from nightfleet_core.storage.faults import is_damage
-from nightfleet_core.storage.lock import is_running
 from nightfleet_core.terms import Holdings
 from nightfleet_core.trust.tls import Credentials
 from nightfleet_core.values import Value
@@ -28,7 +27,7 @@ from nightfleet_core.values import Value
 PLACES_FILE = "outputs.json"
 IDENTITY_FILE = "device.json"
 
-_ACTIVITY_FILE, _DATABASE_FILE = "activity.json", "agent.db"
+_DATABASE_FILE = "agent.db"
 
 
 class Identity(Value):
@@ -157,13 +156,9 @@ class Home:
 
     def activity(self) -> Activity | None:
         """None unless an agent runs here."""
-        if is_running(self.folder):
-            with suppress(FileNotFoundError, ValidationError):
-                return Activity.model_validate_json((self.folder / _ACTIVITY_FILE).read_bytes())
+        with suppress(KeyError, ValidationError):
+            return Activity.model_validate(read_note(self.folder)["activity"])
         return None
-
-    def note_activity(self, activity: Activity) -> None:
-        write_if_changed(self.folder / _ACTIVITY_FILE, activity.model_dump_json().encode())
 
     def note_import(self) -> None:
         """Tell a running agent that there are new records."""

@@ -18,10 +18,15 @@ def stamp_of(home: Path) -> list[int]:
     return [path.stat().st_mtime_ns if path.exists() else 0 for path in paths]
 
 
+def read_note(home: Path) -> dict[str, Any]:
+    """The agent's `activity`, its `status` and the `stamp` of that. Empty unless an agent runs."""
+    with suppress(OSError, ValueError, TypeError):
+        note = dict(json.loads((home / STATUS_FILE).read_bytes()))
+        return note if is_running(home) else {}
+    return {}
+
+
 def noted_status(home: Path) -> dict[str, Any] | None:
     """None unless the agent runs, and has seen the latest change."""
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        note = json.loads((home / STATUS_FILE).read_bytes())
-        if is_running(home) and note["stamp"] == stamp_of(home):
-            return dict(note["status"])
-    return None
+    note = read_note(home)
+    return note.get("status") if note and note.get("stamp") == stamp_of(home) else None
