@@ -15,7 +15,7 @@ from edge_agent.health.status import note_status
 from edge_agent.health.watch import Watch
 from edge_agent.home.folder import Activity, Home
 from edge_agent.home.status_note import STATUS_FILE, stamp_of
-from edge_agent.records.erasing import catch_all_up
+from edge_agent.records.forgetting import catch_all_up
 from edge_agent.records.retention import drop_old_records
 from edge_agent.records.safekeeping import Safekeeping
 from edge_agent.rules import Chore, Done, Rest
@@ -116,9 +116,8 @@ class _Service:
                     self._attempt(call)
                 self._attempt(self._step)
                 # Not after each packet of a transfer or an exchange.
-                if not self._node.rules.is_in_a_night or self._housekeeping.is_due(
-                    time.monotonic()
-                ):
+                is_idle = not self._node.rules.is_in_a_night
+                if is_idle or self._housekeeping.is_due(time.monotonic()):
                     self._attempt(partial(self._keep_house, api))
             self._send_now(m.Goodbye())
         self._attempt(self._watch.meter.save)
@@ -145,9 +144,8 @@ class _Service:
     def _keep_house(self, api: Endpoint) -> None:
         rules, now = self._node.rules, time.monotonic()
         self._link.tick(rules.removals)
-        if (stamp := stamp_of(self._home.folder)) != self._stamp and self._news_of_records.take(
-            now
-        ):
+        stamp = stamp_of(self._home.folder)
+        if stamp != self._stamp and self._news_of_records.take(now):
             self._stamp = stamp
             self._watch.look_at_records()
             self._bulletins.follow(self._watch.records)

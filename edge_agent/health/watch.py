@@ -43,10 +43,8 @@ class Watch:
     def notices(self, clock: float) -> dict[str, str]:
         self.settings.refresh()
         self.meter.this_month_mb(clock)
-        found, least = (
-            dict(self.records.faults),
-            self.settings.current.conditions.least_free_disk_mb,
-        )
+        found = dict(self.records.faults)
+        least = self.settings.current.conditions.least_free_disk_mb
         if self.settings.problem:
             found["settings"] = (
                 f"Its {SETTINGS_FILE} is wrong, so it sits out until that is mended."

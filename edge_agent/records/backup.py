@@ -7,7 +7,7 @@ from pathlib import Path
 from edge_agent.home.folder import IDENTITY_FILE, PLACES_FILE, Home
 from edge_agent.home.forgotten_list import ForgottenList
 from edge_agent.home.ledger import LEDGER_FILE
-from edge_agent.records.erasing import catch_all_up
+from edge_agent.records.forgetting import catch_all_up
 from nightfleet_core.errors import Refusal
 from nightfleet_core.storage.archive import restoring, writing_archive
 

@@ -1,15 +1,29 @@
-"""`agent forget` erases a household down to its bytes, and `readmit` lets a new tenant in."""
+"""`agent forget` erases a household down to its bytes, and `readmit` lets a new tenant in.
 
+Both go on the device's list, and each task's database names the entries that it has had. So one
+that is new, or is an older copy, gets the others, and a new tenant's records are never erased by
+the old tenant's entry a second time.
+"""
+
+import logging
+import sqlite3
+from collections.abc import Iterable
+from contextlib import suppress
 from datetime import date
 from typing import NamedTuple
 
+from sqlite_utils import Database
+
 from edge_agent.home.folder import Home
 from edge_agent.home.forgotten_list import Entry, ForgottenList
-from edge_agent.records import erasing
 from nightfleet_core.errors import Refusal
 from nightfleet_core.plugins import AnyTask, find_task, installed
 from nightfleet_core.storage.database import transaction
 from nightfleet_core.tables.notes import quoted
+
+log = logging.getLogger(__name__)
+
+_DONE = "_forgets"
 
 
 class Unfinished(Refusal):
@@ -30,14 +44,14 @@ def forget(home: Home, household: str, village: str | None = None) -> Forgotten:
     erased, ids, hindrance, unlisted = 0, set[str](), None, None
     for task in _with_households():
         with home.records(task) as db:
-            erasing.catch_up(home, task, db)
+            catch_up(home, task, db)
             with transaction(db):
                 ids.update(task.upkeep.ids_of(db, household, village))
-                erased += erasing.erase(task, db, household, village)
+                erased += _erase(task, db, household, village)
                 its = village or task.upkeep.village_of_forgotten(db, household)
                 settled = [
                     id_
-                    for id_, each in erasing.pending(home, task, db).items()
+                    for id_, each in _pending(home, task, db).items()
                     if each.household == household and each.village in (None, its)
                 ]
                 try:
@@ -45,9 +59,9 @@ def forget(home: Home, household: str, village: str | None = None) -> Forgotten:
                     settled.append(ForgottenList(home).add(entry))
                 except (OSError, Refusal) as error:  # which must not keep the records here
                     unlisted = str(error).rstrip(".")
-                erasing.mark_done(db, settled)
+                _mark_done(db, settled)
             home.note_forgetting()
-            hindrance = erasing.scrub(db) or hindrance
+            hindrance = _scrub(db) or hindrance
     gone = Forgotten(erased, sorted(ids))
     done = f"{erased:,} records{gone.whose} are deleted, and imports leave the household out."
     if hindrance:
@@ -67,12 +81,12 @@ def readmit(home: Home, household: str, village: str | None, since: date) -> Non
     was_barred = False
     for task in _with_households():
         with home.records(task) as db:
-            erasing.catch_up(home, task, db)
+            catch_up(home, task, db)
             with transaction(db):
                 if task.upkeep.readmit(db, household, village, since):
                     its = village or task.upkeep.village_of_forgotten(db, household)
                     entry = Entry(task=task.name, household=household, village=its, since=since)
-                    erasing.mark_done(db, [ForgottenList(home).add(entry)])
+                    _mark_done(db, [ForgottenList(home).add(entry)])
                     was_barred = True
     if not was_barred:
         raise Refusal(f'The household "{household}" was not forgotten here. Nothing changed.')
@@ -80,3 +94,98 @@ def readmit(home: Home, household: str, village: str | None, since: date) -> Non
 
 def _with_households() -> list[type[AnyTask]]:
     return [task for task in map(find_task, installed("task")) if task.protects]
+
+
+def _erase(task: type[AnyTask], db: Database, household: str, village: str | None) -> int:
+    db.execute("pragma secure_delete = on")
+    return task.forget(db, household, **{"village": village} if village else {})
+
+
+def _mark_done(db: Database, ids: Iterable[str]) -> None:
+    db.execute(f"create table if not exists {_DONE} (id text primary key) without rowid")
+    db.conn.executemany(f"insert or ignore into {_DONE} values (?)", zip(ids, strict=True))
+
+
+def _pending(home: Home, task: type[AnyTask], db: Database) -> dict[str, Entry]:
+    """Oldest first. An entry that comes late brings its household's later ones with it."""
+    listed = ForgottenList(home)
+    if not task.protects or not (ids := listed.ids()):
+        return {}
+    rows = db.execute(f"select id from {_DONE}") if db[_DONE].exists() else ()
+    done = {id_ for (id_,) in rows}
+    found: dict[str, Entry] = {}
+    households = set()
+    for id_, entry in listed.entries().items() if ids - done else ():
+        if entry.task == task.name and (id_ not in done or _whom(entry) in households):
+            found[id_] = entry
+            households.add(_whom(entry))
+    return found
+
+
+def apply_pending(home: Home, task: type[AnyTask], db: Database) -> int:
+    """Return how many records went. The caller holds the transaction.
+
+    An entry that the task refuses, as for a village that has not been imported yet, waits.
+    """
+    erased, waiting = 0, set()
+    for id_, entry in _pending(home, task, db).items():
+        if _whom(entry) in waiting:
+            continue
+        try:
+            if entry.since is None:
+                erased += _erase(task, db, entry.household, entry.village)
+            else:
+                task.upkeep.readmit(db, entry.household, entry.village, entry.since)
+        except Refusal:
+            waiting.add(_whom(entry))
+        else:
+            _mark_done(db, [id_])
+    return erased
+
+
+def unsettled(home: Home, task: type[AnyTask], db: Database) -> list[str]:
+    """Forgotten households that may have records here, since their village is in doubt."""
+    waiting = _pending(home, task, db).values()
+    return [each.household for each in waiting if each.village is None and each.since is None]
+
+
+def catch_up(home: Home, task: type[AnyTask], db: Database) -> int:
+    if not _pending(home, task, db):
+        return 0
+    with transaction(db):
+        erased = apply_pending(home, task, db)
+    if erased:
+        leave_no_trace(home, db)
+    return erased
+
+
+def catch_all_up(home: Home) -> int:
+    """A database that fails is passed over: it is caught up before any night or import."""
+    erased = 0
+    for task in home.tasks(faults={}):
+        with suppress(Refusal, OSError, sqlite3.Error), home.records(task) as db:
+            erased += catch_up(home, task, db)
+    return erased
+
+
+def leave_no_trace(home: Home, db: Database) -> None:
+    home.note_forgetting()
+    if hindrance := _scrub(db):
+        log.warning("A forgotten household's bytes remain: %s, forget it again.", hindrance)
+
+
+def _scrub(db: Database) -> str | None:
+    """Pages that were split or freed earlier still hold copies. Return what stood in the way."""
+    try:
+        db.vacuum()
+        is_read = db.execute("pragma wal_checkpoint(truncate)").fetchone()[0]
+    except sqlite3.OperationalError as error:
+        return (
+            f"the database could not be written anew ({error}). When the disk has room for two "
+            "copies of it, and no import runs"
+        )
+    return "another program is reading the database. When it has finished" if is_read else None
+
+
+def _whom(entry: Entry) -> tuple[str, str | None]:
+    return entry.household, entry.village

@@ -10,7 +10,7 @@ from pathlib import Path
 from sqlite_utils import Database
 
 from edge_agent.home.folder import Home
-from edge_agent.records import erasing
+from edge_agent.records import forgetting
 from edge_agent.records.changes import numbers_of
 from nightfleet_core.errors import Refusal
 from nightfleet_core.plugins import AnyTask, find_task
@@ -73,7 +73,7 @@ class _Importer:
         self, files: Sequence[Path], one: Callable[[Database, Path], _Taken]
     ) -> list[Imported]:
         with self._home.records(self._task) as db:
-            erasing.catch_up(self._home, self._task, db)
+            forgetting.catch_up(self._home, self._task, db)
             with transaction(db):
                 if not db["_imports"].exists():
                     imports.migrations.apply(db)
@@ -82,9 +82,10 @@ class _Importer:
                 except Refusal as refusal:
                     raise Refusal(f"{refusal}\nNothing was imported.") from refusal
                 tokens = [imports.find(db, id_).token for id_, _ in taken]
-                erased = erasing.replay(self._home, self._task, db)  # for a village that came now
+                # An entry may have waited for a village that came only now.
+                erased = forgetting.apply_pending(self._home, self._task, db)
             if erased:
-                erasing.leave_no_trace(self._home, db)
+                forgetting.leave_no_trace(self._home, db)
         numbers: dict[str, int] = {}
         with suppress(OSError, sqlite3.Error, DatabaseRefusal):  # the records are in all the same
             self._home.note_import()

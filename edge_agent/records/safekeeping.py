@@ -7,7 +7,7 @@ from sqlite_utils import Database
 
 from edge_agent.home.folder import Home
 from edge_agent.home.forgotten_list import ForgottenList
-from edge_agent.records import erasing
+from edge_agent.records import forgetting
 from edge_agent.uplink import https
 from nightfleet_core.errors import Refusal
 from nightfleet_core.plugins import AnyTask
@@ -55,7 +55,7 @@ def _compare(home: Home, timeout: float) -> str | None:
         if sum(map(len, theirs)) > MAX_LOCKER_BYTES:
             raise ValueError("more than a locker holds")
     listed.take(theirs)
-    erasing.catch_all_up(home)
+    forgetting.catch_all_up(home)
     home.restore_mark.unlink(missing_ok=True)
     lacking = [] if contents.is_same else sorted({*own} - {*theirs})
     is_full = any(ask(brings=page).is_full for page in pages(lacking, PAGE_UP_BYTES))
@@ -76,8 +76,8 @@ def clear_for_training(home: Home, task: type[AnyTask], db: Database) -> None:
         compare_with_coordinator(home, QUICK_SECONDS)
         if home.restore_mark.exists():
             raise Refusal(NOT_ASKED_YET)
-    erasing.catch_up(home, task, db)
-    if erasing.unsettled(home, task, db):
+    forgetting.catch_up(home, task, db)
+    if forgetting.unsettled(home, task, db):
         raise Refusal(_UNSETTLED)
 
 

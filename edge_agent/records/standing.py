@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from edge_agent.home.folder import Home
-from edge_agent.records.erasing import unsettled
+from edge_agent.records.forgetting import unsettled
 from nightfleet_core.errors import Refusal
 from nightfleet_core.plugins import AnyTask
 from nightfleet_core.records.imports import overlap_cautions

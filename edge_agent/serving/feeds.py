@@ -120,10 +120,8 @@ class Feeds:
             return
         if self._renewing.is_due(time.monotonic()):
             outputs = Outputs(self._home, self._file.current, self._predict)
-            if (
-                not any(map(outputs.can_reach, outputs.renew(self._site)))
-                and not self._file.problem
-            ):
+            left = outputs.renew(self._site)
+            if not any(map(outputs.can_reach, left)) and not self._file.problem:
                 owed.unlink()
                 return
         raise Refusal("One may still name a forgotten household. It is tried again.")
@@ -183,11 +181,8 @@ class Feeds:
 
     def _options(self, source: Source) -> ReadOptions:
         try:
-            saved = (
-                read_mapping(self._home.folder / source.mapping)
-                if source.mapping
-                else ReadOptions()
-            )
+            path = source.mapping and self._home.folder / source.mapping
+            saved = read_mapping(path) if path else ReadOptions()
         except FileNotFoundError as error:
             raise Refusal(f"The mapping {source.mapping} is missing, so records wait.") from error
         return saved.with_(timezone=source.timezone or saved.timezone)

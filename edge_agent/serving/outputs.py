@@ -43,6 +43,7 @@ class _Places(Value):
 class Outputs:
     def __init__(self, home: Home, settings: Settings, predict: Predict) -> None:
         self._home, self._outputs, self._predict = home, settings.outputs, predict
+        self._file = home.folder / PLACES_FILE
         self._broker = settings.site_broker and settings.site_broker.address
 
     def put_out(self, output: Output, site: Site | None) -> None:
@@ -98,16 +99,14 @@ class Outputs:
 
     def _remembered(self) -> list[Place]:
         with suppress(OSError, ValidationError):
-            return _Places.model_validate_json(
-                (self._home.folder / PLACES_FILE).read_bytes()
-            ).places
+            return _Places.model_validate_json(self._file.read_bytes()).places
         return []
 
     def _remember(self, places: list[Place]) -> None:
         if places != self._remembered():
             text = _Places(places=places[-MAX_PLACES:]).model_dump_json()
             with suppress(OSError):
-                self._home.write(self._home.folder / PLACES_FILE, text.encode())
+                self._home.write(self._file, text.encode())
 
 
 def _remove_answer(path: Path) -> None:

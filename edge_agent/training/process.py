@@ -57,11 +57,9 @@ class TrainerProcess:
             return self._round_trip(chore)
         except (_Lost, OSError) as error:
             self.rest()
-            reason = (
-                str(error)
-                if isinstance(error, _Lost)
-                else f"It cannot start training: {error.strerror}."
-            )
+            reason = str(error)
+            if isinstance(error, OSError):
+                reason = f"It cannot start training: {error.strerror}."
             log.warning("%s", reason)
             return m.Declined(turn=chore.turn, reason=reason, crashed=isinstance(error, _Died))
 
@@ -73,11 +71,8 @@ class TrainerProcess:
             process.wait()
 
     def _round_trip(self, chore: m.Order | m.Sum) -> Outcome:
-        if (
-            self._child is not None
-            and self._child[0].poll() is not None
-            and not isinstance(chore, m.Sum)
-        ):
+        has_died = self._child is not None and self._child[0].poll() is not None
+        if has_died and not isinstance(chore, m.Sum):
             self.rest()  # it died between two orders, which cost nothing
         process, pipe = self._child = self._child or self._start()
         try:

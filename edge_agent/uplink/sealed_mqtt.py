@@ -157,9 +157,8 @@ class Link:
                     self._has_new_keys = self._home.credentials.authority.read_bytes() != trusted
                 self._turned_away = ""
             except TurnedAway as cause:
-                if (
-                    words := f"The coordinator turns this device away: {cause}."
-                ) != self._turned_away:
+                words = f"The coordinator turns this device away: {cause}."
+                if words != self._turned_away:
                     log.warning("%s Serving goes on.", words)
                 self._turned_away = words
             # Also when turned away: it may hold a removal that a restore forgot, even its own.

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import cycle
 from typing import Any
 
 from edge_agent.training.trainer import Outcome, Trainer
@@ -60,9 +61,10 @@ class _Line:
 class HostedTrainer:
     """One device's. `start` sets a chore going, and `do` waits for the oldest."""
 
-    def __init__(self, line: _Line, place: Workplace) -> None:
+    def __init__(self, line: _Line, place: Workplace, records: Any) -> None:
         self._line, self._place = line, place
         self._started: deque[Callable[[], list[bytes]]] = deque()
+        self.hold(records)
 
     def hold(self, records: Any) -> None:
         self._line.call("hold", self._place.device, records)
@@ -101,10 +103,7 @@ def hosted_trainers(
     hosts: Sequence[Call], places: Mapping[str, Workplace], records: Mapping[str, Any]
 ) -> dict[str, HostedTrainer]:
     lines = [_Line(call) for call in hosts]
-    trainers = {
-        name: HostedTrainer(lines[index % len(lines)], place)
-        for index, (name, place) in enumerate(places.items())
+    return {
+        name: HostedTrainer(line, place, records[name])
+        for line, (name, place) in zip(cycle(lines), places.items())
     }
-    for name, trainer in trainers.items():
-        trainer.hold(records[name])
-    return trainers

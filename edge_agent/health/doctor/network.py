@@ -25,6 +25,7 @@ _OPEN_IT = (
     "Let this device dial out to that port. Where only 443 is allowed, give the fleet a broker of "
     "your own, over wss://."
 )
+_RENEW_IT = "A running agent renews an old certificate by itself. If it was revoked, join again."
 
 
 def examine(home: Home) -> list[Finding]:
@@ -83,15 +84,12 @@ def _coordinator(home: Home) -> Iterator[Finding]:
     else:
         yield passed("enrolment", "The coordinator is the fleet's own, and knows this device.")
         ahead = time.time() - admission.clock
-        found = (
-            f"It is {abs(ahead):,.0f} s {'ahead of' if ahead > 0 else 'behind'} the coordinator's."
-        )
-        is_right = abs(ahead) <= CLOCK_TOLERANCE_SECONDS
-        yield (
-            passed("clock", found)
-            if is_right
-            else failed("clock", found, "Set it: timedatectl set-ntp true")
-        )
+        side = "ahead of" if ahead > 0 else "behind"
+        found = f"It is {abs(ahead):,.0f} s {side} the coordinator's."
+        if abs(ahead) <= CLOCK_TOLERANCE_SECONDS:
+            yield passed("clock", found)
+        else:
+            yield failed("clock", found, "Set it: timedatectl set-ntp true")
 
 
 def _broker(home: Home, broker: BrokerAddress, fix: str) -> Iterator[Finding]:
@@ -106,28 +104,17 @@ def _broker(home: Home, broker: BrokerAddress, fix: str) -> Iterator[Finding]:
             yield failed("broker's TLS", f"It failed ({cause_of(error)}).", mend)
     if not (problem := _login_problem(home)):
         yield passed("broker's login", "It lets this device in.")
-    elif broker.is_ours:
-        yield failed(
-            "broker's login",
-            problem,
-            "A running agent renews an old certificate by itself. If it was revoked, join again.",
-        )
     else:
-        yield failed(
-            "broker's login",
-            problem,
-            f"Check {home.credentials.broker_login}, and the broker's rules for topics.",
-        )
+        rules = f"Check {home.credentials.broker_login}, and the broker's rules for topics."
+        yield failed("broker's login", problem, _RENEW_IT if broker.is_ours else rules)
 
 
 def _login_problem(home: Home) -> str:
     if is_running(home.folder):  # which a second connection would push off
         activity = home.activity()
         return "" if activity and activity.connected else "The running agent is not connected."
-    address, ready = (
-        keys.address_of(keys.load_key(home.credentials.key).public_key()),
-        threading.Event(),
-    )
+    address = keys.address_of(keys.load_key(home.credentials.key).public_key())
+    ready = threading.Event()
     own_topic = topic(home.identity.fleet, address, "down")
     with Connection(
         home.identity.broker,
