@@ -24,7 +24,7 @@ from paho.mqtt.enums import CallbackAPIVersion
 from coordinator.home.folder import Home
 from coordinator.jobs import jobs
 from coordinator.members import invites, members
-from edge_agent.endpoint import AgentNode
+from edge_agent.endpoint import AgentEndpoint
 from edge_agent.home.database import Store
 from edge_agent.training.held_sum import HeldChange, HeldMeasures, HeldSum
 from nightfleet.local_fleet import LocalFleet
@@ -73,16 +73,16 @@ class StandIn:
         self._channel, self._blobs = Channel(key, keys.key_in(hub), *ways), SharedBlobs()
         self._name, self._store, self._drops = admission.name, store, drops
         self._is_silent = False
-        self._node = AgentNode(store, self._blobs, PROFILE, holdings={})
+        self._endpoint = AgentEndpoint(store, self._blobs, PROFILE, holdings={})
         self.client = client = Client(CallbackAPIVersion.VERSION2, address)
         client.tls_set_context(own.for_broker(admission.broker))
         client.on_connect = lambda *_: client.subscribe(self._channel.receives_on)
-        client.on_subscribe = lambda *_: self._node.rules.connected(time.monotonic())
+        client.on_subscribe = lambda *_: self._endpoint.rules.connected(time.monotonic())
         client.on_message = lambda _, __, message: self._receive(message.payload)
         client.connect_async(admission.broker.host, admission.broker.port, keepalive=600)
 
     def step(self) -> None:
-        packets, chores = self._node.step(time.monotonic())
+        packets, chores = self._endpoint.step(time.monotonic())
         self._is_silent |= self._drops and any(isinstance(each, m.Conceal) for each in chores)
         if self._is_silent:
             return
@@ -91,7 +91,7 @@ class StandIn:
         for order in (
             chore for chore in chores if isinstance(chore, m.Survey | m.Train | m.SumStep)
         ):
-            self._node.rules.finish(self._answer(order), time.monotonic())
+            self._endpoint.rules.finish(self._answer(order), time.monotonic())
             self.step()
 
     def _receive(self, sealed: bytes) -> None:
@@ -99,9 +99,9 @@ class StandIn:
         if opened.answer is not None:
             self.client.publish(self._channel.sends_on, opened.answer)
         if opened.is_new_start:
-            self._node.rules.connected(time.monotonic())
+            self._endpoint.rules.connected(time.monotonic())
         if opened.packet:
-            self._node.receive(opened.packet, time.monotonic())
+            self._endpoint.receive(opened.packet, time.monotonic())
 
     def _answer(self, order: m.Survey | m.Train | m.SumStep) -> m.Reply:
         if isinstance(order, m.SumStep):

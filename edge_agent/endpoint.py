@@ -18,12 +18,13 @@ from nightfleet_core.version import VERSION
 
 _COORDINATOR = "the coordinator"
 
-ByDay = (
-    m.SummaryWanted | m.Muster | m.PadSummary | m.Summarised | m.Diagnose
-)  # which need none of the rules
+# These need none of the rules.
+ByDay = m.SummaryWanted | m.Muster | m.PadSummary | m.Summarised | m.Diagnose
 
 
-class AgentNode:
+class AgentEndpoint:
+    """The agent's end of the protocol: packets go in, and packets and chores come out."""
+
     def __init__(
         self,
         store: Store,
@@ -68,7 +69,7 @@ class AgentNode:
                 self.rules.receive(message, now)
 
     def step(self, now: float, room: float = math.inf) -> tuple[list[bytes], list[Chore]]:
-        """Let time pass, and return the packets to send and the chores for the worker."""
+        """Let time pass, and return the packets to send and the chores to do."""
         for _, message in self._courier.tick(now):
             self.rules.receive(message, now)
         self.rules.tick(now)

@@ -17,12 +17,12 @@ KEPT_MODELS = 8  # whose graphs stay, for a device that several jobs share
 
 @dataclass(frozen=True)
 class Rest:
-    """The night is over: free its memory."""
+    """The chore that frees a night's memory, once the night is over."""
 
 
 @dataclass(frozen=True)
 class Serving:
-    """What became of a `Serve` or a `Withdraw`."""
+    """The outcome of installing or withdrawing a job's release."""
 
     job: str
     release: int | None
@@ -34,6 +34,8 @@ Done = m.Reply | m.Part | None | Serving
 
 
 class DeviceRules:
+    """What a device says and does next, given the coordinator's messages and its finished chores."""
+
     def __init__(self, hello: m.Hello) -> None:
         self.send: list[m.Message] = []
         self.chores: list[Chore] = []

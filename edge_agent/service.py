@@ -8,7 +8,7 @@ import time
 from functools import partial
 from queue import SimpleQueue
 
-from edge_agent.endpoint import AgentNode, ByDay
+from edge_agent.endpoint import AgentEndpoint, ByDay
 from edge_agent.health.bulletin import FEEDS_FAIL, Bulletins
 from edge_agent.health.doctor.from_afar import Diagnoses
 from edge_agent.health.status import note_status
@@ -25,7 +25,7 @@ from edge_agent.serving.peers import Peers
 from edge_agent.serving.releases import change_release
 from edge_agent.serving.shelf import Shelf
 from edge_agent.training.process import TrainerProcess, check_apart
-from edge_agent.uplink.sealed_mqtt import Link
+from edge_agent.uplink.sealed_mqtt import SealedMqtt
 from nightfleet_core import memory
 from nightfleet_core.inbox import Call, Inbox
 from nightfleet_core.logs import LOCAL
@@ -66,13 +66,13 @@ class _Service:
         self._store, self._blobs = home.store(), home.blobs()
         self._inbox = Inbox()
         self._is_stopping = False
-        self._link = Link(
+        self._mqtt = SealedMqtt(
             home,
             on_packet=lambda packet: self._inbox.offer(partial(self._receive, packet)),
             on_ready=lambda: self._inbox.post(self._connected),
         )
         self._shelf = Shelf(home)
-        self._peers = Peers(self._shelf, self._store, self._send_now, lambda: self._link.is_up)
+        self._peers = Peers(self._shelf, self._store, self._send_now, lambda: self._mqtt.is_up)
         self._diagnoses = Diagnoses(home, self._send_now)
         self._predict = partial(self._shelf.predict, ask_fleet=self._peers.ask)
         self._feeds = Feeds(home, self._predict)
@@ -81,7 +81,7 @@ class _Service:
         self._stamp = stamp_of(home.folder)  # as of the last look at the records
         self._watch = Watch(home)
         self._bulletins = Bulletins(home.folder, self._watch.records, time.time())
-        self._node = AgentNode(
+        self._endpoint = AgentEndpoint(
             self._store,
             self._blobs,
             home.identity.profile,
@@ -104,19 +104,19 @@ class _Service:
         on_stop_signal(self._stop)
         worker = threading.Thread(target=self._work, daemon=True)
         worker.start()
-        with serving_api(self._home, api_port, self._predict) as api, self._link:
+        with serving_api(self._home, api_port, self._predict) as api, self._mqtt:
             log.info("%s answers at http://%s.", self._home.identity.name, api)
             self._inbox.post(self._shelf.write_files)
             self._feeds.start()
             watchdog = Watchdog()
             while not self._is_stopping:
                 watchdog.feed()
-                is_sending = self._node.owes_chunks and self._link.is_up
+                is_sending = self._endpoint.owes_chunks and self._mqtt.is_up
                 for call in self._inbox.take(SENDING_TICK_SECONDS if is_sending else TICK_SECONDS):
                     self._attempt(call)
                 self._attempt(self._step)
                 # Not after each packet of a transfer or an exchange.
-                is_idle = not self._node.rules.is_in_a_night
+                is_idle = not self._endpoint.rules.is_in_a_night
                 if is_idle or self._housekeeping.is_due(time.monotonic()):
                     self._attempt(partial(self._keep_house, api))
             self._send_now(m.Goodbye())
@@ -134,7 +134,7 @@ class _Service:
             self._fault = fault
 
     def _step(self) -> None:
-        packets, chores = self._node.step(time.monotonic(), self._link.room)
+        packets, chores = self._endpoint.step(time.monotonic(), self._mqtt.room)
         for chore in chores:
             self._open_chores += 1
             self._chores.put(chore)
@@ -142,8 +142,8 @@ class _Service:
             self._send(packet)
 
     def _keep_house(self, api: Endpoint) -> None:
-        rules, now = self._node.rules, time.monotonic()
-        self._link.tick(rules.removals)
+        rules, now = self._endpoint.rules, time.monotonic()
+        self._mqtt.tick(rules.removals)
         stamp = stamp_of(self._home.folder)
         if stamp != self._stamp and self._news_of_records.take(now):
             self._stamp = stamp
@@ -167,10 +167,10 @@ class _Service:
             tidy = partial(drop_old_records, self._home)
             threading.Thread(target=self._attempt, args=[tidy], daemon=True).start()
         lasting = (words for words in rules.hello.notices.values() if words != FEEDS_FAIL)
-        troubles = self._link.problem, self._node.other_version, *lasting
+        troubles = self._mqtt.problem, self._endpoint.other_version, *lasting
         activity = Activity(
             api=api,
-            connected=self._link.is_up,
+            connected=self._mqtt.is_up,
             doing="taking part in a night" if rules.is_in_a_night else "idle",
             notices=(*filter(None, troubles), *self._feeds.problems.values()),
             failing_feeds=tuple(self._feeds.problems),
@@ -187,27 +187,27 @@ class _Service:
             self._peers.receive(message)
 
     def _fleet_clock(self) -> float:
-        offset = self._node.rules.clock_offset
+        offset = self._endpoint.rules.clock_offset
         return time.time() if offset is None else time.monotonic() + offset
 
     def _stop(self) -> None:
         self._is_stopping = True
 
     def _is_wanted(self, turn: m.Turn) -> bool:
-        return not self._is_stopping and self._node.rules.is_wanted(turn)
+        return not self._is_stopping and self._endpoint.rules.is_wanted(turn)
 
     def _connected(self) -> None:
-        self._node.rules.connected(time.monotonic())
+        self._endpoint.rules.connected(time.monotonic())
         self._safekeeping.connected()
 
     def _receive(self, packet: bytes) -> None:
         self._watch.meter.count(packet)
-        self._node.receive(packet, time.monotonic())
+        self._endpoint.receive(packet, time.monotonic())
 
     def _send(self, packet: bytes) -> None:
-        if self._link.is_up:
+        if self._mqtt.is_up:
             self._watch.meter.count(packet)
-        self._link.send(packet)
+        self._mqtt.send(packet)
 
     def _send_now(self, message: m.Message) -> None:
         self._send(wire.encode(message))
@@ -224,8 +224,8 @@ class _Service:
 
     def _finish(self, done: Done) -> None:
         self._open_chores -= 1
-        self._node.rules.finish(done, time.monotonic())
+        self._endpoint.rules.finish(done, time.monotonic())
         # Only while the worker is idle: no file that it is about to use can then be removed.
-        is_idle = not self._open_chores and not self._node.rules.chores
-        if is_idle and self._node.may_tidy_after(done):
-            self._blobs.keep_only(self._node.needed_blobs())
+        is_idle = not self._open_chores and not self._endpoint.rules.chores
+        if is_idle and self._endpoint.may_tidy_after(done):
+            self._blobs.keep_only(self._endpoint.needed_blobs())

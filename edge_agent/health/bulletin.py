@@ -24,6 +24,8 @@ _FILE = "bulletin.json"
 
 
 class Bulletin(Value):
+    """One day's coarse account of a device's records and feeds, for the coordinator."""
+
     made_at: float
     holdings: dict[str, Holdings]
     feeds_fail: bool = False
@@ -36,6 +38,8 @@ class Bulletin(Value):
 
 
 class Bulletins:
+    """Holds the current bulletin, and makes the next one when it is due."""
+
     def __init__(self, home: Path, records: Standing, now: float) -> None:
         self._home, self._started_at = home, now
         self.current = Bulletin.last_in(home) or Bulletin(made_at=now, holdings={})

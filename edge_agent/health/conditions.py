@@ -1,4 +1,4 @@
-"""Whether the device is fit to carry out an order, by what Linux says of this machine."""
+"""Reads the machine's sensors from Linux, and says whether it is fit to carry out an order."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -51,6 +51,8 @@ def _text(file: Path) -> str:
 
 @dataclass(frozen=True)
 class Readings:
+    """The machine's disk, memory, heat, battery and used data at one moment."""
+
     moment: float
     free_disk_mb: float
     free_memory_mb: float | None = None

@@ -23,7 +23,7 @@ _STORE_REPLACED = (
 
 
 class Watch:
-    """The words of a notice hold no changing figure, since each change is sent and stored."""
+    """Looks at the device's settings, disk, clock and records for what hinders a night."""
 
     def __init__(self, home: Home) -> None:
         self.meter = Meter(home.folder / "data-used.txt")
@@ -41,6 +41,7 @@ class Watch:
         return hindrance(order, self.settings.current.conditions, now)
 
     def notices(self, clock: float) -> dict[str, str]:
+        """Their words hold no changing figure, since each change is sent and stored."""
         self.settings.refresh()
         self.meter.this_month_mb(clock)
         found = dict(self.records.faults)

@@ -54,7 +54,7 @@ def remember_sums(db: Database) -> None:
 
 
 class Store:
-    """Safe to share between threads."""
+    """The agent's database, `agent.db`. It is safe to share between threads."""
 
     def __init__(self, path: Path | None) -> None:
         self._path = path

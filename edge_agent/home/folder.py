@@ -1,4 +1,4 @@
-"""The agent's folder."""
+"""The agent's folder: who the device is, and where its keys, records and models lie."""
 
 import os
 import sqlite3
@@ -31,6 +31,8 @@ _DATABASE_FILE = "agent.db"
 
 
 class Identity(Value):
+    """The contents of `device.json`: the device's name, its fleet and its profile."""
+
     name: str
     fleet: str
     coordinator: Endpoint
@@ -50,6 +52,8 @@ class Activity(Value):
 
 @dataclass(frozen=True)
 class Home:
+    """The folder of a device that has joined a fleet, and the way to each thing in it."""
+
     folder: Path
     identity: Identity
 

@@ -30,6 +30,8 @@ _PADDED_TO = 192  # so that an entry's length tells nothing of a usual id, or of
 
 
 class Entry(Value):
+    """One forget or readmission of a household."""
+
     task: str
     household: str
     village: str | None
@@ -38,6 +40,8 @@ class Entry(Value):
 
 
 class ForgottenList:
+    """The forgets and readmissions of one device, each sealed with that device's secret."""
+
     def __init__(self, home: Home) -> None:
         self._home, self._folder = home, home.credentials.folder
 

@@ -26,6 +26,8 @@ def create_tables(db: Database) -> None:
 
 
 class Ledger:
+    """The privacy that a device has spent. It refuses a round that the budget does not cover."""
+
     def __init__(self, path: Path | None, clock: Callable[[], float] | None = time.time) -> None:
         """Without a clock of its own, as in a simulation, it goes by the coordinator's."""
         self._path = path

@@ -73,12 +73,14 @@ TopicFilter = Annotated[
         r"(([^+#/\0]*|\+)/)*([^+#/\0]+|\+|#)", "+ stands for one whole level, and # for the last"
     ),
 ]
-Place = Annotated[str, Field(min_length=1), AfterValidator(os.path.expanduser)]
+LocalPath = Annotated[str, Field(min_length=1), AfterValidator(os.path.expanduser)]
 Zone = Annotated[str, AfterValidator(_known_zone)]
 TaskName = Annotated[str, AfterValidator(_installed_task)]
 
 
 class Section(Value):
+    """A table of settings.toml."""
+
     # Strict, so that "no" is not taken for true, nor true for 1. So an array must be a `list`.
     model_config = ConfigDict(strict=True, extra="forbid")
 
@@ -113,6 +115,8 @@ def minutes_of(window: str) -> tuple[int, int]:
 
 
 class Records(Section):
+    """How long records are kept, and which jobs may read them."""
+
     keep_days: int = Field(730, ge=1, le=36_500, description="the newest days that have records")
     readers: dict[TaskName, list[Annotated[str, StringConstraints(strip_whitespace=True)]]] = Field(
         {}, description="by task, the only jobs that may read its records"
@@ -120,6 +124,8 @@ class Records(Section):
 
 
 class Graphs(Section):
+    """Which compiled graphs may run on the device."""
+
     pinned: list[Annotated[str, AfterValidator(_sha256)]] | None = Field(
         None, description="the SHA-256 of the only graphs that may run"
     )
@@ -147,6 +153,8 @@ class Privacy(Section):
 
 
 class Api(Section):
+    """Where the local HTTP API listens, and who may ask it."""
+
     listen: str = Field("127.0.0.1", description="an address of this device, or 0.0.0.0 for all")
     port: int | None = Field(None, ge=0, le=65535, description="else 8472, or any free one")
     token: SecretStr | None = Field(
@@ -186,10 +194,10 @@ class Source(Section):
     """Where new records turn up: a folder or a topic."""
 
     task: TaskName = Field(description="whose records they are")
-    folder: Place | None = Field(None, description="whose files are imported")
+    folder: LocalPath | None = Field(None, description="whose files are imported")
     topic: TopicFilter | None = Field(None, description="on the site's broker")
     timezone: Zone | None = Field(None, description="the site's, for times given in UTC")
-    mapping: Place | None = Field(None, description="a file from `inspect --save-mapping`")
+    mapping: LocalPath | None = Field(None, description="a file from `inspect --save-mapping`")
 
     @model_validator(mode="after")
     def _has_one_place(self) -> Self:
@@ -206,7 +214,7 @@ class Output(Section):
         {}, description="as for `agent predict`; a date may be today or tomorrow"
     )
     every_minutes: float = Field(15, ge=0.01, description="between two answers")
-    file: Place | None = Field(None, description="that holds the newest answer")
+    file: LocalPath | None = Field(None, description="that holds the newest answer")
     topic: Topic | None = Field(None, description="on the site's broker; retained")
 
     @model_validator(mode="after")
@@ -217,6 +225,8 @@ class Output(Section):
 
 
 class Settings(Section):
+    """All of settings.toml."""
+
     conditions: Conditions = Field(default_factory=Conditions)
     records: Records = Field(default_factory=Records)
     graphs: Graphs = Field(default_factory=Graphs)

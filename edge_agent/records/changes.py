@@ -16,10 +16,12 @@ from nightfleet_core.records.imports import Import, all_imports
 from nightfleet_core.records.upkeep import Selection, Subject
 from nightfleet_core.storage.database import DatabaseRefusal, transaction
 
-Outcome = TypeVar("Outcome")
+Result = TypeVar("Result")
 
 
 class Listed(NamedTuple):
+    """An import, with its task and the number by which `agent undo` knows it."""
+
     number: int
     task: str
     made: Import
@@ -52,27 +54,29 @@ def find_import(home: Home, number: int) -> Listed:
 
 
 @dataclass(frozen=True)
-class Change(Generic[Outcome]):
+class Change(Generic[Result]):
+    """A change to a task's stored records, which can be rehearsed before it is made."""
+
     home: Home
     task: type[AnyTask]
-    act: Callable[[Database], Outcome]
+    act: Callable[[Database], Result]
 
-    def rehearse(self) -> Outcome:
+    def rehearse(self) -> Result:
         with self.home.records(self.task) as db, transaction(db):
-            outcome = self.act(db)
+            result = self.act(db)
             db.conn.rollback()
-        return outcome
+        return result
 
-    def make(self, announce: Callable[[Outcome], None] | None = None) -> Outcome:
-        """`announce` hears the outcome before it is final, without the cost of a rehearsal."""
+    def make(self, announce: Callable[[Result], None] | None = None) -> Result:
+        """`announce` hears the result before it is final, without the cost of a rehearsal."""
         with self.home.records(self.task) as db, transaction(db):
-            outcome = self.act(db)
+            result = self.act(db)
             if announce:
-                announce(outcome)
+                announce(result)
             self.task.upkeep.tidy(db)
         with suppress(OSError):  # the change is made all the same
             self.home.note_import()
-        return outcome
+        return result
 
 
 def undoing(home: Home, listed: Listed) -> Change[sourced.Undone]:

@@ -27,10 +27,12 @@ _DONE = "_forgets"
 
 
 class Unfinished(Refusal):
-    """The records are deleted, but the command must be run again."""
+    """A forget that deleted the records, but must be run again to leave no trace."""
 
 
 class Forgotten(NamedTuple):
+    """What a forget has erased."""
+
     records: int
     ids: list[str]  # each spelling under which they were stored
 

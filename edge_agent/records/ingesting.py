@@ -29,6 +29,8 @@ _READ_AGAIN = (
 
 @dataclass(frozen=True)
 class Imported(Ingested):
+    """What the import of one file did, and the number of that import."""
+
     number: int | None = None  # for `agent undo`; a full disk may leave it to `agent imports`
 
 

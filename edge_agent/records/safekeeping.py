@@ -82,7 +82,7 @@ def clear_for_training(home: Home, task: type[AnyTask], db: Database) -> None:
 
 
 class Safekeeping:
-    """Compares the lists at each start, on any change, and daily. It tries until that works."""
+    """Compares the forgotten list with the coordinator's copy: at a start, a change, and daily."""
 
     def __init__(self, home: Home) -> None:
         self._home, self._listed = home, ForgottenList(home)

@@ -16,7 +16,7 @@ from nightfleet_core.terms import Holdings
 
 @dataclass(frozen=True)
 class Standing:
-    """Doubts and cautions quote records, so they stay on the device."""
+    """The state of a device's records. Its doubts and cautions quote them, so they stay here."""
 
     holdings: dict[str, Holdings]
     faults: dict[str, str]  # of the tasks whose records do not open

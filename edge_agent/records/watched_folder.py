@@ -23,6 +23,8 @@ _UNFINISHED = (".part", ".partial", ".tmp", ".crdownload", ".filepart", "~")
 
 
 class WatchedFolder:
+    """A folder from settings.toml whose new and changed files are imported for one task."""
+
     def __init__(self, home: Home, task: str, folder: Path) -> None:
         self._home, self._task, self._folder = home, task, folder
         self._memory = home.folder / "watched" / file_name_of(f"{task} {folder}")

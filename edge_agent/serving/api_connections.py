@@ -15,7 +15,7 @@ HEAD_SECONDS, TRANSFER_SECONDS = 0.25, 1.0
 
 
 class Server(ThreadingHTTPServer):
-    """When it is full, the client that has kept it waiting the longest makes way for the next."""
+    """An HTTP server of bounded size. When full, it drops the client that it has awaited longest."""
 
     request_queue_size = 512
 
@@ -80,7 +80,7 @@ def _drop_oldest(awaited: dict[socket.socket, float], grace: float, how: int) ->
 
 
 class RequestReader(io.BufferedReader):
-    """http.server would take 6 MB of headers from anyone, and half a line for a whole one."""
+    """Reads a request's head within a limit. http.server would take 6 MB, or half a line."""
 
     _left = MAX_HEAD_BYTES
 

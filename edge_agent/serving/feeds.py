@@ -30,6 +30,8 @@ LOOK_SECONDS = 2.0
 
 
 class Feeds:
+    """The thread that takes records from the site's sources and gives answers to its outputs."""
+
     def __init__(self, home: Home, predict: Predict) -> None:
         self.problems: dict[str, str] = {}  # they may quote records, so they stay on the device
         self._home, self._predict = home, predict

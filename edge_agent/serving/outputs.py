@@ -27,7 +27,7 @@ MAX_QUESTION_BYTES = 8192
 
 
 class Place(Value):
-    """A file, or a topic on a broker."""
+    """Where an answer is put: a file, or a topic on a broker."""
 
     name: str
     broker: str | None = None
@@ -41,6 +41,8 @@ class _Places(Value):
 
 
 class Outputs:
+    """Writes answers to the files and topics of settings.toml, and remembers where they went."""
+
     def __init__(self, home: Home, settings: Settings, predict: Predict) -> None:
         self._home, self._outputs, self._predict = home, settings.outputs, predict
         self._file = home.folder / PLACES_FILE

@@ -35,6 +35,8 @@ Asked = m.SummaryWanted | m.Muster | m.PadSummary
 
 
 class Peers:
+    """Asks the other devices for the sum of their summaries, and gives them this device's."""
+
     def __init__(
         self,
         shelf: Shelf,

@@ -21,7 +21,7 @@ WAIT_SECONDS = 5.0
 
 
 class Site:
-    """The broker keeps records while the agent is away, and until each is acknowledged."""
+    """A client of the site's broker, which keeps each record until the agent acknowledges it."""
 
     def __init__(self, home: Home, settings: SiteBroker, topics: Sequence[str] | None) -> None:
         """Without `topics` it only publishes, and leaves a running agent's session alone."""

@@ -55,7 +55,7 @@ class Bond:
 
 @dataclass
 class _UsualSizes:
-    """Under pads only the devices can compare summaries: each its own with the rest."""
+    """The largest summaries so far. Under pads only a device can compare its own with the rest."""
 
     own: float = 0.0
     peers: float = 0.0

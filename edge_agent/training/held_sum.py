@@ -1,4 +1,4 @@
-"""What a device keeps for a secure sum. It leaves only under pads.
+"""The update and the scores that a device keeps for a secure sum. They leave only under pads.
 
 Of two sums that share some parts, the difference would show the others: a device that came or went,
 or the one whose records changed. So a device remembers with whom it has given each thing and in

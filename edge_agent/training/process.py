@@ -1,4 +1,4 @@
-"""Training in a process of its own, one a night: a crash costs a round, and serving goes on."""
+"""Runs the trainer in a child process, one a night: a crash costs a round, and serving goes on."""
 
 import logging
 import os

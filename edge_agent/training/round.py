@@ -25,6 +25,8 @@ Item = TypeVar("Item")
 
 @dataclass
 class Round:
+    """One device's records, model and optimiser in one round, as a method sees them."""
+
     name: str
     order: Train
     tonight: Tonight

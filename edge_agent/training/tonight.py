@@ -21,7 +21,7 @@ _EXAMPLES_OF_A_PERSON = 50
 
 
 class Superseded(Exception):
-    """The coordinator has moved on, so nobody waits for this order's reply."""
+    """Raised to end an order whose reply the coordinator no longer waits for."""
 
 
 @dataclass(frozen=True)

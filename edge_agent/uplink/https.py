@@ -13,7 +13,7 @@ TIMEOUT_SECONDS = 30
 
 
 class TurnedAway(Exception):
-    """The coordinator's own reason."""
+    """The coordinator refused a request over HTTPS. The text is its reason."""
 
 
 def ask(

@@ -12,6 +12,8 @@ _SAVE_EVERY_BYTES = MB  # a power cut forgets no more than this, and an SD card 
 
 
 class Meter:
+    """Counts the bytes that the agent has sent and received this month."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._month, self._bytes = "", 0

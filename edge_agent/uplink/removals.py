@@ -23,6 +23,8 @@ from nightfleet_core.values import Value
 
 
 class Carried(Value):
+    """A device's copy of the coordinator's sealed list of removed devices."""
+
     fleet: str = ""
     is_witness: bool = False
     entries: tuple[Sealed, ...] = ()

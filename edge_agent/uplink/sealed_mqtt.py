@@ -32,12 +32,13 @@ _UNCONFIRMED = (
 )
 
 
-class Link:
-    """`on_packet` and `on_ready` run on another thread, so they must only fill a queue."""
+class SealedMqtt:
+    """The agent's connection to the fleet's broker, which also keeps its certificate renewed."""
 
     def __init__(
         self, home: Home, *, on_packet: Callable[[bytes], None], on_ready: Callable[[], None]
     ) -> None:
+        """`on_packet` and `on_ready` run on another thread, so they must only fill a queue."""
         self._home = home
         self._on_packet, self._on_ready = on_packet, on_ready
         self._channel, self._connection = self._dial()
@@ -56,7 +57,7 @@ class Link:
         self._carried: str | None = None  # the digest of the list, once it has been compared
         self._comparing = Reminder(0, 0, 0)
 
-    def __enter__(self) -> "Link":
+    def __enter__(self) -> "SealedMqtt":
         self._connection.__enter__()
         return self
 

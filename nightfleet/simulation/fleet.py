@@ -11,7 +11,7 @@ from coordinator.endpoint import CoordinatorNode, compile_for
 from coordinator.home.database import Store as CoordinatorStore
 from coordinator.records import Job, Night
 from coordinator.rules.releases import release_due
-from edge_agent.endpoint import AgentNode
+from edge_agent.endpoint import AgentEndpoint
 from edge_agent.rules import Chore, Done, Rest
 from edge_agent.serving.releases import change_release
 from edge_agent.training.trainer import Trainer
@@ -39,6 +39,8 @@ AMPLE = Profile(
 
 @dataclass(frozen=True)
 class Packet:
+    """Bytes on their way between one device and the coordinator."""
+
     device: str
     is_upward: bool
     data: bytes
@@ -50,11 +52,13 @@ Network = Callable[[Packet], Iterable[float]]
 
 @dataclass
 class _RunningAgent:
-    node: AgentNode
+    endpoint: AgentEndpoint
     trainer: Trainer | HostedTrainer | ThreadTrainer
 
 
 class SimulatedFleet:
+    """A coordinator and its devices in one process, joined by a simulated network and clock."""
+
     def __init__(
         self,
         records: Mapping[str, Any],
@@ -122,7 +126,7 @@ class SimulatedFleet:
 
     def start_agent(self, name: str) -> None:
         place = self.places[name]
-        node = AgentNode(
+        endpoint = AgentEndpoint(
             place.store,
             place.blobs,
             self._profiles[name],
@@ -130,9 +134,9 @@ class SimulatedFleet:
             start=str(next(self._sequence)),
             hindrance=lambda order: self.hindrances.get(name),
         )
-        trainer = self._apart.get(name) or Trainer(place, node.rules.is_wanted)
-        self._agents[name] = _RunningAgent(node, trainer)
-        node.rules.connected(self.now)
+        trainer = self._apart.get(name) or Trainer(place, endpoint.rules.is_wanted)
+        self._agents[name] = _RunningAgent(endpoint, trainer)
+        endpoint.rules.connected(self.now)
         self._step_agent(name)
 
     def kill_agent(self, name: str) -> None:
@@ -197,7 +201,7 @@ class SimulatedFleet:
             self._coordinator.receive(packet.device, packet.data, self.clock)
             self._step_coordinator()
         elif not packet.is_upward and packet.device in self._agents:
-            self._agents[packet.device].node.receive(packet.data, self.now)
+            self._agents[packet.device].endpoint.receive(packet.data, self.now)
             self._step_agent(packet.device)
 
     def _step_coordinator(self) -> None:
@@ -212,7 +216,7 @@ class SimulatedFleet:
 
     def _step_agent(self, name: str) -> None:
         agent = self._agents[name]
-        packets, chores = agent.node.step(self.now)
+        packets, chores = agent.endpoint.step(self.now)
         for data in packets:
             self._send(Packet(name, True, data))
         if chores and name in self._apart:
@@ -225,9 +229,9 @@ class SimulatedFleet:
     def _do_chores(self, name: str, chores: list[Chore]) -> None:
         agent = self._agents[name]
         for chore in chores:
-            agent.node.rules.finish(done := self._do(name, chore), self.now)
-            if self._network and chore is chores[-1] and agent.node.may_tidy_after(done):
-                self.places[name].blobs.keep_only(agent.node.needed_blobs())
+            agent.endpoint.rules.finish(done := self._do(name, chore), self.now)
+            if self._network and chore is chores[-1] and agent.endpoint.may_tidy_after(done):
+                self.places[name].blobs.keep_only(agent.endpoint.needed_blobs())
         self._step_agent(name)
 
     def _do(self, name: str, chore: Chore) -> Done:
@@ -243,7 +247,7 @@ class SimulatedFleet:
     def _night_changed(self, night: Night) -> None:
         if self._coordinator is not None and self._coordinator.may_tidy and not self._started:
             sharing = () if self._network else self._agents.values()
-            kept = [blob for agent in sharing for blob in agent.node.needed_blobs()]
+            kept = [blob for agent in sharing for blob in agent.endpoint.needed_blobs()]
             # With the night's own, so that a held candidate can still be tested.
             self.blobs.keep_only([*self._coordinator.needed_blobs(), *kept, *night.blobs()])
         if (stage := (night.number, night.state, night.round)) != self._stage:

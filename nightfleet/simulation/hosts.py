@@ -19,7 +19,7 @@ Call = Callable[..., Callable[[], Any]]
 
 
 class Host:
-    """Trains some of the devices, one at a time."""
+    """The trainers of some simulated devices, in another process. They work one at a time."""
 
     def __init__(self) -> None:
         self._records: dict[str, Any] = {}
@@ -40,7 +40,7 @@ class Host:
         self._blobs.keep_only(())
 
     def carry_out(self, name: str, packet: bytes, files: list[bytes]) -> list[bytes]:
-        """The outcome. After a reply: the device's database, and then the reply's files."""
+        """Return the encoded outcome and, after a reply, the device's database and its files."""
         for file in files:
             self._blobs.put(file)
         (place, trainer), chore = self._devices[name], wire.decode(packet)
@@ -59,7 +59,7 @@ class _Line:
 
 
 class HostedTrainer:
-    """One device's. `start` sets a chore going, and `do` waits for the oldest."""
+    """A device's `Trainer` on a host. `start` sets a chore going, and `carry_out` waits for it."""
 
     def __init__(self, line: _Line, place: Workplace, records: Any) -> None:
         self._line, self._place = line, place
@@ -96,7 +96,7 @@ class HostedTrainer:
         self._line.call("rest", self._place.device)
 
     def cancel(self) -> None:
-        """Whoever started its host ends it."""
+        """Nothing is stopped here, since whoever started the host ends it."""
 
 
 def hosted_trainers(

@@ -14,7 +14,7 @@ MOST_THREADS = 4  # more would only queue for the lock, between their steps
 
 
 class ThreadTrainer:
-    """One device's. `start` sets a chore going, and `do` waits for the oldest."""
+    """A device's `Trainer` on a thread. `start` sets a chore going, and `carry_out` awaits it."""
 
     def __init__(self, threads: ThreadPoolExecutor, place: Workplace) -> None:
         self._threads = threads
@@ -23,7 +23,7 @@ class ThreadTrainer:
         self._is_cancelled = False
 
     def hold(self, records: object) -> None:
-        """Its workplace looks them up by itself."""
+        """Nothing is handed over, since a thread reads the fleet's own records."""
 
     def start(self, chore: m.Order | m.Sum) -> None:
         wait(self._started)

@@ -12,6 +12,8 @@ from nightfleet_core.storage.blobs import Blob, Blobs
 
 
 class Workplaces:
+    """Makes the `Workplace` of each simulated device."""
+
     def __init__(self, records: Mapping[str, Any]) -> None:
         """`records` are looked up anew each night."""
         self._records = records

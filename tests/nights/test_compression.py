@@ -124,6 +124,6 @@ def test_graphs_travel_once_to_a_device_that_two_jobs_share():
     night = fleet.run_night(first)
     other = m.Kit(plan=night.kit.plan, graphs={"train": night.untrained})
     [order, *_] = fleet.sent(m.Train, "east")
-    rules = fleet._agents["east"].node.rules
+    rules = fleet._agents["east"].endpoint.rules
     rules.receive(order.with_(turn=m.Turn(99, 0, 1), kit=other), fleet.now)
     assert {*night.kit.graphs.values()} <= {*rules.needed_blobs()}

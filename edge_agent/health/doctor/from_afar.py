@@ -23,6 +23,8 @@ _QUOTED = re.compile(r"""".*"|(?<!\w)'.*'""")
 
 
 class Diagnoses:
+    """Sends the coordinator the doctor's findings and the redacted log, one request at a time."""
+
     def __init__(self, home: Home, send: Callable[[Message], None]) -> None:
         self._home, self._send = home, send
         self._busy = threading.Lock()
