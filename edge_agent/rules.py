@@ -34,7 +34,7 @@ Done = m.Reply | m.Part | None | Serving
 
 
 class DeviceRules:
-    """What a device says and does next, given the coordinator's messages and its finished chores."""
+    """What a device says and does next, given messages, finished chores and the time."""
 
     def __init__(self, hello: m.Hello) -> None:
         self.send: list[m.Message] = []

@@ -220,7 +220,10 @@ class _Service:
         if isinstance(chore, m.Serve | m.Withdraw):
             check = partial(check_apart, self._home)
             return change_release(chore, self._store, self._blobs, check, self._shelf.publish)
-        return self._trainer.rest() if isinstance(chore, Rest) else self._trainer.ask(chore)
+        if isinstance(chore, Rest):
+            self._trainer.rest()
+            return None
+        return self._trainer.ask(chore)
 
     def _finish(self, done: Done) -> None:
         self._open_chores -= 1

@@ -5,6 +5,7 @@ import secrets
 import threading
 from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import Any
 
 from sqlite_utils import Database, Migrations
 
@@ -95,15 +96,12 @@ class Store:
 
     def secret(self) -> bytes:
         """From which it draws its blur. A simulated device has none, so that runs repeat."""
-        with self._lock:
-            row = self._db.execute("select secret from secret").fetchone()
+        row = self._row("select secret from secret")
         return bytes(row[0]) if self._path else b""
 
     def first_members_for(self, subject: str) -> str | None:
-        """Of the first secure sum to which this device gave that."""
-        query = "select members from sums where subject = ?"
-        with self._lock:
-            row = self._db.execute(query, [subject]).fetchone()
+        """The members of the first secure sum to which this device gave that subject."""
+        row = self._row("select members from sums where subject = ?", subject)
         return str(row[0]) if row else None
 
     def note_sum(self, subjects: Collection[str], members: str, *, again: bool = False) -> None:
@@ -116,17 +114,14 @@ class Store:
 
     def members_at(self, job: str, key: str) -> str:
         """Of the secure sum by day that this device has joined for that moment, if it has."""
-        query = "select members from summaries where job = ? and key = ?"
-        with self._lock:
-            row = self._db.execute(query, [job, key]).fetchone()
+        row = self._row("select members from summaries where job = ? and key = ?", job, key)
         return str(row[0]) if row else ""
 
     def summary_given(self, wanted: SummaryWanted) -> bytes | None:
         """None if there was none, and empty if it is too old to be kept."""
         query = """select coalesce(summary, x'') from summaries
             where job = ? and key = ? and release = ?"""
-        with self._lock:
-            row = self._db.execute(query, [wanted.job, wanted.key, wanted.release]).fetchone()
+        row = self._row(query, wanted.job, wanted.key, wanted.release)
         return bytes(row[0]) if row else None
 
     def give_summary(self, wanted: SummaryWanted, members: str, summary: bytes) -> None:
@@ -215,14 +210,14 @@ class Store:
                 {"job": job},
             )
 
-    def _newest_private(self, where: str, job: str, *values: int) -> PrivateState | None:
+    def _row(self, query: str, *values: object) -> Any:
         with self._lock:
-            row = self._db.execute(
-                f"select described, arrays from private where job = ? and {where} "
-                "order by night desc, round desc limit 1",
-                [job, *values],
-            ).fetchone()
-        if row is None:
+            return self._db.execute(query, values).fetchone()
+
+    def _newest_private(self, where: str, job: str, *values: int) -> PrivateState | None:
+        query = f"""select described, arrays from private where job = ? and {where}
+            order by night desc, round desc limit 1"""
+        if (row := self._row(query, job, *values)) is None:
             return None
         described, arrays = json.loads(row[0]), unpack(row[1])
         return PrivateState(

@@ -15,7 +15,7 @@ HEAD_SECONDS, TRANSFER_SECONDS = 0.25, 1.0
 
 
 class Server(ThreadingHTTPServer):
-    """An HTTP server of bounded size. When full, it drops the client that it has awaited longest."""
+    """An HTTP server that, when it is full, drops the client that has kept it waiting longest."""
 
     request_queue_size = 512
 

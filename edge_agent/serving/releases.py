@@ -141,18 +141,23 @@ def check_release(
         raise Refusal("The model's weights or answers are not finite.")
     if latency_ms is None:
         return
+    if (taken := answer_ms(session, question, _TIMINGS, latency_ms)) > latency_ms:
+        raise Refusal(
+            f"The model takes {taken:.3g} ms to answer, and the device's profile allows "
+            f"{latency_ms:g} ms. Raise latency_ms or least_ratio in the profile."
+        )
+
+
+def answer_ms(session: Session, question: Arrays, tries: int, enough: float = 0) -> float:
+    """The best try, by this thread's own clock, so that a busy moment decides nothing."""
     timings = []
-    for _ in range(_TIMINGS):
-        # By this thread's own clock and the best try, so a busy moment cannot fail a release.
+    for _ in range(tries):
         started = time.thread_time()
         session.run(question)
         timings.append(1000 * (time.thread_time() - started))
-        if timings[-1] <= latency_ms:
-            return
-    raise Refusal(
-        f"The model takes {min(timings):.3g} ms to answer, and the device's profile allows "
-        f"{latency_ms:g} ms. Raise latency_ms or least_ratio in the profile."
-    )
+        if timings[-1] <= enough:
+            break
+    return min(timings)
 
 
 def _one_question(served: Served) -> Arrays:

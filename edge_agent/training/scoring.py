@@ -1,13 +1,13 @@
 """Scores a candidate against the current release on this device's held-out records."""
 
 import hashlib
-import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from edge_agent.serving.releases import answer_ms
 from edge_agent.training.exchanging import alone
 from edge_agent.training.tonight import Tonight
 from nightfleet_core import gate
@@ -109,7 +109,8 @@ class HeldOut:
         try:
             ours = Session(int8)
             question = {name: array[:1] for name, array in next(iter(dataset.held_out())).items()}
-            if _seconds(ours, question) > MOST_TIME * _seconds(Session(plain), question):
+            plain_ms = answer_ms(Session(plain), question, _TIMINGS)
+            if answer_ms(ours, question, _TIMINGS) > MOST_TIME * plain_ms:
                 return False
             found = _joined(dataset.measure(each, ours.run(each)) for each in self._batches())[LOSS]
         except Refusal:  # this machine's onnxruntime may lack an operator
@@ -147,14 +148,3 @@ def tallies_of(measures: Arrays) -> dict[str, Tally]:
 def tally_of(values: Array) -> Tally:
     known = values[~np.isnan(values)].astype(np.float64)
     return Tally(count=known.size, total=float(known.sum()), squares=float(known @ known))
-
-
-def _seconds(session: Session, question: Arrays) -> float:
-    """The best try, by this thread's own clock, so that a busy moment decides nothing."""
-
-    def once() -> float:
-        started = time.thread_time()
-        session.run(question)
-        return time.thread_time() - started
-
-    return min(once() for _ in range(_TIMINGS))

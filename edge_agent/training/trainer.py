@@ -43,7 +43,7 @@ class Trainer:
         """Go on until the order is done, or until it gives a part and must wait for the sum."""
         if isinstance(chore, m.Sum):
             paused = self._paused.pop((chore.turn, chore.index), None)
-            return paused and self._advance(paused, chore.turn, chore)
+            return None if paused is None else self._advance(paused, chore.turn, chore)
         if not self._is_wanted(chore.turn):
             return None
         self._paused.clear()

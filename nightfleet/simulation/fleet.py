@@ -238,7 +238,10 @@ class SimulatedFleet:
         place, trainer = self.places[name], self._agents[name].trainer
         if isinstance(chore, m.Serve | m.Withdraw):
             return change_release(chore, place.store, place.blobs, place.try_release)
-        return trainer.rest() if isinstance(chore, Rest) else trainer.carry_out(chore)
+        if isinstance(chore, Rest):
+            trainer.rest()
+            return None
+        return trainer.carry_out(chore)
 
     def _send(self, packet: Packet) -> None:
         for delay in self._network(packet) if self._network else [0.0]:
