@@ -228,7 +228,7 @@ class _Service:
     def _finish(self, done: Done) -> None:
         self._open_chores -= 1
         self._endpoint.rules.finish(done, time.monotonic())
-        # Only while the worker is idle: no file that it is about to use can then be removed.
+        # Only while no chore is open: no file that one is about to use can then be removed.
         is_idle = not self._open_chores and not self._endpoint.rules.chores
         if is_idle and self._endpoint.may_tidy_after(done):
             self._blobs.keep_only(self._endpoint.needed_blobs())

@@ -30,8 +30,8 @@ from tests.records.homes import new_home
 from tests.travel.builders import day, trip, write
 
 SETTLING_QUICKLY = """
-import runpy, edge_agent.bulletin
-edge_agent.bulletin.SETTLING_SECONDS = 7
+import runpy, edge_agent.health.bulletin
+edge_agent.health.bulletin.SETTLING_SECONDS = 7
 runpy.run_module("nightfleet", run_name="__main__")
 """
 
