@@ -8,25 +8,24 @@ import time
 from functools import partial
 from queue import SimpleQueue
 
-from edge_agent.endpoint import AgentNode, ByDay
+from edge_agent.endpoint import AgentEndpoint, ByDay
 from edge_agent.health.bulletin import FEEDS_FAIL, Bulletins
 from edge_agent.health.doctor.from_afar import Diagnoses
 from edge_agent.health.status import note_status
 from edge_agent.health.watch import Watch
 from edge_agent.home.folder import Activity, Home
 from edge_agent.home.status_note import STATUS_FILE, stamp_of
-from edge_agent.records.erasing import catch_all_up
+from edge_agent.records.forgetting import catch_all_up
 from edge_agent.records.retention import drop_old_records
 from edge_agent.records.safekeeping import Safekeeping
 from edge_agent.rules import Chore, Done, Rest
 from edge_agent.serving.api import serving_api
 from edge_agent.serving.feeds import Feeds
 from edge_agent.serving.peers import Peers
+from edge_agent.serving.releases import change_release
 from edge_agent.serving.shelf import Shelf
-from edge_agent.training.process import ChildTraining, check_apart
-from edge_agent.training.worker import Worker
-from edge_agent.training.workplace import workplace_of
-from edge_agent.uplink.sealed_mqtt import Link
+from edge_agent.training.process import TrainerProcess, check_apart
+from edge_agent.uplink.sealed_mqtt import SealedMqtt
 from nightfleet_core import memory
 from nightfleet_core.inbox import Call, Inbox
 from nightfleet_core.logs import LOCAL
@@ -51,7 +50,8 @@ STOP_SECONDS = 5.0
 def run(home: Home, api_port: int | None) -> None:
     memory.share_one_heap()
     with running_on(home.folder, "agent"):
-        (home.folder / STATUS_FILE).unlink(missing_ok=True)
+        for stale in (STATUS_FILE, "activity.json"):  # older versions wrote the second too
+            (home.folder / stale).unlink(missing_ok=True)
         home.set_damaged_store_aside()
         home.blobs().drop_damaged()
         catch_all_up(home)
@@ -62,18 +62,17 @@ class _Service:
     """Every other thread only posts to the inbox, so the rules need no lock."""
 
     def __init__(self, home: Home) -> None:
-        place = workplace_of(home)
         self._home = home
-        self._blobs = place.blobs
+        self._store, self._blobs = home.store(), home.blobs()
         self._inbox = Inbox()
         self._is_stopping = False
-        self._link = Link(
+        self._mqtt = SealedMqtt(
             home,
             on_packet=lambda packet: self._inbox.offer(partial(self._receive, packet)),
             on_ready=lambda: self._inbox.post(self._connected),
         )
         self._shelf = Shelf(home)
-        self._peers = Peers(self._shelf, place.store, self._send_now, lambda: self._link.is_up)
+        self._peers = Peers(self._shelf, self._store, self._send_now, lambda: self._mqtt.is_up)
         self._diagnoses = Diagnoses(home, self._send_now)
         self._predict = partial(self._shelf.predict, ask_fleet=self._peers.ask)
         self._feeds = Feeds(home, self._predict)
@@ -82,9 +81,9 @@ class _Service:
         self._stamp = stamp_of(home.folder)  # as of the last look at the records
         self._watch = Watch(home)
         self._bulletins = Bulletins(home.folder, self._watch.records, time.time())
-        self._node = AgentNode(
-            place.store,
-            place.blobs,
+        self._endpoint = AgentEndpoint(
+            self._store,
+            self._blobs,
             home.identity.profile,
             self._bulletins.current.holdings,
             self._by_day,
@@ -92,12 +91,7 @@ class _Service:
             start=secrets.token_hex(8),
             hindrance=lambda order: self._watch.hindrance(order, self._fleet_clock()),
         )
-        self._worker = Worker(
-            place,
-            ChildTraining(home, self._is_wanted),
-            self._shelf.publish,
-            partial(check_apart, home),
-        )
+        self._trainer = TrainerProcess(home, self._is_wanted)
         self._chores: SimpleQueue[Chore | None] = SimpleQueue()
         self._open_chores = 0
         self._noted: tuple[object, ...] = ()
@@ -110,21 +104,20 @@ class _Service:
         on_stop_signal(self._stop)
         worker = threading.Thread(target=self._work, daemon=True)
         worker.start()
-        with serving_api(self._home, api_port, self._predict) as api, self._link:
+        with serving_api(self._home, api_port, self._predict) as api, self._mqtt:
             log.info("%s answers at http://%s.", self._home.identity.name, api)
             self._inbox.post(self._shelf.write_files)
             self._feeds.start()
             watchdog = Watchdog()
             while not self._is_stopping:
                 watchdog.feed()
-                is_sending = self._node.owes_chunks and self._link.is_up
+                is_sending = self._endpoint.owes_chunks and self._mqtt.is_up
                 for call in self._inbox.take(SENDING_TICK_SECONDS if is_sending else TICK_SECONDS):
                     self._attempt(call)
                 self._attempt(self._step)
                 # Not after each packet of a transfer or an exchange.
-                if not self._node.rules.is_in_a_night or self._housekeeping.is_due(
-                    time.monotonic()
-                ):
+                is_idle = not self._endpoint.rules.is_in_a_night
+                if is_idle or self._housekeeping.is_due(time.monotonic()):
                     self._attempt(partial(self._keep_house, api))
             self._send_now(m.Goodbye())
         self._attempt(self._watch.meter.save)
@@ -141,7 +134,7 @@ class _Service:
             self._fault = fault
 
     def _step(self) -> None:
-        packets, chores = self._node.step(time.monotonic(), self._link.room)
+        packets, chores = self._endpoint.step(time.monotonic(), self._mqtt.room)
         for chore in chores:
             self._open_chores += 1
             self._chores.put(chore)
@@ -149,11 +142,10 @@ class _Service:
             self._send(packet)
 
     def _keep_house(self, api: Endpoint) -> None:
-        rules, now = self._node.rules, time.monotonic()
-        self._link.tick(rules.removals)
-        if (stamp := stamp_of(self._home.folder)) != self._stamp and self._news_of_records.take(
-            now
-        ):
+        rules, now = self._endpoint.rules, time.monotonic()
+        self._mqtt.tick(rules.removals)
+        stamp = stamp_of(self._home.folder)
+        if stamp != self._stamp and self._news_of_records.take(now):
             self._stamp = stamp
             self._watch.look_at_records()
             self._bulletins.follow(self._watch.records)
@@ -175,18 +167,16 @@ class _Service:
             tidy = partial(drop_old_records, self._home)
             threading.Thread(target=self._attempt, args=[tidy], daemon=True).start()
         lasting = (words for words in rules.hello.notices.values() if words != FEEDS_FAIL)
-        troubles = self._link.problem, self._node.other_version, *lasting
+        troubles = self._mqtt.problem, self._endpoint.other_version, *lasting
         activity = Activity(
             api=api,
-            connected=self._link.is_up,
+            connected=self._mqtt.is_up,
             doing="taking part in a night" if rules.is_in_a_night else "idle",
             notices=(*filter(None, troubles), *self._feeds.problems.values()),
+            failing_feeds=tuple(self._feeds.problems),
         )
-        activity = activity.with_(failing_feeds=tuple(self._feeds.problems))
-        if (
-            news := (activity, self._watch.records, rules.hello.serving, self._stamp)
-        ) != self._noted:
-            self._home.note_activity(activity)
+        news = activity, self._watch.records, rules.hello.serving, self._stamp
+        if news != self._noted:
             note_status(self._home, *news)
             self._noted = news
 
@@ -197,39 +187,48 @@ class _Service:
             self._peers.receive(message)
 
     def _fleet_clock(self) -> float:
-        offset = self._node.rules.clock_offset
+        offset = self._endpoint.rules.clock_offset
         return time.time() if offset is None else time.monotonic() + offset
 
     def _stop(self) -> None:
         self._is_stopping = True
 
     def _is_wanted(self, turn: m.Turn) -> bool:
-        return not self._is_stopping and self._node.rules.is_wanted(turn)
+        return not self._is_stopping and self._endpoint.rules.is_wanted(turn)
 
     def _connected(self) -> None:
-        self._node.rules.connected(time.monotonic())
+        self._endpoint.rules.connected(time.monotonic())
         self._safekeeping.connected()
 
     def _receive(self, packet: bytes) -> None:
         self._watch.meter.count(packet)
-        self._node.receive(packet, time.monotonic())
+        self._endpoint.receive(packet, time.monotonic())
 
     def _send(self, packet: bytes) -> None:
-        if self._link.is_up:
+        if self._mqtt.is_up:
             self._watch.meter.count(packet)
-        self._link.send(packet)
+        self._mqtt.send(packet)
 
     def _send_now(self, message: m.Message) -> None:
         self._send(wire.encode(message))
 
     def _work(self) -> None:
         while (chore := self._chores.get()) is not None:
-            self._inbox.post(partial(self._finish, self._worker.do(chore)))
+            self._inbox.post(partial(self._finish, self._do(chore)))
+
+    def _do(self, chore: Chore) -> Done:
+        if isinstance(chore, m.Serve | m.Withdraw):
+            check = partial(check_apart, self._home)
+            return change_release(chore, self._store, self._blobs, check, self._shelf.publish)
+        if isinstance(chore, Rest):
+            self._trainer.rest()
+            return None
+        return self._trainer.ask(chore)
 
     def _finish(self, done: Done) -> None:
         self._open_chores -= 1
-        self._node.rules.finish(done, time.monotonic())
-        # Only while the worker is idle: no file that it is about to use can then be removed.
-        is_idle = not self._open_chores and not self._node.rules.chores
-        if is_idle and self._node.may_tidy_after(done):
-            self._blobs.keep_only(self._node.needed_blobs())
+        self._endpoint.rules.finish(done, time.monotonic())
+        # Only while no chore is open: no file that one is about to use can then be removed.
+        is_idle = not self._open_chores and not self._endpoint.rules.chores
+        if is_idle and self._endpoint.may_tidy_after(done):
+            self._blobs.keep_only(self._endpoint.needed_blobs())

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from edge_agent.home.folder import Home
-from edge_agent.records.erasing import unsettled
+from edge_agent.records.forgetting import unsettled
 from nightfleet_core.errors import Refusal
 from nightfleet_core.plugins import AnyTask
 from nightfleet_core.records.imports import overlap_cautions
@@ -16,7 +16,7 @@ from nightfleet_core.terms import Holdings
 
 @dataclass(frozen=True)
 class Standing:
-    """Doubts and cautions quote records, so they stay on the device."""
+    """The state of a device's records. Its doubts and cautions quote them, so they stay here."""
 
     holdings: dict[str, Holdings]
     faults: dict[str, str]  # of the tasks whose records do not open

@@ -32,12 +32,13 @@ _UNCONFIRMED = (
 )
 
 
-class Link:
-    """`on_packet` and `on_ready` run on another thread, so they must only fill a queue."""
+class SealedMqtt:
+    """The agent's connection to the fleet's broker, which also keeps its certificate renewed."""
 
     def __init__(
         self, home: Home, *, on_packet: Callable[[bytes], None], on_ready: Callable[[], None]
     ) -> None:
+        """`on_packet` and `on_ready` run on another thread, so they must only fill a queue."""
         self._home = home
         self._on_packet, self._on_ready = on_packet, on_ready
         self._channel, self._connection = self._dial()
@@ -56,7 +57,7 @@ class Link:
         self._carried: str | None = None  # the digest of the list, once it has been compared
         self._comparing = Reminder(0, 0, 0)
 
-    def __enter__(self) -> "Link":
+    def __enter__(self) -> "SealedMqtt":
         self._connection.__enter__()
         return self
 
@@ -157,9 +158,8 @@ class Link:
                     self._has_new_keys = self._home.credentials.authority.read_bytes() != trusted
                 self._turned_away = ""
             except TurnedAway as cause:
-                if (
-                    words := f"The coordinator turns this device away: {cause}."
-                ) != self._turned_away:
+                words = f"The coordinator turns this device away: {cause}."
+                if words != self._turned_away:
                     log.warning("%s Serving goes on.", words)
                 self._turned_away = words
             # Also when turned away: it may hold a removal that a restore forgot, even its own.

@@ -12,13 +12,13 @@ from coordinator.home.database import Store as CoordinatorStore
 from coordinator.records import Job, Night
 from coordinator.rules.effects import Work
 from coordinator.rules.releases import release_due
-from edge_agent.endpoint import AgentNode
-from edge_agent.rules import Chore, Rest
-from edge_agent.training.orders import Training
-from edge_agent.training.worker import Worker
+from edge_agent.endpoint import AgentEndpoint
+from edge_agent.rules import Chore, Done, Rest
+from edge_agent.serving.releases import change_release
+from edge_agent.training.trainer import Trainer
 from firmware_profiles.profile import Profile
-from nightfleet.simulation.hosts import Call, HostedTraining, hosted_trainings
-from nightfleet.simulation.on_threads import ThreadTraining, thread_trainings
+from nightfleet.simulation.hosts import Call, HostedTrainer, hosted_trainers
+from nightfleet.simulation.on_threads import ThreadTrainer, thread_trainers
 from nightfleet.simulation.workplaces import Workplaces
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.storage.blobs import MemoryBlobs
@@ -40,6 +40,8 @@ AMPLE = Profile(
 
 @dataclass(frozen=True)
 class Packet:
+    """Bytes on their way between one device and the coordinator."""
+
     device: str
     is_upward: bool
     data: bytes
@@ -51,11 +53,13 @@ Network = Callable[[Packet], Iterable[float]]
 
 @dataclass
 class _RunningAgent:
-    node: AgentNode
-    worker: Worker
+    endpoint: AgentEndpoint
+    trainer: Trainer | HostedTrainer | ThreadTrainer
 
 
 class SimulatedFleet:
+    """A coordinator and its devices in one process, joined by a simulated network and clock."""
+
     def __init__(
         self,
         records: Mapping[str, Any],
@@ -81,11 +85,11 @@ class SimulatedFleet:
         self.places = {
             name: workplaces.of(name, MemoryBlobs() if network else self.blobs) for name in records
         }
-        self._apart: Mapping[str, HostedTraining | ThreadTraining] = {}
+        self._apart: Mapping[str, HostedTrainer | ThreadTrainer] = {}
         if hosts:
-            self._apart = hosted_trainings(hosts, self.places, records)
+            self._apart = hosted_trainers(hosts, self.places, records)
         elif not network:
-            self._apart = thread_trainings(self.places)
+            self._apart = thread_trainers(self.places)
         self._started: deque[tuple[str, list[Chore]]] = deque()  # and not yet collected
         self._network = network
         self._profiles = dict.fromkeys(records, AMPLE) | dict(profiles or {})
@@ -123,7 +127,7 @@ class SimulatedFleet:
 
     def start_agent(self, name: str) -> None:
         place = self.places[name]
-        node = AgentNode(
+        endpoint = AgentEndpoint(
             place.store,
             place.blobs,
             self._profiles[name],
@@ -131,9 +135,9 @@ class SimulatedFleet:
             start=str(next(self._sequence)),
             hindrance=lambda order: self.hindrances.get(name),
         )
-        worker = Worker(place, self._apart.get(name) or Training(place, node.rules.is_wanted))
-        self._agents[name] = _RunningAgent(node, worker)
-        node.rules.connected(self.now)
+        trainer = self._apart.get(name) or Trainer(place, endpoint.rules.is_wanted)
+        self._agents[name] = _RunningAgent(endpoint, trainer)
+        endpoint.rules.connected(self.now)
         self._step_agent(name)
 
     def kill_agent(self, name: str) -> None:
@@ -144,7 +148,7 @@ class SimulatedFleet:
         self.records[name] = records
         if name in self._apart:
             self._apart[name].hold(records)
-        self._agents[name].worker.do(Rest())
+        self._agents[name].trainer.rest()
 
     def start_night(self, job: Job) -> int:
         self.store.save([job])
@@ -163,8 +167,8 @@ class SimulatedFleet:
         try:
             self.run_until(lambda: self._coordinator is not None and not self._coordinator.is_busy)
         except BaseException:  # such as Ctrl-C, which should not wait for a whole round
-            for training in self._apart.values():
-                training.cancel()
+            for trainer in self._apart.values():
+                trainer.cancel()
             raise
         self.run_until(self._all_are_served, seconds=600)
         return self.store.night(number)
@@ -198,7 +202,7 @@ class SimulatedFleet:
             self._coordinator.receive(packet.device, packet.data, self.clock)
             self._step_coordinator()
         elif not packet.is_upward and packet.device in self._agents:
-            self._agents[packet.device].node.receive(packet.data, self.now)
+            self._agents[packet.device].endpoint.receive(packet.data, self.now)
             self._step_agent(packet.device)
 
     def _step_coordinator(self) -> None:
@@ -212,7 +216,7 @@ class SimulatedFleet:
 
     def _step_agent(self, name: str) -> None:
         agent = self._agents[name]
-        packets, chores = agent.node.step(self.now)
+        packets, chores = agent.endpoint.step(self.now)
         for data in packets:
             self._send(Packet(name, True, data))
         if chores and name in self._apart:
@@ -225,10 +229,19 @@ class SimulatedFleet:
     def _do_chores(self, name: str, chores: list[Chore]) -> None:
         agent = self._agents[name]
         for chore in chores:
-            agent.node.rules.finish(done := agent.worker.do(chore), self.now)
-            if self._network and chore is chores[-1] and agent.node.may_tidy_after(done):
-                self.places[name].blobs.keep_only(agent.node.needed_blobs())
+            agent.endpoint.rules.finish(done := self._do(name, chore), self.now)
+            if self._network and chore is chores[-1] and agent.endpoint.may_tidy_after(done):
+                self.places[name].blobs.keep_only(agent.endpoint.needed_blobs())
         self._step_agent(name)
+
+    def _do(self, name: str, chore: Chore) -> Done:
+        place, trainer = self.places[name], self._agents[name].trainer
+        if isinstance(chore, m.Serve | m.Withdraw):
+            return change_release(chore, place.store, place.blobs, place.try_release)
+        if isinstance(chore, Rest):
+            trainer.rest()
+            return None
+        return trainer.carry_out(chore)
 
     def _send(self, packet: Packet) -> None:
         for delay in self._network(packet) if self._network else [0.0]:
@@ -237,7 +250,7 @@ class SimulatedFleet:
     def _night_changed(self, night: Night) -> None:
         if self._coordinator is not None and self._coordinator.may_tidy and not self._started:
             sharing = () if self._network else self._agents.values()
-            kept = [blob for agent in sharing for blob in agent.node.needed_blobs()]
+            kept = [blob for agent in sharing for blob in agent.endpoint.needed_blobs()]
             # With the night's own, so that a held candidate can still be tested.
             self.blobs.keep_only([*self._coordinator.needed_blobs(), *kept, *night.blobs()])
         if (stage := (night.number, night.state, night.round)) != self._stage:

@@ -3,10 +3,11 @@
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import cycle
 from typing import Any
 
-from edge_agent.training.orders import Outcome, Training
-from edge_agent.training.trainer import Workplace
+from edge_agent.training.trainer import Outcome, Trainer
+from edge_agent.training.workplace import Workplace
 from nightfleet.simulation.workplaces import Workplaces
 from nightfleet_core.errors import Refusal
 from nightfleet_core.protocol import messages as m
@@ -18,19 +19,19 @@ Call = Callable[..., Callable[[], Any]]
 
 
 class Host:
-    """Trains some of the devices, one at a time."""
+    """The trainers of some simulated devices, in another process. They work one at a time."""
 
     def __init__(self) -> None:
         self._records: dict[str, Any] = {}
         self._blobs = MemoryBlobs()
         self._workplaces = Workplaces(self._records)
-        self._devices: dict[str, tuple[Workplace, Training]] = {}
+        self._devices: dict[str, tuple[Workplace, Trainer]] = {}
 
     def hold(self, name: str, records: Any) -> None:
         self._records[name] = records
         if name not in self._devices:
             place = self._workplaces.of(name, self._blobs)
-            self._devices[name] = place, Training(place, lambda turn: True)
+            self._devices[name] = place, Trainer(place, lambda turn: True)
 
     def rest(self, name: str) -> None:
         self._devices[name][1].rest()
@@ -38,13 +39,13 @@ class Host:
     def forget_files(self) -> None:
         self._blobs.keep_only(())
 
-    def do(self, name: str, packet: bytes, files: list[bytes]) -> list[bytes]:
-        """The outcome. After a reply: the device's database, and then the reply's files."""
+    def carry_out(self, name: str, packet: bytes, files: list[bytes]) -> list[bytes]:
+        """Return the encoded outcome and, after a reply, the device's database and its files."""
         for file in files:
             self._blobs.put(file)
-        (place, training), chore = self._devices[name], wire.decode(packet)
+        (place, trainer), chore = self._devices[name], wire.decode(packet)
         assert isinstance(chore, m.Order | m.Sum)
-        if not isinstance(outcome := training.do(chore), m.Reply):
+        if not isinstance(outcome := trainer.carry_out(chore), m.Reply):
             return [wire.encode(outcome)] if outcome else []
         image = b"" if isinstance(chore, m.SumStep) else place.store.image()
         return [wire.encode(outcome), image, *map(self._blobs.get, outcome.blobs())]
@@ -57,12 +58,13 @@ class _Line:
     files: set[Blob] = field(default_factory=set)  # that the host was sent in this turn
 
 
-class HostedTraining:
-    """One device's. `start` sets a chore going, and `do` waits for the oldest."""
+class HostedTrainer:
+    """A device's `Trainer` on a host. `start` sets a chore going, and `carry_out` waits for it."""
 
-    def __init__(self, line: _Line, place: Workplace) -> None:
+    def __init__(self, line: _Line, place: Workplace, records: Any) -> None:
         self._line, self._place = line, place
         self._started: deque[Callable[[], list[bytes]]] = deque()
+        self.hold(records)
 
     def hold(self, records: Any) -> None:
         self._line.call("hold", self._place.device, records)
@@ -75,9 +77,9 @@ class HostedTraining:
         new = set(chore.blobs()) - line.files
         line.files |= new
         files = [self._place.blobs.get(blob) for blob in new]
-        self._started.append(line.call("do", self._place.device, wire.encode(chore), files))
+        self._started.append(line.call("carry_out", self._place.device, wire.encode(chore), files))
 
-    def do(self, chore: m.Order | m.Sum) -> Outcome:
+    def carry_out(self, chore: m.Order | m.Sum) -> Outcome:
         try:
             parts = self._started.popleft()()
         except Refusal as refusal:
@@ -94,17 +96,14 @@ class HostedTraining:
         self._line.call("rest", self._place.device)
 
     def cancel(self) -> None:
-        """Whoever started its host ends it."""
+        """Nothing is stopped here, since whoever started the host ends it."""
 
 
-def hosted_trainings(
+def hosted_trainers(
     hosts: Sequence[Call], places: Mapping[str, Workplace], records: Mapping[str, Any]
-) -> dict[str, HostedTraining]:
+) -> dict[str, HostedTrainer]:
     lines = [_Line(call) for call in hosts]
-    trainings = {
-        name: HostedTraining(lines[index % len(lines)], place)
-        for index, (name, place) in enumerate(places.items())
+    return {
+        name: HostedTrainer(line, place, records[name])
+        for line, (name, place) in zip(cycle(lines), places.items())
     }
-    for name, training in trainings.items():
-        training.hold(records[name])
-    return trainings
