@@ -26,7 +26,7 @@ class _Member:
     allowance: Allowance
 
 
-class Link:
+class SealedMqtt:
     """`on_packet` and `on_ready` run on another thread, so they must only fill a queue."""
 
     def __init__(
@@ -49,7 +49,7 @@ class Link:
             advice="An open night goes on when it is back.",
         )
 
-    def __enter__(self) -> "Link":
+    def __enter__(self) -> "SealedMqtt":
         self._connection.__enter__()
         return self
 

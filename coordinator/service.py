@@ -19,7 +19,7 @@ from coordinator.members import members
 from coordinator.members.carrying import ListWatch
 from coordinator.records import Night
 from coordinator.rules.effects import Work
-from coordinator.sealed_mqtt import Link
+from coordinator.sealed_mqtt import SealedMqtt
 from coordinator.watching.webhook import posting_concerns
 from coordinator.web.server import serving_http
 from nightfleet_core.errors import Refusal
@@ -68,7 +68,7 @@ class _Service:
         self._probed_at = -math.inf
         self._obstacle: str | None = None
         self._alarm = Alarm(self._later(_Run.queue_due_nights))
-        self._link = Link(
+        self._link = SealedMqtt(
             home,
             on_packet=lambda *packet: self._inbox.offer(partial(self._receive, *packet)),
             on_ready=lambda: self._inbox.post(self._connected),
@@ -148,7 +148,9 @@ class _Service:
 class _Run:
     """The rules on one reading of the store and the clock. A fault of either ends it."""
 
-    def __init__(self, home: Home, link: Link, broker: Broker, alarm: Alarm, inbox: Inbox) -> None:
+    def __init__(
+        self, home: Home, link: SealedMqtt, broker: Broker, alarm: Alarm, inbox: Inbox
+    ) -> None:
         self._link, self._broker, self._alarm, self._inbox = link, broker, alarm, inbox
         self._store, self._blobs = home.store(), home.blobs()
         check_database(self._store.db)

@@ -30,7 +30,7 @@ from nightfleet_core.storage.blobs import Blobs
 from nightfleet_core.values import Array, Arrays
 
 MOST_MOVE = 3.0  # times the sum of a round's rates
-_KEPT_SHARE = 0.7  # in each of a blur's two draws
+_KEPT_SHARE = 0.7  # of the scored examples, in each of a blur's two draws
 
 
 @dataclass(frozen=True)
@@ -83,9 +83,9 @@ class HeldSum:
             return np.zeros(0, f"<u{order.width}")
         numbers = self.change.numbers
         if self._needs_blur(self.change.subject):
-            reach = fixed_point.reach_of(numbers)
-            is_kept = self._secret_half(self.change.subject, order.turn, numbers.size)
-            numbers = (numbers * is_kept / _KEPT_SHARE**2).clip(-reach, reach)
+            numbers = _with_noise(
+                numbers, self._draws(self.change.subject, order.turn, numbers.size)
+            )
         numbers = np.where(_left_out_by(order, blobs, numbers.size), 0, numbers)
         unit = order.unit / order.share
         return fixed_point.encode_change(numbers, unit, order.width, self.change.rounding)
@@ -95,16 +95,16 @@ class HeldSum:
         if measures and self._needs_blur(self.measures.subject):
             # The same examples for each model, so that their scores still compare.
             size = max(map(len, measures.values()))
-            is_kept = self._secret_half(self.measures.subject, order.turn, size)
+            is_kept = self._draws(self.measures.subject, order.turn, size).max(0) < _KEPT_SHARE
             measures = {name: each[is_kept[: len(each)]] for name, each in measures.items()}
         return fixed_point.encode_tallies(tallies_of(measures), order.tallied)
 
-    def _secret_half(self, subject: str, turn: m.Turn, size: int) -> Array:
-        """One draw lasts, so that no mean over many sums undoes it. The other is new each time."""
-        secret, like = self.store.secret(), np.empty(size, np.uint8)
+    def _draws(self, subject: str, turn: m.Turn, size: int) -> Array:
+        """Two secret rows from 0 to 1. One lasts, so that no mean over many sums undoes a blur."""
+        secret, like = self.store.secret(), np.empty(size, np.uint16)
         purposes = (f"{self.device} {subject} {when}".encode() for when in ("", turn))
-        draws = [pad(hmac.digest(secret, purpose, "sha256"), like) for purpose in purposes]
-        return np.asarray(np.maximum(*draws) < 256 * _KEPT_SHARE)
+        rows = [pad(hmac.digest(secret, purpose, "sha256"), like) for purpose in purposes]
+        return np.stack(rows).astype(np.float32) / 2**16
 
     def _needs_blur(self, subject: str) -> bool:
         first = self.store.first_members_for(subject)
@@ -170,6 +170,14 @@ def keep_what_is_left_out(order: m.Conceal, tonight: Tonight, shared: Arrays) ->
 def members_in(turn: m.Turn, devices: Collection[str]) -> str:
     """By the next night, any one of them may have other records."""
     return f"{turn.night} {digest_of(devices)}"
+
+
+def _with_noise(change: Array, draws: Array) -> Array:
+    """About as large as the change. A weight that did not move, such as a pruned one, gets none."""
+    has_moved, reach = change != 0, fixed_point.reach_of(change)
+    usual = (change @ change) / max(1, has_moved.sum())
+    noise = np.sqrt(3 * (change**2 + usual)) * (draws.sum(0) - 1)
+    return np.asarray((change + has_moved * noise).clip(-reach, reach))
 
 
 def _left_out_by(order: m.Conceal, blobs: Blobs, size: int) -> Array:

@@ -6,7 +6,7 @@ import pytest
 from coordinator.jobs import jobs
 from edge_agent.home.database import Store
 from edge_agent.training.exchanging import Bond
-from edge_agent.training.held_sum import HeldMeasures, HeldSum
+from edge_agent.training.held_sum import HeldMeasures, HeldSum, _with_noise
 from nightfleet_core.privacy.floor import NO_MEMBERS
 from nightfleet_core.protocol import messages as m
 from tests.nights.eavesdropper import Eavesdropper
@@ -92,6 +92,10 @@ def test_they_would_if_devices_forgot_their_sums(story, monkeypatch):
 
 def test_the_mean_of_many_blurs_is_still_blurred():
     held = HeldSum("east", Store(None), HeldMeasures("", {}))
-    halves = [held._secret_half("weights", m.Turn(night, 0, 1), 2000) for night in range(50)]
-    assert 0.25 < (np.mean(halves, axis=0) == 0).mean() < 0.35
-    assert 0.25 < (halves[0] != halves[1]).mean() < 0.35
+    change = np.random.default_rng(0).normal(size=2000) * (np.arange(2000) > 0)
+    draws = (held._draws("weights", m.Turn(night, 0, 1), 2000) for night in range(50))
+    noises = np.array([_with_noise(change, each) - change for each in draws])
+    assert 0.85 < noises[0].std() < 1.05
+    assert 0.6 < noises.mean(0).std() < 0.75
+    assert (noises[0] != noises[1]).mean() > 0.98
+    assert not noises[:, 0].any(), "a weight that did not move stays"

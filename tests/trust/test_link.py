@@ -2,13 +2,13 @@
 
 from coordinator.home.folder import Home
 from coordinator.home.settings import new_settings
-from coordinator.sealed_mqtt import Link
+from coordinator.sealed_mqtt import SealedMqtt
 from nightfleet.local_fleet import free_ports
 
 
 def test_nobody_is_called_a_stranger_before_the_members_are_known(tmp_path, caplog):
     home = Home.create(tmp_path / "hub", new_settings(None, None, *free_ports(2), "auto"))
-    link = Link(home, on_packet=lambda device, packet: None, on_ready=lambda: None)
+    link = SealedMqtt(home, on_packet=lambda device, packet: None, on_ready=lambda: None)
 
     link._receive("early/up", b"packet")
     link.follow({})
