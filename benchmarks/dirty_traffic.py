@@ -20,7 +20,7 @@ from nightfleet_core.seeds import Rng, rng_for
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.values import Array
 from nightfleet_tasks.traffic.evaluation import sifting
-from nightfleet_tasks.traffic.evaluation.backtest import Backtest
+from nightfleet_tasks.traffic.evaluation.backtest import TrafficBacktest
 from nightfleet_tasks.traffic.evaluation.study import TrafficStudy
 from nightfleet_tasks.traffic.records.clock import DAY, HOUR
 from nightfleet_tasks.traffic.records.series import Records, Series
@@ -75,14 +75,14 @@ def spoiled(records: Records, share: float, rng: Rng) -> tuple[Records, dict[str
     return replace(records, series=series), touched
 
 
-def simulated(records: Records, seed: int) -> Backtest:
+def simulated(records: Records, seed: int) -> TrafficBacktest:
     """Through a file, as `simulate` gets them."""
     study = TrafficStudy(TASK)
     with tempfile.TemporaryDirectory() as folder:
         records = study.read(study.write(records, Path(folder))[0], ReadOptions())
     print(*study.notes, flush=True)
     trained = train(TASK, study, records, method="fedstgd", seed=seed, test_from=TEST_FROM)
-    return study.test(trained, TEST_FROM)
+    return study.backtest(trained, TEST_FROM)
 
 
 def compare(file: Path, share: float, seeds: int) -> None:
@@ -90,11 +90,11 @@ def compare(file: Path, share: float, seeds: int) -> None:
     for seed in range(seeds):
         dirty, touched = spoiled(records, share, rng_for(seed, "faults"))
         runs = simulated(records, seed), simulated(dirty, seed)
-        clean, plan = runs[0], runs[0].plan
+        clean, terms = runs[0], runs[0].terms
         assert (runs[1].days, runs[1].stations) == (clean.days, clean.stations)
         masks = {name: its[:, None] for name, its in touched.items()}
-        sound = on_grid(sifting.without(records, masks), plan.grid, plan.channels)
-        truth = by_station(sound.of(clean.stations).at(steps_ahead(plan, clean.origins)))
+        sound = on_grid(sifting.without(records, masks), terms.grid, terms.channels)
+        truth = by_station(sound.of(clean.stations).at(steps_ahead(terms, clean.origins)))
         is_scored = ~np.isnan(truth) & clean.whole[:, None, None, None]
         before, after = (np.abs(run.forecast - truth)[is_scored].mean() for run in runs)
         print(

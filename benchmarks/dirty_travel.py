@@ -55,7 +55,7 @@ def hits_of(data: Path) -> dict[Key, bool]:
     experiment.read(data, ReadOptions(), TEST_FROM)
     print(data.name, *experiment.study.notes or ["Nothing is set aside."], sep="\n  ")
     hits = {}
-    for day in experiment.simulate("fedavg").tested.days:
+    for day in experiment.simulate("fedavg").backtest.days:
         community, slots = day.diary.community, day.happened("slot")
         for resident, told, slot in zip(day.residents, day.model.slot, slots, strict=True):
             if slot >= 0:

@@ -19,16 +19,16 @@ from nightfleet.simulation.fleet import SimulatedFleet
 from nightfleet_core.errors import Refusal
 from nightfleet_core.methods.fedavg.train import FedAvg
 from nightfleet_core.privacy.budget import Budget
-from nightfleet_core.study import Trained
+from nightfleet_core.study import TrainedFleet
 from nightfleet_core.tables.options import ReadOptions
 
 VALID_FROM, TEST_FROM = date(2015, 9, 1), date(2015, 11, 1)
 
 
-def accuracy(experiment: Experiment, trained: Trained) -> str:
+def accuracy(experiment: Experiment, trained: TrainedFleet) -> str:
     """Of the first trip's slot, in percent, and its log loss."""
     hits, losses = [], []
-    for day in experiment.study.test(trained, experiment.test_from).days:
+    for day in experiment.study.backtest(trained, experiment.test_from).days:
         went = (slots := day.happened("slot")) >= 0
         hits.append(day.model.slot[went] == slots[went])
         losses.append(-np.log(day.model.probabilities[went, slots[went]]))
@@ -79,7 +79,7 @@ def private(experiment: Experiment, epsilons: list[float | None]) -> None:
             if (order := place.store.serving().get(job.name))
         }
         found = (
-            accuracy(experiment, Trained("fedavg", False, by_device, served, {}))
+            accuracy(experiment, TrainedFleet("fedavg", False, by_device, served, {}))
             if served
             else None
         )

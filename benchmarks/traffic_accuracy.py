@@ -71,7 +71,7 @@ def measure(case: Case, methods: list[str], folder: Path, seed: int) -> Json:
     study, records = TrafficStudy(task), case.source(folder, seed)
     test_from = case.test_from or study.default_test_from(records)
     chosen, *rivals = (
-        study.test(
+        study.backtest(
             train(task, study, records, method=method, seed=seed, test_from=test_from), test_from
         )
         for method in methods

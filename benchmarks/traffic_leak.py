@@ -26,7 +26,7 @@ from nightfleet_tasks.traffic.serving.forecaster import Forecaster
 from nightfleet_tasks.traffic.settings import TrafficSettings
 from nightfleet_tasks.traffic.task import Traffic
 from nightfleet_tasks.traffic.training.grid import on_grid
-from nightfleet_tasks.traffic.training.terms import Plan
+from nightfleet_tasks.traffic.training.terms import TrafficTerms
 from nightfleet_tasks.traffic.training.tracks import Track
 from nightfleet_tasks.traffic.training.usual import usual_counts
 
@@ -38,19 +38,19 @@ RIDGE = 10
 
 def recovered(served: Served, owner: Records, summed: Records) -> Array:
     """R² of the owner's latest distance from the usual count, for each station and channel."""
-    plan = Plan.of(served.terms)
-    flows = on_grid(owner, plan.grid, plan.channels)
-    usual = usual_counts(flows, plan, served.terms.calendar, flows.steps)
+    terms = TrafficTerms.of(served.terms)
+    flows = on_grid(owner, terms.grid, terms.channels)
+    usual = usual_counts(flows, terms, served.terms.calendar, flows.steps)
     is_settled = (usual.trust == 1).all(axis=(1, 2))
     steps = flows.steps[is_settled]
     secret = (flows.at(steps) - usual.counts[is_settled]).reshape(steps.size, -1)
 
-    origins, track = steps[:, None] + 1, Track(plan, on_grid(summed, plan.grid, plan.channels))
+    origins, track = steps[:, None] + 1, Track(terms, on_grid(summed, terms.grid, terms.channels))
     summary = Forecaster(served, [track], origins).forecast(origins).summary.astype(np.float64)
     keys = summary[..., -1:]
     seen = np.concatenate([summary[..., :1], summary[..., 1:-1] / keys, np.log(keys)], axis=2)
     seen = seen.reshape(steps.size, -1)
-    known = plan.grid.day(steps) < day_number(TEST_FROM)
+    known = terms.grid.day(steps) < day_number(TEST_FROM)
     seen = (seen - seen[known].mean(axis=0)) / (seen[known].std(axis=0) + 1e-9)
     secret = secret - secret[known].mean(axis=0)
 

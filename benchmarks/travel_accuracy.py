@@ -86,7 +86,7 @@ def measure(name: str, records: Records, seed: int) -> None:
         held_out = run.night.metrics.get("accuracy", np.nan)  # unknown for weights kept at home
         seconds = time.process_time() - started
         nights.append(f"{method} {run.night.state}, valid {held_out:.2%}, {seconds:.0f} CPU s")
-    figures = experiment.study.findings(runs[0].tested, [run.tested for run in runs[1:]]).figures
+    figures = experiment.study.report(runs[0].backtest, [run.backtest for run in runs[1:]]).figures
 
     print(f"\n## {name}\n" + "; ".join(nights) + "\n")
     print("| communities | test days | " + " | ".join(figures["accuracy"]) + " |")

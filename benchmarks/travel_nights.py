@@ -21,7 +21,7 @@ from nightfleet.cli.options import settings_from
 from nightfleet.experiment import Experiment
 from nightfleet.simulation.fleet import SimulatedFleet
 from nightfleet_core.models.served import Served
-from nightfleet_core.study import Trained
+from nightfleet_core.study import TrainedFleet
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.values import Array
 from nightfleet_tasks.travel.records.communities import Records
@@ -45,7 +45,8 @@ def scores(
     """For each of that day's first trips: whether its slot was predicted, and the log loss."""
     known = until(experiment, devices, day + timedelta(1))
     parts = []
-    for one in experiment.study.test(Trained("fedavg", False, known, served, {}), day).days:
+    trained = TrainedFleet("fedavg", False, known, served, {})
+    for one in experiment.study.backtest(trained, day).days:
         went = (slots := one.happened("slot")) >= 0
         chances = one.model.probabilities[went, slots[went]]
         parts.append(np.column_stack([one.model.slot[went] == slots[went], -np.log(chances)]))

@@ -38,7 +38,7 @@ class Simulation:
         study = self._experiment.study
         return [
             dict(zip(study.prediction_columns, row, strict=True))
-            for row in study.predictions(self._chosen.tested)
+            for row in study.predictions(self._chosen.backtest)
         ]
 
     def onnx(self) -> dict[str, bytes]:

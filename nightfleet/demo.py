@@ -26,7 +26,7 @@ from nightfleet.simulation.train import placements_of
 from nightfleet_core.errors import Refusal
 from nightfleet_core.plugins import find_method
 from nightfleet_core.storage.lock import is_running
-from nightfleet_core.study import Trained
+from nightfleet_core.study import TrainedFleet
 
 MAX_AGENTS = 40  # each is a process of about 100 MB
 _MARK = "made-by-the-demo"
@@ -135,10 +135,10 @@ def _test_release(
     }
     exchanges = find_method(job.method).exchanges and not night.lineup.home
     placed = list(placements_of(night, experiment.study, by_device))
-    trained = Trained(
+    trained = TrainedFleet(
         job.method, exchanges, by_device, served, night.by_round, placed, night.ratios
     )
-    return experiment.test(night, trained)
+    return experiment.backtest(night, trained)
 
 
 def _sample_prediction(

@@ -16,7 +16,7 @@ from nightfleet.simulation.cluster import sweep
 from nightfleet.simulation.train import run_night, simulated_protection
 from nightfleet_core.errors import Refusal, explain
 from nightfleet_core.plugins import find_method, make_task
-from nightfleet_core.study import Dealing, Study, Trained
+from nightfleet_core.study import Dealing, Study, TrainedFleet
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.values import Json
 
@@ -26,8 +26,8 @@ class Run:
     """One method's night, and its test."""
 
     night: Night
-    trained: Trained[Any]
-    tested: Any
+    trained: TrainedFleet[Any]
+    backtest: Any
 
 
 class Experiment:
@@ -114,15 +114,15 @@ class Experiment:
             on_night,
             one_process=self._one_process,
         )
-        return self.test(night, trained)
+        return self.backtest(night, trained)
 
     def simulate_beside(self, rivals: Sequence[str], tell: Callable[[str], None]) -> list[Run]:
         """The job's own method, and then each of these."""
         methods = [self.job.method, *rivals]
         return sweep(lambda method: self.simulate(method, Progress(tell, method)), methods)
 
-    def test(self, night: Night, trained: Trained[Any]) -> Run:
-        return Run(night, trained, self.study.test(trained, self.test_from))
+    def backtest(self, night: Night, trained: TrainedFleet[Any]) -> Run:
+        return Run(night, trained, self.study.backtest(trained, self.test_from))
 
     def _job_of(self, method: str) -> Job:
         if method == (job := self.job).method:

@@ -36,7 +36,7 @@ def prepare_folder(out: Path) -> None:
 
 def results_of(experiment: Experiment, chosen: Run, rivals: Sequence[Run]) -> Results:
     job, study, night = experiment.job, experiment.study, chosen.night
-    findings = study.findings(chosen.tested, [rival.tested for rival in rivals])
+    made = study.report(chosen.backtest, [rival.backtest for rival in rivals])
     report = _finite(
         {
             "task": job.task,
@@ -54,16 +54,16 @@ def results_of(experiment: Experiment, chosen: Run, rivals: Sequence[Run]) -> Re
             "reason": night.reason,
             "absences": night.absences,
             "notes": list(study.notes),
-            **findings.figures,
+            **made.figures,
         }
     )
     period = "" if study.is_dealt else f", tested from {experiment.test_from}"
-    sections, notice = [*findings.sections], None
+    sections, notice = [*made.sections], None
     if experiment.is_synthetic:
-        sections += findings.individuals
+        sections += made.individuals
         notice = "Synthetic data: it says nothing of a real site."
-    elif experiment.shows_individuals and findings.individuals:
-        sections += findings.individuals
+    elif experiment.shows_individuals and made.individuals:
+        sections += made.individuals
         notice = "This page shows individuals' private records. Do not pass it on."
     page = render(
         f"{job.task.capitalize()}: one night of {job.method}",
@@ -72,14 +72,16 @@ def results_of(experiment: Experiment, chosen: Run, rivals: Sequence[Run]) -> Re
         sections,
         notice=notice,
     )
-    return Results(report, [*study.notes, *findings.summary], page)
+    return Results(report, [*study.notes, *made.summary], page)
 
 
 def write_results(out: Path, experiment: Experiment, chosen: Run, rivals: Sequence[Run]) -> Results:
     results, study, night = results_of(experiment, chosen, rivals), experiment.study, chosen.night
     (out / "report.json").write_text(json.dumps(results.report, indent=2) + "\n")
     (out / "report.html").write_text(results.page, encoding="utf-8")
-    _write_csv(out / "predictions.csv", study.prediction_columns, study.predictions(chosen.tested))
+    _write_csv(
+        out / "predictions.csv", study.prediction_columns, study.predictions(chosen.backtest)
+    )
     (out / "groups.csv").unlink(missing_ok=True)
     if chosen.trained.placements:
         _write_csv(out / "groups.csv", Placement._fields, chosen.trained.placements)

@@ -41,7 +41,7 @@ class Placement(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Trained(Generic[Records]):
+class TrainedFleet(Generic[Records]):
     """What one method's night left on the devices."""
 
     method: str
@@ -54,7 +54,7 @@ class Trained(Generic[Records]):
 
 
 @dataclass(frozen=True)
-class Findings:
+class Report:
     figures: Json  # for report.json
     summary: Sequence[str]  # a few lines for the terminal
     sections: Sequence[Section]  # for report.html
@@ -115,7 +115,7 @@ class Study(ABC, Generic[Records, Tested]):
         """Something to ask a device that holds these records. Bytes stand for a file."""
 
     @abstractmethod
-    def test(self, trained: Trained[Records], test_from: date) -> Tested:
+    def backtest(self, trained: TrainedFleet[Records], test_from: date) -> Tested:
         """Predict the test period with the files that the devices serve."""
 
     @abstractmethod
@@ -123,4 +123,4 @@ class Study(ABC, Generic[Records, Tested]):
         """The rows of predictions.csv."""
 
     @abstractmethod
-    def findings(self, chosen: Tested, rivals: Sequence[Tested]) -> Findings: ...
+    def report(self, chosen: Tested, rivals: Sequence[Tested]) -> Report: ...

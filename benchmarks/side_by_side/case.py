@@ -12,7 +12,7 @@ from nightfleet_core.models.private import PrivateState
 from nightfleet_core.models.served import Served
 from nightfleet_core.protocol.messages import Plan
 from nightfleet_core.seeds import rng_for
-from nightfleet_core.study import Trained
+from nightfleet_core.study import TrainedFleet
 from nightfleet_core.task import Dataset
 from nightfleet_core.values import Arrays
 
@@ -67,9 +67,9 @@ class Case:
         served = Served(
             1, model.graphs["release"], model.layout, weights, PrivateState(), self._settled[0], {}
         )
-        trained = Trained("fedavg", False, self._whole, dict.fromkeys(self._whole, served), {})
+        trained = TrainedFleet("fedavg", False, self._whole, dict.fromkeys(self._whole, served), {})
         hits = []
-        for day in self.experiment.study.test(trained, self.experiment.test_from).days:
+        for day in self.experiment.study.backtest(trained, self.experiment.test_from).days:
             went = (slots := day.happened("slot")) >= 0
             hits.append(day.model.slot[went] == slots[went])
         return 100 * float(np.concatenate(hits).mean())

@@ -13,8 +13,8 @@ from nightfleet_core.methods.groups import clustering_accuracy, match_groups
 from nightfleet_core.methods.mscfl.by_masks import Part, overlaps
 from nightfleet_core.study import Dealing, Placement
 from nightfleet_core.values import Json, Value
+from nightfleet_tasks.vision.evaluation.backtest import VisionBacktest
 from nightfleet_tasks.vision.evaluation.dealing import ImageSet
-from nightfleet_tasks.vision.evaluation.scores import Scores
 from nightfleet_tasks.vision.evaluation.study import VisionStudy
 from nightfleet_tasks.vision.records.images import Records
 
@@ -98,8 +98,8 @@ def run_trial(trial: Trial, images: ImageSet) -> Outcome:
     for placement in run.trained.placements:
         rounds[placement.round].append(placement)
     return Outcome(
-        accuracy=run.tested.accuracy,
-        by_round=run.tested.by_round,
+        accuracy=run.backtest.accuracy,
+        by_round=run.backtest.by_round,
         clustering={number: _placed_right(placed) for number, placed in rounds.items()},
         groups={number: len({each.group for each in placed}) for number, placed in rounds.items()},
         alarms=_alarms(rounds, flagged, trial.dealing.drift_every),
@@ -128,14 +128,16 @@ def _in_true_groups(experiment: Experiment) -> Outcome:
         turns = deal_ratios(list(own), range(len(own)), job.seed)
         in_turn = [ratios[name] for name in sorted(own, key=turns.__getitem__)]
         _, trained = run_night(job, study, experiment.records, experiment.test_from, None, in_turn)
-        parts.append(study.test(trained, experiment.test_from))
+        parts.append(study.backtest(trained, experiment.test_from))
     devices = {name: device for part in parts for name, device in part.devices.items()}
     sizes = [len(part.devices) for part in parts]
     by_round = {
         number: float(np.average([part.by_round[number] for part in parts], weights=sizes))
         for number in parts[0].by_round
     }
-    return Outcome(accuracy=Scores(TRUE_GROUPS, devices, by_round, ()).accuracy, by_round=by_round)
+    return Outcome(
+        accuracy=VisionBacktest(TRUE_GROUPS, devices, by_round, ()).accuracy, by_round=by_round
+    )
 
 
 def _placed_right(placed: Sequence[Placement]) -> float:

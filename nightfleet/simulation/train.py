@@ -19,7 +19,7 @@ from nightfleet_core.errors import Refusal
 from nightfleet_core.models.served import Served
 from nightfleet_core.plugins import AnyTask, find_method
 from nightfleet_core.seeds import rng_for
-from nightfleet_core.study import Placement, Study, Trained
+from nightfleet_core.study import Placement, Study, TrainedFleet
 from nightfleet_core.values import Json
 
 POOLED_DEVICE = "central"
@@ -38,7 +38,7 @@ def train(
     rounds: int | None = None,
     seed: int = 0,
     aggregation: Aggregation = "secure",
-) -> Trained[Any]:
+) -> TrainedFleet[Any]:
     """Train on what lies before `test_from`. The result holds the candidate even if it is held."""
     settings = task.settings.model_dump(mode="json", exclude_unset=True)
     protection = simulated_protection(method, aggregation)
@@ -63,7 +63,7 @@ def run_night(
     on_night: Callable[[Night], None] = lambda night: None,
     *,
     one_process: bool = False,
-) -> tuple[Night, Trained[Any]]:
+) -> tuple[Night, TrainedFleet[Any]]:
     method = find_method(job.method)
     if method.pools_records:
         by_device, ratios = {POOLED_DEVICE: study.pool(records, devices)}, (0.0,)
@@ -92,7 +92,7 @@ def run_night(
         raise Refusal(f"The simulated night failed. {night.reason}")
     served = {name: model for name in by_device if (model := _candidate(fleet, night, name))}
     exchanges = method.exchanges and not night.lineup.home
-    return night, Trained(
+    return night, TrainedFleet(
         job.method, exchanges, by_device, served, night.by_round, placements, night.ratios
     )
 

@@ -35,7 +35,7 @@ _ROWS_GUTTER = 130
 
 
 @dataclass(frozen=True)
-class Scale:
+class Axis:
     low: float
     high: float
     ticks: Mapping[float, str]
@@ -55,9 +55,9 @@ def numbers(values: ArrayLike) -> Array:
     return np.where(np.abs(array) <= _LARGEST, array, np.nan)
 
 
-def scale_for(
+def axis_for(
     values: ArrayLike, ticks: Mapping[float, str] | None = None, *, tight: bool = False
-) -> Scale:
+) -> Axis:
     """Holds the values and any given ticks. Unless `tight`, it ends on round ticks."""
     known = np.append(numbers(values), list(ticks or ()))
     known = known[~np.isnan(known)]
@@ -67,7 +67,7 @@ def scale_for(
         room = max(abs(high) / 10, 1 if whole or abs(high) < 1 / _LARGEST else 0)
         low, high = low - room if low else 0.0, high + room
     if ticks:
-        return Scale(low, high, dict(sorted(ticks.items())))
+        return Axis(low, high, dict(sorted(ticks.items())))
 
     step = _round_step((high - low) / _MOST_STEPS, whole)
     first, last = round(low / step, 6), round(high / step, 6)
@@ -77,7 +77,7 @@ def scale_for(
         counts = range(math.floor(first), math.ceil(last) + 1)
         low, high = counts[0] * step, counts[-1] * step
     reach = max(abs(low), abs(high))
-    return Scale(
+    return Axis(
         low, high, {count * step: _tick_text(count * step, step, reach) for count in counts}
     )
 
@@ -123,7 +123,7 @@ def empty_card(title: str) -> Markup:
     return card(title, "", tag("p", "Nothing to show", class_="empty"))
 
 
-def plane(x: Scale, y: Scale, x_label: str, y_label: str, data: Iterable[Markup]) -> Markup:
+def plane(x: Axis, y: Axis, x_label: str, y_label: str, data: Iterable[Markup]) -> Markup:
     """Data over two axes."""
     places = [y.down(value) for value in y.ticks]
     stride = _stride(places, _LABEL_HEIGHT, _PLOT_HEIGHT)
@@ -154,7 +154,7 @@ def plane(x: Scale, y: Scale, x_label: str, y_label: str, data: Iterable[Markup]
 def rows(
     categories: Sequence[str],
     height: int,
-    x: Scale,
+    x: Axis,
     labels: tuple[str, str],
     data: Iterable[Markup],
 ) -> Markup:
@@ -180,14 +180,14 @@ def rows(
     )
 
 
-def _x_axis(x: Scale, label: str, gutter: float) -> Markup:
+def _x_axis(x: Axis, label: str, gutter: float) -> Markup:
     ticks = _x_ticks(x, lost=max(0, gutter - _USUAL_GUTTER))
     return join(
         tag("svg", ticks, class_="ticks below", height=22), tag("p", label, class_="x-label")
     )
 
 
-def _x_ticks(x: Scale, lost: float) -> Iterator[Markup]:
+def _x_ticks(x: Axis, lost: float) -> Iterator[Markup]:
     """As many labels as fit. Those that fit only a wide chart are hidden in a narrow one."""
     places, texts = [x.across(value) for value in x.ticks], list(x.ticks.values())
     widths = [text_width(_shortened(text)) + _LABEL_GAP for text in texts]

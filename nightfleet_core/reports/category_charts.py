@@ -8,14 +8,14 @@ import numpy as np
 
 from nightfleet_core.reports.axes import (
     NARROW,
-    Scale,
+    Axis,
+    axis_for,
     card,
     empty_card,
     fits,
     numbers,
     plane,
     rows,
-    scale_for,
     spell,
 )
 from nightfleet_core.reports.elements import Bars, Marks
@@ -42,9 +42,9 @@ def draw_bars(chart: Bars, palette: Palette) -> Markup:
     bars = list(_bars(chart, palette))
     if not bars:
         return empty_card(chart.title)
-    values = scale_for([0, *(bar.low for bar in bars), *(bar.high for bar in bars)])
+    values = axis_for([0, *(bar.low for bar in bars), *(bar.high for bar in bars)])
     middles = {index + 0.5: name for index, name in enumerate(chart.categories)}
-    places = Scale(0, len(middles), middles)
+    places = Axis(0, len(middles), middles)
     if _suit_columns(chart.categories):
         columns = (_column(bar, places, values) for bar in bars)
         body = plane(places, values, chart.x_label, chart.y_label, columns)
@@ -60,7 +60,7 @@ def draw_marks(chart: Marks, palette: Palette) -> Markup:
     table = _table(chart)
     if np.isnan(table).all():
         return empty_card(chart.title)
-    x, places = scale_for(table), Scale(0, len(chart.categories), {})
+    x, places = axis_for(table), Axis(0, len(chart.categories), {})
     spans, groups = [], []
     for index, row in enumerate(table.T):
         if not np.isnan(row).all():
@@ -111,12 +111,12 @@ def _suit_columns(categories: Sequence[str]) -> bool:
     return fits(categories, NARROW) or (counted and len(categories) <= _MOST_COLUMNS)
 
 
-def _column(bar: _Bar, places: Scale, values: Scale) -> Markup:
+def _column(bar: _Bar, places: Axis, values: Axis) -> Markup:
     top, height = values.down(bar.high), values.across(bar.high) - values.across(bar.low)
     return _rectangle(bar, places.across(bar.start), top, places.across(bar.thickness), height)
 
 
-def _beam(bar: _Bar, places: Scale, values: Scale) -> Markup:
+def _beam(bar: _Bar, places: Axis, values: Axis) -> Markup:
     left, width = values.across(bar.low), values.across(bar.high) - values.across(bar.low)
     return _rectangle(bar, left, places.across(bar.start), width, places.across(bar.thickness))
 

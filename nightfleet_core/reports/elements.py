@@ -88,7 +88,7 @@ class Heatmap:
 
 
 Chart = Bars | Marks | Lines | Dots | Heatmap
-Part = Markup | Text | Headlines | Table | Chart
+Element = Markup | Text | Headlines | Table | Chart
 
 
 @dataclass(frozen=True)
@@ -96,4 +96,4 @@ class Section:
     """Charts that follow each other stand side by side where the screen is wide enough."""
 
     title: str
-    parts: Sequence[Part]
+    parts: Sequence[Element]

@@ -10,11 +10,11 @@ from nightfleet_core.reports.elements import (
     Bars,
     Chart,
     Dots,
+    Element,
     Headlines,
     Heatmap,
     Lines,
     Marks,
-    Part,
     Section,
     Table,
     Text,
@@ -79,7 +79,7 @@ def _parts(section: Section, palette: Palette) -> Iterator[Markup]:
         yield from [tag("div", drawn, class_="charts")] if charts else drawn
 
 
-def _part(part: Part, palette: Palette) -> Markup:
+def _part(part: Element, palette: Palette) -> Markup:
     match part:
         case Markup():
             return part

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from nightfleet_core.reports.axes import Scale, card, empty_card, numbers, plane, scale_for, spell
+from nightfleet_core.reports.axes import Axis, axis_for, card, empty_card, numbers, plane, spell
 from nightfleet_core.reports.elements import Dots, Lines
 from nightfleet_core.reports.markup import Markup, join, percent, tag
 from nightfleet_core.reports.palette import BLOCK, STROKE, Palette, legend_key
@@ -24,7 +24,7 @@ def draw_lines(chart: Lines, palette: Palette) -> Markup:
     everything = np.array([*series.values(), *band])
     if np.isnan(everything).all():
         return empty_card(chart.title)
-    x, y = scale_for(xs, chart.x_ticks, tight=True), scale_for(everything)
+    x, y = axis_for(xs, chart.x_ticks, tight=True), axis_for(everything)
 
     marked = len(xs) <= _MOST_MARKS
     legend, data = palette.legend(series, None if marked else STROKE), []
@@ -48,7 +48,7 @@ def draw_dots(chart: Dots, palette: Palette) -> Markup:
     everything = np.concatenate([np.empty((0, 2)), *series.values()])
     if not len(everything):
         return empty_card(chart.title)
-    x, y = scale_for(everything[:, 0], chart.x_ticks), scale_for(everything[:, 1], chart.y_ticks)
+    x, y = axis_for(everything[:, 0], chart.x_ticks), axis_for(everything[:, 1], chart.y_ticks)
 
     def dots(name: str) -> Iterator[Markup]:
         if len(everything) > _MOST_TIPS:
@@ -80,7 +80,7 @@ def _runs(values: Array) -> list[Array]:
     return np.split(known, np.flatnonzero(np.diff(known) > 1) + 1) if known.size else []
 
 
-def _line(name: str, xs: Array, ys: Array, x: Scale, y: Scale, palette: Palette) -> Markup:
+def _line(name: str, xs: Array, ys: Array, x: Axis, y: Axis, palette: Palette) -> Markup:
     runs = _runs(ys)
     few = len(xs) <= _MOST_MARKS
     marks = (
@@ -93,7 +93,7 @@ def _line(name: str, xs: Array, ys: Array, x: Scale, y: Scale, palette: Palette)
     return tag("g", line, tag("g", marks, class_="marks solid"), class_=palette.colour(name))
 
 
-def _path(xs: Array, ys: Array, x: Scale, y: Scale) -> str:
+def _path(xs: Array, ys: Array, x: Axis, y: Axis) -> str:
     return "M" + " ".join(f"{x.across(a):.2f},{y.down(b):.2f}" for a, b in zip(xs, ys, strict=True))
 
 
@@ -103,7 +103,7 @@ def _stretched(paths: Iterable[str], look: str) -> Markup:
     return tag("svg", path, viewBox="0 0 100 100", preserveAspectRatio="none")
 
 
-def _readings(chart: Lines, series: Mapping[str, Array], x: Scale) -> Iterator[Markup]:
+def _readings(chart: Lines, series: Mapping[str, Array], x: Axis) -> Iterator[Markup]:
     """A strip around each x, whose tooltip gives every value there."""
     xs = numbers(chart.x)
     order = [index for index in np.argsort(xs) if not np.isnan(xs[index])]

@@ -37,7 +37,7 @@ from nightfleet_core.values import Json
 from nightfleet_tasks.table.records import importing, store
 from nightfleet_tasks.table.records.rows import DEVICE, LARGEST, Columns, Rows
 from nightfleet_tasks.table.records.upkeep import TableUpkeep, believed, doubts, drop_old
-from nightfleet_tasks.table.training.dataset import Scale, TableDataset, is_held_out
+from nightfleet_tasks.table.training.dataset import Scaling, TableDataset, is_held_out
 
 FEWEST_ROWS = 20
 UNDATED = date(2000, 1, 1)
@@ -129,14 +129,14 @@ class TableTask(Task[TableSettings, Rows]):
     def offer(self, records: Rows) -> Offer:
         if len(records) < FEWEST_ROWS:
             raise Refusal(f"It has {len(records)} rows, and a night needs {FEWEST_ROWS}.")
-        scale = Scale.of(records.take(~is_held_out(records))).coarsened()
+        scale = Scaling.of(records.take(~is_held_out(records))).coarsened()
         examples = coarse(len(records))
         return Offer(first=UNDATED, last=UNDATED, examples=examples, details=scale.model_dump())
 
     def agree(self, offers: Mapping[str, Offer]) -> Agreement:
         scales = {name: scale for name in sorted(offers) if (scale := self._scale_in(offers[name]))}
         left_out = dict.fromkeys(offers.keys() - scales.keys(), "Its task has other columns.")
-        details = Scale.pooled(scales.values()).model_dump() if scales else {}
+        details = Scaling.pooled(scales.values()).model_dump() if scales else {}
         return Agreement(details=details, left_out=left_out)
 
     def carry_over(self, agreed: Json, released: Json) -> Json:
@@ -159,7 +159,7 @@ class TableTask(Task[TableSettings, Rows]):
         return Recipe(rate=self.settings.rate, weight_decay=0.01)
 
     def dataset(self, records: Rows, terms: Terms) -> TableDataset:
-        return TableDataset(records, Scale(**terms.details), len(self.classes))
+        return TableDataset(records, Scaling(**terms.details), len(self.classes))
 
     def metadata(self, terms: Terms) -> dict[str, str]:
         described = vars(self.columns()) | {key: terms.details[key] for key in ("means", "spreads")}
@@ -171,7 +171,7 @@ class TableTask(Task[TableSettings, Rows]):
         given = [getattr(question, name) for name in self.features]
         if given.count(None) == len(given):
             raise Refusal(f"Give some of: {', '.join(self.features)}.")
-        scale = Scale(**served.terms.details)
+        scale = Scaling(**served.terms.details)
         outputs = served.run(
             scale.inputs(np.array([[math.nan if x is None else x for x in given]]))
         )
@@ -182,7 +182,7 @@ class TableTask(Task[TableSettings, Rows]):
         return answer.with_(prediction=max(chances, key=chances.__getitem__), probabilities=chances)
 
     def device_report(self, db: Database, served: Served | None) -> list[Section]:
-        scale = Scale.of(self.load(db))
+        scale = Scaling.of(self.load(db))
         figures = zip(self.features, scale.counts, scale.means, scale.spreads, strict=False)
         lines = [
             (name, f"{count:,}", f"{mean:.4g}", f"{spread:.4g}")
@@ -197,9 +197,9 @@ class TableTask(Task[TableSettings, Rows]):
             cls.migrations.apply(db)
             yield db, cls.ingest(db, file, options)
 
-    def _scale_in(self, offer: Offer) -> Scale | None:
+    def _scale_in(self, offer: Offer) -> Scaling | None:
         try:
-            scale = Scale(**offer.details)
+            scale = Scaling(**offer.details)
         except ValidationError:
             return None
         lengths = {len(scale.counts), len(scale.means), len(scale.spreads)}

@@ -29,7 +29,7 @@ from nightfleet_tasks.traffic.serving.questions import TrafficAnswer, TrafficQue
 from nightfleet_tasks.traffic.settings import TrafficSettings
 from nightfleet_tasks.traffic.training.dataset import BATCH_WINDOWS, TrafficDataset
 from nightfleet_tasks.traffic.training.footprint import count_weights, footprint
-from nightfleet_tasks.traffic.training.terms import Plan, agree, make_offer
+from nightfleet_tasks.traffic.training.terms import TrafficTerms, agree, make_offer
 from nightfleet_tasks.traffic.training.windows import SUMMARY_SHAPE, windows_type
 
 _FLOAT_BYTES = 4
@@ -108,8 +108,8 @@ class Traffic(Task[TrafficSettings, Records]):
         return agree(offers, self.settings)
 
     def blueprint(self, terms: Terms) -> Blueprint:
-        plan = Plan.of(terms)
-        return windows_type(plan).blueprint(plan)
+        agreed = TrafficTerms.of(terms)
+        return windows_type(agreed).blueprint(agreed)
 
     def recipe(self) -> Recipe:
         return Recipe(
@@ -135,13 +135,13 @@ class Traffic(Task[TrafficSettings, Records]):
         return exchange_cautions(holdings)
 
     def metadata(self, terms: Terms) -> dict[str, str]:
-        plan = Plan.of(terms)
+        agreed = TrafficTerms.of(terms)
         described = {
-            "channels": plan.channels,
-            "interval_minutes": plan.grid.interval // MINUTE,
-            "offset_minutes": plan.grid.offset // MINUTE,
-            "steps_in": plan.steps_in,
-            "steps_out": plan.steps_out,
+            "channels": agreed.channels,
+            "interval_minutes": agreed.grid.interval // MINUTE,
+            "offset_minutes": agreed.grid.offset // MINUTE,
+            "steps_in": agreed.steps_in,
+            "steps_out": agreed.steps_out,
         }
         return {key: json.dumps(value) for key, value in described.items()}
 

@@ -26,7 +26,7 @@ from nightfleet_tasks.vision.serving.device_report import device_report
 from nightfleet_tasks.vision.settings import VisionSettings
 from nightfleet_tasks.vision.training.dataset import VisionDataset
 from nightfleet_tasks.vision.training.footprint import footprint
-from nightfleet_tasks.vision.training.terms import Form, agree, carry_over, offer
+from nightfleet_tasks.vision.training.terms import VisionTerms, agree, carry_over, offer
 
 
 class Vision(Task[VisionSettings, Records]):
@@ -84,13 +84,14 @@ class Vision(Task[VisionSettings, Records]):
         return agree(offers)
 
     def carry_over(self, agreed: Json, released: Json) -> Json:
-        return carry_over(Form(**agreed), Form(**released)).model_dump(mode="json")
+        return carry_over(VisionTerms(**agreed), VisionTerms(**released)).model_dump(mode="json")
 
     def blueprint(self, terms: Terms) -> Blueprint:
         """It names the classes, so that a night never starts from a release of other ones."""
         return Blueprint(
             builder="nightfleet_tasks.vision.model:VisionModel",
-            arguments=Form.of(terms).model_dump(mode="json") | {"units": self.settings.units},
+            arguments=VisionTerms.of(terms).model_dump(mode="json")
+            | {"units": self.settings.units},
         )
 
     def recipe(self) -> Recipe:
@@ -100,10 +101,10 @@ class Vision(Task[VisionSettings, Records]):
         return footprint(self.settings, ratio, examples, details)
 
     def dataset(self, records: Records, terms: Terms) -> VisionDataset:
-        return VisionDataset(records, Form.of(terms), self.settings.epochs)
+        return VisionDataset(records, VisionTerms.of(terms), self.settings.epochs)
 
     def metadata(self, terms: Terms) -> dict[str, str]:
-        return {"classes": json.dumps(Form.of(terms).classes)}
+        return {"classes": json.dumps(VisionTerms.of(terms).classes)}
 
     def predict(
         self, db: Database, served: Served, question: Question, ask_peers: AskPeers

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nightfleet_core.reports.axes import scale_for
+from nightfleet_core.reports.axes import axis_for
 from nightfleet_core.reports.elements import (
     Band,
     Bars,
@@ -183,13 +183,13 @@ def test_only_columns_of_figures_align_right():
     ],
 )
 def test_ticks_are_round(values, labels):
-    assert " ".join(scale_for(values).ticks.values()) == labels
+    assert " ".join(axis_for(values).ticks.values()) == labels
 
 
 @quick
 @given(st.lists(st.floats(-1e12, 1e12), min_size=1, max_size=4), st.booleans())
 def test_a_scale_holds_its_values_under_a_few_distinct_labels(values, tight):
-    scale = scale_for(values, tight=tight)
+    scale = axis_for(values, tight=tight)
     assert all(-0.01 <= scale.across(value) <= 100.01 for value in [*values, *scale.ticks])
     assert 2 <= len(scale.ticks) <= 8
     assert all(a != b for a, b in pairwise(scale.ticks.values()))

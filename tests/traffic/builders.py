@@ -142,4 +142,4 @@ def simulate(records, method="fedstgd", devices=None, rounds=1, test_from=None, 
         test_from=test_from,
         aggregation="mean",  # these fleets are too small for a secure sum, and would train at home
     )
-    return trained, study.test(trained, test_from)
+    return trained, study.backtest(trained, test_from)

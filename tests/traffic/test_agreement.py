@@ -10,16 +10,16 @@ from nightfleet_core.terms import Holdings
 from nightfleet_tasks.traffic.records.clock import DAY, HOUR
 from nightfleet_tasks.traffic.records.series import Records
 from nightfleet_tasks.traffic.training.grid import Grid, on_grid
-from nightfleet_tasks.traffic.training.terms import Plan
+from nightfleet_tasks.traffic.training.terms import TrafficTerms
 from tests.traffic.builders import agreement, day, keeping, owner, scaled, together, traffic
 
 TASK, _ = traffic()
 HOURLY = Grid(interval=HOUR, offset=0)
 
 
-def plan(task=TASK, **owners):
+def terms(task=TASK, **owners):
     agreed = agreement(task, **owners)
-    return Plan.model_validate(agreed.details), agreed.left_out
+    return TrafficTerms.model_validate(agreed.details), agreed.left_out
 
 
 def test_an_offer_tells_how_many_stations_there_are_but_neither_their_counts_nor_names():
@@ -40,7 +40,7 @@ def test_the_order_of_offers_does_not_matter():
 
 def test_a_short_or_stale_owner_does_not_shrink_the_window():
     whole = owner(days=range(42))
-    agreed, left_out = plan(
+    agreed, left_out = terms(
         a=whole,
         b=whole,
         short=owner(days=range(33, 42)),
@@ -67,12 +67,12 @@ def owners_every(minutes):
     ],
 )
 def test_the_night_takes_the_middle_step_and_leaves_nobody_out_for_theirs(minutes, common):
-    agreed, left_out = plan(**owners_every(minutes))
+    agreed, left_out = terms(**owners_every(minutes))
     assert (agreed.grid.interval, agreed.own_steps, left_out) == (common * 60, True, {})
 
 
 def test_between_two_steps_the_night_takes_that_of_more_stations():
-    agreed, _ = plan(many=owner("abc"), one=owner(["d"], minutes=15))
+    agreed, _ = terms(many=owner("abc"), one=owner(["d"], minutes=15))
     assert agreed.grid.interval == HOUR
 
 
@@ -89,18 +89,18 @@ def test_between_two_steps_the_night_takes_that_of_more_stations():
     ],
 )
 def test_the_last_hour_model_takes_one_step_that_most_owners_add_up_to(minutes, common, left_out):
-    agreed, reasons = plan(traffic(last_hour_only=True)[0], **owners_every(minutes))
+    agreed, reasons = terms(traffic(last_hour_only=True)[0], **owners_every(minutes))
     assert (agreed.grid.interval, list(reasons)) == (common * 60, left_out)
     assert all("interval_minutes" in reason for reason in reasons.values())
 
 
 def test_a_set_interval_overrules_the_owners():
-    agreed, _ = plan(traffic(interval_minutes=120)[0], a=owner(minutes=15), b=owner())
+    agreed, _ = terms(traffic(interval_minutes=120)[0], a=owner(minutes=15), b=owner())
     assert agreed.grid.interval == 2 * HOUR
 
 
 def test_channels_go_by_name_and_an_owner_with_none_of_them_is_told():
-    agreed, left_out = plan(
+    agreed, left_out = terms(
         a=owner(channels=["out", "in"]),
         b=owner(channels=["in", "out", "vans"]),
         c=owner(channels=["out"]),
@@ -121,7 +121,7 @@ def test_a_garbled_offer_leaves_out_only_its_owner():
 @pytest.mark.parametrize(("minutes", "days", "needed"), [(15, 3, 3), (1440, 20, 24)])
 def test_a_short_history_is_told_how_much_is_needed(minutes, days, needed):
     with pytest.raises(Refusal, match=f"needs readings on {needed} days to train on"):
-        plan(a=owner(days=range(days), minutes=minutes))
+        terms(a=owner(days=range(days), minutes=minutes))
 
 
 def test_a_device_without_readings_makes_no_offer():

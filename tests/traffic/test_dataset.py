@@ -7,7 +7,7 @@ from export.cache import compiled
 from nightfleet_core.seeds import rng_for
 from nightfleet_tasks.traffic.records.clock import DAY, HOUR, day_number
 from nightfleet_tasks.traffic.training.grid import on_grid
-from nightfleet_tasks.traffic.training.terms import Plan
+from nightfleet_tasks.traffic.training.terms import TrafficTerms
 from nightfleet_tasks.traffic.training.usual import HistoricalAverage, usual_counts
 from nightfleet_tasks.traffic.training.windows import margin_factor, windows_type
 from tests.traffic.builders import (
@@ -42,9 +42,9 @@ def flat_days(counts):
 def usual_at_noon(counts):
     """On the day after the last of `counts`."""
     records = flat_days(counts)
-    plan = Plan.of(terms(traffic()[0], a=owner(channels=["in"])))
-    noon = plan.grid.step_at(np.array([midnight(len(counts)) + 12 * HOUR]))
-    usual = usual_counts(on_grid(records, plan.grid, ["in"]), plan, CALENDAR, noon)
+    agreed = TrafficTerms.of(terms(traffic()[0], a=owner(channels=["in"])))
+    noon = agreed.grid.step_at(np.array([midnight(len(counts)) + 12 * HOUR]))
+    usual = usual_counts(on_grid(records, agreed.grid, ["in"]), agreed, CALENDAR, noon)
     return [float(table[0, 0, 0]) for table in usual]
 
 
@@ -68,8 +68,8 @@ def test_one_freak_day_does_not_sway_the_usual_count_but_a_first_day_in_service_
 def test_one_freak_count_barely_moves_a_stations_level():
     records = flat_days([100] * 9)
     records.series["a"].counts[30] = 2**32
-    plan = Plan.of(terms(traffic()[0], a=records))
-    assert HistoricalAverage(on_grid(records, plan.grid, ["in"]), plan, CALENDAR).levels < 110
+    agreed = TrafficTerms.of(terms(traffic()[0], a=records))
+    assert HistoricalAverage(on_grid(records, agreed.grid, ["in"]), agreed, CALENDAR).levels < 110
 
 
 def test_the_first_rest_day_borrows_the_workdays_counts_but_is_not_trained_on():
@@ -78,9 +78,9 @@ def test_the_first_rest_day_borrows_the_workdays_counts_but_is_not_trained_on():
 
 def test_the_historical_average_knows_only_the_training_days():
     records = flat_days([10, 20, 30, 40, 50, 1, 3, 999, 999])
-    plan = Plan.of(terms(traffic(held_out_from=day(7))[0], a=records))
-    average = HistoricalAverage(on_grid(records, plan.grid, ["in"]), plan, CALENDAR)
-    monday, saturday = average.at(plan.grid.step_at(np.array([midnight(7), midnight(12)])))
+    agreed = TrafficTerms.of(terms(traffic(held_out_from=day(7))[0], a=records))
+    average = HistoricalAverage(on_grid(records, agreed.grid, ["in"]), agreed, CALENDAR)
+    monday, saturday = average.at(agreed.grid.step_at(np.array([midnight(7), midnight(12)])))
     assert (monday.item(), saturday.item(), average.levels.item()) == (30, 2, 22)
 
 
@@ -88,13 +88,13 @@ def test_the_historical_average_knows_only_the_training_days():
 @pytest.mark.parametrize("minutes", [15, 50, 720, 1440])
 def test_a_window_holds_no_reading_from_its_origin_on(minutes, last_hour_only):
     records = owner(days=range(40), minutes=minutes)
-    plan = Plan.of(terms(traffic(last_hour_only=last_hour_only)[0], a=records))
-    origins = plan.grid.step_at(np.array([midnight(31) + 13 * HOUR]))
+    agreed = TrafficTerms.of(terms(traffic(last_hour_only=last_hour_only)[0], a=records))
+    origins = agreed.grid.step_at(np.array([midnight(31) + 13 * HOUR]))
 
     def inputs(changed_from):
-        changed = scaled(records, lambda times: 1 + 4 * (times >= plan.grid.start(changed_from)))
-        flows = on_grid(changed, plan.grid, plan.channels)
-        windows = windows_type(plan)(flows, plan, CALENDAR, np.full((2, 2), 100.0), origins)
+        changed = scaled(records, lambda times: 1 + 4 * (times >= agreed.grid.start(changed_from)))
+        flows = on_grid(changed, agreed.grid, agreed.channels)
+        windows = windows_type(agreed)(flows, agreed, CALENDAR, np.full((2, 2), 100.0), origins)
         return np.concatenate([array.ravel() for array in windows.batch(origins).inputs.values()])
 
     assert np.array_equal(inputs(origins[0]), inputs(origins[0] + 1000))

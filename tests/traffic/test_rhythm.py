@@ -67,7 +67,7 @@ def test_older_hourly_readings_do_not_inflate_a_quarter_hours_forecast(tmp_path)
 
     assert [each.prediction for each in by_day] == pytest.approx([15] * 8, abs=0.5)
     assert np.nanmax(tested.forecast) == pytest.approx(15, abs=0.5)
-    assert "240 readings were taken as missing" in STUDY.findings(tested, []).summary[-1]
+    assert "240 readings were taken as missing" in STUDY.report(tested, []).summary[-1]
 
 
 def test_a_window_that_ends_on_the_first_open_step_gets_its_forecast(tmp_path):
@@ -80,7 +80,7 @@ def test_a_window_that_ends_on_the_first_open_step_gets_its_forecast(tmp_path):
 def test_a_simulation_says_that_it_summed_readings():
     records = together(owner(["a"], minutes=30), owner(["b"]))
     _, tested = simulate(records, round_steps=1, interval_minutes=60)
-    summary = STUDY.findings(tested, []).summary
+    summary = STUDY.report(tested, []).summary
     assert "672 shorter readings were summed into steps of 60 minutes" in summary[-1]
 
 
@@ -92,4 +92,4 @@ def test_predictions_spell_channels_as_the_file_does_and_unused_columns_are_name
     _, tested = simulate(study.read(file, ReadOptions()), round_steps=1)
 
     assert {channel for *_, channel, _ in study.predictions(tested)} == {"In", "OUT"}
-    assert study.findings(tested, []).summary[-1] == 'Columns not used: "speed".'
+    assert study.report(tested, []).summary[-1] == 'Columns not used: "speed".'

@@ -48,11 +48,11 @@ def test_an_hourly_station_leaves_the_others_forecasts_as_they_were(night):
     np.testing.assert_array_equal(np.isnan(night[1].forecast), np.isnan(without.forecast))
     assert np.nanmean(np.abs(night[1].forecast / without.forecast - 1)) < 0.01
 
-    findings = STUDY.findings(night[1], [])
-    [hourly] = findings.figures["other_steps"]
+    report = STUDY.report(night[1], [])
+    [hourly] = report.figures["other_steps"]
     assert (hourly["stations"], hourly["interval_minutes"]) == (["d"], 60)
     assert hourly["methods"]["fedstgd"]["mape"] < 12
-    assert 'Steps of 60 minutes are kept by "d"' in findings.summary[-1]
+    assert 'Steps of 60 minutes are kept by "d"' in report.summary[-1]
 
 
 def test_a_device_with_two_steps_forecasts_what_the_simulation_tested(night, tmp_path):

@@ -56,7 +56,7 @@ def test_predictions_hold_each_open_time_of_the_test_period_once_for_each_step(r
 
 
 def test_the_figures_count_the_windows_that_do_not_cross_a_night(runs):
-    figures = STUDY.findings(runs[0], runs[1:]).figures
+    figures = STUDY.report(runs[0], runs[1:]).figures
     truth = {
         (station, f"{np.datetime64(int(time), 's')}", channel): count
         for station, series in RECORDS.series.items()
@@ -79,13 +79,13 @@ def test_errors_skip_missing_values_and_mape_skips_zeros():
 
 
 def test_the_report_says_when_the_exchange_gained_nothing(runs):
-    findings = STUDY.findings(runs[0], runs[1:])
-    assert "The exchange gained nothing" in render("", "", findings.sections)
-    assert "gain is unknown" in " ".join(STUDY.findings(runs[0], []).summary)
+    report = STUDY.report(runs[0], runs[1:])
+    assert "The exchange gained nothing" in render("", "", report.sections)
+    assert "gain is unknown" in " ".join(STUDY.report(runs[0], []).summary)
 
 
 def test_the_dependence_is_drawn_for_three_moments_and_averages_an_even_share(runs):
-    parts = [part for each in STUDY.findings(runs[1], runs[:1]).sections for part in each.parts]
+    parts = [part for each in STUDY.report(runs[1], runs[:1]).sections for part in each.parts]
     maps = [part for part in parts if isinstance(part, Heatmap)]
     assert [each.title.split()[1] for each in maps] == ["morning", "evening", "afternoon"]
     for each in maps:
@@ -121,12 +121,12 @@ ODD_FLEETS = {
 def test_an_odd_fleet_gets_sound_forecasts_and_a_report(fleet):
     records = ODD_FLEETS[fleet]()
     _, tested = simulate(records, round_steps=5)
-    findings = STUDY.findings(tested, [])
+    report = STUDY.report(tested, [])
 
     # These counts have the noise of chance alone: about 8%, and 11% against one earlier day.
-    assert findings.figures["methods"]["fedstgd"]["mape"] < 12
+    assert report.figures["methods"]["fedstgd"]["mape"] < 12
     assert tested.days[-1] == max(records.tallies())
-    assert "Forecast against truth" in render("", "", findings.sections)
+    assert "Forecast against truth" in render("", "", report.sections)
 
 
 def test_a_forecast_is_stamped_with_its_stations_own_minute():
@@ -140,7 +140,7 @@ def test_other_numbers_of_steps_and_channels_work():
     records = owner(channels=["cars", "vans", "bikes"])
     _, tested = simulate(records, round_steps=5, steps_in=1, steps_out=6)
     assert tested.forecast.shape[1:] == (2, 6, 3)
-    assert STUDY.findings(tested, []).figures["methods"]["fedstgd"]["mape"] < 12
+    assert STUDY.report(tested, []).figures["methods"]["fedstgd"]["mape"] < 12
 
 
 def test_a_test_period_after_the_readings_is_refused():

@@ -10,7 +10,7 @@ import numpy as np
 from export.cache import compiled
 from nightfleet_core.models.private import PrivateState
 from nightfleet_core.models.served import Served
-from nightfleet_core.study import Trained
+from nightfleet_core.study import TrainedFleet
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.terms import Terms
 from nightfleet_core.workdays import Calendar
@@ -88,6 +88,6 @@ def ask(db, served=None, **question):
     return travel().predict(db, served or untrained(), TravelQuestion(**question), None)
 
 
-def replayed(records, served, test_from):
-    trained = Trained("fedavg", False, {"one": records}, {"one": served}, {})
-    return TravelStudy(travel()).test(trained, test_from)
+def backtested(records, served, test_from):
+    trained = TrainedFleet("fedavg", False, {"one": records}, {"one": served}, {})
+    return TravelStudy(travel()).backtest(trained, test_from)

@@ -9,11 +9,11 @@ from numpy.testing import assert_allclose
 from nightfleet_tasks.travel.records.communities import day_date, day_number
 from tests.travel.builders import (
     ask,
+    backtested,
     day,
     device,
     random_trips,
     read,
-    replayed,
     scrambled,
     trip,
     write,
@@ -58,7 +58,7 @@ def test_later_records_never_change_a_devices_answers(folder, earlier, later):
 def test_later_records_never_change_a_simulations_predictions(folder, earlier, later, other):
     def predicted(rows):
         rows = [*STEADY, *earlier, *rows, trip("ann", CUT, 23.5), trip("newcomer", CUT, 23.5)]
-        tested = replayed(read(write(folder / "a.csv", rows)), scrambled(), day(CUT)).days[0]
+        tested = backtested(read(write(folder / "a.csv", rows)), scrambled(), day(CUT)).days[0]
         community, told = tested.diary.community, tested.model
         asked = np.isin(np.array(community.households)[tested.residents], ["ann", "newcomer"])
         kept = tested.known | asked
@@ -84,7 +84,7 @@ def test_a_device_answers_as_the_simulation_predicts(tmp_path):
     write(tmp_path / "residents.csv", [("home-3", "M", 64)], ("household_id", "gender", "age"))
     db = device(path, tmp_path / "residents.csv")
 
-    days = replayed(read(path), scrambled(), day(217)).days
+    days = backtested(read(path), scrambled(), day(217)).days
 
     assert [tested.day for tested in days] == [day_number(day(n)) for n in (217, 218, 219)]
     for tested in days:

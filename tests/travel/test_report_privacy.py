@@ -7,7 +7,7 @@ from nightfleet.cli import nightfleet
 from nightfleet_core.reports.elements import Bars, Dots, Lines, Marks
 from nightfleet_tasks.travel.evaluation.study import TravelStudy
 from tests.fleet.doors import write_doors
-from tests.travel.builders import HEADER, day, read, replayed, travel, trip, untrained, write
+from tests.travel.builders import HEADER, backtested, day, read, travel, trip, untrained, write
 
 
 def pictures(folder, sizes):
@@ -21,7 +21,7 @@ def pictures(folder, sizes):
     rows += [(*trip("loner", offset, 3, village="farm"), "fob-4711") for offset in range(20)]
     write(folder / "residents.csv", [("farm", "loner", 91)], ("village_id", "household_id", "age"))
     records = read(write(folder / "a.csv", rows, (*HEADER, "access")))
-    sections = TravelStudy(travel()).findings(replayed(records, untrained(), day(17)), []).sections
+    sections = TravelStudy(travel()).report(backtested(records, untrained(), day(17)), []).sections
     drawn = [part for section in sections for part in section.parts]
     return {part.title: part for part in drawn if isinstance(part, Bars | Dots | Lines | Marks)}
 

@@ -5,15 +5,15 @@ import pytest
 from nightfleet.simulation.train import train
 from nightfleet_core.errors import Refusal
 from nightfleet_core.reports.elements import Dots
-from nightfleet_core.study import Trained
+from nightfleet_core.study import TrainedFleet
 from nightfleet_tasks.travel.evaluation.study import TravelStudy
 from tests.travel.builders import (
     ask,
+    backtested,
     day,
     device,
     random_trips,
     read,
-    replayed,
     travel,
     trip,
     untrained,
@@ -28,11 +28,13 @@ def test_federating_beats_habit_and_training_alone_on_the_synthetic_fleet(tmp_pa
     records = read(STUDY.synthesise(tmp_path, seed=0))
     test_from = STUDY.default_test_from(records)
     federated, alone = (
-        STUDY.test(train(STUDY.task, STUDY, records, method=name, test_from=test_from), test_from)
+        STUDY.backtest(
+            train(STUDY.task, STUDY, records, method=name, test_from=test_from), test_from
+        )
         for name in ("fedavg", "local")
     )
 
-    figures = STUDY.findings(federated, [alone]).figures
+    figures = STUDY.report(federated, [alone]).figures
 
     accuracy = figures["accuracy"]
     assert accuracy["fedavg"] > accuracy["local"] > accuracy["tuned_habit"] > accuracy["habit"]
@@ -47,7 +49,7 @@ def test_the_plain_model_learns_the_slot_from_the_days_before(tmp_path):
     study = TravelStudy(travel(plain=True, history_days=3, slot_edges="8,12"))
     records = read(write(tmp_path / "a.csv", rows))
     trained = train(study.task, study, records, method="fedavg", test_from=day(28))
-    predicted = list(study.predictions(study.test(trained, day(28))))
+    predicted = list(study.predictions(study.backtest(trained, day(28))))
     assert len(predicted) == 60
     assert all(slot == int(household) % 3 for _, household, _, slot in predicted)
 
@@ -61,7 +63,7 @@ def turned(tmp_path):
 
 
 def test_predictions_have_a_row_for_each_test_day_with_a_trip(turned):
-    assert list(STUDY.predictions(replayed(turned, untrained(), day(48)))) == [
+    assert list(STUDY.predictions(backtested(turned, untrained(), day(48)))) == [
         ("east", "ann", "2024-02-18", 3),
         ("east", "ann", "2024-02-19", 3),
         ("east", "bo", "2024-02-19", 1),
@@ -70,7 +72,7 @@ def test_predictions_have_a_row_for_each_test_day_with_a_trip(turned):
 
 
 def test_each_use_is_scored_beside_its_baselines(turned):
-    figures = STUDY.findings(replayed(turned, untrained(), day(48)), []).figures
+    figures = STUDY.report(backtested(turned, untrained(), day(48)), []).figures
     uses = figures["uses"]
     assert figures["accuracy"] == {"fedavg": 3 / 4, "tuned_habit": 3 / 4, "habit": 1 / 4}
     assert uses["going_out"]["as_a_week_earlier"] == 1 / 4
@@ -81,14 +83,14 @@ def test_each_use_is_scored_beside_its_baselines(turned):
 
 
 def test_a_village_without_a_model_is_answered_by_the_rules_and_named(turned):
-    tested = STUDY.test(Trained("local", False, {"east": turned}, {}, {}), day(48))
+    tested = STUDY.backtest(TrainedFleet("local", False, {"east": turned}, {}, {}), day(48))
     assert len(list(STUDY.predictions(tested))) == 4
-    assert "no model: east" in STUDY.findings(tested, []).summary[-1]
+    assert "no model: east" in STUDY.report(tested, []).summary[-1]
 
 
 def test_a_test_period_without_trips_is_refused(turned):
     with pytest.raises(Refusal, match="earlier --test-from"):
-        replayed(turned, untrained(), day(50))
+        backtested(turned, untrained(), day(50))
 
 
 def test_villages_are_dealt_out_whole(tmp_path):

@@ -12,11 +12,11 @@ from nightfleet_tasks.vision.evaluation.study import VisionStudy
 from nightfleet_tasks.vision.records.images import Images, Records
 from nightfleet_tasks.vision.task import Vision
 from nightfleet_tasks.vision.training.dataset import VisionDataset
-from nightfleet_tasks.vision.training.terms import UNDATED, Form
+from nightfleet_tasks.vision.training.terms import UNDATED, VisionTerms
 from tests.vision.builders import noise, npz, photo
 
 TASK = make_task("vision", {"window": 100})
-FORM = Form(height=8, width=8, channels=1, classes=("ant", "bee", "cat"))
+AGREED = VisionTerms(height=8, width=8, channels=1, classes=("ant", "bee", "cat"))
 
 
 @pytest.fixture
@@ -107,13 +107,13 @@ def test_a_device_with_too_few_images_says_so(db):
 
 def test_a_batch_has_the_fleets_shape_and_the_fleets_numbers_for_classes():
     own = records(60, classes=("cat", "ingested later"), shape=(16, 12, 3))
-    [batch] = VisionDataset(own, FORM, epochs=1).batches(rng_for(0), rng_for(0))
+    [batch] = VisionDataset(own, AGREED, epochs=1).batches(rng_for(0), rng_for(0))
     assert batch["images"].shape[1:] == (1, 8, 8)
     assert batch["labels"].tolist() == [[0, 0, 1]] * np.sum(~own.images.held_out[::2])
 
 
 def test_a_tenth_is_held_out_and_stays_so_as_images_are_added():
-    few, many = (VisionDataset(records(count), FORM, epochs=2) for count in (300, 2000))
+    few, many = (VisionDataset(records(count), AGREED, epochs=2) for count in (300, 2000))
     trained = seen(many.batches(rng_for(0), rng_for(0)))
     assert set(seen(few.held_out())) < set(held_out := seen(many.held_out()))
     assert len(held_out) == pytest.approx(200, abs=40)
@@ -124,7 +124,7 @@ def test_a_tenth_is_held_out_and_stays_so_as_images_are_added():
 @pytest.mark.parametrize("count", [12, 100, 300, 2000])
 def test_the_recent_images_come_once_in_eight_equal_parts(count):
     own = records(count)
-    batches = list(VisionDataset(own, FORM, epochs=3).recent(rng_for(0)))
+    batches = list(VisionDataset(own, AGREED, epochs=3).recent(rng_for(0)))
     newest = own.images.pixels[~own.images.held_out][-512:].astype(np.float32) / 255
     assert sorted(seen(batches)) == sorted(image.tobytes() for image in newest)
     assert len(batches) % 8 == 0
@@ -132,7 +132,7 @@ def test_the_recent_images_come_once_in_eight_equal_parts(count):
 
 
 def test_the_baseline_answers_with_the_devices_shares_of_the_classes():
-    dataset = VisionDataset(records(1000, classes=("ant", "cat")), FORM, epochs=1)
+    dataset = VisionDataset(records(1000, classes=("ant", "cat")), AGREED, epochs=1)
     batch = next(dataset.held_out())
     guess = dataset.baseline(batch)
     assert guess["probabilities"][0] == pytest.approx([0.5, 0, 0.5], abs=0.02)
@@ -140,7 +140,7 @@ def test_the_baseline_answers_with_the_devices_shares_of_the_classes():
 
 
 def test_inspect_counts_the_images_of_each_class(tmp_path):
-    path = npz(tmp_path, x_train=noise(3, 8, 6), y_train=[0, 2, 2], classes=FORM.classes)
+    path = npz(tmp_path, x_train=noise(3, 8, 6), y_train=[0, 2, 2], classes=AGREED.classes)
     assert Vision.inspect(path, ReadOptions()).facts == {
         "format": "npz",
         "images": 3,

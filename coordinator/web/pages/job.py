@@ -25,7 +25,7 @@ from coordinator.web.pages.parts import (
     when,
 )
 from coordinator.web.visitors import Visitor
-from nightfleet_core.reports.elements import Bars, Lines, Part, Section, Text
+from nightfleet_core.reports.elements import Bars, Element, Lines, Section, Text
 from nightfleet_core.reports.html import draw_sections
 from nightfleet_core.reports.markup import tag
 
@@ -119,7 +119,7 @@ def _releases(visitor: Visitor, store: Store, job: Job) -> Section:
         )
         for each in releases
     ]
-    shown: list[Part] = [
+    shown: list[Element] = [
         records(("Release", "State", "Night", "Made", "Devices", quality.name.capitalize()), rows)
     ]
     if len(standing := [each.release for each in releases if each.state != "withdrawn"]) > 1:
@@ -177,7 +177,7 @@ def _gains(night: Night) -> Section:
         )
         for name in names
     ]
-    shown: list[Part] = [
+    shown: list[Element] = [
         Text(f"In {night.name}, on its own newest records. The smallest gain comes first."),
         records(("Device", quality.name.capitalize(), "Over the baseline"), rows),
         more,

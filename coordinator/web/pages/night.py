@@ -17,7 +17,7 @@ from coordinator.web.pages.parts import (
     when,
 )
 from coordinator.web.visitors import Visitor
-from nightfleet_core.reports.elements import Headlines, Lines, Part, Section, Table, Text
+from nightfleet_core.reports.elements import Element, Headlines, Lines, Section, Table, Text
 from nightfleet_core.reports.html import draw_sections
 from nightfleet_core.reports.markup import tag
 
@@ -65,7 +65,7 @@ def draw(visitor: Visitor, number: int) -> Response:
     )
 
 
-def _rounds(night: Night) -> list[Part]:
+def _rounds(night: Night) -> list[Element]:
     if not night.heard_by_round:
         return [Text("No round has ended.")]
     quality, scored = Quality(night.by_round.values()), sorted(night.by_round.items())

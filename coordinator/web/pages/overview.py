@@ -23,7 +23,7 @@ from coordinator.web.pages.parts import (
     when,
 )
 from coordinator.web.visitors import Visitor
-from nightfleet_core.reports.elements import Headlines, Part, Section
+from nightfleet_core.reports.elements import Element, Headlines, Section
 from nightfleet_core.reports.html import draw_sections
 from nightfleet_core.reports.markup import Markup, join, tag
 
@@ -64,7 +64,7 @@ def draw(visitor: Visitor) -> Response:
         "Need attention": f"{len({row[1] for row in attention}):,}",
         "Next night": when(min(starts, key=datetime.fromisoformat)) if starts else "none",
     }
-    charts: list[Part] = [
+    charts: list[Element] = [
         chart for job in jobs if (chart := quality_by_night(job.name, store.nights(job.name)))
     ]
     sections = [Section("The fleet", [Headlines(figures), *charts])]

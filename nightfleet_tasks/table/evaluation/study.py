@@ -12,13 +12,13 @@ import numpy as np
 from nightfleet_core.errors import Refusal
 from nightfleet_core.reports.elements import Lines, Marks, Section, Table
 from nightfleet_core.seeds import rng_for
-from nightfleet_core.study import Findings, Study, Trained
+from nightfleet_core.study import Report, Study, TrainedFleet
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.tables.writing import write_csv
 from nightfleet_core.values import Array
 from nightfleet_tasks.table.records.rows import DEVICE, Rows
 from nightfleet_tasks.table.task import UNDATED, TableTask
-from nightfleet_tasks.table.training.dataset import Scale
+from nightfleet_tasks.table.training.dataset import Scaling
 
 USUAL_DEVICES, SYNTHETIC_ROWS = 4, 2000
 BASELINE = "simple baseline"
@@ -26,7 +26,7 @@ BASELINE = "simple baseline"
 
 @dataclass(frozen=True)
 class Tested:
-    trained: Trained[Rows]
+    trained: TrainedFleet[Rows]
     truth: dict[str, Array]  # by device
     said: dict[str, Array]
     usual: dict[str, Array]  # the device's mean, or its commonest class
@@ -92,14 +92,14 @@ class TableStudy(Study[Rows, Tested]):
         given = zip(self.task.features, np.nan_to_num(records.features[0]), strict=True)
         return {name.replace("_", "-"): f"{number:g}" for name, number in given}
 
-    def test(self, trained: Trained[Rows], test_from: date) -> Tested:
+    def backtest(self, trained: TrainedFleet[Rows], test_from: date) -> Tested:
         tested = Tested(trained, {}, {}, {})
         for name, served in trained.served.items():
             own = trained.records[name]
             known, rows = own.targets[~_is_test(own)], own.take(_is_test(own))
             if not len(rows) or not len(known):
                 continue
-            scale = Scale(**served.terms.details)
+            scale = Scaling(**served.terms.details)
             outputs = served.run(scale.inputs(rows.features))
             said, usual = scale.values(outputs), known.mean()
             if self.task.classes:
@@ -120,7 +120,7 @@ class TableStudy(Study[Rows, Tested]):
             for true, said in zip(truth, tested.said[name], strict=True):
                 yield name, self._named(true), self._named(said)
 
-    def findings(self, chosen: Tested, rivals: Sequence[Tested]) -> Findings:
+    def report(self, chosen: Tested, rivals: Sequence[Tested]) -> Report:
         metric = "accuracy" if self.task.classes else "mae"
         scores = {
             each.trained.method: self._scores(each.truth, each.said) for each in (chosen, *rivals)
@@ -143,7 +143,7 @@ class TableStudy(Study[Rows, Tested]):
             Lines("On held-out rows", [number for number, _ in curve], held_out, "rounds", metric),
         )
         summary = ", ".join(f"{name} {value:.4g}" for name, value in overall.items())
-        return Findings(
+        return Report(
             {metric: overall}, [f"Test {metric}: {summary}."], [Section("On the test rows", parts)]
         )
 

@@ -19,7 +19,7 @@ def is_held_out(rows: Rows) -> Array:
     return np.asarray(rows.keys % 10 == 0)
 
 
-class Scale(Value):
+class Scaling(Value):
     """Of each feature, and last of the target."""
 
     counts: list[int]
@@ -27,13 +27,13 @@ class Scale(Value):
     spreads: list[float]
 
     @classmethod
-    def of(cls, rows: Rows) -> "Scale":
+    def of(cls, rows: Rows) -> "Scaling":
         numbers = np.ma.masked_invalid(np.column_stack([rows.features, rows.targets]))
         means, spreads = numbers.mean(0).filled(0), numbers.std(0).filled(0)
         return cls(counts=numbers.count(0).tolist(), means=means.tolist(), spreads=spreads.tolist())
 
     @classmethod
-    def pooled(cls, scales: Iterable["Scale"]) -> "Scale":
+    def pooled(cls, scales: Iterable["Scaling"]) -> "Scaling":
         counts, means, spreads = np.array(
             [[s.counts, s.means, s.spreads] for s in scales]
         ).swapaxes(0, 1)
@@ -43,11 +43,11 @@ class Scale(Value):
         spread[spread <= 1e-9 * np.abs(mean)] = 1  # a column that never changes
         return cls(counts=counts.sum(0).tolist(), means=mean.tolist(), spreads=spread.tolist())
 
-    def coarsened(self) -> "Scale":
+    def coarsened(self) -> "Scaling":
         """To about a quarter of each deviation, so that no single row shows in it."""
         means, spreads = np.array([self.means, self.spreads])
         step = np.exp2(np.floor(np.log2(np.where(spreads > 0, spreads, 1))) - 2)
-        return Scale(
+        return Scaling(
             counts=list(map(coarse, self.counts)),
             means=np.where(spreads > 0, np.rint(means / step) * step, means).tolist(),
             spreads=(np.rint(spreads / step) * step).tolist(),
@@ -63,7 +63,7 @@ class Scale(Value):
 
 
 class TableDataset(Dataset):
-    def __init__(self, rows: Rows, scale: Scale, classes: int) -> None:
+    def __init__(self, rows: Rows, scale: Scaling, classes: int) -> None:
         self._scale, self._classes = scale, classes
         scaled = (rows.targets[:, None] - scale.means[-1]) / scale.spreads[-1]
         targets = np.eye(classes)[rows.targets.astype(int)] if classes else scaled

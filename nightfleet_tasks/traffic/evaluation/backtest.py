@@ -10,7 +10,7 @@ import numpy as np
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.served import Served
-from nightfleet_core.study import Trained
+from nightfleet_core.study import TrainedFleet
 from nightfleet_core.values import Array, Arrays
 from nightfleet_core.workdays import Calendar
 from nightfleet_tasks.traffic.evaluation import sifting
@@ -18,7 +18,7 @@ from nightfleet_tasks.traffic.records.clock import DAY, HOUR, as_date, as_time, 
 from nightfleet_tasks.traffic.records.series import Records
 from nightfleet_tasks.traffic.serving.forecaster import Forecaster, Forecasts
 from nightfleet_tasks.traffic.training.grid import Flows, on_grid, present_intervals
-from nightfleet_tasks.traffic.training.terms import Plan
+from nightfleet_tasks.traffic.training.terms import TrafficTerms
 from nightfleet_tasks.traffic.training.tracks import (
     Track,
     origins_at,
@@ -47,11 +47,11 @@ _MOMENT_ORIGINS = 16
 
 
 @dataclass(frozen=True)
-class Backtest:
+class TrafficBacktest:
     """The large arrays are (origins, stations, steps ahead, channels), NaN where there is none."""
 
     method: str
-    plan: Plan
+    terms: TrafficTerms
     days: range
     origins: Array
     whole: Array  # for each origin: is it in the test period, and no step of its window closed?
@@ -69,11 +69,13 @@ class Backtest:
     usual: Array
     affinities: Mapping[str, tuple[Array, Array]]  # by moment, the stations' queries and keys
     by_round: Mapping[int, Mapping[str, float]]
-    other_steps: Sequence["Backtest"] = ()  # of the stations that keep a step of their own
+    other_steps: Sequence["TrafficBacktest"] = ()  # of the stations that keep a step of their own
 
     def predictions(self) -> Iterator[tuple[str, str, int, str, float]]:
         for place, station in enumerate(self.stations):
-            times = self.plan.grid.start(steps_ahead(self.plan, self.origins)) + self.delays[place]
+            times = (
+                self.terms.grid.start(steps_ahead(self.terms, self.origins)) + self.delays[place]
+            )
             in_words = {time: as_time(time).isoformat() for time in np.unique(times).tolist()}
             made = ~np.isnan(self.forecast[:, place])
             origin, step, channel = np.nonzero(made)
@@ -82,7 +84,7 @@ class Backtest:
             for time, ahead, column, count in zip(
                 *(each.tolist() for each in columns), strict=True
             ):
-                yield station, in_words[time], ahead, self.plan.channels[column], count
+                yield station, in_words[time], ahead, self.terms.channels[column], count
         for other in self.other_steps:
             yield from other.predictions()
 
@@ -94,21 +96,21 @@ class _Owner(NamedTuple):
     believed: Records  # what it believes in the end
 
 
-def backtest(trained: Trained[Records], test_from: date) -> Backtest:
+def backtest(trained: TrainedFleet[Records], test_from: date) -> TrafficBacktest:
     """Of the stations that have the commonest step, with the rest in `other_steps`."""
-    plan = Plan.of(next(iter(trained.served.values())).terms)
+    terms = TrafficTerms.of(next(iter(trained.served.values())).terms)
     believed = {device: sifting.believed(its) for device, its in trained.records.items()}
     days = _test_days(believed.values(), test_from)
-    read = range(plan.training_days.start - plan.steps_in - days_back(plan)[-1], days.stop)
+    read = range(terms.training_days.start - terms.steps_in - days_back(terms)[-1], days.stop)
     owners = []
     for device, served in trained.served.items():
         seen = sifting.as_first_seen(trained.records[device], days.start).during(read)
         before = seen.during(range(read.start, days.start))
         intervals = present_intervals(seen.times() | before.times())
-        if tracks := tracks_of(seen, plan, intervals):
+        if tracks := tracks_of(seen, terms, intervals):
             owners.append(_Owner(device, served, tracks, believed[device].during(read)))
     sizes = Counter(
-        track.plan for owner in owners for track in owner.tracks for _ in track.flows.stations
+        track.terms for owner in owners for track in owner.tracks for _ in track.flows.stations
     )
     main, *others = (_on_one_grid(trained, owners, its, days) for its, _ in sizes.most_common())
     everyone = {station for records in trained.records.values() for station in records.series}
@@ -117,39 +119,40 @@ def backtest(trained: Trained[Records], test_from: date) -> Backtest:
 
 
 def _on_one_grid(
-    trained: Trained[Records], owners: Sequence[_Owner], plan: Plan, days: range
-) -> Backtest:
+    trained: TrainedFleet[Records], owners: Sequence[_Owner], terms: TrafficTerms, days: range
+) -> TrafficBacktest:
     calendar = owners[0].served.terms.calendar
-    found = [(owner, its.flows) for owner in owners for its in owner.tracks if its.plan == plan]
+    found = [(owner, its.flows) for owner in owners for its in owner.tracks if its.terms == terms]
     flows = [its for _, its in found]
     truths = [
-        on_grid(owner.believed, plan.grid, plan.channels).of(its.stations) for owner, its in found
+        on_grid(owner.believed, terms.grid, terms.channels).of(its.stations) for owner, its in found
     ]
     stations = tuple(station for its in flows for station in its.stations)
     is_ours = np.array(
-        [its.plan == plan for owner in owners for its in owner.tracks for _ in its.flows.stations]
+        [its.terms == terms for owner in owners for its in owner.tracks for _ in its.flows.stations]
     )
     open_steps = np.unique(np.concatenate([its.steps for its in truths]))
-    tested = plan.grid.steps_of(days)
-    _check_size(days, tested.size * len(stations) * plan.steps_out * len(plan.channels))
+    tested = terms.grid.steps_of(days)
+    _check_size(days, tested.size * len(stations) * terms.steps_out * len(terms.channels))
     # The first origins lie before the test period, so that each of its times has every step ahead.
-    origins = np.arange(tested[0] - plan.steps_out + 1, tested[-1] + 1)
-    times = plan.grid.start(origins)
-    moments = _moments(plan, calendar, open_steps)
+    origins = np.arange(tested[0] - terms.steps_out + 1, tested[-1] + 1)
+    times = terms.grid.start(origins)
+    moments = _moments(terms, calendar, open_steps)
     needed = np.concatenate([times, *moments.values()])
     fleet = [Forecaster(its.served, its.tracks, origins_at(its.tracks, needed)) for its in owners]
     exchanges = trained.exchanges and len(fleet) > 1
     made = _forecast(fleet, times, exchanges, is_ours)
-    ahead = steps_ahead(plan, origins)
+    ahead = steps_ahead(terms, origins)
     for counts in made.values():
         counts.swapaxes(1, 2)[~np.isin(ahead, tested)] = np.nan
-    known = [_known(its, plan, calendar, ahead) for its in flows]
-    return Backtest(
+    known = [_known(its, terms, calendar, ahead) for its in flows]
+    return TrafficBacktest(
         method=trained.method,
-        plan=plan,
+        terms=terms,
         days=days,
         origins=origins,
-        whole=(origins >= tested[0]) & np.isin(window_steps(plan, origins), open_steps).all(axis=1),
+        whole=(origins >= tested[0])
+        & np.isin(window_steps(terms, origins), open_steps).all(axis=1),
         stations=stations,
         owners=tuple(owner.name for owner, its in found for _ in its.stations),
         delays=np.concatenate([its.delays for its in flows]),
@@ -211,25 +214,25 @@ def _with_peers(
     ]
 
 
-def _known(flows: Flows, plan: Plan, calendar: Calendar, ahead: Array) -> Arrays:
+def _known(flows: Flows, terms: TrafficTerms, calendar: Calendar, ahead: Array) -> Arrays:
     """What the two rules without a model say."""
     steps, rows = np.unique(ahead, return_inverse=True)
     return {
-        "average": by_station(HistoricalAverage(flows, plan, calendar).at(ahead)),
-        "usual": by_station(usual_counts(flows, plan, calendar, steps).counts[rows]),
+        "average": by_station(HistoricalAverage(flows, terms, calendar).at(ahead)),
+        "usual": by_station(usual_counts(flows, terms, calendar, steps).counts[rows]),
     }
 
 
-def _moments(plan: Plan, calendar: Calendar, steps: Array) -> Arrays:
+def _moments(terms: TrafficTerms, calendar: Calendar, steps: Array) -> Arrays:
     """The latest times of each moment, from before the test period if it has none."""
-    is_workday = workdays(calendar, plan.grid.day(steps))
-    hour = plan.grid.start(steps) % DAY // HOUR
-    moments = _MOMENTS if plan.grid.interval <= 2 * HOUR else _DAILY_MOMENTS
+    is_workday = workdays(calendar, terms.grid.day(steps))
+    hour = terms.grid.start(steps) % DAY // HOUR
+    moments = _MOMENTS if terms.grid.interval <= 2 * HOUR else _DAILY_MOMENTS
     found = {
         name: steps[(is_workday == kind) & np.isin(hour, hours)][-_MOMENT_ORIGINS:]
         for name, (kind, hours) in moments.items()
     }
-    return {name: plan.grid.start(origins) for name, origins in found.items() if origins.size}
+    return {name: terms.grid.start(origins) for name, origins in found.items() if origins.size}
 
 
 def _affinities(

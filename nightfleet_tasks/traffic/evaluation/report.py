@@ -7,20 +7,20 @@ from itertools import pairwise
 import numpy as np
 
 from nightfleet_core.reports.elements import (
+    Element,
     Headlines,
     Heatmap,
     Lines,
     Marks,
-    Part,
     Section,
     Table,
     Text,
 )
-from nightfleet_core.study import Findings
+from nightfleet_core.study import Report
 from nightfleet_core.tables.notes import listed
 from nightfleet_core.values import Array, Json
 from nightfleet_tasks.traffic.evaluation import scores
-from nightfleet_tasks.traffic.evaluation.backtest import Backtest
+from nightfleet_tasks.traffic.evaluation.backtest import TrafficBacktest
 from nightfleet_tasks.traffic.evaluation.scores import AVERAGE, USUAL
 from nightfleet_tasks.traffic.records.clock import MINUTE
 from nightfleet_tasks.traffic.records.missing import or_zero, ratio
@@ -32,7 +32,9 @@ _NOTICEABLE_GAIN = 0.01  # seeds move the MAE by nearly as much
 _MOST_CELLS = 80  # along each side of a heatmap
 
 
-def findings(chosen: Backtest, rivals: Sequence[Backtest], omissions: Sequence[str]) -> Findings:
+def report(
+    chosen: TrafficBacktest, rivals: Sequence[TrafficBacktest], omissions: Sequence[str]
+) -> Report:
     """`omissions` say what of the file was not read."""
     figures = scores.figures(chosen, rivals)
     figures["exchange_gain"] = _gain(figures["methods"])
@@ -50,7 +52,7 @@ def findings(chosen: Backtest, rivals: Sequence[Backtest], omissions: Sequence[s
         Section("Dependence between stations", _dependence([chosen, *rivals])),
         Section("By round", _by_round([chosen, *rivals])),
     ]
-    return Findings(
+    return Report(
         figures,
         [f"MAE on {figures['test_values']:,} test values: {maes}.", covered, *exchange, *notes],
         [section for section in sections if section.parts],
@@ -69,8 +71,8 @@ def _other_steps(figures: Json) -> list[str]:
     ]
 
 
-def _regridding(tested: Backtest) -> list[str]:
-    steps = f"steps of {tested.plan.grid.interval // MINUTE:,} minutes"
+def _regridding(tested: TrafficBacktest) -> list[str]:
+    steps = f"steps of {tested.terms.grid.interval // MINUTE:,} minutes"
     notes = []
     if tested.summed:
         notes.append(
@@ -120,7 +122,7 @@ def _exchange_in_words(figures: Json, method: str) -> list[str]:
     return sentences
 
 
-def _accuracy(figures: Json, method: str) -> list[Part]:
+def _accuracy(figures: Json, method: str) -> list[Element]:
     methods = figures["methods"]
     headlines = {
         f"MAE of {method}": _number(methods[method]["mae"]),
@@ -140,21 +142,23 @@ def _accuracy(figures: Json, method: str) -> list[Part]:
     return [Headlines(headlines), Table(["Method", *_METRICS.values()], rows), Text(text)]
 
 
-def _by_step(figures: Json) -> list[Part]:
+def _by_step(figures: Json) -> list[Element]:
     by_step = {name: its["by_step"] for name, its in figures["methods"].items()}
     steps = range(1, len(by_step[AVERAGE]) + 1)
     ahead = [f"{step * figures['interval_minutes']:,} min" for step in steps]
     return _compared("Ahead", ahead, by_step)
 
 
-def _by_owner(figures: Json) -> list[Part]:
+def _by_owner(figures: Json) -> list[Element]:
     methods = figures["methods"]
     by_owner = {name: list(its["by_owner"].values()) for name, its in methods.items()}
     owners = [f"{name} ({size})" for name, size in figures["owners"].items()]
     return _compared("Owner (stations)", owners, by_owner)
 
 
-def _compared(heading: str, categories: Sequence[str], errors: dict[str, list[Json]]) -> list[Part]:
+def _compared(
+    heading: str, categories: Sequence[str], errors: dict[str, list[Json]]
+) -> list[Element]:
     maes = {
         name: [math.nan if each["mae"] is None else each["mae"] for each in its]
         for name, its in errors.items()
@@ -170,22 +174,22 @@ def _compared(heading: str, categories: Sequence[str], errors: dict[str, list[Js
     ]
 
 
-def _against_truth(tested: Backtest) -> list[Part]:
+def _against_truth(tested: TrafficBacktest) -> list[Element]:
     """The busiest station and a middling one, for the nearest and the farthest step."""
-    plan = tested.plan
+    terms = tested.terms
     totals = or_zero(tested.truth[:, :, 0]).sum(axis=0)
     ranked = np.argsort(-totals.sum(axis=1), kind="stable").tolist()
-    parts: list[Part] = []
+    parts: list[Element] = []
     for place in dict.fromkeys([ranked[0], ranked[len(ranked) // 2]]):
         channel = int(totals[place].argmax())
-        for step in sorted({0, plan.steps_out - 1}):
-            first = plan.steps_out - 1 - step
-            shown = slice(first, first + shown_steps(plan.grid.interval))
+        for step in sorted({0, terms.steps_out - 1}):
+            first = terms.steps_out - 1 - step
+            shown = slice(first, first + shown_steps(terms.grid.interval))
             cells = shown, place, step, channel
             parts.append(
                 timeline(
-                    f"Station {tested.stations[place]}, {plan.channels[channel]}, step {step + 1}",
-                    plan.grid.start(tested.origins[shown] + step) + tested.delays[place],
+                    f"Station {tested.stations[place]}, {terms.channels[channel]}, step {step + 1}",
+                    terms.grid.start(tested.origins[shown] + step) + tested.delays[place],
                     {"counted": tested.truth[cells], tested.method: tested.forecast[cells]},
                     tested.forecast[cells],
                     tested.margins[cells],
@@ -194,7 +198,7 @@ def _against_truth(tested: Backtest) -> list[Part]:
     return parts
 
 
-def _dependence(runs: Sequence[Backtest]) -> list[Part]:
+def _dependence(runs: Sequence[TrafficBacktest]) -> list[Element]:
     # Pooling or exchanging learns a dependence between all stations; the exchange shows the owners.
     tested = max(runs, key=lambda run: (bool(run.affinities), len(set(run.owners))))
     stations = len(tested.stations)
@@ -229,7 +233,7 @@ def _shares(query: Array, key: Array, firsts: Array) -> Array:
     return np.asarray(stations * (query @ key.swapaxes(1, 2)).mean(axis=0))
 
 
-def _by_round(runs: Sequence[Backtest]) -> list[Part]:
+def _by_round(runs: Sequence[TrafficBacktest]) -> list[Element]:
     rounds = sorted(runs[0].by_round)
     if len(rounds) < 2:
         return []

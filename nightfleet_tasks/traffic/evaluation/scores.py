@@ -6,13 +6,13 @@ import numpy as np
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.values import Array, Arrays, Json
-from nightfleet_tasks.traffic.evaluation.backtest import Backtest
+from nightfleet_tasks.traffic.evaluation.backtest import TrafficBacktest
 from nightfleet_tasks.traffic.records.clock import MINUTE, as_date
 
 AVERAGE, USUAL = "historical average", "usual day"
 
 
-def figures(chosen: Backtest, rivals: Sequence[Backtest]) -> Json:
+def figures(chosen: TrafficBacktest, rivals: Sequence[TrafficBacktest]) -> Json:
     """The content of report.json."""
     # Pooled records can settle on another grid than their owners do.
     rivals = [rival for rival in rivals if _is_comparable(rival, chosen)]
@@ -22,14 +22,14 @@ def figures(chosen: Backtest, rivals: Sequence[Backtest]) -> Json:
     truth = np.where(scored, chosen.truth, np.nan)
     owners = _owners(chosen, rivals)
     inside = np.abs(chosen.forecast - truth) <= chosen.margins
-    plan = chosen.plan
+    terms = chosen.terms
     return {
         "stations": len(chosen.stations),
         "stations_left_out": list(chosen.left_out),
-        "channels": list(plan.channels),
-        "interval_minutes": plan.grid.interval // MINUTE,
-        "training_from": plan.first.isoformat(),
-        "held_out_from": plan.held_out_from.isoformat(),
+        "channels": list(terms.channels),
+        "interval_minutes": terms.grid.interval // MINUTE,
+        "training_from": terms.first.isoformat(),
+        "held_out_from": terms.held_out_from.isoformat(),
         "test_from": as_date(chosen.days[0]).isoformat(),
         "test_to": as_date(chosen.days[-1]).isoformat(),
         "test_windows": int(scored.any(axis=(1, 2, 3)).sum()),
@@ -41,7 +41,7 @@ def figures(chosen: Backtest, rivals: Sequence[Backtest]) -> Json:
         "interval": {
             "coverage": _mean(inside[scored]),
             "coverage_by_step": [
-                _mean(inside[:, :, step][scored[:, :, step]]) for step in range(plan.steps_out)
+                _mean(inside[:, :, step][scored[:, :, step]]) for step in range(terms.steps_out)
             ],
         },
     }
@@ -60,18 +60,18 @@ def errors(forecast: Array, truth: Array) -> dict[str, float | None]:
     }
 
 
-def _of_other_step(tested: Backtest) -> Json:
+def _of_other_step(tested: TrafficBacktest) -> Json:
     """Counts of another step are of another size, so they are scored apart."""
     forecasts = {tested.method: tested.forecast, AVERAGE: tested.average, USUAL: tested.usual}
     truth = np.where(np.isnan(list(forecasts.values())).any(axis=0), np.nan, tested.truth)
     return {
-        "interval_minutes": tested.plan.grid.interval // MINUTE,
+        "interval_minutes": tested.terms.grid.interval // MINUTE,
         "stations": list(tested.stations),
         "methods": {name: errors(its, truth) for name, its in forecasts.items()},
     }
 
 
-def _scored(chosen: Backtest, forecasts: Arrays) -> Array:
+def _scored(chosen: TrafficBacktest, forecasts: Arrays) -> Array:
     """The values that count: those of whole windows that have a truth and every forecast."""
     known = ~np.isnan(chosen.truth)
     for forecast in forecasts.values():
@@ -97,7 +97,7 @@ def _breakdown(forecast: Array, truth: Array, owners: Array) -> Json:
     }
 
 
-def _owners(chosen: Backtest, rivals: Sequence[Backtest]) -> Array:
+def _owners(chosen: TrafficBacktest, rivals: Sequence[TrafficBacktest]) -> Array:
     """Each station's owner. A pooled run knows none, so it takes a rival's."""
     divided = max((chosen, *rivals), key=lambda each: len(set(each.owners)))
     owners = dict(zip(chosen.stations, chosen.owners, strict=True))
@@ -105,16 +105,16 @@ def _owners(chosen: Backtest, rivals: Sequence[Backtest]) -> Array:
     return np.array([owners[station] for station in chosen.stations])
 
 
-def _is_comparable(rival: Backtest, chosen: Backtest) -> bool:
-    same_grid = rival.plan.grid == chosen.plan.grid and rival.days == chosen.days
-    return same_grid and set(chosen.plan.channels) <= set(rival.plan.channels)
+def _is_comparable(rival: TrafficBacktest, chosen: TrafficBacktest) -> bool:
+    same_grid = rival.terms.grid == chosen.terms.grid and rival.days == chosen.days
+    return same_grid and set(chosen.terms.channels) <= set(rival.terms.channels)
 
 
-def _aligned(rival: Backtest, chosen: Backtest) -> Array:
+def _aligned(rival: TrafficBacktest, chosen: TrafficBacktest) -> Array:
     """The rival's forecasts for the chosen method's stations and channels."""
     places = {station: place for place, station in enumerate(rival.stations)}
     theirs = np.array([places.get(station, -1) for station in chosen.stations])
-    channels = [rival.plan.channels.index(channel) for channel in chosen.plan.channels]
+    channels = [rival.terms.channels.index(channel) for channel in chosen.terms.channels]
     forecast = rival.forecast[:, theirs][..., channels]
     forecast[:, theirs < 0] = np.nan
     return forecast

@@ -10,11 +10,11 @@ from types import MappingProxyType
 import numpy as np
 
 from nightfleet_core.errors import Refusal
-from nightfleet_core.study import Findings, Study, Trained
+from nightfleet_core.study import Report, Study, TrainedFleet
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.values import Array
 from nightfleet_tasks.traffic.evaluation import report, sifting
-from nightfleet_tasks.traffic.evaluation.backtest import Backtest, backtest
+from nightfleet_tasks.traffic.evaluation.backtest import TrafficBacktest, backtest
 from nightfleet_tasks.traffic.evaluation.synthetic import synthetic_metro
 from nightfleet_tasks.traffic.records.clock import as_date, as_time, day_number
 from nightfleet_tasks.traffic.records.reading import CounterFile
@@ -26,7 +26,7 @@ _DEFAULT_DEVICES = 4
 _MOST_TEST_DAYS = 56
 
 
-class TrafficStudy(Study[Records, Backtest]):
+class TrafficStudy(Study[Records, TrafficBacktest]):
     rivals = ("fedstgd", "fedavg", "local", "central")
     prediction_columns = ("station_id", "time", "step", "channel", "prediction")
 
@@ -94,15 +94,15 @@ class TrafficStudy(Study[Records, Backtest]):
         times = last_day[station].times
         return {"station": station, "time": as_time(times[2 * times.size // 3]).isoformat()}
 
-    def test(self, trained: Trained[Records], test_from: date) -> Backtest:
+    def backtest(self, trained: TrainedFleet[Records], test_from: date) -> TrafficBacktest:
         return backtest(trained, test_from)
 
-    def predictions(self, tested: Backtest) -> Iterable[Sequence[str | int | float]]:
+    def predictions(self, tested: TrafficBacktest) -> Iterable[Sequence[str | int | float]]:
         for station, time, step, channel, count in tested.predictions():
             yield station, time, step, self._headers.get(channel, channel), count
 
-    def findings(self, chosen: Backtest, rivals: Sequence[Backtest]) -> Findings:
-        return report.findings(chosen, rivals, self._omissions)
+    def report(self, chosen: TrafficBacktest, rivals: Sequence[TrafficBacktest]) -> Report:
+        return report.report(chosen, rivals, self._omissions)
 
 
 def _set_aside_in_words(masks: Mapping[str, Array]) -> list[str]:

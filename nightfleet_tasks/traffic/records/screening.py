@@ -15,7 +15,7 @@ from nightfleet_core.values import Array
 from nightfleet_tasks.traffic.records.clock import DAY, to_minute
 from nightfleet_tasks.traffic.records.missing import or_zero
 from nightfleet_tasks.traffic.records.rhythm import commonest_interval
-from nightfleet_tasks.traffic.records.series import Series, Tally
+from nightfleet_tasks.traffic.records.series import DayTally, Series
 
 
 class Verdict(IntEnum):
@@ -298,7 +298,7 @@ def _mean_of_last_day(times: Array, values: Array) -> Array:
     return np.asarray((sums - (sums - values)[first]) / (np.arange(len(times)) + 1 - first))
 
 
-def judge(tallies: Mapping[int, Tally]) -> dict[int, int]:
+def judge(tallies: Mapping[int, DayTally]) -> dict[int, int]:
     """A verdict of `judge_days` for each of these rising days."""
     if not tallies:
         return {}

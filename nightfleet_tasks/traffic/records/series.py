@@ -32,7 +32,7 @@ class Series:
     counts: Array  # float32 (times, channels), NaN where missing
 
 
-class Tally(NamedTuple):
+class DayTally(NamedTuple):
     """How much was read on one day."""
 
     readings: int
@@ -58,14 +58,14 @@ class Records:
     def times(self) -> dict[str, Array]:
         return {name: series.times for name, series in self.series.items()}
 
-    def tallies(self) -> dict[int, Tally]:
+    def tallies(self) -> dict[int, DayTally]:
         readings: Counter[int] = Counter()
         stations: Counter[int] = Counter()
         for series in self.series.values():
             days, sizes = np.unique(series.times // DAY, return_counts=True)
             readings.update(dict(zip(days.tolist(), sizes.tolist(), strict=True)))
             stations.update(days.tolist())
-        return {day: Tally(readings[day], stations[day]) for day in sorted(readings)}
+        return {day: DayTally(readings[day], stations[day]) for day in sorted(readings)}
 
 
 def gather(
@@ -114,7 +114,7 @@ def window_around(newest: int, length: int, settings: TrafficSettings) -> range:
     return range(split - length, min(split + length, newest + 1))
 
 
-def night_days(tallies: Mapping[int, Tally], settings: TrafficSettings) -> range:
+def night_days(tallies: Mapping[int, DayTally], settings: TrafficSettings) -> range:
     """The days that a device brings to a night, given those that it believes."""
     if not tallies:
         return range(0)

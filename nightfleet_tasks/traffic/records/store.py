@@ -17,7 +17,7 @@ from nightfleet_tasks.traffic.records.clock import DAY
 from nightfleet_tasks.traffic.records.reading import Readings
 from nightfleet_tasks.traffic.records.rhythm import RECENT_READINGS
 from nightfleet_tasks.traffic.records.screening import Verdict, judge
-from nightfleet_tasks.traffic.records.series import Link, Records, Tally, gather
+from nightfleet_tasks.traffic.records.series import DayTally, Link, Records, gather
 
 LINKS = Sourced("links", ("one", "other"))
 
@@ -81,16 +81,18 @@ def count_readings(db: Database) -> int:
 def stray_days(db: Database) -> dict[int, int]:
     """The days that are not believed, each with its verdict."""
     rows = db.execute("SELECT day, readings, stations FROM days WHERE readings ORDER BY day")
-    verdicts = judge({day: Tally(*tally) for day, *tally in rows})
+    verdicts = judge({day: DayTally(*tally) for day, *tally in rows})
     return {day: verdict for day, verdict in verdicts.items() if verdict != BELIEVED}
 
 
-def tallies(db: Database) -> dict[int, Tally]:
+def tallies(db: Database) -> dict[int, DayTally]:
     """Of the readings whose time is believed, or was accepted."""
     strays = stray_days(db)
     rows = db.execute("SELECT day, readings, stations, accepted FROM days ORDER BY day")
     found = {
-        day: Tally(accepted, min(stations, accepted)) if day in strays else Tally(size, stations)
+        day: DayTally(accepted, min(stations, accepted))
+        if day in strays
+        else DayTally(size, stations)
         for day, size, stations, accepted in rows
     }
     return {day: tally for day, tally in found.items() if tally.readings}

@@ -23,7 +23,7 @@ from nightfleet_tasks.traffic.serving.questions import (
     TrafficAnswer,
     TrafficQuestion,
 )
-from nightfleet_tasks.traffic.training.terms import Plan, how_to_rename
+from nightfleet_tasks.traffic.training.terms import TrafficTerms, how_to_rename
 from nightfleet_tasks.traffic.training.tracks import Track
 from nightfleet_tasks.traffic.training.windows import COVERAGE, SUMMARY_SHAPE
 
@@ -39,15 +39,15 @@ _DOUBTS_NAMED_FOR = 7 * DAY
 def answer(
     db: Database, served: Served, question: TrafficQuestion, ask_peers: AskPeers
 ) -> TrafficAnswer:
-    served, plan = under_present_names(db, served), Plan.of(served.terms)
+    served, terms = under_present_names(db, served), TrafficTerms.of(served.terms)
     asked = _stations_asked(db, question.station)
-    other_channels = _check_channels(db, plan)
-    history = History(db, plan, as_seconds(question.time) if question.time else None)
+    other_channels = _check_channels(db, terms)
+    history = History(db, terms, as_seconds(question.time) if question.time else None)
     tracks, origins, start = _starting_points(history, served, asked)
     if start is None:
-        raise _nothing_to_go_on(plan, history, question.time)
+        raise _nothing_to_go_on(terms, history, question.time)
     forecaster = Forecaster(served, tracks, origins)
-    peers = _usable(ask_peers(_key(plan, int(plan.grid.step_at(start)))))
+    peers = _usable(ask_peers(_key(terms, int(terms.grid.step_at(start)))))
     made = forecaster.forecast(origins, peers.total)
     rows = _rows(made, tracks, origins[0].tolist(), asked)
     return TrafficAnswer(
@@ -68,15 +68,15 @@ def answer(
 
 
 def summary(db: Database, served: Served, key: str) -> Array | None:
-    served, plan = under_present_names(db, served), Plan.of(served.terms)
-    history = History(db, plan, int(plan.grid.start(_origin(plan, key))))
+    served, terms = under_present_names(db, served), TrafficTerms.of(served.terms)
+    history = History(db, terms, int(terms.grid.start(_origin(terms, key))))
     tracks, origins, is_reporting = [], [], False
     for group in history.groups:
         origin = history.next_origin(group)
         if (track := history.track(group, np.array([origin]))).flows.stations:
             tracks.append(track)
             origins.append(origin)
-            latest = track.flows.at(np.arange(origin - plan.steps_in, origin))
+            latest = track.flows.at(np.arange(origin - terms.steps_in, origin))
             is_reporting |= not np.isnan(latest).all()
     if not is_reporting:
         return None
@@ -93,9 +93,9 @@ def _stations_asked(db: Database, station: str | None) -> list[str]:
     return known if station is None else [station]
 
 
-def _check_channels(db: Database, plan: Plan) -> list[str]:
+def _check_channels(db: Database, terms: TrafficTerms) -> list[str]:
     """Refuse if the device has none of the release's channels, and caution if it may have more."""
-    held, wanted = set(store.channels(db)), set(held_names(db, plan.channels))
+    held, wanted = set(store.channels(db)), set(held_names(db, terms.channels))
     unused, lacking = sorted(held - wanted), sorted(wanted - held)
     if not (unused and lacking):
         return []
@@ -125,7 +125,7 @@ def _starting_points(
                 break
             is_asked = np.isin(track.flows.stations, asked)
             if is_asked.any() and Forecaster(served, [track], at).can_forecast(at)[is_asked].any():
-                start = int(group.plan.grid.start(origin)) if start is None else start
+                start = int(group.terms.grid.start(origin)) if start is None else start
                 break
         if track.flows.stations:
             tracks.append(track)
@@ -133,18 +133,18 @@ def _starting_points(
     return tracks, np.array([origins]), start
 
 
-def _key(plan: Plan, origin: int) -> str:
-    return as_time(int(plan.grid.start(origin))).isoformat()
+def _key(terms: TrafficTerms, origin: int) -> str:
+    return as_time(int(terms.grid.start(origin))).isoformat()
 
 
-def _origin(plan: Plan, key: str) -> int:
+def _origin(terms: TrafficTerms, key: str) -> int:
     """The step that a peer's key names."""
     try:
         time = datetime.fromisoformat(key).replace(tzinfo=None)
     except ValueError:
         time = datetime.min
-    origin = int(plan.grid.step_at(as_seconds(time)))
-    if time.year not in YEARS or _key(plan, origin) != key:
+    origin = int(terms.grid.step_at(as_seconds(time)))
+    if time.year not in YEARS or _key(terms, origin) != key:
         raise Refusal(f"A summary was asked for {key[:40]!r}, which is not the start of a step.")
     return origin
 
@@ -166,22 +166,22 @@ def _rows(
 ) -> list[Forecast]:
     wanted, rows = set(asked), []
     stations = [
-        (name, track.plan, origin, delay)
+        (name, track.terms, origin, delay)
         for track, origin in zip(tracks, origins, strict=True)
         for name, delay in zip(track.flows.stations, track.flows.delays, strict=True)
     ]
     for place, step, channel in np.argwhere(np.isfinite(made.counts[0])).tolist():
-        name, plan, origin, delay = stations[place]
+        name, terms, origin, delay = stations[place]
         if name in wanted:
             cell = 0, place, step, channel
             count, margin = float(made.counts[cell]), float(made.margins[cell])
             rows.append(
                 Forecast(
                     station=name,
-                    time=as_time(plan.grid.start(origin + step) + delay),
-                    minutes=plan.grid.interval // MINUTE,
+                    time=as_time(terms.grid.start(origin + step) + delay),
+                    minutes=terms.grid.interval // MINUTE,
                     step=step + 1,
-                    channel=plan.channels[channel],
+                    channel=terms.channels[channel],
                     prediction=round(count, 2),
                     low=round(max(count - margin, 0), 2),
                     high=round(count + margin, 2),
@@ -195,7 +195,7 @@ def _cautions(
 ) -> list[str]:
     reporting = dict(zip(forecaster.stations, made.reporting[0].tolist(), strict=True))
     trained = set(served.private.rows)
-    findings = {
+    troubles = {
         "No forecast, for lack of readings that fit these steps, for {}.": [
             name for name in asked if name not in given
         ],
@@ -206,7 +206,7 @@ def _cautions(
             name for name in asked if name in given and name not in trained
         ],
     }
-    cautions = [text.format(_some(names)) for text, names in findings.items() if names]
+    cautions = [text.format(_some(names)) for text, names in troubles.items() if names]
     if forecaster.margin_factor is None:
         cautions.append(
             "The interval is not calibrated: this device had too few held-out readings."
@@ -214,19 +214,19 @@ def _cautions(
     return cautions
 
 
-def _nothing_to_go_on(plan: Plan, history: History, time: datetime | None) -> Refusal:
+def _nothing_to_go_on(terms: TrafficTerms, history: History, time: datetime | None) -> Refusal:
     if time is None:
-        start = _key(history.groups[0].plan, history.next_origin(history.groups[0]))
+        start = _key(history.groups[0].terms, history.next_origin(history.groups[0]))
     else:
-        start = _key(plan, int(plan.grid.step_at(as_seconds(time))))
+        start = _key(terms, int(terms.grid.step_at(as_seconds(time))))
     needed = (
-        f"in the {plan.steps_in} steps before it"
-        if plan.last_hour_only
+        f"in the {terms.steps_in} steps before it"
+        if terms.last_hour_only
         else "at that time of day in the eight weeks before it"
     )
     return Refusal(
         f"There is no forecast from {start}: there are no readings of "
-        f"{', '.join(plan.channels)} {needed}. The stations may be closed then. "
+        f"{', '.join(terms.channels)} {needed}. The stations may be closed then. "
         "Ask for another --time, or ingest newer readings."
     )
 

@@ -5,7 +5,7 @@ from sqlite_utils import Database
 
 from nightfleet_core.models.served import Served
 from nightfleet_core.records.upkeep import doubts_in_words
-from nightfleet_core.reports.elements import Headlines, Part, Section, Table, Text
+from nightfleet_core.reports.elements import Element, Headlines, Section, Table, Text
 from nightfleet_tasks.traffic.records import doubts, store
 from nightfleet_tasks.traffic.records.clock import DAY, MINUTE, as_date, as_time
 from nightfleet_tasks.traffic.records.missing import or_zero
@@ -15,7 +15,7 @@ from nightfleet_tasks.traffic.serving.charts import shown_steps, timeline
 from nightfleet_tasks.traffic.serving.forecaster import Forecaster
 from nightfleet_tasks.traffic.serving.history import History, under_present_names
 from nightfleet_tasks.traffic.training.grid import station_grids
-from nightfleet_tasks.traffic.training.terms import Plan
+from nightfleet_tasks.traffic.training.terms import TrafficTerms
 
 _RECENT_DAYS = 7
 _MOST_ROWS, _MOST_CHARTS = 200, 4
@@ -43,11 +43,11 @@ def device_sections(db: Database, served: Served | None) -> list[Section]:
     ]
 
 
-def _forecasts(db: Database, served: Served) -> list[Part]:
+def _forecasts(db: Database, served: Served) -> list[Element]:
     """Of the stations that have the night's step, or else the shortest."""
-    history = History(db, Plan.of(served.terms))
-    plan = (group := history.groups[0]).plan
-    origins = history.next_origin(group) + np.arange(-shown_steps(plan.grid.interval), 1)
+    history = History(db, TrafficTerms.of(served.terms))
+    terms = (group := history.groups[0]).terms
+    origins = history.next_origin(group) + np.arange(-shown_steps(terms.grid.interval), 1)
     track, origins = history.track(group, origins), origins[:-1]
     if not (flows := track.flows).stations:
         return [Text(f"No recent readings fit the steps of release {served.release}.")]
@@ -57,7 +57,7 @@ def _forecasts(db: Database, served: Served) -> list[Part]:
     margins = np.concatenate([each.margins[:, :, 0] for each in made])
     truth = flows.at(origins)
     totals = or_zero(truth).sum(axis=0)
-    parts: list[Part] = [
+    parts: list[Element] = [
         Text(
             f"What release {served.release} forecasts one step ahead for the busiest stations, "
             "without peers. It may have been calibrated on these days, so they are no test."
@@ -68,8 +68,8 @@ def _forecasts(db: Database, served: Served) -> list[Part]:
         cells = np.s_[:, place, channel]
         parts.append(
             timeline(
-                f"Station {flows.stations[place]}, {plan.channels[channel]}",
-                plan.grid.start(origins) + flows.delays[place],
+                f"Station {flows.stations[place]}, {terms.channels[channel]}",
+                terms.grid.start(origins) + flows.delays[place],
                 {"counted": truth[cells], "forecast": counts[cells]},
                 counts[cells],
                 margins[cells],
@@ -78,7 +78,7 @@ def _forecasts(db: Database, served: Served) -> list[Part]:
     return parts
 
 
-def _stations(stations: list[str], recent: Records, served: Served | None) -> list[Part]:
+def _stations(stations: list[str], recent: Records, served: Served | None) -> list[Element]:
     grids = station_grids(recent)
     trained = set(served.private.rows if served else ())
     rows = []
@@ -95,7 +95,7 @@ def _stations(stations: list[str], recent: Records, served: Served | None) -> li
             ]
         )
     header = ["Station", "Readings", "Minutes apart", "Total", "Newest reading", "In the release"]
-    parts: list[Part] = [Table(header, rows)]
+    parts: list[Element] = [Table(header, rows)]
     if more := len(stations) - len(rows):
         parts.append(Text(f"{more:,} more stations are not listed."))
     return parts

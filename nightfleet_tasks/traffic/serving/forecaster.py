@@ -9,7 +9,7 @@ from nightfleet_core.models.graphs import PEERS, SUMMARY
 from nightfleet_core.models.served import Served
 from nightfleet_core.values import Array
 from nightfleet_tasks.traffic.training.dataset import Notes
-from nightfleet_tasks.traffic.training.terms import Plan
+from nightfleet_tasks.traffic.training.terms import TrafficTerms
 from nightfleet_tasks.traffic.training.tracks import Track, TrackWindows, stations_of
 
 
@@ -26,11 +26,11 @@ class Forecasts:
 
 class Forecaster:
     def __init__(self, served: Served, tracks: Sequence[Track], origins: Array) -> None:
-        self._plan = Plan.of(served.terms)
+        self._terms = TrafficTerms.of(served.terms)
         self.tracks, self.stations = tracks, stations_of(tracks)
         self._served = served.for_rows(self.stations)
         notes = Notes.model_validate(served.private.notes)
-        levels = [notes.levels_of(track, self._plan) for track in tracks]
+        levels = [notes.levels_of(track, self._terms) for track in tracks]
         self._windows = TrackWindows(tracks, served.terms.calendar, levels, origins)
         self.margin_factor = notes.margin_factor
 
@@ -43,7 +43,7 @@ class Forecaster:
         batch = self._windows.batch(origins)
         outputs = self._served.run(batch.inputs if peers is None else batch.inputs | {PEERS: peers})
         margins = outputs["margin"] * (self.margin_factor or 1.0)
-        shape = (*margins.shape[:2], self._plan.steps_out, len(self._plan.channels))
+        shape = (*margins.shape[:2], self._terms.steps_out, len(self._terms.channels))
         return Forecasts(
             counts=np.where(batch.possible, outputs["forecast"], np.nan).reshape(shape),
             margins=np.where(batch.possible, margins, np.nan).reshape(shape),

@@ -14,7 +14,7 @@ from nightfleet_tasks.traffic.records.clock import DAY
 from nightfleet_tasks.traffic.records.rhythm import newest_end
 from nightfleet_tasks.traffic.training.dataset import Notes
 from nightfleet_tasks.traffic.training.grid import on_grid, present_intervals
-from nightfleet_tasks.traffic.training.terms import Plan
+from nightfleet_tasks.traffic.training.terms import TrafficTerms
 from nightfleet_tasks.traffic.training.tracks import Track, by_step
 from nightfleet_tasks.traffic.training.windows import windows_type
 
@@ -24,23 +24,23 @@ _STEPS_AROUND = 2
 class Group(NamedTuple):
     """The stations of one track."""
 
-    plan: Plan
+    terms: TrafficTerms
     stations: Collection[str]
 
 
 class History:
     """The readings before `time`; without one, all that are believed."""
 
-    def __init__(self, db: Database, plan: Plan, time: int | None = None) -> None:
+    def __init__(self, db: Database, terms: TrafficTerms, time: int | None = None) -> None:
         self._db, self._time = db, time
         end = (max(store.tallies(db), default=0) + 1) * DAY if time is None else time
         self._recent = store.recent_times(db, end)
-        groups = by_step(plan, self._recent, present_intervals(self._recent))
+        groups = by_step(terms, self._recent, present_intervals(self._recent))
         self.groups = [Group(its, set(stations)) for its, stations in groups]
 
     def origins(self, group: Group) -> Iterator[int]:
         """The one asked for; or else the next, and for stations that have closed, their opening."""
-        grid = group.plan.grid
+        grid = group.terms.grid
         yield (origin := self.next_origin(group))
         if self._time is None:
             earlier = (int(grid.start(origin)) - days * DAY for days in range(1, 8))
@@ -54,23 +54,25 @@ class History:
         A track that lags goes by the first that is up to date. One that is ahead moves no other.
         """
         if self._time is not None:
-            return int(group.plan.grid.step_at(self._time))
+            return int(group.terms.grid.step_at(self._time))
         ends = [self._end(each) for each in self.groups]
         leading = next(end for end in ends if end >= max(ends) - DAY)
-        return int(group.plan.grid.step_at(max(leading, self._end(group))))
+        return int(group.terms.grid.step_at(max(leading, self._end(group))))
 
     def track(self, group: Group, origins: Array) -> Track:
         """With all that forecasts from these origins depend on."""
-        plan = group.plan
-        needed = [windows_type(plan).steps_read(plan, origin) for origin in origins.tolist()]
+        terms = group.terms
+        needed = [windows_type(terms).steps_read(terms, origin) for origin in origins.tolist()]
         steps = np.unique(np.concatenate(needed))
         # A lone reading does not show how long it lasts, so those around it are read too.
         around = np.unique(steps[:, None] + np.arange(-_STEPS_AROUND, _STEPS_AROUND + 1))
-        records = store.read(self._db, plan.grid.periods(around), self._only(group))
-        return Track(plan, on_grid(records, plan.grid, held_names(self._db, plan.channels)))
+        records = store.read(self._db, terms.grid.periods(around), self._only(group))
+        return Track(terms, on_grid(records, terms.grid, held_names(self._db, terms.channels)))
 
     def _end(self, group: Group) -> int:
-        return newest_end((self._recent[name] for name in group.stations), group.plan.grid.interval)
+        return newest_end(
+            (self._recent[name] for name in group.stations), group.terms.grid.interval
+        )
 
     def _only(self, group: Group) -> Collection[str] | None:
         return group.stations if len(self.groups) > 1 else None

@@ -14,7 +14,7 @@ from nightfleet_core.values import Array, Arrays, Json, Value
 from nightfleet_tasks.traffic.records.clock import MINUTE
 from nightfleet_tasks.traffic.records.missing import or_zero
 from nightfleet_tasks.traffic.records.series import Records
-from nightfleet_tasks.traffic.training.terms import Plan
+from nightfleet_tasks.traffic.training.terms import TrafficTerms
 from nightfleet_tasks.traffic.training.tracks import (
     Track,
     TrackWindows,
@@ -46,12 +46,12 @@ class Notes(Value):
             minutes={names.get(old, old): its for old, its in self.minutes.items()},
         )
 
-    def levels_of(self, track: Track, night: Plan) -> Array:
+    def levels_of(self, track: Track, night: TrafficTerms) -> Array:
         """Unknown for a newcomer, and for a station whose step has changed since."""
         base, unknown = night.grid.interval // MINUTE, (None,) * len(night.channels)
         levels = [
             self.levels.get(station, unknown)
-            if self.minutes.get(station, base) * MINUTE == track.plan.grid.interval
+            if self.minutes.get(station, base) * MINUTE == track.terms.grid.interval
             else unknown
             for station in track.flows.stations
         ]
@@ -60,24 +60,26 @@ class Notes(Value):
 
 class TrafficDataset(Dataset):
     def __init__(self, records: Records, terms: Terms, steps: int) -> None:
-        self._plan = plan = Plan.of(terms)
-        self._tracks = tracks = tracks_of(records, plan)
+        self._terms = agreed = TrafficTerms.of(terms)
+        self._tracks = tracks = tracks_of(records, agreed)
         if not tracks:
             raise Refusal("No station's readings add up to the steps that were agreed for tonight.")
-        held_out = _thinned(plan.open_steps(plan.held_out_days), _MOST_HELD_OUT)
-        self._training = origins_at(tracks, plan.grid.start(training := _training_origins(plan)))
-        self._training_present = _present(training, plan, terms)
-        self._held_out_present = _present(held_out, plan, terms)
-        self._held_out = origins_at(tracks, plan.grid.start(held_out))
-        self._averages = [HistoricalAverage(its.flows, its.plan, terms.calendar) for its in tracks]
+        held_out = _thinned(agreed.open_steps(agreed.held_out_days), _MOST_HELD_OUT)
+        self._training = origins_at(
+            tracks, agreed.grid.start(training := _training_origins(agreed))
+        )
+        self._training_present = _present(training, agreed, terms)
+        self._held_out_present = _present(held_out, agreed, terms)
+        self._held_out = origins_at(tracks, agreed.grid.start(held_out))
+        self._averages = [HistoricalAverage(its.flows, its.terms, terms.calendar) for its in tracks]
         levels = [average.levels for average in self._averages]
         origins = np.concatenate([self._training, self._held_out])
         self._windows = TrackWindows(tracks, terms.calendar, levels, origins)
-        self._intervals = np.array([its.plan.grid.interval for its in tracks]).repeat(
+        self._intervals = np.array([its.terms.grid.interval for its in tracks]).repeat(
             [len(its.flows.stations) for its in tracks]
         )
         # A longer step has larger errors and comes up in more windows, so it weighs less.
-        self._weights = np.minimum(plan.grid.interval / self._intervals, 1, dtype="f")[:, None]
+        self._weights = np.minimum(agreed.grid.interval / self._intervals, 1, dtype="f")[:, None]
         self.rows = stations_of(tracks)
         self.steps = steps
         self._has_floors = terms.has_floors
@@ -107,8 +109,10 @@ class TrafficDataset(Dataset):
         """Longer steps reach further than the night's own, and may reach the held-out days."""
         parts = []
         for track, steps in zip(self._tracks, origins.T, strict=True):
-            days = track.plan.grid.day(steps_ahead(track.plan, steps))[:, None]
-            early = (days < self._plan.training_days.stop).repeat(len(self._plan.channels), axis=2)
+            days = track.terms.grid.day(steps_ahead(track.terms, steps))[:, None]
+            early = (days < self._terms.training_days.stop).repeat(
+                len(self._terms.channels), axis=2
+            )
             parts.append(early.repeat(len(track.flows.stations), axis=1))
         return side_by_side(parts)
 
@@ -117,7 +121,7 @@ class TrafficDataset(Dataset):
             origins = self._held_out[part]
             batch = self._windows.batch(origins)
             averages = [
-                flat(by_station(its.at(steps_ahead(self._plan, steps))))
+                flat(by_station(its.at(steps_ahead(self._terms, steps))))
                 for its, steps in zip(self._averages, origins.T, strict=True)
             ]
             average = side_by_side(averages)
@@ -151,23 +155,23 @@ class TrafficDataset(Dataset):
         minutes = {
             station: interval // MINUTE
             for station, interval in zip(self.rows, self._intervals.tolist(), strict=True)
-            if interval != self._plan.grid.interval
+            if interval != self._terms.grid.interval
         }
         factor = margin_factor(measures["error_in_margins"])
         return Notes(levels=levels, margin_factor=factor, minutes=minutes).model_dump(mode="json")
 
 
-def _training_origins(plan: Plan) -> Array:
+def _training_origins(terms: TrafficTerms) -> Array:
     """Those whose steps ahead all lie before the held-out days."""
-    origins = plan.open_steps(plan.training_days)
+    origins = terms.open_steps(terms.training_days)
     return np.asarray(
-        origins[plan.grid.day(origins + plan.steps_out - 1) < plan.training_days.stop]
+        origins[terms.grid.day(origins + terms.steps_out - 1) < terms.training_days.stop]
     )
 
 
-def _present(origins: Array, plan: Plan, terms: Terms) -> Array:
+def _present(origins: Array, agreed: TrafficTerms, terms: Terms) -> Array:
     """1 for each window, or 0 for one whose sum would be of too few stations."""
-    is_thin = plan.is_thin(origins - 1) & terms.has_floors
+    is_thin = agreed.is_thin(origins - 1) & terms.has_floors
     return np.asarray(~is_thin, np.float32).reshape(-1, 1, 1)
 
 

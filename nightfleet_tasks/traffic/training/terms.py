@@ -43,7 +43,7 @@ class Coverage(Value):
     hours: Hours  # of the day, in which some reading starts
 
 
-class Plan(Value):
+class TrafficTerms(Value):
     """The details of a night's terms."""
 
     channels: Channels
@@ -62,7 +62,7 @@ class Plan(Value):
     thin_hours: Hours = ()
 
     @classmethod
-    def of(cls, terms: Terms) -> "Plan":
+    def of(cls, terms: Terms) -> "TrafficTerms":
         return cls.model_validate(terms.details)
 
     @property
@@ -129,7 +129,7 @@ def agree(offers: Mapping[str, Offer], settings: TrafficSettings) -> Agreement:
         for its in owners.taking_part.values()
         if its.grid.interval == grid.interval or not settings.keeps_own_steps
     ]
-    plan = Plan(
+    terms = TrafficTerms(
         channels=channels,
         grid=grid,
         steps_in=settings.steps_in,
@@ -144,7 +144,7 @@ def agree(offers: Mapping[str, Offer], settings: TrafficSettings) -> Agreement:
         thin_days=owners.thin(window, owners.days_of),
         thin_hours=owners.thin(range(24), lambda name: owners.taking_part[name].hours),
     )
-    return Agreement(details=plan.model_dump(mode="json"), left_out=owners.left_out)
+    return Agreement(details=terms.model_dump(mode="json"), left_out=owners.left_out)
 
 
 class _Owners:

@@ -14,7 +14,7 @@ from nightfleet_core.values import Array
 from nightfleet_core.workdays import Calendar
 from nightfleet_tasks.traffic.records.series import Records
 from nightfleet_tasks.traffic.training.grid import Flows, Grid, on_grid, present_intervals
-from nightfleet_tasks.traffic.training.terms import Plan
+from nightfleet_tasks.traffic.training.terms import TrafficTerms
 from nightfleet_tasks.traffic.training.windows import Batch, windows_type
 
 _OF_THE_WHOLE_WINDOW = {"clock", "phases", "present", PEERS}
@@ -22,31 +22,31 @@ _OF_THE_WHOLE_WINDOW = {"clock", "phases", "present", PEERS}
 
 @dataclass(frozen=True)
 class Track:
-    plan: Plan  # with this track's grid
+    terms: TrafficTerms  # with this track's grid
     flows: Flows
 
 
 def by_step(
-    plan: Plan, stations: Iterable[str], intervals: Mapping[str, int]
-) -> list[tuple[Plan, list[str]]]:
-    """Each track's plan and stations. The night's own step comes first, then the shortest."""
-    base, groups = plan.grid.interval, dict[int, list[str]]()
+    terms: TrafficTerms, stations: Iterable[str], intervals: Mapping[str, int]
+) -> list[tuple[TrafficTerms, list[str]]]:
+    """Each track's terms and stations. The night's own step comes first, then the shortest."""
+    base, groups = terms.grid.interval, dict[int, list[str]]()
     for name in stations:
-        groups.setdefault(intervals.get(name, base) if plan.own_steps else base, []).append(name)
+        groups.setdefault(intervals.get(name, base) if terms.own_steps else base, []).append(name)
     return [
-        (plan if step == base else plan.with_(grid=Grid(interval=step, offset=0)), groups[step])
+        (terms if step == base else terms.with_(grid=Grid(interval=step, offset=0)), groups[step])
         for step in sorted(groups, key=lambda step: (step != base, step))
     ]
 
 
 def tracks_of(
-    records: Records, plan: Plan, intervals: Mapping[str, int] | None = None
+    records: Records, terms: TrafficTerms, intervals: Mapping[str, int] | None = None
 ) -> list[Track]:
     """Those that have readings. Unless given, a station's step is that of its last readings."""
     intervals = present_intervals(records.times()) if intervals is None else intervals
     tracks = (
-        Track(its, on_grid(records.of(stations), its.grid, plan.channels))
-        for its, stations in by_step(plan, records.series, intervals)
+        Track(its, on_grid(records.of(stations), its.grid, terms.channels))
+        for its, stations in by_step(terms, records.series, intervals)
     )
     return [track for track in tracks if track.flows.stations]
 
@@ -57,7 +57,7 @@ def stations_of(tracks: Iterable[Track]) -> tuple[str, ...]:
 
 def origins_at(tracks: Iterable[Track], times: Array) -> Array:
     """The steps in which these times lie, so that every step before one has ended by then."""
-    return np.column_stack([track.plan.grid.step_at(times) for track in tracks])
+    return np.column_stack([track.terms.grid.step_at(times) for track in tracks])
 
 
 def side_by_side(parts: Sequence[Array]) -> Array:
@@ -72,7 +72,7 @@ class TrackWindows:
         self, tracks: Sequence[Track], calendar: Calendar, levels: Sequence[Array], origins: Array
     ) -> None:
         self._each = [
-            windows_type(track.plan)(track.flows, track.plan, calendar, its, steps)
+            windows_type(track.terms)(track.flows, track.terms, calendar, its, steps)
             for track, its, steps in zip(tracks, levels, origins.T, strict=True)
         ]
 

@@ -10,7 +10,7 @@ from nightfleet_core.workdays import Calendar
 from nightfleet_tasks.traffic.records.clock import DAY
 from nightfleet_tasks.traffic.records.missing import or_zero, ratio
 from nightfleet_tasks.traffic.training.grid import Flows
-from nightfleet_tasks.traffic.training.terms import Plan
+from nightfleet_tasks.traffic.training.terms import TrafficTerms
 
 _LOOK_BACK_DAYS = 56
 
@@ -28,15 +28,15 @@ def workdays(calendar: Calendar, days: Array) -> Array:
     return calendar.workdays(days.astype("datetime64[D]"))
 
 
-def days_back(plan: Plan) -> Array:
+def days_back(terms: TrafficTerms) -> Array:
     """How many days before a step its usual count looks. None of them is among the steps ahead."""
-    nearest = math.ceil(plan.steps_out * plan.grid.interval / DAY)
+    nearest = math.ceil(terms.steps_out * terms.grid.interval / DAY)
     return np.arange(nearest, nearest + _LOOK_BACK_DAYS)
 
 
-def earlier_steps(plan: Plan, steps: Array) -> Array:
+def earlier_steps(terms: TrafficTerms, steps: Array) -> Array:
     """For each step, those at its time of day on the `days_back`."""
-    lags = np.rint(days_back(plan) * DAY / plan.grid.interval).astype(np.int64)
+    lags = np.rint(days_back(terms) * DAY / terms.grid.interval).astype(np.int64)
     return np.asarray(steps[:, None] - lags)
 
 
@@ -48,15 +48,15 @@ class Usual(NamedTuple):
     trust: Array  # 0 without a day of the same kind, and 1 from three recent ones on
 
 
-def usual_counts(flows: Flows, plan: Plan, calendar: Calendar, steps: Array) -> Usual:
+def usual_counts(flows: Flows, terms: TrafficTerms, calendar: Calendar, steps: Array) -> Usual:
     shape = (steps.size, *flows.counts.shape[1:])
     columns = math.prod(shape[1:])
     tables = np.empty((len(Usual._fields), steps.size, columns), np.float32)
-    weights = _weights(plan, calendar, steps)
+    weights = _weights(terms, calendar, steps)
     size = max(1, _BLOCK_VALUES // (_LOOK_BACK_DAYS * columns))
     for start in range(0, steps.size, size):
         block = slice(start, start + size)
-        earlier = flows.at(earlier_steps(plan, steps[block]))
+        earlier = flows.at(earlier_steps(terms, steps[block]))
         tables[:, block] = _usual(earlier.reshape(-1, _LOOK_BACK_DAYS, columns), weights[block])
     return Usual(*(table.reshape(shape) for table in tables))
 
@@ -86,10 +86,10 @@ def _without_freaks(earlier: Array, read: Array) -> Array:
     return np.where(is_freak, second, earlier)
 
 
-def _weights(plan: Plan, calendar: Calendar, steps: Array) -> Array:
+def _weights(terms: TrafficTerms, calendar: Calendar, steps: Array) -> Array:
     """What each earlier day weighs in the two means: (steps, 2, days back)."""
-    back = days_back(plan)
-    days, of_step = np.unique(plan.grid.day(steps), return_inverse=True)
+    back = days_back(terms)
+    days, of_step = np.unique(terms.grid.day(steps), return_inverse=True)
     alike = workdays(calendar, days[:, None] - back) == workdays(calendar, days)[:, None]
     same_weekday = alike & (back % 7 == 0)
     daily = np.where(alike, _DAILY_DECAY ** (alike.cumsum(axis=1) - 1), _LAST_RESORT)
@@ -100,14 +100,14 @@ def _weights(plan: Plan, calendar: Calendar, steps: Array) -> Array:
 class HistoricalAverage:
     """The baseline: the mean of the training days, by kind of day and time of day."""
 
-    def __init__(self, flows: Flows, plan: Plan, calendar: Calendar) -> None:
-        self._grid = plan.grid
+    def __init__(self, flows: Flows, terms: TrafficTerms, calendar: Calendar) -> None:
+        self._grid = terms.grid
         self._calendar = calendar
-        shape = (2, math.ceil(DAY / plan.grid.interval), *flows.counts.shape[1:])
+        shape = (2, math.ceil(DAY / terms.grid.interval), *flows.counts.shape[1:])
         sums, sizes = np.zeros(shape), np.zeros(shape)
-        ceiling = _ceiling(flows.at(plan.grid.steps_of(plan.training_days)))
-        for day in plan.training_days:
-            steps = plan.grid.steps_of(range(day, day + 1))
+        ceiling = _ceiling(flows.at(terms.grid.steps_of(terms.training_days)))
+        for day in terms.training_days:
+            steps = terms.grid.steps_of(range(day, day + 1))
             counts = np.minimum(flows.at(steps), ceiling)
             cells = self._cells(steps)
             sums[cells] += np.nan_to_num(counts)

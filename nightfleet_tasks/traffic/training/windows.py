@@ -16,7 +16,7 @@ from nightfleet_core.workdays import Calendar
 from nightfleet_tasks.traffic.records.clock import DAY, MINUTE
 from nightfleet_tasks.traffic.records.missing import or_zero, ratio
 from nightfleet_tasks.traffic.training.grid import Flows
-from nightfleet_tasks.traffic.training.terms import Plan
+from nightfleet_tasks.traffic.training.terms import TrafficTerms
 from nightfleet_tasks.traffic.training.usual import earlier_steps, usual_counts, workdays
 
 _RANK, _WIDTH = 16, 8
@@ -47,27 +47,27 @@ class Windows(ABC):
     """
 
     def __init__(
-        self, flows: Flows, plan: Plan, calendar: Calendar, levels: Array, origins: Array
+        self, flows: Flows, terms: TrafficTerms, calendar: Calendar, levels: Array, origins: Array
     ) -> None:
-        self.flows, self.plan = flows, plan
+        self.flows, self.terms = flows, terms
         self._calendar = calendar
         self._levels = levels[:, None, :]
 
     @classmethod
     @abstractmethod
-    def blueprint(cls, plan: Plan) -> Blueprint: ...
+    def blueprint(cls, terms: TrafficTerms) -> Blueprint: ...
 
     @classmethod
     @abstractmethod
-    def steps_read(cls, plan: Plan, origin: int) -> Array:
+    def steps_read(cls, terms: TrafficTerms, origin: int) -> Array:
         """The only steps that a forecast from this origin depends on, sorted."""
 
     @abstractmethod
     def _describe(self, steps: Array, past: Array, reporting: Array) -> Batch: ...
 
     def batch(self, origins: Array) -> Batch:
-        steps = window_steps(self.plan, origins)
-        past = by_station(self.flows.at(steps[:, : self.plan.steps_in]))
+        steps = window_steps(self.terms, origins)
+        past = by_station(self.flows.at(steps[:, : self.terms.steps_in]))
         reporting = np.asarray(~np.isnan(flat(past)).all(axis=2, keepdims=True))
         batch = self._describe(steps, past, reporting)
         exchange = {
@@ -78,7 +78,7 @@ class Windows(ABC):
         return replace(batch, inputs=batch.inputs | exchange)
 
     def truth(self, origins: Array) -> Array:
-        return flat(by_station(self.flows.at(steps_ahead(self.plan, origins))))
+        return flat(by_station(self.flows.at(steps_ahead(self.terms, origins))))
 
     def _level(self, typical: Array) -> Array:
         """The trained level, unless there is none or the station has since far outgrown it."""
@@ -87,30 +87,30 @@ class Windows(ABC):
 
     def _waves(self, steps: Array, harmonics: int) -> Array:
         """The time of day as sines, then cosines, along a new last axis."""
-        turns = self.plan.grid.start(steps) % DAY / DAY
+        turns = self.terms.grid.start(steps) % DAY / DAY
         angles = 2 * np.pi * turns[..., None] * np.arange(1, harmonics + 1)
         return np.concatenate([np.sin(angles), np.cos(angles)], axis=-1, dtype=np.float32)
 
 
 class UsualDayWindows(Windows):
     def __init__(
-        self, flows: Flows, plan: Plan, calendar: Calendar, levels: Array, origins: Array
+        self, flows: Flows, terms: TrafficTerms, calendar: Calendar, levels: Array, origins: Array
     ) -> None:
-        super().__init__(flows, plan, calendar, levels, origins)
-        self._steps = np.unique(window_steps(plan, origins))
-        self._usual = usual_counts(flows, plan, calendar, self._steps)
+        super().__init__(flows, terms, calendar, levels, origins)
+        self._steps = np.unique(window_steps(terms, origins))
+        self._usual = usual_counts(flows, terms, calendar, self._steps)
 
     @classmethod
-    def blueprint(cls, plan: Plan) -> Blueprint:
-        return _blueprint("Flow", plan, {"clock": 2 * _CLOCK_HARMONICS + 1})
+    def blueprint(cls, terms: TrafficTerms) -> Blueprint:
+        return _blueprint("Flow", terms, {"clock": 2 * _CLOCK_HARMONICS + 1})
 
     @classmethod
-    def steps_read(cls, plan: Plan, origin: int) -> Array:
-        steps = window_steps(plan, np.array([origin]))[0]
-        return np.union1d(steps[: plan.steps_in], earlier_steps(plan, steps))
+    def steps_read(cls, terms: TrafficTerms, origin: int) -> Array:
+        steps = window_steps(terms, np.array([origin]))[0]
+        return np.union1d(steps[: terms.steps_in], earlier_steps(terms, steps))
 
     def _describe(self, steps: Array, past: Array, reporting: Array) -> Batch:
-        now = self.plan.steps_in
+        now = self.terms.steps_in
         rows = np.searchsorted(self._steps, steps)
         usual, weekly, trust = (by_station(table[rows]) for table in self._usual)
         # A station's first day has no usual counts, so its latest readings stand in for them.
@@ -127,7 +127,7 @@ class UsualDayWindows(Windows):
             _bounded((weekly - usual) / unit),
             _among_neighbours(deviation, reporting, self.flows.links),
         ]
-        rest = ~workdays(self._calendar, self.plan.grid.day(steps[:, now : now + 1]))
+        rest = ~workdays(self._calendar, self.terms.grid.day(steps[:, now : now + 1]))
         inputs = {
             "deviation": flat(deviation),
             "context": np.concatenate([flat(part) for part in context], axis=2),
@@ -142,17 +142,17 @@ class LastHourWindows(Windows):
     """Knows neither earlier days nor the kind of day."""
 
     @classmethod
-    def blueprint(cls, plan: Plan) -> Blueprint:
+    def blueprint(cls, terms: TrafficTerms) -> Blueprint:
         sizes = {
             "clock": 2 * _CLOCK_HARMONICS,
-            "channels": len(plan.channels),
-            "phases": 1 + 2 * _RHYTHM_HARMONICS + cls._slots(plan),
+            "channels": len(terms.channels),
+            "phases": 1 + 2 * _RHYTHM_HARMONICS + cls._slots(terms),
         }
-        return _blueprint("LastHour", plan, sizes)
+        return _blueprint("LastHour", terms, sizes)
 
     @classmethod
-    def steps_read(cls, plan: Plan, origin: int) -> Array:
-        return np.arange(origin - plan.steps_in, origin)
+    def steps_read(cls, terms: TrafficTerms, origin: int) -> Array:
+        return np.arange(origin - terms.steps_in, origin)
 
     def _describe(self, steps: Array, past: Array, reporting: Array) -> Batch:
         typical = _mean(past)
@@ -165,16 +165,16 @@ class LastHourWindows(Windows):
             ),
             "level": flat(level.repeat(steps.shape[1], axis=2)),
             "phases": self._phases(steps),
-            "clock": self._waves(steps[:, self.plan.steps_in], _CLOCK_HARMONICS),
+            "clock": self._waves(steps[:, self.terms.steps_in], _CLOCK_HARMONICS),
         }
-        is_open = self.plan.in_open_hours(steps[:, None, self.plan.steps_in :, None])
+        is_open = self.terms.in_open_hours(steps[:, None, self.terms.steps_in :, None])
         possible = flat(~np.isnan(typical) & is_open)
         return Batch(inputs, possible, possible)
 
     def _phases(self, steps: Array) -> Array:
         """Waves for the shape of the day, and a flag for each slot: trains arrive in bursts."""
-        slots = self._slots(self.plan)
-        slot = self.plan.grid.start(steps) % DAY * slots // DAY
+        slots = self._slots(self.terms)
+        slot = self.terms.grid.start(steps) % DAY * slots // DAY
         damping = np.tile(np.arange(1, _RHYTHM_HARMONICS + 1), 2) ** -0.5
         parts = [
             np.ones((*steps.shape, 1)),
@@ -184,20 +184,20 @@ class LastHourWindows(Windows):
         return np.concatenate(parts, axis=-1, dtype=np.float32)
 
     @staticmethod
-    def _slots(plan: Plan) -> int:
-        return DAY // max(plan.grid.interval, _FINEST_RHYTHM)
+    def _slots(terms: TrafficTerms) -> int:
+        return DAY // max(terms.grid.interval, _FINEST_RHYTHM)
 
 
-def windows_type(plan: Plan) -> type[Windows]:
-    return LastHourWindows if plan.last_hour_only else UsualDayWindows
+def windows_type(terms: TrafficTerms) -> type[Windows]:
+    return LastHourWindows if terms.last_hour_only else UsualDayWindows
 
 
-def window_steps(plan: Plan, origins: Array) -> Array:
-    return np.asarray(origins[:, None] + np.arange(-plan.steps_in, plan.steps_out))
+def window_steps(terms: TrafficTerms, origins: Array) -> Array:
+    return np.asarray(origins[:, None] + np.arange(-terms.steps_in, terms.steps_out))
 
 
-def steps_ahead(plan: Plan, origins: Array) -> Array:
-    return window_steps(plan, origins)[:, plan.steps_in :]
+def steps_ahead(terms: TrafficTerms, origins: Array) -> Array:
+    return window_steps(terms, origins)[:, terms.steps_in :]
 
 
 def by_station(counts: Array) -> Array:
@@ -209,10 +209,10 @@ def flat(counts: Array) -> Array:
     return counts.reshape(*counts.shape[:2], -1)
 
 
-def _blueprint(model: str, plan: Plan, sizes: Json) -> Blueprint:
-    past, future = (steps * len(plan.channels) for steps in (plan.steps_in, plan.steps_out))
+def _blueprint(model: str, terms: TrafficTerms, sizes: Json) -> Blueprint:
+    past, future = (steps * len(terms.channels) for steps in (terms.steps_in, terms.steps_out))
     shared = {"past": past, "future": future, "rank": _RANK, "width": _WIDTH, "coverage": COVERAGE}
-    shared["hidden"] = plan.hidden
+    shared["hidden"] = terms.hidden
     return Blueprint(builder=f"nightfleet_tasks.traffic.model:{model}", arguments=shared | sizes)
 
 

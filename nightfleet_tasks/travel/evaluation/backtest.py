@@ -1,4 +1,4 @@
-"""Replays the test period day by day, and sets what was predicted beside what happened."""
+"""Predicts the test period day by day, and sets what was predicted beside what happened."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from datetime import date
 import numpy as np
 
 from nightfleet_core.errors import Refusal
-from nightfleet_core.study import Trained
+from nightfleet_core.study import TrainedFleet
 from nightfleet_core.values import Array, Arrays
 from nightfleet_core.workdays import look_up_calendar
 from nightfleet_tasks.travel.records.communities import Records, day_number
@@ -39,7 +39,7 @@ class Day:
 
 
 @dataclass(frozen=True)
-class Replay:
+class TravelBacktest:
     method: str
     settings: TravelSettings
     test_from: int
@@ -49,7 +49,9 @@ class Replay:
     by_round: Mapping[int, Mapping[str, float]]
 
 
-def replay(trained: Trained[Records], settings: TravelSettings, test_from: date) -> Replay:
+def backtest(
+    trained: TrainedFleet[Records], settings: TravelSettings, test_from: date
+) -> TravelBacktest:
     calendars = [served.terms.calendar for served in trained.served.values()]
     calendar = next(iter(calendars), None) or look_up_calendar(None, test_from, test_from)
     homes = {village: device for device, held in trained.records.items() for village in held}
@@ -62,7 +64,7 @@ def replay(trained: Trained[Records], settings: TravelSettings, test_from: date)
         days.extend(_days(diaries[-1], served.run if served else rules, day_number(test_from)))
     if not any(len(day.trips) for day in days):
         raise Refusal(f"There is no trip on or after {test_from}. Give an earlier --test-from.")
-    return Replay(
+    return TravelBacktest(
         trained.method, settings, day_number(test_from), diaries, days, untrained, trained.by_round
     )
 

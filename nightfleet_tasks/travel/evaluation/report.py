@@ -7,17 +7,17 @@ import numpy as np
 
 from nightfleet_core.reports.elements import (
     Bars,
+    Element,
     Headlines,
     Lines,
     Marks,
-    Part,
     Section,
     Table,
     Text,
 )
-from nightfleet_core.study import Findings
+from nightfleet_core.study import Report
 from nightfleet_core.values import Json
-from nightfleet_tasks.travel.evaluation.backtest import Replay
+from nightfleet_tasks.travel.evaluation.backtest import TravelBacktest
 from nightfleet_tasks.travel.evaluation.scores import (
     HABIT,
     TUNED_HABIT,
@@ -43,22 +43,22 @@ _MOST_DRAWN = 40  # communities in one picture; the table has them all
 _FEWEST_SCORED = 5  # residents in a row of accuracies, which tells less of them than a habit does
 
 
-def findings(replays: Sequence[Replay]) -> Findings:
-    """The first replay is the chosen method's."""
-    chosen, slots = replays[0], slot_scores(replays)
+def report(backtests: Sequence[TravelBacktest]) -> Report:
+    """The first backtest is the chosen method's."""
+    chosen, slots = backtests[0], slot_scores(backtests)
     scored = uses(chosen, slots)
     accuracies = ", ".join(f"{_title(name)} {slots.accuracy(name):.1%}" for name in slots.guesses)
-    return Findings(
-        figures=_figures(replays, slots, scored),
+    return Report(
+        figures=_figures(backtests, slots, scored),
         summary=[
             f"Slot of the first trip, on {len(slots.truth):,} test days with a trip:",
             f"  {accuracies}",
-            *_fallbacks(replays),
+            *_fallbacks(backtests),
         ],
         sections=[
-            _overview(replays, slots),
+            _overview(backtests, slots),
             _by_community(chosen, slots),
-            *_by_round(replays),
+            *_by_round(backtests),
             _uses(chosen, slots, scored),
             *_habits(chosen),
         ],
@@ -66,7 +66,7 @@ def findings(replays: Sequence[Replay]) -> Findings:
     )
 
 
-def _figures(replays: Sequence[Replay], slots: SlotScores, scored: list[Use]) -> Json:
+def _figures(backtests: Sequence[TravelBacktest], slots: SlotScores, scored: list[Use]) -> Json:
     def keyed(scores: dict[str, float]) -> Json:
         return {
             name.replace(" ", "_"): None if math.isnan(score) else score
@@ -79,29 +79,29 @@ def _figures(replays: Sequence[Replay], slots: SlotScores, scored: list[Use]) ->
             "test_days": int(np.count_nonzero(slots.community == number)),
             "accuracy": keyed({name: slots.accuracy(name, number) for name in slots.guesses}),
         }
-        for number, diary in enumerate(replays[0].diaries)
+        for number, diary in enumerate(backtests[0].diaries)
     }
     return {
         "test_days": len(slots.truth),
-        "slot_times": replays[0].settings.slot_times,
+        "slot_times": backtests[0].settings.slot_times,
         "accuracy": keyed({name: slots.accuracy(name) for name in slots.guesses}),
-        "log_loss": {replay.method: log_loss(replay) for replay in replays},
+        "log_loss": {backtest.method: log_loss(backtest) for backtest in backtests},
         "tuned_habit": vars(slots.tuned),
         "communities": communities,
         "uses": {use.key: keyed(use.scores) for use in scored},
     }
 
 
-def _fallbacks(replays: Sequence[Replay]) -> list[str]:
+def _fallbacks(backtests: Sequence[TravelBacktest]) -> list[str]:
     return [
-        f"Under {replay.method}, faded counts answered where there was no model: "
-        f"{', '.join(map(_label, replay.untrained))}."
-        for replay in replays
-        if replay.untrained
+        f"Under {backtest.method}, faded counts answered where there was no model: "
+        f"{', '.join(map(_label, backtest.untrained))}."
+        for backtest in backtests
+        if backtest.untrained
     ]
 
 
-def _overview(replays: Sequence[Replay], slots: SlotScores) -> Section:
+def _overview(backtests: Sequence[TravelBacktest], slots: SlotScores) -> Section:
     chosen, *others = slots.guesses
     leads = []
     for other in others:
@@ -109,7 +109,7 @@ def _overview(replays: Sequence[Replay], slots: SlotScores) -> Section:
         leads.append([_title(other), f"{100 * lead:+.1f}", f"±{100 * margin:.1f}"])
     about = (
         f"How often the predicted slot was that of the day's first trip, on {len(slots.truth):,} "
-        f"residents' days with a trip from {day_date(replays[0].test_from)}. Habit is the "
+        f"residents' days with a trip from {day_date(backtests[0].test_from)}. Habit is the "
         "resident's commonest slot so far. Tuned habit also weighs recent days, the type of day "
         f"and the weekday; validation chose its half-life of {slots.tuned.half_life} days."
     )
@@ -118,14 +118,14 @@ def _overview(replays: Sequence[Replay], slots: SlotScores) -> Section:
         [
             Headlines({_title(name): _percent(slots.accuracy(name)) for name in slots.guesses}),
             Text(about),
-            *map(Text, _fallbacks(replays)),
+            *map(Text, _fallbacks(backtests)),
             Table([f"{_title(chosen)} against", "lead in points", "95% margin"], leads),
         ],
     )
 
 
-def _by_community(replay: Replay, slots: SlotScores) -> Section:
-    diaries, firsts = replay.diaries, np.unique(slots.resident, return_index=True)[1]
+def _by_community(backtest: TravelBacktest, slots: SlotScores) -> Section:
+    diaries, firsts = backtest.diaries, np.unique(slots.resident, return_index=True)[1]
     tested = np.bincount(slots.community[firsts], minlength=len(diaries))
     if not (shown := pools(tested.tolist(), _FEWEST_SCORED)):
         words = f"Left out: fewer than {_FEWEST_SCORED} residents went out in the test period."
@@ -154,27 +154,27 @@ def _by_community(replay: Replay, slots: SlotScores) -> Section:
     )
 
 
-def _by_round(replays: Sequence[Replay]) -> list[Section]:
-    rounds = sorted({number for replay in replays for number in replay.by_round})
+def _by_round(backtests: Sequence[TravelBacktest]) -> list[Section]:
+    rounds = sorted({number for backtest in backtests for number in backtest.by_round})
 
-    def line(replay: Replay, metric: str) -> list[float]:
-        return [100 * replay.by_round.get(number, {}).get(metric, math.nan) for number in rounds]
+    def line(backtest: TravelBacktest, metric: str) -> list[float]:
+        return [100 * backtest.by_round.get(number, {}).get(metric, math.nan) for number in rounds]
 
-    series = {_title(replay.method): line(replay, "accuracy") for replay in replays}
-    series[f"{TUNED_HABIT}, fixed settings"] = line(replays[0], "faded_habit_accuracy")
-    series[f"{HABIT}, over half a year"] = line(replays[0], "habit_accuracy")
+    series = {_title(backtest.method): line(backtest, "accuracy") for backtest in backtests}
+    series[f"{TUNED_HABIT}, fixed settings"] = line(backtests[0], "faded_habit_accuracy")
+    series[f"{HABIT}, over half a year"] = line(backtests[0], "habit_accuracy")
     chart = Lines("Accuracy by round", rounds, series, "round", "accuracy (%)")
     about = Text("Measured on the held-out days, which come before the test period.")
     return [Section("Training", [about, chart])] if rounds else []
 
 
-def _uses(replay: Replay, slots: SlotScores, scored: list[Use]) -> Section:
+def _uses(backtest: TravelBacktest, slots: SlotScores, scored: list[Use]) -> Section:
     contenders = list(dict.fromkeys(name for use in scored for name in use.scores))
     rows = [[use.title, use.measure, *(_score(use, name) for name in contenders)] for use in scored]
-    actual, expected = departures(replay)
-    days = len({day.day for day in replay.days})
+    actual, expected = departures(backtest)
+    days = len({day.day for day in backtest.days})
     means = {"happened": actual.sum(0) / days, "expected": expected["model"].sum(0) / days}
-    parts: list[Part] = [
+    parts: list[Element] = [
         Text(
             "Faded counts are the rules that the model starts from. A reminder is right when the "
             "first trip falls in its slot, and advice when that slot also was the day's true peak."
@@ -184,22 +184,22 @@ def _uses(replay: Replay, slots: SlotScores, scored: list[Use]) -> Section:
     if len(np.unique(slots.resident)) >= CROWD:
         title = "Departures on a mean test day, over all communities"
         series = {name: mean.tolist() for name, mean in means.items()}
-        parts.append(Bars(title, replay.settings.slot_times, series, "slot", "trips"))
+        parts.append(Bars(title, backtest.settings.slot_times, series, "slot", "trips"))
     return Section("What the prediction is for", parts)
 
 
-def _habits(replay: Replay) -> list[Section]:
-    if not (shown := pools([goers(diary) for diary in replay.diaries], CROWD)):
+def _habits(backtest: TravelBacktest) -> list[Section]:
+    if not (shown := pools([goers(diary) for diary in backtest.diaries], CROWD)):
         words = (
             f"Left out: with fewer than {CROWD} residents, pictures of when they go out would show "
             "individuals. On a device, `nightfleet agent report` draws them."
         )
         return [Section("When and how residents go out", [Text(words)])]
-    return [_spread(replay, shown[:_MOST_DRAWN]), when_section(replay.diaries, CROWD)]
+    return [_spread(backtest, shown[:_MOST_DRAWN]), when_section(backtest.diaries, CROWD)]
 
 
-def _spread(replay: Replay, shown: list[list[int]]) -> Section:
-    diaries, times = replay.diaries, replay.settings.slot_times
+def _spread(backtest: TravelBacktest, shown: list[list[int]]) -> Section:
+    diaries, times = backtest.diaries, backtest.settings.slot_times
     names = [_pool_label(diaries, pool) for pool in shown]
     each = np.array([np.bincount(one.trips.firsts().slot, None, len(times)) for one in diaries])
     counts = np.array([each[pool].sum(0) for pool in shown])

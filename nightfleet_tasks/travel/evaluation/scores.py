@@ -1,4 +1,4 @@
-"""Scores a replay: the slot of the first trip, and each use of the prediction."""
+"""Scores a backtest: the slot of the first trip, and each use of the prediction."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 
 from nightfleet_core.values import Array, Arrays
-from nightfleet_tasks.travel.evaluation.backtest import Day, Replay
+from nightfleet_tasks.travel.evaluation.backtest import Day, TravelBacktest
 from nightfleet_tasks.travel.serving.forecast import Forecast
 from nightfleet_tasks.travel.training.diary import Diary
 from nightfleet_tasks.travel.training.habit import Ways, habit, own_trips, slot_counts
@@ -53,7 +53,7 @@ class TunedHabit:
 class SlotScores:
     """Each array has a row for each test day with a trip: by community, day and resident."""
 
-    community: Array  # an index into the replay's diaries
+    community: Array  # an index into the backtest's diaries
     resident: Array  # numbered over all communities
     truth: Array
     guesses: Arrays  # by method or baseline
@@ -70,12 +70,12 @@ class SlotScores:
         return float(gains.mean()), float(1.96 * np.linalg.norm(by_resident) / len(gains))
 
 
-def slot_scores(replays: Sequence[Replay]) -> SlotScores:
-    first = replays[0]
+def slot_scores(backtests: Sequence[TravelBacktest]) -> SlotScores:
+    first = backtests[0]
     diaries, test_from = first.diaries, first.test_from
     timelines = [diary.community.timeline.before(test_from) for diary in diaries]
     tuned = TunedHabit.tune(diaries, first_held_out(timelines, first.settings), test_from)
-    guesses = {one.method: _on_days_out(one, lambda day: day.model.slot) for one in replays}
+    guesses = {one.method: _on_days_out(one, lambda day: day.model.slot) for one in backtests}
     guesses[TUNED_HABIT] = np.concatenate([tuned.slots(diary, test_from) for diary in diaries])
     guesses[HABIT] = np.concatenate([commonest(diary, "slot", test_from) for diary in diaries])
     numbers = {diary: number for number, diary in enumerate(diaries)}
@@ -86,12 +86,12 @@ def slot_scores(replays: Sequence[Replay]) -> SlotScores:
     return SlotScores(community, resident, truth, guesses, tuned)
 
 
-def log_loss(replay: Replay) -> float:
+def log_loss(backtest: TravelBacktest) -> float:
     def surprise(day: Day) -> Array:
         shares = day.model.probabilities[np.arange(len(day.residents)), day.happened("slot")]
         return np.asarray(-np.log(shares.clip(1e-9)))
 
-    return _mean(_on_days_out(replay, surprise))
+    return _mean(_on_days_out(backtest, surprise))
 
 
 @dataclass(frozen=True)
@@ -103,40 +103,40 @@ class Use:
     is_share: bool = True
 
 
-def uses(replay: Replay, slots: SlotScores) -> list[Use]:
+def uses(backtest: TravelBacktest, slots: SlotScores) -> list[Use]:
     return [
-        _going_out(replay),
-        _destination(replay),
-        _departures(replay),
-        *_reminders(replay),
-        *_advice(replay, slots),
+        _going_out(backtest),
+        _destination(backtest),
+        _departures(backtest),
+        *_reminders(backtest),
+        *_advice(backtest, slots),
     ]
 
 
-def _going_out(replay: Replay) -> Use:
-    went = _for_known(replay, lambda day: day.happened("slot") >= 0)
-    chances = _contenders(replay, lambda told: told.chance)
-    chances[_WEEK_AGO] = _for_known(replay, lambda day: _slot_a_week_ago(day) >= 0) * 1.0
+def _going_out(backtest: TravelBacktest) -> Use:
+    went = _for_known(backtest, lambda day: day.happened("slot") >= 0)
+    chances = _contenders(backtest, lambda told: told.chance)
+    chances[_WEEK_AGO] = _for_known(backtest, lambda day: _slot_a_week_ago(day) >= 0) * 1.0
     scores = {name: _mean((chance - went) ** 2) for name, chance in chances.items()}
     return Use("going_out", "Chance of going out", "Brier score (lower is better)", scores, False)
 
 
-def _destination(replay: Replay) -> Use:
-    truth = _on_days_out(replay, lambda day: day.happened("place"))
+def _destination(backtest: TravelBacktest) -> Use:
+    truth = _on_days_out(backtest, lambda day: day.happened("place"))
     guesses = {
-        _MODEL: _on_days_out(replay, lambda day: day.model.place),
-        _RULES: _on_days_out(replay, lambda day: day.rules.place),
+        _MODEL: _on_days_out(backtest, lambda day: day.model.place),
+        _RULES: _on_days_out(backtest, lambda day: day.rules.place),
         HABIT: np.concatenate(
-            [commonest(one, "place", replay.test_from) for one in replay.diaries]
+            [commonest(one, "place", backtest.test_from) for one in backtest.diaries]
         ),
     }
     scores = {name: _mean((guess == truth)[truth > 0]) for name, guess in guesses.items()}
     return Use("destination", "Destination of the first trip", "accuracy", scores)
 
 
-def departures(replay: Replay) -> tuple[Array, Arrays]:
+def departures(backtest: TravelBacktest) -> tuple[Array, Arrays]:
     """Trips by community's day and slot: those that happened, and those expected."""
-    slots, days = replay.settings.slots, replay.days
+    slots, days = backtest.settings.slots, backtest.days
     expected = {
         _MODEL: [day.model.trips[day.known].sum(0) for day in days],
         _RULES: [day.rules.trips[day.known].sum(0) for day in days],
@@ -146,26 +146,26 @@ def departures(replay: Replay) -> tuple[Array, Arrays]:
     return actual, {name: np.array(rows) for name, rows in expected.items()}
 
 
-def _departures(replay: Replay) -> Use:
-    actual, expected = departures(replay)
+def _departures(backtest: TravelBacktest) -> Use:
+    actual, expected = departures(backtest)
     scores = {name: _mean(abs(trips - actual)) for name, trips in expected.items()}
     measure = "mean error in trips (lower is better)"
     return Use("departures", "A community's departures by slot", measure, scores, False)
 
 
-def _reminders(replay: Replay) -> list[Use]:
+def _reminders(backtest: TravelBacktest) -> list[Use]:
     """A reminder is right when the resident's first trip falls in its slot."""
-    least = replay.settings.reminder_chance
-    truth = _for_known(replay, lambda day: day.happened("slot"))
-    sent = _contenders(replay, lambda told: np.where(told.chance_in_slot >= least, told.slot, -1))
-    sent[_WEEK_AGO] = _for_known(replay, _slot_a_week_ago)
+    least = backtest.settings.reminder_chance
+    truth = _for_known(backtest, lambda day: day.happened("slot"))
+    sent = _contenders(backtest, lambda told: np.where(told.chance_in_slot >= least, told.slot, -1))
+    sent[_WEEK_AGO] = _for_known(backtest, _slot_a_week_ago)
     calls = {name: (slot >= 0, (slot >= 0) & (slot == truth)) for name, slot in sent.items()}
     return _precision_and_recall("reminders", "Reminders", calls, truth >= 0, "first trips")
 
 
-def _advice(replay: Replay, slots: SlotScores) -> list[Use]:
+def _advice(backtest: TravelBacktest, slots: SlotScores) -> list[Use]:
     """Advice is right when its slot held the first trip, and was that day's true peak."""
-    widths = np.diff(replay.settings.edge_minutes)
+    widths = np.diff(backtest.settings.edge_minutes)
 
     def in_true_peak(day: Day) -> Array:
         hourly = np.bincount(day.trips.slot, minlength=len(widths)) / widths
@@ -174,10 +174,10 @@ def _advice(replay: Replay, slots: SlotScores) -> list[Use]:
     def usual_peak(day: Day) -> Array:
         return np.full(len(day.residents), -1 if day.peak is None else day.peak)
 
-    due, peak = _on_days_out(replay, in_true_peak), _on_days_out(replay, usual_peak)
+    due, peak = _on_days_out(backtest, in_true_peak), _on_days_out(backtest, usual_peak)
     advised = {
-        _MODEL: slots.guesses[replay.method] == peak,
-        _RULES: _on_days_out(replay, lambda day: day.rules.slot) == peak,
+        _MODEL: slots.guesses[backtest.method] == peak,
+        _RULES: _on_days_out(backtest, lambda day: day.rules.slot) == peak,
         HABIT: slots.guesses[HABIT] == peak,
     }
     calls = {name: (told, told & due & (slots.truth == peak)) for name, told in advised.items()}
@@ -202,19 +202,19 @@ def _slot_a_week_ago(day: Day) -> Array:
     return np.asarray(slots[day.residents])
 
 
-def _contenders(replay: Replay, read: Callable[[Forecast], Array]) -> Arrays:
+def _contenders(backtest: TravelBacktest, read: Callable[[Forecast], Array]) -> Arrays:
     return {
-        _MODEL: _for_known(replay, lambda day: read(day.model)),
-        _RULES: _for_known(replay, lambda day: read(day.rules)),
+        _MODEL: _for_known(backtest, lambda day: read(day.model)),
+        _RULES: _for_known(backtest, lambda day: read(day.rules)),
     }
 
 
-def _for_known(replay: Replay, read: Callable[[Day], Array]) -> Array:
-    return np.concatenate([read(day)[day.known] for day in replay.days])
+def _for_known(backtest: TravelBacktest, read: Callable[[Day], Array]) -> Array:
+    return np.concatenate([read(day)[day.known] for day in backtest.days])
 
 
-def _on_days_out(replay: Replay, read: Callable[[Day], Array]) -> Array:
-    return np.concatenate([read(day)[day.happened("slot") >= 0] for day in replay.days])
+def _on_days_out(backtest: TravelBacktest, read: Callable[[Day], Array]) -> Array:
+    return np.concatenate([read(day)[day.happened("slot") >= 0] for day in backtest.days])
 
 
 def _mean(values: Array) -> float:

@@ -11,10 +11,10 @@ import numpy as np
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.records.upkeep import doubts_in_words
-from nightfleet_core.study import Findings, Study, Trained
+from nightfleet_core.study import Report, Study, TrainedFleet
 from nightfleet_core.tables.options import ReadOptions
-from nightfleet_tasks.travel.evaluation.backtest import Replay, replay
-from nightfleet_tasks.travel.evaluation.report import findings
+from nightfleet_tasks.travel.evaluation.backtest import TravelBacktest, backtest
+from nightfleet_tasks.travel.evaluation.report import report
 from nightfleet_tasks.travel.evaluation.synthetic import write_synthetic
 from nightfleet_tasks.travel.records import loading, store
 from nightfleet_tasks.travel.records.communities import (
@@ -32,7 +32,7 @@ _MOST_TEST_DAYS = 61
 Columns = dict[str, Sequence[str]]
 
 
-class TravelStudy(Study[Records, Replay]):
+class TravelStudy(Study[Records, TravelBacktest]):
     rivals = ("local",)
     prediction_columns = ("village_id", "household_id", "date", "slot")
 
@@ -99,18 +99,18 @@ class TravelStudy(Study[Records, Replay]):
         }
         return question | ({"village": community.village} if len(records) > 1 else {})
 
-    def test(self, trained: Trained[Records], test_from: date) -> Replay:
-        return replay(trained, self.task.settings, test_from)
+    def backtest(self, trained: TrainedFleet[Records], test_from: date) -> TravelBacktest:
+        return backtest(trained, self.task.settings, test_from)
 
-    def predictions(self, tested: Replay) -> Iterator[Sequence[str | int | float]]:
-        for day in tested.days:
+    def predictions(self, backtest: TravelBacktest) -> Iterator[Sequence[str | int | float]]:
+        for day in backtest.days:
             community, went = day.diary.community, day.happened("slot") >= 0
             when = str(day_date(day.day))
             for resident, slot in zip(day.residents[went], day.model.slot[went], strict=True):
                 yield community.village, community.households[resident], when, int(slot)
 
-    def findings(self, chosen: Replay, rivals: Sequence[Replay]) -> Findings:
-        return findings([chosen, *rivals])
+    def report(self, chosen: TravelBacktest, rivals: Sequence[TravelBacktest]) -> Report:
+        return report([chosen, *rivals])
 
 
 def write_records(records: Records, folder: Path) -> list[Path]:

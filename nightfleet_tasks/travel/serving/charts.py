@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nightfleet_core.reports.elements import Bars, Dots, Lines, Part, Section, Text
+from nightfleet_core.reports.elements import Bars, Dots, Element, Lines, Section, Text
 from nightfleet_core.values import Array
 from nightfleet_tasks.travel.records.communities import Community, day_date
 from nightfleet_tasks.travel.training.diary import Diary
@@ -40,7 +40,7 @@ def goers(diary: Diary) -> int:
 
 def when_section(diaries: list[Diary], least: int = 1) -> Section:
     """No line or bar stands for fewer than `least` residents."""
-    parts: list[Part] = [_hours_by_age(diaries, least)]
+    parts: list[Element] = [_hours_by_age(diaries, least)]
     if access := _access(diaries, least):
         parts.append(access)
     return Section("When and how residents go out", parts)

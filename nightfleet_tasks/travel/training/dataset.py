@@ -39,9 +39,9 @@ class TravelDataset(Dataset):
         self.examples = self._training
         self.steps = math.ceil(self._training / batch_size(self._training))
 
-    def _training_examples(self, samplers: list["Sampler"], cut: int) -> "Shelf":
+    def _training_examples(self, samplers: list["Sampler"], cut: int) -> "PackedExamples":
         """On a shelf with room for the held-out ones."""
-        shelf = Shelf(sum(sampler.most_examples for sampler in samplers))
+        shelf = PackedExamples(sum(sampler.most_examples for sampler in samplers))
         for sampler in samplers:
             shelf.extend(sampler.examples(sampler.days[sampler.days < cut]))
         return shelf
@@ -150,7 +150,7 @@ def targets_of(today: Trips, residents: Array, places: Array, slots: int) -> Arr
     }
 
 
-class Shelf:
+class PackedExamples:
     """Examples at a sixth of their size: the history as bits, and the rest as half floats."""
 
     def __init__(self, capacity: int) -> None:

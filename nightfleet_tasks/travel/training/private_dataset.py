@@ -10,8 +10,8 @@ from nightfleet_tasks.travel.records.communities import Records
 from nightfleet_tasks.travel.settings import TravelSettings
 from nightfleet_tasks.travel.training.dataset import (
     HOME_SHARE,
+    PackedExamples,
     Sampler,
-    Shelf,
     TravelDataset,
     targets_of,
 )
@@ -31,10 +31,10 @@ class PrivateTravelDataset(TravelDataset):
     def people(self) -> Iterator[Arrays]:
         return map(self._shelf.take, self._rows)
 
-    def _training_examples(self, samplers: list[Sampler], cut: int) -> Shelf:
+    def _training_examples(self, samplers: list[Sampler], cut: int) -> PackedExamples:
         draws = [_draw(each.diary, each.days[each.days < cut]) for each in samplers]
         held_out = sum(each.most_examples for each in samplers)
-        shelf = Shelf(held_out + sum(len(draw) for draw in draws))
+        shelf = PackedExamples(held_out + sum(len(draw) for draw in draws))
         for sampler, draw in zip(samplers, draws, strict=True):
             by_resident = np.argsort(draw["resident"], kind="stable")
             starts = np.unique(draw["resident"][by_resident], return_index=True)[1]

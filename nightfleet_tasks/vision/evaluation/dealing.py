@@ -20,7 +20,7 @@ from nightfleet_tasks.vision.records.pixels import (
     stack,
     turn,
 )
-from nightfleet_tasks.vision.records.reading.labelled_images import Part
+from nightfleet_tasks.vision.records.reading.labelled_images import Split
 from nightfleet_tasks.vision.records.reading.source import open_images
 from nightfleet_tasks.vision.settings import VisionSettings
 
@@ -193,7 +193,7 @@ def read_image_set(path: Path, side: int, square: bool) -> ImageSet:
     return ImageSet(tuple(classes), train, test, rows, tuple(classes.values()), tuple(notes))
 
 
-def _shrunk(part: Part, side: int) -> Array | list[Array]:
+def _shrunk(part: Split, side: int) -> Array | list[Array]:
     if isinstance(part.images, np.ndarray):
         return fit(part.images, shape_of(part.images).within(side))
     return [shrink(image, side) for image in part.images]

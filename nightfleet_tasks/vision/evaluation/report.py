@@ -8,18 +8,18 @@ from nightfleet_core.methods.groups import clustering_accuracy
 from nightfleet_core.reports.elements import (
     Bars,
     Dots,
+    Element,
     Headlines,
     Lines,
     Marks,
-    Part,
     Section,
     Table,
     Text,
 )
-from nightfleet_core.study import Findings, Placement
+from nightfleet_core.study import Placement, Report
 from nightfleet_core.values import Json
+from nightfleet_tasks.vision.evaluation.backtest import DeviceScore, Key, VisionBacktest
 from nightfleet_tasks.vision.evaluation.dealing import Dealer
-from nightfleet_tasks.vision.evaluation.scores import DeviceScore, Key, Scores
 from nightfleet_tasks.vision.records.pixels import shape_of
 
 _TITLES = {
@@ -35,17 +35,17 @@ _TITLES = {
 _MOST_DRAWN = 40  # devices or groups in one picture; the table has them all
 
 
-def findings(dealer: Dealer, runs: Sequence[Scores]) -> Findings:
+def report(dealer: Dealer, runs: Sequence[VisionBacktest]) -> Report:
     """The first run is the chosen method's."""
     sections = [_overview(dealer, runs), _accuracy(dealer, runs)]
     if grouped := [run for run in runs if run.placements]:
         sections.append(_groups(grouped))
-    return Findings(
+    return Report(
         _figures(dealer, runs), _summary(dealer, runs), [*sections, _by_device(dealer, runs)]
     )
 
 
-def _figures(dealer: Dealer, runs: Sequence[Scores]) -> Json:
+def _figures(dealer: Dealer, runs: Sequence[VisionBacktest]) -> Json:
     """Each figure is given for each method."""
     grouped = [run for run in runs if run.placements]
     return {
@@ -66,7 +66,7 @@ def _figures(dealer: Dealer, runs: Sequence[Scores]) -> Json:
     }
 
 
-def _summary(dealer: Dealer, runs: Sequence[Scores]) -> list[str]:
+def _summary(dealer: Dealer, runs: Sequence[VisionBacktest]) -> list[str]:
     lines = [
         f"Accuracy of each device's own model, on {_tested(runs[0]):,} test images in all:",
         "  " + ", ".join(f"{_title(run)} {_percent(run.accuracy)}" for run in runs),
@@ -81,7 +81,7 @@ def _summary(dealer: Dealer, runs: Sequence[Scores]) -> list[str]:
     return [*lines, *_notes(dealer, runs)]
 
 
-def _notes(dealer: Dealer, runs: Sequence[Scores]) -> list[str]:
+def _notes(dealer: Dealer, runs: Sequence[VisionBacktest]) -> list[str]:
     notes, every = list(dealer.source.notes), dealer.dealing.drift_every
     if every and not _has_drifted(runs):
         notes.append(f"Nothing drifted: the first drift would come after round {every}.")
@@ -98,11 +98,11 @@ def _notes(dealer: Dealer, runs: Sequence[Scores]) -> list[str]:
     return notes
 
 
-def _has_drifted(runs: Sequence[Scores]) -> bool:
+def _has_drifted(runs: Sequence[VisionBacktest]) -> bool:
     return any(device.hand.drifts for run in runs for device in run.devices.values())
 
 
-def _overview(dealer: Dealer, runs: Sequence[Scores]) -> Section:
+def _overview(dealer: Dealer, runs: Sequence[VisionBacktest]) -> Section:
     source, dealing = dealer.source, dealer.dealing
     about = (
         f"How often a device's own pruned model named the class, on {_tested(runs[0]):,} test "
@@ -118,7 +118,7 @@ def _overview(dealer: Dealer, runs: Sequence[Scores]) -> Section:
         if _has_drifted(runs):
             rounds = "round" if dealing.drift_every == 1 else f"{dealing.drift_every} rounds"
             about += f" Some devices change group after every {rounds}."
-    parts: list[Part] = [
+    parts: list[Element] = [
         Headlines({_title(run): _percent(run.accuracy) for run in runs}),
         Text(about),
         *map(Text, _notes(dealer, runs)),
@@ -132,7 +132,7 @@ def _overview(dealer: Dealer, runs: Sequence[Scores]) -> Section:
     return Section("Accuracy", parts)
 
 
-def _accuracy(dealer: Dealer, runs: Sequence[Scores]) -> Section:
+def _accuracy(dealer: Dealer, runs: Sequence[VisionBacktest]) -> Section:
     weights = {device.ratio: device.weights for device in runs[0].devices.values()}
     ratios, groups = sorted(weights), list(runs[0].by_true_group)[:_MOST_DRAWN]
     rounds = sorted({number for run in runs for number in run.by_round})
@@ -152,14 +152,14 @@ def _accuracy(dealer: Dealer, runs: Sequence[Scores]) -> Section:
         {_title(run): _points(run.by_true_group, groups) for run in runs},
         "accuracy, %",
     )
-    parts: list[Part] = [by_ratio, by_group, by_round]
+    parts: list[Element] = [by_ratio, by_group, by_round]
     if _has_drifted(runs) and dealer.groups > 1:
         dip = "The last round before a drift is scored on the new images, before any regrouping."
         parts.append(Text(dip))
     return Section("By ratio, group and round", parts)
 
 
-def _groups(runs: Sequence[Scores]) -> Section:
+def _groups(runs: Sequence[VisionBacktest]) -> Section:
     about = (
         "Clustering accuracy is the share of devices placed right, under the best one-to-one "
         "matching of found groups to true ones."
@@ -200,7 +200,7 @@ def _round_row(number: int, rounds: Mapping[int, Sequence[Placement]], right: fl
     ]
 
 
-def _by_device(dealer: Dealer, runs: Sequence[Scores]) -> Section:
+def _by_device(dealer: Dealer, runs: Sequence[VisionBacktest]) -> Section:
     def row(name: str, device: DeviceScore) -> list[str]:
         hand = device.hand
         about = [dealer.describe(hand.group), f"{device.ratio:g}", f"{len(hand.images):,}"]
@@ -219,7 +219,7 @@ def _by_round(placements: Sequence[Placement]) -> dict[int, list[Placement]]:
     return dict(sorted(rounds.items()))
 
 
-def _placed_right(run: Scores) -> dict[int, float]:
+def _placed_right(run: VisionBacktest) -> dict[int, float]:
     return {
         number: clustering_accuracy(
             [each.true_group or 0 for each in placed], [each.group for each in placed]
@@ -228,7 +228,7 @@ def _placed_right(run: Scores) -> dict[int, float]:
     }
 
 
-def _groups_found(run: Scores) -> dict[int, int]:
+def _groups_found(run: VisionBacktest) -> dict[int, int]:
     rounds = _by_round(run.placements)
     return {number: len({each.group for each in placed}) for number, placed in rounds.items()}
 
@@ -241,11 +241,11 @@ def _points(shares: Mapping[Key, float], keys: Sequence[Key]) -> list[float]:
     return [100 * shares.get(key, math.nan) for key in keys]
 
 
-def _tested(run: Scores) -> int:
+def _tested(run: VisionBacktest) -> int:
     return sum(len(device.guesses) for device in run.devices.values())
 
 
-def _title(run: Scores) -> str:
+def _title(run: VisionBacktest) -> str:
     return _TITLES.get(run.method, run.method)
 
 

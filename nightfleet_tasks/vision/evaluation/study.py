@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from nightfleet_core.study import Findings, Study, Trained
+from nightfleet_core.study import Report, Study, TrainedFleet
 from nightfleet_core.tables.options import ReadOptions
+from nightfleet_tasks.vision.evaluation.backtest import VisionBacktest, score
 from nightfleet_tasks.vision.evaluation.dealing import Dealer, Hand, ImageSet, read_image_set
-from nightfleet_tasks.vision.evaluation.report import findings
-from nightfleet_tasks.vision.evaluation.scores import Scores, score
+from nightfleet_tasks.vision.evaluation.report import report
 from nightfleet_tasks.vision.evaluation.synthetic import write_synthetic
 from nightfleet_tasks.vision.records.images import Images, Records
 from nightfleet_tasks.vision.records.reading.photos import require_pillow
@@ -25,7 +25,7 @@ class _Pool(Records):
     hands: Mapping[str, Hand]
 
 
-class VisionStudy(Study[Records, Scores]):
+class VisionStudy(Study[Records, VisionBacktest]):
     rivals = ("fedavg",)
     prediction_columns = ("device", "index", "prediction")
     is_dealt = True
@@ -83,21 +83,21 @@ class VisionStudy(Study[Records, Scores]):
         Image.fromarray(image.squeeze()).save(file, "PNG")
         return {"image": file.getvalue()}
 
-    def test(self, trained: Trained[Records], test_from: date) -> Scores:
+    def backtest(self, trained: TrainedFleet[Records], test_from: date) -> VisionBacktest:
         hands: dict[str, Hand] = {}
         for name, records in trained.records.items():
             assert isinstance(records, Hand | _Pool)
             hands |= records.hands if isinstance(records, _Pool) else {name: records}
         return score(trained, hands)
 
-    def predictions(self, tested: Scores) -> Iterator[Sequence[str | int | float]]:
-        for name, device in tested.devices.items():
+    def predictions(self, backtest: VisionBacktest) -> Iterator[Sequence[str | int | float]]:
+        for name, device in backtest.devices.items():
             for row, guess in zip(device.hand.test_rows, device.guesses, strict=True):
                 yield name, int(row), device.hand.labels_as_read[guess]
 
-    def findings(self, chosen: Scores, rivals: Sequence[Scores]) -> Findings:
+    def report(self, chosen: VisionBacktest, rivals: Sequence[VisionBacktest]) -> Report:
         source = next(iter(chosen.devices.values())).hand.source
-        return findings(self._dealer(source), [chosen, *rivals])
+        return report(self._dealer(source), [chosen, *rivals])
 
     def _deal(self, records: Records, devices: int | None) -> dict[str, Hand]:
         dealer = self._dealer(records)

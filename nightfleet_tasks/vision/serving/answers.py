@@ -8,7 +8,7 @@ from nightfleet_core.task import Answer, Question
 from nightfleet_core.values import Array
 from nightfleet_tasks.vision.records.pixels import as_input, fit
 from nightfleet_tasks.vision.training.dataset import BATCH
-from nightfleet_tasks.vision.training.terms import Form
+from nightfleet_tasks.vision.training.terms import VisionTerms
 
 _SHOWN = 3
 
@@ -31,14 +31,14 @@ class VisionAnswer(Answer):
 
 def probabilities_of(served: Served, images: Array) -> Array:
     """A row for each image, and a column for each of the release's classes."""
-    form = Form.of(served.terms)
-    batches = (fit(images[at : at + BATCH], form.shape) for at in range(0, len(images), BATCH))
+    terms = VisionTerms.of(served.terms)
+    batches = (fit(images[at : at + BATCH], terms.shape) for at in range(0, len(images), BATCH))
     rows = [served.run({"images": as_input(batch)})["probabilities"] for batch in batches]
-    return np.concatenate(rows) if rows else np.zeros((0, len(form.classes)), np.float32)
+    return np.concatenate(rows) if rows else np.zeros((0, len(terms.classes)), np.float32)
 
 
 def answer(served: Served, image: Array) -> VisionAnswer:
-    classes = Form.of(served.terms).classes
+    classes = VisionTerms.of(served.terms).classes
     [probabilities] = probabilities_of(served, image[None])
     return VisionAnswer(
         release=served.release,

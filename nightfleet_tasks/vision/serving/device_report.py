@@ -3,11 +3,11 @@
 import numpy as np
 
 from nightfleet_core.models.served import Served
-from nightfleet_core.reports.elements import Bars, Headlines, Part, Section, Table, Text
+from nightfleet_core.reports.elements import Bars, Element, Headlines, Section, Table, Text
 from nightfleet_tasks.vision.records.images import Records
 from nightfleet_tasks.vision.records.pixels import shape_of
 from nightfleet_tasks.vision.serving.answers import probabilities_of
-from nightfleet_tasks.vision.training.terms import Form
+from nightfleet_tasks.vision.training.terms import VisionTerms
 
 _MOST_DRAWN = 20
 
@@ -39,7 +39,7 @@ def _accuracy(records: Records, served: Served) -> Section:
     if not len(images):
         return Section(title, [Text("None is held out yet. About one image in ten is.")])
     truth = np.array(records.classes)[images.labels]
-    guesses = np.array(Form.of(served.terms).classes)[
+    guesses = np.array(VisionTerms.of(served.terms).classes)[
         probabilities_of(served, images.pixels).argmax(1)
     ]
     rows = []
@@ -52,6 +52,6 @@ def _accuracy(records: Records, served: Served) -> Section:
         "accuracy": f"{np.mean(guesses == truth):.1%}",
         "weights": f"{sum(weight.size for weight in served.weights.values()):,}",
     }
-    parts: list[Part] = [Headlines(figures)]
+    parts: list[Element] = [Headlines(figures)]
     parts.append(Table(["class", "images", "right", "commonest mistake"], rows))
     return Section(title, parts)

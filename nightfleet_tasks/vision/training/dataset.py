@@ -11,7 +11,7 @@ from nightfleet_core.task import Dataset
 from nightfleet_core.values import Array, Arrays, Json
 from nightfleet_tasks.vision.records.images import Records
 from nightfleet_tasks.vision.records.pixels import as_input, fit
-from nightfleet_tasks.vision.training.terms import MIN_TRAINING_IMAGES, Form
+from nightfleet_tasks.vision.training.terms import MIN_TRAINING_IMAGES, VisionTerms
 
 BATCH = 32
 RECENT_IMAGES = 512
@@ -20,11 +20,11 @@ _TINY = 1e-7  # keeps the loss of a sure mistake finite
 
 
 class VisionDataset(Dataset):
-    def __init__(self, records: Records, form: Form, epochs: int) -> None:
+    def __init__(self, records: Records, terms: VisionTerms, epochs: int) -> None:
         images = records.images
-        self._pixels = fit(images.pixels, form.shape)
-        self._labels = form.places_of(records.classes)[images.labels]
-        self._classes, self._epochs = len(form.classes), epochs
+        self._pixels = fit(images.pixels, terms.shape)
+        self._labels = terms.places_of(records.classes)[images.labels]
+        self._classes, self._epochs = len(terms.classes), epochs
         # A class that was ingested after the night's survey waits for the next night.
         known = self._labels >= 0
         self._training = np.flatnonzero(known & ~images.held_out)

@@ -26,7 +26,7 @@ Side = Annotated[int, Field(ge=MIN_SIDE, le=MAX_SIDE)]
 ClassName = Annotated[str, Field(min_length=1, max_length=MAX_CLASS_NAME)]
 
 
-class Form(Value):
+class VisionTerms(Value):
     """The details of an offer, and of a night's terms."""
 
     height: Side
@@ -35,7 +35,7 @@ class Form(Value):
     classes: tuple[ClassName, ...] = Field(min_length=1, max_length=MAX_CLASSES)
 
     @classmethod
-    def of(cls, terms: Terms) -> "Form":
+    def of(cls, terms: Terms) -> "VisionTerms":
         return cls.model_validate(terms.details)
 
     @property
@@ -67,22 +67,22 @@ def agree(offers: Mapping[str, Offer]) -> Agreement:
     """The commonest shape, to which the other devices fit their images, and everyone's classes."""
     shapes, left_out = [], {}
     classes: set[str] = set()
-    forms = {}
+    offered = {}
     for device, each in offers.items():
         try:
-            forms[device] = Form.model_validate(each.details)
+            offered[device] = VisionTerms.model_validate(each.details)
         except ValidationError as error:
             left_out[device] = f"Its offer is not one of images. {explain(error)}"
     # Short lists first, so that one device with a folder for each image cannot crowd out the rest.
-    for device, form in sorted(forms.items(), key=lambda item: (len(item[1].classes), item[0])):
-        if len(classes | set(form.classes)) > MAX_CLASSES:
+    for device, terms in sorted(offered.items(), key=lambda item: (len(item[1].classes), item[0])):
+        if len(classes | set(terms.classes)) > MAX_CLASSES:
             left_out[device] = (
-                f"With its {len(form.classes):,} classes the fleet would have more than "
+                f"With its {len(terms.classes):,} classes the fleet would have more than "
                 f"{MAX_CLASSES:,}. Check that the devices name their classes alike."
             )
         else:
-            classes |= set(form.classes)
-            shapes.append(form.shape)
+            classes |= set(terms.classes)
+            shapes.append(terms.shape)
     if not shapes:
         return Agreement(left_out=left_out)
     if len(classes) < 2:
@@ -92,7 +92,7 @@ def agree(offers: Mapping[str, Offer]) -> Agreement:
     return Agreement(details=details, left_out=left_out)
 
 
-def carry_over(agreed: Form, released: Form) -> Form:
+def carry_over(agreed: VisionTerms, released: VisionTerms) -> VisionTerms:
     """Who is away tonight must not change the model: only a new class or colour does."""
     classes = in_natural_order([*agreed.classes, *released.classes])
     channels = max(agreed.channels, released.channels)

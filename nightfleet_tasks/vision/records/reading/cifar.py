@@ -14,7 +14,7 @@ from nightfleet_core.values import Array
 from nightfleet_tasks.vision.records.reading.labelled_images import (
     Found,
     Label,
-    Part,
+    Split,
     Unreadable,
     paired,
 )
@@ -91,7 +91,7 @@ def _read(files: Iterable[tuple[str, bytes]]) -> Found:
     return Found("CIFAR", _joined(train), _joined(test) if test else None, names)
 
 
-def _joined(batches: list[tuple[Array, Array]]) -> Part:
+def _joined(batches: list[tuple[Array, Array]]) -> Split:
     planes = np.concatenate([planes for planes, _ in batches]).reshape(-1, 3, 32, 32)
     return paired(planes.transpose(0, 2, 3, 1), np.concatenate([labels for _, labels in batches]))
 

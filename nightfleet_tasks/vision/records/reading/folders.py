@@ -13,7 +13,7 @@ from nightfleet_core.values import Array
 from nightfleet_tasks.vision.records.reading.labelled_images import (
     MAX_IMAGES,
     Found,
-    Part,
+    Split,
     Unreadable,
     check_count,
     class_name,
@@ -85,7 +85,7 @@ class _Walk:
         self._others: Counter[str] = Counter()  # files that are no images, by suffix
         self._unlabelled = 0
 
-    def part(self, folder: Path) -> Part:
+    def part(self, folder: Path) -> Split:
         """In the order of the folders' names and then the files', by code point."""
         files: list[str] = []
         labels: list[str] = []
@@ -94,7 +94,7 @@ class _Walk:
                 files += found
                 labels += [class_name(each.name)] * len(found)
                 check_count(len(files))
-        return Part(_Photos(self._root, files), np.array(labels, object))
+        return Split(_Photos(self._root, files), np.array(labels, object))
 
     def folders_in(self, folder: Path) -> list[Path]:
         entries = [Path(entry) for entry in self._entries_in(folder)]

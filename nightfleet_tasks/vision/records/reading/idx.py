@@ -12,7 +12,7 @@ import numpy as np
 from nightfleet_core.values import Array
 from nightfleet_tasks.vision.records.reading.labelled_images import (
     Found,
-    Part,
+    Split,
     Unreadable,
     check_bytes,
     paired,
@@ -45,7 +45,7 @@ def read_idx(files: Sequence[Path]) -> Found:
     return Found("IDX", first, others[0] if others else None)
 
 
-def _part(files: dict[str, Path]) -> Part:
+def _part(files: dict[str, Path]) -> Split:
     for kind, other in (("images", "labels"), ("labels", "images")):
         if kind not in files:
             raise Unreadable(f"{files[other].name} has no file of {kind} beside it. Add that file.")

@@ -23,7 +23,7 @@ class Unreadable(Exception):
 
 
 @dataclass(frozen=True)
-class Part:
+class Split:
     """The images for training, or for testing."""
 
     images: Iterable[Array]  # bytes with the axes (height, width, channel), which may differ
@@ -33,8 +33,8 @@ class Part:
 @dataclass(frozen=True)
 class Found:
     format: str
-    train: Part
-    test: Part | None = None
+    train: Split
+    test: Split | None = None
     names: Mapping[Label, str] = field(default_factory=dict)  # where labels do not speak for it
     notes: Sequence[str] = ()
 
@@ -62,16 +62,16 @@ class Found:
                 raise Unreadable(f'two of its classes are called "{name}". Rename one.')
         return classes
 
-    def places(self, part: Part) -> Array:
+    def places(self, part: Split) -> Array:
         """For each image, the place of its class in `classes`."""
         places = {label: place for place, label in enumerate(self.classes.values())}
         return np.array([places[label] for label in part.labels.tolist()], int)
 
-    def labelled(self, part: Part) -> Iterator[tuple[Array, int]]:
+    def labelled(self, part: Split) -> Iterator[tuple[Array, int]]:
         return zip(part.images, self.places(part).tolist(), strict=True)
 
 
-def paired(images: Array, labels: Array) -> Part:
+def paired(images: Array, labels: Array) -> Split:
     if len(images) != len(labels):
         raise Unreadable(
             f"it has {len(images):,} images for {len(labels):,} labels. Give each image one label."
@@ -82,7 +82,7 @@ def paired(images: Array, labels: Array) -> Part:
         raise Unreadable(
             f"its images are {width:,} x {height:,}. Give 1 to {MAX_ARRAY_SIDE:,} pixels a side."
         )
-    return Part(images, labels)
+    return Split(images, labels)
 
 
 def whole_numbers(labels: Array) -> Array | None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from nightfleet_tasks.vision.records.reading.labelled_images import (
     Found,
-    Part,
+    Split,
     Unreadable,
     check_count,
     paired,
@@ -30,15 +30,15 @@ def read_svhn(files: Sequence[Path]) -> Found:
             "Name them train_32x32.mat and test_32x32.mat, or give one file."
         )
     notes = [f"{file.name} was left out." for file in files if file not in trains + tests]
-    parts = [_part(file) for file in trains + tests]
+    parts = [_split(file) for file in trains + tests]
     labels = np.concatenate([part.labels for part in parts])
     if np.isin(labels, range(1, 11)).all() and 10 in labels:
-        parts = [Part(part.images, part.labels % 10) for part in parts]
+        parts = [Split(part.images, part.labels % 10) for part in parts]
         notes.append("Label 10 is read as the digit 0, as SVHN means it.")
     return Found("SVHN", parts[0], parts[1] if tests else None, notes=notes)
 
 
-def _part(file: Path) -> Part:
+def _split(file: Path) -> Split:
     arrays = read_arrays(file, ("X", "y"))
     if len(arrays) < 2 or arrays["X"].dtype != np.uint8:
         raise Unreadable(

@@ -9,12 +9,12 @@ from typing import TypeVar
 import numpy as np
 
 from nightfleet_core.models.served import Served
-from nightfleet_core.study import Placement, Trained
+from nightfleet_core.study import Placement, TrainedFleet
 from nightfleet_core.values import Array
 from nightfleet_tasks.vision.evaluation.dealing import Hand
 from nightfleet_tasks.vision.records.images import Records
 from nightfleet_tasks.vision.serving.answers import probabilities_of
-from nightfleet_tasks.vision.training.terms import Form
+from nightfleet_tasks.vision.training.terms import VisionTerms
 
 Key = TypeVar("Key", int, float)
 
@@ -36,7 +36,7 @@ class DeviceScore:
 
 
 @dataclass(frozen=True)
-class Scores:
+class VisionBacktest:
     """One method's night."""
 
     method: str
@@ -68,7 +68,7 @@ def _accuracy_of(scores: Iterable[DeviceScore]) -> float:
     return float(right / tested) if tested else math.nan
 
 
-def score(trained: Trained[Records], hands: Mapping[str, Hand]) -> Scores:
+def score(trained: TrainedFleet[Records], hands: Mapping[str, Hand]) -> VisionBacktest:
     """The one model of a method that pools the images is tested on every hand."""
     pooled = None if hands.keys() == trained.records.keys() else next(iter(trained.served.values()))
     devices = {
@@ -80,13 +80,13 @@ def score(trained: Trained[Records], hands: Mapping[str, Hand]) -> Scores:
         for rounds, metrics in sorted(trained.by_round.items())
         if "accuracy" in metrics
     }
-    return Scores(trained.method, devices, by_round, trained.placements)
+    return VisionBacktest(trained.method, devices, by_round, trained.placements)
 
 
 def _score_device(hand: Hand, served: Served | None, ratio: float) -> DeviceScore:
     if served is None:
         commonest = np.bincount(hand.images.labels).argmax()
         return DeviceScore(hand, np.full(len(hand.test), commonest), ratio, 0)
-    places = Form.of(served.terms).places_of(hand.classes)
+    places = VisionTerms.of(served.terms).places_of(hand.classes)
     guesses = probabilities_of(served, hand.test.pixels)[:, places].argmax(1)
     return DeviceScore(hand, guesses, ratio, sum(each.size for each in served.weights.values()))
