@@ -50,7 +50,8 @@ def run_demo(
         (folder / "synthetic").mkdir()
         experiment.synthesise(folder / "synthetic")
         tell(f"No --data was given, so the records are synthetic: {experiment.data}")
-    by_device = experiment.study.partition(experiment.records, experiment.devices)
+    study = experiment.study
+    by_device = study.partition(experiment.records, experiment.devices)
     if len(by_device) > MAX_AGENTS:
         raise Refusal(
             f"The records are of {len(by_device)} devices, and the demo starts at most "
@@ -66,10 +67,13 @@ def run_demo(
         rivals = [experiment.simulate(method) for method in experiment.rivals()]
         chosen = _test_release(fleet, experiment, by_device, outcome.result())
 
-        if not keep_running and not chosen.trained.exchanges:
+        name, records = next(iter(by_device.items()))
+        question = study.sample_question(study.before(records, experiment.test_from))
+        if question is not None and not keep_running and not chosen.trained.exchanges:
             fleet.stop_coordinator()
             tell("\nThe coordinator and its broker are stopped, and a device still answers.")
-        tell(_sample_prediction(fleet, experiment, by_device))
+        if question is not None:
+            tell(_ask(fleet, name, experiment.job.task, question))
         tell("\n".join(write_results(out, experiment, chosen, rivals).summary))
         tell(f"\nReport: {out / 'report.html'}")
         if keep_running:
@@ -141,14 +145,8 @@ def _test_release(
     return experiment.backtest(night, trained)
 
 
-def _sample_prediction(
-    fleet: LocalFleet, experiment: Experiment, by_device: Mapping[str, Any]
-) -> str:
-    name, records = next(iter(by_device.items()))
-    question = experiment.study.sample_question(
-        experiment.study.before(records, experiment.test_from)
-    )
-    arguments = ["agent", "predict", experiment.job.task, "--home", str(fleet.agents[name].folder)]
+def _ask(fleet: LocalFleet, name: str, task: str, question: Mapping[str, str | bytes]) -> str:
+    arguments = ["agent", "predict", task, "--home", str(fleet.agents[name].folder)]
     for option, value in question.items():
         if isinstance(value, bytes):
             (fleet.folder / f"sample-{option}").write_bytes(value)

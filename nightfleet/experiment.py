@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from pydantic import ValidationError
 
@@ -15,7 +15,7 @@ from nightfleet.progress import Progress
 from nightfleet.simulation.cluster import sweep
 from nightfleet.simulation.train import run_night, simulated_protection
 from nightfleet_core.errors import Refusal, explain
-from nightfleet_core.plugins import find_method, make_task
+from nightfleet_core.plugins import find_method, find_task, make_task
 from nightfleet_core.study import Dealing, Study, TrainedFleet
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.values import Json
@@ -23,14 +23,26 @@ from nightfleet_core.values import Json
 
 @dataclass(frozen=True)
 class Run:
-    """One method's night, and its test."""
+    """One method's night, and its backtest."""
 
     night: Night
     trained: TrainedFleet[Any]
     backtest: Any
 
 
+def study_of(task: str) -> type[Study[Any, Any]]:
+    """The `Study` that a task names."""
+    if not (name := find_task(task).study):
+        raise Refusal(
+            f"The task {task} names no study, so it runs only on a real fleet. "
+            "To simulate it, give it one: docs/guides/own-task.md shows how."
+        )
+    return cast(type[Study[Any, Any]], pkgutil.resolve_name(name))
+
+
 class Experiment:
+    """A task with its records and its split, on which methods are simulated and tested."""
+
     data: Path
     records: Any
     test_from: date
@@ -53,9 +65,7 @@ class Experiment:
     ) -> None:
         """Checks the choices before any record is read. Rivals have no noise and no robust mean."""
         self.task = make_task(task, settings)
-        self.study: Study[Any, Any] = pkgutil.resolve_name(self.task.study)(
-            self.task, _dealing(dealing or {}), seed
-        )
+        self.study: Study[Any, Any] = study_of(task)(self.task, _dealing(dealing or {}), seed)
         self.devices = devices
         self.ratios = ratios
         self.is_synthetic = False

@@ -18,6 +18,8 @@ from nightfleet_core.values import Json
 
 @dataclass(frozen=True)
 class Results:
+    """A report in its three forms: report.json, lines for the terminal, and report.html."""
+
     report: Json
     summary: Sequence[str]
     page: str

@@ -5,12 +5,14 @@ The other two halves are named, not imported: the torch model by `Task.blueprint
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 from typing import ClassVar, Generic, TypeVar
 
+import numpy as np
 from pydantic import ConfigDict, Field
 from sqlite_utils import Database, Migrations
 
@@ -20,11 +22,13 @@ from nightfleet_core.methods.optimiser import Recipe
 from nightfleet_core.models.graphs import Blueprint
 from nightfleet_core.models.served import Served
 from nightfleet_core.privacy.floor import LEAST_CROWD
+from nightfleet_core.records.imports import scratch
 from nightfleet_core.records.upkeep import Doubt, Upkeep
-from nightfleet_core.reports.elements import Section
+from nightfleet_core.reports.elements import Headlines, Section
 from nightfleet_core.seeds import Rng
+from nightfleet_core.storage.database import transaction
 from nightfleet_core.tables.options import ReadOptions
-from nightfleet_core.terms import Agreement, Holdings, Offer, Terms
+from nightfleet_core.terms import UNDATED, Agreement, Holdings, Offer, Terms
 from nightfleet_core.values import Array, Arrays, Json, Value
 
 MAX_FILE_BYTES = 24 * 2**20  # in a question
@@ -43,7 +47,7 @@ class TaskSettings(Value):
 
 
 class Question(Value):
-    """Each field is an option of `agent predict` and a parameter of the local API.
+    """What a device is asked: each field is an option of `agent predict` and of the local API.
 
     One field may be `StrictBytes`, for the content of a file. The command reads that file itself,
     and the API takes it as the body of a POST: the agent never opens a path that it is sent.
@@ -58,14 +62,19 @@ class Question(Value):
 
 
 class Answer(Value):
+    """What a device says to a question. Its fields are the JSON of `agent predict`."""
+
     release: int
 
     @abstractmethod
-    def in_words(self) -> str: ...
+    def in_words(self) -> str:
+        """The answer as `agent predict` prints it."""
 
 
 @dataclass(frozen=True)
 class Inspection:
+    """What `inspect` tells of a file."""
+
     facts: Json  # for `inspect --json`
     notes: Sequence[str]  # how the file was read, and what was left out
     doubts: Sequence[Doubt] = ()  # what a device that held just this file would set aside
@@ -73,6 +82,8 @@ class Inspection:
 
 @dataclass(frozen=True)
 class Ingested:
+    """What the import of one file added to a device."""
+
     kind: str  # what the file held, such as "events"
     added: int
     known: int  # rows that the device already had
@@ -118,7 +129,7 @@ class Dataset(ABC):
         return self.batches(rng, rng)
 
     def people(self) -> Iterator[Arrays]:
-        """Of a private dataset: one batch for each of its `examples`, which are people.
+        """One batch for each person of a private dataset, whose `examples` count people.
 
         Nothing in a person's batch may depend on another person's records.
         """
@@ -144,24 +155,31 @@ class Dataset(ABC):
         return {}
 
 
+def joined(batches: Iterable[Arrays]) -> Arrays:
+    """Put batches with the same names end to end."""
+    parts = list(batches)
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
 Settings = TypeVar("Settings", bound=TaskSettings)
 Records = TypeVar("Records")
 
 
 class Task(ABC, Generic[Settings, Records]):
-    """Methods raise `Refusal` for what a person can mend.
+    """What a fleet learns: how records are stored, become examples, and answer questions.
 
-    What `offer` and `dataset` raise is sent to the coordinator, so it names no one and no place.
+    Hooks raise `Refusal` for what a person can mend. What `offer` and `dataset` raise is sent to
+    the coordinator, so it names no one and no place.
     """
 
     name: ClassVar[str]
-    version: ClassVar[int]  # agents and the coordinator must agree on it
-    default_method: ClassVar[str]
-    default_rounds: ClassVar[int]
-    settings_type: ClassVar[type[TaskSettings]]
+    version: ClassVar[int] = 1  # agents and the coordinator must agree on it
+    default_method: ClassVar[str] = "fedavg"
+    default_rounds: ClassVar[int] = 10
+    settings_type: ClassVar[type[TaskSettings]] = TaskSettings
     question_type: ClassVar[type[Question]]
     migrations: ClassVar[Migrations]  # of the database that holds this task's records
-    study: ClassVar[str]  # "package.module:Class", a `Study`
+    study: ClassVar[str] = ""  # "package.module:Class", the `Study` for `simulate` and `demo`
     protects: ClassVar[str | None] = None  # whom a private job protects, such as "a resident"
     # Who must be many in a sum, such as "residents". It is a key of its `Holdings.counts` too.
     crowd_of: ClassVar[str | None] = None
@@ -174,8 +192,18 @@ class Task(ABC, Generic[Settings, Records]):
     # Records
 
     @classmethod
-    @abstractmethod
-    def inspect(cls, file: Path, options: ReadOptions) -> Inspection: ...
+    @contextmanager
+    def in_scratch(cls, file: Path, options: ReadOptions) -> Iterator[tuple[Database, Ingested]]:
+        """A passing database with just this file in it, as a new device would hold it."""
+        with closing(scratch(cls.migrations)) as db, transaction(db):
+            yield db, cls.ingest(db, file, options)
+
+    @classmethod
+    def inspect(cls, file: Path, options: ReadOptions) -> Inspection:
+        """Tell what a file holds, without keeping it: by default, the holdings that it makes."""
+        with cls.in_scratch(file, options) as (db, ingested):
+            facts = {**cls.holdings(db).counts, "repeats": ingested.known}
+            return Inspection(facts, ingested.notes, cls.upkeep.doubts(db))
 
     @classmethod
     @abstractmethod
@@ -184,12 +212,13 @@ class Task(ABC, Generic[Settings, Records]):
 
     @classmethod
     def ingest_live(cls, db: Database, file: Path, options: ReadOptions) -> Ingested:
-        """For a message, which is too short to check against itself and which nobody inspects."""
+        """Add a live message, which is too short to check against itself and nobody inspects."""
         return cls.ingest(db, file, options)
 
     @classmethod
     @abstractmethod
-    def holdings(cls, db: Database) -> Holdings: ...
+    def holdings(cls, db: Database) -> Holdings:
+        """Count the stored records, for `agent status` and for the coordinator."""
 
     @classmethod
     def drop_old(cls, db: Database, keep_days: int) -> int:
@@ -213,15 +242,16 @@ class Task(ABC, Generic[Settings, Records]):
 
     # By night
 
-    @abstractmethod
-    def offer(self, records: Records) -> Offer: ...
+    def offer(self, records: Records) -> Offer:
+        """Tell the coordinator what this device brings to a night, or refuse to take part."""
+        return Offer(first=UNDATED, last=UNDATED)
 
     def crowd(self, records: Records) -> int:
         """How many of `crowd_of` a night would learn from. Without any, only devices count."""
         return LEAST_CROWD
 
     def agree(self, offers: Mapping[str, Offer]) -> Agreement:
-        """Runs on the coordinator, and must not depend on the order of the offers."""
+        """Settle a night's terms on the coordinator, whatever the order of the offers."""
         return Agreement()
 
     def carry_over(self, agreed: Json, released: Json) -> Json:
@@ -229,20 +259,23 @@ class Task(ABC, Generic[Settings, Records]):
         return agreed
 
     @abstractmethod
-    def blueprint(self, terms: Terms) -> Blueprint: ...
+    def blueprint(self, terms: Terms) -> Blueprint:
+        """Name the torch model for these terms, without importing it."""
 
     def private_blueprint(self, terms: Terms) -> Blueprint:
         """The model of a job under differential privacy, where few weights mean little noise."""
         return self.blueprint(terms)
 
-    @abstractmethod
-    def recipe(self) -> Recipe: ...
+    def recipe(self) -> Recipe:
+        """The optimiser's settings."""
+        return Recipe(rate=0.01, weight_decay=0.01)
 
     @abstractmethod
-    def dataset(self, records: Records, terms: Terms) -> Dataset: ...
+    def dataset(self, records: Records, terms: Terms) -> Dataset:
+        """Make one device's records into the examples of a night."""
 
     def private_dataset(self, records: Records, terms: Terms) -> Dataset:
-        """For a task that `protects` someone: a dataset with `people`."""
+        """The examples of a private job, by person, for a task that `protects` someone."""
         raise Refusal(f"The task {self.name} has no private training.")
 
     def footprint(self, ratio: float, examples: int | None, details: Json) -> Footprint | None:
@@ -253,7 +286,7 @@ class Task(ABC, Generic[Settings, Records]):
         return None
 
     def round_cost(self) -> RoundCost | None:
-        """None for a task whose model does not exchange."""
+        """What a round's exchanges ask of a device's link, or None if the model has none."""
         return None
 
     def cautions(self, holdings: Mapping[str, Holdings]) -> list[str]:
@@ -269,16 +302,21 @@ class Task(ABC, Generic[Settings, Records]):
     @abstractmethod
     def predict(
         self, db: Database, served: Served, question: Question, ask_peers: AskPeers
-    ) -> Answer: ...
+    ) -> Answer:
+        """Answer a question with the release that this device serves."""
 
     def summary(self, db: Database, served: Served, key: str) -> Array | None:
         """This device's part of the sum that a peer asked for, or None if it has none."""
         return None
 
     def crowd_in(self, summary: Array) -> int:
-        """How many of `crowd_of` went into that part."""
+        """How many of `crowd_of` went into a device's summary."""
         return LEAST_CROWD
 
-    @abstractmethod
     def device_report(self, db: Database, served: Served | None) -> list[Section]:
         """The page of `agent report`. It stays on the device, so it may show individuals."""
+        held = self.holdings(db)
+        figures = {name: f"{count:,}" for name, count in held.counts.items()}
+        figures["newest"] = str(held.newest or "none")
+        figures["release"] = str(served.release if served else "none yet")
+        return [Section(self.name, [Headlines(figures)])]

@@ -9,6 +9,7 @@ from nightfleet_core.values import Json, Value
 from nightfleet_core.workdays import Calendar
 
 MAX_EXAMPLES = 10**9
+UNDATED = date(2000, 1, 1)  # the first and last day of records that have no dates
 
 
 class Holdings(Value):
@@ -41,7 +42,7 @@ class Agreement(Value):
 
 
 class Terms(Value):
-    """The same for every device of a night, and kept with its release."""
+    """What all devices of a night agree on. It is kept with the night's release."""
 
     seed: int
     calendar: Calendar

@@ -1,6 +1,5 @@
 """`nightfleet demo`"""
 
-import pkgutil
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +7,6 @@ import click
 
 from nightfleet.cli import options
 from nightfleet.cli.output import say
-from nightfleet_core.plugins import find_task
 
 
 @click.command()
@@ -46,10 +44,10 @@ def demo(
 ) -> None:
     """Run a night on this machine, with real processes and a real broker."""
     from nightfleet.demo import run_demo
-    from nightfleet.experiment import Experiment
+    from nightfleet.experiment import Experiment, study_of
 
     settings = options.settings_from(assignments, country=country, timezone=reading["timezone"])
-    study = pkgutil.resolve_name(find_task(task).study)
+    study = study_of(task)
     devices = devices or study.demo_devices
     experiment = Experiment(
         task,

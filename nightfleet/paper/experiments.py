@@ -9,7 +9,7 @@ from nightfleet.paper.timing import Timings, time_grouping
 from nightfleet.paper.trial_cache import Lab
 from nightfleet.paper.trials import MASKS, MIXED, TRUE_GROUPS, Alarms, Outcome
 from nightfleet_core.methods.mscfl.by_masks import Part as MaskPart
-from nightfleet_core.reports.elements import Bars, Lines, Part, Section, Table, Text
+from nightfleet_core.reports.elements import Bars, Element, Lines, Section, Table, Text
 from nightfleet_tasks.vision.evaluation.dealing import MIN_HAND
 
 SPLITS = ("rotation", "labels")
@@ -95,7 +95,7 @@ def clustering(lab: Lab) -> Section:
         for data in lab.images
         for split in SPLITS
     }
-    parts: list[Part] = [
+    parts: list[Element] = [
         Text("The share of devices grouped right, in percent. Only mscfl is not told how many."),
         _by_method(cases, _first_round),
     ]

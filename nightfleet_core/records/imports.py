@@ -1,6 +1,7 @@
 """The imports of one task's database, and the files that they were read from."""
 
 import secrets
+import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
@@ -80,6 +81,14 @@ _SELECT = f"""SELECT {", ".join(field.name for field in fields(Import)[:-1])},
 STANDS = """NOT _imports.is_undone AND NOT EXISTS (
     SELECT 1 FROM _read_again JOIN _imports again ON again.id = later
     WHERE earlier = _imports.id AND NOT again.is_undone)"""
+
+
+def scratch(of_task: Migrations) -> Database:
+    """An empty database that SQLite spills to disk as it grows, and deletes when it is closed."""
+    db = Database(sqlite3.connect(""), execute_plugins=False)
+    of_task.apply(db)
+    migrations.apply(db)
+    return db
 
 
 def all_imports(db: Database) -> list[Import]:

@@ -1,5 +1,6 @@
 """What a report is made of. Every string is plain text; `html.render` escapes it."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -97,3 +98,8 @@ class Section:
 
     title: str
     parts: Sequence[Element]
+
+
+def percent(share: float) -> str:
+    """A share as a table shows it, with a dash for NaN."""
+    return "-" if math.isnan(share) else f"{share:.1%}"

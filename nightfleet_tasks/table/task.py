@@ -4,10 +4,8 @@ import hashlib
 import importlib.util
 import json
 import math
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Mapping
 from dataclasses import replace
-from datetime import date
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -16,10 +14,9 @@ from pydantic import Field, ValidationError, create_model
 from sqlite_utils import Database
 
 from nightfleet_core.errors import Refusal
-from nightfleet_core.methods.optimiser import Recipe
 from nightfleet_core.models.graphs import Blueprint
 from nightfleet_core.models.served import Served
-from nightfleet_core.privacy.floor import coarse
+from nightfleet_core.records import arrivals
 from nightfleet_core.records.upkeep import doubts_in_words
 from nightfleet_core.reports.elements import Section, Table
 from nightfleet_core.tables.options import ReadOptions
@@ -29,26 +26,22 @@ from nightfleet_core.task import (
     Ingested,
     Inspection,
     Question,
-    Task,
-    TaskSettings,
 )
 from nightfleet_core.terms import Agreement, Holdings, Offer, Terms
 from nightfleet_core.values import Json
+from nightfleet_tasks.arrays.records import Examples
+from nightfleet_tasks.arrays.task import FEWEST_EXAMPLES, ExampleSettings, ExampleTask
 from nightfleet_tasks.table.records import importing, store
-from nightfleet_tasks.table.records.rows import DEVICE, LARGEST, Columns, Rows
+from nightfleet_tasks.table.records.rows import DEVICE, LARGEST, Columns
 from nightfleet_tasks.table.records.upkeep import TableUpkeep, believed, doubts, drop_old
-from nightfleet_tasks.table.training.dataset import Scaling, TableDataset, is_held_out
-
-FEWEST_ROWS = 20
-UNDATED = date(2000, 1, 1)
+from nightfleet_tasks.table.training import Scaling, TableDataset
 
 _TAKEN = {"job", "home", "json", "help", "as_json", DEVICE}
 
 
-class TableSettings(TaskSettings):
-    rate: float = Field(0.01, gt=0, le=1, description="of learning")
+class TableSettings(ExampleSettings):
     window: int = Field(
-        100_000, ge=FEWEST_ROWS, le=10**7, description="the newest rows, which a night uses"
+        100_000, ge=FEWEST_EXAMPLES, le=10**7, description="the newest rows, which a night uses"
     )
 
 
@@ -63,18 +56,18 @@ class TableAnswer(Answer):
         return f"{self.target}: {self.prediction} ({max(self.probabilities.values()):.0%})"
 
 
-class TableTask(Task[TableSettings, Rows]):
+class TableTask(ExampleTask):
+    """A task that predicts one column of a table from other columns of numbers."""
+
     features: ClassVar[tuple[str, ...]]  # columns of numbers
     target: ClassVar[str]
     classes: ClassVar[tuple[str, ...]] = ()  # what the target may be; without any, it is a number
     network: ClassVar[str]  # "package.module:function", from inputs and outputs to a torch module
 
-    version = 1
-    default_method = "fedavg"
-    default_rounds = 10
+    noun = "rows"
     settings_type = TableSettings
     migrations = store.migrations
-    study = "nightfleet_tasks.table.evaluation.study:TableStudy"
+    study = "nightfleet_tasks.table.evaluation:TableStudy"
 
     def __init_subclass__(cls) -> None:
         if isinstance(cls.features, str) or isinstance(cls.classes, str):
@@ -97,16 +90,16 @@ class TableTask(Task[TableSettings, Rows]):
         return Columns(tuple(cls.features), cls.target, tuple(map(str, cls.classes)))
 
     @classmethod
-    def read(cls, file: Path, options: ReadOptions) -> tuple[Rows, Ingested]:
+    def read(cls, file: Path, options: ReadOptions) -> tuple[Examples, Ingested]:
         """The rows that a device with just this file would use. The notes name the others."""
-        with cls._holding(file, options) as (db, ingested):
+        with cls.in_scratch(file, options) as (db, ingested):
             notes = [*ingested.notes, *doubts_in_words(doubts(db, cls.columns()))]
             return believed(db, cls.columns()), replace(ingested, notes=notes)
 
     @classmethod
     def inspect(cls, file: Path, options: ReadOptions) -> Inspection:
-        with cls._holding(file, options) as (db, ingested):
-            found = Rows.joined(rows for rows, _ in store.newest_first(db, cls.columns()))
+        with cls.in_scratch(file, options) as (db, ingested):
+            found = Examples.joined(rows for rows, _ in store.newest_first(db, cls.columns()))
             missing = dict(zip(cls.features, np.isnan(found.features).sum(0).tolist(), strict=True))
             facts = {"rows": len(found), "devices": len(set(found.devices)), "missing": missing}
             return Inspection(facts, ingested.notes, doubts(db, cls.columns()))
@@ -117,21 +110,20 @@ class TableTask(Task[TableSettings, Rows]):
 
     @classmethod
     def holdings(cls, db: Database) -> Holdings:
-        return store.holdings(db, cls.columns())
+        return arrivals.holdings(db, store.ROWS, f"columns = {cls.columns().mark}")
 
     @classmethod
     def drop_old(cls, db: Database, keep_days: int) -> int:
         return drop_old(db, cls.columns(), keep_days)
 
-    def load(self, db: Database) -> Rows:
+    def load(self, db: Database) -> Examples:
         return believed(db, self.columns(), self.settings.window)
 
-    def offer(self, records: Rows) -> Offer:
-        if len(records) < FEWEST_ROWS:
-            raise Refusal(f"It has {len(records)} rows, and a night needs {FEWEST_ROWS}.")
-        scale = Scaling.of(records.take(~is_held_out(records))).coarsened()
-        examples = coarse(len(records))
-        return Offer(first=UNDATED, last=UNDATED, examples=examples, details=scale.model_dump())
+    def offer(self, records: Examples) -> Offer:
+        offer = super().offer(records)
+        return offer.with_(
+            details=Scaling.of(records.take(~records.held_out)).coarsened().model_dump()
+        )
 
     def agree(self, offers: Mapping[str, Offer]) -> Agreement:
         scales = {name: scale for name in sorted(offers) if (scale := self._scale_in(offers[name]))}
@@ -155,10 +147,7 @@ class TableTask(Task[TableSettings, Rows]):
         }
         return Blueprint(builder="nightfleet_tasks.table.model:TableModel", arguments=arguments)
 
-    def recipe(self) -> Recipe:
-        return Recipe(rate=self.settings.rate, weight_decay=0.01)
-
-    def dataset(self, records: Rows, terms: Terms) -> TableDataset:
+    def dataset(self, records: Examples, terms: Terms) -> TableDataset:
         return TableDataset(records, Scaling(**terms.details), len(self.classes))
 
     def metadata(self, terms: Terms) -> dict[str, str]:
@@ -189,13 +178,6 @@ class TableTask(Task[TableSettings, Rows]):
             for name, count, mean, spread in figures
         ]
         return [Section(self.name, [Table(("feature", "known", "mean", "deviation"), lines)])]
-
-    @classmethod
-    @contextmanager
-    def _holding(cls, file: Path, options: ReadOptions) -> Iterator[tuple[Database, Ingested]]:
-        with closing(Database(memory=True, execute_plugins=False)) as db:
-            cls.migrations.apply(db)
-            yield db, cls.ingest(db, file, options)
 
     def _scale_in(self, offer: Offer) -> Scaling | None:
         try:

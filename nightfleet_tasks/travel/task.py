@@ -1,7 +1,6 @@
 """The travel task: when a community's residents go out, learned from its door records."""
 
 import json
-from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -36,7 +35,6 @@ from nightfleet_tasks.travel.training.terms import crowd, first_held_out, first_
 class Travel(Task[TravelSettings, Records]):
     name = "travel"
     version = 1
-    default_method = "fedavg"
     default_rounds = 8
     settings_type = TravelSettings
     question_type = TravelQuestion
@@ -48,9 +46,7 @@ class Travel(Task[TravelSettings, Records]):
 
     @classmethod
     def inspect(cls, file: Path, options: ReadOptions) -> Inspection:
-        """Ingests into a scratch database, so that repeats count as a device would count them."""
-        with closing(store.scratch()) as db:
-            ingested = cls.ingest(db, file, options)
+        with cls.in_scratch(file, options) as (db, ingested):
             counts = store.counts(db)
             facts: Json = {"kind": ingested.kind, "events": counts["events"]}
             if ingested.kind == "register":

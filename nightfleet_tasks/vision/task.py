@@ -33,13 +33,12 @@ class Vision(Task[VisionSettings, Records]):
     name = "vision"
     version = 1
     default_method = "mscfl"
-    default_rounds = 10
     settings_type = VisionSettings
     question_type = VisionQuestion
     migrations = store.migrations
     study = "nightfleet_tasks.vision.evaluation.study:VisionStudy"
     takes_folders = True
-    upkeep = store.VisionUpkeep()
+    upkeep = store.VisionUpkeep(store.LABELS)
 
     @classmethod
     def inspect(cls, file: Path, options: ReadOptions) -> Inspection:

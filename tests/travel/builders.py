@@ -10,6 +10,7 @@ import numpy as np
 from export.cache import compiled
 from nightfleet_core.models.private import PrivateState
 from nightfleet_core.models.served import Served
+from nightfleet_core.records.imports import scratch
 from nightfleet_core.study import TrainedFleet
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.terms import Terms
@@ -51,7 +52,7 @@ def write(path, rows, header=HEADER):
 
 
 def device(*files):
-    db = store.scratch()
+    db = scratch(store.migrations)
     for file in files:
         Travel.ingest(db, file, ReadOptions())
     return db

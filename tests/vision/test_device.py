@@ -8,11 +8,12 @@ from nightfleet_core.plugins import make_task
 from nightfleet_core.seeds import rng_for
 from nightfleet_core.storage.database import open_database
 from nightfleet_core.tables.options import ReadOptions
+from nightfleet_core.terms import UNDATED
 from nightfleet_tasks.vision.evaluation.study import VisionStudy
 from nightfleet_tasks.vision.records.images import Images, Records
 from nightfleet_tasks.vision.task import Vision
 from nightfleet_tasks.vision.training.dataset import VisionDataset
-from nightfleet_tasks.vision.training.terms import UNDATED, VisionTerms
+from nightfleet_tasks.vision.training.terms import VisionTerms
 from tests.vision.builders import noise, npz, photo
 
 TASK = make_task("vision", {"window": 100})

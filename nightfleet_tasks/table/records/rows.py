@@ -1,12 +1,12 @@
-"""A table's columns, and its rows as arrays."""
+"""A table's columns, and the stored numbers of its rows."""
 
-import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from nightfleet_core.values import Array
+from nightfleet_tasks.arrays.records import hash_of
 
 DEVICE = "device"  # the column by which `simulate` deals the rows
 LARGEST = 1e15
@@ -29,28 +29,6 @@ class Columns:
         return self.features if self.classes else (*self.features, self.target)
 
 
-@dataclass(frozen=True)
-class Rows:
-    keys: Array  # a hash of each, which decides whether it is held out
-    devices: Array
-    features: Array  # NaN where one is missing
-    targets: Array  # a number, or the place of a class
-
-    @classmethod
-    def joined(cls, parts: Iterable["Rows"]) -> "Rows":
-        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
-
-    def __len__(self) -> int:
-        return len(self.keys)
-
-    def take(self, which: Array) -> "Rows":
-        return Rows(*(column[which] for column in vars(self).values()))
-
-
 def unpacked(packed: Iterable[bytes], columns: Columns) -> Array:
     """Stored numbers, with a row's features and then its target on each line."""
     return np.frombuffer(b"".join(packed), "<f8").reshape(-1, len(columns.features) + 1)
-
-
-def hash_of(data: bytes) -> int:
-    return int.from_bytes(hashlib.sha256(data).digest()[:7])

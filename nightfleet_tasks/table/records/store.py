@@ -10,9 +10,9 @@ from sqlite_utils import Database, Migrations
 from nightfleet_core.records import arrivals, imports
 from nightfleet_core.records.origins import adopt_earlier
 from nightfleet_core.records.sourced import Sourced
-from nightfleet_core.terms import Holdings
 from nightfleet_core.values import Array
-from nightfleet_tasks.table.records.rows import Columns, Rows, unpacked
+from nightfleet_tasks.arrays.records import Examples
+from nightfleet_tasks.table.records.rows import Columns, unpacked
 
 BLOCK = 100_000  # rows that are in memory, and judged against each other, at once
 
@@ -63,7 +63,7 @@ def give_rows_a_source(db: Database) -> None:
     db.execute("CREATE TABLE ids (name TEXT, import INTEGER, PRIMARY KEY (name, import))")
 
 
-def newest_first(db: Database, columns: Columns) -> Iterator[tuple[Rows, Array]]:
+def newest_first(db: Database, columns: Columns) -> Iterator[tuple[Examples, Array]]:
     """Blocks of rows, and the day on which each row arrived. There is at least one block."""
     query = f"""SELECT hash, device, numbers, day FROM {arrivals.with_arrival(ROWS)}
         WHERE columns = ? ORDER BY first DESC, rows.rowid DESC"""
@@ -71,13 +71,6 @@ def newest_first(db: Database, columns: Columns) -> Iterator[tuple[Rows, Array]]
         yield _block(cursor.fetchmany(BLOCK), columns)
         while found := cursor.fetchmany(BLOCK):
             yield _block(found, columns)
-
-
-def holdings(db: Database, columns: Columns) -> Holdings:
-    ours = f"columns = {columns.mark}"
-    return Holdings(
-        counts={"rows": ROWS.count(db, ours)}, newest=arrivals.newest_day(db, ROWS, ours)
-    )
 
 
 def named_ids(db: Database) -> set[str]:
@@ -108,10 +101,10 @@ def tidy(db: Database) -> None:
     )
 
 
-def _block(found: list[tuple[int, str, bytes, str]], columns: Columns) -> tuple[Rows, Array]:
+def _block(found: list[tuple[int, str, bytes, str]], columns: Columns) -> tuple[Examples, Array]:
     hashes, devices, packed, days = zip(*found, strict=True) if found else ((), (), (), ())
     numbers = unpacked(packed, columns)
-    rows = Rows(
+    rows = Examples(
         np.array(hashes, np.int64), np.array(devices, object), numbers[:, :-1], numbers[:, -1]
     )
     return rows, np.array(days, "datetime64[D]")

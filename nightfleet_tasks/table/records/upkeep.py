@@ -8,11 +8,11 @@ import numpy as np
 from sqlite_utils import Database
 
 from nightfleet_core.records import arrivals
-from nightfleet_core.records.sourced import Sourced
-from nightfleet_core.records.upkeep import Doubt, Selection, Upkeep
+from nightfleet_core.records.upkeep import Doubt, Selection
 from nightfleet_core.values import Array
+from nightfleet_tasks.arrays.records import Examples
 from nightfleet_tasks.table.records import store
-from nightfleet_tasks.table.records.rows import Columns, Rows
+from nightfleet_tasks.table.records.rows import Columns
 
 _FEWEST_OF_A_DEVICE = 10  # rows, from which it may have a range of its own
 _VALUES_SHOWN = 3
@@ -28,18 +28,13 @@ _OVERFLOWS = [full / 10**places for full in _FULL for places in range(4)]
 _NINES = [10**digits - last for digits in range(3, 10) for last in (1, 0.1)]
 
 
-class TableUpkeep(Upkeep):
+class TableUpkeep(arrivals.ArrivalUpkeep):
     def __init__(self, columns: Callable[[], Columns]) -> None:
+        super().__init__(store.ROWS)
         self._columns = columns
-
-    def tables(self, db: Database) -> list[Sourced]:
-        return [store.ROWS]
 
     def tidy(self, db: Database) -> None:
         store.tidy(db)
-
-    def remove(self, db: Database, selection: Selection) -> int:
-        return arrivals.remove(db, store.ROWS, selection)
 
     def doubts(self, db: Database) -> list[Doubt]:
         return doubts(db, self._columns())
@@ -54,14 +49,14 @@ class TableUpkeep(Upkeep):
         return len(chosen)
 
 
-def believed(db: Database, columns: Columns, count: int | None = None) -> Rows:
+def believed(db: Database, columns: Columns, count: int | None = None) -> Examples:
     """The newest rows that are not set aside, in the order of their hashes."""
     parts = []
     for block in _judged(db, columns):
         parts.append(block.rows.take(~block.aside))
         if count is not None and sum(map(len, parts)) >= count:
             break
-    rows = Rows.joined(parts)
+    rows = Examples.joined(parts)
     return rows.take(np.argsort(rows.keys[:count]))
 
 
@@ -86,7 +81,7 @@ def drop_old(db: Database, columns: Columns, keep_days: int) -> int:
 
 @dataclass(frozen=True)
 class _Judged:
-    rows: Rows
+    rows: Examples
     days: Array
     numbers: Array  # (row, measured column)
     far: Array  # likewise

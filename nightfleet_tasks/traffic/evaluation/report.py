@@ -16,7 +16,7 @@ from nightfleet_core.reports.elements import (
     Table,
     Text,
 )
-from nightfleet_core.study import Report
+from nightfleet_core.study import Report, curve
 from nightfleet_core.tables.notes import listed
 from nightfleet_core.values import Array, Json
 from nightfleet_tasks.traffic.evaluation import scores
@@ -237,10 +237,7 @@ def _by_round(runs: Sequence[TrafficBacktest]) -> list[Element]:
     rounds = sorted(runs[0].by_round)
     if len(rounds) < 2:
         return []
-    series = {
-        run.method: [run.by_round.get(number, {}).get("mae", math.nan) for number in rounds]
-        for run in runs
-    }
+    series = {run.method: curve(run.by_round, rounds, "mae") for run in runs}
     return [Lines("MAE on the held-out days", rounds, series, "rounds", "MAE")]
 
 

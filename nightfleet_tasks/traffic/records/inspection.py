@@ -5,13 +5,14 @@ from contextlib import closing
 import numpy as np
 
 from nightfleet_core.errors import Refusal
+from nightfleet_core.records.imports import scratch
 from nightfleet_core.task import Inspection
 from nightfleet_core.values import Array
 from nightfleet_tasks.traffic.records import doubts
 from nightfleet_tasks.traffic.records.adding import add_readings
 from nightfleet_tasks.traffic.records.clock import MINUTE, as_time, to_minute
 from nightfleet_tasks.traffic.records.reading import CounterFile
-from nightfleet_tasks.traffic.records.schema import scratch
+from nightfleet_tasks.traffic.records.schema import migrations
 
 
 def inspect_links(file: CounterFile) -> Inspection:
@@ -47,7 +48,7 @@ def inspect_counts(file: CounterFile) -> Inspection:
         "total": _whole(round(total, 6)),
     }
     notes = file.notes
-    with closing(scratch()) as db, db.atomic():
+    with closing(scratch(migrations)) as db, db.atomic():
         add_readings(db, file)
         return Inspection(facts, notes, doubts.find(db))
 

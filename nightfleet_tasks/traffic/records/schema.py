@@ -1,7 +1,5 @@
 """The tables of a device's readings, and how those of earlier versions are brought up to date."""
 
-import sqlite3
-
 from sqlite_utils import Database, Migrations
 
 from nightfleet_core.records.origins import adopt_earlier
@@ -66,10 +64,3 @@ def give_records_a_source(db: Database) -> None:
     )
     store.mark_stale(db, "readings")
     review(db)
-
-
-def scratch() -> Database:
-    """An empty database that SQLite spills to disk as it grows, and deletes when it is closed."""
-    db = Database(sqlite3.connect(""))
-    migrations.apply(db)
-    return db

@@ -14,8 +14,9 @@ from nightfleet_core.reports.elements import (
     Section,
     Table,
     Text,
+    percent,
 )
-from nightfleet_core.study import Report
+from nightfleet_core.study import Report, curve
 from nightfleet_core.values import Json
 from nightfleet_tasks.travel.evaluation.backtest import TravelBacktest
 from nightfleet_tasks.travel.evaluation.scores import (
@@ -116,7 +117,7 @@ def _overview(backtests: Sequence[TravelBacktest], slots: SlotScores) -> Section
     return Section(
         "Accuracy",
         [
-            Headlines({_title(name): _percent(slots.accuracy(name)) for name in slots.guesses}),
+            Headlines({_title(name): percent(slots.accuracy(name)) for name in slots.guesses}),
             Text(about),
             *map(Text, _fallbacks(backtests)),
             Table([f"{_title(chosen)} against", "lead in points", "95% margin"], leads),
@@ -139,7 +140,7 @@ def _by_community(backtest: TravelBacktest, slots: SlotScores) -> Section:
     households = np.array([len(diary.community.households) for diary in diaries])
     rows = [
         [name, f"{households[pool].sum():,}", f"{days[pool].sum():,}"]
-        + [_percent(scores[number]) for scores in accuracy.values()]
+        + [percent(scores[number]) for scores in accuracy.values()]
         for number, (name, pool) in enumerate(zip(names, shown, strict=True))
     ]
     series = {
@@ -157,12 +158,12 @@ def _by_community(backtest: TravelBacktest, slots: SlotScores) -> Section:
 def _by_round(backtests: Sequence[TravelBacktest]) -> list[Section]:
     rounds = sorted({number for backtest in backtests for number in backtest.by_round})
 
-    def line(backtest: TravelBacktest, metric: str) -> list[float]:
-        return [100 * backtest.by_round.get(number, {}).get(metric, math.nan) for number in rounds]
-
-    series = {_title(backtest.method): line(backtest, "accuracy") for backtest in backtests}
-    series[f"{TUNED_HABIT}, fixed settings"] = line(backtests[0], "faded_habit_accuracy")
-    series[f"{HABIT}, over half a year"] = line(backtests[0], "habit_accuracy")
+    series = {
+        _title(each.method): curve(each.by_round, rounds, "accuracy", 100) for each in backtests
+    }
+    chosen = backtests[0].by_round
+    series[f"{TUNED_HABIT}, fixed settings"] = curve(chosen, rounds, "faded_habit_accuracy", 100)
+    series[f"{HABIT}, over half a year"] = curve(chosen, rounds, "habit_accuracy", 100)
     chart = Lines("Accuracy by round", rounds, series, "round", "accuracy (%)")
     about = Text("Measured on the held-out days, which come before the test period.")
     return [Section("Training", [about, chart])] if rounds else []
@@ -229,10 +230,6 @@ def _title(name: str) -> str:
     return _TITLES.get(name, name)
 
 
-def _percent(share: float) -> str:
-    return "-" if math.isnan(share) else f"{share:.1%}"
-
-
 def _score(use: Use, name: str) -> str:
     score = use.scores.get(name, math.nan)
-    return _percent(score) if use.is_share or math.isnan(score) else f"{score:.3f}"
+    return percent(score) if use.is_share or math.isnan(score) else f"{score:.3f}"

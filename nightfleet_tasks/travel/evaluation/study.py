@@ -3,7 +3,6 @@
 import csv
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
 from datetime import date
 from pathlib import Path
 
@@ -16,7 +15,7 @@ from nightfleet_core.tables.options import ReadOptions
 from nightfleet_tasks.travel.evaluation.backtest import TravelBacktest, backtest
 from nightfleet_tasks.travel.evaluation.report import report
 from nightfleet_tasks.travel.evaluation.synthetic import write_synthetic
-from nightfleet_tasks.travel.records import loading, store
+from nightfleet_tasks.travel.records import loading
 from nightfleet_tasks.travel.records.communities import (
     Community,
     Records,
@@ -33,7 +32,6 @@ Columns = dict[str, Sequence[str]]
 
 
 class TravelStudy(Study[Records, TravelBacktest]):
-    rivals = ("local",)
     prediction_columns = ("village_id", "household_id", "date", "slot")
 
     def synthesise(self, folder: Path, seed: int) -> Path:
@@ -41,8 +39,8 @@ class TravelStudy(Study[Records, TravelBacktest]):
 
     def read(self, data: Path, options: ReadOptions) -> Records:
         """Goes through a device's own database, so that a simulation sees what a device would."""
-        with closing(store.scratch()) as db:
-            if self.task.ingest(db, data, options).kind == "register":
+        with self.task.in_scratch(data, options) as (db, ingested):
+            if ingested.kind == "register":
                 raise Refusal(
                     f"{data} is a register of residents. Give the door records as --data; "
                     "a residents.csv beside them is read too."

@@ -1,6 +1,5 @@
 """A device's door records in SQLite."""
 
-import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, partial
 from itertools import islice
@@ -86,13 +85,6 @@ def give_records_a_source(db: Database) -> None:
     db.execute("CREATE TABLE barred (salt BLOB NOT NULL, hash BLOB, village TEXT, until INTEGER)")
     db.execute("INSERT INTO barred (salt, hash) SELECT salt, hash FROM forgotten")
     db.execute("DROP TABLE forgotten")
-
-
-def scratch() -> Database:
-    """An empty database that SQLite spills to disk as it grows, and deletes when it is closed."""
-    db = Database(sqlite3.connect(""))
-    migrations.apply(db)
-    return db
 
 
 def add_events(db: Database, chunks: Iterable[Events]) -> Intake:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nightfleet_core.task import joined
 from nightfleet_core.values import Array, Arrays
 from nightfleet_tasks.travel.training.features import Features
 
@@ -33,11 +34,10 @@ class Forecast:
 
 def forecast(run: Callable[[Arrays], Arrays], made: Features) -> Forecast:
     count = len(made.places)
-    parts = [
+    outputs = joined(
         run({name: array[start : start + _BATCH] for name, array in made.inputs.items()})
         for start in range(0, count, _BATCH)
-    ]
-    outputs = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    )
     places = outputs["place_probabilities"][:, :-1] * (made.places > 0)
     return Forecast(
         probabilities=outputs["slot_probabilities"],

@@ -17,7 +17,6 @@ from nightfleet_tasks.vision.evaluation.synthetic import write_synthetic
 from nightfleet_tasks.vision.records.images import Images, Records
 from nightfleet_tasks.vision.records.reading.photos import require_pillow
 from nightfleet_tasks.vision.records.store import as_stored
-from nightfleet_tasks.vision.training.terms import UNDATED
 
 
 @dataclass(frozen=True)
@@ -38,9 +37,6 @@ class VisionStudy(Study[Records, VisionBacktest]):
     def read(self, data: Path, options: ReadOptions) -> ImageSet:
         is_turned = self.dealing.split == "rotation" and self.dealing.groups > 1
         return read_image_set(data, self.task.settings.side, square=is_turned)
-
-    def default_test_from(self, records: Records) -> date:
-        return UNDATED
 
     def partition(self, records: Records, devices: int | None) -> dict[str, Records]:
         return dict(self._deal(records, devices))

@@ -12,7 +12,6 @@ from nightfleet_core.records.imports import EARLIER
 from nightfleet_core.records.intake import Intake
 from nightfleet_core.records.origins import adopt_earlier
 from nightfleet_core.records.sourced import Sourced
-from nightfleet_core.records.upkeep import Selection, Upkeep
 from nightfleet_core.terms import Holdings
 from nightfleet_core.values import Array
 from nightfleet_tasks.vision.records.images import (
@@ -71,15 +70,9 @@ def give_labels_a_source(db: Database) -> None:
     db.execute("ALTER TABLE images DROP class")
 
 
-class VisionUpkeep(Upkeep):
-    def tables(self, db: Database) -> list[Sourced]:
-        return [LABELS]
-
+class VisionUpkeep(arrivals.ArrivalUpkeep):
     def tidy(self, db: Database) -> None:
         tidy(db)
-
-    def remove(self, db: Database, selection: Selection) -> int:
-        return arrivals.remove(db, LABELS, selection)
 
 
 def add_images(db: Database, classes: Sequence[str], images: Iterable[tuple[Array, int]]) -> Intake:

@@ -1,14 +1,13 @@
 """What a night's devices agree on: one shape of image, and one list of classes."""
 
 from collections.abc import Mapping, Sequence
-from datetime import date
 from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field, ValidationError
 
 from nightfleet_core.errors import Refusal, explain
-from nightfleet_core.terms import Agreement, Offer, Terms
+from nightfleet_core.terms import UNDATED, Agreement, Offer, Terms
 from nightfleet_core.values import Array, Value
 from nightfleet_tasks.vision.records.images import (
     MAX_CLASS_NAME,
@@ -18,7 +17,6 @@ from nightfleet_tasks.vision.records.images import (
 )
 from nightfleet_tasks.vision.records.pixels import MAX_SIDE, MIN_SIDE, Shape, common_shape, shape_of
 
-UNDATED = date(2000, 1, 1)  # images have no dates, and an offer needs some
 MIN_TRAINING_IMAGES = 8  # a signature's noise is measured between eight parts
 MAX_OFFERED_BYTES = 32 * 1024  # of class names, since an offer travels in one packet
 

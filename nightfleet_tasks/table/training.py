@@ -1,33 +1,24 @@
 """One device's rows for one night, on the scale that the fleet has agreed."""
 
-import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import numpy as np
 
 from nightfleet_core.privacy.floor import coarse
-from nightfleet_core.seeds import Rng
-from nightfleet_core.task import Dataset
 from nightfleet_core.values import Array, Arrays, Value
-from nightfleet_tasks.table.records.rows import Rows
-
-BATCH, SCORING_BATCH = 32, 1024
-FEWEST_STEPS = 30  # a small device goes through its rows more than once
-
-
-def is_held_out(rows: Rows) -> Array:
-    return np.asarray(rows.keys % 10 == 0)
+from nightfleet_tasks.arrays.records import Examples
+from nightfleet_tasks.arrays.training import ArrayDataset
 
 
 class Scaling(Value):
-    """Of each feature, and last of the target."""
+    """The count, mean and deviation of each feature, and last of the target."""
 
     counts: list[int]
     means: list[float]
     spreads: list[float]
 
     @classmethod
-    def of(cls, rows: Rows) -> "Scaling":
+    def of(cls, rows: Examples) -> "Scaling":
         numbers = np.ma.masked_invalid(np.column_stack([rows.features, rows.targets]))
         means, spreads = numbers.mean(0).filled(0), numbers.std(0).filled(0)
         return cls(counts=numbers.count(0).tolist(), means=means.tolist(), spreads=spreads.tolist())
@@ -62,34 +53,16 @@ class Scaling(Value):
         return np.asarray(outputs["prediction"][:, 0] * self.spreads[-1] + self.means[-1])
 
 
-class TableDataset(Dataset):
-    def __init__(self, rows: Rows, scale: Scaling, classes: int) -> None:
+class TableDataset(ArrayDataset):
+    def __init__(self, rows: Examples, scale: Scaling, classes: int) -> None:
         self._scale, self._classes = scale, classes
         scaled = (rows.targets[:, None] - scale.means[-1]) / scale.spreads[-1]
         targets = np.eye(classes)[rows.targets.astype(int)] if classes else scaled
-        self._arrays = scale.inputs(rows.features) | {"target": targets.astype(np.float32)}
-        self._training, self._held_out = (
-            np.flatnonzero(~is_held_out(rows)),
-            np.flatnonzero(is_held_out(rows)),
-        )
-        self.examples = len(self._training)
-        self._passes = math.ceil(
-            FEWEST_STEPS * BATCH / max(self.examples, FEWEST_STEPS * BATCH / 5)
-        )
-        self.steps = math.ceil(self._passes * self.examples / BATCH)
-
-    def batches(self, own: Rng, shared: Rng) -> Iterator[Arrays]:
-        order = np.concatenate([own.permutation(self._training) for _ in range(self._passes)])
-        return map(self._take, np.array_split(order, self.steps))
-
-    def held_out(self) -> Iterator[Arrays]:
-        starts = range(0, len(self._held_out), SCORING_BATCH)
-        return (self._take(self._held_out[start : start + SCORING_BATCH]) for start in starts)
+        super().__init__(rows, scale.inputs(rows.features) | {"target": targets.astype(np.float32)})
 
     def baseline(self, batch: Arrays) -> Arrays:
         """This device's mean, or its share of each class."""
-        usual = self._arrays["target"][self._training].mean(0)
-        return {"prediction": np.tile(usual, (len(batch["target"]), 1))}
+        return {"prediction": self.usual("target", len(batch["target"]))}
 
     def measure(self, batch: Arrays, outputs: Arrays) -> Arrays:
         truth, said = batch["target"], outputs["prediction"]
@@ -98,6 +71,3 @@ class TableDataset(Dataset):
             return {"loss": -(truth * np.log(said + 1e-6)).sum(1), "accuracy": hits}
         errors = (said - truth)[:, 0]
         return {"loss": errors**2, "mae": np.abs(errors) * self._scale.spreads[-1]}
-
-    def _take(self, rows: Array) -> Arrays:
-        return {name: array[rows] for name, array in self._arrays.items()}

@@ -1,0 +1,194 @@
+"""Subclass `ArrayTask`, and give it a reader of examples, a torch model and a metric."""
+
+import io
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping
+from inspect import getattr_static
+from itertools import islice
+from pathlib import Path
+from typing import BinaryIO, ClassVar
+
+import numpy as np
+from pydantic import Field, StrictBytes
+from sqlite_utils import Database
+
+from nightfleet_core.errors import Refusal
+from nightfleet_core.methods.optimiser import Recipe
+from nightfleet_core.models.graphs import LOSS, Blueprint, Port
+from nightfleet_core.models.served import Served
+from nightfleet_core.privacy.floor import coarse
+from nightfleet_core.records import arrivals
+from nightfleet_core.seeds import Rng
+from nightfleet_core.tables.options import ReadOptions
+from nightfleet_core.task import Answer, AskPeers, Ingested, Question, Task, TaskSettings
+from nightfleet_core.terms import Holdings, Offer, Terms
+from nightfleet_core.values import Arrays, Json
+from nightfleet_tasks.arrays.records import EXAMPLES, Example, Examples, Shapes, by_name, migrations
+from nightfleet_tasks.arrays.training import SCORING_BATCH, ArrayDataset
+
+FEWEST_EXAMPLES = 20
+
+
+class ExampleSettings(TaskSettings):
+    """What an operator may set for a task whose records are examples."""
+
+    rate: float = Field(0.01, gt=0, le=1, description="of learning")
+    window: int = Field(
+        10_000, ge=FEWEST_EXAMPLES, le=10**7, description="the newest examples, which a night uses"
+    )
+
+
+class ExampleTask(Task[ExampleSettings, Examples]):
+    """What `ArrayTask` and `TableTask` share: records that are undated examples."""
+
+    noun: ClassVar[str] = "examples"  # as messages call them
+    settings_type = ExampleSettings
+
+    def offer(self, records: Examples) -> Offer:
+        if (count := len(records)) < FEWEST_EXAMPLES:
+            raise Refusal(f"It has {count} {self.noun}, and a night needs {FEWEST_EXAMPLES}.")
+        return super().offer(records).with_(examples=coarse(count))
+
+    def recipe(self) -> Recipe:
+        return Recipe(rate=self.settings.rate, weight_decay=0.01)
+
+
+class ArrayQuestion(Question):
+    """A file of examples to predict, in the task's own format."""
+
+    file: StrictBytes = Field(description="a file of examples, which need no targets")
+
+
+class ArrayAnswer(Answer):
+    """A prediction for each example of a question."""
+
+    predictions: list[str]  # in the task's words
+    outputs: Json  # by name, a row for each example
+
+    def in_words(self) -> str:
+        return "\n".join(self.predictions)
+
+
+class ArrayTask(ExampleTask):
+    """A task whose records are examples: named arrays of fixed shapes, from files of any format."""
+
+    inputs: ClassVar[Mapping[str, Port]]
+    targets: ClassVar[Mapping[str, Port]]  # the model's outputs have these names and shapes too
+    model: ClassVar[str]  # "package.module:Class", a `Model` that takes no arguments
+
+    question_type = ArrayQuestion
+    migrations = migrations
+    study = "nightfleet_tasks.arrays.evaluation:ArrayStudy"
+    upkeep = arrivals.ArrivalUpkeep(EXAMPLES)
+
+    def __init_subclass__(cls) -> None:
+        for name in ("name", "inputs", "targets", "model", "read_examples", "measure"):
+            if (getattr_static(cls, name, None) or None) is getattr_static(ArrayTask, name, None):
+                raise Refusal(f"The task {cls.__name__} has no `{name}`. Give it one.")
+        if not isinstance(getattr_static(cls, "read_examples"), classmethod | staticmethod):
+            raise Refusal(f"`read_examples` of the task {cls.name} needs @classmethod above it.")
+        for name, port in {**cls.inputs, **cls.targets}.items():
+            shape = port.shape if isinstance(port, Port) else ()
+            if shape[:1] != ("batch",) or not all(isinstance(n, int) and n > 0 for n in shape[1:]):
+                raise Refusal(
+                    f'"{name}" of the task {cls.name} must be a Port whose shape is "batch" and '
+                    'then fixed lengths, such as Port(shape=("batch", 64), meaning="a wave").'
+                )
+
+    @classmethod
+    @abstractmethod
+    def read_examples(cls, file: BinaryIO) -> Iterable[Example]:
+        """Each example in a file, as its inputs and targets by name. Raise for a bad file."""
+
+    @abstractmethod
+    def measure(self, batch: Arrays, outputs: Arrays) -> Arrays:
+        """Each metric for each example of a batch. `loss` is required, and decides on a release."""
+
+    def describe(self, outputs: Arrays) -> str:
+        """One example's outputs, or its targets, in words."""
+        return "; ".join(
+            f"{name}: {' '.join(f'{number:.4g}' for number in array.flat)}"
+            for name, array in outputs.items()
+        )
+
+    def synthetic_file(self, rng: Rng) -> bytes:
+        """The content of a file of made-up examples, for `demo` and `simulate` without data."""
+        raise Refusal(f"The task {self.name} has no `synthetic_file`. Add one, or give --data.")
+
+    @classmethod
+    def shapes(cls) -> Shapes:
+        return Shapes(cls.inputs, cls.targets)
+
+    @classmethod
+    def ingest(cls, db: Database, file: Path, options: ReadOptions) -> Ingested:
+        try:
+            opened = file.open("rb")
+        except OSError as error:
+            raise Refusal(f"Cannot open {file}: {error.strerror}. Give a file.") from error
+        with opened:
+            taken = cls.shapes().add(db, cls.shapes().read(opened, cls.read_examples, str(file)))
+        notes = [f"Known examples that now have other targets: {taken.replaced:,}."]
+        return Ingested(
+            cls.noun, taken.added, taken.known, notes if taken.replaced else [], taken.replaced
+        )
+
+    @classmethod
+    def holdings(cls, db: Database) -> Holdings:
+        return arrivals.holdings(db, EXAMPLES, f"shapes = {cls.shapes().mark}")
+
+    @classmethod
+    def drop_old(cls, db: Database, keep_days: int) -> int:
+        return arrivals.drop_old(db, EXAMPLES, keep_days)
+
+    def load(self, db: Database) -> Examples:
+        return self.shapes().newest(db, self.settings.window)
+
+    def blueprint(self, terms: Terms) -> Blueprint:
+        return Blueprint(builder=self.model, arguments={})
+
+    def dataset(self, records: Examples, terms: Terms) -> ArrayDataset:
+        return _TaskDataset(self, records)
+
+    def predict(
+        self, db: Database, served: Served, question: Question, ask_peers: AskPeers
+    ) -> ArrayAnswer:
+        assert isinstance(question, ArrayQuestion)
+        found = Shapes(self.inputs, {}).read(
+            io.BytesIO(question.file), self.read_examples, "the file"
+        )
+        if len(rows := list(islice(found, SCORING_BATCH + 1))) > SCORING_BATCH:
+            raise Refusal(f"A question has at most {SCORING_BATCH:,} examples. Split the file.")
+        outputs = served.run(by_name(self.inputs, np.array(rows)))
+        if not all(np.isfinite(array).all() for array in outputs.values()):
+            raise Refusal("The model's predictions are not finite. Check the scale of the file.")
+        listed = {name: array.tolist() for name, array in outputs.items()}
+        return ArrayAnswer(
+            release=served.release, predictions=self.describe_each(outputs), outputs=listed
+        )
+
+    def describe_each(self, batch: Arrays) -> list[str]:
+        """`describe` for each example of a batch of outputs or targets."""
+        rows = zip(*(batch[name] for name in self.targets), strict=True)
+        return [self.describe(dict(zip(self.targets, row, strict=True))) for row in rows]
+
+
+class _TaskDataset(ArrayDataset):
+    def __init__(self, task: ArrayTask, records: Examples) -> None:
+        arrays = by_name(task.inputs, records.features) | by_name(task.targets, records.targets)
+        super().__init__(records, arrays)
+        self._task = task
+
+    def baseline(self, batch: Arrays) -> Arrays:
+        """This device's mean of each target, whatever the inputs are."""
+        return {name: self.usual(name, len(batch[name])) for name in self._task.targets}
+
+    def measure(self, batch: Arrays, outputs: Arrays) -> Arrays:
+        found = self._task.measure(batch, outputs)
+        shape = (len(next(iter(batch.values()))),)
+        for name in (LOSS, *found):
+            if np.shape(found.get(name, ())) != shape:
+                raise Refusal(
+                    f'`measure` of the task {self._task.name} must give "{name}" as one number '
+                    "for each example. Leave the mean over the batch to nightfleet."
+                )
+        return {name: np.asarray(values, np.float32) for name, values in found.items()}

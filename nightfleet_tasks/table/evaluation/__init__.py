@@ -1,1 +1,0 @@
-"""What `simulate` and `demo` need: all records at once, their test and its report."""

@@ -1,1 +1,0 @@
-"""From a device's records to a night's examples."""

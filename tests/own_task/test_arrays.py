@@ -1,0 +1,184 @@
+"""The example whose records are no table, installed as a user installs it."""
+
+import json
+import os
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import nightfleet
+from nightfleet_core.errors import Refusal
+from nightfleet_core.models.graphs import Port
+from nightfleet_core.plugins import make_task
+from nightfleet_core.records.upkeep import Selection
+from nightfleet_core.seeds import rng_for
+from nightfleet_core.study import Study
+from nightfleet_core.tables.options import ReadOptions
+from nightfleet_tasks.arrays.task import ArrayTask
+from tests.arrivals import Device
+from tests.fleet.shell import ask, refusal, run
+
+ROOT = Path(__file__).parents[2]
+EXAMPLE = ROOT / "examples/knocks"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def task(tmp_path_factory):
+    site = tmp_path_factory.mktemp("site")
+    pip = (sys.executable, "-m", "pip", "install", "--quiet", "--no-index", "--no-build-isolation")
+    subprocess.run([*pip, "--target", site, EXAMPLE], check=True)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
+        patch.syspath_prepend(site)
+        yield make_task("knocks", {})
+
+
+def knocks(path, states, pitch=0.5):
+    """Synthetic knocks, which differ in how fast they fade."""
+    time = np.arange(64)
+    waves = (np.sin(pitch * time) * np.exp(-time / (30 + n)) * 12000 for n in range(len(states)))
+    parts = (struct.pack("<b64h", state, *next(waves).astype(int)) for state in states)
+    path.write_bytes(b"KNOK" + b"".join(parts))
+    return path
+
+
+def test_the_guide_shows_the_whole_example_in_at_most_100_lines():
+    guide = (ROOT / "docs/guides/own-task.md").read_text()
+    texts = [file.read_text() for file in (EXAMPLE / "pyproject.toml", *EXAMPLE.glob("*/*.py"))]
+    assert all(text in guide for text in texts)
+    assert sum(text.count("\n") for text in texts) <= 100
+
+
+def test_the_example_runs_a_secure_night_answers_and_takes_an_import_back(tmp_path):
+    said = run("demo", "knocks", "--rounds", 2, "--devices", 3, "--out", tmp_path)
+    assert "Release 1 is out" in said
+    assert "agent predict knocks" in said
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert report["aggregation"] == "secure"
+    assert report["accuracy"]["fedavg"] > 0.9 > 0.5 > report["accuracy"]["simple baseline"]
+
+    home = ("--home", tmp_path / "fleet/devices/device-1")
+    unlabelled = knocks(tmp_path / "new.knk", [-1, -1])
+    assert run("agent", "predict", "knocks", "--file", unlabelled, *home).split() == ["loose"] * 2
+    assert "KNOK" in refusal("agent", "predict", "knocks", "--file", __file__, *home)
+    assert 'it has no "state"' in refusal("agent", "ingest", "knocks", unlabelled, *home)
+
+    labelled = knocks(tmp_path / "monday.knk", [1] * 5)
+    assert ask("inspect", "knocks", labelled)["examples"] == 5
+    assert ask("agent", "ingest", "knocks", labelled, *home)["added"] == 5
+    number = ask("agent", "imports", *home)["imports"][-1]["number"]
+    assert ask("agent", "undo", number, "--yes", *home)["removed"] == 5
+    run("agent", "report", "--out", tmp_path / "device.html", *home)
+    assert "examples" in (tmp_path / "device.html").read_text()
+
+
+def test_a_folder_makes_each_file_a_device(task, tmp_path):
+    for name in ("east", "north", "west"):
+        (tmp_path / f"{name}.knk").write_bytes(task.synthetic_file(rng_for(name)))
+    night = nightfleet.simulate("knocks", tmp_path, rounds=2, compare=["central"])
+
+    assert set(night.onnx()) == {"east", "north", "west"}
+    rows = night.predictions()
+    right = np.mean([row["truth"] == row["prediction"] for row in rows])
+    assert right == pytest.approx(night.report["accuracy"]["fedavg"])
+
+
+def test_other_targets_correct_an_example_until_they_are_undone(task, tmp_path):
+    device = Device(task)
+    device.ingest(knocks(tmp_path / "first", [0, 0, 0]))
+    assert device.ingest(knocks(tmp_path / "second", [2, 0]), day=2).replaced == 1
+    assert task.load(device.db).targets.sum(0).tolist() == [2, 0, 1]
+
+    device.undo(device.last)
+    assert task.load(device.db).targets.sum(0).tolist() == [3, 0, 0]
+    with pytest.raises(Refusal, match="It has 3 examples, and a night needs 20"):
+        task.offer(task.load(device.db))
+
+
+def test_a_night_and_retention_keep_the_newest_imports(tmp_path):
+    device = Device(task := make_task("knocks", {"window": 20}))
+    device.ingest(knocks(tmp_path / "old", [0] * 25))
+    device.ingest(knocks(tmp_path / "new", [1] * 20, pitch=0.6), day=2)
+
+    assert task.load(device.db).targets.sum(0).tolist() == [0, 20, 0]
+    assert device.drop_old(keep_days=1) == 25
+    assert device.remove(Selection()) == 20
+    assert not len(task.load(device.db))
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "does not start with KNOK"),
+        (b"KNOK", "There is no example in"),
+        (b"KNOK" + bytes(200), "at example 1: .* multiple of 129 bytes"),
+        (b"KNOK" + bytes(129) + b"\7" + bytes(128), "at example 2: index 7"),
+        (b"nightfleet examples\n123", "Check that it is whole"),
+        (None, "Cannot open .* No such file"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_name_and_the_cause(task, tmp_path, content, cause):
+    if content is not None:
+        (tmp_path / "bad.knk").write_bytes(content)
+    with pytest.raises(Refusal, match=cause) as refused:
+        task.inspect(tmp_path / "bad.knk", ReadOptions())
+    assert "bad.knk" in str(refused.value)
+
+
+@pytest.mark.parametrize(
+    ("wave", "cause"),
+    [
+        (np.zeros(63), r'"wave" has the shape \(63,\), and must have \(64,\)'),
+        (np.full(64, np.nan), "missing or too large"),
+        (np.full(64, 1e60), "missing or too large"),
+    ],
+)
+def test_an_example_that_does_not_fit_is_refused(task, wave, cause):
+    class Odd(type(task)):
+        read_examples = classmethod(lambda cls, file: [{"wave": wave, "state": [1, 0, 0]}])
+
+    with pytest.raises(Refusal, match=cause):
+        Odd.inspect(Path(__file__), ReadOptions())
+
+
+def test_a_mistake_in_the_task_is_named(task, tmp_path):
+    with pytest.raises(Refusal, match="Bare has no `inputs`"):
+        type("Bare", (ArrayTask,), {"name": "bare"})
+    with pytest.raises(Refusal, match="needs @classmethod"):
+        type("Plain", (type(task),), {"read_examples": lambda self, file: []})
+    with pytest.raises(Refusal, match="fixed lengths"):
+        type("Free", (type(task),), {"inputs": {"x": Port(shape=("batch", "time"), meaning="")}})
+
+    (device := Device(task)).ingest(knocks(tmp_path / "some", [0] * 30))
+    mean = type("Mean", (type(task),), {"measure": lambda self, batch, outputs: {"loss": 0.5}})
+    dataset = mean(task.settings).dataset(task.load(device.db), None)
+    with pytest.raises(Refusal, match='"loss" as one number for each example'):
+        dataset.measure(batch := next(dataset.batches(rng_for(), rng_for())), batch)
+
+
+class LeastStudy(Study):
+    is_dealt = True
+
+    def partition(self, records, devices):
+        return {f"hand-{hand}": records.take(records.keys // 10 % 3 == hand) for hand in range(3)}
+
+    def before(self, records, day):
+        return records
+
+
+def test_a_study_of_two_methods_reads_tests_and_reports(task, tmp_path, monkeypatch):
+    monkeypatch.setattr(type(task), "study", f"{__name__}:LeastStudy")
+    (data := tmp_path / "all.knk").write_bytes(task.synthetic_file(rng_for()))
+    night = nightfleet.simulate("knocks", data, rounds=2, compare=[])
+
+    assert night.report["accuracy"]["fedavg"] > 0.9
+    assert {row["metric"] for row in night.predictions()} == {"loss", "accuracy"}
+    with pytest.raises(Refusal, match="no synthetic records"):
+        nightfleet.simulate("knocks")
+    monkeypatch.setattr(type(task), "study", "")
+    with pytest.raises(Refusal, match="names no study"):
+        nightfleet.simulate("knocks", data)
