@@ -13,6 +13,8 @@ _BLOCK_BYTES = 1 << 20
 
 @dataclass(frozen=True)
 class Fingerprint:
+    """A file's size and digest, with the options under which it is read."""
+
     path: Path
     size: int
     digest: str

@@ -16,7 +16,7 @@ _FEWEST_SHIFTED = 10
 
 
 class Intake:
-    """Takes rows as their key and then their values, and counts what they change."""
+    """Adds one import's rows, each as its key and then its values, and counts what they change."""
 
     def __init__(self, db: Database) -> None:
         self.added = self.known = 0

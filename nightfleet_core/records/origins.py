@@ -16,7 +16,7 @@ from nightfleet_core.records.imports import EARLIER
 
 
 class Origins:
-    """Looks origins up and makes new ones. It serves one change, since it remembers imports."""
+    """Looks up and makes the sets of imports that records came from, during one change."""
 
     def __init__(self, db: Database) -> None:
         self._db = db

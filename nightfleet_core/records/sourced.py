@@ -21,7 +21,10 @@ _EMPTY = "(SELECT id FROM _origins WHERE imports = '[]')"
 
 @dataclass(frozen=True)
 class Sourced:
-    """Of two versions of a row the later holds, but for the columns that it leaves blank."""
+    """Describes a table whose rows know their imports, so that `agent undo` can take one back.
+
+    Of two versions of a row the later holds, but for the columns that it leaves blank.
+    """
 
     table: str
     key: tuple[str, ...]
@@ -122,6 +125,8 @@ class Sourced:
 
 
 class Undone(NamedTuple):
+    """What taking an import back did to the rows."""
+
     removed: int  # rows that no other import brought
     returned: int  # rows that it had replaced
 

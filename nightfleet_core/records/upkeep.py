@@ -18,7 +18,7 @@ DOUBTS_SHOWN = 5
 
 @dataclass(frozen=True)
 class Selection:
-    """Records by their place and their days. What is left out selects all."""
+    """A choice of records by their place and their days. What is left out selects all."""
 
     station: str | None = None
     village: str | None = None
@@ -69,7 +69,7 @@ def summary_of(doubts: Sequence[Doubt]) -> Json:
 
 
 class Upkeep:
-    """A task's hooks for taking records back and for doubting them. These do neither.
+    """A task's hooks for taking records back and for doubting them. The defaults do neither.
 
     A task whose `ingest` adds its rows through an `Intake` gets `agent undo` by naming its tables.
     The caller holds the transaction, and calls `tidy` after each of the others.

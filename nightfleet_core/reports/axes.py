@@ -36,6 +36,8 @@ _ROWS_GUTTER = 130
 
 @dataclass(frozen=True)
 class Axis:
+    """The range and the ticks of a chart's axis."""
+
     low: float
     high: float
     ticks: Mapping[float, str]

@@ -9,6 +9,8 @@ from nightfleet_core.reports.markup import Markup
 
 @dataclass(frozen=True)
 class Text:
+    """A paragraph."""
+
     text: str
 
 
@@ -21,13 +23,15 @@ class Headlines:
 
 @dataclass(frozen=True)
 class Table:
+    """A table of text, under a header."""
+
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
 
 
 @dataclass(frozen=True)
 class Bars:
-    """A group of bars for each category. A NaN leaves its bar out."""
+    """A chart with a group of bars for each category. A NaN leaves its bar out."""
 
     title: str
     categories: Sequence[str]
@@ -39,7 +43,7 @@ class Bars:
 
 @dataclass(frozen=True)
 class Marks:
-    """A row for each category, and on it a mark for each series: for values that lie close."""
+    """A chart with a row for each category and a mark for each series, for close values."""
 
     title: str
     categories: Sequence[str]
@@ -49,6 +53,8 @@ class Marks:
 
 @dataclass(frozen=True)
 class Band:
+    """A shaded range behind the lines of a chart."""
+
     name: str
     low: Sequence[float]
     high: Sequence[float]
@@ -56,7 +62,7 @@ class Band:
 
 @dataclass(frozen=True)
 class Lines:
-    """A NaN breaks its line."""
+    """A line chart. A NaN breaks its line."""
 
     title: str
     x: Sequence[float]
@@ -69,6 +75,8 @@ class Lines:
 
 @dataclass(frozen=True)
 class Dots:
+    """A scatter chart."""
+
     title: str
     series: Mapping[str, Sequence[tuple[float, float]]]
     x_label: str
@@ -79,6 +87,8 @@ class Dots:
 
 @dataclass(frozen=True)
 class Heatmap:
+    """A grid of cells, each shaded by its value."""
+
     title: str
     values: Sequence[Sequence[float]]  # rows from the top
     x_label: str
@@ -94,12 +104,12 @@ Element = Markup | Text | Headlines | Table | Chart
 
 @dataclass(frozen=True)
 class Section:
-    """Charts that follow each other stand side by side where the screen is wide enough."""
+    """A titled part of a report. Charts in a row stand side by side on a wide screen."""
 
     title: str
     parts: Sequence[Element]
 
 
-def percent(share: float) -> str:
+def in_percent(share: float) -> str:
     """A share as a table shows it, with a dash for NaN."""
     return "-" if math.isnan(share) else f"{share:.1%}"

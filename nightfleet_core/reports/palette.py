@@ -22,6 +22,8 @@ STROKE = tag("rect", y=5.5, width=14, height=3, rx=1.5)
 
 
 class Palette:
+    """Gives each series on a page its colour and shape."""
+
     def __init__(self, charts: Iterable[Collection[str]]) -> None:
         """Takes each chart's names. Only names that never meet may share a look."""
         met: dict[str, list[Collection[str]]] = {}

@@ -21,6 +21,8 @@ SYNTHETIC_ROWS = 2000
 
 
 class TableStudy(ExampleStudy):
+    """Reads and writes a `TableTask`'s rows for `simulate` and `demo`."""
+
     task: TableTask
 
     def synthesise(self, folder: Path, seed: int) -> Path:

@@ -14,6 +14,8 @@ _UNIT_BY_UNIT = (nn.ReLU, nn.LeakyReLU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid, n
 
 
 class TableModel(Model):
+    """A user's network, with the ports and the loss of a `TableTask`."""
+
     def __init__(self, network: str, source: str, features: int, classes: int) -> None:
         """`source` is a hash of the network's file, so that a change to it compiles anew."""
         super().__init__()

@@ -40,12 +40,16 @@ _TAKEN = {"job", "home", "json", "help", "as_json", DEVICE}
 
 
 class TableSettings(ExampleSettings):
+    """What an operator may set for a `TableTask`."""
+
     window: int = Field(
         100_000, ge=FEWEST_EXAMPLES, le=10**7, description="the newest rows, which a night uses"
     )
 
 
 class TableAnswer(Answer):
+    """The predicted number or class for one row."""
+
     target: str
     prediction: float | str
     probabilities: dict[str, float] | None = None

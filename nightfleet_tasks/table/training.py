@@ -54,6 +54,8 @@ class Scaling(Value):
 
 
 class TableDataset(ArrayDataset):
+    """One device's scaled rows for one night."""
+
     def __init__(self, rows: Examples, scale: Scaling, classes: int) -> None:
         self._scale, self._classes = scale, classes
         scaled = (rows.targets[:, None] - scale.means[-1]) / scale.spreads[-1]

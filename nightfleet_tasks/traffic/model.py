@@ -144,7 +144,7 @@ class _Network(Model):
 
 
 class Flow(_Network):
-    """Is told each station's usual counts, which the device takes from its earlier days."""
+    """The default model, which is told each station's usual counts from its earlier days."""
 
     def __init__(
         self,
@@ -181,7 +181,7 @@ class Flow(_Network):
 
 
 class LastHour(_Network):
-    """Reads only the past steps and the time of day, so it learns each station's daily rhythm."""
+    """The model that reads only the past steps and the time of day, and so learns each rhythm."""
 
     def __init__(
         self,

@@ -6,6 +6,8 @@ from nightfleet_core.task import TaskSettings
 
 
 class TrafficSettings(TaskSettings):
+    """What an operator may set for the traffic task."""
+
     steps_in: int = Field(4, ge=1, le=96, description="how many of the latest steps are read")
     steps_out: int = Field(4, ge=1, le=96, description="how many steps ahead are forecast")
     interval_minutes: int | None = Field(

@@ -40,6 +40,8 @@ _LEAK = "a summary over few stations gives their counts away"
 
 
 class Traffic(Task[TrafficSettings, Records]):
+    """The task that forecasts each station's next counts."""
+
     name = "traffic"
     version = 1
     default_method = "fedstgd"

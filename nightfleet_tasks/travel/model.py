@@ -20,6 +20,8 @@ _PLACE_FEATURES = 5
 
 
 class TravelModel(Model):
+    """Predicts a resident's next day from their past days and their habits."""
+
     def __init__(
         self, slots: int, days: int, places: int, memory: int, width: int, plain: bool, side: float
     ) -> None:

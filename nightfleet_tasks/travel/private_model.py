@@ -22,6 +22,8 @@ _LOSS_SCALE = 1 / (16 * _PACE)
 
 
 class PrivateTravelModel(Model):
+    """The travel model of a private job, whose few weights take little noise."""
+
     def __init__(self, edge_minutes: list[int], days: int, places: int) -> None:
         super().__init__()
         slots = len(edge_minutes) - 1

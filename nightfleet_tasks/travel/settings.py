@@ -13,6 +13,8 @@ _DAY = 24 * 60
 
 
 class TravelSettings(TaskSettings):
+    """What an operator may set for the travel task."""
+
     slot_edges: tuple[str, ...] = Field(
         ("00:00", "04:00", "08:00", "12:00", "16:00", "20:00"),
         description="when each slot starts, as 0,6,9 or 06:00,09:30; midnight is always an edge",

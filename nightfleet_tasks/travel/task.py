@@ -33,6 +33,8 @@ from nightfleet_tasks.travel.training.terms import crowd, first_held_out, first_
 
 
 class Travel(Task[TravelSettings, Records]):
+    """The task that predicts when a community's residents go out."""
+
     name = "travel"
     version = 1
     default_rounds = 8

@@ -21,6 +21,8 @@ _PADDED_BELOW = 24  # pixels: a smaller image would be used up by unpadded convo
 
 
 class VisionModel(Model):
+    """A small convolutional network that names an image's class."""
+
     def __init__(
         self, height: int, width: int, channels: int, classes: Sequence[str], units: Sequence[int]
     ) -> None:

@@ -9,6 +9,8 @@ _UNITS = (16, 32, 128)
 
 
 class VisionSettings(TaskSettings):
+    """What an operator may set for the vision task."""
+
     size: float = Field(
         1.0, ge=0.25, le=8, description="multiplies the model's 16 and 32 channels and 128 units"
     )

@@ -30,6 +30,8 @@ from nightfleet_tasks.vision.training.terms import VisionTerms, agree, carry_ove
 
 
 class Vision(Task[VisionSettings, Records]):
+    """The task that names the class of an image."""
+
     name = "vision"
     version = 1
     default_method = "mscfl"

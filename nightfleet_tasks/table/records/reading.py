@@ -21,6 +21,8 @@ from nightfleet_tasks.table.records.units import Units
 
 
 class ReadRow(NamedTuple):
+    """One row of a table file, ready to be stored."""
+
     line: int
     key: int | None
     hash: int  # of all its cells
@@ -29,6 +31,8 @@ class ReadRow(NamedTuple):
 
 
 class RowFile:
+    """Reads a file as the rows of a `TableTask`."""
+
     def __init__(
         self, path: Path, options: ReadOptions, columns: Columns, ids: Collection[str] = ()
     ) -> None:

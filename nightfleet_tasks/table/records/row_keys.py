@@ -40,7 +40,7 @@ def key_role(columns: Columns) -> str:
 
 
 class RowKeys:
-    """A row's key depends on its own cells alone, so that any file gives it the same one."""
+    """Works out each row's key, from its own cells alone, so that any file gives the same one."""
 
     def __init__(
         self, table: Table, columns: Columns, others: Sequence[int], ids: Collection[str]

@@ -14,6 +14,8 @@ LARGEST = 1e15
 
 @dataclass(frozen=True)
 class Columns:
+    """The columns that a `TableTask` names."""
+
     features: tuple[str, ...]
     target: str
     classes: tuple[str, ...]

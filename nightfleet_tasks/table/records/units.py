@@ -21,6 +21,8 @@ _LONGEST_UNIT = 20  # characters, in a row of units
 
 
 class Units:
+    """Holds the units of a file's columns against those that the device remembers."""
+
     def __init__(self, table: Table, columns: Columns, places: Mapping[str, int]) -> None:
         self._table, self._columns, self._places = table, columns, places
         self._given = dict(map(self._scale, table.options.scale))

@@ -29,6 +29,8 @@ _NINES = [10**digits - last for digits in range(3, 10) for last in (1, 0.1)]
 
 
 class TableUpkeep(arrivals.ArrivalUpkeep):
+    """Sets aside a table's implausible rows, and takes them in on request."""
+
     def __init__(self, columns: Callable[[], Columns]) -> None:
         super().__init__(store.ROWS)
         self._columns = columns

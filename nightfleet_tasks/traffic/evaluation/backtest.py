@@ -48,7 +48,10 @@ _MOMENT_ORIGINS = 16
 
 @dataclass(frozen=True)
 class TrafficBacktest:
-    """The large arrays are (origins, stations, steps ahead, channels), NaN where there is none."""
+    """One method's forecasts for the test period, beside what was counted.
+
+    The large arrays are (origins, stations, steps ahead, channels), NaN where there is none.
+    """
 
     method: str
     terms: TrafficTerms

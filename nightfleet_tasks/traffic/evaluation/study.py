@@ -27,6 +27,8 @@ _MOST_TEST_DAYS = 56
 
 
 class TrafficStudy(Study[Records, TrafficBacktest]):
+    """Deals stations to owners, and tests their forecasts on the last days."""
+
     rivals = ("fedstgd", "fedavg", "local", "central")
     prediction_columns = ("station_id", "time", "step", "channel", "prediction")
 

@@ -19,6 +19,8 @@ from nightfleet_tasks.traffic.records.series import DayTally, Series
 
 
 class Verdict(IntEnum):
+    """Whether a count is believed, or else why it is set aside."""
+
     BELIEVED = 0
     SPIKE = 1
     ZERO = 2

@@ -41,6 +41,8 @@ class DayTally(NamedTuple):
 
 @dataclass(frozen=True)
 class Records:
+    """An owner's readings by station, with the links between stations."""
+
     channels: tuple[str, ...]  # sorted, so that the order of a file's columns does not matter
     series: Mapping[str, Series]  # by station, in natural order
     links: tuple[Link, ...] = ()

@@ -20,6 +20,8 @@ _READINGS = "readings", "readings_versions"
 
 
 class TrafficUpkeep(Upkeep):
+    """Doubts, accepts, renames and removes a device's readings."""
+
     def tables(self, db: Database) -> list[Sourced]:
         return [store.readings(db), store.LINKS]
 

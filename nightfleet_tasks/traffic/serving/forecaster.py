@@ -15,6 +15,8 @@ from nightfleet_tasks.traffic.training.tracks import Track, TrackWindows, statio
 
 @dataclass(frozen=True)
 class Forecasts:
+    """What a release gives for a batch of moments."""
+
     # Both (origins, stations, steps ahead, channels), NaN where there is nothing to forecast from.
     counts: Array
     margins: Array  # the interval reaches this far to each side, but not below zero
@@ -25,6 +27,8 @@ class Forecasts:
 
 
 class Forecaster:
+    """Runs a release on a device's stations."""
+
     def __init__(self, served: Served, tracks: Sequence[Track], origins: Array) -> None:
         self._terms = TrafficTerms.of(served.terms)
         self.tracks, self.stations = tracks, stations_of(tracks)

@@ -29,7 +29,7 @@ class Group(NamedTuple):
 
 
 class History:
-    """The readings before `time`; without one, all that are believed."""
+    """A device's readings before `time` or, without one, all that are believed."""
 
     def __init__(self, db: Database, terms: TrafficTerms, time: int | None = None) -> None:
         self._db, self._time = db, time

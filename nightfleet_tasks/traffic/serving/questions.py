@@ -12,6 +12,8 @@ YEARS = range(1900, 2200)
 
 
 class TrafficQuestion(Question):
+    """Asks for the next steps' counts."""
+
     station: str | None = Field(None, max_length=1000, description="one station, instead of all")
     time: datetime | None = Field(
         None, description="the first step to forecast, instead of the one after the newest reading"
@@ -29,6 +31,8 @@ class TrafficQuestion(Question):
 
 
 class Forecast(Value):
+    """One station's predicted count for one step and channel."""
+
     station: str
     time: datetime  # when the step starts
     minutes: int  # how long it lasts
@@ -40,6 +44,8 @@ class Forecast(Value):
 
 
 class TrafficAnswer(Answer):
+    """A device's forecasts, and whether its peers helped with them."""
+
     interval_minutes: int  # of the first forecast; a station may keep a step of its own
     coverage: float  # the share of true counts that should lie between `low` and `high`
     alone: bool

@@ -59,6 +59,8 @@ class Notes(Value):
 
 
 class TrafficDataset(Dataset):
+    """One owner's windows of counts for one night."""
+
     def __init__(self, records: Records, terms: Terms, steps: int) -> None:
         self._terms = agreed = TrafficTerms.of(terms)
         self._tracks = tracks = tracks_of(records, agreed)

@@ -21,7 +21,7 @@ _TELLING_READINGS = 6  # fewer may lie far apart by chance
 
 
 class Grid(Value):
-    """Step n starts at `offset + n * interval` seconds."""
+    """Evenly spaced steps in time: step n starts at `offset + n * interval` seconds."""
 
     interval: int = Field(ge=MINUTE, le=DAY, multiple_of=MINUTE)
     offset: int = Field(ge=0, lt=DAY, multiple_of=MINUTE)

@@ -35,7 +35,7 @@ Days = Annotated[str, Field(pattern="^[01]+$", max_length=2200)]
 
 
 class Coverage(Value):
-    """The details of an owner's offer."""
+    """What an owner's offer says of its readings."""
 
     channels: Channels
     grid: Grid  # of its middle station
@@ -44,7 +44,7 @@ class Coverage(Value):
 
 
 class TrafficTerms(Value):
-    """The details of a night's terms."""
+    """What a night's owners agree on: the grid, the channels and the days."""
 
     channels: Channels
     grid: Grid

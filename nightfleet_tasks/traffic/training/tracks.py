@@ -22,6 +22,8 @@ _OF_THE_WHOLE_WINDOW = {"clock", "phases", "present", PEERS}
 
 @dataclass(frozen=True)
 class Track:
+    """The stations of a device that share one length of step, with their counts."""
+
     terms: TrafficTerms  # with this track's grid
     flows: Flows
 

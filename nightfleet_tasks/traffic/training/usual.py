@@ -41,7 +41,10 @@ def earlier_steps(terms: TrafficTerms, steps: Array) -> Array:
 
 
 class Usual(NamedTuple):
-    """Each is (steps, stations, channels). The means are NaN where no earlier day has a reading."""
+    """Each station's usual counts, from its earlier days.
+
+    Each array is (steps, stations, channels). A mean is NaN where no earlier day has a reading.
+    """
 
     counts: Array  # the mean over recent days of the same kind, workday or rest day
     weekly: Array  # over those of the same weekday too; `counts` if there is none

@@ -34,6 +34,8 @@ _FEWEST_ERRORS = 20
 
 @dataclass(frozen=True)
 class Batch:
+    """The model's inputs for some origins, and which of their values count."""
+
     inputs: Arrays
     # Both are shaped like the model's forecast.
     possible: Array  # whether there is anything to forecast from
@@ -41,7 +43,7 @@ class Batch:
 
 
 class Windows(ABC):
-    """Makes batches for the origins that it was given.
+    """Cuts an owner's counts into the model's batches, for the origins that it was given.
 
     `levels` are each station's means by channel over the training days, NaN for a newcomer.
     """
@@ -93,6 +95,8 @@ class Windows(ABC):
 
 
 class UsualDayWindows(Windows):
+    """Windows for the model that is told each station's usual counts."""
+
     def __init__(
         self, flows: Flows, terms: TrafficTerms, calendar: Calendar, levels: Array, origins: Array
     ) -> None:
@@ -139,7 +143,7 @@ class UsualDayWindows(Windows):
 
 
 class LastHourWindows(Windows):
-    """Knows neither earlier days nor the kind of day."""
+    """Windows for the model that knows neither earlier days nor the kind of day."""
 
     @classmethod
     def blueprint(cls, terms: TrafficTerms) -> Blueprint:

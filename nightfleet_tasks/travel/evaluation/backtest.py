@@ -40,6 +40,8 @@ class Day:
 
 @dataclass(frozen=True)
 class TravelBacktest:
+    """One method's predictions for each test day, beside what happened."""
+
     method: str
     settings: TravelSettings
     test_from: int

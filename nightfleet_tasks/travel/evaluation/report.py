@@ -14,7 +14,7 @@ from nightfleet_core.reports.elements import (
     Section,
     Table,
     Text,
-    percent,
+    in_percent,
 )
 from nightfleet_core.study import Report, curve
 from nightfleet_core.values import Json
@@ -117,7 +117,7 @@ def _overview(backtests: Sequence[TravelBacktest], slots: SlotScores) -> Section
     return Section(
         "Accuracy",
         [
-            Headlines({_title(name): percent(slots.accuracy(name)) for name in slots.guesses}),
+            Headlines({_title(name): in_percent(slots.accuracy(name)) for name in slots.guesses}),
             Text(about),
             *map(Text, _fallbacks(backtests)),
             Table([f"{_title(chosen)} against", "lead in points", "95% margin"], leads),
@@ -140,7 +140,7 @@ def _by_community(backtest: TravelBacktest, slots: SlotScores) -> Section:
     households = np.array([len(diary.community.households) for diary in diaries])
     rows = [
         [name, f"{households[pool].sum():,}", f"{days[pool].sum():,}"]
-        + [percent(scores[number]) for scores in accuracy.values()]
+        + [in_percent(scores[number]) for scores in accuracy.values()]
         for number, (name, pool) in enumerate(zip(names, shown, strict=True))
     ]
     series = {
@@ -232,4 +232,4 @@ def _title(name: str) -> str:
 
 def _score(use: Use, name: str) -> str:
     score = use.scores.get(name, math.nan)
-    return percent(score) if use.is_share or math.isnan(score) else f"{score:.3f}"
+    return in_percent(score) if use.is_share or math.isnan(score) else f"{score:.3f}"

@@ -23,7 +23,7 @@ _STRENGTHS = tuple(product((6, 2, 18), (1, 0.3, 3, 9), (4, 1, 16)))
 
 @dataclass(frozen=True)
 class TunedHabit:
-    """`habit.habit` with the half-life and strengths that were most often right in validation."""
+    """The habit rule, with the half-life and strengths that did best in validation."""
 
     half_life: float
     strengths: tuple[float, ...]
@@ -51,7 +51,7 @@ class TunedHabit:
 
 @dataclass(frozen=True)
 class SlotScores:
-    """Each array has a row for each test day with a trip: by community, day and resident."""
+    """True and predicted slots for each test day with a trip, by community, day and resident."""
 
     community: Array  # an index into the backtest's diaries
     resident: Array  # numbered over all communities
@@ -96,6 +96,8 @@ def log_loss(backtest: TravelBacktest) -> float:
 
 @dataclass(frozen=True)
 class Use:
+    """One use of the prediction, such as reminders, with each contender's score."""
+
     key: str
     title: str
     measure: str

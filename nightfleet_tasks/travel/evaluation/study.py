@@ -32,6 +32,8 @@ Columns = dict[str, Sequence[str]]
 
 
 class TravelStudy(Study[Records, TravelBacktest]):
+    """Deals villages to devices, and tests their predictions on the last days."""
+
     prediction_columns = ("village_id", "household_id", "date", "slot")
 
     def synthesise(self, folder: Path, seed: int) -> Path:

@@ -124,6 +124,8 @@ def _person(db: Database, village: str, household: str) -> tuple[bool, bool, flo
 
 
 class Days(NamedTuple):
+    """A village's recorded days, with each one's count of events and its verdict."""
+
     numbers: Array
     events: Array
     verdicts: Array

@@ -16,6 +16,8 @@ _RECENT_DAYS = 7
 
 
 class TravelUpkeep(Upkeep):
+    """Doubts, accepts and removes door records, and readmits forgotten households."""
+
     def tables(self, db: Database) -> list[Sourced]:
         return [store.EVENTS, store.REGISTER]
 

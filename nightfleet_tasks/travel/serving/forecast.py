@@ -14,7 +14,7 @@ _BATCH = 256  # onnxruntime keeps the memory of the largest batch that it ever r
 
 @dataclass(frozen=True)
 class Forecast:
-    """Each array has a row for each resident."""
+    """One day's predictions, as arrays with a row for each resident."""
 
     probabilities: Array  # of the first trip's slot, if there is a trip
     chance: Array  # of going out at all

@@ -12,6 +12,8 @@ _REMINDERS_IN_WORDS = 10
 
 
 class TravelQuestion(Question):
+    """Asks about one household's day, or a whole community's."""
+
     household: str | None = Field(
         None, min_length=1, max_length=1000, description="whom to predict; else the whole community"
     )
@@ -35,6 +37,8 @@ class TravelQuestion(Question):
 
 
 class TravelAnswer(Answer):
+    """What the answers about a resident and about a community share."""
+
     village: str
     date: datetime.date
     workday: bool
@@ -50,6 +54,8 @@ class TravelAnswer(Answer):
 
 
 class ResidentAnswer(TravelAnswer):
+    """When and where one household is likely to go."""
+
     household: str
     slot: int
     slot_time: str
@@ -79,6 +85,8 @@ class ResidentAnswer(TravelAnswer):
 
 
 class Reminder(Value):
+    """A household's likeliest first trip, in a community's answer."""
+
     household: str
     slot: int
     slot_time: str
@@ -87,6 +95,8 @@ class Reminder(Value):
 
 
 class CommunityAnswer(TravelAnswer):
+    """A community's expected departures, and whom to remind."""
+
     residents: int  # those with a trip in the past half year, whom the departures add up
     departures: list[float]  # expected trips in each slot, later trips of the day included
     reminders: list[Reminder]  # by slot, the likeliest first

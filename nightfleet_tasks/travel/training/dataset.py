@@ -25,6 +25,8 @@ _TINY = 1e-6
 
 
 class TravelDataset(Dataset):
+    """One device's residents' days for one night."""
+
     def __init__(self, records: Records, settings: TravelSettings, terms: Terms) -> None:
         self._plain = settings.plain
         cut = first_held_out((community.timeline for community in records.values()), settings)

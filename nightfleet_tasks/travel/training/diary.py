@@ -28,7 +28,7 @@ _MOST_STRAYS, _TELLING_PER_STRAY, _TELLING_SHARE_WITH_STRAYS = 10, 10, 0.05
 
 @dataclass(frozen=True)
 class Trips:
-    """Columns of one length, in order of time."""
+    """Trips as columns of one length, in order of time."""
 
     day: Array  # an index into the timeline
     resident: Array
@@ -106,6 +106,8 @@ class Past:
 
 
 class Diary:
+    """A community's trips by day, from which each day's past is taken."""
+
     def __init__(self, community: Community, settings: TravelSettings, calendar: Calendar) -> None:
         self.community, self.settings, self.calendar = community, settings, calendar
         self.days = community.timeline.days

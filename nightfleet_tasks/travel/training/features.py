@@ -26,6 +26,8 @@ _SPANS = (LOOKBACK, 30, 7)
 
 @dataclass(frozen=True)
 class Features:
+    """The model's inputs for some residents on one day."""
+
     inputs: Arrays
     places: Array  # for each resident, the candidates' indices into the names; 0 for none
     ways: Ways

@@ -19,7 +19,7 @@ _TYPICAL_DAYS_OUT = 20_000
 
 
 class Extent(Value):
-    """The details of an offer."""
+    """What a device's offer says of the size of its records."""
 
     days: int = Field(ge=1, le=MAX_EXAMPLES)  # that the night trains on or holds out
     events: int = Field(ge=1, le=MAX_EXAMPLES)  # that it loads

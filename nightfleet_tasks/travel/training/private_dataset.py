@@ -23,6 +23,8 @@ MOST_DAYS_OUT = 48  # of one resident
 
 
 class PrivateTravelDataset(TravelDataset):
+    """One device's examples for a private night, resident by resident."""
+
     def __init__(self, records: Records, settings: TravelSettings, terms: Terms) -> None:
         self._rows: list[Array] = []  # of each resident
         super().__init__(records, settings, terms)

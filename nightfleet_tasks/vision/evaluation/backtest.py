@@ -21,6 +21,8 @@ Key = TypeVar("Key", int, float)
 
 @dataclass(frozen=True)
 class DeviceScore:
+    """One device's guesses for its test images."""
+
     hand: Hand
     guesses: Array  # for each test image, a place in the hand's classes
     ratio: float
@@ -37,7 +39,7 @@ class DeviceScore:
 
 @dataclass(frozen=True)
 class VisionBacktest:
-    """One method's night."""
+    """One method's results on each device's test images."""
 
     method: str
     devices: Mapping[str, DeviceScore]

@@ -52,6 +52,8 @@ class Hand(ImageSet):
 
 @dataclass(frozen=True)
 class Dealer:
+    """Deals a set of images to simulated devices, in groups that differ."""
+
     source: ImageSet
     dealing: Dealing
     settings: VisionSettings

@@ -15,7 +15,7 @@ from nightfleet_core.reports.elements import (
     Section,
     Table,
     Text,
-    percent,
+    in_percent,
 )
 from nightfleet_core.study import Placement, Report
 from nightfleet_core.values import Json
@@ -70,7 +70,7 @@ def _figures(dealer: Dealer, runs: Sequence[VisionBacktest]) -> Json:
 def _summary(dealer: Dealer, runs: Sequence[VisionBacktest]) -> list[str]:
     lines = [
         f"Accuracy of each device's own model, on {_tested(runs[0]):,} test images in all:",
-        "  " + ", ".join(f"{_title(run)} {percent(run.accuracy)}" for run in runs),
+        "  " + ", ".join(f"{_title(run)} {in_percent(run.accuracy)}" for run in runs),
     ]
     for run in (run for run in runs if run.placements):
         right, found = _placed_right(run), _groups_found(run)
@@ -120,7 +120,7 @@ def _overview(dealer: Dealer, runs: Sequence[VisionBacktest]) -> Section:
             rounds = "round" if dealing.drift_every == 1 else f"{dealing.drift_every} rounds"
             about += f" Some devices change group after every {rounds}."
     parts: list[Element] = [
-        Headlines({_title(run): percent(run.accuracy) for run in runs}),
+        Headlines({_title(run): in_percent(run.accuracy) for run in runs}),
         Text(about),
         *map(Text, _notes(dealer, runs)),
     ]
@@ -197,7 +197,7 @@ def _round_row(number: int, rounds: Mapping[int, Sequence[Placement]], right: fl
         " + ".join(str(sizes[group]) for group in sorted(sizes)),
         str(sum(old.true_group != new.true_group for old, new in pairs)),
         str(sum(old.group != new.group for old, new in pairs)),
-        percent(right),
+        in_percent(right),
     ]
 
 
@@ -205,7 +205,7 @@ def _by_device(dealer: Dealer, runs: Sequence[VisionBacktest]) -> Section:
     def row(name: str, device: DeviceScore) -> list[str]:
         hand = device.hand
         about = [dealer.describe(hand.group), f"{device.ratio:g}", f"{len(hand.images):,}"]
-        scores = [percent(run.devices[name].accuracy) for run in runs]
+        scores = [in_percent(run.devices[name].accuracy) for run in runs]
         return [name, *about, f"{len(hand.test):,}", *scores]
 
     header = ["device", "true group", "ratio", "images", "test images", *map(_title, runs)]

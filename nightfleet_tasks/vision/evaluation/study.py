@@ -25,6 +25,8 @@ class _Pool(Records):
 
 
 class VisionStudy(Study[Records, VisionBacktest]):
+    """Deals a set of images to devices, and tests each on images like its own."""
+
     rivals = ("fedavg",)
     prediction_columns = ("device", "index", "prediction")
     is_dealt = True

@@ -17,6 +17,8 @@ _PATIENCE = 60  # seconds of silence
 
 @dataclass(frozen=True)
 class File:
+    """One file of a public set, with the size and digest that it must have."""
+
     name: str
     size: int
     sha256: str
@@ -24,6 +26,8 @@ class File:
 
 @dataclass(frozen=True)
 class PublicSet:
+    """A public set of images that `download` can fetch."""
+
     address: str  # of the publisher's folder
     credit: str
     files: tuple[File, ...]

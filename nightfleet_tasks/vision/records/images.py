@@ -17,6 +17,8 @@ HELD_OUT_ONE_IN = 10
 
 @dataclass(frozen=True)
 class Images:
+    """Images of one shape, with their labels."""
+
     pixels: Array  # bytes, with the axes (image, height, width, channel)
     labels: Array  # for each image, a place in the classes of its `Records`
 
@@ -38,6 +40,8 @@ class Images:
 
 @dataclass(frozen=True)
 class Records:
+    """A device's labelled images, with the names of their classes."""
+
     classes: tuple[str, ...]
     images: Images  # oldest first
 

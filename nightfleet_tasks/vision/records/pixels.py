@@ -18,6 +18,8 @@ _VALUES_AT_ONCE = 2**20  # so that floats never cost much memory
 
 
 class Shape(NamedTuple):
+    """The size of an image, and its number of colour channels."""
+
     height: int
     width: int
     channels: int

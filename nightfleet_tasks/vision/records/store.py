@@ -71,6 +71,8 @@ def give_labels_a_source(db: Database) -> None:
 
 
 class VisionUpkeep(arrivals.ArrivalUpkeep):
+    """Takes images back, with the pixels and classes that only they needed."""
+
     def tidy(self, db: Database) -> None:
         tidy(db)
 

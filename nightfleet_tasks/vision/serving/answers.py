@@ -14,10 +14,14 @@ _SHOWN = 3
 
 
 class VisionQuestion(Question):
+    """Asks which class an image shows."""
+
     image: StrictBytes = Field(description="a PNG or JPEG file")
 
 
 class VisionAnswer(Answer):
+    """An image's likeliest class, and the probability of each."""
+
     class_: str = Field(serialization_alias="class")
     probabilities: dict[str, float]  # by class
 

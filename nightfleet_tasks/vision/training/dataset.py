@@ -20,6 +20,8 @@ _TINY = 1e-7  # keeps the loss of a sure mistake finite
 
 
 class VisionDataset(Dataset):
+    """One device's images for one night."""
+
     def __init__(self, records: Records, terms: VisionTerms, epochs: int) -> None:
         images = records.images
         self._pixels = fit(images.pixels, terms.shape)

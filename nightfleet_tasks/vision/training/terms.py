@@ -25,7 +25,7 @@ ClassName = Annotated[str, Field(min_length=1, max_length=MAX_CLASS_NAME)]
 
 
 class VisionTerms(Value):
-    """The details of an offer, and of a night's terms."""
+    """The shape of image and the classes that a device offers, or that a night agrees on."""
 
     height: Side
     width: Side

@@ -39,13 +39,18 @@ OMISSIONS = ("Columns not used", "Left out", "Took a negative")
 
 @dataclass(frozen=True)
 class Readings:
+    """A run of a counter file's readings, as columns."""
+
     station: list[str]
     time: Array  # int64 seconds since 1970 on the local clock: the start of the interval
     counts: Array  # float64 (rows, channels), NaN where missing
 
 
 class CounterFile:
-    """Opening a file of counts reads all of it: only then is it known which columns are totals."""
+    """A file of counts, or of links between stations.
+
+    Opening a file of counts reads all of it: only then is it known which columns are totals.
+    """
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
         self._table = Table(path, options, ROLES)

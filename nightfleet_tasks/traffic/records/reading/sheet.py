@@ -18,7 +18,7 @@ LARGEST_COUNT = 1e15  # above it, a float64 no longer holds every whole number o
 
 @dataclass(frozen=True)
 class Sheet:
-    """Each array has an entry for each row."""
+    """The rows of a counter file, as arrays with an entry for each row."""
 
     stations: list[str]  # [""] if no column names them
     station: Array  # an index into `stations`

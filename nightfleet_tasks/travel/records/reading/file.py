@@ -44,6 +44,8 @@ UPKEEP = re.compile("regist|creat|updat|modif|valid|effect|expir|登记|注册|�
 
 @dataclass(frozen=True)
 class Events:
+    """A run of a door file's events, as columns."""
+
     village: list[str]
     household: list[str]
     time: Array  # int64 seconds since 1970 on the local clock
@@ -54,6 +56,8 @@ class Events:
 
 @dataclass(frozen=True)
 class Resident:
+    """One row of a register of residents."""
+
     village: str
     household: str
     gender: Gender | None

@@ -44,12 +44,14 @@ ENTRY_NAMES = names("zutritt zugang accès acceso accesso acesso toegang auth pa
 
 @dataclass(frozen=True)
 class Column:
+    """A column of a door file that may say whether the door opened."""
+
     index: int
     asks: bool  # about a value that it does not know
 
 
 class Outcomes:
-    """A row is refused if any column of outcomes says so."""
+    """Tells refused openings from real ones. A row is refused if any column says so."""
 
     def __init__(self, table: Table, household: int, access: int | None, taken: list[int]) -> None:
         self._table, self._household = table, household

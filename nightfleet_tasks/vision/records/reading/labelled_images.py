@@ -32,6 +32,8 @@ class Split:
 
 @dataclass(frozen=True)
 class Found:
+    """The labelled images that a reader found in a file or folder."""
+
     format: str
     train: Split
     test: Split | None = None
