@@ -13,7 +13,7 @@ from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.tables.writing import write_csv
 from nightfleet_tasks.arrays.evaluation import USUAL_DEVICES, ExampleStudy
 from nightfleet_tasks.arrays.records import Examples
-from nightfleet_tasks.table.records.rows import DEVICE
+from nightfleet_tasks.table.records.store import DEVICE
 from nightfleet_tasks.table.task import TableTask
 from nightfleet_tasks.table.training import Scaling
 

@@ -32,7 +32,7 @@ from nightfleet_core.values import Json
 from nightfleet_tasks.arrays.records import Examples
 from nightfleet_tasks.arrays.task import FEWEST_EXAMPLES, ExampleSettings, ExampleTask
 from nightfleet_tasks.table.records import importing, store
-from nightfleet_tasks.table.records.rows import DEVICE, LARGEST, Columns
+from nightfleet_tasks.table.records.store import DEVICE, LARGEST, Columns
 from nightfleet_tasks.table.records.upkeep import TableUpkeep, believed, doubts, drop_old
 from nightfleet_tasks.table.training import Scaling, TableDataset
 

@@ -18,7 +18,7 @@ from nightfleet_core.task import Ingested
 from nightfleet_core.values import Array
 from nightfleet_tasks.table.records import store
 from nightfleet_tasks.table.records.reading import RowFile
-from nightfleet_tasks.table.records.rows import Columns, unpacked
+from nightfleet_tasks.table.records.store import Columns, unpacked
 
 _AT_ONCE = 10_000
 _MOST_REPEATS = 0.1  # of a file's rows, such as the hour that comes twice in autumn

@@ -16,7 +16,7 @@ from nightfleet_core.tables.table import Chunk, Table
 from nightfleet_core.values import Array
 from nightfleet_tasks.arrays.records import hash_of
 from nightfleet_tasks.table.records.row_keys import RowKeys, key_role
-from nightfleet_tasks.table.records.rows import DEVICE, LARGEST, Columns
+from nightfleet_tasks.table.records.store import DEVICE, LARGEST, Columns
 from nightfleet_tasks.table.records.units import Units
 
 

@@ -11,7 +11,7 @@ from nightfleet_core.tables.dates import CLOCK, is_numeric_stamp, looks_dated, r
 from nightfleet_core.tables.table import Chunk, Table
 from nightfleet_core.tables.time_columns import TIME_ROLES, dated_columns
 from nightfleet_tasks.arrays.records import hash_of
-from nightfleet_tasks.table.records.rows import DEVICE, Columns
+from nightfleet_tasks.table.records.store import DEVICE, Columns
 
 _TIMES = {*(name for usual in TIME_ROLES.values() for name in usual if len(name) > 2), "ts"}
 _TIMES |= {*names("时间 時間 日期 小时 t week epoch")}

@@ -1,7 +1,8 @@
-"""A table's rows in SQLite."""
+"""A table's columns, and its rows in SQLite."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
+from dataclasses import dataclass
 from itertools import groupby
 
 import numpy as np
@@ -11,9 +12,10 @@ from nightfleet_core.records import arrivals, imports
 from nightfleet_core.records.origins import adopt_earlier
 from nightfleet_core.records.sourced import Sourced
 from nightfleet_core.values import Array
-from nightfleet_tasks.arrays.records import Examples
-from nightfleet_tasks.table.records.rows import Columns, unpacked
+from nightfleet_tasks.arrays.records import Examples, hash_of
 
+DEVICE = "device"  # the column by which `simulate` deals the rows
+LARGEST = 1e15
 BLOCK = 100_000  # rows that are in memory, and judged against each other, at once
 
 # `hash` is of all that a row holds. It is also the `key` of a row that has no other.
@@ -61,6 +63,30 @@ def give_rows_a_source(db: Database) -> None:
     )
     # Columns of numbers that the owner has said to be ids.
     db.execute("CREATE TABLE ids (name TEXT, import INTEGER, PRIMARY KEY (name, import))")
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The columns that a `TableTask` names."""
+
+    features: tuple[str, ...]
+    target: str
+    classes: tuple[str, ...]
+
+    @property
+    def mark(self) -> int:
+        """Rows that were imported under other columns are kept, but not used."""
+        return hash_of(repr(self).encode())
+
+    @property
+    def measured(self) -> tuple[str, ...]:
+        """The columns of numbers."""
+        return self.features if self.classes else (*self.features, self.target)
+
+
+def unpacked(packed: Iterable[bytes], columns: Columns) -> Array:
+    """Stored numbers, with a row's features and then its target on each line."""
+    return np.frombuffer(b"".join(packed), "<f8").reshape(-1, len(columns.features) + 1)
 
 
 def newest_first(db: Database, columns: Columns) -> Iterator[tuple[Examples, Array]]:

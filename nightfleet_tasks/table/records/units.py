@@ -13,7 +13,7 @@ from nightfleet_core.tables.cells import number_readings
 from nightfleet_core.tables.column_names import BRACKETED, clean, is_missing, key
 from nightfleet_core.tables.notes import listed, quoted
 from nightfleet_core.tables.table import Table
-from nightfleet_tasks.table.records.rows import LARGEST, Columns
+from nightfleet_tasks.table.records.store import LARGEST, Columns
 
 _PREFIXES = {"G": 1e9, "M": 1e6, "k": 1e3, "K": 1e3, "h": 100, "": 1, "c": 0.01, "m": 1e-3}
 _PREFIXED = re.compile("([GMkKhcm]?)((?i:wh?|va?|a|pa|bar|hz|j|g|l)|m|s)((?:/.*)?)")

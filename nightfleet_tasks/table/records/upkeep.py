@@ -12,7 +12,7 @@ from nightfleet_core.records.upkeep import Doubt, Selection
 from nightfleet_core.values import Array
 from nightfleet_tasks.arrays.records import Examples
 from nightfleet_tasks.table.records import store
-from nightfleet_tasks.table.records.rows import Columns
+from nightfleet_tasks.table.records.store import Columns
 
 _FEWEST_OF_A_DEVICE = 10  # rows, from which it may have a range of its own
 _VALUES_SHOWN = 3

@@ -23,7 +23,7 @@ from nightfleet_tasks.traffic.evaluation import scores
 from nightfleet_tasks.traffic.evaluation.backtest import TrafficBacktest
 from nightfleet_tasks.traffic.evaluation.scores import AVERAGE, USUAL
 from nightfleet_tasks.traffic.records.clock import MINUTE
-from nightfleet_tasks.traffic.records.missing import or_zero, ratio
+from nightfleet_tasks.traffic.records.series import or_zero, ratio
 from nightfleet_tasks.traffic.serving.charts import shown_steps, timeline
 from nightfleet_tasks.traffic.training.windows import COVERAGE
 

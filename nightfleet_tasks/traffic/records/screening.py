@@ -13,9 +13,8 @@ import numpy as np
 from nightfleet_core.records.stray_days import judge_days, latest_possible, usual_size
 from nightfleet_core.values import Array
 from nightfleet_tasks.traffic.records.clock import DAY, to_minute
-from nightfleet_tasks.traffic.records.missing import or_zero
 from nightfleet_tasks.traffic.records.rhythm import commonest_interval
-from nightfleet_tasks.traffic.records.series import DayTally, Series
+from nightfleet_tasks.traffic.records.series import DayTally, Series, or_zero
 
 
 class Verdict(IntEnum):

@@ -1,4 +1,4 @@
-"""An owner's readings in memory, and which of their days a night reads."""
+"""An owner's readings in memory, NaN where missing, and which of their days a night reads."""
 
 import re
 from collections import Counter, defaultdict
@@ -146,3 +146,13 @@ def _tidy(channels: Sequence[str], series: Mapping[str, Series], links: Iterable
         kept,
         tuple(sorted(pair for pair in pairs if pair[0] != pair[1])),
     )
+
+
+def ratio(sums: Array, sizes: Array) -> Array:
+    """Means as float32, NaN where there was nothing to average."""
+    means = np.full(np.broadcast_shapes(sums.shape, sizes.shape), np.nan, np.float32)
+    return np.asarray(np.divide(sums, sizes, out=means, where=sizes > 0, casting="unsafe"))
+
+
+def or_zero(values: Array) -> Array:
+    return np.where(np.isnan(values), np.float32(0), values)

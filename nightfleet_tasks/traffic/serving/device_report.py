@@ -8,8 +8,7 @@ from nightfleet_core.records.upkeep import doubts_in_words
 from nightfleet_core.reports.elements import Element, Headlines, Section, Table, Text
 from nightfleet_tasks.traffic.records import doubts, store
 from nightfleet_tasks.traffic.records.clock import DAY, MINUTE, as_date, as_time
-from nightfleet_tasks.traffic.records.missing import or_zero
-from nightfleet_tasks.traffic.records.series import Records, natural_order
+from nightfleet_tasks.traffic.records.series import Records, natural_order, or_zero
 from nightfleet_tasks.traffic.serving.answers import NO_READINGS
 from nightfleet_tasks.traffic.serving.charts import shown_steps, timeline
 from nightfleet_tasks.traffic.serving.forecaster import Forecaster

@@ -12,8 +12,7 @@ from nightfleet_core.task import Dataset
 from nightfleet_core.terms import Terms
 from nightfleet_core.values import Array, Arrays, Json, Value
 from nightfleet_tasks.traffic.records.clock import MINUTE
-from nightfleet_tasks.traffic.records.missing import or_zero
-from nightfleet_tasks.traffic.records.series import Records
+from nightfleet_tasks.traffic.records.series import Records, or_zero
 from nightfleet_tasks.traffic.training.terms import TrafficTerms
 from nightfleet_tasks.traffic.training.tracks import (
     Track,

@@ -8,7 +8,7 @@ import numpy as np
 from nightfleet_core.values import Array
 from nightfleet_core.workdays import Calendar
 from nightfleet_tasks.traffic.records.clock import DAY
-from nightfleet_tasks.traffic.records.missing import or_zero, ratio
+from nightfleet_tasks.traffic.records.series import or_zero, ratio
 from nightfleet_tasks.traffic.training.grid import Flows
 from nightfleet_tasks.traffic.training.terms import TrafficTerms
 

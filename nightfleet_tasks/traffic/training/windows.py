@@ -14,7 +14,7 @@ from nightfleet_core.models.graphs import PEERS, Blueprint
 from nightfleet_core.values import Array, Arrays, Json
 from nightfleet_core.workdays import Calendar
 from nightfleet_tasks.traffic.records.clock import DAY, MINUTE
-from nightfleet_tasks.traffic.records.missing import or_zero, ratio
+from nightfleet_tasks.traffic.records.series import or_zero, ratio
 from nightfleet_tasks.traffic.training.grid import Flows
 from nightfleet_tasks.traffic.training.terms import TrafficTerms
 from nightfleet_tasks.traffic.training.usual import earlier_steps, usual_counts, workdays

@@ -24,8 +24,8 @@ from nightfleet_tasks.vision.records.reading.folders import (
 )
 from nightfleet_tasks.vision.records.reading.idx import is_idx, read_idx
 from nightfleet_tasks.vision.records.reading.labelled_images import Found, Unreadable
+from nightfleet_tasks.vision.records.reading.matlab import is_mat, read_svhn
 from nightfleet_tasks.vision.records.reading.npz import read_npz
-from nightfleet_tasks.vision.records.reading.svhn import is_mat, read_svhn
 
 _FORMATS = (
     "Give a folder with a folder of images for each class, a folder of IDX files, an .npz, "
