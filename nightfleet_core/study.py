@@ -213,6 +213,7 @@ def _report_of(runs: Sequence[Backtest[Any]]) -> Report:
 
 
 def _mean(measures: Mapping[str, Arrays], devices: Iterable[str], metric: str) -> float:
-    parts = [measures[name][metric].ravel() for name in devices if name in measures]
+    """NaN where these devices have no such value, as a baseline may lack a metric."""
+    parts = [measures[name][metric].ravel() for name in devices if metric in measures.get(name, ())]
     values = np.concatenate([np.empty(0), *parts])
     return float(known.mean()) if (known := values[~np.isnan(values)]).size else math.nan

@@ -68,7 +68,7 @@ def test_a_page_needs_no_script_and_no_other_file():
 
 
 def test_drawing_imports_nothing_but_the_standard_library_numpy_and_pydantic():
-    code = "import sys, nightfleet_core.pages.html; print(*sys.modules)"
+    code = "import sys, nightfleet_core.reports.html; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"torch", "onnxruntime", "matplotlib", "pandas"} & set(loaded)
 

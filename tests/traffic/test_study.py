@@ -3,12 +3,16 @@ from collections import Counter
 import numpy as np
 import pytest
 
+import nightfleet
 from nightfleet_core.errors import Refusal
 from nightfleet_core.reports.elements import Heatmap
 from nightfleet_core.reports.html import render
+from nightfleet_core.study import Study
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_tasks.traffic.evaluation.scores import errors
+from nightfleet_tasks.traffic.evaluation.study import TrafficStudy
 from nightfleet_tasks.traffic.records.clock import DAY, day_number
+from nightfleet_tasks.traffic.task import Traffic
 from tests.traffic.builders import (
     by_day_only,
     day,
@@ -147,3 +151,17 @@ def test_a_test_period_after_the_readings_is_refused():
     assert max(RECORDS.tallies()) == day_number(day(15))
     with pytest.raises(Refusal, match="readings end on 2025-03-18"):
         simulate(RECORDS, test_from=day(16), round_steps=1)
+
+
+class BareStudy(Study):
+    partition, before = TrafficStudy.partition, TrafficStudy.before
+    synthesise, write = TrafficStudy.synthesise, TrafficStudy.write
+
+
+def test_the_default_study_tests_a_dated_task_on_its_last_days(monkeypatch):
+    monkeypatch.setattr(Traffic, "study", f"{__name__}:BareStudy")
+    night = nightfleet.simulate("traffic", rounds=1, compare=[], settings={"round_steps": 1})
+
+    assert night.report["test_from"] is not None
+    assert all(0 < mae < np.inf for mae in night.report["mae"].values())
+    assert "fedstgd" in night.report["mae"]
