@@ -13,19 +13,26 @@ if TYPE_CHECKING:
     from nightfleet_core.methods.combiner import ArrayCombiner, Combiner
     from nightfleet_core.methods.fedavg.train import FedAvg
     from nightfleet_core.methods.method import Method, MethodSettings
-    from nightfleet_core.task import Task
+    from nightfleet_core.models.graphs import Port
+    from nightfleet_core.study import Study
+    from nightfleet_core.task import Dataset, Task
+    from nightfleet_tasks.arrays.task import ArrayTask
     from nightfleet_tasks.table.task import TableTask
 
 # Each is imported only when asked for, since an agent's install lacks what some of them need.
 _MODULES = {
     "ArrayCombiner": "nightfleet_core.methods.combiner",
+    "ArrayTask": "nightfleet_tasks.arrays.task",
     "Combiner": "nightfleet_core.methods.combiner",
+    "Dataset": "nightfleet_core.task",
     "FedAvg": "nightfleet_core.methods.fedavg.train",
     "Method": "nightfleet_core.methods.method",
     "MethodSettings": "nightfleet_core.methods.method",
     "Model": "export.model",
+    "Port": "nightfleet_core.models.graphs",
     "Refusal": "nightfleet_core.errors",
     "Simulation": "nightfleet.api",
+    "Study": "nightfleet_core.study",
     "TableTask": "nightfleet_tasks.table.task",
     "Task": "nightfleet_core.task",
     "simulate": "nightfleet.api",

@@ -28,7 +28,7 @@ def address(path: str, **query: object) -> str:
     return f"{path}?{urlencode(query)}" if query else path
 
 
-def _section(title: str, *drawn: elements.Part, caller: Callable[[], Markup] = Markup) -> Markup:
+def _section(title: str, *drawn: elements.Element, caller: Callable[[], Markup] = Markup) -> Markup:
     """A titled section: charts and figures as the reports draw them, then the body of its call."""
     # The reports and Jinja each escape text, and neither knows the other's mark of having done so.
     body = markup.Markup(Markup.escape(caller()))

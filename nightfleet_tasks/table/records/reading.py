@@ -14,12 +14,15 @@ from nightfleet_core.tables.numbers import Numbers
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.tables.table import Chunk, Table
 from nightfleet_core.values import Array
+from nightfleet_tasks.arrays.records import hash_of
 from nightfleet_tasks.table.records.row_keys import RowKeys, key_role
-from nightfleet_tasks.table.records.rows import DEVICE, LARGEST, Columns, hash_of
+from nightfleet_tasks.table.records.store import DEVICE, LARGEST, Columns
 from nightfleet_tasks.table.records.units import Units
 
 
 class ReadRow(NamedTuple):
+    """One row of a table file, ready to be stored."""
+
     line: int
     key: int | None
     hash: int  # of all its cells
@@ -28,6 +31,8 @@ class ReadRow(NamedTuple):
 
 
 class RowFile:
+    """Reads a file as the rows of a `TableTask`."""
+
     def __init__(
         self, path: Path, options: ReadOptions, columns: Columns, ids: Collection[str] = ()
     ) -> None:

@@ -10,7 +10,8 @@ from nightfleet_core.tables.column_names import bare, clean, is_missing, key, na
 from nightfleet_core.tables.dates import CLOCK, is_numeric_stamp, looks_dated, read_stamp
 from nightfleet_core.tables.table import Chunk, Table
 from nightfleet_core.tables.time_columns import TIME_ROLES, dated_columns
-from nightfleet_tasks.table.records.rows import DEVICE, Columns, hash_of
+from nightfleet_tasks.arrays.records import hash_of
+from nightfleet_tasks.table.records.store import DEVICE, Columns
 
 _TIMES = {*(name for usual in TIME_ROLES.values() for name in usual if len(name) > 2), "ts"}
 _TIMES |= {*names("时间 時間 日期 小时 t week epoch")}
@@ -39,7 +40,7 @@ def key_role(columns: Columns) -> str:
 
 
 class RowKeys:
-    """A row's key depends on its own cells alone, so that any file gives it the same one."""
+    """Works out each row's key, from its own cells alone, so that any file gives the same one."""
 
     def __init__(
         self, table: Table, columns: Columns, others: Sequence[int], ids: Collection[str]

@@ -1,7 +1,8 @@
-"""A table's rows in SQLite."""
+"""A table's columns, and its rows in SQLite."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
+from dataclasses import dataclass
 from itertools import groupby
 
 import numpy as np
@@ -10,10 +11,11 @@ from sqlite_utils import Database, Migrations
 from nightfleet_core.records import arrivals, imports
 from nightfleet_core.records.origins import adopt_earlier
 from nightfleet_core.records.sourced import Sourced
-from nightfleet_core.terms import Holdings
 from nightfleet_core.values import Array
-from nightfleet_tasks.table.records.rows import Columns, Rows, unpacked
+from nightfleet_tasks.arrays.records import Examples, hash_of
 
+DEVICE = "device"  # the column by which `simulate` deals the rows
+LARGEST = 1e15
 BLOCK = 100_000  # rows that are in memory, and judged against each other, at once
 
 # `hash` is of all that a row holds. It is also the `key` of a row that has no other.
@@ -63,7 +65,31 @@ def give_rows_a_source(db: Database) -> None:
     db.execute("CREATE TABLE ids (name TEXT, import INTEGER, PRIMARY KEY (name, import))")
 
 
-def newest_first(db: Database, columns: Columns) -> Iterator[tuple[Rows, Array]]:
+@dataclass(frozen=True)
+class Columns:
+    """The columns that a `TableTask` names."""
+
+    features: tuple[str, ...]
+    target: str
+    classes: tuple[str, ...]
+
+    @property
+    def mark(self) -> int:
+        """Rows that were imported under other columns are kept, but not used."""
+        return hash_of(repr(self).encode())
+
+    @property
+    def measured(self) -> tuple[str, ...]:
+        """The columns of numbers."""
+        return self.features if self.classes else (*self.features, self.target)
+
+
+def unpacked(packed: Iterable[bytes], columns: Columns) -> Array:
+    """Stored numbers, with a row's features and then its target on each line."""
+    return np.frombuffer(b"".join(packed), "<f8").reshape(-1, len(columns.features) + 1)
+
+
+def newest_first(db: Database, columns: Columns) -> Iterator[tuple[Examples, Array]]:
     """Blocks of rows, and the day on which each row arrived. There is at least one block."""
     query = f"""SELECT hash, device, numbers, day FROM {arrivals.with_arrival(ROWS)}
         WHERE columns = ? ORDER BY first DESC, rows.rowid DESC"""
@@ -71,13 +97,6 @@ def newest_first(db: Database, columns: Columns) -> Iterator[tuple[Rows, Array]]
         yield _block(cursor.fetchmany(BLOCK), columns)
         while found := cursor.fetchmany(BLOCK):
             yield _block(found, columns)
-
-
-def holdings(db: Database, columns: Columns) -> Holdings:
-    ours = f"columns = {columns.mark}"
-    return Holdings(
-        counts={"rows": ROWS.count(db, ours)}, newest=arrivals.newest_day(db, ROWS, ours)
-    )
 
 
 def named_ids(db: Database) -> set[str]:
@@ -108,10 +127,10 @@ def tidy(db: Database) -> None:
     )
 
 
-def _block(found: list[tuple[int, str, bytes, str]], columns: Columns) -> tuple[Rows, Array]:
+def _block(found: list[tuple[int, str, bytes, str]], columns: Columns) -> tuple[Examples, Array]:
     hashes, devices, packed, days = zip(*found, strict=True) if found else ((), (), (), ())
     numbers = unpacked(packed, columns)
-    rows = Rows(
+    rows = Examples(
         np.array(hashes, np.int64), np.array(devices, object), numbers[:, :-1], numbers[:, -1]
     )
     return rows, np.array(days, "datetime64[D]")

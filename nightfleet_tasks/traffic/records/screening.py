@@ -13,12 +13,13 @@ import numpy as np
 from nightfleet_core.records.stray_days import judge_days, latest_possible, usual_size
 from nightfleet_core.values import Array
 from nightfleet_tasks.traffic.records.clock import DAY, to_minute
-from nightfleet_tasks.traffic.records.missing import or_zero
 from nightfleet_tasks.traffic.records.rhythm import commonest_interval
-from nightfleet_tasks.traffic.records.series import Series, Tally
+from nightfleet_tasks.traffic.records.series import DayTally, Series, or_zero
 
 
 class Verdict(IntEnum):
+    """Whether a count is believed, or else why it is set aside."""
+
     BELIEVED = 0
     SPIKE = 1
     ZERO = 2
@@ -298,7 +299,7 @@ def _mean_of_last_day(times: Array, values: Array) -> Array:
     return np.asarray((sums - (sums - values)[first]) / (np.arange(len(times)) + 1 - first))
 
 
-def judge(tallies: Mapping[int, Tally]) -> dict[int, int]:
+def judge(tallies: Mapping[int, DayTally]) -> dict[int, int]:
     """A verdict of `judge_days` for each of these rising days."""
     if not tallies:
         return {}

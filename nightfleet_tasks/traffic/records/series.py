@@ -1,4 +1,4 @@
-"""An owner's readings in memory, and which of their days a night reads."""
+"""An owner's readings in memory, NaN where missing, and which of their days a night reads."""
 
 import re
 from collections import Counter, defaultdict
@@ -32,7 +32,7 @@ class Series:
     counts: Array  # float32 (times, channels), NaN where missing
 
 
-class Tally(NamedTuple):
+class DayTally(NamedTuple):
     """How much was read on one day."""
 
     readings: int
@@ -41,6 +41,8 @@ class Tally(NamedTuple):
 
 @dataclass(frozen=True)
 class Records:
+    """An owner's readings by station, with the links between stations."""
+
     channels: tuple[str, ...]  # sorted, so that the order of a file's columns does not matter
     series: Mapping[str, Series]  # by station, in natural order
     links: tuple[Link, ...] = ()
@@ -58,14 +60,14 @@ class Records:
     def times(self) -> dict[str, Array]:
         return {name: series.times for name, series in self.series.items()}
 
-    def tallies(self) -> dict[int, Tally]:
+    def tallies(self) -> dict[int, DayTally]:
         readings: Counter[int] = Counter()
         stations: Counter[int] = Counter()
         for series in self.series.values():
             days, sizes = np.unique(series.times // DAY, return_counts=True)
             readings.update(dict(zip(days.tolist(), sizes.tolist(), strict=True)))
             stations.update(days.tolist())
-        return {day: Tally(readings[day], stations[day]) for day in sorted(readings)}
+        return {day: DayTally(readings[day], stations[day]) for day in sorted(readings)}
 
 
 def gather(
@@ -114,7 +116,7 @@ def window_around(newest: int, length: int, settings: TrafficSettings) -> range:
     return range(split - length, min(split + length, newest + 1))
 
 
-def night_days(tallies: Mapping[int, Tally], settings: TrafficSettings) -> range:
+def night_days(tallies: Mapping[int, DayTally], settings: TrafficSettings) -> range:
     """The days that a device brings to a night, given those that it believes."""
     if not tallies:
         return range(0)
@@ -144,3 +146,13 @@ def _tidy(channels: Sequence[str], series: Mapping[str, Series], links: Iterable
         kept,
         tuple(sorted(pair for pair in pairs if pair[0] != pair[1])),
     )
+
+
+def ratio(sums: Array, sizes: Array) -> Array:
+    """Means as float32, NaN where there was nothing to average."""
+    means = np.full(np.broadcast_shapes(sums.shape, sizes.shape), np.nan, np.float32)
+    return np.asarray(np.divide(sums, sizes, out=means, where=sizes > 0, casting="unsafe"))
+
+
+def or_zero(values: Array) -> Array:
+    return np.where(np.isnan(values), np.float32(0), values)
