@@ -13,7 +13,7 @@ from nightfleet_core.errors import Refusal
 from nightfleet_core.plugins import AnyTask, find_task
 from nightfleet_core.records import imports, sourced
 from nightfleet_core.records.imports import Import, all_imports
-from nightfleet_core.records.upkeep import Selection, Subject
+from nightfleet_core.records.upkeep import Doubt, Renaming, Selection, Subject
 from nightfleet_core.storage.database import DatabaseRefusal, transaction
 
 Outcome = TypeVar("Outcome")
@@ -23,17 +23,25 @@ class Listed(NamedTuple):
     number: int
     task: str
     made: Import
+    replaced: int  # known records that it gave other values
+
+
+class Accepted(NamedTuple):
+    records: int
+    among: list[Doubt]  # the doubts that this settles, wholly or in part
+    ahead: list[Doubt]  # those of the selection that stay, since their days are still to come
 
 
 def listed_imports(home: Home) -> list[Listed]:
     """Oldest first, with those that were undone. A task whose records do not open has none."""
-    found: list[tuple[str, Import]] = []
+    found: list[tuple[str, Import, int]] = []
     for task in home.tasks(faults={}):
         with suppress(DatabaseRefusal, sqlite3.DatabaseError), home.records(task) as db:
-            found += ((task.name, each) for each in all_imports(db))
-    found.sort(key=lambda pair: pair[1].time or "")
-    numbers = home.store().number_imports([each.token for _, each in found])
-    return sorted(Listed(numbers[each.token], task, each) for task, each in found)
+            replaced = imports.corrections(db)
+            found += ((task.name, each, replaced.get(each.id, 0)) for each in all_imports(db))
+    found.sort(key=lambda entry: entry[1].time or "")
+    numbers = home.store().number_imports([each.token for _, each, _ in found])
+    return sorted(Listed(numbers[each.token], task, each, count) for task, each, count in found)
 
 
 def numbers_of(home: Home, tokens: Collection[str]) -> dict[str, int]:
@@ -105,9 +113,38 @@ def renaming(home: Home, name: str, subject: Subject, old: str, new: str) -> Cha
     return Change(home, task, lambda db: task.upkeep.rename(db, subject, old, new))
 
 
-def accepting(home: Home, name: str, selection: Selection) -> Change[int]:
+def renamings(home: Home, name: str) -> list[Renaming]:
+    with home.records(task := _with_records(home, name)) as db:
+        return task.upkeep.renamings(db)
+
+
+def lifting(home: Home, name: str, subject: Subject, old: str) -> Change[Renaming]:
     task = _with_records(home, name)
-    return Change(home, task, lambda db: task.upkeep.accept(db, selection))
+    return Change(home, task, lambda db: task.upkeep.lift_renaming(db, subject, old))
+
+
+def accepting(home: Home, name: str, selection: Selection) -> Change[Accepted]:
+    task = _with_records(home, name)
+
+    def act(db: Database) -> Accepted:
+        before = task.upkeep.doubts(db)
+        records = task.upkeep.accept(db, selection)
+        task.upkeep.tidy(db)
+        left = set(task.upkeep.doubts(db))
+        chosen = [each for each in before if _touches(selection, each)]
+        settled = [each for each in chosen if each not in left]
+        return Accepted(records, settled, [each for each in chosen if each.is_ahead])
+
+    return Change(home, task, act)
+
+
+def _touches(selection: Selection, doubt: Doubt) -> bool:
+    place = selection.station or selection.village
+    return (
+        (place is None or doubt.subject in (place, ""))
+        and str(selection.first or "0") <= (doubt.last or "9")[:10]
+        and (doubt.first or "0")[:10] <= str(selection.last or "A")
+    )
 
 
 def _with_records(home: Home, name: str) -> type[AnyTask]:

@@ -17,13 +17,15 @@ from nightfleet_core.plugins import AnyTask, find_task
 from nightfleet_core.protocol.messages import Plan
 from nightfleet_core.records import imports, old_lines, sourced
 from nightfleet_core.records.fingerprints import Fingerprint, source_of
+from nightfleet_core.records.wording import counted
 from nightfleet_core.storage.database import DatabaseRefusal, transaction
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.task import Ingested
 
+NOTHING_IMPORTED = "\nNothing was imported."
 _READ_AGAIN = (
-    "This file was imported before, and read another way. That import's {:,} records "
-    "no longer count, unless this one is undone."
+    "This file was imported before, and read another way. That import's {} "
+    "will not count, unless this one is undone."
 )
 
 
@@ -75,12 +77,12 @@ class _Importer:
         with self._home.records(self._task) as db:
             erasing.catch_up(self._home, self._task, db)
             with transaction(db):
-                if not db["_imports"].exists():
+                if not imports.is_up_to_date(db):
                     imports.migrations.apply(db)
                 try:
                     taken = [one(db, file) for file in files]
                 except Refusal as refusal:
-                    raise Refusal(f"{refusal}\nNothing was imported.") from refusal
+                    raise Refusal(f"{refusal}{NOTHING_IMPORTED}") from refusal
                 tokens = [imports.find(db, id_).token for id_, _ in taken]
                 erased = erasing.replay(self._home, self._task, db)  # for a village that came now
             if erased:
@@ -118,7 +120,7 @@ class _Importer:
             lapsed = sourced.follow(db, self._task.upkeep.tables(db), earlier).removed
             self._task.upkeep.tidy(db)
             if lapsed:
-                result = replace(result, notes=[*result.notes, _READ_AGAIN.format(lapsed)])
+                result = replace(result, notes=[*result.notes, _READ_AGAIN.format(counted(lapsed))])
         return id_, result
 
     def _new_lines(self, db: Database, id_: int, file: Fingerprint, old_size: int) -> _Taken:
@@ -144,7 +146,7 @@ class _Importer:
     ) -> _Taken:
         with imports.opened(db, id_):
             result = add(db, file, self._options)
-        imports.count_added(db, id_, result.added)
+        imports.count_added(db, id_, result.added, result.known, result.replaced)
         return id_, result
 
 

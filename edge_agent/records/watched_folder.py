@@ -2,14 +2,16 @@
 
 import json
 import logging
+import os
 import time
 from contextlib import suppress
 from pathlib import Path
 
 from edge_agent.home.folder import Home
-from edge_agent.records.ingesting import adopt_files, ingest
+from edge_agent.records.ingesting import NOTHING_IMPORTED, adopt_files, ingest
 from nightfleet_core.errors import Refusal
 from nightfleet_core.protocol.names import file_name_of
+from nightfleet_core.records.wording import counted
 from nightfleet_core.storage.blobs import write_atomically
 from nightfleet_core.storage.database import DatabaseRefusal
 from nightfleet_core.tables.options import ReadOptions
@@ -19,7 +21,19 @@ log = logging.getLogger(__name__)
 MAX_FILES = 100_000
 HALF_LINE_SECONDS = 60.0  # that a file gets to end its last line
 
+_REFUSALS_SHOWN = 3
 _UNFINISHED = (".part", ".partial", ".tmp", ".crdownload", ".filepart", "~")
+
+
+def refusals_in_words(refusals: list[str]) -> str:
+    """The newest few, so that an old bad file does not hide a feed that has stopped."""
+    order = " The newest first:" if refusals[1:] else ""
+    return "\n  ".join([f"Files refused: {len(refusals):,}.{order}", *refusals[:_REFUSALS_SHOWN]])
+
+
+def _why(name: str, error: Exception) -> str:
+    why = str(error).removesuffix(NOTHING_IMPORTED)
+    return why if f"{os.sep}{name}" in why else f"{name}: {why}"
 
 
 class WatchedFolder:
@@ -34,7 +48,7 @@ class WatchedFolder:
             self._imported = json.loads(self._memory.read_bytes())
 
     def look(self, options: ReadOptions) -> list[str]:
-        """Return why each file that is still there was refused."""
+        """Return why each file that is still there was refused, the newest first."""
         found, now = self._list(), time.monotonic()
         imported = {name: stamp for name, stamp in self._imported.items() if name in found}
         if self._is_first_look:
@@ -53,16 +67,18 @@ class WatchedFolder:
                     files = [self._folder / name]
                     [result] = ingest(self._home, self._task, files, options, is_watched=True)
                     imported[name] = stamp
-                    log.info("Imported %d new records for %s.", result.added, self._task)
+                    log.info(
+                        "Imported %s for %s.", counted(result.added, "new records"), self._task
+                    )
             except DatabaseRefusal:
                 raise
             except (Refusal, PermissionError) as error:
-                self._refused[name] = (stamp, options), str(error)
+                self._refused[name] = (stamp, options), _why(name, error)
         if imported != self._imported:
             self._imported = imported
             self._memory.parent.mkdir(exist_ok=True)
             write_atomically(self._memory, json.dumps(imported).encode())
-        return [why for _, why in self._refused.values()]
+        return [self._refused[name][1] for name in reversed(found) if name in self._refused]
 
     def _list(self) -> dict[str, str]:
         """The oldest first, so that a correction comes after what it corrects."""

@@ -13,8 +13,9 @@ from paho.mqtt.client import MQTTMessage, topic_matches_sub
 
 from edge_agent.home.folder import Home
 from edge_agent.home.settings import Output, Source
+from edge_agent.records.ingesting import NOTHING_IMPORTED
 from edge_agent.records.payloads import ingest_payloads
-from edge_agent.records.watched_folder import WatchedFolder
+from edge_agent.records.watched_folder import WatchedFolder, refusals_in_words
 from edge_agent.serving.api import Predict
 from edge_agent.serving.outputs import Outputs, answer_to, question_in
 from edge_agent.serving.shelf import NothingServed
@@ -87,7 +88,7 @@ class Feeds:
         for source, folder in self._folders:
             with self._noting(f"The folder {source.folder}"):
                 if refusals := folder.look(self._options(source)):
-                    raise Refusal(f"Files refused: {len(refusals)}. {refusals[0]}")
+                    raise Refusal(refusals_in_words(refusals))
         if self._site is not None:
             with self._noting("The site's broker"):
                 if not self._site.is_up:
@@ -166,8 +167,9 @@ class Feeds:
                     self._store(site, source, [payload])
             else:
                 self._refused[subject] += 1
+                why = str(refusal).replace(NOTHING_IMPORTED, "")
                 self._note(
-                    subject, f"Messages refused: {self._refused[subject]:,}. The last: {refusal}"
+                    subject, f"Messages refused: {self._refused[subject]:,}. The last: {why}"
                 )
                 site.publish(
                     f"{site.settings.prefix}/refused/{source.task}",

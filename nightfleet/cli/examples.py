@@ -58,8 +58,10 @@ agent imports
 agent undo 3
 agent remove traffic --station north-gate --from 2025-03-01 --to 2025-03-07
 agent rename traffic --channel entries --to inflow
+agent rename traffic --list
+agent rename traffic --channel entries --lift
 agent doubts
-agent accept traffic --station stadium --from 2025-05-17
+agent accept traffic --station stadium --from 2025-05-17 --to 2025-05-17
 agent forget --household 17 --village east
 agent readmit --household 17 --village east --from 2025-09-01
 agent backup east-gate.tar.gz

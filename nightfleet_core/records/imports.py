@@ -50,6 +50,15 @@ def create_tables(db: Database) -> None:
     db.execute("CREATE INDEX _origins_by_imports ON _origins (imports)")
 
 
+@migrations()
+def count_corrections(db: Database) -> None:
+    db.execute("ALTER TABLE _imports ADD replaced INTEGER NOT NULL DEFAULT 0")
+
+
+def is_up_to_date(db: Database) -> bool:
+    return "replaced" in db["_imports"].columns_dict
+
+
 @dataclass(frozen=True)
 class Import:
     """One file, or one day of a live feed."""
@@ -117,8 +126,19 @@ def current(db: Database) -> Import:
     return find(db, row[0] if row else begin(db, "a program"))
 
 
-def count_added(db: Database, id_: int, added: int) -> None:
-    db.conn.execute("UPDATE _imports SET added = added + ? WHERE id = ?", [added, id_])
+def count_added(db: Database, id_: int, added: int, known: int = 0, replaced: int = 0) -> None:
+    """A file that brings removed records back does not count more than it has."""
+    for column, count in (("added", added), ("replaced", replaced)):
+        db.conn.execute(
+            f"""UPDATE _imports SET {column} = iif(is_live OR is_mixed, {column} + :count,
+                max({column}, min({column} + :count, :size))) WHERE id = :id""",
+            {"count": count, "size": added + known, "id": id_},
+        )
+
+
+def corrections(db: Database) -> dict[int, int]:
+    """By import, how many known records it gave other values."""
+    return dict(db.execute("SELECT id, replaced FROM _imports")) if is_up_to_date(db) else {}
 
 
 def of_feed(db: Database, source: str) -> int:
@@ -238,7 +258,7 @@ def overlaps(db: Database) -> list[tuple[Import, Import]]:
 
 def overlap_cautions(db: Database) -> list[str]:
     return [
-        f"{second.source} holds records of {first.source} again, "
+        f"{second.source} holds {'records of ' if first.time else ''}{first.source} again, "
         f"{abs(shift) / 3600:g} hours {'later' if shift > 0 else 'earlier'}, as a wrong time zone "
         "would give. Both count until the wrong one is taken back: see "
         "`nightfleet agent imports` and `agent undo`."

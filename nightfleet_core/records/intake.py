@@ -21,6 +21,7 @@ class Intake:
     def __init__(self, db: Database) -> None:
         self.added = self.known = 0
         self.replaced = 0  # known rows whose values are now this import's
+        self.restated = 0  # known rows that changed only in what is incidental
         self.into = imports.current(db)
         self._db, self._origins = db, Origins(db)
         self._own = self._origins.of_import(self.into.id)
@@ -74,7 +75,12 @@ class Intake:
                 self._add_version(into, row[:width], tuple(map(_stored, row[width:])))
         into.settle(self._db, into.at_key, keys)
         for old, new in zip(before, self._values(into, keys), strict=True):
-            self.replaced += any(was not in (None, now) for was, now in zip(old, new, strict=True))
+            pairs = zip(into.values, old, new, strict=False)
+            changed = {name for name, was, now in pairs if was not in (None, now)}
+            if changed.difference(into.incidental):
+                self.replaced += 1
+            elif changed:
+                self.restated += 1
 
     def _values(self, into: Sourced, keys: Sequence[Row]) -> list[Row]:
         query = f"SELECT {', '.join(into.values) or 1} FROM {into.table} WHERE {into.at_key}"

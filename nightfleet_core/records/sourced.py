@@ -30,6 +30,7 @@ class Sourced:
     blanks_erase: bool = False
     time: str | None = None  # the column of seconds, if the key has one
     known_by: tuple[str, ...] = ()  # what tells a line that is read again, if not every column
+    incidental: tuple[str, ...] = ()  # values whose change corrects nothing
 
     @property
     def versions(self) -> str:

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from sqlite_utils import Database
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.records.sourced import Sourced
+from nightfleet_core.records.wording import counted
 from nightfleet_core.values import Json
 
 Subject = Literal["station", "village", "channel"]
@@ -53,13 +54,23 @@ class Doubt:
     last: str | None
     records: int
     text: str
+    option: Subject | None = None  # by which `agent accept` selects the subject
+    is_ahead: bool = False  # on days still to come, which cannot be accepted
+
+
+class Renaming(NamedTuple):
+    """A name that files use, and the one under which their records are stored."""
+
+    subject: Subject
+    old: str
+    new: str
 
 
 def doubts_in_words(doubts: Sequence[Doubt]) -> list[str]:
     """The first few, and how many records the others hold."""
     lines = [f"Set aside: {doubt.text}" for doubt in doubts[:DOUBTS_SHOWN]]
     if more := sum(doubt.records for doubt in doubts[DOUBTS_SHOWN:]):
-        lines.append(f"{more:,} more records are set aside.")
+        lines.append(f"Set aside: {counted(more, 'more records')}.")
     return lines
 
 
@@ -90,6 +101,14 @@ class Upkeep:
         """Rename in the records and in later imports, and return how many records that touched."""
         raise Refusal(f"These records have no {subject} to rename. Nothing changed.")
 
+    def renamings(self, db: Database) -> list[Renaming]:
+        """The renamings that later imports follow."""
+        return []
+
+    def lift_renaming(self, db: Database, subject: Subject, old: str) -> Renaming:
+        """Have later imports keep this name again. Stored records stay as they are."""
+        raise Refusal(f"These records have no {subject} to rename. Nothing changed.")
+
     def doubts(self, db: Database) -> list[Doubt]:
         """What is set aside now, the newest first."""
         return []
@@ -103,12 +122,23 @@ class Upkeep:
         return None
 
     def accept(self, db: Database, selection: Selection) -> int:
-        """Take in those of these records that are set aside, and return how many they are."""
+        """Take in those of these records that are set aside, and return how many they are.
+
+        Days that are still to come stay set aside.
+        """
         return 0
 
     def ids_of(self, db: Database, household: str, village: str | None) -> list[str]:
         """The spellings under which a household is stored."""
         return []
+
+    def villages_alike(self, db: Database, household: str, village: str) -> list[str]:
+        """The other villages that are spelled like this one and have a household of that id."""
+        return []
+
+    def count_before(self, db: Database, household: str, village: str | None, day: date) -> int:
+        """How many of a household's records lie before that day."""
+        return 0
 
     def village_of_forgotten(self, db: Database, household: str) -> str | None:
         """The village that a forget or a readmission which named none was taken to mean."""

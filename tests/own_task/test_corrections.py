@@ -129,7 +129,8 @@ def test_machines_that_share_the_weather_and_idle_hours_are_still_told_apart(dev
 def test_a_spare_measurement_may_come_and_go(device, tmp_path):
     device.ingest(csv(tmp_path, rows := readings()))
     wider = [[*row, 220 + place / 10] for place, row in enumerate(rows)]
-    assert device.ingest(csv(tmp_path, wider, f"{HEADER},current")).added == 0
+    result = device.ingest(csv(tmp_path, wider, f"{HEADER},current"))
+    assert (result.added, result.replaced) == (0, 0)
     rows[5] = corrected(rows[5])
     device.ingest(csv(tmp_path, rows[5:6]))
     assert powers(device) == powers_of(rows)

@@ -101,7 +101,7 @@ def test_on_a_full_disk_it_says_that_the_records_are_gone(agent, home, tmp_path)
     handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     try:
         resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, limits[1]))
-        with pytest.raises(Refusal, match=r"1 records of .17. are deleted.*still on the disk"):
+        with pytest.raises(Refusal, match=r"Deleted 1 record of .17.,.*still on the disk"):
             forget(home, "17")
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)

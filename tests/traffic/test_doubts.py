@@ -134,7 +134,7 @@ def test_a_month_in_another_past_year_costs_no_real_day_and_is_named(db, tmp_pat
     assert "go on from 2026-03" in caution
 
 
-def test_a_month_mistyped_as_2062_costs_no_real_day_until_it_is_accepted(db, tmp_path):
+def test_a_month_mistyped_as_2062_costs_no_real_day_and_cannot_be_accepted(db, tmp_path):
     loaded = TASK.load(db)
     ingest(db, counts_file(owner("abc", range(13_514, 13_544)), tmp_path))
 
@@ -144,8 +144,8 @@ def test_a_month_mistyped_as_2062_costs_no_real_day_until_it_is_accepted(db, tmp
     assert (doubt.records, doubt.first[:4]) == (30 * 24 * 3, "2062")
     assert Traffic.drop_old(db, 24) == 24 * 3
 
-    assert change(db, "accept", Selection("b")) == 30 * 24
-    assert list(TASK.load(db).series) == ["b"]
+    assert change(db, "accept", Selection("b")) == 0
+    assert Traffic.upkeep.doubts(db) == [doubt]
 
 
 def test_a_live_feed_is_taken_in_as_it_bears_a_reading_out_and_may_correct_it(db, ask, file):

@@ -60,7 +60,7 @@ def test_a_later_file_corrects_a_count_but_its_blanks_erase_nothing(file):
     ingested = ingest(db, later)
 
     assert (ingested.added, ingested.known, ingested.replaced) == (0, 2, 1)
-    assert "1 known readings had other counts" in ingested.notes[-1]
+    assert "1 known reading had other counts" in ingested.notes[-1]
     assert traffic()[0].load(db).series["a"].counts.tolist() == [[1, 20], [3, 4]]
 
 

@@ -143,7 +143,7 @@ def test_remove_takes_a_period_or_a_station_with_its_links(tmp_path):
 
 def test_a_station_merges_into_another_and_later_files_follow(tmp_path, file):
     db = device(owner(["old"], range(7)), tmp_path / "old")
-    ingest(db, counts_file(owner(["new", "other"], range(6, 14), seed=1), tmp_path / "new"))
+    ingest(db, counts_file(owner(["new", "other"], range(7, 14), seed=1), tmp_path / "new"))
     ingest(db, file("from,to", "old,other", "old,new", "new,other", name="links.csv"))
 
     assert change(db, "rename", "station", "old", "new") == 7 * 24
@@ -235,7 +235,7 @@ def test_an_owner_accepts_renames_removes_and_undoes_at_the_command_line(agent, 
     assert "counted 9999" in str(agent("doubts"))
 
     agent("rename", "traffic", "--station", "a", "--to", "north", "--yes")
-    agent("accept", "traffic", "--station", "north")
+    agent("accept", "traffic", "--station", "north", "--yes")
     agent("remove", "traffic", "--station", "b", "--yes")
 
     [(name, series)] = TASK.load(home.records(Traffic)).series.items()

@@ -3,6 +3,7 @@ from datetime import date
 import pytest
 
 from nightfleet_core.errors import Refusal
+from nightfleet_tasks.travel.task import Travel
 from tests.travel.builders import HEADER, ask, day, device, trip, write
 
 
@@ -93,6 +94,12 @@ def test_an_unknown_household_is_refused_unless_it_is_called_a_newcomer(db):
     with pytest.raises(Refusal, match=r'Unknown household "eve".*--newcomer'):
         ask(db, household="eve")
     assert ask(db, household="eve", date=day(28), newcomer=True).slot == 1
+
+
+def test_a_forgotten_household_is_pointed_to_readmit(db):
+    Travel.forget(db, "ann")
+    with pytest.raises(Refusal, match=r"forgotten.*agent readmit"):
+        ask(db, household="ann")
 
 
 def test_a_village_is_needed_only_where_the_question_fits_several(tmp_path, rows):

@@ -1,13 +1,15 @@
 """`nightfleet agent forget`"""
 
+import shlex
 from pathlib import Path
 
 import click
 
 from edge_agent.home.folder import Home
 from nightfleet.cli.light_options import home_option, json_option
-from nightfleet.cli.output import show
+from nightfleet.cli.output import note, show
 from nightfleet_core.errors import Refusal
+from nightfleet_core.records.wording import counted
 
 
 @click.command()
@@ -28,7 +30,7 @@ def forget(household: str, village: str | None, home: Path, as_json: bool) -> No
         owed = [*renew_from_a_command(opened), *leave_with_coordinator(opened)]
         raise Refusal("\n".join([str(refusal), *owed])) from refusal
     owed = [*renew_from_a_command(opened), *leave_with_coordinator(opened)]
-    done = f"Erased {gone.records:,} records{gone.whose}."
+    done = f"Erased {counted(gone.records)}{gone.whose}."
     if not gone.records:
         done = "It had no records here; check the id."
     words = (
@@ -41,3 +43,9 @@ def forget(household: str, village: str | None, home: Path, as_json: bool) -> No
         "\n".join([words, *owed]),
         as_json,
     )
+    for other in gone.alike:
+        command = ["nightfleet", "agent", "forget", "--household", household, "--village", other]
+        note(
+            f'The village "{other}" is spelled alike, and still has a household of this id. If it '
+            f"is the same village, also run:\n  {shlex.join(command)}"
+        )

@@ -15,6 +15,7 @@ from nightfleet.cli.options import read_options, reading_options
 from nightfleet.cli.output import show
 from nightfleet_core.plugins import find_task
 from nightfleet_core.records.upkeep import doubts_in_words, summary_of
+from nightfleet_core.records.wording import counted
 
 
 @click.command()
@@ -50,5 +51,5 @@ def ingest(task: str, files: tuple[Path, ...], home: Path, as_json: bool, **read
 def _counts(result: ingesting.Imported) -> str:
     words = f"{result.added:,} new, {result.known:,} known."
     if result.replaced:
-        words += f" It corrects {result.replaced:,} records."
+        words += f" It corrects {counted(result.replaced)}."
     return f"{words} This is import {result.number}." if result.number else words

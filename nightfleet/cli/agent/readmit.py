@@ -10,7 +10,7 @@ from edge_agent.records import forgetting
 from edge_agent.records.safekeeping import leave_with_coordinator
 from nightfleet.cli.agent._records import DAY
 from nightfleet.cli.light_options import home_option, json_option
-from nightfleet.cli.output import show
+from nightfleet.cli.output import note, show
 
 
 @click.command()
@@ -31,3 +31,8 @@ def readmit(
         "entry of the register, import a new file that has only the new tenants' entries."
     )
     show({"from": day, "pending": owed}, "\n".join([words, *owed]), as_json)
+    if (ahead := (day - date.today()).days) > 1:  # tomorrow is today in some zone
+        note(
+            f"{day} is {ahead:,} days ahead, and until then all of its records stay out. If that "
+            "is mistyped, run this again with the right day."
+        )

@@ -8,6 +8,7 @@ import click
 from edge_agent.home.status_note import noted_status
 from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.output import show
+from nightfleet_core.records.wording import counted
 
 
 @click.command()
@@ -36,7 +37,7 @@ def _status_in_words(found: dict[str, Any]) -> list[str]:
         )
     lines += found["notices"]
     for task, held in found["records"].items():
-        counts = ", ".join(f"{count:,} {kind}" for kind, count in held["counts"].items())
+        counts = ", ".join(counted(count, kind) for kind, count in held["counts"].items())
         lines.append(f"Records for {task}: {counts}; the newest is of {held['newest']}.")
         lines += (f"  {why}" for why in found.get("set_aside", {}).get(task, {}).get("why", ()))
     if not found["records"]:

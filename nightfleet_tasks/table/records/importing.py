@@ -53,7 +53,7 @@ def add(db: Database, columns: Columns, path: Path, options: ReadOptions) -> Ing
     while rows := staged.fetchmany(_AT_ONCE):
         intake.add(store.ROWS, rows)
     db.conn.execute("DELETE FROM staged")
-    if intake.added + intake.replaced < seen:
+    if intake.added + intake.replaced + intake.restated < seen:
         file.table.notes.say("Rows that are the same in every column count once.")
     notes = file.table.notes.sentences()
     return Ingested("rows", intake.added, seen - intake.added, notes, intake.replaced)

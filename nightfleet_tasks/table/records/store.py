@@ -23,6 +23,7 @@ ROWS = Sourced(
     ("hash", "columns", "device", "numbers"),
     blanks_erase=True,
     known_by=("hash",),
+    incidental=("hash",),
 )
 
 migrations = Migrations("table")

@@ -1,8 +1,10 @@
 """Adds a file's readings or links to the store."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
+from itertools import combinations
 
 import numpy as np
 from sqlite_utils import Database
@@ -11,12 +13,15 @@ from nightfleet_core.errors import Refusal
 from nightfleet_core.records import imports
 from nightfleet_core.records.intake import Intake
 from nightfleet_core.records.origins import Origins
+from nightfleet_core.records.upkeep import Subject
+from nightfleet_core.records.wording import counted
 from nightfleet_core.tables.notes import listed, quoted
 from nightfleet_core.task import Ingested
+from nightfleet_core.values import Array
 from nightfleet_tasks.traffic.records import store
 from nightfleet_tasks.traffic.records.reading import CounterFile, Readings
 from nightfleet_tasks.traffic.records.review import review
-from nightfleet_tasks.traffic.records.series import check_size
+from nightfleet_tasks.traffic.records.series import Series, check_size
 
 _FEWEST_CLASHES = 3  # fewer are a correction, such as of the unfinished end of the last export
 
@@ -39,13 +44,15 @@ def add_links(db: Database, file: CounterFile) -> Ingested:
 def add_readings(db: Database, file: CounterFile, *, may_correct: bool = True) -> Ingested:
     """A later file's count replaces the one held: exports get corrected. A blank erases nothing."""
     ids, renamed = store.stations(db), store.aliases(db, "station")
+    _refuse_unlike_namesakes(db, file)
     places = _channel_places(db, held_channels(db, file))
     into, intake = store.readings(db), Intake(db)
     if file.named_by_header and may_correct:
         _refuse_another_counter(db, file, into.values[places[0]], intake.into)
     for chunk in file.readings():
         counts = np.full((len(chunk.time), len(into.values)), np.nan)
-        counts[:, places] = chunk.counts
+        for place, its in zip(places, chunk.counts.T, strict=True):  # merged channels share one
+            counts[:, place] = np.fmax(counts[:, place], its)
         names = [renamed.get(name, name) for name in chunk.station]
         rows = _rows(db, Readings(names, chunk.time, counts), ids)
         if not may_correct:
@@ -61,24 +68,58 @@ def add_readings(db: Database, file: CounterFile, *, may_correct: bool = True) -
         *_renamings("channel", file.channels, store.aliases(db, "channel")),
     ]
     if intake.replaced:
-        notes.append(
-            f"{intake.replaced:,} known readings had other counts; this file's replace them."
-        )
+        known = counted(intake.replaced, "known readings")
+        notes.append(f"{known} had other counts; this file's replace them.")
     return Ingested("readings", intake.added, intake.known, notes, intake.replaced)
 
 
 def held_channels(db: Database, file: CounterFile) -> list[str]:
     """The names under which the device holds this file's channels."""
     renamed = store.aliases(db, "channel")
-    names = [renamed.get(name, name) for name in file.channels]
-    for name, times in Counter(names).items():
-        if times > 1:
-            both = listed(old for old in file.channels if renamed.get(old, old) == name)
-            raise Refusal(
-                f"The channels {both} were merged into {quoted(name)}, and this file has each of "
-                "them. Choose one with --column count=NAME, or rename one with --channel OLD=NEW."
-            )
-    return names
+    return [renamed.get(name, name) for name in file.channels]
+
+
+def _merged(names: Iterable[str], renamed: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """Each two of a file's names that a renaming made one. The first is one that was renamed."""
+    groups = defaultdict[str, list[str]](list)
+    for name in sorted(names, key=lambda name: name not in renamed):
+        groups[renamed.get(name, name)].append(name)
+    return (pair for group in groups.values() for pair in combinations(group, 2))
+
+
+def _refuse_unlike_namesakes(db: Database, file: CounterFile) -> None:
+    """Two names that were made one must agree, or one's counts would replace the other's."""
+    for old, other in _merged(file.channels, store.aliases(db, "channel")):
+        pair = [file.channels.index(old), file.channels.index(other)]
+        if any(_differ(*chunk.counts[:, pair].T) for chunk in file.readings()):
+            raise _merged_but_unlike("channel", old, other)
+    for old, other in _merged(file.stations, store.aliases(db, "station")):
+        one, two = _of_station(file, old), _of_station(file, other)
+        _, ours, theirs = np.intersect1d(one.times, two.times, return_indices=True)
+        if _differ(one.counts[ours], two.counts[theirs]):
+            raise _merged_but_unlike("station", old, other)
+
+
+def _of_station(file: CounterFile, name: str) -> Series:
+    times, counts = [], []
+    for chunk in file.readings():
+        its = np.array([each == name for each in chunk.station])
+        times.append(chunk.time[its])
+        counts.append(chunk.counts[its])
+    return Series(np.concatenate(times), np.concatenate(counts))
+
+
+def _differ(counts: Array, others: Array) -> bool:
+    """A blank differs from nothing."""
+    return bool((np.abs(counts - others) > 0).any())
+
+
+def _merged_but_unlike(subject: Subject, old: str, other: str) -> Refusal:
+    return Refusal(
+        f"The {subject}s {quoted(old)} and {quoted(other)} were merged by a rename, but this file "
+        "has different counts for them at the same time. To keep them apart, first run: "
+        f"nightfleet agent rename traffic --{subject} {shlex.quote(old)} --lift"
+    )
 
 
 def _renamings(subject: str, names: Iterable[str], renamed: Mapping[str, str]) -> list[str]:
@@ -86,7 +127,8 @@ def _renamings(subject: str, names: Iterable[str], renamed: Mapping[str, str]) -
         return []
     new = listed(renamed[name] for name in old)
     return [
-        f"Stored the {subject}{'s' * (len(old) > 1)} {listed(old)} as {new}, as renamed before."
+        f"Stored the {subject}{'s' * (len(old) > 1)} {listed(old)} as {new}, as renamed before. "
+        "To end that, see `nightfleet agent rename traffic --list`."
     ]
 
 
@@ -94,7 +136,7 @@ def _channel_places(db: Database, names: Sequence[str]) -> list[int]:
     """Where these lie among the device's channels, which the new ones join."""
     known = store.channels(db)
     check_size(len(store.stations(db)), len({*known, *names}))
-    for name in names:
+    for name in dict.fromkeys(names):
         if name not in known:
             number = db.execute("INSERT INTO channels (name) VALUES (?)", [name]).lastrowid
             for table in ("readings", "readings_versions"):

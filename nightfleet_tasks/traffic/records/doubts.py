@@ -1,6 +1,8 @@
 """Tells a device's owner which readings are set aside, and why."""
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from datetime import datetime
 from itertools import groupby
 from typing import NamedTuple
 
@@ -11,7 +13,7 @@ from nightfleet_core.records.stray_days import REASONS, spells
 from nightfleet_core.records.upkeep import Doubt
 from nightfleet_core.tables.notes import listed, quoted
 from nightfleet_tasks.traffic.records import store
-from nightfleet_tasks.traffic.records.clock import DAY, as_time
+from nightfleet_tasks.traffic.records.clock import DAY, as_seconds, as_time
 from nightfleet_tasks.traffic.records.screening import Verdict
 
 _WHY = {
@@ -45,7 +47,13 @@ def find(db: Database, since: int = _EVER, stations: Collection[str] | None = No
     for spell in spells(np.array(days), verdicts):
         start, end = max(days[spell][0] * DAY, since), (days[spell][-1] + 1) * DAY
         found += _of_days(db, start, end, REASONS[verdicts[spell][0]], stations)
+    present = store.end_of_present(db)
+    found = [replace(each, is_ahead=_start_of(each) >= present) for each in found]
     return sorted(found, key=lambda doubt: (doubt.last, doubt.text), reverse=True)
+
+
+def _start_of(doubt: Doubt) -> int:
+    return as_seconds(datetime.fromisoformat(doubt.first or ""))
 
 
 def _stretches(db: Database, since: int, strays: Collection[int]) -> Iterator[_Stretch]:
@@ -77,7 +85,12 @@ def _of_stretch(stretch: _Stretch) -> Doubt:
     first, last, size = stretch.times[0], stretch.times[-1], len(stretch.times)
     times = f" {size:,} times" if size > 1 else ""
     text = f"{what}{times} {_when(first, last)}: {_WHY[stretch.reason]}."
-    return Doubt(stretch.station, as_time(first).isoformat(), as_time(last).isoformat(), size, text)
+    return _doubt(stretch.station, first, last, size, text)
+
+
+def _doubt(station: str, first: int, last: int, size: int, text: str) -> Doubt:
+    start, end = (as_time(time).isoformat() for time in (first, last))
+    return Doubt(station, start, end, size, text, "station" if station else None)
 
 
 def _of_days(
@@ -102,7 +115,7 @@ def _of_days(
     else:
         what = f"{size:,} readings of {len(names):,} stations, such as {listed(names[:3])},"
     subject, text = "" if names[1:] else names[0], f"{what} {_when(first, last)}: {why}."
-    return [Doubt(subject, as_time(first).isoformat(), as_time(last).isoformat(), size, text)]
+    return [_doubt(subject, first, last, size, text)]
 
 
 def _counts(counts: Sequence[tuple[str, float]]) -> str:

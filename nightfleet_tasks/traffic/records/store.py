@@ -10,7 +10,7 @@ import numpy as np
 from sqlite_utils import Database
 
 from nightfleet_core.records.sourced import Sourced
-from nightfleet_core.records.stray_days import BELIEVED
+from nightfleet_core.records.stray_days import BELIEVED, latest_possible
 from nightfleet_core.records.upkeep import Subject
 from nightfleet_core.values import Array
 from nightfleet_tasks.traffic.records.clock import DAY
@@ -83,6 +83,12 @@ def stray_days(db: Database) -> dict[int, int]:
     rows = db.execute("SELECT day, readings, stations FROM days WHERE readings ORDER BY day")
     verdicts = judge({day: Tally(*tally) for day, *tally in rows})
     return {day: verdict for day, verdict in verdicts.items() if verdict != BELIEVED}
+
+
+def end_of_present(db: Database) -> float:
+    """The time from which readings are still to come. It is endless if the clock is unsound."""
+    rows = db.execute("SELECT day, readings FROM days WHERE readings").fetchall()
+    return (latest_possible(*np.array(rows, np.int64).reshape(-1, 2).T) + 1) * DAY
 
 
 def tallies(db: Database) -> dict[int, Tally]:

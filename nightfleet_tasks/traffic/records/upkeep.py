@@ -1,5 +1,6 @@
 """Takes readings out again, renames them, and takes in those that were set aside."""
 
+import shlex
 from collections.abc import Collection
 
 import numpy as np
@@ -8,11 +9,12 @@ from sqlite_utils import Database
 from nightfleet_core.errors import Refusal
 from nightfleet_core.records.sourced import Sourced
 from nightfleet_core.records.stray_days import first_to_keep, gap_cautions
-from nightfleet_core.records.upkeep import Doubt, Selection, Subject, Upkeep
+from nightfleet_core.records.upkeep import Doubt, Renaming, Selection, Subject, Upkeep
+from nightfleet_core.records.wording import counted
 from nightfleet_core.tables.cells import BadCell, label, needed_identifier
 from nightfleet_core.tables.notes import listed, quoted
 from nightfleet_tasks.traffic.records import doubts, store
-from nightfleet_tasks.traffic.records.clock import DAY
+from nightfleet_tasks.traffic.records.clock import DAY, as_date
 from nightfleet_tasks.traffic.records.review import review
 from nightfleet_tasks.traffic.records.series import natural_order
 
@@ -45,7 +47,7 @@ class TrafficUpkeep(Upkeep):
         return removed
 
     def rename(self, db: Database, subject: Subject, old: str, new: str) -> int:
-        """A name that the device holds already takes in the other's readings."""
+        """A name that the device holds already takes in the other's readings, if they agree."""
         if subject == "village":
             return super().rename(db, subject, old, new)
         try:
@@ -60,6 +62,26 @@ class TrafficUpkeep(Upkeep):
         _redirect(db, subject, old, new, is_held)
         return renamed
 
+    def renamings(self, db: Database) -> list[Renaming]:
+        subjects: list[Subject] = ["station", "channel"]
+        return [
+            Renaming(subject, old, new)
+            for subject in subjects
+            for old, new in store.aliases(db, subject).items()
+        ]
+
+    def lift_renaming(self, db: Database, subject: Subject, old: str) -> Renaming:
+        old, renamed = old if subject == "station" else old.lower(), store.aliases(db, subject)
+        if old not in renamed:
+            raise Refusal(
+                f"Imports do not rename the {subject} {quoted(old)}. They rename "
+                f"{listed(renamed) or 'none'}. Nothing changed."
+            )
+        # The release in service may still know the records by the old name.
+        query = "UPDATE aliases SET is_for_files = 0 WHERE subject = ? AND old = ?"
+        db.execute(query, [subject, old])
+        return Renaming(subject, old, renamed[old])
+
     def doubts(self, db: Database) -> list[Doubt]:
         return doubts.find(db)
 
@@ -68,6 +90,7 @@ class TrafficUpkeep(Upkeep):
 
     def accept(self, db: Database, selection: Selection) -> int:
         where, given = _selecting(db, selection)
+        given[1] = int(min(given[1], store.end_of_present(db)))
         strays = ", ".join(map(str, store.stray_days(db)))
         db.execute(
             f"""CREATE TEMP TABLE chosen AS
@@ -137,6 +160,7 @@ def _rename_station(db: Database, old: str, new: str) -> int:
     readings = store.readings(db)
     renamed = readings.count(db, f"station = {ids[old]}")
     if new in ids:
+        _refuse_unlike_stations(db, old, new)
         readings.move(db, "station", ids[old], ids[new])
         db.execute(
             "UPDATE OR IGNORE accepted SET station = ? WHERE station = ?", [ids[new], ids[old]]
@@ -157,14 +181,52 @@ def _rename_station(db: Database, old: str, new: str) -> int:
     return renamed
 
 
+def _refuse_unlike_stations(db: Database, old: str, new: str) -> None:
+    ids = store.stations(db)
+    differ = " OR ".join(f"one.{each} != other.{each}" for each in store.channels(db).values())
+    size, first, last = db.execute(
+        f"""SELECT count(*), min(time), max(time) FROM readings one JOIN readings other USING (time)
+        WHERE one.station = ? AND other.station = ? AND ({differ})""",
+        [ids[old], ids[new]],
+    ).fetchone()
+    if size:
+        first, last = as_date(first // DAY), as_date(last // DAY)
+        raise Refusal(
+            f"The stations {quoted(old)} and {quoted(new)} have different counts in "
+            f"{counted(size, 'readings')} of the same time, and a merge would lose one of each. "
+            "Nothing changed. If they are two counters, choose a name that is free. If they are "
+            "one, first remove those days from the name that has them wrong, as in:\n"
+            f"  nightfleet agent remove traffic --station {shlex.quote(old)} "
+            f"--from {first} --to {last}"
+        )
+
+
+def _refuse_unlike_channels(db: Database, old: str, new: str) -> None:
+    """Replaced versions count too, since an undo would bring them back."""
+    columns = store.channels(db)
+    unlike = " UNION ".join(
+        f"SELECT time, station FROM {table} WHERE {columns[old]} != {columns[new]}"
+        for table in _READINGS
+    )
+    [(size, first, last)] = db.execute(f"SELECT count(*), min(time), max(time) FROM ({unlike})")
+    if size:
+        raise Refusal(
+            f"The channels {quoted(old)} and {quoted(new)} have different counts in "
+            f"{counted(size, 'readings')} from {as_date(first // DAY)} to {as_date(last // DAY)}, "
+            "and a merge would lose one of each. Nothing changed. If they count different things, "
+            "choose a name that is free. If one is wrong, take its import back with `nightfleet "
+            "agent undo`, and import only the right one with --column count=NAME."
+        )
+
+
 def _rename_channel(db: Database, old: str, new: str) -> int:
-    """Where one reading has a count in both, the channel that stays keeps its own."""
     _check_held("channel", old, columns := store.channels(db))
     readings = store.readings(db)
     renamed = readings.count(db, f"{columns[old]} NOTNULL")
     if new not in columns:
         db.execute("UPDATE channels SET name = ? WHERE name = ?", [new, old])
         return renamed
+    _refuse_unlike_channels(db, old, new)
     gone, kept = columns[old], columns[new]
     for table in _READINGS:
         db.execute(f"UPDATE {table} SET {kept} = {gone} WHERE {kept} ISNULL AND {gone} NOTNULL")

@@ -40,6 +40,27 @@ def ids_of(db: Database, household: str, village: str | None) -> list[str]:
     return sorted({spelt for _, spelt in found})
 
 
+def villages_alike(db: Database, household: str, village: str) -> list[str]:
+    homes = {its for its, _ in _spelled_like(db, _as_stored(household))}
+    return sorted(its for its in homes - {village} if spelling_of(its) == spelling_of(village))
+
+
+def count_before(db: Database, household: str, village: str | None, day: date) -> int:
+    query = """SELECT count(*) FROM residents CROSS JOIN events ON resident = id
+        WHERE village = ? AND household = ? AND time < ?"""
+    return sum(
+        db.execute(query, [its, spelt, day_number(day) * DAY]).fetchone()[0]
+        for its, spelt in _spelled_like(db, _as_stored(household))
+        if village in (None, its) or not its
+    )
+
+
+def is_kept_out(db: Database, household: str, villages: Iterable[str]) -> bool:
+    """Whether it was forgotten in one of these villages, and not readmitted."""
+    bars = _Bars(db)
+    return any(bars.until(village, household) == math.inf for village in villages)
+
+
 def village_of_forgotten(db: Database, household: str) -> str | None:
     villages = [each for each in _Bars(db).of(_as_stored(household)) if each]
     return villages[0] if len(villages) == 1 else None
@@ -177,12 +198,16 @@ def _as_stored(household: str) -> str:
         raise Refusal(f"{quoted(household)} is no household's id, {fault}.") from fault
 
 
+def _spelled_like(db: Database, household: str) -> list[tuple[str, str]]:
+    spelling = spelling_of(household)
+    return [row for row in db.execute(_KNOWN).fetchall() if spelling_of(row[1]) == spelling]
+
+
 def _meant(
     db: Database, household: str, village: str | None
 ) -> tuple[str | None, list[tuple[str, str]]]:
     """Its village, and its villages and ids as stored. Records that name no village count too."""
-    spelling = spelling_of(household)
-    found = [row for row in db.execute(_KNOWN).fetchall() if spelling_of(row[1]) == spelling]
+    found = _spelled_like(db, household)
     village = _village(db, household, village, {its for its, _ in found})
     return village, [(its, spelt) for its, spelt in found if village in (None, its) or not its]
 
@@ -199,6 +224,11 @@ def _village(db: Database, household: str, given: str | None, homes: set[str]) -
             )
         return given
     barred_in = [each for each in _Bars(db).of(household) if each]
+    if not homes and not barred_in and len(held) > 1:
+        raise Refusal(
+            f"None of the villages {listed(held)} has a household {quoted(household)}. Nothing "
+            "changed. Check the id. To keep it out of later imports, name its --village."
+        )
     fitting = sorted(homes - {""}) or barred_in or held
     # Who was forgotten in one village may be asked for again, and is not the other's namesake.
     if len(fitting := sorted({*fitting, *barred_in})) > 1:

@@ -9,6 +9,7 @@ import numpy as np
 from sqlite_utils import Database
 
 from nightfleet_core.records.stray_days import (
+    AHEAD,
     BELIEVED,
     REASONS,
     judge_days,
@@ -164,7 +165,17 @@ def of_village(db: Database, village: str) -> list[Doubt]:
         when = first if first == last else f"{first} to {last}"
         text = f"{count:,} door record{'s' * int(count != 1)}{where} dated {when}"
         reason = REASONS[verdicts[spell][0]]
-        doubts.append(Doubt(village, str(first), str(last), int(count), f"{text}: {reason}."))
+        doubts.append(
+            Doubt(
+                village,
+                str(first),
+                str(last),
+                int(count),
+                f"{text}: {reason}.",
+                option="village" if village else None,
+                is_ahead=bool(verdicts[spell][0] == AHEAD),
+            )
+        )
     return doubts
 
 

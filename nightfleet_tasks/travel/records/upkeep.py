@@ -6,7 +6,7 @@ from sqlite_utils import Database
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.records.sourced import Sourced
-from nightfleet_core.records.stray_days import BELIEVED, first_to_keep, gap_cautions
+from nightfleet_core.records.stray_days import APART, first_to_keep, gap_cautions
 from nightfleet_core.records.upkeep import Doubt, Selection, Upkeep
 from nightfleet_core.tables.notes import listed, quoted
 from nightfleet_tasks.travel.records import forgetting, loading, store
@@ -57,7 +57,7 @@ class TravelUpkeep(Upkeep):
         (start, end), accepted = selection.seconds(), 0
         for village in _villages(db, selection):
             days, events, verdicts = loading.judged_days(db, village)
-            chosen = (verdicts != BELIEVED) & (days * DAY >= start) & (days * DAY < end)
+            chosen = (verdicts == APART) & (days * DAY >= start) & (days * DAY < end)
             rows = [(village, day) for day in days[chosen].tolist()]
             db.conn.executemany("INSERT INTO accepted VALUES (?, ?)", rows)
             accepted += int(events[chosen].sum())
@@ -65,6 +65,12 @@ class TravelUpkeep(Upkeep):
 
     def ids_of(self, db: Database, household: str, village: str | None) -> list[str]:
         return forgetting.ids_of(db, household, village)
+
+    def villages_alike(self, db: Database, household: str, village: str) -> list[str]:
+        return forgetting.villages_alike(db, household, village)
+
+    def count_before(self, db: Database, household: str, village: str | None, day: date) -> int:
+        return forgetting.count_before(db, household, village, day)
 
     def village_of_forgotten(self, db: Database, household: str) -> str | None:
         return forgetting.village_of_forgotten(db, household)
@@ -91,7 +97,7 @@ def _villages(db: Database, selection: Selection) -> list[str]:
         return held
     if selection.village not in held:
         raise Refusal(
-            f"This device has no village {quoted(selection.village)}. It has {listed(held)}. "
-            "Nothing changed."
+            f"This device has no village {quoted(selection.village)}. It has "
+            f"{listed(filter(None, held)) or 'none'}. Nothing changed."
         )
     return [selection.village]

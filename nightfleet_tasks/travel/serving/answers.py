@@ -11,7 +11,7 @@ from nightfleet_core.errors import Refusal
 from nightfleet_core.models.served import Served
 from nightfleet_core.records.imports import overlap_cautions
 from nightfleet_core.records.upkeep import doubts_in_words
-from nightfleet_tasks.travel.records import loading, store
+from nightfleet_tasks.travel.records import forgetting, loading, store
 from nightfleet_tasks.travel.records.communities import Community, day_date, day_number
 from nightfleet_tasks.travel.serving.forecast import forecast
 from nightfleet_tasks.travel.serving.questions import (
@@ -93,6 +93,12 @@ def _village(db: Database, question: TravelQuestion) -> str:
         homes = store.homes(db, question.household)
         known_in = [village for village in fitting if village in homes]
         if not known_in and not question.newcomer:
+            if forgetting.is_kept_out(db, question.household, fitting):
+                raise Refusal(
+                    f'Unknown household "{question.household}": it was forgotten, so imports leave '
+                    "it out. For a new tenant, see `nightfleet agent readmit`, or add --newcomer "
+                    "for a rough answer."
+                )
             where = "" if question.village is None else f' of the village "{question.village}"'
             raise Refusal(
                 f'Unknown household "{question.household}": it is in neither the door records nor '
