@@ -2,8 +2,8 @@
 
 from torch import nn
 
-from export.model import Model
 from knocks_task.task import Knocks
+from nightfleet import Model
 
 
 class KnockModel(Model):

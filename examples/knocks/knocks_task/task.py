@@ -4,8 +4,7 @@ import struct
 
 import numpy as np
 
-from nightfleet_core.models.graphs import Port
-from nightfleet_tasks.arrays.task import ArrayTask
+from nightfleet import ArrayTask, Port
 
 STATES = ("sound", "loose", "cracked")
 KNOCK = struct.Struct("<b64h")  # after "KNOK": each knock's state, or -1, and its 64 samples
