@@ -33,7 +33,7 @@ from nightfleet_core.storage.blobs import FolderBlobs
 from nightfleet_core.terms import Terms
 from nightfleet_core.values import Array
 from nightfleet_core.workdays import look_up_calendar
-from nightfleet_tasks.vision.training.terms import UNDATED, Form
+from nightfleet_tasks.vision.training.terms import UNDATED, VisionTerms
 
 MANY, KINDS = 10_000, 4
 ON_FULL_UPDATES = ("oneshot", "flhc", "flexcfl")
@@ -76,7 +76,7 @@ def measure_memory(folder: Path) -> None:
 
 
 def blueprint() -> Blueprint:
-    form = Form(height=28, width=28, channels=1, classes=tuple("0123456789"))
+    form = VisionTerms(height=28, width=28, channels=1, classes=tuple("0123456789"))
     calendar = look_up_calendar(None, UNDATED, UNDATED)
     terms = Terms(seed=0, calendar=calendar, details=form.model_dump(mode="json"))
     return make_task("vision", {}).blueprint(terms)

@@ -21,6 +21,8 @@ class Work:
             self.outcome.set_result(self.call())
         except Exception as error:  # which is the night's to report
             self.outcome.set_exception(error)
+        except SystemExit as error:  # of a user's combiner, which would end only this thread
+            self.outcome.set_exception(RuntimeError(repr(error)))
 
 
 @dataclass

@@ -7,7 +7,7 @@ which night, and gives it to any other sum only blurred. The difference is then 
 
 import hmac
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -61,6 +61,7 @@ class HeldSum:
     change: HeldChange | None = None
     _is_given_again: bool = False  # unblurred, because the night and the members are the same
     _members: str = ""
+    _given_first: list[str] = field(default_factory=list)  # subjects that no earlier sum had
 
     def __post_init__(self) -> None:
         self.party = Party(self.device)
@@ -72,10 +73,12 @@ class HeldSum:
             case m.Conceal():
                 self._members = members_in(order.turn, [self.device, *order.boxes])
                 arrays = self._change(order, blobs), self._tallies(order)
+                # At once, since the others' shares can bring the sum out without this device.
+                self.store.note_sum(self._given_first, self._members)
                 hidden = b"".join(map(np.ndarray.tobytes, self.party.conceal(arrays, order.boxes)))
                 return m.Concealed(turn=order.turn, update=blobs.put(hidden))
             case m.Reveal():
-                self._remember(members_in(order.turn, [self.device, *order.summed]))
+                self._note_drop_outs(members_in(order.turn, [self.device, *order.summed]))
                 return m.Revealed(turn=order.turn, shares=self.party.reveal(order.summed))
 
     def _change(self, order: m.Conceal, blobs: Blobs) -> Array:
@@ -109,14 +112,15 @@ class HeldSum:
     def _needs_blur(self, subject: str) -> bool:
         first = self.store.first_members_for(subject)
         self._is_given_again |= first == self._members
+        self._given_first += [subject] * (first is None)
         return first not in (None, self._members)
 
-    def _remember(self, members: str) -> None:
-        if self._is_given_again and members != self._members:
+    def _note_drop_outs(self, members: str) -> None:
+        if members == self._members:
+            return
+        if self._is_given_again:
             raise Refusal("It has given the same to a sum that had one more device.")
-        subjects = [self.measures.subject] * bool(self.measures.by_name)
-        subjects += [self.change.subject] if self.change else []
-        self.store.note_sum(subjects, members)
+        self.store.note_sum(self._given_first, members, again=True)
 
 
 def hold_update(

@@ -83,9 +83,12 @@ class Shapes:
         named = [(name, port.shape[1:]) for name, port in {**self.inputs, **self.targets}.items()]
         return hash_of(repr(named).encode())
 
-    def read(self, file: BinaryIO, reader: Reader, name: str) -> Iterator[Array]:
+    def read(
+        self, file: BinaryIO, reader: Reader, name: str, *, with_targets: bool = True
+    ) -> Iterator[Array]:
         """The numbers of each example in a file. Any fault of the file is a `Refusal`."""
         ports, count = {**self.inputs, **self.targets}, 0
+        wanted = ports if with_targets else self.inputs
         try:
             if file.read(len(_OWN_FORMAT)) == _OWN_FORMAT:
                 rows = np.frombuffer(file.read(), "<f4").reshape(-1, _width(ports))
@@ -94,7 +97,7 @@ class Shapes:
                 file.seek(0)
                 examples = reader(file)
             for example in examples:
-                yield np.concatenate([_numbers(example, *port) for port in ports.items()])
+                yield np.concatenate([_numbers(example, *port) for port in wanted.items()])
                 count += 1
         except Exception as error:  # the reader is a user's code
             cause = str(error).rstrip(".") or type(error).__name__

@@ -87,6 +87,11 @@ class ArrayTask(ExampleTask):
                 raise Refusal(f"The task {cls.__name__} has no `{name}`. Give it one.")
         if not isinstance(getattr_static(cls, "read_examples"), classmethod | staticmethod):
             raise Refusal(f"`read_examples` of the task {cls.name} needs @classmethod above it.")
+        if shared := sorted(cls.inputs.keys() & cls.targets.keys()):
+            raise Refusal(
+                f'"{shared[0]}" is an input and a target of the task {cls.name}. '
+                "Give the target a name of its own, and yield the array under both."
+            )
         for name, port in {**cls.inputs, **cls.targets}.items():
             shape = port.shape if isinstance(port, Port) else ()
             if shape[:1] != ("batch",) or not all(isinstance(n, int) and n > 0 for n in shape[1:]):
@@ -153,8 +158,8 @@ class ArrayTask(ExampleTask):
         self, db: Database, served: Served, question: Question, ask_peers: AskPeers
     ) -> ArrayAnswer:
         assert isinstance(question, ArrayQuestion)
-        found = Shapes(self.inputs, {}).read(
-            io.BytesIO(question.file), self.read_examples, "the file"
+        found = self.shapes().read(
+            io.BytesIO(question.file), self.read_examples, "the file", with_targets=False
         )
         if len(rows := list(islice(found, SCORING_BATCH + 1))) > SCORING_BATCH:
             raise Refusal(f"A question has at most {SCORING_BATCH:,} examples. Split the file.")

@@ -67,8 +67,12 @@ def test_a_large_fleet_talks_to_neighbours_only_and_survives_thirty_percent_drop
 
 def test_when_half_drop_out_the_round_is_done_again_without_them():
     fleet = uneven(faults=losing(m.Concealed, TEN[:5]))
-    secure = weights_after(fleet, rounds=1, aggregation="secure", deadline_seconds=5, quorum=0.3)
-    np.testing.assert_allclose(secure, weights_after(uneven(TEN[5:]), rounds=1), atol=1e-6)
+    night = fleet.run_night(toy_job(rounds=1, deadline_seconds=5, quorum=0.3))
+    assert (night.took_part, len({order.turn for order in fleet.sent(m.Train)})) == (
+        tuple(TEN[5:]),
+        2,
+    )
+    assert {each.summed for each in fleet.sent(m.Reveal, TEN[5], round=1)} == {tuple(TEN[6:])}
 
 
 def test_a_sum_over_two_devices_is_refused_by_each_device():

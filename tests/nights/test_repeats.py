@@ -90,6 +90,17 @@ def test_they_would_if_devices_forgot_their_sums(story, monkeypatch):
     assert leaks_in(story, "fedstgd")
 
 
+def test_a_device_remembers_a_sum_of_whose_end_it_never_heard():
+    def never_hears(device, message):
+        return [] if (device, message.kind) == (FIVE[0], "reveal") else spy.hear(device, message)
+
+    spy, job = Eavesdropper(dict.fromkeys(FIVE, 20)), toy_job(rounds=1, deadline_seconds=30)
+    with spy.listening():
+        fleet = Fleet(never_hears, FIVE[:3])
+        fleet.run_night(job), fleet.run_night(job.with_(name="twins"))
+    assert (spy.sums > 1, spy.leaks) == (True, [])
+
+
 def test_the_mean_of_many_blurs_is_still_blurred():
     held = HeldSum("east", Store(None), HeldMeasures("", {}))
     change = np.random.default_rng(0).normal(size=2000) * (np.arange(2000) > 0)

@@ -1,5 +1,7 @@
 """The night's table, and the phases that it names."""
 
+import sys
+
 import pytest
 
 from coordinator.records import OUTCOMES
@@ -46,3 +48,32 @@ def test_devices_are_answered_while_updates_are_combined(aggregation, monkeypatc
 
     held_up.pop().run()
     assert fleet.finish_night(number).state == "released"
+
+
+def held_up_in_round_two(monkeypatch):
+    fleet = Fleet()
+    number = fleet.start_night(toy_job(aggregation="mean"))
+    fleet.run_until_sent(m.Train, round=2)
+    held_up = []
+    with monkeypatch.context() as slow:
+        slow.setattr(Work, "run", lambda work: held_up.append(work))
+        fleet.run_until(lambda: held_up)
+    return fleet, number, held_up[0]
+
+
+@pytest.mark.parametrize(("exits", "cause"), [(False, "did not end in"), (True, "SystemExit")])
+def test_a_combiner_that_hangs_or_exits_costs_one_night(exits, cause, monkeypatch):
+    fleet, number, work = held_up_in_round_two(monkeypatch)
+    if exits:
+        work.call = sys.exit
+        work.run()
+    night = fleet.finish_night(number)
+    assert (night.state, cause in night.reason) == ("failed", True)
+
+
+def test_a_device_that_is_revoked_while_its_round_is_combined_does_not_count(monkeypatch):
+    fleet, number, work = held_up_in_round_two(monkeypatch)
+    fleet.store.db.execute("delete from devices where name = 'west'")
+    fleet.reload()
+    work.run()
+    assert fleet.finish_night(number).heard_by_round == {1: 4, 2: 3, 3: 3}

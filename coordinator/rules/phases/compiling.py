@@ -15,25 +15,20 @@ from nightfleet_core.plugins import find_method, make_method, make_task
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.storage.blobs import Blobs
 
-COMPILE_SECONDS = 1800.0
-
 
 class Compiling(Phase):
     """Has the model compiled off to the side, and equips the night for its first round."""
 
     def run(self) -> Steps[Step]:
-        night, context, self._ends_at = self.night, self.context, self.now + COMPILE_SECONDS
+        night, context = self.night, self.context
         assert night.blueprint is not None
-        model = yield from self.aside(partial(compiled, night.blueprint, self.job.seed))
+        model = yield from self.aside(
+            partial(compiled, night.blueprint, self.job.seed), "Compiling"
+        )
         if find_method(self.job.method).exchanges and not model.layout.exchanges:
             raise Refusal(f"The model of {self.job.task} has nothing to exchange.")
         night = equip(night, model, context.releases.current.get(self.job.name), context.blobs)
         return Step("done", night.with_(round=1, exchange_every=self._planned_pace()))
-
-    def tick(self, now: float) -> Step | None:
-        if (step := super().tick(now)) is None and now > self._ends_at:
-            raise Refusal(f"The model did not compile in {COMPILE_SECONDS / 60:.0f} minutes.")
-        return step
 
     def _planned_pace(self) -> int:
         job, fleet = self.job, self.context.presence.devices

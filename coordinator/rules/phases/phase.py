@@ -17,6 +17,7 @@ from nightfleet_core.protocol import messages as m
 from nightfleet_core.storage.blobs import Blobs
 
 MAX_REDOS = 3  # of one phase, or of one round
+WORK_SECONDS = 1800.0
 
 Event = Literal["done", "next round", "cut short", "again", "too few", "rejected"]
 Result = TypeVar("Result")
@@ -60,6 +61,7 @@ class Phase(ABC):
         self.holds_updates = False  # whose files no stored record names
         self._awaited: Poll | Work | None = None
         self._least_replies: int | None = None
+        self._work = "", 0.0  # what is being done, and by when it must be
 
     @abstractmethod
     def run(self) -> Steps[Step]:
@@ -117,9 +119,10 @@ class Phase(ABC):
         replies = sorted(poll.replies.items())
         return {name: reply for name, reply in replies if isinstance(reply, expected)}, poll
 
-    def aside(self, call: Callable[[], Result]) -> Steps[Result]:
+    def aside(self, call: Callable[[], Result], name: str = "Combining") -> Steps[Result]:
         """Have the driver make this call off its main thread. It must not touch the rules."""
         self.context.effects.work.append(work := Work(call))
+        self._work = name, self.now + WORK_SECONDS
         result: Result = yield work
         return result
 
@@ -158,6 +161,8 @@ class Phase(ABC):
             if error := awaited.outcome.exception():
                 return self._go_on(partial(self._steps.throw, error))
             return self._go_on(partial(self._steps.send, awaited.outcome.result()))
+        if isinstance(awaited, Work) and now > self._work[1]:
+            raise Refusal(f"{self._work[0]} did not end in {WORK_SECONDS / 60:.0f} minutes.")
         if isinstance(awaited, Poll):
             if self.exchange is not None:
                 self.exchange.tick(now)

@@ -91,6 +91,8 @@ class Training(Phase):
                 f"The secure sum of round {night.round} did not come out: too many dropped out, "
                 f"or one sent nonsense. {describe_absences(self.night.absences)}"
             ) from cause
+        if not self.context.presence.devices.keys() >= {*combined.devices}:
+            return Step("again", self.night)  # without the device that was revoked meanwhile
         night = yield from self.aside(
             partial(_after_round, self.night, combined, self.context.blobs)
         )
