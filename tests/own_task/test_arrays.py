@@ -1,5 +1,6 @@
 """The example whose records are no table, installed as a user installs it."""
 
+import io
 import json
 import os
 import struct
@@ -18,6 +19,7 @@ from nightfleet_core.records.upkeep import Selection
 from nightfleet_core.seeds import rng_for
 from nightfleet_core.study import Study
 from nightfleet_core.tables.options import ReadOptions
+from nightfleet_tasks.arrays.records import as_file
 from nightfleet_tasks.arrays.task import ArrayTask
 from tests.arrivals import Device
 from tests.fleet.shell import ask, refusal, run
@@ -153,11 +155,21 @@ def test_a_mistake_in_the_task_is_named(task, tmp_path):
     with pytest.raises(Refusal, match="fixed lengths"):
         type("Free", (type(task),), {"inputs": {"x": Port(shape=("batch", "time"), meaning="")}})
 
+    with pytest.raises(Refusal, match="an input and a target"):
+        type("Echo", (type(task),), {"targets": task.inputs})
+
     (device := Device(task)).ingest(knocks(tmp_path / "some", [0] * 30))
     mean = type("Mean", (type(task),), {"measure": lambda self, batch, outputs: {"loss": 0.5}})
     dataset = mean(task.settings).dataset(task.load(device.db), None)
     with pytest.raises(Refusal, match='"loss" as one number for each example'):
         dataset.measure(batch := next(dataset.batches(rng_for(), rng_for())), batch)
+
+
+def test_a_question_in_the_demos_own_format_is_read_without_its_targets(task, tmp_path):
+    (device := Device(task)).ingest(knocks(tmp_path / "some", [0] * 64))
+    file = io.BytesIO(as_file(examples := task.load(device.db)))
+    rows = task.shapes().read(file, task.read_examples, "the file", with_targets=False)
+    np.testing.assert_array_equal(list(rows), examples.features)
 
 
 class LeastStudy(Study):

@@ -13,6 +13,7 @@ from coordinator.rules.phases.laggards import Laggards
 from coordinator.rules.poll import Poll, describe_absences, quorum_of
 from coordinator.rules.presence import Presence
 from coordinator.rules.releases import Releases
+from nightfleet_core.errors import Refusal
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.storage.blobs import Blobs
 
