@@ -30,6 +30,8 @@ class Rollback:
 
 @dataclass(frozen=True)
 class Actions:
+    """What an operator can do from both the command line and the dashboard, each act audited."""
+
     home: Home
     who: str | None = None  # else whoever runs this command
 

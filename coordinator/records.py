@@ -22,6 +22,8 @@ OUTCOMES = ("released", "held", "failed")
 
 
 class Job(Value):
+    """A standing order to train one task by one method, every night."""
+
     name: str
     task: str
     settings: Json  # only those that the operator gave
@@ -54,6 +56,8 @@ class Job(Value):
 
 
 class Release(Value):
+    """A numbered model that passed a night's gate, with all that devices need to serve it."""
+
     job: str
     task: str
     number: int
@@ -75,7 +79,7 @@ class Release(Value):
 
 
 class Night(Value):
-    """All that is needed to go on with a night from the start of its open round."""
+    """One run of a job, with all that is needed to go on from the start of its open round."""
 
     number: int  # counts the nights of all jobs
     name: str  # the local date, or "run 3" for a night started by hand
@@ -179,6 +183,8 @@ class Night(Value):
 
 
 class Device(Value):
+    """What the coordinator knows of one enrolled device."""
+
     name: str
     hello: Hello | None = None
     connected: bool = False

@@ -27,7 +27,10 @@ class _Member:
 
 
 class SealedMqtt:
-    """`on_packet` and `on_ready` run on another thread, so they must only fill a queue."""
+    """The coordinator's connection to the broker, which seals and checks each device's packets.
+
+    `on_packet` and `on_ready` run on another thread, so they must only fill a queue.
+    """
 
     def __init__(
         self, home: Home, *, on_packet: Callable[[str, bytes], None], on_ready: Callable[[], None]

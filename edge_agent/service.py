@@ -32,7 +32,7 @@ from nightfleet_core.logs import LOCAL
 from nightfleet_core.processes import on_stop_signal
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.protocol import wire
-from nightfleet_core.protocol.addresses import Endpoint
+from nightfleet_core.protocol.addresses import HostPort
 from nightfleet_core.protocol.pace import Allowance, Reminder
 from nightfleet_core.storage.database import DatabaseRefusal
 from nightfleet_core.storage.faults import describe_fault
@@ -141,7 +141,7 @@ class _Service:
         for packet in packets:
             self._send(packet)
 
-    def _keep_house(self, api: Endpoint) -> None:
+    def _keep_house(self, api: HostPort) -> None:
         rules, now = self._endpoint.rules, time.monotonic()
         self._mqtt.tick(rules.removals)
         stamp = stamp_of(self._home.folder)

@@ -9,7 +9,7 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from export.entries import Entry
+from export.entries import CacheEntry
 from export.fingerprint import fingerprint
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import Blueprint, Compiled
@@ -20,13 +20,13 @@ def compiled(blueprint: Blueprint, seed: int) -> Compiled:
     key = fingerprint(blueprint)
     with ExitStack() as held:
         try:
-            entry = Entry(_cache_folder() / "graphs" / key, seed)
+            entry = CacheEntry(_cache_folder() / "graphs" / key, seed)
             if found := entry.load():
                 return found
             entry.folder.mkdir(parents=True, exist_ok=True)
             fcntl.flock(held.enter_context((entry.folder / "lock").open("a")), fcntl.LOCK_EX)
         except (OSError, RuntimeError):  # a read-only home, or none: go on without a cache
-            entry = Entry(Path(held.enter_context(tempfile.TemporaryDirectory())), seed)
+            entry = CacheEntry(Path(held.enter_context(tempfile.TemporaryDirectory())), seed)
         # Whoever held the lock before us may have done the work.
         return entry.load() or _compile(blueprint, seed, entry)
 
@@ -37,7 +37,7 @@ def _cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nightfleet"
 
 
-def _compile(blueprint: Blueprint, seed: int, entry: Entry) -> Compiled:
+def _compile(blueprint: Blueprint, seed: int, entry: CacheEntry) -> Compiled:
     order = {"blueprint": blueprint.model_dump_json(), "seed": seed, "folder": str(entry.folder)}
     # The child must import the very modules that were fingerprinted.
     settings = {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"}

@@ -15,8 +15,8 @@ _DIGEST_BYTES = 32
 _LAYOUT = "layout"
 
 
-class Entry:
-    """One blueprint's folder: its graphs, and its initial weights for each seed."""
+class CacheEntry:
+    """One blueprint's folder in the cache: its graphs, and its initial weights for each seed."""
 
     def __init__(self, folder: Path, seed: int) -> None:
         self.folder = folder

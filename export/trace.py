@@ -14,7 +14,7 @@ Length = Any
 
 @dataclass(frozen=True)
 class Slot:
-    """Stands for a tensor."""
+    """A tensor in a trace, known only by its name, type and shape."""
 
     name: str
     dtype: str  # as NumPy names it
@@ -23,6 +23,8 @@ class Slot:
 
 @dataclass(frozen=True)
 class Call:
+    """One use of a torch operator in a trace."""
+
     operator: str  # as ATen names it
     arguments: Sequence[Any]
     options: Mapping[str, Any]
@@ -31,6 +33,8 @@ class Call:
 
 @dataclass(frozen=True)
 class Trace:
+    """A model's computation, as the list of operator calls from its inputs to its outputs."""
+
     inputs: Mapping[str, Slot]
     constants: Arrays  # by the names of their slots
     calls: Sequence[Call]

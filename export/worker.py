@@ -8,7 +8,7 @@ import threading
 import traceback
 from pathlib import Path
 
-from export.entries import Entry
+from export.entries import CacheEntry
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import Blueprint
 
@@ -19,7 +19,7 @@ def main() -> int:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     blueprint = Blueprint.model_validate_json(order["blueprint"])
     try:
-        _fill(Entry(Path(order["folder"]), order["seed"]), blueprint, order["seed"])
+        _fill(CacheEntry(Path(order["folder"]), order["seed"]), blueprint, order["seed"])
     except Exception as error:
         sys.stdout.flush()
         print("\n" + " ".join(_explain(error, blueprint).split()), flush=True)
@@ -32,7 +32,7 @@ def _end_with_parent() -> None:
     os._exit(1)
 
 
-def _fill(entry: Entry, blueprint: Blueprint, seed: int) -> None:
+def _fill(entry: CacheEntry, blueprint: Blueprint, seed: int) -> None:
     # Imported late, so that the parent is watched during the seconds that this takes.
     from export.declared import build, layout_of, shared_weights
 

@@ -28,6 +28,8 @@ _FORMULAS = {
 
 
 class Unsupported(Refusal):
+    """The refusal of a model that uses something which cannot be written as ONNX."""
+
     def __init__(self, what: str) -> None:
         super().__init__(
             f"it uses {what}, which has no ONNX form here. Write that step with other operators, "
@@ -36,7 +38,10 @@ class Unsupported(Refusal):
 
 
 class Writer:
-    """Values go by their ONNX names. A `Slot` may stand wherever a name does."""
+    """Builds an ONNX graph, node by node.
+
+    Values go by their ONNX names. A `Slot` may stand wherever a name does.
+    """
 
     def __init__(self, learns: bool) -> None:
         self.learns = learns  # whether the graph gives gradients

@@ -23,7 +23,9 @@ _REMEDIES = {
 
 
 @dataclass(frozen=True)
-class Budget:
+class Demand:
+    """How much of one resource a night needs, beside how much the device allows."""
+
     name: str
     needed: float
     allowed: float
@@ -39,9 +41,11 @@ class Budget:
 
 @dataclass(frozen=True)
 class Fit:
+    """The smallest ratio at which a night fits a device, and what rules out a smaller one."""
+
     ratio: float | None  # None if the device fits at no ratio
     limit: str | None  # what rules out the next smaller ratio, or even the largest
-    budgets: tuple[Budget, ...] = ()  # at that ratio, or at the largest
+    budgets: tuple[Demand, ...] = ()  # at that ratio, or at the largest
     needs: Needs | None = None  # None for a task that states no footprint
 
     def why_not(self) -> str:
@@ -68,22 +72,22 @@ def fit(profile: Profile, work: Workload) -> Fit:
     return Fit(None, limit, budgets, needs)
 
 
-def _tightest(budgets: tuple[Budget, ...]) -> Budget:
+def _tightest(budgets: tuple[Demand, ...]) -> Demand:
     return max(budgets, key=lambda budget: budget.load)
 
 
-def _budgets(profile: Profile, work: Workload, needs: Needs) -> tuple[Budget, ...]:
+def _budgets(profile: Profile, work: Workload, needs: Needs) -> tuple[Demand, ...]:
     window = min(profile.window_minutes, work.window_minutes)
     budgets = (
-        Budget("memory", needs.memory_mb, profile.memory_mb, "MB"),
-        Budget("window", needs.night_seconds / 60, window, "min"),
-        Budget("deadline", needs.first_round_seconds, work.deadline_seconds, "s"),
-        Budget("uplink", needs.upload_seconds / 60, UPLOAD_SHARE * window, "min"),
-        Budget("latency", needs.latency_ms, profile.latency_ms, "ms"),
+        Demand("memory", needs.memory_mb, profile.memory_mb, "MB"),
+        Demand("window", needs.night_seconds / 60, window, "min"),
+        Demand("deadline", needs.first_round_seconds, work.deadline_seconds, "s"),
+        Demand("uplink", needs.upload_seconds / 60, UPLOAD_SHARE * window, "min"),
+        Demand("latency", needs.latency_ms, profile.latency_ms, "ms"),
     )
     if profile.allowance_mb is None:
         return budgets
-    return (*budgets, Budget("allowance", needs.data_mb, profile.allowance_mb, "MB"))
+    return (*budgets, Demand("allowance", needs.data_mb, profile.allowance_mb, "MB"))
 
 
 def _rounded(number: float) -> str:

@@ -25,7 +25,7 @@ _SCORING_EXCHANGES = 24  # in one pass, counted in summaries of a training batch
 
 @dataclass(frozen=True)
 class Workload:
-    """A job, as it falls on one device."""
+    """The work that a job's night asks of one device."""
 
     task: AnyTask
     method: Method
@@ -41,6 +41,8 @@ class Workload:
 
 @dataclass(frozen=True)
 class Needs:
+    """The memory, time and data that one night is estimated to take on one device."""
+
     memory_mb: float
     compute_seconds: float
     upload_seconds: float

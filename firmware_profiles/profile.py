@@ -18,6 +18,8 @@ _SHIPPED = Path(__file__).parent / "shipped"
 
 
 class Profile(Value):
+    """What a kind of device can afford: its memory, speed, link and time."""
+
     # Strict, so that `true` or "4" is not taken for a number.
     model_config = ConfigDict(strict=True)
 

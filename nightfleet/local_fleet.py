@@ -34,7 +34,7 @@ NIGHTFLEET = (sys.executable, "-P", "-m", "nightfleet")
 
 
 class LocalFleet:
-    """Leaving the `with` block stops every process."""
+    """A coordinator and its agents as real processes, which stop at the end of a `with` block."""
 
     def __init__(self, folder: Path, broker: str = "auto", listen: str = LOOPBACK) -> None:
         mqtt_port, http_port = free_ports(2)

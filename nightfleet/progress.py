@@ -7,7 +7,7 @@ from nightfleet.cli.bars import clear_bar, show_bar
 
 
 class Progress:
-    """Is shown each state of a night, and prints a line for those that are news."""
+    """Prints a night's progress: a line for each state that is news."""
 
     def __init__(
         self, tell: Callable[[str], None], label: str = "", *, with_outcome: bool = True

@@ -7,7 +7,10 @@ if TYPE_CHECKING:
 
 
 class Refusal(Exception):
-    """Says what happened, with the values; what is still true; and what to do next."""
+    """An error that is shown to the user in plain words, with no traceback.
+
+    It says what happened, with the values; what is still true; and what to do next.
+    """
 
 
 def explain(error: "ValidationError") -> str:

@@ -12,7 +12,7 @@ Details = TypeVar("Details", bound=Value)
 
 @dataclass(frozen=True)
 class Footprint:
-    """Of a model pruned by some ratio.
+    """The memory and work that a task's night takes on one device, at one pruning ratio.
 
     Work is in floating-point operations. Whatever else takes time, such as copying or Python,
     counts as the operations that a matrix product would have done meanwhile.

@@ -11,6 +11,8 @@ Call = Callable[[], None]
 
 
 class Inbox:
+    """A queue of calls that any thread may fill, and one thread carries out."""
+
     def __init__(self) -> None:
         # SimpleQueue, because a signal handler may add to it.
         self._calls: queue.SimpleQueue[Call] = queue.SimpleQueue()

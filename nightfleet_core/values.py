@@ -11,7 +11,10 @@ Json = dict[str, Any]
 
 
 class Value(BaseModel):
-    """Checked when made and never changed. Unknown fields are a newer version's: it skips them."""
+    """The base of what is stored or sent as JSON.
+
+    Checked when made and never changed. Unknown fields are a newer version's: it skips them.
+    """
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
 

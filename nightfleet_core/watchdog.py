@@ -11,6 +11,8 @@ FEED_SECONDS = 10.0
 
 
 class Watchdog:
+    """Tells systemd, each time it is fed, that the program is ready and not stuck."""
+
     def __init__(self) -> None:
         address = os.environ.get("NOTIFY_SOCKET", "")
         self._address = "\0" + address[1:] if address.startswith("@") else address

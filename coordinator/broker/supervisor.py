@@ -16,7 +16,7 @@ from coordinator.home.folder import Home
 from coordinator.members.members import revoked_addresses
 from nightfleet_core.errors import Refusal
 from nightfleet_core.processes import last_words, start_child, stop_children
-from nightfleet_core.protocol.addresses import Endpoint
+from nightfleet_core.protocol.addresses import HostPort
 from nightfleet_core.storage.blobs import write_atomically
 from nightfleet_core.trust import keys
 
@@ -28,9 +28,11 @@ MAX_LOG_BYTES = 2**20
 
 
 class Broker:
+    """The coordinator's own MQTT broker, run as a child process and restarted if it stops."""
+
     def __init__(self, home: Home) -> None:
         settings = home.settings
-        self.endpoint = settings.broker_from_here
+        self.address = settings.broker_from_here
         self._revocation_list = home.folder / "revoked.pem"
         self._revoked: list[str] = []
         self._home = home
@@ -58,17 +60,17 @@ class Broker:
 
     def __enter__(self) -> "Broker":
         if not self._command:
-            if not _accepts(self.endpoint):
+            if not _accepts(self.address):
                 raise Refusal(
-                    f"No broker answers at {self.endpoint}. Start it, or mend "
+                    f"No broker answers at {self.address}. Start it, or mend "
                     f'"mqtt" in {self._home.folder / "coordinator.json"}.'
                 )
             return self
-        self._home.listen(self.endpoint.port, "MQTT").close()
+        self._home.listen(self.address.port, "MQTT").close()
         self._write_revocations(revoked_addresses(self._home.store()))
         _allow_many_connections()
         process = self._start()
-        while not _accepts(self.endpoint):
+        while not _accepts(self.address):
             if process.poll() is not None or time.monotonic() > self._started_at + START_SECONDS:
                 self.__exit__()
                 raise Refusal(f"The broker, {self.kind}, did not start. {last_words(self._log)}")
@@ -118,9 +120,9 @@ def _allow_many_connections() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 2**17), most))
 
 
-def _accepts(endpoint: Endpoint) -> bool:
+def _accepts(address: HostPort) -> bool:
     try:
-        socket.create_connection((endpoint.host, endpoint.port), timeout=5).close()
+        socket.create_connection((address.host, address.port), timeout=5).close()
     except OSError:
         return False
     return True

@@ -26,6 +26,8 @@ def create_audit(db: Database) -> None:
 
 @dataclass(frozen=True)
 class Entry:
+    """One line of the audit log: who did what, and when."""
+
     number: int
     at: float
     who: str

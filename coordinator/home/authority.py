@@ -34,6 +34,8 @@ Read = TypeVar("Read", bound=Value)
 
 
 class Authority:
+    """The fleet's certificate authority, which certifies the coordinator and each device."""
+
     def __init__(self, credentials: Credentials) -> None:
         self.certificate = keys.load_certificate(credentials.authority)
         self._key = keys.load_key(credentials.folder / AUTHORITY_KEY)

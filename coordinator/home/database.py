@@ -112,6 +112,8 @@ def drop_exact_holdings(db: Database) -> None:
 
 
 class Store:
+    """The coordinator's database of devices, jobs, nights and releases."""
+
     def __init__(self, path: Path | None) -> None:
         self.db = open_database(path, migrations)
 

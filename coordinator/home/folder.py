@@ -34,6 +34,8 @@ _BIND_ERRORS: dict[int | None, tuple[str, str]] = {
 
 @dataclass(frozen=True)
 class Home:
+    """The coordinator's folder, and the way to each thing in it."""
+
     folder: Path
     settings: Settings
 

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from pydantic import Field, ValidationError
 
 from nightfleet_core.errors import Refusal, explain
-from nightfleet_core.protocol.addresses import BrokerAddress, Endpoint
+from nightfleet_core.protocol.addresses import BrokerAddress, HostPort
 from nightfleet_core.values import Json, Value
 
 LOOPBACK = "127.0.0.1"
@@ -23,7 +23,7 @@ _USUAL_PORTS = {"mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
 
 
 class Watching(Value):
-    """What `coordinator webhook` sets. The URL is often a secret, so it lies with the keys."""
+    """The webhook's URL and thresholds. The URL is often a secret, so they lie with the keys."""
 
     url: str | None = Field(None, pattern=r"^https?://[!-~]{1,2000}$", repr=False)
     silent_hours: float = Field(6, gt=0)
@@ -31,8 +31,10 @@ class Watching(Value):
 
 
 class Settings(Value):
+    """The contents of `coordinator.json`: the fleet's id, its addresses and its broker."""
+
     fleet: str  # random, so that fleets can share a broker
-    http: Endpoint  # as devices reach it
+    http: HostPort  # as devices reach it
     mqtt: BrokerAddress  # likewise
     listen: str  # a cloud machine often cannot bind the name that devices know it by
     broker: Literal["auto", "mosquitto", "embedded", "external"]

@@ -9,7 +9,7 @@ from coordinator.records import Job
 
 
 class Alarm:
-    """Rings at each job's time, and once a minute for whatever that misses."""
+    """A timer that rings at each job's time, and once a minute for whatever that misses."""
 
     def __init__(self, ring: Callable[[], None]) -> None:
         self._ring = ring

@@ -73,6 +73,8 @@ def _of_exchanges(job: Job, devices: list[Device]) -> list[str]:
 
 @dataclass(frozen=True)
 class Outlook:
+    """How many more nights a private job's budget allows, and when it next gains one."""
+
     nights_left: int
     returns_at: float | None  # when the oldest night that has trained leaves the period
 

@@ -60,6 +60,8 @@ def create_removals(db: Database) -> None:
 
 @dataclass(frozen=True)
 class Account:
+    """An operator who may log in, or a token with which a program may use the API."""
+
     kind: Kind
     name: str
     role: Role
@@ -77,6 +79,8 @@ class Account:
 
 @dataclass(frozen=True)
 class Access:
+    """The coordinator's accounts and login sessions, which have a database of their own."""
+
     folder: Path
 
     def accounts(self, kind: Kind) -> list[Account]:

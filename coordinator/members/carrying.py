@@ -113,7 +113,7 @@ def wait_for_carriers(home: Home) -> tuple[int, int]:
 
 
 class ListWatch:
-    """Tells the running coordinator the list's digest, as commands and devices change it."""
+    """Keeps the running coordinator told of the digest of its list of removals."""
 
     def __init__(self, home: Home) -> None:
         self._access, self._key = Access(home.folder), sealing_key(home)

@@ -25,7 +25,7 @@ SETTLING_SECONDS = 120.0
 
 @dataclass(frozen=True)
 class Unconfirmed:
-    """Names, by kind."""
+    """The names of the devices, operators and tokens that are switched off since a restore."""
 
     devices: list[str]
     operators: list[str]

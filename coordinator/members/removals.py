@@ -12,7 +12,10 @@ MAX_WHO_LENGTH = 150
 
 
 class Removal(Value):
-    """It names a key or a secret and not only a name, so it never hits the name's next holder."""
+    """The record that a device, an operator or a token was shut out.
+
+    It names a key or a secret and not only a name, so it never hits the name's next holder.
+    """
 
     kind: Literal["device", "operator", "token"]
     secret: str = Field(max_length=64)  # a key's address, or the SHA-256 of an account's hash

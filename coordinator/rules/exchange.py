@@ -40,6 +40,8 @@ def add_up(parts: Mapping[str, Array]) -> tuple[Array, list[str]]:
 
 
 class Exchange:
+    """One round's exchanges: at each step it sums the devices' parts, and sends the sum back."""
+
     def __init__(
         self,
         turn: Turn,
@@ -150,7 +152,9 @@ def keys_to_pad_with(keys: Mapping[str, str]) -> dict[str, tuple[str, ...]]:
 
 
 class PaddedExchange(Exchange):
-    """An exchange that loses a device is given up, since a second sum would show its part.
+    """One round's exchanges under pads, so that the coordinator sees only their sums.
+
+    An exchange that loses a device is given up, since a second sum would show its part.
 
     Devices that are too few go on alone, and so do those that would repeat earlier exchanges among
     other members.

@@ -26,7 +26,10 @@ ASKERS_A_SECOND = 20  # devices that fetch a changed list of removals
 
 
 class FleetRules:
-    """Runs one night at a time, so no device is ever asked for two things at once."""
+    """The coordinator's rules for the whole fleet: its devices, nights and releases.
+
+    It runs one night at a time, so no device is ever asked for two things at once.
+    """
 
     def __init__(self, blobs: Blobs, last_ended: int, now: float) -> None:
         self.effects = Effects()

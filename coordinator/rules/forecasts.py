@@ -37,6 +37,8 @@ class _Request:
 
 
 class Forecasts:
+    """The open requests of devices that need their peers' summaries for a forecast."""
+
     def __init__(self, presence: Presence, effects: Effects, now: float) -> None:
         self._presence = presence
         self._effects = effects

@@ -14,6 +14,8 @@ LINK_SHARE = 0.5  # of the window; computing and scoring need the rest
 
 @dataclass(frozen=True)
 class LinkBudget:
+    """How often a job's devices exchange, and how long that keeps the slowest link busy."""
+
     exchange_every: int
     link_minutes: float  # that the slowest link is busy, in a night at that pace
     slowest: str

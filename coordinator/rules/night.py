@@ -50,7 +50,7 @@ PHASES: dict[str, type[Phase]] = {
 
 
 class NightRules:
-    """Takes one night through the table, from wherever it was stored."""
+    """Takes one night through its phases, from wherever it was stored."""
 
     def __init__(self, night: Night, context: Context) -> None:
         self.phase = PHASES[night.state](night, context)

@@ -20,6 +20,8 @@ CLONED = (
 
 
 class Presence:
+    """Tracks which devices are connected, from when each was last heard."""
+
     def __init__(self, effects: Effects) -> None:
         self.devices: dict[str, Device] = {}
         self._effects = effects

@@ -67,6 +67,8 @@ def release_due(device: Device, release: Release) -> Serve | None:
 
 
 class Releases:
+    """Makes releases, and keeps each device serving its jobs' current ones."""
+
     def __init__(self, effects: Effects) -> None:
         self.current: dict[str, Release] = {}
         self.blobs: set[Blob] = set()  # of each release that a rollback may reach

@@ -13,6 +13,8 @@ from nightfleet_core.values import Value
 
 
 class Concern(Value):
+    """Something that needs an operator's attention, such as a failed night or a silent device."""
+
     kind: Literal["failed", "held", "silent", "stale", "unconfirmed"]
     subject: str  # a job, or a device
     since: str  # tells it from an earlier one of its kind

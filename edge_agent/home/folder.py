@@ -15,7 +15,7 @@ from edge_agent.home.status_note import IMPORT_MARK, read_note
 from firmware_profiles.profile import Profile
 from nightfleet_core.errors import Refusal, explain
 from nightfleet_core.plugins import AnyTask, find_task, installed
-from nightfleet_core.protocol.addresses import BrokerAddress, Endpoint
+from nightfleet_core.protocol.addresses import BrokerAddress, HostPort
 from nightfleet_core.protocol.names import file_name_of
 from nightfleet_core.storage.blobs import FolderBlobs, write_atomically
 from nightfleet_core.storage.database import DatabaseRefusal, open_database
@@ -35,7 +35,7 @@ class Identity(Value):
 
     name: str
     fleet: str
-    coordinator: Endpoint
+    coordinator: HostPort
     broker: BrokerAddress
     profile: Profile
 
@@ -43,7 +43,7 @@ class Identity(Value):
 class Activity(Value):
     """What a running agent leaves for the commands that ask after it."""
 
-    api: Endpoint
+    api: HostPort
     connected: bool = False
     doing: str = "idle"
     notices: tuple[str, ...] = ()

@@ -29,7 +29,7 @@ _SECRET_FILE, _SECRET_BYTES = "forgetting.key", 64
 _PADDED_TO = 192  # so that an entry's length tells nothing of a usual id, or of which kind it is
 
 
-class Entry(Value):
+class ForgottenEntry(Value):
     """One forget or readmission of a household."""
 
     task: str
@@ -53,7 +53,7 @@ class ForgottenList:
     def ids(self) -> set[str]:
         return set(_files_in(self._folder))
 
-    def entries(self) -> dict[str, Entry]:
+    def entries(self) -> dict[str, ForgottenEntry]:
         """By id, oldest first."""
         opened = [(_id_of(text), entry) for text, entry in self._sound(_texts_in(self._folder))]
         return dict(sorted(opened, key=lambda pair: (pair[1].at, pair[0])))
@@ -61,7 +61,7 @@ class ForgottenList:
     def sealed(self) -> list[str]:
         return sorted(text for text, _ in self._sound(_texts_in(self._folder)))
 
-    def add(self, entry: Entry) -> str:
+    def add(self, entry: ForgottenEntry) -> str:
         """Return its id. One that only repeats the last word on its household is not added."""
         earlier = self.entries()
         own = [id_ for id_, each in earlier.items() if each.household == entry.household]
@@ -84,7 +84,7 @@ class ForgottenList:
             self._home.write(self._folder / f"{_PREFIX}{_id_of(text)}", text.encode())
         return len(new)
 
-    def take_from(self, other_home: Path) -> list[Entry]:
+    def take_from(self, other_home: Path) -> list[ForgottenEntry]:
         """Keep this device's entries in that folder, and return those that were new."""
         texts = set(_texts_in(other_home / self._folder.name)) - set(_texts_in(self._folder))
         self.take(texts)
@@ -105,11 +105,13 @@ class ForgottenList:
     def _secret(self) -> bytes:
         return _secret_in(self._folder)
 
-    def _sound(self, texts: Iterable[str]) -> Iterator[tuple[str, Entry]]:
+    def _sound(self, texts: Iterable[str]) -> Iterator[tuple[str, ForgottenEntry]]:
         for text in texts:
             with suppress(InvalidTag, ValueError):
                 sealed = base64.b64decode(text)
-                entry = Entry.model_validate_json(AESSIV(self._secret).decrypt(sealed, None))
+                entry = ForgottenEntry.model_validate_json(
+                    AESSIV(self._secret).decrypt(sealed, None)
+                )
                 yield base64.b64encode(sealed).decode(), entry
 
 

@@ -29,6 +29,8 @@ class Listed(NamedTuple):
 
 
 class Accepted(NamedTuple):
+    """What `agent accept` takes in of the records that were set aside, and what it cannot."""
+
     records: int
     among: list[Doubt]  # the doubts that this settles, wholly or in part
     ahead: list[Doubt]  # those of the selection that stay, since their days are still to come

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from sqlite_utils import Database
 
 from edge_agent.home.folder import Home
-from edge_agent.home.forgotten_list import Entry, ForgottenList
+from edge_agent.home.forgotten_list import ForgottenEntry, ForgottenList
 from nightfleet_core.errors import Refusal
 from nightfleet_core.plugins import AnyTask, find_task, installed
 from nightfleet_core.records.wording import counted
@@ -61,7 +61,7 @@ def forget(home: Home, household: str, village: str | None = None) -> Forgotten:
                     if each.household == household and each.village in (None, its)
                 ]
                 try:
-                    entry = Entry(task=task.name, household=household, village=its)
+                    entry = ForgottenEntry(task=task.name, household=household, village=its)
                     settled.append(ForgottenList(home).add(entry))
                 except (OSError, Refusal) as error:  # which must not keep the records here
                     unlisted = str(error).rstrip(".")
@@ -97,7 +97,9 @@ def readmit(home: Home, household: str, village: str | None, since: date) -> Non
                             f"before {since}. Nothing changed. To erase them, run `nightfleet "
                             "agent forget` again, then this, and import the later records again."
                         )
-                    entry = Entry(task=task.name, household=household, village=its, since=since)
+                    entry = ForgottenEntry(
+                        task=task.name, household=household, village=its, since=since
+                    )
                     _mark_done(db, [ForgottenList(home).add(entry)])
                     was_barred = True
     if not was_barred:
@@ -118,14 +120,14 @@ def _mark_done(db: Database, ids: Iterable[str]) -> None:
     db.conn.executemany(f"insert or ignore into {_DONE} values (?)", zip(ids, strict=True))
 
 
-def _pending(home: Home, task: type[AnyTask], db: Database) -> dict[str, Entry]:
+def _pending(home: Home, task: type[AnyTask], db: Database) -> dict[str, ForgottenEntry]:
     """Oldest first. An entry that comes late brings its household's later ones with it."""
     listed = ForgottenList(home)
     if not task.protects or not (ids := listed.ids()):
         return {}
     rows = db.execute(f"select id from {_DONE}") if db[_DONE].exists() else ()
     done = {id_ for (id_,) in rows}
-    found: dict[str, Entry] = {}
+    found: dict[str, ForgottenEntry] = {}
     households = set()
     for id_, entry in listed.entries().items() if ids - done else ():
         if entry.task == task.name and (id_ not in done or _whom(entry) in households):
@@ -199,5 +201,5 @@ def _scrub(db: Database) -> str | None:
     return "another program is reading the database. When it has finished" if is_read else None
 
 
-def _whom(entry: Entry) -> tuple[str, str | None]:
+def _whom(entry: ForgottenEntry) -> tuple[str, str | None]:
     return entry.household, entry.village

@@ -27,7 +27,7 @@ from edge_agent.serving.api_connections import MAX_HEAD_BYTES, HeadTooLong, Requ
 from edge_agent.serving.shelf import NothingServed
 from nightfleet_core.errors import Refusal, explain
 from nightfleet_core.plugins import find_task
-from nightfleet_core.protocol.addresses import Endpoint
+from nightfleet_core.protocol.addresses import HostPort
 from nightfleet_core.storage.blobs import write_atomically
 from nightfleet_core.storage.faults import describe_fault, is_disk_fault
 from nightfleet_core.tables.options import ReadOptions
@@ -51,7 +51,7 @@ Predict = Callable[[str, str | None, Mapping[str, object]], Answer]  # task, job
 
 
 @contextmanager
-def serving_api(home: Home, port: int | None, predict: Predict) -> Iterator[Endpoint]:
+def serving_api(home: Home, port: int | None, predict: Predict) -> Iterator[HostPort]:
     """Without a port it takes the usual one or, as when agents share a machine, any free one."""
     settings = home.settings().current.api
     with _listen(settings.listen, settings.port if port is None else port) as server:
@@ -62,14 +62,14 @@ def serving_api(home: Home, port: int | None, predict: Predict) -> Iterator[Endp
         threading.Thread(target=server.serve_forever, args=[2], daemon=True).start()
         try:
             host = {"0.0.0.0": LOOPBACK, "::": "::1"}.get(settings.listen, settings.listen)
-            yield Endpoint(host=host, port=server.server_port)
+            yield HostPort(host=host, port=server.server_port)
         finally:
             server.socket.shutdown(socket.SHUT_RDWR)  # which wakes it at once
             server.shutdown()
 
 
 def ask_running_agent(
-    home: Home, api: Endpoint, task: str, asked: Mapping[str, object], as_json: bool
+    home: Home, api: HostPort, task: str, asked: Mapping[str, object], as_json: bool
 ) -> str:
     connection = HTTPConnection(api.host, api.port, timeout=60)
     try:

@@ -5,7 +5,7 @@ import ssl
 from http import HTTPStatus
 from http.client import HTTPException, HTTPSConnection
 
-from nightfleet_core.protocol.addresses import Endpoint
+from nightfleet_core.protocol.addresses import HostPort
 from nightfleet_core.protocol.enrolment import MAX_ADMISSION_BYTES
 from nightfleet_core.values import Value
 
@@ -17,7 +17,7 @@ class TurnedAway(Exception):
 
 
 def ask(
-    coordinator: Endpoint,
+    coordinator: HostPort,
     tls: ssl.SSLContext,
     path: str,
     question: Value | None = None,

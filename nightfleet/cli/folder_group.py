@@ -9,6 +9,8 @@ from nightfleet.cli.examples import with_examples
 
 
 class FolderGroup(click.Group):
+    """A group whose commands are the modules of a package, each imported when it is used."""
+
     def __init__(self, package: str, help: str) -> None:
         super().__init__(package.rpartition(".")[2], help=help)
         self._package = package

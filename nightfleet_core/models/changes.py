@@ -21,6 +21,8 @@ _MOST_STEPS = 127
 
 @dataclass(frozen=True)
 class Change:
+    """A rounded change to some weights: whole steps, of one size for each array."""
+
     sizes: Arrays = field(default_factory=dict)  # one float32 for each array
     steps: Arrays = field(default_factory=dict)
 

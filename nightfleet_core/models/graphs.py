@@ -76,12 +76,16 @@ class Layout(Value):
 
 @dataclass(frozen=True)
 class Compiled:
+    """A model as devices get it: its layout, its ONNX graphs and its initial weights."""
+
     layout: Layout
     graphs: dict[GraphName, bytes]
     weights: Arrays  # the shared weights before any training
 
 
 class Engine(Protocol):
+    """Something that runs a model's graphs: ONNX Runtime on devices, or torch itself."""
+
     def run(self, graph: GraphName, weights: Arrays, arrays: Arrays) -> Arrays:
         """Run one graph. `weights` go by their plain names; what it does not take is ignored."""
         ...

@@ -13,6 +13,8 @@ from nightfleet_core.values import Arrays, Json
 
 @dataclass(frozen=True)
 class PrivateState:
+    """What a device keeps to itself of a job's model, such as its private weights and its mask."""
+
     rows: tuple[str, ...] = ()  # what each row of a private weight belongs to, such as a station
     weights: Arrays = field(default_factory=dict)
     mask: Arrays = field(default_factory=dict)  # the units that the device last trained

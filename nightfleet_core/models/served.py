@@ -15,6 +15,8 @@ from nightfleet_core.values import Arrays
 
 @dataclass(frozen=True)
 class Served:
+    """A release as one device serves it, with that device's private weights, ready to run."""
+
     release: int
     graph: bytes  # the `release` graph, which lacks its weights
     layout: Layout

@@ -13,6 +13,8 @@ _ORDERS = 1 + np.logspace(-3, 5, 4000)
 
 
 class Budget(Value):
+    """A job's differential privacy: the (epsilon, delta) that a period's nights may spend."""
+
     epsilon: float = Field(ge=0.01, le=100)
     delta: float = Field(1e-5, ge=1e-15, le=0.01)
     period_days: int = Field(365, ge=1, le=3660)

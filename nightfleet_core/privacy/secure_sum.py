@@ -28,7 +28,10 @@ def threshold(holders: int) -> int:
 
 
 class Party:
-    """One device in one sum. It takes each step once, or two answers could be set side by side."""
+    """One device's side of one secure sum.
+
+    It takes each step once, or two answers could be set side by side.
+    """
 
     def __init__(self, name: str) -> None:
         self._name = name

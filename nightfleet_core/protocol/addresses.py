@@ -9,7 +9,9 @@ from nightfleet_core.values import Value
 Direction = Literal["up", "down"]  # up is from a device to the coordinator
 
 
-class Endpoint(Value):
+class HostPort(Value):
+    """A host and a port."""
+
     host: str = Field(pattern=r"^[A-Za-z0-9_:][A-Za-z0-9._:-]{0,252}$")
     port: int = Field(ge=1, le=65535)
 
@@ -17,12 +19,14 @@ class Endpoint(Value):
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
-class BrokerAddress(Endpoint):
+class BrokerAddress(HostPort):
+    """Where an MQTT broker is, and how to connect to it."""
+
     scheme: Literal["mqtt", "mqtts", "ws", "wss"] = "mqtts"
     path: str = Field("/mqtt", pattern=r"^/[!-~]{0,200}$")  # of a WebSocket
     is_ours: bool = True  # whether the coordinator runs it, under the fleet's authority
     authority: str = ""  # in PEM, of another broker that no public authority has certified
-    others: tuple[Endpoint, ...] = Field((), max_length=15)  # further nodes of a cluster
+    others: tuple[HostPort, ...] = Field((), max_length=15)  # further nodes of a cluster
 
     @property
     def nodes(self) -> list["BrokerAddress"]:

@@ -42,7 +42,10 @@ class _Pull:
 
 
 class Courier:
-    """Has no clock and no socket: its driver takes what to publish from `take_packets`."""
+    """Carries messages between peers, and fetches the files that they name in chunks.
+
+    It has no clock and no socket: its driver takes what to publish from `take_packets`.
+    """
 
     def __init__(
         self,

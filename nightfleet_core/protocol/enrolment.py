@@ -6,7 +6,7 @@ import binascii
 from pydantic import ConfigDict, Field, ValidationError
 
 from nightfleet_core.errors import Refusal
-from nightfleet_core.protocol.addresses import BrokerAddress, Endpoint
+from nightfleet_core.protocol.addresses import BrokerAddress, HostPort
 from nightfleet_core.protocol.names import MAX_NAME_LENGTH
 from nightfleet_core.values import Value
 
@@ -18,8 +18,10 @@ _PREFIX = "nf1."
 
 
 class Invite(Value):
+    """What a device needs to join: where its coordinator is, a secret, and whom to trust."""
+
     name: str = Field(min_length=1, max_length=MAX_NAME_LENGTH)
-    coordinator: Endpoint
+    coordinator: HostPort
     token: str = Field(max_length=128, repr=False)
     authority: str = Field(pattern="^[0-9a-f]{64}$")  # the SHA-256 of its certificate
 
@@ -45,17 +47,21 @@ class Invite(Value):
 
 
 class Renewal(Value):
+    """A device's request for a new certificate."""
+
     model_config = ConfigDict(defer_build=False)  # or FastAPI logs a warning at the first request
 
     request: str  # for a certificate, in PEM
 
 
 class Enrolment(Renewal):
+    """A device's request for its first certificate, with its invite."""
+
     invite: Invite
 
 
 class Admission(Value):
-    """The coordinator's answer to either."""
+    """The answer to an enrolment or a renewal: the device's certificate, and its broker."""
 
     name: str = Field(min_length=1, max_length=MAX_NAME_LENGTH)
     fleet: str = Field(pattern=r"^[0-9a-f]{8,32}$")

@@ -19,7 +19,7 @@ Sealed = Annotated[str, Field(pattern=r"^[A-Za-z0-9+/=]+$", max_length=MAX_ENTRY
 
 
 class Deposit(Renewal):
-    """A device's question, with any entries that the locker lacks."""
+    """A device's request for its locker's entries, with any that the locker lacks."""
 
     # Only the device can name it. It stays the same when the device joins again, under any name.
     locker: str = Field(pattern="^[0-9a-f]{32}$")
@@ -29,6 +29,8 @@ class Deposit(Renewal):
 
 
 class Contents(Value):
+    """The coordinator's answer to a deposit: how the locker stands, and a page of its entries."""
+
     is_same: bool = False  # whether the locker holds just what the device does
     is_full: bool = False
     entries: tuple[Sealed, ...] = ()  # the next ones

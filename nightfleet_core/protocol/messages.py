@@ -73,12 +73,14 @@ class Brief(Value):
 
 
 class SumKeys(Value):
+    """A device's public keys for one secure sum: one for its pads, and one for boxes of shares."""
+
     pad: Key
     box: Key
 
 
 class Plan(Value):
-    """What stays the same all night. It travels once, as a file."""
+    """What a device is told once for a whole night: the job, the terms and the model's layout."""
 
     brief: Brief
     terms: Terms
@@ -103,6 +105,8 @@ PlanFile = Annotated[Blob, _at_most(MAX_PLAN_BYTES)]
 
 
 class Kit(Value):
+    """The files that a device needs all night: the plan and the model's graphs."""
+
     plan: PlanFile
     graphs: dict[GraphName, GraphFile]
 
@@ -111,7 +115,7 @@ class Kit(Value):
 
 
 class Patch(Value):
-    """Whoever has the weights `base` need fetch only `change` to have `result`."""
+    """A short way to some weights: whoever has `base` need fetch only `change` to have `result`."""
 
     base: Blob
     change: Blob
@@ -145,6 +149,8 @@ Tallies = Annotated[
 
 
 class Message(Value):
+    """Anything that the coordinator and a device say to each other over MQTT."""
+
     def blobs(self) -> list[Blob]:
         """The files that must have arrived before this message is acted on."""
         return []
@@ -442,7 +448,7 @@ class Trial(Message):
 
 
 class Tried(Message):
-    """Device: it would."""
+    """Device: the candidate of the trial would load and answer in time."""
 
     kind: Literal["tried"] = "tried"
     turn: Turn
@@ -508,6 +514,8 @@ class Summarised(Carrier):
 
 
 class Finding(Value):
+    """The result of one of the doctor's checks, with the fix if it failed."""
+
     check: str
     passed: bool
     found: str

@@ -34,7 +34,10 @@ _NOT_YET_VALID, _EXPIRED = 9, 10  # OpenSSL's codes
 
 
 class Connection:
-    """The callbacks run on paho's thread, so they must do no more than fill a queue."""
+    """A connection to an MQTT broker that subscribes to one topic, and reconnects by itself.
+
+    The callbacks run on paho's thread, so they must do no more than fill a queue.
+    """
 
     def __init__(
         self,

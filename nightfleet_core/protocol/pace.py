@@ -19,7 +19,7 @@ def beat_seconds(stretch: float, *, is_idle: bool) -> float:
 
 @dataclass
 class Reminder:
-    """Falls due again and again, each time after twice the wait, up to `longest`."""
+    """A timer that falls due again and again, each time after twice the wait, up to `longest`."""
 
     due_at: float
     wait: float
@@ -35,7 +35,7 @@ class Reminder:
 
 @dataclass
 class Allowance:
-    """So many a second, and a burst of so many seconds' worth."""
+    """A rate limit: so many a second, and a burst of so many seconds' worth."""
 
     rate: float
     burst_seconds: float = 1.0

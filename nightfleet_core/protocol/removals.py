@@ -22,7 +22,7 @@ Sealed = Annotated[str, Field(pattern=r"^[A-Za-z0-9+/=]{24,2000}$")]
 
 
 class Carrying(Renewal):
-    """What a device holds of the list, and any entries that it brings back."""
+    """A device's account of its copy of the list of removals, with any entries it brings back."""
 
     count: int = Field(ge=0, le=MAX_CARRIED)
     digest: str = Field(max_length=64)
@@ -31,7 +31,7 @@ class Carrying(Renewal):
 
 
 class Listing(Value):
-    """The coordinator's answer: how its own list stands."""
+    """The coordinator's answer to a device's `Carrying`: how its own list of removals stands."""
 
     count: int = Field(0, ge=0, le=MAX_CARRIED)
     digest: str = Field("", max_length=64)

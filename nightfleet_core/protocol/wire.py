@@ -24,7 +24,10 @@ class Unreadable(Exception):
 
 
 class OtherVersion(Unreadable):
-    """An upgrade would mend it. An order of an unknown kind has a `turn`, to decline it by."""
+    """A packet from another version of nightfleet, which this one cannot read.
+
+    An upgrade would mend it. An order of an unknown kind has a `turn`, to decline it by.
+    """
 
     def __init__(self, cause: str, *, is_newer: bool, turn: Turn | None = None) -> None:
         super().__init__(f"{cause}; upgrade {'this program' if is_newer else 'the sender'}")

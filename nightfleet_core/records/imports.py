@@ -62,7 +62,7 @@ def is_up_to_date(db: Database) -> bool:
 
 @dataclass(frozen=True)
 class Import:
-    """One file, or one day of a live feed."""
+    """One addition to a device's records: a file, or a day of a live feed."""
 
     id: int
     token: str  # by which its device numbers it, among the imports of all tasks

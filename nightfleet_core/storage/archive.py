@@ -23,6 +23,8 @@ _MEMBER = re.compile(r"\w[\w .-]*\.(json|toml|pem|db)|(files|keys|records)/[a-z0
 
 
 class Archive:
+    """A backup that is being written, to which a home's files and databases are added."""
+
     def __init__(self, tar: tarfile.TarFile, home: Path, scratch: Path) -> None:
         self._tar, self._home, self._scratch = tar, home, scratch
         self._add(_STAMP, json.dumps({"made_at": time.time()}).encode())

@@ -24,6 +24,8 @@ _OUR_FILE = re.compile(r"([0-9a-f]{64})(\.[0-9a-f]{16}\.part|\.\w{8})?")
 
 
 class Blob(Value):
+    """The name of a file's contents: their hash and their size."""
+
     sha256: str = Field(pattern=r"^[0-9a-f]{64}$")
     size: int = Field(gt=0, le=MAX_BLOB_BYTES)
 
@@ -33,7 +35,7 @@ class Blob(Value):
 
 
 class Blobs(ABC):
-    """Whole files, and the beginnings of those that are still on their way from some sender."""
+    """A store of files by their hashes, with the beginnings of those that are still arriving."""
 
     @abstractmethod
     def has(self, blob: Blob) -> bool: ...
@@ -60,7 +62,7 @@ class Blobs(ABC):
 
     @abstractmethod
     def flush(self, blobs: Iterable[Blob]) -> None:
-        """Call it before a record that names these is committed."""
+        """Make these files survive a power cut. Call it before committing a record of them."""
 
     @abstractmethod
     def keep_only(self, blobs: Iterable[Blob]) -> None: ...
@@ -73,6 +75,8 @@ class Blobs(ABC):
 
 
 class MemoryBlobs(Blobs):
+    """A store of files in memory, for simulations."""
+
     def __init__(self) -> None:
         self._whole: dict[Blob, bytes] = {}
         self._parts: dict[tuple[Blob, str], bytearray] = {}
@@ -111,6 +115,8 @@ class MemoryBlobs(Blobs):
 
 
 class FolderBlobs(Blobs):
+    """A store of files in a folder, each named by its hash."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._flushed: set[str] = set()

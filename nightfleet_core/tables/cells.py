@@ -20,7 +20,10 @@ NUMBERS = {
 
 
 class BadCell(Exception):
-    """Its text follows the cell's value in a refusal: "which is not a number"."""
+    """A cell of a table that cannot be read.
+
+    Its text follows the cell's value in a refusal: "which is not a number".
+    """
 
 
 def label(cell: str) -> str:

@@ -59,6 +59,8 @@ EPOCH = re.compile(r"(?P<seconds>9\d{8}|\d{10})(\d{3})?([.,]\d+)?")
 
 
 class Stamp(NamedTuple):
+    """The date and time that one cell holds."""
+
     seconds: int  # since 1970, on the clock as written
     offset: int | None = None  # of that clock from UTC, if the cell says
 

@@ -12,7 +12,10 @@ CHARACTERS_SHOWN = 80
 
 
 class Notes:
-    """Grows with the kinds of thing that happened, not with the file."""
+    """What the user should be told of how a file was read.
+
+    It grows with the kinds of thing that happened, not with the file.
+    """
 
     def __init__(self) -> None:
         self._lines: dict[str, list[int]] = {}

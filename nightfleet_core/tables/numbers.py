@@ -7,7 +7,7 @@ import numpy as np
 
 from nightfleet_core.tables.cells import BadCell, number_readings
 from nightfleet_core.tables.notes import quoted
-from nightfleet_core.tables.table import Chunk, Table
+from nightfleet_core.tables.table import RowChunk, Table
 from nightfleet_core.values import Array
 
 MARKS = {"point": ".", "comma": ","}
@@ -15,13 +15,16 @@ EXACT_DIGITS = 15
 
 
 class Numbers:
-    """`1.5` and `1.234,5` speak for themselves. Only a `1.234` makes it search the columns."""
+    """Reads a table's columns of numbers, and settles their decimal mark.
+
+    `1.5` and `1.234,5` speak for themselves. Only a `1.234` makes it search the columns.
+    """
 
     def __init__(self, table: Table, columns: Sequence[int]) -> None:
         self._table, self._columns = table, columns
         self._decimal = MARKS.get(table.options.decimal or "")
 
-    def read(self, chunk: Chunk) -> Array:
+    def read(self, chunk: RowChunk) -> Array:
         """(rows, columns), with NaN where a number is missing."""
         values = np.empty((len(chunk.lines), len(self._columns)))
         for index, column in enumerate(self._columns):

@@ -13,7 +13,7 @@ DateOrder = Literal["day-first", "month-first", "year-first"]
 
 
 class ReadOptions(Value):
-    """Each field is an option of `inspect`, `agent ingest` and `simulate`."""
+    """How to read a file. Each field is an option of `inspect`, `agent ingest` and `simulate`."""
 
     timezone: str | None = Field(None, description="the site's zone, for times given in UTC")
     column: tuple[str, ...] = Field(

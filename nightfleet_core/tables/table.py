@@ -28,7 +28,9 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Chunk:
+class RowChunk:
+    """A run of a table's rows, held by column, with their line numbers."""
+
     lines: Array
     columns: list[list[str]]
     kept: Array  # a row's flag is cleared when it is left out
@@ -38,7 +40,10 @@ class Chunk:
 
 
 class Table:
-    """Opening one reads its top and settles the format, the encoding and the header."""
+    """A file of rows and columns, in any format that nightfleet reads.
+
+    Opening one reads its top and settles the format, the encoding and the header.
+    """
 
     def __init__(self, path: Path, options: ReadOptions, roles: Roles) -> None:
         self.path, self.options, self._roles = path, options, roles
@@ -123,15 +128,15 @@ class Table:
 
     # Rows
 
-    def chunks(self) -> Iterator[Chunk]:
+    def chunks(self) -> Iterator[RowChunk]:
         """The rows of data. Those that are left out go into the notes."""
         return self._chunks(self.notes)
 
-    def scan(self) -> Iterator[Chunk]:
+    def scan(self) -> Iterator[RowChunk]:
         """The same rows and no notes, for a choice that needs the whole column."""
         return self._chunks(Notes())
 
-    def convert(self, chunk: Chunk, column: int, read: Callable[[str], T], blank: T) -> list[T]:
+    def convert(self, chunk: RowChunk, column: int, read: Callable[[str], T], blank: T) -> list[T]:
         """Read each distinct cell once. A `BadCell` rejects its rows, which then hold `blank`."""
         cells = chunk.columns[column]
         values, faults = {}, {}
@@ -146,14 +151,14 @@ class Table:
                     self.reject(chunk, row, column, faults[cells[row]])
         return list(map(values.__getitem__, cells))
 
-    def reject(self, chunk: Chunk, row: int, column: int, fault: str) -> None:
+    def reject(self, chunk: RowChunk, row: int, column: int, fault: str) -> None:
         line, name = chunk.lines[row], quoted(self.names[column])
         cell = chunk.columns[column][row].strip()
         self._allow_skipping(f"line {line} has {quoted(cell)} in column {name}, {fault}")
         self.notes.at([line], f"Left out, as column {name} cannot be read")
         chunk.kept[row] = False
 
-    def leave_out(self, chunk: Chunk, rows: Array, why: str) -> None:
+    def leave_out(self, chunk: RowChunk, rows: Array, why: str) -> None:
         self.notes.at(chunk.lines[rows & chunk.kept], f"Left out, {why}")
         chunk.kept[rows] = False
 
@@ -161,7 +166,7 @@ class Table:
         if not self.options.skip_bad_rows:
             raise self.refusal(f"{cause}. Mend it, or leave such rows out with --skip-bad-rows.")
 
-    def _chunks(self, notes: Notes) -> Iterator[Chunk]:
+    def _chunks(self, notes: Notes) -> Iterator[RowChunk]:
         width = len(self.names)
         # Most rows need no second look, and these few cheap tests find the ones that do.
         suspect = TOTALS | set([cell for cell in self._header if cell.strip()][-1:])
@@ -275,6 +280,6 @@ class Table:
         )
 
 
-def _chunk(lines: list[int], flat: list[str], width: int) -> Chunk:
+def _chunk(lines: list[int], flat: list[str], width: int) -> RowChunk:
     columns = [flat[column::width] for column in range(width)]
-    return Chunk(np.array(lines), columns, np.ones(len(lines), bool))
+    return RowChunk(np.array(lines), columns, np.ones(len(lines), bool))

@@ -37,6 +37,8 @@ MIDNIGHT = re.compile(r"(?<![\d:+-])(0?0:00(:00)?(?![:\d])|12:00(:00)? ?am)")
 
 @dataclass(frozen=True)
 class TimeColumns:
+    """The columns of a table that together give each row's date and time."""
+
     day: tuple[int, ...]  # one column, which may hold the time of day too; or year, month, day
     clock: int | None = None
     minute: int | None = None

@@ -17,7 +17,7 @@ from nightfleet_core.tables.column_names import words
 from nightfleet_core.tables.dates import DAY, HOUR, Stamp
 from nightfleet_core.tables.notes import quoted
 from nightfleet_core.tables.options import DateOrder
-from nightfleet_core.tables.table import Chunk, Table
+from nightfleet_core.tables.table import RowChunk, Table
 from nightfleet_core.tables.time_columns import TimeColumns
 from nightfleet_core.values import Array
 
@@ -35,7 +35,10 @@ ZONE_STEP = 900  # no zone changes its offset inside a quarter of an hour
 
 
 class Times:
-    """What needs the whole column is settled by a search, and only once a cell calls for it."""
+    """Reads each row's date and time from a table's time columns.
+
+    What needs the whole column is settled by a search, and only once a cell calls for it.
+    """
 
     def __init__(self, table: Table, columns: TimeColumns, *, intervals: bool = False) -> None:
         self._table, self._columns, self._intervals = table, columns, intervals
@@ -44,7 +47,7 @@ class Times:
         name = table.names[columns.day[0]]
         self._named_utc = bool(re.search(r"\b(utc|gmt)$", " ".join(words(name))))
 
-    def read(self, chunk: Chunk) -> tuple[Array, Array]:
+    def read(self, chunk: RowChunk) -> tuple[Array, Array]:
         """Seconds since 1970 on the local clock, and its offsets from UTC or `NO_OFFSET`."""
         cells = self._cells(chunk)
         seconds, offsets, faults = self._stamps(cells)
@@ -59,7 +62,7 @@ class Times:
         self._localise(chunk, seconds, offsets)
         return seconds, offsets
 
-    def _cells(self, chunk: Chunk) -> Sequence[str]:
+    def _cells(self, chunk: RowChunk) -> Sequence[str]:
         parts = [chunk.columns[column] for column in self._columns.day]
         return parts[0] if len(parts) == 1 else list(map(" ".join, zip(*parts, strict=True)))
 
@@ -120,7 +123,7 @@ class Times:
 
     # A column of its own for the time of day
 
-    def _clocks(self, chunk: Chunk, column: int, days: Array, offsets: Array) -> Array:
+    def _clocks(self, chunk: RowChunk, column: int, days: Array, offsets: Array) -> Array:
         pairs = self._table.convert(chunk, column, self._clock, (0, NO_OFFSET))
         seconds, own_offsets = np.array(pairs, np.int64).T
         np.copyto(offsets, own_offsets, where=own_offsets != NO_OFFSET)
@@ -180,7 +183,7 @@ class Times:
 
     # Years and zones
 
-    def _drop_impossible(self, chunk: Chunk, years: Array) -> None:
+    def _drop_impossible(self, chunk: RowChunk, years: Array) -> None:
         outside = chunk.kept & ((years < YEARS.start) | (years >= YEARS.stop))
         between = f"between {YEARS.start} and {YEARS[-1]}"
         # A few are slips. If they are many, the file has another calendar or order of dates.
@@ -211,7 +214,7 @@ class Times:
             rows.update(np.delete(_years(seconds), list(faults)).tolist())
         return rows
 
-    def _localise(self, chunk: Chunk, seconds: Array, offsets: Array) -> None:
+    def _localise(self, chunk: RowChunk, seconds: Array, offsets: Array) -> None:
         rows = np.flatnonzero(chunk.kept & (offsets == 0))
         if not len(rows):
             return

@@ -9,6 +9,8 @@ from nightfleet_core.storage.blobs import write_atomically
 
 
 class Login(NamedTuple):
+    """The user name and password for an operator's own broker."""
+
     user: str
     password: str
 

@@ -22,11 +22,13 @@ MAX_PEER_STARTS = 8
 
 
 class Broken(Exception):
-    """Why a packet is refused."""
+    """A packet that is refused, with the reason as its text."""
 
 
 @dataclass(frozen=True)
 class Opened:
+    """What a sealed packet held, and what to send back for it."""
+
     packet: bytes = b""
     answer: bytes | None = None  # a knock, to send back
     is_new_start: bool = False  # of the peer, which can only now be heard
@@ -49,7 +51,10 @@ class _Seen:
 
 @dataclass
 class Channel:
-    """One side's end. The topics are signed too, so no packet fits another device or fleet."""
+    """One end of the link between a device and its coordinator, which signs and checks packets.
+
+    The topics are signed too, so no packet fits another device or fleet.
+    """
 
     own_key: keys.PrivateKey
     peer_key: keys.PublicKey

@@ -11,12 +11,17 @@ MAX_HANDOVERS = 50  # which fit one answer; a device that missed more must join 
 
 
 class Handover(Value):
+    """One replacement of the authority's key: the new certificate, signed by the old key."""
+
     authority: str = Field(max_length=1000)  # the successor's certificate, in PEM
     signature: str = Field(pattern="^[0-9a-f]{128}$")  # by the authority before it
 
 
 class Succession(Value):
-    """It is public, and proves itself, so it may be fetched from a server that is not trusted."""
+    """The chain of handovers that leads from a fleet's earlier authorities to its present one.
+
+    It is public, and proves itself, so it may be fetched from a server that is not trusted.
+    """
 
     handovers: tuple[Handover, ...] = Field((), max_length=MAX_HANDOVERS)
 

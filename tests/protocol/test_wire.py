@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from nightfleet_core.errors import Refusal
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.protocol import wire
-from nightfleet_core.protocol.addresses import Endpoint
+from nightfleet_core.protocol.addresses import HostPort
 from nightfleet_core.protocol.enrolment import Invite
 from nightfleet_core.protocol.names import check_name, file_name_of
 
@@ -73,7 +73,7 @@ def test_a_name_that_cannot_be_shown_is_refused(name):
 @given(st.text(min_size=1, max_size=64), st.integers(1, 60))
 def test_an_invite_survives_line_wrapping_but_not_cutting(name, place):
     invite = Invite(
-        name=name, coordinator=Endpoint(host="::1", port=80), token="t", authority="0" * 64
+        name=name, coordinator=HostPort(host="::1", port=80), token="t", authority="0" * 64
     )
     text = invite.as_text()
 

@@ -2,12 +2,12 @@
 
 from edge_agent.home.folder import IDENTITY_FILE, Home, Identity
 from firmware_profiles.profile import DEFAULT_PROFILE, find_profile
-from nightfleet_core.protocol.addresses import Endpoint
+from nightfleet_core.protocol.addresses import HostPort
 from nightfleet_core.trust import keys
 
 
 def new_home(folder):
-    nowhere = Endpoint(host="127.0.0.1", port=1)
+    nowhere = HostPort(host="127.0.0.1", port=1)
     identity = Identity(
         name="east",
         fleet="test",

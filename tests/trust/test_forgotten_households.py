@@ -11,7 +11,7 @@ from coordinator.members import backup as hub_backup
 from coordinator.members import lockers
 from coordinator.web.server import serving_http
 from edge_agent.health.status import status_of
-from edge_agent.home.forgotten_list import Entry, ForgottenList
+from edge_agent.home.forgotten_list import ForgottenEntry, ForgottenList
 from edge_agent.records import backup
 from edge_agent.records.forgetting import forget, readmit
 from edge_agent.records.ingesting import ingest
@@ -205,7 +205,7 @@ def test_a_village_that_the_backup_lacks_is_barred_when_it_comes(home, load, res
 
 def test_a_forget_whose_village_is_in_doubt_stops_the_training_until_it_is_settled(home, load):
     load(home, "west")
-    ForgottenList(home).add(Entry(task="travel", household=GONE, village=None))
+    ForgottenList(home).add(ForgottenEntry(task="travel", household=GONE, village=None))
     with pytest.raises(Refusal, match="may have records") as refused:
         trained_on(home)
     assert GONE not in str(refused.value)
@@ -217,7 +217,9 @@ def test_a_forget_whose_village_is_in_doubt_stops_the_training_until_it_is_settl
 def test_a_long_list_travels_in_pages_and_within_its_limit(hub, home, restored, monkeypatch):
     listed = ForgottenList(home)
     for number in range(30):
-        listed.add(Entry(task="travel", household=f"{number}", village="\N{HOUSE BUILDING}" * 450))
+        listed.add(
+            ForgottenEntry(task="travel", household=f"{number}", village="\N{HOUSE BUILDING}" * 450)
+        )
     with serving_http(hub):
         assert compare_with_coordinator(home) is compare_with_coordinator(new := restored()) is None
         assert ForgottenList(new).sealed() == listed.sealed()

@@ -10,7 +10,7 @@ from edge_agent.home.folder import Home
 from edge_agent.uplink.https import TurnedAway
 from edge_agent.uplink.renewal import ask_for_certificate
 from nightfleet_core.errors import Refusal
-from nightfleet_core.protocol.addresses import BrokerAddress, Endpoint, topic
+from nightfleet_core.protocol.addresses import BrokerAddress, HostPort, topic
 from nightfleet_core.protocol.messages import Finding
 from nightfleet_core.protocol.mqtt import Connection, cause_of
 from nightfleet_core.storage.lock import is_running
@@ -56,7 +56,7 @@ def _until_one_fails(steps: Iterator[Finding]) -> list[Finding]:
     return findings
 
 
-def _reach(whose: str, where: Endpoint, fix: str) -> Iterator[Finding]:
+def _reach(whose: str, where: HostPort, fix: str) -> Iterator[Finding]:
     try:
         [(*_, (address, *_)), *_] = socket.getaddrinfo(
             where.host, where.port, type=socket.SOCK_STREAM

@@ -74,7 +74,10 @@ def _k_means(points: Array, number: int, rng: Rng) -> Array:
 
 
 class GroupOnce(Combiner):
-    """Groups the first round's devices, by k-means. A later one joins the model it moves to."""
+    """A combiner that groups the first round's devices by k-means, and keeps those groups.
+
+    A later device joins the model it moves to.
+    """
 
     settings: BaselineSettings
     group = staticmethod(by_k_means)

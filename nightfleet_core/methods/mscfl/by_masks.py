@@ -24,7 +24,7 @@ Side = Literal["pruned", "kept"]
 
 @dataclass(frozen=True)
 class Trail:
-    """What is known of one device's masks."""
+    """One device's first and latest masks, and how much they last moved."""
 
     first: Mask  # after training from the untrained weights, on its present records
     latest: Mask

@@ -12,7 +12,7 @@ from nightfleet_core.tables.column_names import bare, clean, is_missing, key
 from nightfleet_core.tables.notes import listed
 from nightfleet_core.tables.numbers import Numbers
 from nightfleet_core.tables.options import ReadOptions
-from nightfleet_core.tables.table import Chunk, Table
+from nightfleet_core.tables.table import RowChunk, Table
 from nightfleet_core.values import Array
 from nightfleet_tasks.arrays.records import hash_of
 from nightfleet_tasks.table.records.row_keys import RowKeys, key_role
@@ -77,7 +77,7 @@ class RowFile:
                 rows.append(ReadRow(lines[row], keys[row], whole, devices[row], packed))
             yield rows
 
-    def _values(self, chunk: Chunk) -> Array:
+    def _values(self, chunk: RowChunk) -> Array:
         table, values = self.table, self._numbers.read(chunk)
         with np.errstate(over="ignore"):
             for at, factor in enumerate(self.units.factors):

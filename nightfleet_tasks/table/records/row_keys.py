@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from nightfleet_core.tables.cells import BadCell, identifier, number_readings
 from nightfleet_core.tables.column_names import bare, clean, is_missing, key, names, words
 from nightfleet_core.tables.dates import CLOCK, is_numeric_stamp, looks_dated, read_stamp
-from nightfleet_core.tables.table import Chunk, Table
+from nightfleet_core.tables.table import RowChunk, Table
 from nightfleet_core.tables.time_columns import TIME_ROLES, dated_columns
 from nightfleet_tasks.arrays.records import hash_of
 from nightfleet_tasks.table.records.store import DEVICE, Columns
@@ -106,7 +106,7 @@ class RowKeys:
         choices = [*([at] for at in few), few]
         return next((each for each in choices if distinct(*plain, *each) >= _MOSTLY * rows), [])
 
-    def read(self, chunk: Chunk, devices: Sequence[str], device: int | None) -> list[int | None]:
+    def read(self, chunk: RowChunk, devices: Sequence[str], device: int | None) -> list[int | None]:
         """None for a row that has no key."""
         cells = {at: self._spelled(chunk, at) for at in self.columns}
         anchors = [cells[at] for at in self._anchors]
@@ -142,7 +142,7 @@ class RowKeys:
     def _cells(self, at: int) -> list[str]:
         return [cell for cell in map(clean, self._table.sample(at)) if not is_missing(cell)]
 
-    def _spelled(self, chunk: Chunk, at: int) -> list[str]:
+    def _spelled(self, chunk: RowChunk, at: int) -> list[str]:
         """One spelling for each time and id, however a spreadsheet saved it."""
 
         def spell(cell: str) -> str:

@@ -15,7 +15,7 @@ from nightfleet_core.tables.cells import (
 )
 from nightfleet_core.tables.column_names import is_missing
 from nightfleet_core.tables.options import ReadOptions
-from nightfleet_core.tables.table import Chunk, Table
+from nightfleet_core.tables.table import RowChunk, Table
 from nightfleet_core.tables.time_columns import (
     TimeColumns,
     dated_columns,
@@ -127,7 +127,7 @@ class DoorFile:
                 list(map(Resident, villages, households, genders, ages, years))
             )
 
-    def _chunks(self) -> Iterator[tuple[Chunk, list[str]]]:
+    def _chunks(self) -> Iterator[tuple[RowChunk, list[str]]]:
         table, any_kept = self._table, False
         for chunk in table.chunks():
             households = self._read(chunk, "household", people.person, "")
@@ -139,7 +139,7 @@ class DoorFile:
         if not any_kept:
             raise table.refusal("every row was left out. " + " ".join(self.notes))
 
-    def _read(self, chunk: Chunk, role: str, read: Callable[[str], T], blank: T) -> list[T]:
+    def _read(self, chunk: RowChunk, role: str, read: Callable[[str], T], blank: T) -> list[T]:
         column = self._columns[role]
         if column is None:
             return [blank] * len(chunk.lines)

@@ -10,7 +10,7 @@ from nightfleet_core.errors import Refusal
 from nightfleet_core.tables.cells import LONGEST_LABEL, number_readings
 from nightfleet_core.tables.column_names import bare, clean, is_missing, key, names
 from nightfleet_core.tables.notes import listed, quoted
-from nightfleet_core.tables.table import Chunk, Table
+from nightfleet_core.tables.table import RowChunk, Table
 from nightfleet_core.values import Array
 from nightfleet_tasks.travel.records.reading import verdicts
 from nightfleet_tasks.travel.records.reading.columns import NO_COLUMNS, YES_COLUMNS, is_own_layout
@@ -89,7 +89,7 @@ class Outcomes:
     def columns(self) -> list[int]:
         return [column.index for column in self._columns if column.asks]
 
-    def refused(self, chunk: Chunk) -> Array:
+    def refused(self, chunk: RowChunk) -> Array:
         rows = np.zeros(len(chunk.lines), bool)
         for column in self._columns:
             cells = chunk.columns[column.index]
