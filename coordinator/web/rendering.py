@@ -12,6 +12,7 @@ from markupsafe import Markup
 
 from coordinator.watching.views import moment, newest_in_words
 from coordinator.web.figures import MAX_ROWS, Quality
+from nightfleet_core.records.wording import counted
 from nightfleet_core.reports import elements, markup
 from nightfleet_core.reports.html import draw_sections
 from nightfleet_core.reports.palette import shapes
@@ -48,10 +49,6 @@ def _duration(seconds: float) -> str:
     return f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 _templates = Environment(
     loader=PackageLoader("coordinator.web"),
     autoescape=True,
@@ -61,7 +58,7 @@ _templates = Environment(
     auto_reload=False,  # or an upgrade would hand new templates to the old, running code
 )
 _templates.filters.update(
-    counted=_counted,
+    counted=counted,
     duration=_duration,
     moment=moment,
     newest_in_words=newest_in_words,

@@ -16,7 +16,7 @@ from coordinator.jobs.waiting import wait_for_night, wait_until_running
 from coordinator.records import Job
 from coordinator.watching.views import JobView, NightView
 from nightfleet.cli import options
-from nightfleet.cli.light_options import Command, home_option, json_option
+from nightfleet.cli.light_options import coordinator_options, stacked
 from nightfleet.cli.output import note, show, table
 from nightfleet.progress import Progress
 from nightfleet_core.errors import Refusal
@@ -24,11 +24,13 @@ from nightfleet_core.plugins import make_task
 from nightfleet_core.storage.lock import is_running
 from nightfleet_core.values import Json
 
-home = home_option("coordinator")
-
 
 def _default(field: str) -> str:
     return f"Default: {Job.model_fields[field].default:g}."
+
+
+def _number(flag: str, field: str, kind: type, meaning: str) -> Any:
+    return click.option(flag, field, type=kind, help=f"{meaning} {_default(field)}")
 
 
 @click.group()
@@ -36,46 +38,33 @@ def job() -> None:
     """Add jobs, and run their nights."""
 
 
-def _job_options(command: Command) -> Command:
-    """Each is None unless it is given."""
-    for option in reversed(
-        (
-            options.method_option,
-            click.option(
-                "--at", type=click.DateTime(["%H:%M"]), metavar="HH:MM", help="Default: 02:00."
-            ),
-            click.option(
-                "--timezone", metavar="ZONE", help="Of --at and the sites. Default: this machine's."
-            ),
-            options.rounds_option,
-            click.option("--seed", type=int, help=_default("seed")),
-            options.country_option,
-            options.set_option,
-            options.method_set_option,
-            _number("--window", "window_minutes", int, "Minutes a night may train."),
-            _number("--quorum", "quorum", float, "Share of devices that must answer."),
-            _number("--deadline", "deadline_seconds", float, "Seconds for a round."),
-            _number(
-                "--exchange-wait",
-                "exchange_wait_seconds",
-                float,
-                "Seconds an exchange waits for a device.",
-            ),
-            click.option("--sample", type=int, help="Devices that a round needs. Default: all."),
-            _number("--spare", "spare", float, "Share that it asks beyond those."),
-            click.option(
-                "--tag", "tags", multiple=True, help="Only devices that have this tag take part."
-            ),
-            options.protection_options,
-            options.compress_option,
-        )
-    ):
-        command = option(command)
-    return command
-
-
-def _number(flag: str, field: str, kind: type, meaning: str) -> Any:
-    return click.option(flag, field, type=kind, help=f"{meaning} {_default(field)}")
+# Each is None unless it is given.
+_job_options = stacked(
+    options.method_option,
+    click.option("--at", type=click.DateTime(["%H:%M"]), metavar="HH:MM", help="Default: 02:00."),
+    click.option(
+        "--timezone", metavar="ZONE", help="Of --at and the sites. Default: this machine's."
+    ),
+    options.rounds_option,
+    click.option("--seed", type=int, help=_default("seed")),
+    options.country_option,
+    options.set_option,
+    options.method_set_option,
+    _number("--window", "window_minutes", int, "Minutes a night may train."),
+    _number("--quorum", "quorum", float, "Share of devices that must answer."),
+    _number("--deadline", "deadline_seconds", float, "Seconds for a round."),
+    _number(
+        "--exchange-wait",
+        "exchange_wait_seconds",
+        float,
+        "Seconds an exchange waits for a device.",
+    ),
+    click.option("--sample", type=int, help="Devices that a round needs. Default: all."),
+    _number("--spare", "spare", float, "Share that it asks beyond those."),
+    click.option("--tag", "tags", multiple=True, help="Only devices that have this tag take part."),
+    options.protection_options,
+    options.compress_option,
+)
 
 
 def _changes(typed: Json, old: Job | None) -> Json:
@@ -113,8 +102,7 @@ def _announce(verb: str, home: Path, store: Store, saved: Job, as_json: bool) ->
 @click.option(
     "--replace", is_flag=True, help="In place of the job of that name, with its releases."
 )
-@home
-@json_option
+@coordinator_options
 def add(name: str, task: str, replace: bool, home: Path, as_json: bool, **typed: Any) -> None:
     """Add a job, which then runs every night."""
     store = Home.open(home).store()
@@ -134,8 +122,7 @@ def add(name: str, task: str, replace: bool, home: Path, as_json: bool, **typed:
     type=click.Choice(["sample", "tags", "privacy", "settings", "method_settings"]),
     help="Put this back to its default.",
 )
-@home
-@json_option
+@coordinator_options
 def edit(name: str, reset: tuple[str, ...], home: Path, as_json: bool, **typed: Any) -> None:
     """Change the options that you give, and keep the rest. An open night ends as it began."""
     store = Home.open(home).store()
@@ -149,8 +136,7 @@ def edit(name: str, reset: tuple[str, ...], home: Path, as_json: bool, **typed: 
 @job.command()
 @click.argument("name")
 @click.option("--wait", is_flag=True, help="Return when the devices serve the outcome.")
-@home
-@json_option
+@coordinator_options
 def run(name: str, wait: bool, home: Path, as_json: bool) -> None:
     """Start an extra night now."""
     opened = Home.open(home)
@@ -173,8 +159,7 @@ def run(name: str, wait: bool, home: Path, as_json: bool) -> None:
 
 @job.command()
 @click.argument("name")
-@home
-@json_option
+@coordinator_options
 def cancel(name: str, home: Path, as_json: bool) -> None:
     """End a job's open nights. Devices keep what they serve."""
     opened = Home.open(home)
@@ -186,8 +171,7 @@ def cancel(name: str, home: Path, as_json: bool) -> None:
 
 
 @job.command("list")
-@home
-@json_option
+@coordinator_options
 def list_jobs(home: Path, as_json: bool) -> None:
     """Show every job, and how its last night went."""
     store = Home.open(home).store()
@@ -202,8 +186,7 @@ def list_jobs(home: Path, as_json: bool) -> None:
 
 @job.command("show")
 @click.argument("name")
-@home
-@json_option
+@coordinator_options
 def show_job(name: str, home: Path, as_json: bool) -> None:
     """Show a job's settings, and whether its night fits today's fleet."""
     store = Home.open(home).store()
@@ -221,8 +204,7 @@ def show_job(name: str, home: Path, as_json: bool) -> None:
 
 @job.command()
 @click.argument("name")
-@home
-@json_option
+@coordinator_options
 def pause(name: str, home: Path, as_json: bool) -> None:
     """Skip a job's scheduled nights. Devices go on serving its release."""
     opened = Home.open(home)
@@ -232,8 +214,7 @@ def pause(name: str, home: Path, as_json: bool) -> None:
 
 @job.command()
 @click.argument("name")
-@home
-@json_option
+@coordinator_options
 def resume(name: str, home: Path, as_json: bool) -> None:
     """Let a paused job run again."""
     opened = Home.open(home)
@@ -243,8 +224,7 @@ def resume(name: str, home: Path, as_json: bool) -> None:
 
 @job.command()
 @click.argument("name")
-@home
-@json_option
+@coordinator_options
 def remove(name: str, home: Path, as_json: bool) -> None:
     """Remove a job. Devices stop serving its release."""
     jobs.remove(Home.open(home).store(), name)

@@ -24,3 +24,18 @@ def home_option(program: str) -> Callable[[Command], Command]:
         envvar="NIGHTFLEET_HOME",
         help=f"The {program}'s folder. Default: ~/.local/state/nightfleet/{program}",
     )
+
+
+def stacked(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    """One decorator for several options, which `--help` lists in this order."""
+
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+agent_options = stacked(home_option("agent"), json_option)
+coordinator_options = stacked(home_option("coordinator"), json_option)

@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args, get_origin
 import click
 from pydantic import BaseModel, ValidationError
 
-from nightfleet.cli.light_options import Command
+from nightfleet.cli.light_options import Command, stacked
 from nightfleet_core.errors import Refusal, explain
 from nightfleet_core.logs import FORMAT_VARIABLE
 from nightfleet_core.models.pruning import MAX_RATIO
@@ -81,31 +81,27 @@ ratios_option = click.option(
 )
 
 
-def protection_options(command: Command) -> Command:
-    """The command hands these five to `take_protection`."""
-    defaults = {name: field.default for name, field in Budget.model_fields.items()}
-    for option in (
-        click.option(
-            "--private-nights",
-            type=int,
-            help=f"That may train in a period. Default: {defaults['nights']}.",
-        ),
-        click.option(
-            "--period-days", type=int, help=f"Of the budget. Default: {defaults['period_days']}."
-        ),
-        click.option("--delta", type=float, help=f"Of the budget. Default: {defaults['delta']:g}."),
-        click.option(
-            "--epsilon", type=float, help="Train under differential privacy, on this budget."
-        ),
-        click.option(
-            "--aggregation",
-            type=click.Choice(["secure", "mean", "clipped", "trimmed", "median"]),
-            help="All but secure show the coordinator single updates, and the last three "
-            "withstand wrong ones. Default: secure.",
-        ),
-    ):
-        command = option(command)
-    return command
+_BUDGET = {name: field.default for name, field in Budget.model_fields.items()}
+
+# The command hands these five to `take_protection`.
+protection_options = stacked(
+    click.option(
+        "--aggregation",
+        type=click.Choice(["secure", "mean", "clipped", "trimmed", "median"]),
+        help="All but secure show the coordinator single updates, and the last three "
+        "withstand wrong ones. Default: secure.",
+    ),
+    click.option("--epsilon", type=float, help="Train under differential privacy, on this budget."),
+    click.option("--delta", type=float, help=f"Of the budget. Default: {_BUDGET['delta']:g}."),
+    click.option(
+        "--period-days", type=int, help=f"Of the budget. Default: {_BUDGET['period_days']}."
+    ),
+    click.option(
+        "--private-nights",
+        type=int,
+        help=f"That may train in a period. Default: {_BUDGET['nights']}.",
+    ),
+)
 
 
 def take_protection(options: Json, current: Budget | None = None) -> Json:

@@ -13,7 +13,7 @@ from firmware_profiles.fitting import Fit, fit
 from firmware_profiles.probe import probe
 from firmware_profiles.profile import Profile, as_toml, find_profile, shipped_profiles
 from nightfleet.cli import options
-from nightfleet.cli.light_options import Command, json_option
+from nightfleet.cli.light_options import json_option, stacked
 from nightfleet.cli.output import note, say, show, table
 from nightfleet_core.errors import Refusal
 from nightfleet_core.plugins import find_task, installed
@@ -26,23 +26,20 @@ def profile() -> None:
     """See what kinds of device can afford."""
 
 
-def _job_options(command: Command) -> Command:
-    for option in (
-        json_option,
-        click.option("--toml", is_flag=True, help="Print it as a file, to start your own from."),
-        click.option(
-            "--examples",
-            type=click.IntRange(1, MAX_EXAMPLES),
-            help="The device's days out, stations or images. Default: a typical number.",
-        ),
-        options.method_set_option,
-        options.set_option,
-        options.rounds_option,
-        options.method_option,
-        click.option("--task", help="Give the ratio for this task only."),
-    ):
-        command = option(command)
-    return command
+_job_options = stacked(
+    click.option("--task", help="Give the ratio for this task only."),
+    options.method_option,
+    options.rounds_option,
+    options.set_option,
+    options.method_set_option,
+    click.option(
+        "--examples",
+        type=click.IntRange(1, MAX_EXAMPLES),
+        help="The device's days out, stations or images. Default: a typical number.",
+    ),
+    click.option("--toml", is_flag=True, help="Print it as a file, to start your own from."),
+    json_option,
+)
 
 
 @profile.command("list")

@@ -10,15 +10,13 @@ from coordinator.records import Release
 from coordinator.rules.releases import serve_order
 from coordinator.watching.views import releases_of
 from edge_agent.serving.releases import open_release
-from nightfleet.cli.light_options import home_option, json_option
+from nightfleet.cli.light_options import coordinator_options
 from nightfleet.cli.output import note, show, table
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.private import PrivateState
 from nightfleet_core.protocol.names import file_name_of
 from nightfleet_core.storage.blobs import Blobs
 from nightfleet_core.values import Json
-
-home = home_option("coordinator")
 
 
 @click.group()
@@ -28,8 +26,7 @@ def release() -> None:
 
 @release.command("list")
 @click.argument("job")
-@home
-@json_option
+@coordinator_options
 def list_releases(job: str, home: Path, as_json: bool) -> None:
     """Show a job's releases, oldest first."""
     releases = [each.model_dump() for each in releases_of(Home.open(home).store(), job)]
@@ -41,8 +38,7 @@ def list_releases(job: str, home: Path, as_json: bool) -> None:
 
 @release.command()
 @click.argument("job")
-@home
-@json_option
+@coordinator_options
 def rollback(job: str, home: Path, as_json: bool) -> None:
     """Go back to the release before the current one."""
     done = Actions(Home.open(home)).roll_back(job)
@@ -52,8 +48,7 @@ def rollback(job: str, home: Path, as_json: bool) -> None:
 @release.command()
 @click.argument("job")
 @click.option("--out", type=click.Path(path_type=Path), required=True, help="A folder.")
-@home
-@json_option
+@coordinator_options
 def export(job: str, out: Path, home: Path, as_json: bool) -> None:
     """Write the current release as ONNX, and its weights as safetensors; each group's too."""
     opened = Home.open(home)

@@ -51,10 +51,6 @@ def render(
         tag("body", shapes(), header, tag("main", draw_sections(sections))),
         lang="en",
     )
-    return as_document(page)
-
-
-def as_document(page: Markup) -> str:
     # A name from a file or a command line may hold half a character, which cannot be saved.
     return f"<!doctype html>\n{page}\n".encode(errors="replace").decode()
 

@@ -197,11 +197,11 @@ class FolderBlobs(Blobs):
         return self._folder / f"{blob.sha256}.{tag}.part"
 
 
-def write_if_changed(path: Path, data: bytes, mode: int = 0o600) -> bool:
+def write_if_changed(path: Path, data: bytes) -> bool:
     """Whether it wrote. So a program can start on a full disk, and spares an SD card."""
     if path.exists() and path.read_bytes() == data:
         return False
-    write_atomically(path, data, mode)
+    write_atomically(path, data)
     return True
 
 

@@ -9,6 +9,8 @@ they add up over owners.
 `past` and `future` are steps times channels, with the channels of a step side by side.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -146,16 +148,7 @@ class _Network(Model):
 class Flow(_Network):
     """The default model, which is told each station's usual counts from its earlier days."""
 
-    def __init__(
-        self,
-        past: int,
-        future: int,
-        clock: int,
-        rank: int,
-        width: int,
-        hidden: int,
-        coverage: float,
-    ) -> None:
+    def __init__(self, past: int, future: int, **shared: Any) -> None:
         context = 2 * (past + future) + past
         described_by = {
             "deviation": Port(shape=(*_EACH, past), meaning="(count - usual) / unit; 0 if missing"),
@@ -167,34 +160,13 @@ class Flow(_Network):
             "usual": Port(shape=(*_EACH, future), meaning="the usual counts of the steps ahead"),
             "unit": Port(shape=(*_EACH, future), meaning="the size of an ordinary deviation"),
         }
-        super().__init__(
-            described_by,
-            past=past,
-            future=future,
-            context=context,
-            clock=clock,
-            rank=rank,
-            width=width,
-            hidden=hidden,
-            coverage=coverage,
-        )
+        super().__init__(described_by, past=past, future=future, context=context, **shared)
 
 
 class LastHour(_Network):
     """The model that reads only the past steps and the time of day, and so learns each rhythm."""
 
-    def __init__(
-        self,
-        past: int,
-        future: int,
-        clock: int,
-        rank: int,
-        width: int,
-        hidden: int,
-        coverage: float,
-        channels: int,
-        phases: int,
-    ) -> None:
+    def __init__(self, past: int, future: int, channels: int, phases: int, **shared: Any) -> None:
         window = past + future
         described_by = {
             "past": Port(shape=(*_EACH, past), meaning="the latest counts; 0 if missing"),
@@ -205,17 +177,7 @@ class LastHour(_Network):
                 shape=("batch", window // channels, phases), meaning="each step's time of day"
             ),
         }
-        super().__init__(
-            described_by,
-            past=past,
-            future=future,
-            context=window + past,
-            clock=clock,
-            rank=rank,
-            width=width,
-            hidden=hidden,
-            coverage=coverage,
-        )
+        super().__init__(described_by, past=past, future=future, context=window + past, **shared)
         self.private = {**self.private, "rhythm": 0.0}
         self.rhythm = nn.Parameter(torch.zeros(1, channels, phases))
 

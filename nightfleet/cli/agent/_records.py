@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from nightfleet.cli.light_options import Command
+from nightfleet.cli.light_options import stacked
 from nightfleet.cli.output import note
 from nightfleet_core.errors import Refusal
 from nightfleet_core.records.upkeep import Selection
@@ -16,16 +16,13 @@ DAY = click.DateTime(["%Y-%m-%d"])
 yes_option = click.option("--yes", is_flag=True, help="Do not ask first.")
 
 
-def selection_options(command: Command) -> Command:
-    """The command hands these four to `selection_of`."""
-    for option in (
-        click.option("--to", "last", type=DAY, metavar="DATE", help="Up to and with this day."),
-        click.option("--from", "first", type=DAY, metavar="DATE", help="From this day on."),
-        click.option("--village", help="Only this village's."),
-        click.option("--station", help="Only this station's."),
-    ):
-        command = option(command)
-    return command
+# The command hands these four to `selection_of`.
+selection_options = stacked(
+    click.option("--station", help="Only this station's."),
+    click.option("--village", help="Only this village's."),
+    click.option("--from", "first", type=DAY, metavar="DATE", help="From this day on."),
+    click.option("--to", "last", type=DAY, metavar="DATE", help="Up to and with this day."),
+)
 
 
 def selection_of(options: dict[str, Any]) -> Selection:

@@ -8,7 +8,7 @@ import click
 from edge_agent.home.folder import Home
 from edge_agent.records.changes import Accepted, accepting
 from nightfleet.cli.agent._records import confirm, selection_of, selection_options, yes_option
-from nightfleet.cli.light_options import home_option, json_option
+from nightfleet.cli.light_options import agent_options
 from nightfleet.cli.output import note, show
 from nightfleet_core.records.wording import counted
 
@@ -19,8 +19,7 @@ _SHOWN = 20
 @click.argument("task")
 @selection_options
 @yes_option
-@home_option("agent")
-@json_option
+@agent_options
 def accept(task: str, yes: bool, home: Path, as_json: bool, **chosen: Any) -> None:
     """Take in records that were set aside, because they are true."""
     change = accepting(Home.open(home), task, selection_of(chosen))

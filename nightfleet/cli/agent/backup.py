@@ -6,14 +6,13 @@ import click
 
 from edge_agent.home.folder import Home
 from edge_agent.records.backup import back_up
-from nightfleet.cli.light_options import home_option, json_option
+from nightfleet.cli.light_options import agent_options
 from nightfleet.cli.output import show
 
 
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path))
-@home_option("agent")
-@json_option
+@agent_options
 def backup(file: Path, home: Path, as_json: bool) -> None:
     """Write the device's key, records and releases to one file. The agent may be running."""
     back_up(Home.open(home), file)

@@ -5,14 +5,13 @@ from pathlib import Path
 import click
 
 from edge_agent.home.folder import Home
-from nightfleet.cli.light_options import home_option, json_option
+from nightfleet.cli.light_options import agent_options
 from nightfleet.cli.output import findings_in_words, show
 from nightfleet_core.errors import Refusal
 
 
 @click.command()
-@home_option("agent")
-@json_option
+@agent_options
 def doctor(home: Path, as_json: bool) -> None:
     """Check each step to the broker, and the clock, disk, records and runtime."""
     from edge_agent.health.doctor import examine

@@ -8,14 +8,13 @@ import click
 
 from edge_agent.home.folder import Home
 from edge_agent.records.standing import Standing
-from nightfleet.cli.light_options import home_option, json_option
+from nightfleet.cli.light_options import agent_options
 from nightfleet.cli.output import show
 from nightfleet_core.records.upkeep import Doubt
 
 
 @click.command()
-@home_option("agent")
-@json_option
+@agent_options
 def doubts(home: Path, as_json: bool) -> None:
     """List the records that are kept but set aside, the newest first."""
     standing = Standing.of(Home.open(home))

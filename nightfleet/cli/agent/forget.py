@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from edge_agent.home.folder import Home
-from nightfleet.cli.light_options import home_option, json_option
+from nightfleet.cli.light_options import agent_options
 from nightfleet.cli.output import note, show
 from nightfleet_core.errors import Refusal
 from nightfleet_core.records.wording import counted
@@ -15,8 +15,7 @@ from nightfleet_core.records.wording import counted
 @click.command()
 @click.option("--household", required=True, metavar="ID")
 @click.option("--village", help="Whose household it is, where several have that id.")
-@home_option("agent")
-@json_option
+@agent_options
 def forget(household: str, village: str | None, home: Path, as_json: bool) -> None:
     """Erase a household's records from this device, and keep them out of later imports."""
     from edge_agent.records.forgetting import Unfinished, forget

@@ -7,13 +7,12 @@ import click
 
 from edge_agent.home.folder import Home
 from edge_agent.records.changes import listed_imports
-from nightfleet.cli.light_options import home_option, json_option
+from nightfleet.cli.light_options import agent_options
 from nightfleet.cli.output import show, table
 
 
 @click.command()
-@home_option("agent")
-@json_option
+@agent_options
 def imports(home: Path, as_json: bool) -> None:
     """List the imported files, and the live feeds by day, oldest first."""
     listed = [each for each in listed_imports(Home.open(home)) if not each.made.is_undone]

@@ -10,7 +10,7 @@ from edge_agent.home.folder import Home
 from edge_agent.records import ingesting
 from edge_agent.records.standing import misgivings
 from nightfleet.cli.bars import counting_lines
-from nightfleet.cli.light_options import home_option, json_option
+from nightfleet.cli.light_options import agent_options
 from nightfleet.cli.options import read_options, reading_options
 from nightfleet.cli.output import show
 from nightfleet_core.plugins import find_task
@@ -21,8 +21,7 @@ from nightfleet_core.records.wording import counted
 @click.command()
 @click.argument("task")
 @click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path))
-@home_option("agent")
-@json_option
+@agent_options
 @reading_options
 def ingest(task: str, files: tuple[Path, ...], home: Path, as_json: bool, **reading: Any) -> None:
     """Import records. All the files go in or none does, and nothing goes in twice."""

@@ -9,7 +9,7 @@ from click.core import ParameterSource
 
 from edge_agent.home.folder import Home
 from nightfleet.cli.examples import with_examples
-from nightfleet.cli.light_options import home_option, json_option
+from nightfleet.cli.light_options import agent_options, home_option
 from nightfleet.cli.options import given, options_of
 from nightfleet.cli.output import show
 from nightfleet_core.errors import Refusal
@@ -25,8 +25,7 @@ class _ByTask(click.Group):
         @click.command(cmd_name, help=f"Ask the release for {cmd_name}.")
         @options_of(find_task(cmd_name).question_type)
         @click.option("--job", help="Whose release to ask. Default: that of the task's first job.")
-        @home_option("agent")
-        @json_option
+        @agent_options
         def ask(job: str | None, home: Path, as_json: bool, **question: Any) -> None:
             if ctx.get_parameter_source("home") is ParameterSource.COMMANDLINE:
                 home = ctx.params["home"]

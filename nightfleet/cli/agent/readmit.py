@@ -9,7 +9,7 @@ from edge_agent.home.folder import Home
 from edge_agent.records import forgetting
 from edge_agent.records.safekeeping import leave_with_coordinator
 from nightfleet.cli.agent._records import DAY
-from nightfleet.cli.light_options import home_option, json_option
+from nightfleet.cli.light_options import agent_options
 from nightfleet.cli.output import note, show
 
 
@@ -17,8 +17,7 @@ from nightfleet.cli.output import note, show
 @click.option("--household", required=True, metavar="ID")
 @click.option("--village", help="Whose household it is, where several have that id.")
 @click.option("--from", "since", type=DAY, metavar="DATE", help="Its first day. Default: today.")
-@home_option("agent")
-@json_option
+@agent_options
 def readmit(
     household: str, village: str | None, since: datetime | None, home: Path, as_json: bool
 ) -> None:

@@ -8,7 +8,7 @@ import click
 from edge_agent.home.folder import Home
 from edge_agent.records.changes import removing
 from nightfleet.cli.agent import _records
-from nightfleet.cli.light_options import home_option, json_option
+from nightfleet.cli.light_options import agent_options
 from nightfleet.cli.output import note, show
 from nightfleet_core.records.wording import counted
 
@@ -17,8 +17,7 @@ from nightfleet_core.records.wording import counted
 @click.argument("task")
 @_records.selection_options
 @_records.yes_option
-@home_option("agent")
-@json_option
+@agent_options
 def remove(task: str, yes: bool, home: Path, as_json: bool, **chosen: Any) -> None:
     """Delete the records of a station, a village or a period. No undo brings them back."""
     selection = _records.selection_of(chosen)

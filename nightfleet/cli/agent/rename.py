@@ -7,7 +7,7 @@ import click
 from edge_agent.home.folder import Home
 from edge_agent.records import changes
 from nightfleet.cli.agent._records import confirm, is_attended, yes_option
-from nightfleet.cli.light_options import home_option, json_option
+from nightfleet.cli.light_options import agent_options
 from nightfleet.cli.output import note, show, table
 from nightfleet_core.errors import Refusal
 from nightfleet_core.records.upkeep import Subject
@@ -22,8 +22,7 @@ from nightfleet_core.records.wording import counted
 @click.option("--lift", is_flag=True, help="Have later imports keep the name OLD again.")
 @click.option("--list", "lists", is_flag=True, help="Show the renames that imports follow.")
 @yes_option
-@home_option("agent")
-@json_option
+@agent_options
 def rename(
     task: str,
     station: str | None,

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from edge_agent.home.folder import Home
-from nightfleet.cli.light_options import home_option, json_option
+from nightfleet.cli.light_options import agent_options
 from nightfleet.cli.output import show
 
 
@@ -16,8 +16,7 @@ from nightfleet.cli.output import show
     help="Default: report.html in the agent's folder.",
 )
 @click.option("--job", help="Whose release to show, where a task has several.")
-@home_option("agent")
-@json_option
+@agent_options
 def report(out: Path | None, job: str | None, home: Path, as_json: bool) -> None:
     """Draw this device's records and predictions on a page that stays here."""
     from edge_agent.serving.report import write_report

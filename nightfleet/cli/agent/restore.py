@@ -7,7 +7,7 @@ import click
 
 from edge_agent.health.bulletin import hold_back
 from edge_agent.records import backup
-from nightfleet.cli.light_options import home_option, json_option
+from nightfleet.cli.light_options import agent_options
 from nightfleet.cli.output import show
 
 
@@ -18,8 +18,7 @@ from nightfleet.cli.output import show
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="The folder that it stands in for, to read the forgotten households from.",
 )
-@home_option("agent")
-@json_option
+@agent_options
 def restore(file: Path, old_home: Path | None, home: Path, as_json: bool) -> None:
     """Make a device's folder from its backup, as on a gateway that replaces a dead one."""
     done = backup.restore(file, home, old_home)

@@ -6,14 +6,13 @@ from typing import Any
 import click
 
 from edge_agent.home.status_note import noted_status
-from nightfleet.cli.light_options import home_option, json_option
+from nightfleet.cli.light_options import agent_options
 from nightfleet.cli.output import show
 from nightfleet_core.records.wording import counted
 
 
 @click.command()
-@home_option("agent")
-@json_option
+@agent_options
 def status(home: Path, as_json: bool) -> None:
     """Show the connection, the records and the releases."""
     if (found := noted_status(home)) is None:

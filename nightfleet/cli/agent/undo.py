@@ -7,7 +7,7 @@ import click
 from edge_agent.home.folder import Home
 from edge_agent.records.changes import find_import, undoing
 from nightfleet.cli.agent._records import confirm, is_attended, yes_option
-from nightfleet.cli.light_options import home_option, json_option
+from nightfleet.cli.light_options import agent_options
 from nightfleet.cli.output import note, show
 from nightfleet_core.records.sourced import Undone
 from nightfleet_core.records.wording import counted
@@ -16,8 +16,7 @@ from nightfleet_core.records.wording import counted
 @click.command()
 @click.argument("number", type=int)
 @yes_option
-@home_option("agent")
-@json_option
+@agent_options
 def undo(number: int, yes: bool, home: Path, as_json: bool) -> None:
     """Take an import back. What it replaced returns, and what another also brought stays."""
     listed = find_import(opened := Home.open(home), number)

@@ -8,14 +8,13 @@ import click
 from coordinator.home.audit import MAX_ENTRIES, entries
 from coordinator.home.folder import Home
 from coordinator.watching.views import moment
-from nightfleet.cli.light_options import home_option, json_option
+from nightfleet.cli.light_options import coordinator_options
 from nightfleet.cli.output import show, table
 
 
 @click.command()
 @click.option("--limit", type=click.IntRange(1, MAX_ENTRIES), default=50, show_default=True)
-@home_option("coordinator")
-@json_option
+@coordinator_options
 def audit(limit: int, home: Path, as_json: bool) -> None:
     """Show who enrolled, revoked, changed a job or rolled back, newest first."""
     found = entries(Home.open(home).folder, limit)

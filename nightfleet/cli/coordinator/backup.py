@@ -6,14 +6,13 @@ import click
 
 from coordinator.home.folder import Home
 from coordinator.members.backup import back_up
-from nightfleet.cli.light_options import home_option, json_option
+from nightfleet.cli.light_options import coordinator_options
 from nightfleet.cli.output import note, show
 
 
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path))
-@home_option("coordinator")
-@json_option
+@coordinator_options
 def backup(file: Path, home: Path, as_json: bool) -> None:
     """Write the fleet, its jobs and its releases to one file. The coordinator may be running."""
     notes = back_up(Home.open(home), file)

@@ -8,7 +8,7 @@ from coordinator.home.folder import Home
 from coordinator.members import confirmation
 from coordinator.members.confirmation import Unconfirmed
 from nightfleet.cli.coordinator._removals import waiting_in_words
-from nightfleet.cli.light_options import home_option, json_option
+from nightfleet.cli.light_options import coordinator_options
 from nightfleet.cli.output import show
 
 
@@ -19,8 +19,7 @@ from nightfleet.cli.output import show
 @click.option("--operator", "operators", metavar="NAME", multiple=True, help="One to let log in.")
 @click.option("--token", "tokens", metavar="NAME", multiple=True, help="One to let work again.")
 @click.option("--all", "everyone", is_flag=True, help="All that wait: none has been removed since.")
-@home_option("coordinator")
-@json_option
+@coordinator_options
 def confirm(
     devices: tuple[str, ...],
     operators: tuple[str, ...],

@@ -8,14 +8,13 @@ from coordinator.home import audit
 from coordinator.home.folder import Home
 from coordinator.jobs.waiting import wait_until_running
 from coordinator.watching import diagnoses
-from nightfleet.cli.light_options import home_option, json_option
+from nightfleet.cli.light_options import coordinator_options
 from nightfleet.cli.output import findings_in_words, show
 
 
 @click.command()
 @click.argument("name")
-@home_option("coordinator")
-@json_option
+@coordinator_options
 def diagnose(name: str, home: Path, as_json: bool) -> None:
     """Fetch a device's doctor's report, and the end of its log without imports and quotations."""
     opened = Home.open(home)

@@ -7,7 +7,7 @@ import click
 from coordinator.actions import Actions
 from coordinator.home.folder import Home
 from coordinator.members import invites
-from nightfleet.cli.light_options import home_option, json_option
+from nightfleet.cli.light_options import coordinator_options
 from nightfleet.cli.output import show
 
 
@@ -31,8 +31,7 @@ from nightfleet.cli.output import show
     is_flag=True,
     help="Let the newcomer take the place of the device of that name, whose key is then revoked.",
 )
-@home_option("coordinator")
-@json_option
+@coordinator_options
 def invite(
     name: str,
     count: int | None,

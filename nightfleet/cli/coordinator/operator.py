@@ -9,11 +9,9 @@ from coordinator.home.folder import Home
 from coordinator.members.accounts import Access, Role, random_password
 from nightfleet.cli.coordinator._accounts import ROLES, list_accounts, remove_account, role_to_set
 from nightfleet.cli.coordinator._removals import hand_out
-from nightfleet.cli.light_options import home_option, json_option
+from nightfleet.cli.light_options import coordinator_options
 from nightfleet.cli.output import show
 from nightfleet.cli.secret_input import piped_secret
-
-home = home_option("coordinator")
 
 
 @click.group()
@@ -30,8 +28,7 @@ def operator() -> None:
     is_flag=True,
     help="Set a new password, and end all sessions. The role stays, unless --role is given.",
 )
-@home
-@json_option
+@coordinator_options
 def add(
     name: str, role: Role, password_stdin: bool, replace: bool, home: Path, as_json: bool
 ) -> None:
@@ -52,8 +49,7 @@ def add(
 
 
 @operator.command("list")
-@home
-@json_option
+@coordinator_options
 def list_operators(home: Path, as_json: bool) -> None:
     """Show the operators and their roles."""
     list_accounts("operator", home, as_json)
@@ -61,8 +57,7 @@ def list_operators(home: Path, as_json: bool) -> None:
 
 @operator.command()
 @click.argument("name")
-@home
-@json_option
+@coordinator_options
 def remove(name: str, home: Path, as_json: bool) -> None:
     """Remove an operator, and end their sessions."""
     remove_account("operator", name, home, as_json)

@@ -6,14 +6,13 @@ import click
 
 from coordinator.home.folder import Home
 from coordinator.members import key_replacement
-from nightfleet.cli.light_options import home_option, json_option
+from nightfleet.cli.light_options import coordinator_options
 from nightfleet.cli.output import show
 
 
 @click.command("replace-key")
 @click.option("--anyway", is_flag=True, help="Even if some agents must be upgraded to follow.")
-@home_option("coordinator")
-@json_option
+@coordinator_options
 def replace_key(anyway: bool, home: Path, as_json: bool) -> None:
     """Give the fleet's authority and the coordinator new keys. Devices need not join again."""
     opened = Home.open(home)

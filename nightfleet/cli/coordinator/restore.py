@@ -8,7 +8,7 @@ import click
 from coordinator.members import backup
 from coordinator.members.confirmation import Unconfirmed
 from nightfleet.cli.coordinator._removals import waiting_in_words
-from nightfleet.cli.light_options import home_option, json_option
+from nightfleet.cli.light_options import coordinator_options
 from nightfleet.cli.output import note, show
 
 
@@ -20,8 +20,7 @@ from nightfleet.cli.output import note, show
     help="The folder that this one stands in for, to take later removals and forgets from. "
     "One that lies beside --home is found without this.",
 )
-@home_option("coordinator")
-@json_option
+@coordinator_options
 def restore(file: Path, old_home: Path | None, home: Path, as_json: bool) -> None:
     """Make a coordinator's folder from a backup. Its devices need not join again."""
     restored = backup.restore(file, home, time.time(), old_home, note)

@@ -9,7 +9,7 @@ from coordinator.actions import Actions
 from coordinator.home.folder import Home
 from coordinator.members.members import revoked_addresses
 from nightfleet.cli.coordinator._removals import hand_out
-from nightfleet.cli.light_options import home_option, json_option
+from nightfleet.cli.light_options import coordinator_options
 from nightfleet.cli.output import show
 
 
@@ -20,8 +20,7 @@ from nightfleet.cli.output import show
     is_flag=True,
     help="Leave open the batch invite that it joined with. Whoever has its disk can then rejoin.",
 )
-@home_option("coordinator")
-@json_option
+@coordinator_options
 def revoke(name: str, keep_invite: bool, home: Path, as_json: bool) -> None:
     """Shut a device out at once, or withdraw an invite."""
     opened = Home.open(home)

@@ -11,15 +11,14 @@ from coordinator.watching.concerns import concerns
 from coordinator.watching.views import DeviceView, StatusView, newest_in_words
 from nightfleet.cli.coordinator._removals import waiting_in_words
 from nightfleet.cli.job import last_night_in_words
-from nightfleet.cli.light_options import home_option, json_option
+from nightfleet.cli.light_options import coordinator_options
 from nightfleet.cli.output import show, table
 from nightfleet_core.storage.faults import FULL_BELOW_BYTES, free_bytes
 from nightfleet_core.storage.lock import is_running
 
 
 @click.command()
-@home_option("coordinator")
-@json_option
+@coordinator_options
 def status(home: Path, as_json: bool) -> None:
     """Show the devices, the jobs and the open night."""
     opened = Home.open(home)

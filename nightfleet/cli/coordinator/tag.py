@@ -7,15 +7,14 @@ import click
 from coordinator.home import audit
 from coordinator.home.folder import Home
 from coordinator.members import members
-from nightfleet.cli.light_options import home_option, json_option
+from nightfleet.cli.light_options import coordinator_options
 from nightfleet.cli.output import show
 
 
 @click.command()
 @click.argument("name")
 @click.argument("tags", nargs=-1)
-@home_option("coordinator")
-@json_option
+@coordinator_options
 def tag(name: str, tags: tuple[str, ...], home: Path, as_json: bool) -> None:
     """Set a device's tags, by which `job add --tag` chooses it. Without any, clear them."""
     members.tag(Home.open(home).store(), name, tags)

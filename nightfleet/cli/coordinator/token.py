@@ -14,10 +14,8 @@ from nightfleet.cli.coordinator._accounts import (
     role_to_set,
 )
 from nightfleet.cli.coordinator._removals import hand_out
-from nightfleet.cli.light_options import home_option, json_option
+from nightfleet.cli.light_options import coordinator_options
 from nightfleet.cli.output import show
-
-home = home_option("coordinator")
 
 
 @click.group()
@@ -33,8 +31,7 @@ def token() -> None:
     is_flag=True,
     help="In place of the token of that name. The role stays, unless --role is given.",
 )
-@home
-@json_option
+@coordinator_options
 def add(name: str, role: Role, replace: bool, home: Path, as_json: bool) -> None:
     """Print a new token. It is shown only now, and goes in `Authorization: Bearer TOKEN`."""
     access = access_in(home)
@@ -46,8 +43,7 @@ def add(name: str, role: Role, replace: bool, home: Path, as_json: bool) -> None
 
 
 @token.command("list")
-@home
-@json_option
+@coordinator_options
 def list_tokens(home: Path, as_json: bool) -> None:
     """Show the names and roles of the tokens."""
     list_accounts("token", home, as_json)
@@ -55,8 +51,7 @@ def list_tokens(home: Path, as_json: bool) -> None:
 
 @token.command()
 @click.argument("name")
-@home
-@json_option
+@coordinator_options
 def remove(name: str, home: Path, as_json: bool) -> None:
     """Remove a token."""
     remove_account("token", name, home, as_json)

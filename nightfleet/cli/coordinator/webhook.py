@@ -9,7 +9,7 @@ from coordinator.home import audit
 from coordinator.home.folder import Home
 from coordinator.home.settings import Watching
 from coordinator.watching.webhook import post
-from nightfleet.cli.light_options import home_option, json_option
+from nightfleet.cli.light_options import coordinator_options
 from nightfleet.cli.options import given
 from nightfleet.cli.output import show
 from nightfleet.cli.secret_input import piped_secret
@@ -21,8 +21,7 @@ from nightfleet_core.errors import Refusal, explain
 @click.option("--silent-hours", type=float, help="After which a device is silent. Default: 6.")
 @click.option("--stale-days", type=int, help="After which its newest record is stale. Default: 3.")
 @click.option("--off", is_flag=True, help="Post no more.")
-@home_option("coordinator")
-@json_option
+@coordinator_options
 def webhook(
     url: str | None,
     silent_hours: float | None,

@@ -1,7 +1,5 @@
 """Takes door records out again, and takes in those that were set aside."""
 
-from datetime import date
-
 from sqlite_utils import Database
 
 from nightfleet_core.errors import Refusal
@@ -65,20 +63,11 @@ class TravelUpkeep(Upkeep):
             accepted += int(events[chosen].sum())
         return accepted
 
-    def ids_of(self, db: Database, household: str, village: str | None) -> list[str]:
-        return forgetting.ids_of(db, household, village)
-
-    def villages_alike(self, db: Database, household: str, village: str) -> list[str]:
-        return forgetting.villages_alike(db, household, village)
-
-    def count_before(self, db: Database, household: str, village: str | None, day: date) -> int:
-        return forgetting.count_before(db, household, village, day)
-
-    def village_of_forgotten(self, db: Database, household: str) -> str | None:
-        return forgetting.village_of_forgotten(db, household)
-
-    def readmit(self, db: Database, household: str, village: str | None, since: date) -> bool:
-        return forgetting.readmit(db, household, village, since)
+    ids_of = staticmethod(forgetting.ids_of)
+    villages_alike = staticmethod(forgetting.villages_alike)
+    count_before = staticmethod(forgetting.count_before)
+    village_of_forgotten = staticmethod(forgetting.village_of_forgotten)
+    readmit = staticmethod(forgetting.readmit)
 
 
 def drop_old(db: Database, keep_days: int) -> int:
