@@ -14,8 +14,8 @@ from datetime import date
 from pathlib import Path
 
 import numpy as np
+from one_night import train
 
-from nightfleet.simulation.train import train
 from nightfleet_core.seeds import Rng, rng_for
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.values import Array

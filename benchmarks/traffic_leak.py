@@ -13,8 +13,8 @@ from datetime import date
 from pathlib import Path
 
 import numpy as np
+from one_night import train
 
-from nightfleet.simulation.train import train
 from nightfleet_core.models.private import PrivateState
 from nightfleet_core.models.served import Served
 from nightfleet_core.tables.options import ReadOptions

@@ -67,10 +67,6 @@ def simulate(
     assignments: tuple[str, ...],
     method_assignments: tuple[str, ...],
     ratios: list[float],
-    split: str | None,
-    groups: int | None,
-    difference: float | None,
-    drift_every: int | None,
     compare: str | None,
     compress: bool | None,
     ray: str | None,
@@ -86,12 +82,7 @@ def simulate(
         timezone=reading["timezone"],
         held_out_from=valid_from and valid_from.date(),
     )
-    dealing = {
-        "split": split,
-        "groups": groups,
-        "difference": difference,
-        "drift_every": drift_every,
-    }
+    dealing = {name: reading.pop(name) for name in ("split", "groups", "difference", "drift_every")}
     experiment = Experiment(
         task,
         method,

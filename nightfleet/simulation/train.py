@@ -6,7 +6,6 @@ from datetime import date
 from itertools import cycle
 from typing import Any
 
-from coordinator.jobs.jobs import make_job
 from coordinator.records import Aggregation, Job, Night
 from coordinator.rules.releases import candidate_of, serve_order
 from edge_agent.serving.releases import stored_release
@@ -17,7 +16,7 @@ from nightfleet.simulation.fleet import AMPLE, SimulatedFleet
 from nightfleet.simulation.hosts import Call
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.served import Served
-from nightfleet_core.plugins import AnyTask, find_method
+from nightfleet_core.plugins import find_method
 from nightfleet_core.seeds import rng_for
 from nightfleet_core.study import Placement, Study, TrainedFleet
 from nightfleet_core.values import Json
@@ -25,25 +24,6 @@ from nightfleet_core.values import Json
 POOLED_DEVICE = "central"
 # A process takes a second to start and keeps its devices, so a few uneven ones suit threads better.
 PROCESSES_FROM_DEVICES, MOST_PROCESSES = 32, 16
-
-
-def train(
-    task: AnyTask,
-    study: Study[Any, Any],
-    records: Any,
-    *,
-    method: str,
-    test_from: date,
-    devices: int | None = None,
-    rounds: int | None = None,
-    seed: int = 0,
-    aggregation: Aggregation = "secure",
-) -> TrainedFleet[Any]:
-    """Train on what lies before `test_from`. The result holds the candidate even if it is held."""
-    settings = task.settings.model_dump(mode="json", exclude_unset=True)
-    protection = simulated_protection(method, aggregation)
-    job = make_job(task.name, task.name, method, settings, rounds, seed=seed, **protection)
-    return run_night(job, study, records, test_from, devices)[1]
 
 
 def simulated_protection(method: str, beside: Aggregation = "secure") -> Json:

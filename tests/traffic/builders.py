@@ -6,7 +6,7 @@ from datetime import date, datetime, timedelta
 import numpy as np
 from sqlite_utils import Database
 
-from nightfleet.simulation.train import train
+from benchmarks.one_night import train
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.terms import Terms
 from nightfleet_core.workdays import look_up_calendar

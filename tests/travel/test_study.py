@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from nightfleet.simulation.train import train
+from benchmarks.one_night import train
 from nightfleet_core.errors import Refusal
 from nightfleet_core.reports.elements import Dots
 from nightfleet_core.study import TrainedFleet
