@@ -25,6 +25,8 @@ def make_job(
     settings: Json,
     rounds: int | None,
     method_settings: Json | None = None,
+    *,
+    will_run: bool = True,
     **schedule: object,
 ) -> Job:
     """Make and check a job. `schedule` holds its other fields; None stands for the default."""
@@ -56,7 +58,8 @@ def make_job(
         raise Refusal(f"An option is out of range. {explain(error)}") from error
     check_timezone(job.timezone)
     _check_protection(job, task, chosen)
-    combiner_type(chosen, job.aggregation)
+    if will_run:  # a device only sizes jobs, and may lack what their combiners import
+        combiner_type(chosen, job.aggregation)
     return job
 
 

@@ -142,7 +142,10 @@ def _jobs(
     settings, for_method = map(options.settings_from, (assignments, method_assignments))
     tasks = [task] if task else installed("task")
     able = [each for each in tasks if settings.keys() <= _setting_names(each)]
-    return [make_job("any", each, method, settings, rounds, for_method) for each in able or tasks]
+    return [
+        make_job("any", each, method, settings, rounds, for_method, will_run=False)
+        for each in able or tasks
+    ]
 
 
 def _setting_names(task: str) -> set[str]:
