@@ -32,12 +32,12 @@ from nightfleet.simulation.fleet import AMPLE
 from nightfleet_core.methods.update import Update
 from nightfleet_core.models.pruning import mask_by_magnitude
 from nightfleet_core.models.weights import flat, unpack
-from nightfleet_core.privacy.fixed_point import reach_of
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.protocol.addresses import topic
 from nightfleet_core.protocol.enrolment import Enrolment, Invite
 from nightfleet_core.seeds import rng_for
 from nightfleet_core.storage.blobs import MemoryBlobs
+from nightfleet_core.sums.fixed_point import reach_of
 from nightfleet_core.terms import Offer
 from nightfleet_core.trust import keys
 from nightfleet_core.trust.seal import Channel

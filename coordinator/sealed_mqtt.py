@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from coordinator.broker.packet_limit import packet_limit_problem
 from coordinator.home.folder import Home
+from nightfleet_core.mqtt import Connection
 from nightfleet_core.protocol.addresses import topic
-from nightfleet_core.protocol.mqtt import Connection
 from nightfleet_core.protocol.pace import Allowance
 from nightfleet_core.trust import keys
 from nightfleet_core.trust.seal import Broken, Channel

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from queue import Empty, SimpleQueue
 
-from nightfleet_core.protocol.mqtt import Connection
+from nightfleet_core.mqtt import Connection
 from nightfleet_core.protocol.wire import MAX_PAYLOAD_BYTES
 
 NEEDED_BYTES = 2 * MAX_PAYLOAD_BYTES + 2048  # the largest part of a secure exchange, with its JSON

@@ -10,11 +10,11 @@ import numpy as np
 from coordinator.rules.effects import Effects
 from coordinator.rules.presence import Presence
 from nightfleet_core.errors import Refusal
-from nightfleet_core.privacy.fixed_point import MOST_IN_AN_EXCHANGE, WIDE, add_summaries
 from nightfleet_core.privacy.floor import NO_MEMBERS, digest_of, is_enough
-from nightfleet_core.privacy.pads import neighbours
 from nightfleet_core.protocol.messages import Excused, Part, Sum, Turn
 from nightfleet_core.protocol.wire import WILD_SUMMARY, from_payload, to_payload
+from nightfleet_core.sums.fixed_point import MOST_IN_AN_EXCHANGE, WIDE, add_summaries
+from nightfleet_core.sums.pads import neighbours
 from nightfleet_core.values import Array
 
 # Before the first exchange a device fetches the graphs and builds its examples.

@@ -11,11 +11,11 @@ from itertools import count
 from coordinator.rules.effects import Effects
 from coordinator.rules.exchange import add_up, keys_to_pad_with, of_odd_size, read_padded
 from coordinator.rules.presence import Presence
-from nightfleet_core.privacy.fixed_point import MOST_IN_AN_EXCHANGE, add_summaries
 from nightfleet_core.privacy.floor import digest_of, is_enough
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.protocol.pace import FORECAST_WAIT_SECONDS
 from nightfleet_core.protocol.wire import from_payload, to_payload
+from nightfleet_core.sums.fixed_point import MOST_IN_AN_EXCHANGE, add_summaries
 from nightfleet_core.values import Array
 
 MAX_OPEN_PER_DEVICE = 8

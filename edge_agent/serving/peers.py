@@ -17,12 +17,12 @@ from edge_agent.home.database import Store
 from edge_agent.serving.releases import Installed
 from edge_agent.serving.shelf import Shelf
 from nightfleet_core.errors import Refusal
-from nightfleet_core.privacy.fixed_point import within_range
 from nightfleet_core.privacy.floor import LEAST_CROWD
-from nightfleet_core.privacy.pads import padded, pads_with, public_of
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.protocol.pace import FORECAST_WAIT_SECONDS
 from nightfleet_core.protocol.wire import from_payload, to_payload
+from nightfleet_core.sums.fixed_point import within_range
+from nightfleet_core.sums.pads import padded, pads_with, public_of
 from nightfleet_core.task import PeerSum
 from nightfleet_core.values import Array
 

@@ -11,9 +11,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from edge_agent.home.database import Store
 from nightfleet_core.errors import Refusal
 from nightfleet_core.methods.method import Exchanging
-from nightfleet_core.privacy.fixed_point import within_range
 from nightfleet_core.privacy.floor import CHANGING_MEMBERS, NO_MEMBERS
-from nightfleet_core.privacy.pads import padded, pads_with, public_of
 from nightfleet_core.protocol.messages import Plan, Reply, Score, Sum, Train
 from nightfleet_core.protocol.wire import (
     WILD_SUMMARY,
@@ -21,6 +19,8 @@ from nightfleet_core.protocol.wire import (
     to_payload,
     within_limit,
 )
+from nightfleet_core.sums.fixed_point import within_range
+from nightfleet_core.sums.pads import padded, pads_with, public_of
 from nightfleet_core.values import Array
 
 Payloads = Generator[bytes, Sum, Reply]

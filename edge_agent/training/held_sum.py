@@ -20,13 +20,13 @@ from nightfleet_core.methods.update import Update, find_flaw_in_update
 from nightfleet_core.models.pruning import restore
 from nightfleet_core.models.unshared import unshared_of
 from nightfleet_core.models.weights import flat, unpack
-from nightfleet_core.privacy import fixed_point
 from nightfleet_core.privacy.floor import digest_of
-from nightfleet_core.privacy.pads import pad
-from nightfleet_core.privacy.secure_sum import Party
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.seeds import Rng
 from nightfleet_core.storage.blobs import Blobs
+from nightfleet_core.sums import fixed_point
+from nightfleet_core.sums.pads import pad
+from nightfleet_core.sums.secure_sum import Party
 from nightfleet_core.values import Array, Arrays
 
 MOST_MOVE = 3.0  # times the sum of a round's rates

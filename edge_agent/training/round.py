@@ -8,13 +8,13 @@ import numpy as np
 
 from edge_agent.training.tonight import Tonight
 from nightfleet_core.methods.method import Exchanging, Gradients, Step
+from nightfleet_core.methods.noisy_step import noisy_step
 from nightfleet_core.methods.optimiser import AdamW
 from nightfleet_core.methods.update import Update
 from nightfleet_core.models.graphs import GRADIENT, LOSS, Layout
 from nightfleet_core.models.private import PrivateState
 from nightfleet_core.models.pruning import Mask, mask_by_magnitude, prune
 from nightfleet_core.models.weights import named, unpack
-from nightfleet_core.privacy.noisy_step import noisy_step
 from nightfleet_core.protocol.messages import Train
 from nightfleet_core.seeds import Rng, rng_for
 from nightfleet_core.storage.blobs import Blobs

@@ -12,6 +12,7 @@ from edge_agent.home.forgotten_list import ForgottenList
 from edge_agent.uplink import https
 from firmware_profiles.profile import Profile
 from nightfleet_core.errors import Refusal
+from nightfleet_core.mqtt import cause_of
 from nightfleet_core.protocol.enrolment import (
     AUTHORITY_PATH,
     ENROL_PATH,
@@ -19,7 +20,6 @@ from nightfleet_core.protocol.enrolment import (
     Enrolment,
     Invite,
 )
-from nightfleet_core.protocol.mqtt import cause_of
 from nightfleet_core.storage.blobs import write_atomically
 from nightfleet_core.storage.lock import is_running
 from nightfleet_core.trust import keys

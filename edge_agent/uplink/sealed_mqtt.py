@@ -12,9 +12,9 @@ from edge_agent.uplink.https import TurnedAway
 from edge_agent.uplink.removals import compare_lists
 from edge_agent.uplink.renewal import renew
 from nightfleet_core.errors import Refusal
+from nightfleet_core.mqtt import Connection
 from nightfleet_core.protocol.addresses import topic
 from nightfleet_core.protocol.messages import Removals
-from nightfleet_core.protocol.mqtt import Connection
 from nightfleet_core.protocol.pace import Allowance, Reminder
 from nightfleet_core.trust import keys
 from nightfleet_core.trust.seal import Broken, Channel

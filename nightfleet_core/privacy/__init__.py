@@ -1,1 +1,1 @@
-"""What keeps a device's update from the coordinator, and a resident from the weights."""
+"""The limits on what may leave a device: the floor of a sum, and a privacy budget."""

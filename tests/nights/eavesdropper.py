@@ -8,10 +8,10 @@ from collections import defaultdict
 from contextlib import ExitStack, contextmanager
 from unittest import mock
 
-from nightfleet_core.privacy import fixed_point, pads
 from nightfleet_core.privacy.floor import FEWEST_IN_A_SUM, is_enough
-from nightfleet_core.privacy.secure_sum import threshold
 from nightfleet_core.protocol import messages as m
+from nightfleet_core.sums import fixed_point, pads
+from nightfleet_core.sums.secure_sum import threshold
 
 
 class Eavesdropper:

@@ -10,9 +10,9 @@ from nightfleet_core.errors import Refusal
 from nightfleet_core.methods.fedavg.train import FedAvg
 from nightfleet_core.methods.update import Update
 from nightfleet_core.models.weights import flat, unpack
-from nightfleet_core.privacy.secure_sum import Party
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.storage.blobs import MemoryBlobs
+from nightfleet_core.sums.secure_sum import Party
 from tests.nights.scenes import Fleet, toy_job
 
 TEN = [f"device-{number}" for number in range(10)]

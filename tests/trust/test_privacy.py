@@ -16,10 +16,10 @@ from export.cache import compiled
 from nightfleet.experiment import Experiment
 from nightfleet.simulation.fleet import AMPLE, SimulatedFleet
 from nightfleet_core.errors import Refusal
+from nightfleet_core.methods.noisy_step import clipped_sum, damping, noisy_step, secure_normal
 from nightfleet_core.methods.optimiser import Recipe
 from nightfleet_core.models.runtime import OnnxEngine
 from nightfleet_core.privacy.budget import Budget, noise_multiplier
-from nightfleet_core.privacy.noisy_step import clipped_sum, damping, noisy_step, secure_normal
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.terms import Terms

@@ -9,10 +9,10 @@ from nightfleet.experiment import Experiment
 from nightfleet.simulation.fleet import AMPLE, SimulatedFleet
 from nightfleet_core.methods.update import Update
 from nightfleet_core.models.weights import flat, unpack
-from nightfleet_core.privacy.fixed_point import decode_change, encode_change, unit_for
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.protocol import wire
 from nightfleet_core.storage.blobs import MemoryBlobs
+from nightfleet_core.sums.fixed_point import decode_change, encode_change, unit_for
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.terms import Terms
 from tests.fleet.doors import write_doors

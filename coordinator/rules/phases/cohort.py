@@ -6,13 +6,13 @@ import numpy as np
 
 from nightfleet_core.methods.combiner import Combiner
 from nightfleet_core.models.weights import flat, shaped
-from nightfleet_core.privacy import fixed_point
 from nightfleet_core.privacy.floor import FEWEST_IN_A_SUM, LEAST_CROWD, is_enough
-from nightfleet_core.privacy.pads import neighbours
-from nightfleet_core.privacy.secure_sum import threshold, uncover
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.seeds import rng_for
 from nightfleet_core.storage.blobs import Blobs
+from nightfleet_core.sums import fixed_point
+from nightfleet_core.sums.pads import neighbours
+from nightfleet_core.sums.secure_sum import threshold, uncover
 from nightfleet_core.values import Array, Arrays
 
 CrowdOf = Callable[[str], int]

@@ -10,9 +10,9 @@ from edge_agent.home.folder import Home
 from edge_agent.uplink.https import TurnedAway
 from edge_agent.uplink.renewal import ask_for_certificate
 from nightfleet_core.errors import Refusal
+from nightfleet_core.mqtt import Connection, cause_of
 from nightfleet_core.protocol.addresses import BrokerAddress, HostPort, topic
 from nightfleet_core.protocol.messages import Finding
-from nightfleet_core.protocol.mqtt import Connection, cause_of
 from nightfleet_core.storage.lock import is_running
 from nightfleet_core.trust import keys
 

@@ -10,9 +10,9 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from nightfleet_core.errors import Refusal
-from nightfleet_core.privacy.fixed_point import encode_summary
 from nightfleet_core.privacy.floor import FEWEST_IN_A_SUM
 from nightfleet_core.protocol.wire import within_limit
+from nightfleet_core.sums.fixed_point import encode_summary
 from nightfleet_core.values import Array
 
 MOST_NEIGHBOURS = 160

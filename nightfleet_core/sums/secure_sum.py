@@ -14,10 +14,10 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 
 from nightfleet_core.errors import Refusal
-from nightfleet_core.privacy import shamir
 from nightfleet_core.privacy.floor import FEWEST_IN_A_SUM
-from nightfleet_core.privacy.pads import PairPads, agree, pad, public_of
 from nightfleet_core.protocol.messages import SumKeys
+from nightfleet_core.sums import shamir
+from nightfleet_core.sums.pads import PairPads, agree, pad, public_of
 from nightfleet_core.values import Array
 
 _NONCE = bytes(12)  # each key closes one box
