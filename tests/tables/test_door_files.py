@@ -134,3 +134,11 @@ def test_with_no_header_the_id_that_goes_with_a_name_is_the_household(tmp_path, 
 def test_with_no_header_a_number_that_may_be_a_device_is_asked_about(tmp_path):
     path = write(tmp_path, "Ann,1,2024-03-04 08:00\nBo,1,2024-03-04 08:01\nBo,1,2024-03-04 08:02")
     assert "--column household=NAME" in refusal(door, path)
+
+
+@pytest.mark.parametrize("other", ["EAST", "east.", "ｅａｓｔ"])
+def test_villages_that_are_spelled_alike_are_named(tmp_path, other):
+    rows = "".join(f"{name},17,2024-03-04 08:00:00\n" for name in ("east", "west", other))
+    file = DoorFile(write(tmp_path, f"village_id,household_id,opened_time\n{rows}"), ReadOptions())
+    list(file.events())
+    assert sum("count as two villages" in note for note in file.notes) == 1

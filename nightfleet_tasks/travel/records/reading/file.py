@@ -1,9 +1,11 @@
 """A file of door records, or a register of residents."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -14,6 +16,7 @@ from nightfleet_core.tables.cells import (
     needed_identifier,
 )
 from nightfleet_core.tables.column_names import is_missing
+from nightfleet_core.tables.notes import quoted
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.tables.table import RowChunk, Table
 from nightfleet_core.tables.time_columns import (
@@ -71,6 +74,7 @@ class DoorFile:
     def __init__(self, path: Path, options: ReadOptions) -> None:
         self._table = table = Table(path, options, ROLES)
         self._when = self._time_columns()
+        self._villages: set[str] = set()
         self.kind: Literal["events", "register"] = "events" if self._when else "register"
         roles = EVENT_ROLES if self._when else ("village", *REGISTER_ROLES)
         household = household_column(table, self._when)
@@ -87,7 +91,7 @@ class DoorFile:
     @property
     def notes(self) -> list[str]:
         """How the file was read and what was left out: complete once it has been read through."""
-        return self._table.notes.sentences()
+        return [*self._table.notes.sentences(), *islice(_spelled_alike(self._villages), 3)]
 
     def events(self) -> Iterator[Events]:
         """In chunks and in the file's order. Repeats are not removed."""
@@ -105,8 +109,9 @@ class DoorFile:
                 unsaid = chunk.lines[chunk.kept & (sides == UNSAID)]
                 self._table.notes.at(unsaid, "The direction is neither in nor out")
             if chunk.kept.any():
+                self._villages.update(villages := chunk.only_kept(villages))
                 yield Events(
-                    village=chunk.only_kept(villages),
+                    village=villages,
                     household=chunk.only_kept(households),
                     time=seconds[chunk.kept],
                     place=chunk.only_kept(places),
@@ -194,3 +199,14 @@ def _place(cell: str) -> str:
 def _way(cell: str) -> str:
     text = _place(cell)
     return next((way for way, pattern in WAYS.items() if pattern.search(text.lower())), text)
+
+
+def _spelled_alike(villages: set[str]) -> Iterator[str]:
+    seen: dict[str, str] = {}
+    for village in sorted(villages):
+        plain = unicodedata.normalize("NFKC", village).casefold().strip(". ")
+        if (first := seen.setdefault(plain, village)) != village:
+            yield (
+                f"{quoted(first)} and {quoted(village)} count as two villages. If they are one, "
+                "spell them alike in the file, and undo any import of it."
+            )
