@@ -1,5 +1,9 @@
 """Finds tasks and methods through entry points, so that a user's package can add either."""
 
+import difflib
+import linecache
+import re
+import sys
 import traceback
 from functools import cache
 from importlib.metadata import entry_points
@@ -14,6 +18,8 @@ from nightfleet_core.values import Json, Value
 
 AnyTask = Task[Any, Any]
 Settings = TypeVar("Settings", bound=Value)
+
+_OUR_PACKAGES = ("nightfleet_core.", "nightfleet_tasks.")
 
 
 def installed(kind: str) -> list[str]:
@@ -51,11 +57,32 @@ def _checked(settings_type: type[Settings], settings: Json, owner: str) -> Setti
         raise Refusal(f"A setting of {owner} is wrong. {explain(error)}") from error
 
 
+def _refuse_misspelt_hooks(plugin: type, owner: str) -> None:
+    """Nothing would call one. A name that its own files use is a helper, however it is spelt."""
+    ours = [each for each in plugin.__mro__ if each.__module__.startswith(_OUR_PACKAGES)]
+    theirs = [each for each in plugin.__mro__ if each not in ours]
+    known = {name for each in ours for name in dir(each)}
+    unfilled = {name for name in known if name[0] != "_" and callable(getattr(plugin, name))}
+    files = (getattr(sys.modules.get(each.__module__), "__file__", None) for each in theirs)
+    source = "".join(line for file in files if file for line in linecache.getlines(file))
+    used = set(re.findall(r"(?<!super\(\))\.(\w+)", source))
+    for each in theirs:
+        unfilled -= vars(each).keys()
+        for name in sorted(vars(each).keys() - known - used):
+            is_function = name[0] != "_" and callable(getattr(each, name))
+            if is_function and (near := difflib.get_close_matches(name, unfilled, 1, 0.85)):
+                raise Refusal(
+                    f"The {owner} has `{name}`, which nothing calls. Rename it to `{near[0]}` in "
+                    f"{each.__module__} or, if it is a helper, to `_{name}`."
+                )
+
+
 @cache
 def _load(kind: str, name: str) -> Any:
     for entry_point in entry_points(group=f"nightfleet.{kind}s", name=name):
         try:
-            return entry_point.load()
+            _refuse_misspelt_hooks(loaded := entry_point.load(), f"{kind} {name}")
+            return loaded
         except Refusal:
             raise
         except Exception as error:  # it is a user's code

@@ -15,7 +15,8 @@ from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import LOSS
 from nightfleet_core.models.served import Served
 from nightfleet_core.records.upkeep import doubts_in_words
-from nightfleet_core.reports.elements import Lines, Marks, Section, Table
+from nightfleet_core.records.wording import counted
+from nightfleet_core.reports.elements import Lines, Marks, Section, Table, Text
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.task import Dataset, Task, joined
 from nightfleet_core.terms import UNDATED, Terms
@@ -90,6 +91,7 @@ class Study(ABC, Generic[Records, AnyBacktest]):
     rivals: ClassVar[tuple[str, ...]] = ("local",)  # the methods beside the chosen one in a report
     prediction_columns: ClassVar[tuple[str, ...]] = ("device", "example", "metric", "value")
     is_dealt: ClassVar[bool] = False  # by `Dealing`, into a test set of its own and not by dates
+    baseline_rule: ClassVar[str] = "the task's `Dataset.baseline`"  # in the default report
     demo_devices: ClassVar[int | None] = None  # where `partition`'s own number is too many
     demo_dealing: ClassVar[Json] = {}
     notes: Sequence[str] = ()  # what `read` left out or set aside
@@ -164,7 +166,7 @@ class Study(ABC, Generic[Records, AnyBacktest]):
 
     def report(self, chosen: AnyBacktest, rivals: Sequence[AnyBacktest]) -> Report:
         """Write up the chosen method's backtest, beside those of its rivals."""
-        return _report_of(cast(list[Backtest[Records]], [chosen, *rivals]))
+        return _report_of(cast(list[Backtest[Records]], [chosen, *rivals]), self.baseline_rule)
 
     # For `demo`
 
@@ -189,11 +191,18 @@ def curve(by_round: ByRound, rounds: Sequence[int], metric: str, factor: float =
     return [factor * by_round.get(number, {}).get(metric, math.nan) for number in rounds]
 
 
-def _report_of(runs: Sequence[Backtest[Any]]) -> Report:
+def _report_of(runs: Sequence[Backtest[Any]], baseline_rule: str) -> Report:
     """Each of the task's metrics by method, device and round. The loss shows if it is alone."""
     chosen, devices = runs[0].trained, list(runs[0].measures)
     measures = {run.trained.method: run.measures for run in runs} | {BASELINE: runs[0].baseline}
-    figures, summary, sections, rounds = {}, [], [], sorted(chosen.by_round)
+    count = sum(len(its[LOSS]) for its in runs[0].measures.values())
+    about = f"The test has {counted(count, 'examples')}. The {BASELINE} is {baseline_rule}."
+    figures: Json = {"test_examples": count}
+    summary, sections, rounds = (
+        [about],
+        [Section("The test", [Text(about)])],
+        sorted(chosen.by_round),
+    )
     for metric in [name for name in runs[0].measures[devices[0]] if name != LOSS] or [LOSS]:
         figures[metric] = {name: _mean(its, its, metric) for name, its in measures.items()}
         by_device = {

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import ClassVar, Generic, TypeVar
 
 import numpy as np
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, model_validator
 from sqlite_utils import Database, Migrations
 
 from nightfleet_core.errors import Refusal
@@ -59,6 +59,15 @@ class Question(Value):
     def file_field(cls) -> str | None:
         fields = cls.model_fields.items()
         return next((name for name, field in fields if field.annotation is bytes), None)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_its_file(cls, given: object) -> object:
+        name = cls.file_field()
+        is_missing = isinstance(given, Mapping) and name not in given
+        if name and is_missing and cls.model_fields[name].is_required():
+            raise ValueError(f"Give --{name.replace('_', '-')}, or send a file as a POST's body.")
+        return given
 
 
 class Answer(Value):

@@ -64,8 +64,7 @@ def _check_protection(job: Job, task: AnyTask, method: Method) -> None:
     if job.is_secure and method.reads_updates:
         raise Refusal(
             f"The method {job.method} reads single updates, which secure aggregation hides. "
-            "To let the coordinator see them, add --aggregation mean. Or use fedavg, fedstgd or "
-            "mscfl."
+            "To let the coordinator see them, add --aggregation mean."
         )
     if job.is_secure and (job.sample or FEWEST_IN_A_SUM) < FEWEST_IN_A_SUM:
         raise Refusal(f"A secure sum needs {FEWEST_IN_A_SUM} devices. Give a larger --sample.")

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from nightfleet_core.errors import Refusal
+from nightfleet_core.records.upkeep import doubts_in_words
 from nightfleet_core.seeds import rng_for
 from nightfleet_core.study import Backtest, Study
 from nightfleet_core.tables.options import ReadOptions
@@ -15,6 +16,7 @@ from nightfleet_core.task import Dataset
 from nightfleet_core.terms import Terms
 from nightfleet_tasks.arrays.records import Examples, as_file, by_name
 from nightfleet_tasks.arrays.task import ArrayTask, ExampleTask
+from nightfleet_tasks.arrays.upkeep import ArrayUpkeep
 
 USUAL_DEVICES = 4
 
@@ -24,6 +26,7 @@ class ExampleStudy(Study[Examples, Backtest[Examples]]):
 
     prediction_columns = ("device", "truth", "prediction")
     is_dealt = True
+    baseline_rule = "each device's mean target, or its share of each class, whatever the inputs are"
     task: ExampleTask
 
     def partition(self, records: Examples, devices: int | None) -> dict[str, Examples]:
@@ -58,10 +61,13 @@ class ArrayStudy(ExampleStudy):
         """One file, or a folder with a file for each device."""
         if not (files := sorted(data.glob("[!.]*")) if data.is_dir() else [data]):
             raise Refusal(f"{data} is empty. Give a file, or a folder with one for each device.")
-        parts = []
+        parts, notes, upkeep = [], [], ArrayUpkeep(self.task.shapes)
         for file in files:
             with self.task.in_scratch(file, options) as (db, _):
-                parts.append(self.task.shapes().newest(db, device=file.stem))
+                own, doubts = upkeep.believed(db), doubts_in_words(upkeep.doubts(db))
+            parts.append(replace(own, devices=np.full(len(own), file.stem, object)))
+            notes += [f"{file.name}: {line}" for line in doubts]
+        self.notes = notes
         return Examples.joined(parts)
 
     def write(self, records: Examples, folder: Path) -> list[Path]:

@@ -1,7 +1,9 @@
 """Examples in memory, in SQLite, and in a task's own files."""
 
 import hashlib
+import json
 import math
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
@@ -26,6 +28,7 @@ EXAMPLES = Sourced("examples", ("key",), ("shapes", "numbers"))
 
 _OWN_FORMAT = b"nightfleet examples\n"  # then the numbers; `demo` cannot write a task's format
 _INSERTED_AT_ONCE = 256
+_JUDGED_AT_ONCE = 2**22  # numbers
 
 migrations = Migrations("arrays")
 
@@ -38,6 +41,11 @@ def create_tables(db: Database) -> None:
             key INTEGER PRIMARY KEY, shapes INTEGER NOT NULL, numbers BLOB NOT NULL)"""
     )
     EXAMPLES.prepare(db)
+
+
+@migrations()
+def remember_accepted(db: Database) -> None:
+    db.execute("CREATE TABLE accepted (hash INTEGER PRIMARY KEY)")
 
 
 @dataclass(frozen=True)
@@ -97,13 +105,17 @@ class Shapes:
                 file.seek(0)
                 examples = reader(file)
             for example in examples:
+                if not hasattr(example, "keys"):
+                    raise TypeError(
+                        f"`read_examples` of {reader.__module__} gave a {type(example).__name__}, "
+                        "and must yield a dict of arrays by name"
+                    )
                 yield np.concatenate([_numbers(example, *port) for port in wanted.items()])
                 count += 1
         except Exception as error:  # the reader is a user's code
-            cause = str(error).rstrip(".") or type(error).__name__
             raise Refusal(
-                f"Cannot read {name}, at example {count + 1:,}: {cause}. "
-                "Check that it is whole, and in the format of this task."
+                f"Cannot read {name}, at example {count + 1:,}: {_cause(error)}. Check that it is "
+                "whole, and in the format of this task. If it is, mend `read_examples`."
             ) from error
         if not count:
             raise Refusal(f"There is no example in {name}. Check that it is of this task's format.")
@@ -118,15 +130,24 @@ class Shapes:
             intake.add(EXAMPLES, batch)
         return intake
 
-    def newest(self, db: Database, count: int = -1, device: str = "") -> Examples:
-        """The newest examples, or all, in the order of their keys."""
-        query = f"""SELECT key, numbers FROM examples WHERE key IN (
-            SELECT key FROM {arrivals.with_arrival(EXAMPLES)} WHERE shapes = ?
-            ORDER BY first DESC, key LIMIT ?) ORDER BY key"""
-        found, width = dict(db.execute(query, [self.mark, count]).fetchall()), _width(self.inputs)
-        numbers = np.frombuffer(b"".join(found.values()), "<f4")
-        parts = np.hsplit(numbers.reshape(-1, width + _width(self.targets)), [width])
-        return Examples(np.array([*found], np.int64), np.full(len(found), device, object), *parts)
+    def newest_first(self, db: Database) -> Iterator[tuple[Examples, Array, Array]]:
+        """At least one block of examples, with a hash of each one's numbers, and its day."""
+        query = f"""SELECT key, day FROM {arrivals.with_arrival(EXAMPLES)} WHERE shapes = ?
+            ORDER BY first DESC, key"""
+        days, inputs = dict(db.execute(query, [self.mark]).fetchall()), _width(self.inputs)
+        width = inputs + _width(self.targets)
+        query = """SELECT examples.key, numbers FROM json_each(?) AS wanted
+            JOIN examples ON examples.key = wanted.value ORDER BY wanted.key"""
+        blocks = len(days) // max(100, _JUDGED_AT_ONCE // width) + 1
+        for keys in np.array_split(np.array([*days], np.int64), blocks):
+            found = dict(db.execute(query, [json.dumps(keys.tolist())]).fetchall())
+            numbers = np.frombuffer(b"".join(found.values()), "<f4").reshape(-1, width)
+            devices, parts = np.full(len(found), "", object), np.hsplit(numbers, [inputs])
+            yield (
+                Examples(np.array([*found], np.int64), devices, *parts),
+                np.array([*map(hash_of, found.values())], np.int64),
+                np.array([days[key] for key in found], "datetime64[D]"),
+            )
 
 
 def by_name(ports: Mapping[str, Port], numbers: Array) -> Arrays:
@@ -145,6 +166,17 @@ def as_file(examples: Examples) -> bytes:
 
 def hash_of(data: bytes) -> int:
     return int.from_bytes(hashlib.sha256(data).digest()[:7])
+
+
+def _cause(error: Exception) -> str:
+    """An error's message and, if a reader raised it, its kind and the reader's line."""
+    cause, kind = str(error).rstrip("."), type(error).__name__
+    frames = [
+        each for each in traceback.extract_tb(error.__traceback__) if each.filename != __file__
+    ]
+    if not (own := [each for each in frames if each.filename == frames[0].filename]):
+        return cause or kind
+    return f"{cause or kind} ({kind} in {own[-1].filename}, line {own[-1].lineno})"
 
 
 def _numbers(example: Example, name: str, port: Port) -> Array:

@@ -18,6 +18,7 @@ from nightfleet_core.models.graphs import LOSS, Blueprint, Port
 from nightfleet_core.models.served import Served
 from nightfleet_core.privacy.floor import coarse
 from nightfleet_core.records import arrivals
+from nightfleet_core.records.wording import counted
 from nightfleet_core.seeds import Rng
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.task import Answer, AskPeers, Ingested, Question, Task, TaskSettings
@@ -25,6 +26,7 @@ from nightfleet_core.terms import Holdings, Offer, Terms
 from nightfleet_core.values import Arrays, Json
 from nightfleet_tasks.arrays.records import EXAMPLES, Example, Examples, Shapes, by_name, migrations
 from nightfleet_tasks.arrays.training import SCORING_BATCH, ArrayDataset
+from nightfleet_tasks.arrays.upkeep import ArrayUpkeep
 
 FEWEST_EXAMPLES = 20
 
@@ -46,7 +48,9 @@ class ExampleTask(Task[ExampleSettings, Examples]):
 
     def offer(self, records: Examples) -> Offer:
         if (count := len(records)) < FEWEST_EXAMPLES:
-            raise Refusal(f"It has {count} {self.noun}, and a night needs {FEWEST_EXAMPLES}.")
+            raise Refusal(
+                f"It has {counted(count, self.noun)}, and a night needs {FEWEST_EXAMPLES}."
+            )
         return super().offer(records).with_(examples=coarse(count))
 
     def recipe(self) -> Recipe:
@@ -79,7 +83,6 @@ class ArrayTask(ExampleTask):
     question_type = ArrayQuestion
     migrations = migrations
     study = "nightfleet_tasks.arrays.evaluation:ArrayStudy"
-    upkeep = arrivals.ArrivalUpkeep(EXAMPLES)
 
     def __init_subclass__(cls) -> None:
         for name in ("name", "inputs", "targets", "model", "read_examples", "measure"):
@@ -99,6 +102,8 @@ class ArrayTask(ExampleTask):
                     f'"{name}" of the task {cls.name} must be a Port whose shape is "batch" and '
                     'then fixed lengths, such as Port(shape=("batch", 64), meaning="a wave").'
                 )
+        if "upkeep" not in vars(cls):
+            cls.upkeep = ArrayUpkeep(cls.shapes)
 
     @classmethod
     @abstractmethod
@@ -126,6 +131,12 @@ class ArrayTask(ExampleTask):
 
     @classmethod
     def ingest(cls, db: Database, file: Path, options: ReadOptions) -> Ingested:
+        # An agent adds its jobs' zone by itself.
+        if given := options.model_dump(exclude_defaults=True, exclude={"timezone"}):
+            raise Refusal(
+                f"The task {cls.name} reads its files itself, and --{min(given).replace('_', '-')} "
+                "is for tables. Leave it out."
+            )
         try:
             opened = file.open("rb")
         except OSError as error:
@@ -143,10 +154,10 @@ class ArrayTask(ExampleTask):
 
     @classmethod
     def drop_old(cls, db: Database, keep_days: int) -> int:
-        return arrivals.drop_old(db, EXAMPLES, keep_days)
+        return ArrayUpkeep(cls.shapes).drop_old(db, keep_days)
 
     def load(self, db: Database) -> Examples:
-        return self.shapes().newest(db, self.settings.window)
+        return ArrayUpkeep(self.shapes).believed(db, self.settings.window)
 
     def blueprint(self, terms: Terms) -> Blueprint:
         return Blueprint(builder=self.model, arguments={})
@@ -190,8 +201,13 @@ class _TaskDataset(ArrayDataset):
     def measure(self, batch: Arrays, outputs: Arrays) -> Arrays:
         found = self._task.measure(batch, outputs)
         shape = (len(next(iter(batch.values()))),)
-        for name in (LOSS, *found):
-            if np.shape(found.get(name, ())) != shape:
+        if not isinstance(found, Mapping) or LOSS not in found:
+            raise Refusal(
+                f'`measure` of the task {self._task.name} gives no "{LOSS}", which decides on a '
+                "release. Return a dict that has it, with one number for each example."
+            )
+        for name, values in found.items():
+            if np.shape(values) != shape:
                 raise Refusal(
                     f'`measure` of the task {self._task.name} must give "{name}" as one number '
                     "for each example. Leave the mean over the batch to nightfleet."

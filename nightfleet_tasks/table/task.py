@@ -33,7 +33,7 @@ from nightfleet_tasks.arrays.records import Examples
 from nightfleet_tasks.arrays.task import FEWEST_EXAMPLES, ExampleSettings, ExampleTask
 from nightfleet_tasks.table.records import importing, store
 from nightfleet_tasks.table.records.store import DEVICE, LARGEST, Columns
-from nightfleet_tasks.table.records.upkeep import TableUpkeep, believed, doubts, drop_old
+from nightfleet_tasks.table.records.upkeep import TableUpkeep
 from nightfleet_tasks.table.training import Scaling, TableDataset
 
 _TAKEN = {"job", "home", "json", "help", "as_json", DEVICE}
@@ -97,8 +97,8 @@ class TableTask(ExampleTask):
     def read(cls, file: Path, options: ReadOptions) -> tuple[Examples, Ingested]:
         """The rows that a device with just this file would use. The notes name the others."""
         with cls.in_scratch(file, options) as (db, ingested):
-            notes = [*ingested.notes, *doubts_in_words(doubts(db, cls.columns()))]
-            return believed(db, cls.columns()), replace(ingested, notes=notes)
+            notes = [*ingested.notes, *doubts_in_words(cls.upkeep.doubts(db))]
+            return TableUpkeep(cls.columns).believed(db), replace(ingested, notes=notes)
 
     @classmethod
     def inspect(cls, file: Path, options: ReadOptions) -> Inspection:
@@ -106,7 +106,7 @@ class TableTask(ExampleTask):
             found = Examples.joined(rows for rows, _ in store.newest_first(db, cls.columns()))
             missing = dict(zip(cls.features, np.isnan(found.features).sum(0).tolist(), strict=True))
             facts = {"rows": len(found), "devices": len(set(found.devices)), "missing": missing}
-            return Inspection(facts, ingested.notes, doubts(db, cls.columns()))
+            return Inspection(facts, ingested.notes, cls.upkeep.doubts(db))
 
     @classmethod
     def ingest(cls, db: Database, file: Path, options: ReadOptions) -> Ingested:
@@ -118,10 +118,10 @@ class TableTask(ExampleTask):
 
     @classmethod
     def drop_old(cls, db: Database, keep_days: int) -> int:
-        return drop_old(db, cls.columns(), keep_days)
+        return TableUpkeep(cls.columns).drop_old(db, keep_days)
 
     def load(self, db: Database) -> Examples:
-        return believed(db, self.columns(), self.settings.window)
+        return TableUpkeep(self.columns).believed(db, self.settings.window)
 
     def offer(self, records: Examples) -> Offer:
         offer = super().offer(records)

@@ -7,18 +7,23 @@ import struct
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 import nightfleet
+from nightfleet_core import plugins
 from nightfleet_core.errors import Refusal
+from nightfleet_core.methods.fedavg.train import FedAvg
+from nightfleet_core.methods.method import Step
 from nightfleet_core.models.graphs import Port
 from nightfleet_core.plugins import make_task
 from nightfleet_core.records.upkeep import Selection
 from nightfleet_core.seeds import rng_for
 from nightfleet_core.study import Study
 from nightfleet_core.tables.options import ReadOptions
+from nightfleet_tasks.arrays.evaluation import ArrayStudy
 from nightfleet_tasks.arrays.records import as_file
 from nightfleet_tasks.arrays.task import ArrayTask
 from tests.arrivals import Device
@@ -87,6 +92,7 @@ def test_a_folder_makes_each_file_a_device(task, tmp_path):
     rows = night.predictions()
     right = np.mean([row["truth"] == row["prediction"] for row in rows])
     assert right == pytest.approx(night.report["accuracy"]["fedavg"])
+    assert night.report["test_examples"] == len(rows)
 
 
 def test_other_targets_correct_an_example_until_they_are_undone(task, tmp_path):
@@ -170,6 +176,109 @@ def test_a_question_in_the_demos_own_format_is_read_without_its_targets(task, tm
     file = io.BytesIO(as_file(examples := task.load(device.db)))
     rows = task.shapes().read(file, task.read_examples, "the file", with_targets=False)
     np.testing.assert_array_equal(list(rows), examples.features)
+
+
+class Strokes(ArrayTask):
+    name, model = "strokes", "none:None"
+    inputs = {"path": Port(shape=("batch", 3), meaning="")}
+    targets = {"size": Port(shape=("batch",), meaning="")}
+
+    @classmethod
+    def read_examples(cls, file):
+        return ({"path": row[:3], "size": row[3]} for row in np.load(file))
+
+    def measure(self, batch, outputs):
+        return {"error": batch["size"]}
+
+
+def strokes(path, rows=slice(0), column=0, junk=0):
+    """The largest value of a clean path never varies."""
+    numbers = np.random.default_rng(0).uniform(0, 1, (600, 4))
+    numbers[:, 2] = 1
+    numbers[rows, column] = junk
+    np.save(path, numbers)
+    return path
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("count", "column", "junk", "said"),
+    [
+        (20, 3, -9999, "20 examples with a size of -9999, where"),
+        (40, 3, 999.9, "40 examples with a size of 999.9, where"),
+        (1, 0, 1e30, "1 example with a path of 1e+30, where"),
+    ],
+)
+def test_far_examples_are_set_aside_until_they_are_accepted(tmp_path, count, column, junk, said):
+    file, task = (
+        strokes(tmp_path / "a.npy", slice(count), column, junk),
+        Strokes(Strokes.settings_type()),
+    )
+    (device := Device(task)).ingest(file)
+    [doubt], study = task.inspect(file, ReadOptions()).doubts, ArrayStudy(task)
+    assert doubt.text.startswith(said)
+    kept = task.load(device.db)
+    assert len(kept) == 600 - count
+    np.testing.assert_array_equal(study.read(file, ReadOptions()).keys, kept.keys)
+    assert said in study.notes[0]
+
+    assert device.accept(Selection()) == count
+    assert (len(task.load(device.db)), task.upkeep.doubts(device.db)) == (600, [])
+    device.remove(Selection())
+    device.ingest(file, day=2)
+    assert len(task.load(device.db)) == 600 - count
+
+
+@pytest.mark.parametrize(
+    ("reader", "cause"),
+    [
+        (lambda cls, file: [{}["points"]], r"'points' \(KeyError in .*test_arrays.py, line \d+\)"),
+        (lambda cls, file: [(1, 2)], "test_arrays gave a tuple, and must yield a dict"),
+    ],
+)
+def test_a_slip_in_the_reader_is_placed(reader, cause):
+    slip = type("Slip", (Strokes,), {"read_examples": classmethod(reader)})
+    with pytest.raises(Refusal, match=cause):
+        slip.inspect(Path(__file__), ReadOptions())
+
+
+def test_other_slips_name_their_fix(tmp_path):
+    device = Device(task := Strokes(Strokes.settings_type()))
+    with pytest.raises(Refusal, match="--skip-bad-rows is for tables"):
+        device.ingest(strokes(tmp_path / "a.npy"), skip_bad_rows=True)
+    device.ingest(tmp_path / "a.npy", timezone="Asia/Shanghai")
+    dataset = task.dataset(examples := task.load(device.db), None)
+    with pytest.raises(Refusal, match='gives no "loss"'):
+        dataset.measure(batch := next(dataset.held_out()), batch)
+    with pytest.raises(Refusal, match="It has 1 example,"):
+        task.offer(examples.take([0]))
+    with pytest.raises(ValueError, match="Give --file"):
+        task.question_type.model_validate({})
+
+    silent = type("Silent", (FedAvg,), {"adjust_gradients": lambda *given: None})
+    with pytest.raises(Refusal, match="must return the gradients"):
+        next(silent()._adjusted({})(Mock(run=lambda *given: {}), {}, Step({}, 0, False)))
+
+
+@pytest.mark.parametrize(
+    ("base", "name", "hook"),
+    [
+        (FedAvg, "adjust_gradient", "adjust_gradients"),
+        (Strokes, "descibe", "describe"),
+        (FedAvg, "_adjust_gradient", None),
+        (FedAvg, "clip_gradients", None),
+        (Strokes, "predict_one", None),
+        (Strokes, "offers", None),  # which this file uses, as in self.offers()
+    ],
+)
+def test_a_misspelt_hook_is_refused_and_a_helper_is_not(monkeypatch, base, name, hook):
+    own = type("Own", (base,), {name: lambda self: None, "__module__": __name__})
+    monkeypatch.setattr(plugins, "entry_points", lambda **which: [Mock(load=lambda: own)])
+    if hook is None:
+        assert plugins.find_method(name) is own
+    else:
+        with pytest.raises(Refusal, match=f"Rename it to `{hook}`"):
+            plugins.find_method(name)
 
 
 class LeastStudy(Study):

@@ -7,9 +7,9 @@ import pytest
 
 from nightfleet_core.records.upkeep import Selection
 from nightfleet_core.tables.options import ReadOptions
+from nightfleet_tasks.arrays.upkeep import far_values
 from nightfleet_tasks.table.evaluation import TableStudy
 from nightfleet_tasks.table.records import store
-from nightfleet_tasks.table.records.upkeep import far_values
 from nightfleet_tasks.table.task import TableSettings
 from tests.arrivals import Device
 from tests.own_task.tables import HEADER, PUMPS, Faults, Pumps, csv, powers, powers_of, readings

@@ -1,5 +1,6 @@
 """FedAvg, and the two baselines that train as it does."""
 
+from nightfleet_core.errors import Refusal
 from nightfleet_core.methods.method import Device, Exchanging, Gradients, Method, Step
 from nightfleet_core.methods.update import Update
 from nightfleet_core.models.graphs import GRADIENT, Engine
@@ -34,7 +35,12 @@ class FedAvg(Method):
         def gradients(engine: Engine, weights: Arrays, step: Step) -> Exchanging[Arrays]:
             found = yield from self.gradients(engine, weights, step)
             shared, now = ({name: each[name] for name in start} for each in (found, weights))
-            return found | self.adjust_gradients(shared, now, start)
+            if not isinstance(adjusted := self.adjust_gradients(shared, now, start), dict):
+                raise Refusal(
+                    f"`adjust_gradients` of {type(self).__name__} must return the gradients, as a "
+                    f"dict by name, and it returned {type(adjusted).__name__}. Mend its `return`."
+                )
+            return found | adjusted
 
         return gradients
 
