@@ -75,11 +75,10 @@ class ArrayStudy(ExampleStudy):
         return [path] if len(records) else []
 
     def sample_question(self, records: Examples) -> dict[str, bytes] | None:
-        """The inputs of an example that was held out, if there is one."""
+        """An example that was held out, if there is one."""
         if not len(held := records.take(records.held_out)):
             return None
-        first = held.take(np.arange(1))
-        return {"file": as_file(replace(first, targets=first.targets[:, :0]))}
+        return {"file": as_file(held.take(np.arange(1)))}
 
     def predictions(self, backtest: Backtest[Examples]) -> Iterator[tuple[str, str, str]]:
         describe = self.task.describe_each
