@@ -43,6 +43,7 @@ def results_of(experiment: Experiment, chosen: Run, rivals: Sequence[Run]) -> Re
         {
             "task": job.task,
             "method": job.method,
+            "method_settings": job.method_settings,
             "data": experiment.data.name,
             "synthetic": experiment.is_synthetic,
             "seed": job.seed,
