@@ -121,7 +121,7 @@ class Storm(Fleet):
     def strike(self):
         for victim in [each for each, until in self.down_until.items() if until <= self.now]:
             del self.down_until[victim]
-            jump = self.chance.choice([0, 0, 0, 300, 86_400, -min(3600, self.clock)])
+            jump = self.chance.choice([0, 0, 0, 300, 86_400, -min(3600, int(self.clock))])
             self.start_coordinator(jump) if victim == COORDINATOR else self.start_agent(victim)
         if not self.is_stormy or self.chance.random() >= self.mishaps:
             return
