@@ -182,6 +182,7 @@ def test_an_invite_works_once_and_a_home_runs_one_program(fleet, tmp_path):
 def test_a_scheduled_night_runs_by_itself_after_the_broker_was_killed(fleet):
     [broker] = psutil.Process(fleet.children["hub"].pid).children()
     broker.kill()
+    eventually(lambda: datetime.now(UTC).second < 50)  # so that the job is added within its minute
     now = f"{datetime.now(UTC):%H:%M}"
     schedule = ("--at", now, "--timezone", "UTC", "--rounds", 2, "--quorum", 1)
     run("job", "add", "nightly", "--task", "travel", *schedule, *fleet.hub)

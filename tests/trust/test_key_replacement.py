@@ -112,7 +112,7 @@ def test_agents_that_cannot_follow_are_named_first(hub, command, joined, listeni
     assert authority_of(hub) != before
 
 
-@pytest.mark.parametrize("written", range(6))
+@pytest.mark.parametrize("written", range(2, 8))  # the first two only draft the new keys
 def test_a_replacement_that_is_cut_short_is_finished(hub, command, joined, monkeypatch, written):
     with serving_http(hub):
         east = joined("east")

@@ -141,7 +141,7 @@ def test_the_api_opens_no_path_and_takes_no_body_past_its_limit(signs, api, tmp_
 
 def test_a_question_without_an_image_gets_its_cause(upright, tmp_path):
     question = ("agent", "predict", "vision", "--home", upright)
-    assert "image: Field required" in refusal(*question)
+    assert "Give --image" in refusal(*question)
     assert "No such file" in refusal(*question, "--image", tmp_path / "missing.png")
 
 
