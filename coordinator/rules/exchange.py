@@ -1,5 +1,6 @@
 """The exchanges of one round. None is stored: after a crash the round is done again."""
 
+from base64 import b64encode
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from statistics import median_high
@@ -183,7 +184,9 @@ class PaddedExchange(Exchange):
             )
         if not self._keys:
             told = {device: part.tobytes() for device, part in self._parts.items()}
-            self._keys = {device: each[:_KEY_BYTES].hex() for device, each in told.items()}
+            self._keys = {
+                device: b64encode(each[:_KEY_BYTES]).decode() for device, each in told.items()
+            }
             self._bonds = {each[_KEY_BYTES:].hex() for each in told.values()}
         self._keys = {device: self._keys[device] for device in self._members}
         members = digest_of(self._members)

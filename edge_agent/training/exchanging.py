@@ -20,7 +20,7 @@ from nightfleet_core.protocol.wire import (
     within_limit,
 )
 from nightfleet_core.sums.fixed_point import within_range
-from nightfleet_core.sums.pads import padded, pads_with, public_of
+from nightfleet_core.sums.pads import padded, pads_with
 from nightfleet_core.values import Array
 
 Payloads = Generator[bytes, Sum, Reply]
@@ -88,7 +88,7 @@ def payloads_of(steps: Exchanging[Reply], plan: Plan, bond: Bond) -> Payloads:
 
 def _under_pads(steps: Exchanging[Reply], part: Array, bond: Bond) -> Payloads:
     key, indices, usual = X25519PrivateKey.generate(), count(), _UsualSizes()
-    answer = yield bytes.fromhex(public_of(key) + (earlier := bond.members()))
+    answer = yield key.public_key().public_bytes_raw() + bytes.fromhex(earlier := bond.members())
     try:
         while not answer.goes_alone:
             if earlier not in (NO_MEMBERS, answer.members):

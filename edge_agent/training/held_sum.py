@@ -94,13 +94,14 @@ class HeldSum:
         return fixed_point.encode_change(numbers, unit, order.width, self.change.rounding)
 
     def _tallies(self, order: m.Conceal) -> Array:
-        measures = self.measures.by_name if order.tallied else {}
+        names = tuple(self.measures.by_name) if order.tallied is None else order.tallied
+        measures = self.measures.by_name if names else {}
         if measures and self._needs_blur(self.measures.subject):
             # The same examples for each model, so that their scores still compare.
             size = max(map(len, measures.values()))
             is_kept = self._draws(self.measures.subject, order.turn, size).max(0) < _KEPT_SHARE
             measures = {name: each[is_kept[: len(each)]] for name, each in measures.items()}
-        return fixed_point.encode_tallies(tallies_of(measures), order.tallied)
+        return fixed_point.encode_tallies(tallies_of(measures), names)
 
     def _draws(self, subject: str, turn: m.Turn, size: int) -> Array:
         """Two secret rows from 0 to 1. One lasts, so that no mean over many sums undoes a blur."""

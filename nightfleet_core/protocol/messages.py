@@ -31,7 +31,7 @@ ABILITIES = {SECURE_AGGREGATION, DIFFERENTIAL_PRIVACY, FLOORS}
 Count = Annotated[int, Field(ge=0, lt=2**53)]
 Ratio = Annotated[float, Field(ge=0, lt=1)]
 Reason = Annotated[str, Field(max_length=MAX_REASON_LENGTH)]
-Key = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]  # X25519
+Key = Annotated[str, Field(pattern="^[A-Za-z0-9+/]{43}=$")]  # X25519
 Crowd = Annotated[int, Field(ge=0, le=LEAST_CROWD)]
 Digest = Annotated[str, Field(pattern="^([0-9a-f]{16})?$")]  # of a sum's members
 Tallied = Annotated[
@@ -39,7 +39,7 @@ Tallied = Annotated[
 ]
 Verdict = Literal["better", "same", "worse", "unknown"]
 Secrets = Annotated[
-    dict[str, Annotated[str, Field(pattern="^([A-Za-z0-9+/]{4}){1,31}([A-Za-z0-9+/]{2}==)?$")]],
+    dict[str, Annotated[str, Field(pattern="^([A-Za-z0-9+/]{4}){1,31}([A-Za-z0-9+/]{3}=)?$")]],
     Field(max_length=MAX_PEERS),
 ]
 
@@ -72,7 +72,7 @@ class Brief(Value):
         return SECURE_AGGREGATION in self.needs
 
 
-class SumKeys(Value):
+class SumKeys(NamedTuple):
     """A device's public keys for one secure sum: one for its pads, and one for boxes of shares."""
 
     pad: Key
@@ -150,6 +150,8 @@ Tallies = Annotated[
 
 class Message(Value):
     """Anything that the coordinator and a device say to each other over MQTT."""
+
+    kind: str
 
     def blobs(self) -> list[Blob]:
         """The files that must have arrived before this message is acted on."""
@@ -345,7 +347,7 @@ class Conceal(Message):
     kind: Literal["conceal"] = "conceal"
     turn: Turn
     boxes: Secrets
-    tallied: Tallied = ()
+    tallied: Tallied | None = None  # the metrics to add, if they are not just yours
     share: float = Field(1.0, gt=0, le=1)
     unit: float = Field(1.0, gt=0)
     width: Literal[1, 2, 4] = 4  # in bytes

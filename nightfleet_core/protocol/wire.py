@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
+from pydantic_core import to_json
 
 from nightfleet_core.errors import Refusal, explain
 from nightfleet_core.protocol.messages import AnyMessage, Carrier, Message, Turn
@@ -41,7 +42,9 @@ class _OfAnyKind(Value):
 
 def encode(message: Message) -> bytes:
     payload = message.payload if isinstance(message, Carrier) else b""
-    return b"".join((_PREFIX, message.model_dump_json().encode(), b"\n", payload))
+    # A field at its default is left out, but for the kind.
+    fields = {"kind": message.kind} | message.model_dump(mode="json", exclude_defaults=True)
+    return b"".join((_PREFIX, to_json(fields), b"\n", payload))
 
 
 def decode(packet: bytes) -> Message:

@@ -1,5 +1,6 @@
 """Pads: random numbers that two devices agree on. One adds and one subtracts, so they cancel."""
 
+import base64
 import math
 from collections.abc import Sequence
 
@@ -35,12 +36,12 @@ def neighbours(ring: Sequence[str]) -> dict[str, list[str]]:
 
 
 def public_of(key: X25519PrivateKey) -> str:
-    return key.public_key().public_bytes_raw().hex()
+    return base64.b64encode(key.public_key().public_bytes_raw()).decode()
 
 
 def agree(own: X25519PrivateKey, peer: str, purpose: str) -> bytes:
     try:
-        shared = own.exchange(X25519PublicKey.from_public_bytes(bytes.fromhex(peer)))
+        shared = own.exchange(X25519PublicKey.from_public_bytes(base64.b64decode(peer)))
     except ValueError as error:
         raise Refusal("A peer's key for the secure sum is not sound.") from error
     return HKDF(hashes.SHA256(), 32, None, purpose.encode()).derive(shared)
@@ -56,7 +57,8 @@ class PairPads:
     """One device's pads with each of its peers."""
 
     def __init__(self, own: X25519PrivateKey, peers: Sequence[str]) -> None:
-        self._seeds = [(public_of(own) < peer, agree(own, peer, "pad")) for peer in peers]
+        ours = public_of(own)
+        self._seeds = [(ours < peer, agree(own, peer, "pad")) for peer in peers]
 
     def add_to(self, numbers: Array, index: int = 0) -> None:
         """In place. The numbers are unsigned, so they wrap round."""

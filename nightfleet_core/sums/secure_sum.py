@@ -10,8 +10,10 @@ import secrets
 from collections.abc import Collection, Mapping, Sequence
 
 from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.privacy.floor import FEWEST_IN_A_SUM
@@ -35,8 +37,9 @@ class Party:
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._pad_key, self._box_key = X25519PrivateKey.generate(), X25519PrivateKey.generate()
-        self._seed = secrets.token_bytes(32)
+        self._secrets = [secrets.token_bytes(shamir.SECRET_BYTES) for _ in range(2)]
+        self._seed, self._pad_key = _seed_from(self._secrets[0]), _key_from(self._secrets[1])
+        self._box_key = X25519PrivateKey.generate()
         self._steps = ["deal", "conceal", "reveal"]
         self._peers: Mapping[str, SumKeys] = {}
         self._held: dict[str, bytes] = {}  # of each device, a share of its seed and one of its key
@@ -48,8 +51,7 @@ class Party:
         holders = sorted({self._name, *peers})
         self._take_step("deal", holders)
         seeds, keys = (
-            shamir.split(secret, len(holders), threshold(len(holders)))
-            for secret in (self._seed, self._pad_key.private_bytes_raw())
+            shamir.split(secret, len(holders), threshold(len(holders))) for secret in self._secrets
         )
         dealt = {name: seed + key for name, seed, key in zip(holders, seeds, keys, strict=True)}
         self._held = {self._name: dealt.pop(self._name)}
@@ -112,9 +114,9 @@ def uncover(
             return False
         if name in summed:
             for index, total in enumerate(totals):
-                total -= pad(secret, total, index)
+                total -= pad(_seed_from(secret), total, index)
         else:  # what it would have added, which cancels its partners' pads
-            pairs = PairPads(X25519PrivateKey.from_private_bytes(secret), partners)
+            pairs = PairPads(_key_from(secret), partners)
             for index, total in enumerate(totals):
                 pairs.add_to(total, index)
     return True
@@ -130,6 +132,14 @@ def _secret_of(
     ]
     needed = threshold(len(holders))
     return shamir.join(dict(shares[:needed])) if len(shares) >= needed else None
+
+
+def _seed_from(secret: bytes) -> bytes:
+    return HKDF(hashes.SHA256(), 32, None, b"secure sum").derive(secret)
+
+
+def _key_from(secret: bytes) -> X25519PrivateKey:
+    return X25519PrivateKey.from_private_bytes(_seed_from(secret))
 
 
 def _as_text(data: bytes) -> str:

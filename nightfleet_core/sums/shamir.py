@@ -3,8 +3,8 @@
 import secrets
 from collections.abc import Mapping
 
-PRIME = 2**256 + 297
-SHARE_BYTES = 33
+PRIME = 2**128 + 51
+SECRET_BYTES, SHARE_BYTES = 16, 17  # as strong as X25519
 
 
 def split(secret: bytes, holders: int, threshold: int) -> list[bytes]:
@@ -22,11 +22,11 @@ def split(secret: bytes, holders: int, threshold: int) -> list[bytes]:
 
 
 def join(shares: Mapping[int, bytes]) -> bytes:
-    """The secret of 32 bytes, if there are enough shares. If not, it is some other."""
+    """The secret, if there are enough shares. If not, it is some other."""
     secret = 0
     for place, share in shares.items():
         above = below = 1
         for other in shares.keys() - {place}:
             above, below = above * other, below * (other - place)
         secret += int.from_bytes(share) * above * pow(below, -1, PRIME)
-    return (secret % PRIME % 2**256).to_bytes(32)
+    return (secret % PRIME % (1 << 8 * SECRET_BYTES)).to_bytes(SECRET_BYTES)

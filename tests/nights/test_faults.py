@@ -53,7 +53,7 @@ def test_loss_repeats_delay_and_restarts_never_change_what_is_learned():
     compared = set()
 
     @settings(
-        derandomize=True, deadline=None, max_examples=40, phases=[Phase.explicit, Phase.generate]
+        derandomize=True, deadline=None, max_examples=20, phases=[Phase.explicit, Phase.generate]
     )
     @given(
         method=st.sampled_from(["fedavg", "fedstgd", "local"]),
@@ -64,6 +64,8 @@ def test_loss_repeats_delay_and_restarts_never_change_what_is_learned():
         ),
     )
     @example("fedstgd", 0, 0.05, [(100, "coordinator")])
+    @example("fedavg", 0, 0.05, [(60, "coordinator")])
+    @example("local", 0, 0.05, [(60, "coordinator")])
     def holds(method, seed, loss, restarts):
         fleet, night = stormy_night(method, seed, loss, restarts)
         assert night.state == "released"

@@ -33,16 +33,16 @@ def hosts():
 
 
 @pytest.mark.parametrize(
-    "task",
-    ["vision", *(pytest.param(task, marks=pytest.mark.slow) for task in ("travel", "traffic"))],
+    ("task", "ray"),
+    [("vision", None), *(pytest.param(task, "local", marks=pytest.mark.slow) for task in CASES)],
 )
-def test_the_results_are_those_of_one_process(task, monkeypatch):
+def test_the_results_are_those_of_one_process(task, ray, monkeypatch):
     here = simulate(task)
     for module in ("fleet", "on_threads"):  # nothing trains in here
         monkeypatch.setattr(f"nightfleet.simulation.{module}.Trainer", None)
     count_any_fleet_as_large(monkeypatch)
 
-    for there in (simulate(task), simulate(task, ray="local")):
+    for there in (simulate(task, ray=each) for each in dict.fromkeys([None, ray])):
         assert there.onnx() == here.onnx()
         np.testing.assert_equal(there.report, here.report)
     assert not hosts()

@@ -29,7 +29,7 @@ def in_step(runs, backward=True):
     return results
 
 
-@pytest.mark.parametrize("last_hour_only", [False, True])
+@pytest.mark.parametrize("last_hour_only", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_the_gradients_of_uneven_owners_add_up_to_the_central_one(last_hour_only):
     task, _ = traffic(last_hour_only=last_hour_only)
     shares = [range(1), range(1, 8), range(8, 45), range(45, 80)]

@@ -102,6 +102,7 @@ def test_pruned_devices_follow_a_drift_and_predictions_keep_the_files_labels(sig
     assert len({(device, row["true_group"]) for (_, device), row in groups.items()}) == 6 + 2
 
 
+@pytest.mark.slow
 def test_a_night_that_ends_before_its_first_drift_claims_none(signs, tmp_path):
     data = npz(tmp_path, x_train=signs["x_train"][:200], y_train=signs["y_train"][:200])
     options = ("--groups", 2, "--compare", "none", "--data", data, "--out", tmp_path)

@@ -30,7 +30,7 @@ class Cohort:
         self._keys = {name: reply.keys for name, reply in replies.items() if reply.keys}
         names = dict.fromkeys(name for reply in replies.values() for name in reply.tallied)
         self._tallied = tuple(names)[: 4 * m.MAX_METRICS]
-        self._scorers = {name for name, reply in replies.items() if reply.tallied}
+        self._scorers = {name: reply.tallied for name, reply in replies.items() if reply.tallied}
         order = rng_for(*replies[self.members[0]].turn).permutation(len(replies))
         self._graph = neighbours([self.members[index] for index in order])
         self._totals = [np.zeros(0, "<u4"), fixed_point.encode_tallies({}, self._tallied)]
@@ -60,7 +60,7 @@ class Cohort:
             name: m.Conceal(
                 turn=turn,
                 boxes={peer: dealt[peer].boxes[name] for peer in near if peer in self._graph},
-                tallied=self._tallied,
+                tallied=None if self._tallied == self._scorers.get(name, ()) else self._tallied,
             )
             for name, near in self._graph.items()
         }
@@ -101,7 +101,7 @@ class Cohort:
         return tallies is not None
 
     def _are_enough_scorers(self) -> bool:
-        return is_enough(map(self._crowd_of, self._scorers.intersection(self.members)))
+        return is_enough(map(self._crowd_of, self._scorers.keys() & self.members))
 
 
 class TrainedCohort(Cohort):
