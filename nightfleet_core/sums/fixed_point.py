@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from nightfleet_core.gate import EXCESS
 from nightfleet_core.protocol.messages import Tally
 from nightfleet_core.seeds import Rng
 from nightfleet_core.values import Array
@@ -60,19 +61,25 @@ def decode_change(total: Array, unit: float) -> Array:
 
 
 def encode_tallies(tallies: Mapping[str, Tally], names: Sequence[str]) -> Array:
-    """Whole parts, then fractions, then a zero by which to know that the pads came off."""
+    """Counts, whole parts, fractions, and then a zero by which to know that the pads came off.
+
+    The parts are those of each total, and of the one sum of squares that the gate needs.
+    """
     figures = [tallies.get(name, Tally()) for name in names]
-    numbers = np.array([(each.count, each.total, each.squares) for each in figures], np.float64)
-    whole, fraction = np.divmod(numbers.ravel().clip(-_LARGEST_TALLY, _LARGEST_TALLY), 1)
-    return np.concatenate([whole, np.rint(fraction * _FRACTION), [0]]).astype("<i8").view(WIDE)
+    numbers = np.array([*(each.total for each in figures), tallies.get(EXCESS, Tally()).squares])
+    whole, fraction = np.divmod(numbers.clip(-_LARGEST_TALLY, _LARGEST_TALLY), 1)
+    parts = [each.count for each in figures], whole, np.rint(fraction * _FRACTION), [0]
+    return np.concatenate(parts).astype("<i8").view(WIDE)
 
 
 def decode_tallies(total: Array, names: Sequence[str]) -> dict[str, Tally] | None:
     """None if some pad is still on them."""
-    whole, fraction = total[:-1].view("<i8").reshape(2, -1, 3)
-    if total[-1] or not ((whole[:, 0] >= 0) & (whole[:, 0] < 2**53)).all():
+    counts, parts = np.split(total[:-1].view("<i8"), [len(names)])
+    if total[-1] or not ((counts >= 0) & (counts < 2**53)).all():
         return None
+    whole, fraction = parts.reshape(2, -1)
+    *totals, squares = whole + fraction / _FRACTION
     return {
-        name: Tally(count=int(count), total=sum_, squares=squares)
-        for name, (count, sum_, squares) in zip(names, whole + fraction / _FRACTION, strict=True)
+        name: Tally(count=int(count), total=sum_, squares=squares * (name == EXCESS))
+        for name, count, sum_ in zip(names, counts, totals, strict=True)
     }
