@@ -7,6 +7,7 @@ records. Never rewrite one. Before a stored format changes, add others:
 
 import json
 import os
+import pkgutil
 import subprocess
 import sys
 import tarfile
@@ -15,10 +16,15 @@ from pathlib import Path
 
 import pytest
 
+from coordinator.home.folder import Home
 from coordinator.jobs import jobs
 from coordinator.jobs.waiting import wait_for_night
+from coordinator.records import Night
+from coordinator.rules.phases.survey import brief
 from nightfleet.experiment import Experiment
 from nightfleet.local_fleet import LocalFleet
+from nightfleet_core.plugins import find_task
+from nightfleet_core.protocol.messages import Plan
 from nightfleet_core.tables.options import ReadOptions
 from tests.fleet.shell import ask
 
@@ -74,6 +80,27 @@ def test_a_saved_home_holds_and_answers_what_it_did(version, task, tmp_path):
     assert len(ask("agent", "imports", "--home", tmp_path / "devices/0")["imports"]) == 1
     job = ask("job", "show", task, "--home", tmp_path / "coordinator")
     assert job["aggregation"] == "secure"
+
+
+@pytest.mark.parametrize(
+    "name", ["format-1", "format-1-traffic", "format-1-vision", "format-1-pumps"]
+)
+def test_a_saved_job_goes_on_from_its_release(name, tmp_path, monkeypatch):
+    with tarfile.open(Path(__file__).with_name(f"{name}.tar.gz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.syspath_prepend(EXAMPLE)
+    home = Home.open(tmp_path / "coordinator")
+    [job], [release] = home.store().jobs(), home.store().releases()
+    kind = (
+        pkgutil.resolve_name("pumps_task.task:Pumps")
+        if job.task == "pumps"
+        else find_task(job.task)
+    )
+    task = kind(kind.settings_type(**job.settings))
+    plan = Plan.model_validate_json(home.blobs().get(release.plan))
+
+    assert task.blueprint(plan.terms) == release.blueprint
+    assert Night(number=2, name="next", job=job, brief=brief(job, task)).learns_as(plan.brief)
 
 
 def save(task, archive_path, folder, scratch):

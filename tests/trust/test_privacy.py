@@ -188,6 +188,7 @@ def test_a_job_with_a_release_of_the_network_starts_afresh_and_keeps_its_ledger(
     new = fleet.run_night(job)
     assert old.state == "released" and new.blueprint != old.blueprint
     assert new.base is None and new.heard_by_round == {1: 1, 2: 1}
+    assert "It started afresh" in new.reason
     assert "privacy budget is spent" in fleet.run_night(job).reason
 
 

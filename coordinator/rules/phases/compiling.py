@@ -48,6 +48,9 @@ def equip(night: Night, model: Compiled, current: Release | None, blobs: Blobs) 
         night, current = night.with_(remark=f"{remark} Check the coordinator's disk."), None
     assert night.brief is not None and night.terms is not None
     base = current if current and _can_start_from(current, night, model, blobs) else None
+    if current is not None and base is None:
+        cause = f"its settings, method or model are not those of release {current.number}"
+        night = night.with_(remark=f"{night.remark} It started afresh, since {cause}.".strip())
     plan = m.Plan(
         brief=night.brief,
         terms=night.terms,
