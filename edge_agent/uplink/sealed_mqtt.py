@@ -56,6 +56,7 @@ class SealedMqtt:
         self._announced: Removals | None = None
         self._carried: str | None = None  # the digest of the list, once it has been compared
         self._comparing = Reminder(0, 0, 0)
+        self._has_met_new_start = False
 
     def __enter__(self) -> "SealedMqtt":
         self._connection.__enter__()
@@ -83,9 +84,12 @@ class SealedMqtt:
     def tick(self, removals: Removals | None) -> None:
         """`removals` is what the coordinator last said of its list."""
         now = time.monotonic()
+        # A coordinator that has started may be a restored one, which needs this device's word.
+        if is_new_start := self._has_met_new_start:
+            self._has_met_new_start = False
         if removals is None:
             self._announced = None
-        elif self._announced is None or removals.digest != self._announced.digest:
+        elif self._announced is None or removals.digest != self._announced.digest or is_new_start:
             self._announced, self._carried, spread = removals, None, removals.spread_seconds
             longest = max(1800 if removals.digest else 60, 4 * spread)
             self._comparing = Reminder(now + random.uniform(0, spread), 5 + spread, longest)
@@ -179,6 +183,7 @@ class SealedMqtt:
         if opened.answer is not None:
             self._connection.publish(self._channel.sends_on, opened.answer)
         if opened.is_new_start:
+            self._has_met_new_start = True
             self._on_ready()
         if opened.packet:
             self._on_packet(opened.packet)

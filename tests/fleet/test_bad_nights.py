@@ -202,8 +202,14 @@ def test_backups_of_running_programs_restore_without_enrolling_or_reusing_a_numb
         assert "not a whole backup" in refusal(program, "restore", tmp_path / "cut", "--home", home)
         run(program, "restore", tmp_path / f"{name}.tar.gz", "--home", home)
 
-    fleet.start_coordinator()
-    fleet.start_agent("west")
+    # West's word lets east in before east has spoken, and east must still speak for west.
+    (east := psutil.Process(fleet.pid_of("east"))).suspend()
+    try:
+        fleet.start_coordinator()
+        fleet.start_agent("west")
+        eventually(lambda: fleet.coordinator.store().unconfirmed() == ["west"])
+    finally:
+        east.resume()
     night = night_of(fleet, name="other", seed=2, quorum=1)
     assert night.release, night.reason
     assert (night.took_part, night.release > later) == (("east", "west"), True)
