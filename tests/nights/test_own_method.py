@@ -1,7 +1,6 @@
 """The methods of docs/guides/own-method.md, installed as a user installs them."""
 
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -16,6 +15,7 @@ from nightfleet.experiment import Experiment
 from nightfleet_core.models.weights import flat, unpack
 from nightfleet_core.privacy.budget import Budget
 from tests.fleet.shell import run
+from tests.installing import installed_in
 from tests.nights.scenes import Fleet, calm, same_models, toy_job
 
 ROOT = Path(__file__).parents[2]
@@ -24,12 +24,7 @@ EXAMPLE = ROOT / "examples/fedprox"
 
 @pytest.fixture(scope="module", autouse=True)
 def installed(tmp_path_factory):
-    site = tmp_path_factory.mktemp("site")
-    pip = (sys.executable, "-m", "pip", "install", "--quiet", "--no-index", "--no-build-isolation")
-    subprocess.run([*pip, "--target", site, EXAMPLE], check=True)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
-        patch.syspath_prepend(site)
+    with installed_in(tmp_path_factory.mktemp("site"), EXAMPLE):
         yield
 
 

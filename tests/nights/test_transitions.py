@@ -33,32 +33,27 @@ def test_each_phase_has_its_own_retries(monkeypatch):
     assert [len(tries) for tries in crashes.values()] == [4] * 6
 
 
-@pytest.mark.parametrize("aggregation", ["secure", "mean"])
-def test_devices_are_answered_while_updates_are_combined(aggregation, monkeypatch):
-    fleet, held_up = Fleet(), []
-    number = fleet.start_night(toy_job(aggregation=aggregation))
-    fleet.run_until_sent(m.Train, round=2)
-    with monkeypatch.context() as slow:
-        slow.setattr(Work, "run", lambda work: held_up.append(work))
-        fleet.run_until(lambda: held_up)
-        fleet.carried.clear()
-        fleet.wait(seconds=300)
-    assert all(fleet.sent(m.Welcome, device) for device in DEVICES)
-    assert fleet.store.night(number).round == 2
-
-    held_up.pop().run()
-    assert fleet.finish_night(number).state == "released"
-
-
-def held_up_in_round_two(monkeypatch):
+def held_up_in_round_two(monkeypatch, aggregation="mean"):
     fleet = Fleet()
-    number = fleet.start_night(toy_job(aggregation="mean"))
+    number = fleet.start_night(toy_job(aggregation=aggregation))
     fleet.run_until_sent(m.Train, round=2)
     held_up = []
     with monkeypatch.context() as slow:
         slow.setattr(Work, "run", lambda work: held_up.append(work))
         fleet.run_until(lambda: held_up)
     return fleet, number, held_up[0]
+
+
+@pytest.mark.parametrize("aggregation", ["secure", "mean"])
+def test_devices_are_answered_while_updates_are_combined(aggregation, monkeypatch):
+    fleet, number, work = held_up_in_round_two(monkeypatch, aggregation)
+    fleet.carried.clear()
+    fleet.wait(seconds=300)
+    assert all(fleet.sent(m.Welcome, device) for device in DEVICES)
+    assert fleet.store.night(number).round == 2
+
+    work.run()
+    assert fleet.finish_night(number).state == "released"
 
 
 @pytest.mark.parametrize(("exits", "cause"), [(False, "did not end in"), (True, "SystemExit")])

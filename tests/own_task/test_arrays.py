@@ -2,10 +2,7 @@
 
 import io
 import json
-import os
 import struct
-import subprocess
-import sys
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -28,6 +25,7 @@ from nightfleet_tasks.arrays.records import as_file
 from nightfleet_tasks.arrays.task import ArrayTask
 from tests.arrivals import Device
 from tests.fleet.shell import ask, refusal, run
+from tests.installing import installed_in
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples/knocks"
@@ -35,12 +33,7 @@ EXAMPLE = ROOT / "examples/knocks"
 
 @pytest.fixture(scope="module", autouse=True)
 def task(tmp_path_factory):
-    site = tmp_path_factory.mktemp("site")
-    pip = (sys.executable, "-m", "pip", "install", "--quiet", "--no-index", "--no-build-isolation")
-    subprocess.run([*pip, "--target", site, EXAMPLE], check=True)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
-        patch.syspath_prepend(site)
+    with installed_in(tmp_path_factory.mktemp("site"), EXAMPLE):
         yield make_task("knocks", {})
 
 

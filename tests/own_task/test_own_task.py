@@ -1,7 +1,6 @@
 """The worked example and the template, installed as a user installs them."""
 
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +10,7 @@ import pytest
 import nightfleet
 from nightfleet_core.tables.options import ReadOptions
 from tests.fleet.shell import ask, refusal, run
+from tests.installing import installed_in
 
 EXAMPLE = Path(__file__).parents[2] / "examples/pumps"
 
@@ -19,14 +19,10 @@ EXAMPLE = Path(__file__).parents[2] / "examples/pumps"
 def readings(tmp_path_factory):
     folder = tmp_path_factory.mktemp("own")
     run("task", "new", "fans", "--out", folder / "fans")
-    pip = (sys.executable, "-m", "pip", "install", "--quiet", "--no-index", "--no-build-isolation")
-    subprocess.run([*pip, "--target", folder / "site", EXAMPLE, folder / "fans"], check=True)
     (folder / "pumps.csv").write_bytes(
         subprocess.check_output([sys.executable, EXAMPLE / "synthetic_readings.py"])
     )
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYTHONPATH", str(folder / "site"), prepend=os.pathsep)
-        patch.syspath_prepend(folder / "site")
+    with installed_in(folder / "site", EXAMPLE, folder / "fans"):
         yield folder / "pumps.csv"
 
 
