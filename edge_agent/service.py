@@ -144,6 +144,7 @@ class _Service:
     def _keep_house(self, api: HostPort) -> None:
         rules, now = self._endpoint.rules, time.monotonic()
         self._mqtt.tick(rules.removals)
+        self._home.events.look_for_marks()
         stamp = stamp_of(self._home.folder)
         if stamp != self._stamp and self._news_of_records.take(now):
             self._stamp = stamp

@@ -4,12 +4,14 @@ import os
 import sqlite3
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from pydantic import ValidationError
 from sqlite_utils import Database
 
 from edge_agent.home.database import Store
+from edge_agent.home.events import Events, RecordsChanged
 from edge_agent.home.settings import SettingsFile
 from edge_agent.home.status_note import IMPORT_MARK, read_note
 from firmware_profiles.profile import Profile
@@ -69,6 +71,10 @@ class Home:
             return cls(folder, Identity.model_validate_json(path.read_bytes()))
         except ValidationError as error:
             raise Refusal(f"{path} is wrong; mend it by hand. {explain(error)}") from error
+
+    @cached_property
+    def events(self) -> Events:
+        return Events(self.folder)
 
     def store(self) -> Store:
         return Store(self.folder / _DATABASE_FILE)
@@ -164,17 +170,20 @@ class Home:
             return Activity.model_validate(read_note(self.folder)["activity"])
         return None
 
-    def note_import(self) -> None:
-        """Tell a running agent that there are new records."""
-        (self.folder / "records").mkdir(mode=0o700, exist_ok=True)
-        (self.folder / IMPORT_MARK).touch()
+    def note_import(self, task: str) -> None:
+        """Tell a running agent that the task's records have changed."""
+        try:
+            (self.folder / "records").mkdir(mode=0o700, exist_ok=True)
+            (self.folder / IMPORT_MARK).touch()
+        finally:
+            self.events.announce(RecordsChanged(task))
 
-    def note_forgetting(self) -> None:
+    def note_forgetting(self, task: str) -> None:
         """Earlier answers may name the household."""
         self.report_file.unlink(missing_ok=True)
         with suppress(OSError):
             self.forget_mark.touch()
-            self.note_import()
+            self.note_import(task)
 
     def last_import(self) -> int:
         mark = self.folder / IMPORT_MARK

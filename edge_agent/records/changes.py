@@ -85,7 +85,7 @@ class Change(Generic[Result]):
                 announce(result)
             self.task.upkeep.tidy(db)
         with suppress(OSError):  # the change is made all the same
-            self.home.note_import()
+            self.home.note_import(self.task.name)
         return result
 
 

@@ -66,7 +66,7 @@ def forget(home: Home, household: str, village: str | None = None) -> Forgotten:
                 except (OSError, Refusal) as error:  # which must not keep the records here
                     unlisted = str(error).rstrip(".")
                 _mark_done(db, settled)
-            home.note_forgetting()
+            home.note_forgetting(task.name)
             hindrance = _scrub(db) or hindrance
     gone = Forgotten(erased, sorted(ids), alike)
     done = f"Deleted {counted(erased)}{gone.whose}, and imports leave the household out."
@@ -169,7 +169,7 @@ def catch_up(home: Home, task: type[AnyTask], db: Database) -> int:
     with transaction(db):
         erased = apply_pending(home, task, db)
     if erased:
-        leave_no_trace(home, db)
+        leave_no_trace(home, task, db)
     return erased
 
 
@@ -182,8 +182,8 @@ def catch_all_up(home: Home) -> int:
     return erased
 
 
-def leave_no_trace(home: Home, db: Database) -> None:
-    home.note_forgetting()
+def leave_no_trace(home: Home, task: type[AnyTask], db: Database) -> None:
+    home.note_forgetting(task.name)
     if hindrance := _scrub(db):
         log.warning("A forgotten household's bytes remain: %s, forget it again.", hindrance)
 

@@ -89,10 +89,10 @@ class _Importer:
                 # An entry may have waited for a village that came only now.
                 erased = forgetting.apply_pending(self._home, self._task, db)
             if erased:
-                forgetting.leave_no_trace(self._home, db)
+                forgetting.leave_no_trace(self._home, self._task, db)
         numbers: dict[str, int] = {}
         with suppress(OSError, sqlite3.Error, DatabaseRefusal):  # the records are in all the same
-            self._home.note_import()
+            self._home.note_import(self._task.name)
             numbers = numbers_of(self._home, tokens)
         return [
             Imported(**vars(result), number=numbers.get(token))

@@ -20,4 +20,4 @@ def drop_old_records(home: Home) -> None:
                 drop_unused_origins(db, task.upkeep.tables(db))
         if dropped:
             log.info("Deleted %d records for %s, to keep %d days.", dropped, task.name, keep_days)
-            home.note_import()
+            home.note_import(task.name)

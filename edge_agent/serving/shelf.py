@@ -6,6 +6,7 @@ from datetime import timedelta
 
 from pydantic import ValidationError
 
+from edge_agent.home.events import ReleaseChanged
 from edge_agent.home.folder import Home
 from edge_agent.serving.releases import Installed, stored_release
 from nightfleet_core.errors import Refusal, explain
@@ -61,8 +62,12 @@ class Shelf:
             path.parent.mkdir(exist_ok=True)
             write_atomically(path, installed.served.file(), mode=0o644)
             log.info("Serving release %d of %s.", installed.served.release, job)
+        changed = installed or self._installed.get(job)
         in_order = self._installed | {job: installed}
         self._installed = {name: each for name, each in in_order.items() if each}
+        if changed is not None:
+            release = installed.served.release if installed else None
+            self._home.events.announce(ReleaseChanged(changed.brief.task, job, release))
 
     def choose(self, task: str, job: str | None) -> Installed:
         """Without a job's name it is the first that came, so a second job changes no answer."""
