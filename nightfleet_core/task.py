@@ -16,6 +16,7 @@ import numpy as np
 from pydantic import ConfigDict, Field, model_validator
 from sqlite_utils import Database, Migrations
 
+from nightfleet_core.day.alarms import Watching
 from nightfleet_core.errors import Refusal
 from nightfleet_core.footprint import Footprint
 from nightfleet_core.methods.optimiser import Recipe
@@ -193,6 +194,7 @@ class Task(ABC, Generic[Settings, Records]):
     # Who must be many in a sum, such as "residents". It is a key of its `Holdings.counts` too.
     crowd_of: ClassVar[str | None] = None
     takes_folders: ClassVar[bool] = False  # whether `ingest` reads a folder as one import
+    scores_answers: ClassVar[bool] = False  # whether `keep_score` is handed what was answered
     upkeep: ClassVar[Upkeep] = Upkeep()  # how its records are doubted and taken back
 
     def __init__(self, settings: Settings) -> None:
@@ -321,6 +323,22 @@ class Task(ABC, Generic[Settings, Records]):
     def crowd_in(self, summary: Array) -> int:
         """How many of `crowd_of` went into a device's summary."""
         return LEAST_CROWD
+
+    def keep_score(self, db: Database, served: Served, answers: Sequence[Answer]) -> bool:
+        """Keep the forecasts that are due, and `day.scores.put_scores` where the truth has changed.
+
+        It is called after each change of records or release, inside a transaction. So it does about
+        a day's worth, and returns whether more is left. A release is first shown here before any
+        record arrives that it has not seen, and forecasts only those.
+        """
+        return False
+
+    def watch(self, db: Database, served: Served, watching: Watching) -> float | None:
+        """Open and close `day.alarms`, after each `keep_score`.
+
+        Return in how many seconds to look again though no record has come, if at all.
+        """
+        return None
 
     def device_report(self, db: Database, served: Served | None) -> list[Section]:
         """The page of `agent report`. It stays on the device, so it may show individuals."""
