@@ -17,6 +17,7 @@ from pydantic import ConfigDict, Field, model_validator
 from sqlite_utils import Database, Migrations
 
 from nightfleet_core.day.alarms import Watching
+from nightfleet_core.day.outputs import Departure, Sensor
 from nightfleet_core.errors import Refusal
 from nightfleet_core.footprint import Footprint
 from nightfleet_core.methods.optimiser import Recipe
@@ -195,6 +196,8 @@ class Task(ABC, Generic[Settings, Records]):
     crowd_of: ClassVar[str | None] = None
     takes_folders: ClassVar[bool] = False  # whether `ingest` reads a folder as one import
     scores_answers: ClassVar[bool] = False  # whether `keep_score` is handed what was answered
+    # Whether live messages of one shape mean the same as the rows of one file, which is faster.
+    joins_messages: ClassVar[bool] = False
     upkeep: ClassVar[Upkeep] = Upkeep()  # how its records are doubted and taken back
 
     def __init__(self, settings: Settings) -> None:
@@ -315,6 +318,16 @@ class Task(ABC, Generic[Settings, Records]):
         self, db: Database, served: Served, question: Question, ask_peers: AskPeers
     ) -> Answer:
         """Answer a question with the release that this device serves."""
+
+    def departures(
+        self, db: Database, served: Served, question: Question, day: date
+    ) -> Iterable[Departure]:
+        """Whom to remind on that day, of those that the question takes in."""
+        raise Refusal(f"The task {self.name} predicts no departures.")
+
+    def sensors(self, db: Database, ask: Callable[[Json], Answer]) -> Iterable[Sensor]:
+        """The figures for Home Assistant. `ask` takes a question, as the local API does."""
+        return ()
 
     def summary(self, db: Database, served: Served, key: str) -> Array | None:
         """This device's part of the sum that a peer asked for, or None if it has none."""

@@ -128,6 +128,10 @@ class Upkeep:
         """
         return 0
 
+    def holds(self, db: Database, household: str, village: str) -> bool:
+        """Whether a household is known under exactly this id."""
+        return False
+
     def ids_of(self, db: Database, household: str, village: str | None) -> list[str]:
         """The spellings under which a household is stored."""
         return []

@@ -48,6 +48,7 @@ class ReadOptions(Value):
     outcome_code: tuple[str, ...] = Field(
         (), description="VALUE=opened or VALUE=refused: what a door's outcome means"
     )
+    label: str | None = Field(None, description="the class of a file that is one photo")
     skip_bad_rows: bool = Field(
         False, description="leave out rows that cannot be read, instead of refusing the file"
     )

@@ -2,11 +2,12 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from sqlite_utils import Database
 
+from nightfleet_core.day.outputs import Sensor
 from nightfleet_core.errors import Refusal
 from nightfleet_core.footprint import Footprint
 from nightfleet_core.methods.optimiser import Recipe
@@ -14,18 +15,20 @@ from nightfleet_core.models.graphs import Blueprint
 from nightfleet_core.models.served import Served
 from nightfleet_core.reports.elements import Section
 from nightfleet_core.tables.options import ReadOptions
-from nightfleet_core.task import AskPeers, Ingested, Inspection, Question, RoundCost, Task
+from nightfleet_core.task import Answer, AskPeers, Ingested, Inspection, Question, RoundCost, Task
 from nightfleet_core.terms import Agreement, Holdings, Offer, Terms
 from nightfleet_core.values import Array, Json
 from nightfleet_tasks.traffic.records import adding, schema, store
 from nightfleet_tasks.traffic.records.clock import DAY, MINUTE, as_date
 from nightfleet_tasks.traffic.records.inspection import inspect_counts, inspect_links
+from nightfleet_tasks.traffic.records.live_totals import counts_from_totals
 from nightfleet_tasks.traffic.records.reading import CounterFile
 from nightfleet_tasks.traffic.records.series import Records, night_days
 from nightfleet_tasks.traffic.records.upkeep import TrafficUpkeep, drop_old
 from nightfleet_tasks.traffic.serving import answers
 from nightfleet_tasks.traffic.serving.device_report import device_sections
 from nightfleet_tasks.traffic.serving.questions import TrafficAnswer, TrafficQuestion
+from nightfleet_tasks.traffic.serving.sensors import sensors
 from nightfleet_tasks.traffic.settings import TrafficSettings
 from nightfleet_tasks.traffic.training.dataset import BATCH_WINDOWS, TrafficDataset
 from nightfleet_tasks.traffic.training.footprint import count_weights, footprint
@@ -51,6 +54,7 @@ class Traffic(Task[TrafficSettings, Records]):
     migrations = schema.migrations
     study = "nightfleet_tasks.traffic.evaluation.study:TrafficStudy"
     crowd_of = "stations"
+    joins_messages = True
     upkeep = TrafficUpkeep()
 
     @classmethod
@@ -66,9 +70,7 @@ class Traffic(Task[TrafficSettings, Records]):
 
     @classmethod
     def ingest_live(cls, db: Database, file: Path, options: ReadOptions) -> Ingested:
-        if options.counts == "cumulative":
-            raise Refusal("A message cannot hold a running total. Send each interval's count.")
-        counters = CounterFile(file, options)
+        counters = CounterFile(file, options, keeps_totals=True)
         if counters.kind == "links":
             return adding.add_links(db, counters)
         known, given = store.channels(db), adding.held_channels(db, counters)
@@ -78,7 +80,8 @@ class Traffic(Task[TrafficSettings, Records]):
                 f'"{new[0]}" is none of this device\'s channels ({", ".join(known)}). Give each '
                 "message a station_id, and name its counts with --column count=NAME."
             )
-        return adding.add_readings(db, counters, may_correct=False)
+        counts = counts_from_totals(db, counters, given) if options.counts == "cumulative" else None
+        return adding.add_readings(db, counters, may_correct=False, counts=counts)
 
     @classmethod
     def holdings(cls, db: Database) -> Holdings:
@@ -172,6 +175,9 @@ class Traffic(Task[TrafficSettings, Records]):
     ) -> TrafficAnswer:
         assert isinstance(question, TrafficQuestion)
         return answers.answer(db, served, question, ask_peers)
+
+    def sensors(self, db: Database, ask: Callable[[Json], Answer]) -> Iterable[Sensor]:
+        return sensors(db, ask)
 
     def summary(self, db: Database, served: Served, key: str) -> Array | None:
         return answers.summary(db, served, key)

@@ -1,11 +1,14 @@
 """The travel task: when a community's residents go out, learned from its door records."""
 
 import json
+from collections.abc import Callable, Iterable
+from datetime import date
 from pathlib import Path
 
 import numpy as np
 from sqlite_utils import Database
 
+from nightfleet_core.day.outputs import Departure, Sensor
 from nightfleet_core.errors import Refusal
 from nightfleet_core.footprint import Footprint
 from nightfleet_core.methods.optimiser import Recipe
@@ -13,13 +16,14 @@ from nightfleet_core.models.graphs import Blueprint
 from nightfleet_core.models.served import Served
 from nightfleet_core.reports.elements import Section
 from nightfleet_core.tables.options import ReadOptions
-from nightfleet_core.task import AskPeers, Ingested, Inspection, Question, Task
+from nightfleet_core.task import Answer, AskPeers, Ingested, Inspection, Question, Task
 from nightfleet_core.terms import Holdings, Offer, Terms
 from nightfleet_core.values import Json
 from nightfleet_tasks.travel.records import forgetting, loading, store
 from nightfleet_tasks.travel.records.communities import Records
 from nightfleet_tasks.travel.records.reading import DoorFile
 from nightfleet_tasks.travel.records.upkeep import TravelUpkeep, drop_old
+from nightfleet_tasks.travel.serving import outputs
 from nightfleet_tasks.travel.serving.answers import answer
 from nightfleet_tasks.travel.serving.device_report import device_report
 from nightfleet_tasks.travel.serving.questions import TravelAnswer, TravelQuestion
@@ -44,6 +48,7 @@ class Travel(Task[TravelSettings, Records]):
     study = "nightfleet_tasks.travel.evaluation.study:TravelStudy"
     protects = "a resident"
     crowd_of = "residents"
+    joins_messages = True
     upkeep = TravelUpkeep()
 
     @classmethod
@@ -161,6 +166,15 @@ class Travel(Task[TravelSettings, Records]):
     ) -> TravelAnswer:
         assert isinstance(question, TravelQuestion)
         return answer(db, served, self.settings, question)
+
+    def departures(
+        self, db: Database, served: Served, question: Question, day: date
+    ) -> Iterable[Departure]:
+        assert isinstance(question, TravelQuestion)
+        return outputs.departures(db, served, self.settings, question, day)
+
+    def sensors(self, db: Database, ask: Callable[[Json], Answer]) -> Iterable[Sensor]:
+        return outputs.sensors(db, ask)
 
     def device_report(self, db: Database, served: Served | None) -> list[Section]:
         return device_report(db, served, self.settings)

@@ -44,7 +44,7 @@ class Vision(Task[VisionSettings, Records]):
 
     @classmethod
     def inspect(cls, file: Path, options: ReadOptions) -> Inspection:
-        with open_images(file) as found:
+        with open_images(file, options.label) as found:
             shape = common_shape(map(shape_of, found.train.images))
             counts = Counter(found.places(found.train).tolist())
             facts = {
@@ -58,7 +58,7 @@ class Vision(Task[VisionSettings, Records]):
 
     @classmethod
     def ingest(cls, db: Database, file: Path, options: ReadOptions) -> Ingested:
-        with open_images(file) as found:
+        with open_images(file, options.label) as found:
             taken = store.add_images(db, list(found.classes), found.labelled(found.train))
         notes = list(found.notes)
         if found.test is not None:

@@ -41,20 +41,25 @@ def add_links(db: Database, file: CounterFile) -> Ingested:
     return Ingested("links", intake.added, intake.known, notes)
 
 
-def add_readings(db: Database, file: CounterFile, *, may_correct: bool = True) -> Ingested:
-    """A later file's count replaces the one held: exports get corrected. A blank erases nothing."""
+def add_readings(
+    db: Database, file: CounterFile, *, may_correct: bool = True, counts: Readings | None = None
+) -> Ingested:
+    """A later file's count replaces the one held: exports get corrected. A blank erases nothing.
+
+    `counts` go in instead of the file's own numbers, if those are running totals.
+    """
     ids, renamed = store.stations(db), store.aliases(db, "station")
     _refuse_unlike_namesakes(db, file)
     places = _channel_places(db, held_channels(db, file))
     into, intake = store.readings(db), Intake(db)
     if file.named_by_header and may_correct:
         _refuse_another_counter(db, file, into.values[places[0]], intake.into)
-    for chunk in file.readings():
-        counts = np.full((len(chunk.time), len(into.values)), np.nan)
+    for chunk in file.readings() if counts is None else [counts]:
+        held = np.full((len(chunk.time), len(into.values)), np.nan)
         for place, its in zip(places, chunk.counts.T, strict=True):  # merged channels share one
-            counts[:, place] = np.fmax(counts[:, place], its)
+            held[:, place] = np.fmax(held[:, place], its)
         names = [renamed.get(name, name) for name in chunk.station]
-        rows = _rows(db, Readings(names, chunk.time, counts), ids)
+        rows = _rows(db, Readings(names, chunk.time, held), ids)
         if not may_correct:
             _refuse_other_counts(db, into.values, rows)
         intake.add(into, rows)

@@ -64,3 +64,12 @@ def give_records_a_source(db: Database) -> None:
     )
     store.mark_stale(db, "readings")
     review(db)
+
+
+@migrations()
+def keep_running_totals(db: Database) -> None:
+    # The last ones that came live, each with the edge of an interval that it stands for, if any.
+    db.execute(
+        """CREATE TABLE totals (station TEXT, channel TEXT, time INTEGER, total REAL,
+            import INTEGER, edge INTEGER, UNIQUE (station, channel, time))"""
+    )

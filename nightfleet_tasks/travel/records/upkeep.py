@@ -63,6 +63,9 @@ class TravelUpkeep(Upkeep):
             accepted += int(events[chosen].sum())
         return accepted
 
+    def holds(self, db: Database, household: str, village: str) -> bool:
+        return village in store.homes(db, household)
+
     ids_of = staticmethod(forgetting.ids_of)
     villages_alike = staticmethod(forgetting.villages_alike)
     count_before = staticmethod(forgetting.count_before)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from sqlite_utils import Database
 
+from nightfleet_core.day.outputs import Language
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.served import Served
 from nightfleet_core.records.imports import overlap_cautions
@@ -21,6 +22,7 @@ from nightfleet_tasks.travel.serving.questions import (
     TravelAnswer,
     TravelQuestion,
 )
+from nightfleet_tasks.travel.serving.wording import advice
 from nightfleet_tasks.travel.settings import TravelSettings
 from nightfleet_tasks.travel.training.diary import (
     COMMUNITY_LOOKBACK,
@@ -31,10 +33,9 @@ from nightfleet_tasks.travel.training.diary import (
     whole_days,
 )
 from nightfleet_tasks.travel.training.features import features
-from nightfleet_tasks.travel.training.habit import Ways
+from nightfleet_tasks.travel.training.habit import Ways, usual_minutes
 
 _FRESH_DAYS = 2  # asking about tomorrow, with yesterday's records, is the usual case
-_USUAL_SHARE = 0.1  # of the peak's departures; a quieter slot is the dead of night, and no advice
 
 
 def answer(
@@ -58,7 +59,7 @@ def answer(
     community, left_out = _whole_days(community, day, settings)
     cautions = [*set_aside, *overlap_cautions(db), *left_out]
     past = Diary(community, settings, served.terms.calendar).past(day)
-    asked = _Asked(served, past, cautions)
+    asked = _Asked(served, past, cautions, question.language)
     return asked.community() if question.household is None else asked.resident(question.household)
 
 
@@ -125,6 +126,7 @@ class _Asked:
     served: Served
     past: Past
     about_records: list[str]
+    language: Language
 
     def resident(self, household: str) -> ResidentAnswer:
         community, settings = self.past.community, self.past.settings
@@ -147,7 +149,7 @@ class _Asked:
             chance_of_trip=float(told.chance[0]),
             destination=destination,
             destination_probability=float(told.place_probability[0]) if destination else None,
-            advice=_advice(made.ways, slot, settings) if slot == made.ways.peak else None,
+            advice=advice(made.ways, settings, self.language) if slot == made.ways.peak else None,
         )
 
     def community(self) -> CommunityAnswer:
@@ -161,13 +163,17 @@ class _Asked:
         made = features(self.past, residents)
         told = forecast(self.served.run, made)
         slots, chances, times = told.slot, told.chance_in_slot, settings.slot_times
+        minutes = usual_minutes(self.past, residents, slots).tolist()
+        about_peak = advice(made.ways, settings, self.language)
         reminders = [
             Reminder(
                 household=community.households[residents[row]],
                 slot=int(slots[row]),
                 slot_time=times[slots[row]],
+                time=f"{minutes[row] // 60:02}:{minutes[row] % 60:02}",
                 chance=float(chances[row]),
                 destination=community.names[told.place[row]] or None,
+                advice=about_peak if slots[row] == made.ways.peak else None,
             )
             for row in np.lexsort((-chances, slots))
             if chances[row] >= settings.reminder_chance
@@ -207,17 +213,3 @@ class _Asked:
                 "so a holiday on that day would be missed."
             )
         return cautions
-
-
-def _advice(ways: Ways, peak: int, settings: TravelSettings) -> str:
-    """Names the quieter neighbour of the peak slot, among those in which people do go out."""
-    hourly, times = ways.trips / np.diff(settings.edge_minutes), settings.slot_times
-    beside = [slot for slot in (peak - 1, peak + 1) if 0 <= slot < settings.slots]
-    usual = [slot for slot in beside if hourly[slot] >= _USUAL_SHARE * hourly[peak]]
-    if not usual:
-        return f"{times[peak]} is the community's peak. Allow some more time."
-    quieter = min(usual, key=lambda slot: hourly[slot])
-    return (
-        f"{times[peak]} is the community's peak. If the trip can move, {times[quieter]} has "
-        f"{1 - hourly[quieter] / hourly[peak]:.0%} fewer departures an hour."
-    )

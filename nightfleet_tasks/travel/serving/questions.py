@@ -5,6 +5,7 @@ import re
 
 from pydantic import Field, field_validator
 
+from nightfleet_core.day.outputs import Language
 from nightfleet_core.task import Answer, Question
 from nightfleet_core.values import Value
 
@@ -26,6 +27,7 @@ class TravelQuestion(Question):
     newcomer: bool = Field(
         False, description="answer for a household that neither records nor register know"
     )
+    language: Language = Field("en", description="of the advice: English or Chinese")
 
     @field_validator("date", mode="before")
     @classmethod
@@ -90,8 +92,10 @@ class Reminder(Value):
     household: str
     slot: int
     slot_time: str
+    time: str  # HH:MM, when in that slot the household has usually left
     chance: float  # that the first trip falls in this slot
     destination: str | None
+    advice: str | None
 
 
 class CommunityAnswer(TravelAnswer):

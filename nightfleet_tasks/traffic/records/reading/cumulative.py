@@ -60,7 +60,7 @@ def differences(table: Table, sheet: Sheet) -> Sheet:
 
 
 def _of_one_station(table: Table, sheet: Sheet, step: int) -> tuple[Array, Array, Array, Array]:
-    counts = np.column_stack([_moves(column) for column in sheet.values.T])
+    counts = np.column_stack([moves_of(column) for column in sheet.values.T])
     resets = np.isnan(counts) & ~np.isnan(np.diff(sheet.values, axis=0))
     table.notes.at(sheet.line[1:][resets.any(axis=1)], "An interval is missing, as a total reset")
 
@@ -77,7 +77,8 @@ def _of_one_station(table: Table, sheet: Sheet, step: int) -> tuple[Array, Array
     return sheet.station[starts], time[starts], sheet.line[starts], np.add.reduceat(counts, starts)
 
 
-def _moves(totals: Array) -> Array:
+def moves_of(totals: Array) -> Array:
+    """What was counted from each total to the next, or NaN at a reset or an impossible jump."""
     moves = np.diff(totals)
     if (moves < 0).sum() > 1 + 2 * (moves > 0).sum():
         moves = 0 - moves  # this register runs backwards

@@ -52,8 +52,8 @@ class CounterFile:
     Opening a file of counts reads all of it: only then is it known which columns are totals.
     """
 
-    def __init__(self, path: Path, options: ReadOptions) -> None:
-        self._table = Table(path, options, ROLES)
+    def __init__(self, path: Path, options: ReadOptions, *, keeps_totals: bool = False) -> None:
+        self._table, self._keeps_totals = Table(path, options, ROLES), keeps_totals
         self._ends = self._link_columns()
         self.kind: Literal["counts", "links"] = "links" if self._ends else "counts"
         self.channels: tuple[str, ...] = ()
@@ -171,7 +171,7 @@ class CounterFile:
 
         cumulative = table.options.counts == "cumulative"
         sheet = settle_repeats(table, sheet, times.zone, add=not cumulative)
-        return differences(table, sheet) if cumulative else sheet
+        return differences(table, sheet) if cumulative and not self._keeps_totals else sheet
 
     def _without_total_rows(self, sheet: Sheet) -> Sheet:
         totals = [i for i, name in enumerate(sheet.stations) if key(name) in TOTAL_WORDS]

@@ -50,6 +50,13 @@ def read_class_folders(root: Path) -> Found:
     return Found("class folders", train, test, notes=[*left_out[:5], *walk.notes()])
 
 
+def read_one_photo(file: Path, label: str) -> Found:
+    if not file.is_file():
+        raise Unreadable("--label is for one photo, and this is no file. Leave it out.")
+    labels = np.array([class_name(label)], object)
+    return Found("one photo", Split(_Photos(file.parent, [file.name]), labels))
+
+
 def _names_of_parts(folders: Mapping[str, Path]) -> list[str]:
     """The folder for training, and then those for testing. Nothing if the folders are classes.
 

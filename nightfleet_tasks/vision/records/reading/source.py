@@ -21,6 +21,7 @@ from nightfleet_tasks.vision.records.reading.folders import (
     is_photo,
     is_visible,
     read_class_folders,
+    read_one_photo,
 )
 from nightfleet_tasks.vision.records.reading.idx import is_idx, read_idx
 from nightfleet_tasks.vision.records.reading.labelled_images import Found, Unreadable
@@ -39,10 +40,10 @@ _DAMAGE = (
 
 
 @contextmanager
-def open_images(path: Path) -> Iterator[Found]:
-    """Class folders are decoded as they are used, so a refusal may come from within the block."""
+def open_images(path: Path, label: str | None = None) -> Iterator[Found]:
+    """Photos are decoded as they are used, so a refusal may come from within the block."""
     try:
-        found = _read(path)
+        found = _read(path) if label is None else read_one_photo(path, label)
         if not len(found.train.labels):
             raise Unreadable(" ".join(["it holds no labelled images.", *found.notes, _FORMATS]))
         yield found
@@ -68,8 +69,11 @@ def _read_file(file: Path) -> Found:
         start = stream.read(6)
     if is_idx(file) or is_cifar(file):
         raise Unreadable("it is one file of a set. Give the folder that holds it.")
-    if is_photo(file):
-        raise Unreadable("one image has no class. Put it in photos/CLASS/, and give photos.")
+    if is_photo(file) or start.startswith((b"\x89PNG", b"\xff\xd8\xff")):
+        raise Unreadable(
+            "one image has no class. Give it one with --label, or put it in photos/CLASS/ and give "
+            "photos."
+        )
     if is_mat(file):
         return read_svhn([file])
     if start.startswith(b"PK"):
