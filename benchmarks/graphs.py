@@ -10,19 +10,13 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from unittest import mock
 
 import torch
 
-from export import tracing
 from export.cache import compiled
 from export.check import Lengths, example
-from export.declared import arguments_of, build
-from export.model import Tensors
-from export.operators import RULES
-from export.torch_engine import compute
-from export.translate import translate
-from nightfleet_core.models.graphs import WEIGHT, Blueprint, Compiled
+from export.declared import build
+from nightfleet_core.models.graphs import Blueprint, Compiled
 from nightfleet_core.models.onnx_file import assemble
 from nightfleet_core.models.runtime import OnnxEngine, Session
 
@@ -97,52 +91,6 @@ def step_times(blueprint: Blueprint, graphs: Compiled, lengths: Lengths) -> list
 
     pairs = [(timed(engine.run, "train", weights, arrays), timed(in_torch)) for _ in range(STEPS)]
     return [statistics.median(times) for times in zip(*pairs, strict=True)]
-
-
-def beside_the_exporter() -> None:
-    """Both start from the same trace of the travel model's step, with the same free axes."""
-    model = build(TRAVEL, seed=0)
-    shapes = arguments_of(model, "train")
-
-    def step(arguments: Tensors) -> Tensors:
-        weights = {name: arguments[WEIGHT + name] for name, _ in model.named_parameters()}
-        return compute(model, "train", weights, arguments)
-
-    start = cpu_seconds()
-    with mock.patch("export.tracing._constants", wraps=tracing._constants) as spy:
-        traced = tracing.trace(step, shapes, kept=RULES)
-    print(f"trace: {cpu_seconds() - start:.1f} s")
-    weights, arrays = example(model, {"batch": 32})
-    feed = arrays | {WEIGHT + name: weight for name, weight in weights.items()}
-    free = [
-        {
-            index: torch.export.Dim.DYNAMIC
-            for index, axis in enumerate(shape)
-            if isinstance(axis, str)
-        }
-        for shape in shapes.values()
-    ]
-
-    def theirs() -> bytes:
-        program = torch.onnx.export(
-            spy.call_args.args[0],
-            ([torch.from_numpy(feed[name]) for name in shapes],),
-            input_names=list(shapes),
-            dynamic_shapes=(free,),
-            verbose=False,
-        )
-        assert program is not None
-        return bytes(program.model_proto.SerializeToString())
-
-    sessions = {}
-    for name, write in (("ours", lambda: translate(traced, "train")), ("torch.onnx", theirs)):
-        start = cpu_seconds()
-        graph = write()
-        print(f"{name}: {cpu_seconds() - start:.1f} s to write {len(graph) / 1000:.0f} kB")
-        sessions[name] = Session(graph)
-    turns = [[timed(each.run, feed) for each in sessions.values()] for _ in range(STEPS)]
-    for name, times in zip(sessions, zip(*turns, strict=True), strict=True):
-        print(f"{name}: a step of 32 takes {1000 * statistics.median(times):.1f} ms")
 
 
 def beside_int8() -> None:

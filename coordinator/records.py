@@ -67,6 +67,7 @@ class Release(Value):
     plan: Blob
     graph: Blob
     int8: Blob | None = None
+    frozen: Blob | None = None
     lineup: Lineup
     ratios: dict[str, float]
     devices: int
@@ -75,7 +76,12 @@ class Release(Value):
     withdrawn: bool = False  # by a rollback, or with its job
 
     def blobs(self) -> list[Blob]:
-        return [self.plan, self.graph, *([self.int8] if self.int8 else []), *self.lineup.blobs()]
+        return [
+            self.plan,
+            self.graph,
+            *filter(None, (self.int8, self.frozen)),
+            *self.lineup.blobs(),
+        ]
 
 
 class Night(Value):

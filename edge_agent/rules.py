@@ -144,7 +144,7 @@ class DeviceRules:
             return
         self._turn, self.reply, self._part = order.turn, None, None
         if isinstance(order, m.Train | m.Score):
-            self._ordered_blobs, graphs = order.blobs(), list(order.kit.graphs.values())
+            self._ordered_blobs, graphs = order.blobs(), order.kit.lasting
             others = (each for each in self._recent_graphs if each != graphs)
             self._recent_graphs = [graphs, *others][:KEPT_MODELS]
         self.chores.append(order)

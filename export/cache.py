@@ -21,14 +21,15 @@ def compiled(blueprint: Blueprint, seed: int) -> Compiled:
     with ExitStack() as held:
         try:
             entry = CacheEntry(_cache_folder() / "graphs" / key, seed)
-            if found := entry.load():
+            if not entry.may_be_stale and (found := entry.load()):
                 return found
             entry.folder.mkdir(parents=True, exist_ok=True)
             fcntl.flock(held.enter_context((entry.folder / "lock").open("a")), fcntl.LOCK_EX)
         except (OSError, RuntimeError):  # a read-only home, or none: go on without a cache
             entry = CacheEntry(Path(held.enter_context(tempfile.TemporaryDirectory())), seed)
         # Whoever held the lock before us may have done the work.
-        return entry.load() or _compile(blueprint, seed, entry)
+        found = None if entry.may_be_stale else entry.load()
+        return found or _compile(blueprint, seed, entry)
 
 
 def _cache_folder() -> Path:
@@ -59,7 +60,7 @@ def _compile(blueprint: Blueprint, seed: int, entry: CacheEntry) -> Compiled:
             child.wait()
         finally:
             child.kill()
-    if found := entry.load():
+    if child.returncode == 0 and (found := entry.load()):
         return found
     raise Refusal(f'Cannot compile "{blueprint.builder}": {_cause(child.returncode, said)}')
 

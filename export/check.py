@@ -2,56 +2,95 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
-from export.declared import arguments_of, shared_weights
+from export.declared import arguments_of, frozen_weights, shared_weights
 from export.layers import whole_widths
 from export.model import Model
 from export.torch_engine import TorchEngine
 from nightfleet_core.errors import Refusal
-from nightfleet_core.models.graphs import PEERS, PEERS_GRADIENT, SUMMARY, WEIGHT, GraphName
+from nightfleet_core.models.graphs import (
+    GRADIENT,
+    NOISE,
+    PEERS,
+    PEERS_GRADIENT,
+    SUMMARY,
+    WEIGHT,
+    GraphName,
+    Port,
+)
 from nightfleet_core.models.onnx_file import assemble
 from nightfleet_core.models.runtime import OnnxEngine, Session
-from nightfleet_core.seeds import rng_for
-from nightfleet_core.values import Arrays
+from nightfleet_core.models.statistics import is_statistic
+from nightfleet_core.seeds import Rng, rng_for
+from nightfleet_core.values import Array, Arrays
 
-# Of an array's largest value. Rounding stays far below this, and a wrong operator far above.
+# Of an array's largest value. Rounding mostly stays far below this, and a wrong operator far above.
 _TOLERANCE = 1e-3
 _NEGLIGIBLE = 1e-6  # of the largest value in any result: what terms that cancel may leave behind
-_LONGEST_AXIS = 5000
+# A deep network magnifies rounding. So a result may also be off by some times as much as torch's
+# own moves, when each weight is nudged in its last digits.
+_NUDGE, _TIMES_TORCHS_OWN = 1e-6, 4
 # Rounding can put a number on the other side of a kink, such as relu's. A real fault shows again.
 _DRAWS = 3
+_MOST_NUMBERS = 2**22  # in one input of a check
 
 Lengths = Mapping[str, int]
+Results = dict[GraphName, Arrays]
 
 
-def check(model: Model, graphs: Mapping[GraphName, bytes], thresholds: Collection[int]) -> None:
-    engine = OnnxEngine(graphs)
-    for lengths in _lengths_to_try(model, thresholds):
-        faults = (_fault(model, graphs, engine, lengths, draw) for draw in range(_DRAWS))
+def check(
+    model: Model, graphs: Mapping[GraphName, bytes], turning_points: Collection[tuple[str, int]]
+) -> None:
+    comparison = Comparison(model, graphs)
+    for lengths in _lengths_to_try(model, turning_points):
+        faults = (comparison.fault(lengths, draw) for draw in range(_DRAWS))
         if (fault := next(faults)) and all(faults):
             raise Refusal(fault)
 
 
-def _fault(
-    model: Model, graphs: Mapping[GraphName, bytes], engine: OnnxEngine, lengths: Lengths, draw: int
-) -> str | None:
-    weights, arrays = example(model, lengths, draw)
-    expected = {graph: TorchEngine(model).run(graph, weights, arrays) for graph in graphs}
-    for graph in graphs:
+@dataclass
+class Comparison:
+    """A model and its graphs, to be run side by side."""
+
+    model: Model
+    graphs: Mapping[GraphName, bytes]
+
+    def __post_init__(self) -> None:
+        self._frozen = frozen_weights(self.model)
+        self._engine = OnnxEngine(self.graphs, frozen=lambda: self._frozen)
+
+    def fault(self, lengths: Lengths, draw: int) -> str | None:
+        weights, arrays, expected = _example(self.model, lengths, draw, self.graphs)
+        for graph, wanted in expected.items():
+            found = self._run(graph, weights, arrays)
+            if _difference(found, wanted, wanted):
+                nudged = TorchEngine(self.model).run(graph, _nudged(weights), arrays)
+                if difference := _difference(found, wanted, nudged):
+                    return (
+                        f"its `{graph}` graph does not match torch at {_spelled(lengths)}: "
+                        f"{difference}. A model must not branch on a free axis's length, keep "
+                        "state outside its buffers, or take random numbers from outside torch."
+                    )
+        if "summary" in expected:
+            summary = expected["summary"]
+            if _difference(summary, expected["predict"], expected["predict"]):
+                return f"its output `{SUMMARY}` is not what its `summary` method gives."
+        return None
+
+    def _run(self, graph: GraphName, weights: Arrays, arrays: Arrays) -> Arrays:
         if graph == "release":
-            found = Session(assemble(graphs[graph], weights, {})).run(arrays)
-        else:
-            found = engine.run(graph, weights, arrays)
-        if difference := _difference(found, expected[graph]):
-            return (
-                f"its `{graph}` graph does not match torch at {_spelled(lengths)}: {difference}. "
-                "A model must not draw random numbers, or branch on a free axis's length."
-            )
-    if "summary" in graphs and _difference(expected["summary"], expected["predict"]):
-        return f"its output `{SUMMARY}` is not what its `summary` method gives."
-    return None
+            return Session(assemble(self.graphs[graph], self._frozen | weights, {})).run(arrays)
+        return self._engine.run(graph, weights, arrays)
+
+
+def gradient_error(found: Arrays, expected: Arrays) -> float:
+    """The length of the difference between two steps' gradients, as a share of the second's."""
+    names = [name for name in expected if name.startswith(GRADIENT)]
+    gap = math.hypot(*(np.linalg.norm(found[name] - expected[name]) for name in names))
+    return gap / (math.hypot(*(np.linalg.norm(expected[name]) for name in names)) or 1)
 
 
 def example(model: Model, lengths: Lengths, draw: int = 0) -> tuple[Arrays, Arrays]:
@@ -59,58 +98,143 @@ def example(model: Model, lengths: Lengths, draw: int = 0) -> tuple[Arrays, Arra
 
     A prunable layer that `lengths` leaves out is whole.
     """
+    return _example(model, lengths, draw, ("train", "predict"))[:2]
+
+
+def _example(
+    model: Model, lengths: Lengths, draw: int, graphs: Collection[GraphName]
+) -> tuple[Arrays, Arrays, Results]:
     rng, initial = rng_for("check", draw), shared_weights(model)
-    shapes, lengths = arguments_of(model, "train"), {**whole_widths(model), **lengths}
-    if PEERS in shapes:
-        shapes = {**shapes, PEERS_GRADIENT: shapes[PEERS]}
-    weights, numbers, shares = {}, {}, {}
-    for name, axes in shapes.items():
-        shape = [lengths[axis] if isinstance(axis, str) else axis for axis in axes]
-        if name.startswith(WEIGHT):
-            # A layer that starts at zero would hide every fault below it.
-            name = name.removeprefix(WEIGHT)
-            start = initial[name][tuple(map(slice, shape))] if name in initial else 0
-            weights[name] = np.asarray(start + rng.normal(0, 0.05, shape), "float32")
-        else:
-            # Models take logarithms, of an input or of what its shares leave of 1.
-            numbers[name] = np.asarray(rng.uniform(0.1, 1, shape), "float32")
-            shares[name] = numbers[name] / math.prod(axis for axis in axes if isinstance(axis, int))
-    for arrays in (numbers, shares):
-        results = (TorchEngine(model).run(graph, weights, arrays) for graph in ("train", "predict"))
-        if all(np.isfinite(array).all() for result in results for array in result.values()):
-            return weights, arrays
+    ports, lengths = (
+        {**model.inputs, **arguments_of(model, "train")},
+        {**whole_widths(model), **lengths},
+    )
+    if PEERS in ports:
+        ports[PEERS_GRADIENT] = ports[PEERS]
+    weights = {}
+    for name in [name for name in ports if name.startswith(WEIGHT)]:
+        shape, name = _shape(ports.pop(name), lengths), name.removeprefix(WEIGHT)
+        start = initial[name][tuple(map(slice, shape))] if name in initial else np.zeros(shape)
+        weights[name] = _disturbed(start, rng, keeps_sign=is_statistic(name))
+    for arrays in _inputs_to_try(model, ports, lengths, rng):
+        results = _torchs_results(model, graphs, weights, arrays)
+        if all(np.isfinite(each).all() for result in results.values() for each in result.values()):
+            return weights, arrays, results
     raise Refusal(
         "torch itself gives values that are not finite, for inputs between 0 and 1, so its graphs "
         "cannot be checked. Guard its logarithms and divisions."
     )
 
 
-def _lengths_to_try(model: Model, thresholds: Collection[int]) -> Iterator[Lengths]:
-    shapes = arguments_of(model, "train").values()
-    axes = sorted({axis for shape in shapes for axis in shape if isinstance(axis, str)})
-    longest = dict.fromkeys(axes, _LONGEST_AXIS) | whole_widths(model)
-    usual = {axis: min(3 + 2 * index, longest[axis]) for index, axis in enumerate(axes)}
+def _disturbed(start: Array, rng: Rng, *, keeps_sign: bool) -> Array:
+    """A layer that starts at zero would hide every fault below it."""
+    noise = rng.random(start.shape, np.float32) * 2 - 1
+    if keeps_sign:
+        return np.asarray(np.where(start == 0, 0.1 * noise, start * (1 + 0.2 * noise)), "float32")
+    return np.asarray(start + noise * min(0.1, float(start.std()) or 0.1), "float32")
+
+
+def _inputs_to_try(
+    model: Model, ports: Mapping[str, Port], lengths: Lengths, rng: Rng
+) -> Iterator[Arrays]:
+    """Of both signs at first. But models take logarithms, of an input or of what it leaves of 1."""
+    signed, positive, shares = {}, {}, {}
+    for name, port in ports.items():
+        shape = _shape(port, lengths)
+        if port.ids or name == NOISE:
+            drawn = _ids(port.ids, shape, rng) if port.ids else rng.random(shape, np.float32)
+            signed[name] = positive[name] = shares[name] = drawn
+            continue
+        positive[name] = np.asarray(rng.uniform(0.1, 1, shape), "float32")
+        shares[name] = positive[name] / math.prod(
+            each for each in port.shape if isinstance(each, int)
+        )
+        is_target = name in model.targets
+        signed[name] = (
+            positive[name] if is_target else np.asarray(rng.normal(size=shape), "float32")
+        )
+    yield from (signed, positive, shares)
+
+
+def _ids(count: int, shape: list[int], rng: Rng) -> Array:
+    """Some repeat, and some are 0, which often means padding. No row starts with it by design."""
+    ids = rng.integers(count, size=shape)
+    if ids.ndim > 1 and shape[-1] > 2:
+        ids[..., -1], ids[..., 1] = 0, ids[..., 0]
+    return np.asarray(ids)
+
+
+def _torchs_results(
+    model: Model, graphs: Collection[GraphName], weights: Arrays, arrays: Arrays
+) -> Results:
+    engine, results = TorchEngine(model), Results()
+    for graph in graphs:
+        if graph == "release" and not model.features:
+            results[graph] = results["predict"]
+            continue
+        try:
+            results[graph] = engine.run(graph, weights, arrays)
+        except ValueError as error:
+            if "more than 1" not in str(error):  # batch norm cannot train on one example
+                raise
+        except RuntimeError as error:
+            if "between 0 and 1" not in str(error):
+                raise
+            results[graph] = {"": np.array(np.nan)}
+    return results
+
+
+def _nudged(weights: Arrays) -> Arrays:
+    rng = rng_for("nudge")
+    return {
+        name: each * (1 + np.float32(_NUDGE) * (2 * rng.random(each.shape, np.float32) - 1))
+        for name, each in weights.items()
+    }
+
+
+def _shape(port: Port, lengths: Lengths) -> list[int]:
+    return [lengths[axis] if isinstance(axis, str) else axis for axis in port.shape]
+
+
+def _lengths_to_try(model: Model, turning_points: Collection[tuple[str, int]]) -> Iterator[Lengths]:
+    ports, widths = arguments_of(model, "train").values(), whole_widths(model)
+    axes = sorted({axis for port in ports for axis in port.shape if isinstance(axis, str)})
+    others = [axis for axis in axes if axis not in widths]
+    usual = {axis: 3 + 2 * index for index, axis in enumerate(others)}
+    usual |= {
+        axis: min(3 + 2 * index, widths[axis]) for index, axis in enumerate(widths, len(others))
+    }
     yield usual
-    if model.layers:
-        yield usual | whole_widths(model)
-    if len(axes) > 1:
-        yield dict.fromkeys(axes, 1)
+    if widths:
+        yield usual | widths
+        yield usual | dict.fromkeys(widths, 1)
+    if len(others) > 1:
+        yield usual | dict.fromkeys(others, 1)
     # A trace holds one side of each branch, so try the lengths that would take the other.
-    edges = {number + side for number in thresholds for side in (-1, 0, 1)}
-    for length in sorted(edges | {1}):
-        yield from (usual | {axis: length} for axis in axes if 1 <= length <= longest[axis])
+    for axis, length in [*((axis, 1) for axis in others), *sorted(turning_points)]:
+        lengths = usual | {axis: length}
+        largest = max(math.prod(_shape(port, lengths)) for port in model.inputs.values())
+        if length <= widths.get(axis, length) and (length == 1 or largest <= _MOST_NUMBERS):
+            yield lengths
 
 
-def _difference(found: Arrays, expected: Arrays) -> str | None:
+def _difference(found: Arrays, expected: Arrays, nudged: Arrays) -> str | None:
     sizes = {name: float(np.abs(array).max(initial=0)) for name, array in expected.items()}
+    tolerance = _TOLERANCE
+    if nudged is not expected:
+        tolerance += _TIMES_TORCHS_OWN * gradient_error(nudged, expected)
     for name, array in found.items():
         if array.shape != expected[name].shape:
             return f"`{name}` has the shape {array.shape}, not {expected[name].shape}"
         gap = np.abs(array - expected[name]).max(initial=0)
-        if not gap <= _TOLERANCE * sizes[name] + _NEGLIGIBLE * max(sizes.values()):
+        allowed = tolerance * sizes[name] + _NEGLIGIBLE * max(sizes.values())
+        if not gap <= allowed and not gap <= allowed + _TIMES_TORCHS_OWN * np.abs(
+            nudged[name] - expected[name]
+        ).max(initial=0):
             return f"`{name}` is off by {gap:.3g}, where its values reach {sizes[name]:.3g}"
     return None
 
 
 def _spelled(lengths: Lengths) -> str:
-    return ", ".join(f"{axis} {length}" for axis, length in lengths.items()) or "its fixed sizes"
+    some = [f"{axis} {length}" for axis, length in lengths.items()]
+    return ", ".join(some[:4]) or "its fixed sizes"

@@ -1,14 +1,17 @@
 """From a torch model to checked graphs."""
 
+import onnx
+
 from export.check import check
-from export.declared import arguments_of, shared_weights
+from export.declared import arguments_of, frozen_weights, shared_weights
 from export.int8 import int8_graph
 from export.layers import check_widths_stay_free
 from export.model import Model, Tensors
 from export.operators import RULES
+from export.parts import parts_of
 from export.torch_engine import compute
 from export.trace import Trace
-from export.tracing import trace
+from export.tracing.record import trace
 from export.translate import translate
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import LOSS, PEERS, SUMMARY, WEIGHT, GraphName
@@ -23,34 +26,51 @@ def compile_graphs(model: Model) -> dict[GraphName, bytes]:
     names: list[GraphName] = ["predict", "train"]
     if PEERS in model.inputs:
         names += ["summary", "summary_gradient"]
-    traces = {name: _trace(model, name) for name in names}
-    graphs = {name: translate(traces[name], name) for name in names}
-    graphs["release"] = translate(traces["predict"], "release", inputs=model.inputs)
-    check(model, graphs, {number for each in traces.values() for number in each.thresholds})
+    if model.features:
+        names += ["features", "release"]
+    traces = {name: trace_of(model, name) for name in names}
+    graphs = {name: translate(traces[name], name) for name in names if name != "release"}
+    graphs["release"] = translate(traces.get("release", traces["predict"]), "release", model.inputs)
+    check(model, graphs, {point for each in traces.values() for point in each.turning_points})
     # Scoring it would take exchanges of its own, which one device cannot ask for.
-    if PEERS not in model.inputs and (int8 := int8_graph(graphs["release"], shared_weights(model))):
+    weights = frozen_weights(model) | shared_weights(model)
+    if PEERS not in model.inputs and (int8 := int8_graph(graphs["release"], weights)):
         graphs["int8"] = int8
     return graphs
 
 
-def _trace(model: Model, graph: GraphName) -> Trace:
+def trace_of(model: Model, graph: GraphName) -> Trace:
     def run(arguments: Tensors) -> Tensors:
-        weights = {name: arguments[WEIGHT + name] for name, _ in model.named_parameters()}
+        given = (name for name in arguments if name.startswith(WEIGHT))
+        weights = {name.removeprefix(WEIGHT): arguments[name] for name in given}
         return compute(model, graph, weights, arguments)
 
+    frozen = {WEIGHT + name: each for name, each in parts_of(model).frozen.items()}
     try:
-        traced = trace(run, arguments_of(model, graph), kept=RULES)
+        traced = trace(model, run, arguments_of(model, graph), frozen, kept=RULES)
     except RuntimeError as error:
         if model.layers:
             error.add_note(_WIDTHS)
         raise
     check_widths_stay_free(model, traced)
     _check_shapes(model, traced)
+    if graph == "features":
+        _check_is_frozen(traced)
     return traced
 
 
+def _check_is_frozen(traced: Trace) -> None:
+    declared = onnx.load_from_string(translate(traced, "features")).graph.input
+    if trained := [port.name for port in declared if port.name.startswith(WEIGHT)]:
+        raise Refusal(
+            f"its `extract` reads `{trained[0].removeprefix(WEIGHT)}`, which training changes. "
+            "Freeze it, or use it in `forward`."
+        )
+
+
 def _check_shapes(model: Model, traced: Trace) -> None:
-    promised = {name: port.shape for name, port in model.outputs.items()} | {LOSS: ()}
+    ports = {**model.features, **model.outputs}
+    promised = {name: port.shape for name, port in ports.items()} | {LOSS: ()}
     if PEERS in model.inputs:
         promised[SUMMARY] = model.inputs[PEERS].shape
     for name, slot in traced.outputs.items():

@@ -5,10 +5,12 @@ import importlib
 import torch
 
 from export.layers import check_layers, free_shape
-from export.model import Model
-from export.trace import Shapes
+from export.model import Model, Tensors
+from export.parts import parts_of
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import (
+    NOISE,
+    NOISE_LENGTH,
     PEERS,
     PEERS_GRADIENT,
     SUMMARY,
@@ -16,9 +18,12 @@ from nightfleet_core.models.graphs import (
     Blueprint,
     GraphName,
     Layout,
+    Port,
     Private,
 )
 from nightfleet_core.values import Arrays
+
+_STORED_TYPES = (torch.float32, torch.int64, torch.int32, torch.uint8, torch.bool)
 
 
 def build(blueprint: Blueprint, seed: int) -> Model:
@@ -28,9 +33,13 @@ def build(blueprint: Blueprint, seed: int) -> Model:
     model = builder(**blueprint.arguments)
     if not isinstance(model, Model):
         raise Refusal(f"it makes a {type(model).__name__}. Derive it from export.model.Model.")
+    check_model(model)
+    return model
+
+
+def check_model(model: Model) -> None:
     _check_declarations(model)
     check_layers(model)
-    return model
 
 
 def layout_of(model: Model) -> Layout:
@@ -43,43 +52,58 @@ def layout_of(model: Model) -> Layout:
         outputs=dict(model.outputs),
         private=private,
         layers=dict(model.layers),
+        features=dict(model.features),
+        draws=parts_of(model).draws,
     )
 
 
 def shared_weights(model: Model) -> Arrays:
-    return {
-        name: weight.detach().contiguous().numpy().copy()
-        for name, weight in model.named_parameters()
-        if name not in model.private
-    }
+    changing = parts_of(model).changing
+    return _arrays({name: each for name, each in changing.items() if name not in model.private})
 
 
-def arguments_of(model: Model, graph: GraphName) -> Shapes:
-    """The shape of everything that a graph is given, weights last."""
-    shapes = {name: port.shape for name, port in model.inputs.items()}
+def frozen_weights(model: Model) -> Arrays:
+    return _arrays(parts_of(model).frozen)
+
+
+def _arrays(tensors: Tensors) -> Arrays:
+    return {name: each.detach().contiguous().numpy().copy() for name, each in tensors.items()}
+
+
+def arguments_of(model: Model, graph: GraphName) -> dict[str, Port]:
+    """Everything that a graph is given, weights last."""
+    parts = parts_of(model)
+    ports = dict(
+        model.features if model.features and graph in ("train", "predict") else model.inputs
+    )
     if graph == "train":
-        shapes |= {name: port.shape for name, port in model.targets.items()}
+        ports |= model.targets
+        if parts.draws:
+            ports[NOISE] = Port(shape=(NOISE_LENGTH,), meaning="uniform from 0 to 1")
     elif graph == "summary":
-        del shapes[PEERS]
+        del ports[PEERS]
     elif graph == "summary_gradient":
-        shapes[PEERS_GRADIENT] = shapes.pop(PEERS)
-    for name, _ in model.named_parameters():
+        ports[PEERS_GRADIENT] = ports.pop(PEERS)
+    for name in parts.changing:
         shape = free_shape(model, name)
-        shapes[WEIGHT + name] = (model.row_axis, *shape[1:]) if name in model.private else shape
-    return shapes
+        shape = (model.row_axis, *shape[1:]) if name in model.private else shape
+        ports[WEIGHT + name] = Port(shape=shape, meaning="a weight")
+    return ports
 
 
 def _check_declarations(model: Model) -> None:
     weights = dict(model.named_parameters())
     faults = {
-        "is a buffer. Make it a parameter, an input or a plain attribute": [
-            name for name, _ in model.named_buffers()
+        "is not float32. Devices compute in nothing else, so call .float() on the model": [
+            name
+            for name, each in (*weights.items(), *model.named_buffers())
+            if each.dtype not in _STORED_TYPES
         ],
-        "is not float32. Devices compute in nothing else": [
-            name for name, weight in weights.items() if weight.dtype != torch.float32
-        ],
-        "is frozen, but every parameter is trained. Detach it where it is used": [
-            name for name, weight in weights.items() if not weight.requires_grad
+        "has momentum=None, which needs a count of all devices' steps. Give it one, such as 0.1": [
+            name
+            for name, each in model.named_modules()
+            if getattr(each, "running_mean", None) is not None
+            and getattr(each, "momentum", 0) is None
         ],
         "is declared private, but is no parameter with a row axis": [
             name for name in model.private if name not in weights or weights[name].ndim == 0
@@ -94,3 +118,5 @@ def _check_declarations(model: Model) -> None:
     for fault, names in faults.items():
         if names:
             raise Refusal(f"`{names[0]}` {fault}.")
+    if not any(weight.requires_grad for weight in weights.values()):
+        raise Refusal("it has no parameter to train. Leave `requires_grad` on for at least one.")

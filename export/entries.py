@@ -9,10 +9,11 @@ from safetensors import numpy as safetensors
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import Compiled, GraphName, Layout
+from nightfleet_core.models.weights import named, prefixed
 from nightfleet_core.values import Arrays
 
 _DIGEST_BYTES = 32
-_LAYOUT = "layout"
+_LAYOUT, _SHARED, _FROZEN = "layout", "shared/", "frozen/"
 
 
 class CacheEntry:
@@ -22,6 +23,18 @@ class CacheEntry:
         self.folder = folder
         self._graphs = folder / "graphs"
         self._weights = folder / f"weights-{seed}"
+        self._outside = folder / "outside"  # the model's digest, if its builder reads any data
+
+    @property
+    def may_be_stale(self) -> bool:
+        return self._outside.exists()
+
+    def note_outside_data(self, digest: str) -> None:
+        """Drop the graphs if the model is not what they were compiled from."""
+        stamp = {digest: np.zeros(0, np.uint8)}
+        if (_read(self._outside) or {}).keys() != stamp.keys():
+            self._graphs.unlink(missing_ok=True)
+            _write(self._outside, stamp)
 
     def load(self) -> Compiled | None:
         """None if a part is missing or damaged."""
@@ -30,7 +43,8 @@ class CacheEntry:
             return None
         layout = Layout.model_validate_json(parts.pop(_LAYOUT).tobytes())
         graphs = {name: parts[name].tobytes() for name in get_args(GraphName) if name in parts}
-        return Compiled(layout, graphs, dict(sorted(weights.items())))
+        weights = dict(sorted(weights.items()))
+        return Compiled(layout, graphs, named(_SHARED, weights), named(_FROZEN, weights))
 
     def has_graphs(self) -> bool:
         return _read(self._graphs) is not None
@@ -39,8 +53,8 @@ class CacheEntry:
         parts = [(_LAYOUT, layout.model_dump_json().encode()), *graphs.items()]
         _write(self._graphs, {name: np.frombuffer(part, np.uint8) for name, part in parts})
 
-    def save_weights(self, weights: Arrays) -> None:
-        _write(self._weights, weights)
+    def save_weights(self, shared: Arrays, frozen: Arrays) -> None:
+        _write(self._weights, prefixed(_SHARED, shared) | prefixed(_FROZEN, frozen))
 
 
 def _read(file: Path) -> Arrays | None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from export.model import Model
+from export.parts import parts_of
 from export.trace import Trace
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import WEIGHT, Layer
@@ -18,7 +19,7 @@ def whole_widths(model: Model) -> dict[str, int]:
 
 def free_shape(model: Model, weight: str) -> tuple[int | str, ...]:
     """A weight's shape, with a name for each axis that pruning slices."""
-    shape: list[int | str] = list(model.get_parameter(weight).shape)
+    shape: list[int | str] = list(parts_of(model).changing[weight].shape)
     for name, layer in model.layers.items():
         for touched, axis in _axes(layer):
             if touched == weight:
@@ -48,12 +49,12 @@ def _axes(layer: Layer) -> list[tuple[str, int]]:
 
 
 def _faults(model: Model, name: str, layer: Layer) -> Iterator[str]:
-    shapes = {weight: tuple(tensor.shape) for weight, tensor in model.named_parameters()}
+    shapes = {weight: tuple(tensor.shape) for weight, tensor in parts_of(model).changing.items()}
     if not layer.incoming:
         yield "has no incoming weights. Units are ranked by them, so list at least one"
     for weight, axis in _axes(layer):
         if weight not in shapes:
-            yield f"names `{weight}`, which is no parameter. The model has {', '.join(shapes)}"
+            yield f"names `{weight}`, which is no parameter to train: {', '.join(shapes)} are"
         elif weight in model.private:
             yield f"names `{weight}`, which is private. Only shared weights are pruned"
         elif not 0 <= axis < len(shapes[weight]) or shapes[weight][axis] != layer.units:

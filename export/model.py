@@ -12,7 +12,8 @@ Tensors = dict[str, Tensor]
 class Model(nn.Module):
     """A task's torch model, with the inputs, targets and outputs that it declares.
 
-    It must be a pure function of its parameters and float32 inputs: no buffers, no randomness.
+    It trains in `train()` mode and answers in `eval()` mode. A parameter with `requires_grad` off
+    is frozen, and a buffer that training changes is a running statistic.
     A model that exchanges has the input `peers`, overrides `summary`, and gives that same
     summary as its output `summary`, so that a release's one file serves both ends of an exchange.
     """
@@ -28,6 +29,13 @@ class Model(nn.Module):
     # first axis is the free axis `row_axis`, and the module may give it any length.
     private: Mapping[str, float] = {}
     row_axis: str = "stations"
+
+    # What a frozen first part makes of the inputs. Devices compute it once for each example.
+    features: Mapping[str, Port] = {}
+
+    def extract(self, inputs: Tensors) -> Tensors:
+        """Compute the declared `features`, which `forward` then gets in place of the inputs."""
+        raise NotImplementedError
 
     def forward(self, inputs: Tensors) -> Tensors:
         """Compute the declared outputs. Further entries, such as logits, reach only `loss`."""

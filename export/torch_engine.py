@@ -1,17 +1,24 @@
 """What each graph computes, in torch. This is what gets traced, and what graphs must match."""
 
+from contextlib import ExitStack
+
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from export.model import Model, Tensors
+from export.noise import Drawing
+from export.parts import COUNTER, evaluating, parts_of, training
 from nightfleet_core.models.graphs import (
     GRADIENT,
     LOSS,
+    NOISE,
     PEERS,
     PEERS_GRADIENT,
     SUMMARY,
     GraphName,
 )
+from nightfleet_core.models.statistics import STATISTIC
 from nightfleet_core.values import Arrays
 
 
@@ -20,18 +27,38 @@ class TorchEngine:
 
     def __init__(self, model: Model) -> None:
         self._model = model
+        ports = {**model.inputs, **model.targets}
+        self._types = {name: getattr(torch, port.dtype) for name, port in ports.items()}
 
     def run(self, graph: GraphName, weights: Arrays, arrays: Arrays) -> Arrays:
-        results = compute(self._model, graph, _tensors(weights), _tensors(arrays))
+        results = compute(self._model, graph, self._tensors(weights), self._tensors(arrays))
         return {name: result.numpy() for name, result in results.items()}
+
+    def _tensors(self, arrays: Arrays) -> Tensors:
+        return {
+            name: torch.tensor(array, dtype=self._types.get(name, torch.float32))
+            for name, array in arrays.items()
+        }
 
 
 def compute(model: Model, graph: GraphName, weights: Tensors, batch: Tensors) -> Tensors:
     """Run one graph with these weights in place of the model's own."""
-    learns = graph in ("train", "summary_gradient")
-    weights = {name: weight.detach().requires_grad_(learns) for name, weight in weights.items()}
-    replacements = {f"model.{name}": weight for name, weight in weights.items()}
-    results = torch.func.functional_call(_Graphs(model), replacements, (graph, weights, batch))
+    parts, learns = parts_of(model), graph in ("train", "summary_gradient")
+    trained = {name: weights[name].detach().requires_grad_(learns) for name in parts.trained}
+    statistics = {name.removeprefix(STATISTIC): weights[name].clone() for name in parts.statistics}
+    counters = {name: None for name, _ in model.named_buffers() if name.endswith(COUNTER)}
+    frozen = {name: weights[name] for name in parts.frozen if name in weights}
+    replaced = {**trained, **statistics, **counters, **frozen}
+    with ExitStack() as modes:
+        modes.enter_context(training(model) if graph == "train" else evaluating(model))
+        if parts.draws:
+            modes.enter_context(Drawing(batch[NOISE] if graph == "train" else None))
+            modes.enter_context(sdpa_kernel(SDPBackend.MATH))
+        results = torch.func.functional_call(
+            _Graphs(model),
+            {f"model.{name}": each for name, each in replaced.items()},  # type: ignore[misc]
+            (graph, trained, batch),
+        )
     return {name: result.detach() for name, result in results.items()}
 
 
@@ -45,8 +72,14 @@ class _Graphs(nn.Module):
     def forward(self, graph: GraphName, weights: Tensors, batch: Tensors) -> Tensors:
         model = self.model
         inputs = {name: batch[name] for name in model.inputs if name in batch}
+        if model.features and graph in ("train", "predict"):
+            inputs = {name: batch[name] for name in model.features}
+        elif model.features:
+            inputs = model.extract(inputs)
         sources = {GRADIENT + name: weight for name, weight in weights.items()}
         match graph:
+            case "features":
+                return {name: inputs[name] for name in model.features}
             case "predict" | "release" | "int8":
                 outputs = model(inputs)
                 return {name: outputs[name] for name in model.outputs}
@@ -56,17 +89,22 @@ class _Graphs(nn.Module):
                     sources[PEERS_GRADIENT] = inputs[PEERS] = peers
                 targets = {name: batch[name] for name in model.targets}
                 loss = model.loss(model(inputs), targets | inputs)
-                return {LOSS: loss, **_gradients(loss, sources)}
+                return {LOSS: loss, **self._gradients(loss, sources), **self._statistics()}
             case "summary":
                 return {SUMMARY: model.summary(inputs)}
             case "summary_gradient":
-                return _gradients(model.summary(inputs), sources, batch[PEERS_GRADIENT])
+                return self._gradients(model.summary(inputs), sources, batch[PEERS_GRADIENT])
 
+    def _statistics(self) -> Tensors:
+        names = parts_of(self.model).statistics
+        return {name: self.model.get_buffer(name.removeprefix(STATISTIC)) for name in names}
 
-def _gradients(result: Tensor, sources: Tensors, upstream: Tensor | None = None) -> Tensors:
-    found = torch.autograd.grad(result, list(sources.values()), upstream, materialize_grads=True)
-    return dict(zip(sources, found, strict=True))
-
-
-def _tensors(arrays: Arrays) -> Tensors:
-    return {name: torch.tensor(array, dtype=torch.float32) for name, array in arrays.items()}
+    def _gradients(
+        self, result: Tensor, sources: Tensors, upstream: Tensor | None = None
+    ) -> Tensors:
+        """Those of statistics are zero, so that a method finds one for each of its weights."""
+        found = torch.autograd.grad(result, [*sources.values()], upstream, materialize_grads=True)
+        zeros = {
+            GRADIENT + name: torch.zeros_like(each) for name, each in self._statistics().items()
+        }
+        return dict(zip(sources, found, strict=True)) | zeros

@@ -1,12 +1,10 @@
 """A computation as torch recorded it, in terms that owe nothing to torch."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from nightfleet_core.values import Arrays
-
-Shapes = Mapping[str, tuple[int | str, ...]]
 
 # An int, or a sympy formula of the free axes, such as `batch * stations`.
 Length = Any
@@ -29,6 +27,7 @@ class Call:
     arguments: Sequence[Any]
     options: Mapping[str, Any]
     result: Slot | list[Slot]
+    origin: str = ""  # the module and the line that made it
 
 
 @dataclass(frozen=True)
@@ -39,4 +38,5 @@ class Trace:
     constants: Arrays  # by the names of their slots
     calls: Sequence[Call]
     outputs: Mapping[str, Slot]
-    thresholds: set[int]  # numbers that a free length was compared with, to choose a branch
+    turning_points: set[tuple[str, int]]  # lengths of free axes that would take another branch
+    frozen: Collection[str] = ()  # the inputs that join a graph when it is opened

@@ -2,11 +2,13 @@
 
 from collections.abc import Collection
 
-from onnx import TensorProto, ValueInfoProto, helper
+import numpy as np
+from onnx import ValueInfoProto, helper
 
 from export.operators import RULES
 from export.trace import Call, Slot, Trace
 from export.writer import Unsupported, Writer
+from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import GRADIENT
 
 # Old enough for every onnxruntime that an agent may have.
@@ -22,17 +24,20 @@ def translate(trace: Trace, name: str, inputs: Collection[str] | None = None) ->
     for slot_name, array in trace.constants.items():
         writer.names[slot_name] = writer.constant(array, array.dtype.name)
     for call in trace.calls:
-        _write(writer, call)
+        try:
+            _write(writer, call)
+        except Unsupported as refusal:
+            raise Refusal(f"{refusal} {call.origin}".strip()) from None
     for port, slot in trace.outputs.items():
         writer.add_output(port, slot)
 
     nodes, constants, read = writer.needed_for(trace.outputs)
-    declared = read if inputs is None else inputs
+    declared = read - {*trace.frozen} if inputs is None else inputs
     graph = helper.make_graph(
         nodes,
         name,
-        [_port(port, slot) for port, slot in trace.inputs.items() if port in declared],
-        [_port(port, slot) for port, slot in trace.outputs.items()],
+        [_port(port, slot, slot.dtype) for port, slot in trace.inputs.items() if port in declared],
+        [_port(port, slot, "float32") for port, slot in trace.outputs.items()],
         constants,
     )
     model = helper.make_model(
@@ -56,6 +61,8 @@ def _write(writer: Writer, call: Call) -> None:
         writer.names.update({slot.name: name for slot, name in pairs if slot is not None})
 
 
-def _port(name: str, slot: Slot) -> ValueInfoProto:
+def _port(name: str, slot: Slot, dtype: str) -> ValueInfoProto:
     shape = [length if isinstance(length, int) else str(length) for length in slot.shape]
-    return helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
+    return helper.make_tensor_value_info(
+        name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape
+    )

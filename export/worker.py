@@ -5,11 +5,9 @@ import json
 import os
 import sys
 import threading
-import traceback
 from pathlib import Path
 
 from export.entries import CacheEntry
-from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import Blueprint
 
 
@@ -21,8 +19,10 @@ def main() -> int:
     try:
         _fill(CacheEntry(Path(order["folder"]), order["seed"]), blueprint, order["seed"])
     except Exception as error:
+        from export.faults import explain
+
         sys.stdout.flush()
-        print("\n" + " ".join(_explain(error, blueprint).split()), flush=True)
+        print("\n" + explain(error), flush=True)
         return 1
     return 0
 
@@ -34,26 +34,21 @@ def _end_with_parent() -> None:
 
 def _fill(entry: CacheEntry, blueprint: Blueprint, seed: int) -> None:
     # Imported late, so that the parent is watched during the seconds that this takes.
-    from export.declared import build, layout_of, shared_weights
+    from export.declared import build, frozen_weights, layout_of, shared_weights
+    from export.provenance import built_from_outside_data, digest_of
 
-    if not entry.has_graphs():
-        from export.compiler import compile_graphs
+    if entry.may_be_stale or not entry.has_graphs():
+        # Graphs serve every seed, so none may shape them.
+        model, is_from_outside = built_from_outside_data(lambda: build(blueprint, seed=0))
+        if is_from_outside or entry.may_be_stale:
+            entry.note_outside_data(digest_of(model))
+        if not entry.has_graphs():
+            from export.compiler import compile_graphs
 
-        model = build(blueprint, seed=0)  # graphs serve every seed, so none may shape them
-        entry.save_graphs(layout_of(model), compile_graphs(model))
-    entry.save_weights(shared_weights(build(blueprint, seed)))
-
-
-def _explain(error: Exception, blueprint: Blueprint) -> str:
-    if isinstance(error, Refusal):
-        return str(error)
-    cause = f"{type(error).__name__}: {error}".partition("\n")[0]
-    notes = "".join(f" {note}" for note in getattr(error, "__notes__", ()))
-    module = sys.modules.get(blueprint.builder.partition(":")[0])
-    for frame in reversed(traceback.extract_tb(error.__traceback__)):
-        if frame.filename == getattr(module, "__file__", None):
-            return f"{cause} (line {frame.lineno} of {frame.filename}: {frame.line}){notes}"
-    return cause + notes
+            graphs = compile_graphs(model)
+            entry.save_graphs(layout_of(model), graphs)
+    model = build(blueprint, seed)
+    entry.save_weights(shared_weights(model), frozen_weights(model))
 
 
 if __name__ == "__main__":

@@ -32,8 +32,7 @@ class Unsupported(Refusal):
 
     def __init__(self, what: str) -> None:
         super().__init__(
-            f"it uses {what}, which has no ONNX form here. Write that step with other operators, "
-            "or add a rule to export/operators/."
+            f"it uses {what}, which has no ONNX form here. Write that step with other operators."
         )
 
 

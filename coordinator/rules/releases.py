@@ -24,6 +24,7 @@ def candidate_of(night: Night, number: int) -> Release:
         plan=night.kit.plan,
         graph=night.kit.graphs["release"],
         int8=night.kit.graphs.get("int8"),
+        frozen=night.kit.frozen,
         lineup=night.lineup,
         # A device that was away tonight is no stronger than it was before.
         ratios=(night.base.ratios if night.base else {}) | night.ratios,
@@ -44,6 +45,7 @@ def serve_order(release: Release, device: str | None) -> Serve | None:
         plan=release.plan,
         graph=release.graph,
         int8=release.int8,
+        frozen=release.frozen,
         weights=weights,
         ratio=release.ratios.get(device or "", 0.0),
         at_home=device in release.lineup.home,

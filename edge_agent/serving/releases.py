@@ -18,7 +18,7 @@ from nightfleet_core.models.pruning import mask_to_serve, prune
 from nightfleet_core.models.runtime import Session
 from nightfleet_core.models.served import Served
 from nightfleet_core.models.unshared import with_unshared
-from nightfleet_core.models.weights import find_flaw, unpack
+from nightfleet_core.models.weights import find_flaw, loader, unpack
 from nightfleet_core.plugins import AnyTask, find_method, find_task, make_task
 from nightfleet_core.protocol.messages import ABILITIES, Brief, Plan, Serve, Withdraw
 from nightfleet_core.storage.blobs import Blobs
@@ -120,6 +120,7 @@ def open_release(order: Serve, blobs: Blobs, private: PrivateState) -> Installed
         private=private.for_rows(rows, plan.layout.private, plan.terms.seed),
         terms=plan.terms,
         metadata=metadata | task.metadata(plan.terms),
+        frozen=loader(blobs, order.frozen),
     )
     return Installed(plan.brief, task, served, order.at_home)
 
@@ -168,4 +169,6 @@ def _one_question(served: Served) -> Arrays:
         return axis if isinstance(axis, int) else 1 if axis == "batch" else rows
 
     ports = served.layout.inputs.items()
-    return {name: np.ones([*map(length, port.shape)], np.float32) for name, port in ports}
+    return {
+        name: np.full([*map(length, port.shape)], port.ids != 1, port.dtype) for name, port in ports
+    }

@@ -18,6 +18,7 @@ from edge_agent.training.tonight import Tonight
 from nightfleet_core.errors import Refusal
 from nightfleet_core.methods.update import Update, find_flaw_in_update
 from nightfleet_core.models.pruning import restore
+from nightfleet_core.models.statistics import places_of_statistics, statistics_in
 from nightfleet_core.models.unshared import unshared_of
 from nightfleet_core.models.weights import flat, unpack
 from nightfleet_core.privacy.floor import digest_of
@@ -41,6 +42,7 @@ class HeldChange:
     start: Arrays
     numbers: Array  # to every weight of the whole model
     rounding: Rng
+    statistics: Array  # as they now are, flat
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,8 @@ class HeldSum:
                 return m.Dealt(turn=order.turn, boxes=self.party.deal(order.peers))
             case m.Conceal():
                 self._members = members_in(order.turn, [self.device, *order.boxes])
-                arrays = self._change(order, blobs), self._tallies(order)
+                weights, statistics = self._change(order, blobs)
+                arrays = weights, self._tallies(order), statistics
                 # At once, since the others' shares can bring the sum out without this device.
                 self.store.note_sum(self._given_first, self._members)
                 hidden = b"".join(map(np.ndarray.tobytes, self.party.conceal(arrays, order.boxes)))
@@ -81,17 +84,24 @@ class HeldSum:
                 self._note_drop_outs(members_in(order.turn, [self.device, *order.summed]))
                 return m.Revealed(turn=order.turn, shares=self.party.reveal(order.summed))
 
-    def _change(self, order: m.Conceal, blobs: Blobs) -> Array:
+    def _change(self, order: m.Conceal, blobs: Blobs) -> tuple[Array, Array]:
+        """That of the trained weights, and that of the running statistics."""
         if self.change is None:
-            return np.zeros(0, f"<u{order.width}")
-        numbers = self.change.numbers
+            return np.zeros(0, f"<u{order.width}"), np.zeros(0, fixed_point.WIDE)
+        numbers, measured = self.change.numbers, places_of_statistics(self.change.start)
         if self._needs_blur(self.change.subject):
-            numbers = _with_noise(
-                numbers, self._draws(self.change.subject, order.turn, numbers.size)
-            )
+            draws = self._draws(self.change.subject, order.turn, numbers.size)
+            # Half of a variance at most, so that it stays positive.
+            spread = np.minimum(np.abs(numbers[measured]), np.abs(self.change.statistics) / 2)
+            blurred = numbers[measured] + spread * (draws[:, measured].sum(0) - 1)
+            trained = _with_noise(np.delete(numbers, measured), np.delete(draws, measured, 1))
+            numbers = np.insert(trained, measured.start, blurred)
         numbers = np.where(_left_out_by(order, blobs, numbers.size), 0, numbers)
-        unit = order.unit / order.share
-        return fixed_point.encode_change(numbers, unit, order.width, self.change.rounding)
+        trained, unit = np.delete(numbers, measured), order.unit / order.share
+        return (
+            fixed_point.encode_change(trained, unit, order.width, self.change.rounding),
+            fixed_point.encode_statistics(order.share * numbers[measured].astype(np.float64)),
+        )
 
     def _tallies(self, order: m.Conceal) -> Array:
         names = tuple(self.measures.by_name) if order.tallied is None else order.tallied
@@ -140,16 +150,17 @@ def hold_update(
     if tonight.plan.is_apart:
         return m.Trained(turn=order.turn, update=blobs.put(Update({}, {}).pack()), examples=1), None
     ordered = unpack(blobs.get(order.weights))
-    numbers = update.change_from(ordered, device.layout)
+    numbers = update.for_pooling(ordered, device.layout).change_from(ordered, device.layout)
     rounding = device.rng(f"rounding {device.name} {order.turn.round}")
     subject = f"{tonight.plan.brief.task} {order.weights.sha256}"
-    held = hold(order, tonight, measures, HeldChange(subject, ordered, numbers, rounding))
+    change = HeldChange(subject, ordered, numbers, rounding, flat(statistics_in(whole)))
+    held = hold(order, tonight, measures, change)
     return m.Trained(
         turn=order.turn,
         update=blobs.put(replace(update, weights={}).pack()),
         examples=tonight.weight,
         keys=held.party.keys,
-        reach=fixed_point.reach_of(numbers),
+        reach=fixed_point.reach_of(np.delete(numbers, places_of_statistics(ordered))),
         tallied=tuple(measures),
     ), held
 

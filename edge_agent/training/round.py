@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from edge_agent.training.stepping import Stepping
 from edge_agent.training.tonight import Tonight
 from nightfleet_core.methods.method import Exchanging, Gradients, Step
 from nightfleet_core.methods.noisy_step import noisy_step
@@ -14,6 +15,7 @@ from nightfleet_core.methods.update import Update
 from nightfleet_core.models.graphs import GRADIENT, LOSS, Layout
 from nightfleet_core.models.private import PrivateState
 from nightfleet_core.models.pruning import Mask, mask_by_magnitude, prune
+from nightfleet_core.models.statistics import statistics_in, without_statistics
 from nightfleet_core.models.weights import named, unpack
 from nightfleet_core.protocol.messages import Train
 from nightfleet_core.seeds import Rng, rng_for
@@ -34,6 +36,7 @@ class Round:
     private: PrivateState
     while_wanted: Callable[[Iterable[Arrays]], Iterator[Arrays]]
     rates: float = 0.0  # summed over the steps taken, which is about as far as Adam can go
+    _fits: int = 0
 
     @property
     def is_few(self) -> bool:
@@ -82,7 +85,7 @@ class Round:
         return remembered
 
     def loss_and_gradients(self, weights: Arrays, batch: Arrays) -> tuple[float, Arrays]:
-        results = self.tonight.engine.run("train", weights | self.private.weights, batch)
+        results = self._stepping("loss").run("train", weights | self.private.weights, batch)
         return float(results[LOSS]), named(GRADIENT, results)
 
     def train_privately(self, weights: Arrays, rho: float) -> Update:
@@ -101,9 +104,13 @@ class Round:
         recipe, private = self.tonight.task.recipe(), self.private
         kept = weights if mask is None else prune(weights, self.layout, mask)
         moments = private.moments if _same(mask or {}, private.mask) else {}
-        optimiser = AdamW(kept | private.weights, recipe, private.weights, moments)
+        optimiser = AdamW(
+            without_statistics(kept) | private.weights, recipe, private.weights, moments
+        )
+        engine = self._stepping(self.name, self.tonight.plan.base or 0, self.order.turn.round)
+        engine.statistics, self._fits = statistics_in(kept), self._fits + 1
         for step in steps:
-            found = yield from gradients(self.tonight.engine, optimiser.weights, step)
+            found = yield from gradients(engine, optimiser.weights | engine.statistics, step)
             optimiser.step(found, step.rate)
             self.rates += step.rate
         self.private = replace(
@@ -112,7 +119,13 @@ class Round:
             mask=mask or {},
             moments=optimiser.moments() if recipe.keeps_moments else {},
         )
-        return {name: optimiser.weights[name] for name in weights}
+        trained = optimiser.weights | engine.statistics
+        return {name: trained[name] for name in weights}
+
+    def _stepping(self, *purpose: str | int) -> Stepping:
+        seed = self.tonight.plan.terms.seed
+        rng = rng_for(seed, "noise", self._fits, *purpose) if self.layout.draws else None
+        return Stepping(self.tonight.engine, rng)
 
 
 def _same(one: Mask, other: Mask) -> bool:

@@ -18,7 +18,7 @@ from nightfleet_core.models.onnx_file import assemble
 from nightfleet_core.models.private import PrivateState
 from nightfleet_core.models.pruning import mask_to_serve, prune
 from nightfleet_core.models.runtime import Session
-from nightfleet_core.models.weights import pack, prefixed
+from nightfleet_core.models.weights import loader, pack, prefixed
 from nightfleet_core.protocol.messages import Score, Scored, Tally, Train
 from nightfleet_core.values import Array, Arrays
 
@@ -105,7 +105,8 @@ class HeldOut:
         if "int8" not in graphs or place.latency_ms is None:
             return False
         files = map(place.blobs.get, (graphs["release"], graphs["int8"]))
-        plain, int8 = (assemble(file, self._as_served(whole, private), {}) for file in files)
+        weights = loader(place.blobs, self.order.kit.frozen)() | self._as_served(whole, private)
+        plain, int8 = (assemble(file, weights, {}) for file in files)
         try:
             ours = Session(int8)
             question = {name: array[:1] for name, array in next(iter(dataset.held_out())).items()}

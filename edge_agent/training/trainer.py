@@ -122,7 +122,7 @@ class Trainer:
                 task,
                 make_method(plan.brief.method, plan.brief.method_settings),
                 (task.private_dataset if plan.brief.privacy else task.dataset)(records, plan.terms),
-                self._place.open_engine(order.kit.graphs),
+                self._place.open_engine(order.kit),
                 _few_in(task, records),
             )
         return self._tonight

@@ -1,6 +1,6 @@
 """What a device lends to its training: its records and files, within what its owner allows."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -12,10 +12,11 @@ from edge_agent.home.settings import SETTINGS_FILE
 from edge_agent.records.safekeeping import clear_for_training
 from edge_agent.serving.releases import check_release, stored_release
 from nightfleet_core.errors import Refusal
-from nightfleet_core.models.graphs import Engine, GraphName
+from nightfleet_core.models.graphs import Engine
 from nightfleet_core.models.runtime import OnnxEngine, Session
+from nightfleet_core.models.weights import loader
 from nightfleet_core.plugins import AnyTask
-from nightfleet_core.protocol.messages import Brief, Serve
+from nightfleet_core.protocol.messages import Brief, Kit, Serve
 from nightfleet_core.storage.blobs import Blob, Blobs
 
 
@@ -27,7 +28,7 @@ class Workplace:
     store: Store
     blobs: Blobs
     load_records: Callable[[AnyTask], Any]
-    open_engine: Callable[[Mapping[GraphName, Blob]], Engine]
+    open_engine: Callable[[Kit], Engine]
     latency_ms: float | None = None  # that a release may take to answer
     # Raises unless the device's owner lets this job run these graphs.
     permit: Callable[[Brief, Iterable[Blob]], None] = lambda brief, graphs: None
@@ -49,19 +50,21 @@ def workplace_of(home: Home) -> Workplace:
             clear_for_training(home, type(task), db)
             return task.load(db)
 
-    def open_engine(graphs: Mapping[GraphName, Blob]) -> Engine:
-        return OnnxEngine({name: blobs.get(blob) for name, blob in graphs.items()})
-
     return Workplace(
         identity.name,
         home.store(),
         blobs,
         load_records,
-        open_engine,
+        partial(engine_for, blobs),
         identity.profile.latency_ms,
         partial(_permit, home),
         ledger=Ledger(home.folder / LEDGER_FILE),
     )
+
+
+def engine_for(blobs: Blobs, kit: Kit) -> Engine:
+    graphs = {name: blobs.get(blob) for name, blob in kit.graphs.items()}
+    return OnnxEngine(graphs, frozen=loader(blobs, kit.frozen))
 
 
 def _permit(home: Home, brief: Brief, graphs: Iterable[Blob]) -> None:

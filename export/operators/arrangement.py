@@ -1,5 +1,6 @@
 """Operators that move, pick or replace elements, and compute nothing."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -36,9 +37,18 @@ def _expand(w: Writer, out: Slot, x: Slot, *_how: object, implicit: bool = False
     return w.name(x) if x.shape == out.shape else w.op("Expand", x, w.integers(out.shape))
 
 
-@rule("copy")
+@rule("copy", "copy_")
 def _copy(w: Writer, out: Slot, old: Slot, new: Slot, non_blocking: bool = False) -> str:
-    return w.op("Expand", w.cast(new, out.dtype), w.integers(out.shape))
+    values = w.cast(new, out.dtype)
+    return values if new.shape == out.shape else w.op("Expand", values, w.integers(out.shape))
+
+
+@rule("spread")
+def _spread(w: Writer, out: Slot, values: Slot, _shape: object) -> str:
+    count, [length] = math.prod(out.shape), values.shape
+    laps = w.op("Div", w.integers([count + length - 1]), w.integers([length]))
+    enough = w.op("Slice", w.op("Tile", values, laps), w.integers([0]), w.integers([count]))
+    return reshaped(w, enough, out.shape)
 
 
 @rule("repeat")

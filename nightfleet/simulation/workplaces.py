@@ -5,9 +5,10 @@ from functools import lru_cache
 from typing import Any
 
 from edge_agent.home.database import Store
-from edge_agent.training.workplace import Workplace
-from nightfleet_core.models.graphs import Engine, GraphName
-from nightfleet_core.models.runtime import OnnxEngine, Session
+from edge_agent.training.workplace import Workplace, engine_for
+from nightfleet_core.models.graphs import Engine
+from nightfleet_core.models.runtime import Session
+from nightfleet_core.protocol.messages import Kit
 from nightfleet_core.storage.blobs import Blob, Blobs
 
 
@@ -17,16 +18,15 @@ class Workplaces:
     def __init__(self, records: Mapping[str, Any]) -> None:
         """`records` are looked up anew each night."""
         self._records = records
-        self._engines: dict[Blob, Engine] = {}
+        self._engines: dict[tuple[Blob, ...], Engine] = {}
         self._open_release = lru_cache(maxsize=4)(Session)  # most devices serve the same file
 
     def of(self, name: str, blobs: Blobs) -> Workplace:
-        def open_engine(graphs: Mapping[GraphName, Blob]) -> Engine:
-            # An engine holds no weights, so one serves every device.
-            if graphs["train"] not in self._engines:
-                loaded = {graph: blobs.get(blob) for graph, blob in graphs.items()}
-                self._engines[graphs["train"]] = OnnxEngine(loaded)
-            return self._engines[graphs["train"]]
+        def open_engine(kit: Kit) -> Engine:
+            # An engine holds no weights that differ between devices, so one serves them all.
+            if (key := tuple(kit.lasting)) not in self._engines:
+                self._engines[key] = engine_for(blobs, kit)
+            return self._engines[key]
 
         return Workplace(
             name,

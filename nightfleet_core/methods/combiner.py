@@ -14,6 +14,7 @@ from nightfleet_core.methods.method import Method, MethodSettings
 from nightfleet_core.methods.update import Update
 from nightfleet_core.models.graphs import Layout
 from nightfleet_core.models.pruning import kept_places, restore
+from nightfleet_core.models.statistics import about_own_mean
 from nightfleet_core.models.weights import find_flaw, pack, unpack
 from nightfleet_core.protocol.messages import Trained
 from nightfleet_core.storage.blobs import Blob, Blobs
@@ -170,7 +171,8 @@ def average(previous: Arrays, layout: Layout, shares: Iterable[tuple[Update, flo
     """
     totals = {name: np.zeros(array.shape) for name, array in previous.items()}
     wholes: Arrays = {name: np.zeros(()) for name in previous}  # one number, until a mask differs
-    for update, share in shares:
+    for sent, share in shares:
+        update = sent.for_pooling(previous, layout)
         for name, array in previous.items():
             kept = kept_places(name, array.shape, layout, update.mask)
             totals[name][kept] += np.multiply(update.weights[name], share, dtype=np.float64)
@@ -180,4 +182,4 @@ def average(previous: Arrays, layout: Layout, shares: Iterable[tuple[Update, flo
     mean = {name: array.copy() for name, array in previous.items()}
     for name, array in mean.items():
         np.divide(totals[name], wholes[name], out=array, where=wholes[name] > 0)
-    return mean
+    return about_own_mean(mean, previous)

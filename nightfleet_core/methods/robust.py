@@ -8,6 +8,7 @@ from statistics import median, median_low
 import numpy as np
 
 from nightfleet_core.methods.combiner import Aggregate, Combiner, Replies
+from nightfleet_core.models.statistics import places_of_statistics
 from nightfleet_core.models.weights import flat, shaped
 from nightfleet_core.protocol.messages import Trained
 from nightfleet_core.values import Array, Arrays
@@ -18,9 +19,9 @@ _BLOCK_NUMBERS = 2**22  # in memory at once
 
 def clipped_mean(combiner: Combiner, previous: Arrays, replies: Replies) -> Arrays:
     """A mean in which no change is larger, and no device weighs more, than the median one."""
-    change_in = partial(_change_in, combiner, previous)
+    change_in, measured = partial(_change_in, combiner, previous), places_of_statistics(previous)
     sizes = [
-        float(np.sqrt(np.nanmean(np.square(change_in(each), dtype="f8"))))
+        float(np.sqrt(np.nanmean(np.square(np.delete(change_in(each), measured), dtype="f8"))))
         for each in replies.values()
     ]
     limit, most = median_low(sizes), median(each.examples for each in replies.values())

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from nightfleet_core.errors import Refusal
 from nightfleet_core.models.changes import COARSE, Change
 from nightfleet_core.models.graphs import Layout
 from nightfleet_core.models.pruning import Mask, is_mask_for, kept_places, prune, restore
+from nightfleet_core.models.statistics import about_start, statistics_in, without_statistics
 from nightfleet_core.models.weights import find_flaw, flat, named, pack, prefixed, unpack
 from nightfleet_core.storage.blobs import Blob
 from nightfleet_core.values import Array, Arrays
@@ -43,14 +44,19 @@ class Update:
         packed = self._pack_with({_CHANGE: np.frombuffer(sent.pack(), np.uint8)})
         return packed, Change.near(owed, None)
 
+    def for_pooling(self, start: Arrays, layout: Layout) -> "Update":
+        """With variances that can be averaged with other devices'."""
+        before = prune(statistics_in(start), layout, self.mask)
+        return replace(self, weights=about_start(self.weights, before)) if before else self
+
     def change_from(self, start: Arrays, layout: Layout) -> Array:
         """The change of every weight of the whole model, flat. A pruned one is unchanged."""
         return np.asarray(flat(restore(self.weights, start, layout, self.mask)) - flat(start))
 
     def move_from(self, start: Arrays, layout: Layout) -> float:
         """The root mean square change of the kept weights, which compares across ratios."""
-        before, squares = prune(start, layout, self.mask), 0.0
-        for name, array in sorted(self.weights.items()):
+        before, squares = prune(without_statistics(start), layout, self.mask), 0.0
+        for name, array in sorted(without_statistics(self.weights).items()):
             change = array.ravel().astype(np.float64) - before[name].ravel()
             squares += float(np.einsum("i,i", change, change))
         return math.sqrt(squares / max(1, sum(array.size for array in before.values())))

@@ -1,7 +1,8 @@
 """A change to some weights, in a few bits for each: whole steps of one size for each array.
 
 The bytes are the step sizes as float32 and then the steps as int8, in the order of the arrays'
-names, compressed. Reading them takes one product for each weight, so every machine gets the same.
+names, compressed. A running statistic's steps are float32, of size 1. Reading them takes one
+product for each weight, so every machine gets the same.
 """
 
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ import numpy as np
 
 from nightfleet_core.compression import compress_numbers, decompress
 from nightfleet_core.errors import Refusal
+from nightfleet_core.models.statistics import is_statistic, statistics_in, without_statistics
 from nightfleet_core.models.weights import pack, unpack
 from nightfleet_core.values import Array, Arrays
 
@@ -29,19 +31,22 @@ class Change:
     @classmethod
     def near(cls, exact: Arrays, fineness: float | None) -> "Change":
         """Without a fineness, as near as int8 allows."""
-        sizes = {name: _step_size(array, fineness) for name, array in exact.items()}
-        steps = {name: np.asarray(np.rint(exact[name] / sizes[name]), np.int8) for name in exact}
-        return cls(sizes, steps)
+        sizes = {name: _step_size(exact[name], fineness) for name in without_statistics(exact)}
+        steps = {name: np.asarray(np.rint(exact[name] / sizes[name]), np.int8) for name in sizes}
+        unrounded = {name: np.asarray(each, "<f4") for name, each in statistics_in(exact).items()}
+        return cls(sizes | dict.fromkeys(unrounded, np.array(1, np.float32)), steps | unrounded)
 
     @classmethod
     def unpack(cls, data: bytes, like: Arrays) -> "Change":
         names = sorted(like)
-        ends = np.cumsum([4 * len(names), *(like[name].size for name in names)]).tolist()
+        types = {name: np.dtype("<f4" if is_statistic(name) else "i1") for name in names}
+        lengths = (like[name].size * types[name].itemsize for name in names)
+        ends = np.cumsum([4 * len(names), *lengths]).tolist()
         if (raw := decompress(data, ends[-1])) is None:
             raise Refusal("its change does not fit the model")
         sizes, numbers = np.frombuffer(raw, "<f4", len(names)), np.frombuffer(raw, np.int8)
         steps = {
-            name: numbers[start:end].reshape(like[name].shape)
+            name: numbers[start:end].view(types[name]).reshape(like[name].shape)
             for name, start, end in zip(names, ends, ends[1:], strict=False)
         }
         return cls(dict(zip(names, sizes, strict=True)), steps)

@@ -1,7 +1,7 @@
 """What a compiled model consists of, and the interface of whatever runs it.
 
-Every graph is a pure function of named float32 arrays. A weight enters as `weight/NAME`, and its
-gradient leaves as `gradient/NAME`.
+Every graph is a pure function of named arrays. A weight enters as `weight/NAME`, and its gradient
+leaves as `gradient/NAME`. Frozen weights are no inputs: they join a graph when it is opened.
 
 | graph              | takes                             | gives                                 |
 |--------------------|-----------------------------------|---------------------------------------|
@@ -11,17 +11,23 @@ gradient leaves as `gradient/NAME`.
 | `int8`             | the same; only for a large model  | the same, rounded                     |
 | `summary`          | weights, inputs                   | `summary`                             |
 | `summary_gradient` | weights, inputs, `peers_gradient` | gradients of their inner product      |
+| `features`         | inputs                            | what a frozen first part makes        |
 
-The last two exist only for a model that exchanges. Such a model has an input `peers`, the sum of
-the other devices' summaries, which is all zeros for a device that works alone.
+With `features`, `train` and `predict` take its results in place of the inputs. A `train` graph also
+gives the next value of each running statistic, and takes `noise` if the model draws random numbers.
+
+The two `summary` graphs exist only for a model that exchanges. Such a model has an input `peers`,
+the sum of the other devices' summaries, which is all zeros for a device that works alone.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from nightfleet_core.values import Arrays, Json, Value
 
-GraphName = Literal["train", "predict", "release", "int8", "summary", "summary_gradient"]
+GraphName = Literal[
+    "train", "predict", "release", "int8", "summary", "summary_gradient", "features"
+]
 
 WEIGHT = "weight/"
 GRADIENT = "gradient/"
@@ -29,6 +35,8 @@ LOSS = "loss"
 SUMMARY = "summary"
 PEERS = "peers"
 PEERS_GRADIENT = "peers_gradient"
+NOISE = "noise"  # uniform from 0 to 1, and new in each step
+NOISE_LENGTH = 16_381  # a prime, so that its repeats line up with no axis
 
 
 class Blueprint(Value):
@@ -43,6 +51,11 @@ class Port(Value):
 
     shape: tuple[int | str, ...]
     meaning: str
+    ids: int | None = None  # it holds whole numbers below this, as int64; else float32
+
+    @property
+    def dtype(self) -> str:
+        return "float32" if self.ids is None else "int64"
 
 
 class Private(Value):
@@ -68,6 +81,8 @@ class Layout(Value):
     outputs: dict[str, Port]
     private: dict[str, Private] = {}
     layers: dict[str, Layer] = {}  # from the input on
+    features: dict[str, Port] = {}
+    draws: bool = False  # whether training takes random numbers
 
     @property
     def exchanges(self) -> bool:
@@ -81,6 +96,7 @@ class Compiled:
     layout: Layout
     graphs: dict[GraphName, bytes]
     weights: Arrays  # the shared weights before any training
+    frozen: Arrays = field(default_factory=dict)  # parameters and buffers that never change
 
 
 class Engine(Protocol):

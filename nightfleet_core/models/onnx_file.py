@@ -4,6 +4,7 @@ An ONNX file is one protobuf message. The field numbers here are those of onnx.p
 """
 
 from collections.abc import Iterator, Mapping
+from itertools import chain
 
 import numpy as np
 
@@ -12,12 +13,14 @@ from nightfleet_core.models.graphs import WEIGHT
 from nightfleet_core.values import Array, Arrays
 
 _MODEL_GRAPH, _MODEL_METADATA = 7, 14
-_GRAPH_NODE, _GRAPH_INITIALIZER = 1, 5
+_GRAPH_NODE, _GRAPH_INITIALIZER, _GRAPH_INPUT, _PORT_NAME = 1, 5, 11, 1
 _NODE_INPUT, _NODE_DOMAIN = 1, 7
 _STANDARD_DOMAINS = (memoryview(b""), memoryview(b"ai.onnx"))
 _TENSOR_DIMS, _TENSOR_TYPE, _TENSOR_NAME, _TENSOR_BYTES, _TENSOR_LOCATION = 1, 2, 8, 9, 14
 _ENTRY_KEY, _ENTRY_VALUE = 1, 2
-_FLOAT32 = 1
+_TYPES = {"float32": 1, "uint8": 2, "int32": 6, "int64": 7, "bool": 9}
+
+_Pieces = list[bytes | memoryview]
 
 _VARINT, _SIZED = 0, 2
 _FIXED_WIDTHS = {1: 8, 5: 4}
@@ -38,18 +41,20 @@ _DAMAGED = "This is not an ONNX graph, or it is cut short. Fetch or compile it a
 
 
 def assemble(release_graph: bytes, weights: Arrays, metadata: Mapping[str, str]) -> bytes:
-    """Join a `release` graph, its weights and its description into a standalone ONNX file."""
+    """Join a graph, the weights that it reads but does not take, and a description into a file."""
     graph = b"".join(_messages(memoryview(release_graph), _MODEL_GRAPH))
     if not graph:
         raise Refusal(_DAMAGED)
     # onnxruntime warns of a weight that nothing reads, so only those that are read go in.
-    needed = sorted(_weights_read(memoryview(graph)))
+    needed = sorted(_weights_lacking(memoryview(graph)))
     if missing := [name for name in needed if name not in weights]:
         raise Refusal(
             f"The release lacks weights that its graph needs: {', '.join(missing)}. "
             "The weights and the graph must come from the same model."
         )
-    tensors = (_field(_GRAPH_INITIALIZER, _tensor(WEIGHT + name, weights[name])) for name in needed)
+    tensors = (
+        _nested(_GRAPH_INITIALIZER, _tensor(WEIGHT + each, weights[each])) for each in needed
+    )
     header = (
         _field(number, value)
         for number, value in _fields(memoryview(release_graph))
@@ -59,7 +64,11 @@ def assemble(release_graph: bytes, weights: Arrays, metadata: Mapping[str, str])
         _field(_MODEL_METADATA, _field(_ENTRY_KEY, key) + _field(_ENTRY_VALUE, value))
         for key, value in sorted(metadata.items())
     )
-    return b"".join([*header, _field(_MODEL_GRAPH, b"".join([graph, *tensors])), *entries])
+    return b"".join([*header, *_nested(_MODEL_GRAPH, [graph, *chain(*tensors)]), *entries])
+
+
+def lacks_weights(model: bytes) -> bool:
+    return any(map(_weights_lacking, _messages(memoryview(model), _MODEL_GRAPH)))
 
 
 def find_danger(model: bytes) -> str | None:
@@ -77,24 +86,29 @@ def find_danger(model: bytes) -> str | None:
     return None
 
 
-def _weights_read(graph: memoryview) -> set[str]:
-    names = {
-        str(name, "utf-8", "replace")
-        for node in _messages(graph, _GRAPH_NODE)
-        for name in _messages(node, _NODE_INPUT)
-    }
-    return {name.removeprefix(WEIGHT) for name in names if name.startswith(WEIGHT)}
+def _weights_lacking(graph: memoryview) -> set[str]:
+    def names(part: int, field: int) -> set[str]:
+        found = (name for each in _messages(graph, part) for name in _messages(each, field))
+        return {str(name, "utf-8", "replace") for name in found}
+
+    lacking = names(_GRAPH_NODE, _NODE_INPUT) - names(_GRAPH_INPUT, _PORT_NAME)
+    return {name.removeprefix(WEIGHT) for name in lacking if name.startswith(WEIGHT)}
 
 
-def _tensor(name: str, array: Array) -> bytes:
-    return b"".join(
-        [
-            *(_field(_TENSOR_DIMS, length) for length in array.shape),
-            _field(_TENSOR_TYPE, _FLOAT32),
-            _field(_TENSOR_NAME, name),
-            _field(_TENSOR_BYTES, np.asarray(array, "<f4").tobytes()),
-        ]
-    )
+def _tensor(name: str, array: Array) -> _Pieces:
+    dtype = array.dtype.name if array.dtype.name in _TYPES else "float32"
+    numbers = np.ascontiguousarray(array, np.dtype(dtype).newbyteorder("<"))
+    return [
+        *(_field(_TENSOR_DIMS, length) for length in array.shape),
+        _field(_TENSOR_TYPE, _TYPES[dtype]),
+        _field(_TENSOR_NAME, name),
+        *_nested(_TENSOR_BYTES, [numbers.reshape(-1).view(np.uint8).data]),
+    ]
+
+
+def _nested(number: int, pieces: _Pieces) -> _Pieces:
+    """A field in pieces, so that weights are copied only once, when all is joined."""
+    return [_varint(number << 3 | _SIZED) + _varint(sum(map(len, pieces))), *pieces]
 
 
 def _field(number: int, value: int | str | bytes | memoryview) -> bytes:

@@ -1,14 +1,14 @@
 """Runs graphs on onnxruntime. No other module imports it."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import WEIGHT, GraphName
-from nightfleet_core.models.onnx_file import find_danger
+from nightfleet_core.models.onnx_file import assemble, find_danger, lacks_weights
 from nightfleet_core.values import Arrays
 
 _FATAL_ONLY = 4  # lesser faults reach us as exceptions, and would be shown twice
@@ -21,7 +21,10 @@ class Session:
         if danger := find_danger(model):
             raise Refusal(f"The graph {danger}, so it was not opened. Compile it with nightfleet.")
         self._session = _open(model, threads)
-        self._inputs = [port.name for port in self._session.get_inputs()]
+        self._inputs = {
+            port.name: np.int64 if port.type == "tensor(int64)" else np.float32
+            for port in self._session.get_inputs()
+        }
         self._outputs = [port.name for port in self._session.get_outputs()]
 
     def run(self, arrays: Arrays) -> Arrays:
@@ -31,7 +34,7 @@ class Session:
                 f"The graph takes {', '.join(missing)}, which it was not given. "
                 "The task and the model must be of the same version."
             )
-        feed = {name: np.asarray(arrays[name], np.float32) for name in self._inputs}
+        feed = {name: np.asarray(arrays[name], dtype) for name, dtype in self._inputs.items()}
         try:
             results = self._session.run(self._outputs, feed)
         except Exception as error:  # onnxruntime's errors share no narrower class
@@ -42,14 +45,23 @@ class Session:
 class OnnxEngine:
     """The `Engine` of devices. A graph costs no memory until its first run."""
 
-    def __init__(self, graphs: Mapping[GraphName, bytes], threads: int = 1) -> None:
+    def __init__(
+        self,
+        graphs: Mapping[GraphName, bytes],
+        threads: int = 1,
+        frozen: Callable[[], Arrays] = dict,
+    ) -> None:
+        """`frozen` loads the frozen weights, of which an open graph keeps its own copy."""
         self._graphs = graphs
+        self._frozen = frozen
         self._threads = threads
         self._sessions: dict[GraphName, Session] = {}
 
     def run(self, graph: GraphName, weights: Arrays, arrays: Arrays) -> Arrays:
         if graph not in self._sessions:
-            self._sessions[graph] = Session(self._graphs[graph], self._threads)
+            model = self._graphs[graph]
+            whole = assemble(model, self._frozen(), {}) if lacks_weights(model) else model
+            self._sessions[graph] = Session(whole, self._threads)
         named = {WEIGHT + name: weight for name, weight in weights.items()}
         return self._sessions[graph].run(arrays | named)
 

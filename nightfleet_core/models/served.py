@@ -1,7 +1,7 @@
 """A release as one device serves it."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -24,6 +24,7 @@ class Served:
     private: PrivateState
     terms: Terms
     metadata: Mapping[str, str]
+    frozen: Callable[[], Arrays] = dict  # loaded only while the file is put together
 
     def run(self, inputs: Arrays) -> Arrays:
         return self._session.run(inputs)
@@ -50,9 +51,8 @@ class Served:
         if self.private.notes:
             described["notes"] = self.private.notes
         metadata = {key: json.dumps(value) for key, value in described.items()}
-        return assemble(
-            self.graph, self.weights | self.private.weights, {**metadata, **self.metadata}
-        )
+        weights = self.frozen() | self.weights | self.private.weights
+        return assemble(self.graph, weights, {**metadata, **self.metadata})
 
     @cached_property
     def _session(self) -> Session:

@@ -1,10 +1,13 @@
 """Weights on the wire and on disk, where they are safetensors."""
 
+from collections.abc import Callable
+
 import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError
 
 from nightfleet_core.errors import Refusal
+from nightfleet_core.storage.blobs import Blob, Blobs
 from nightfleet_core.values import Array, Arrays
 
 
@@ -20,6 +23,11 @@ def unpack(data: bytes) -> Arrays:
         return dict(safetensors.numpy.load(data))
     except (SafetensorError, KeyError, ValueError) as error:
         raise Refusal(f"The weights are not a readable safetensors file: {error}") from error
+
+
+def loader(blobs: Blobs, weights: Blob | None) -> Callable[[], Arrays]:
+    """What reads these weights each time that it is called, so that nobody has to hold them."""
+    return lambda: unpack(blobs.get(weights)) if weights else {}
 
 
 def find_flaw(weights: Arrays, like: Arrays) -> str | None:

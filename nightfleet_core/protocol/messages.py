@@ -26,7 +26,8 @@ MAX_PEERS = 256
 # What a `Brief` may need of this version
 SECURE_AGGREGATION, DIFFERENTIAL_PRIVACY = "secure aggregation", "differential privacy"
 FLOORS = "floors for secure sums"
-ABILITIES = {SECURE_AGGREGATION, DIFFERENTIAL_PRIVACY, FLOORS}
+ANY_MODEL = "frozen weights, running statistics, noise or whole numbers"
+ABILITIES = {SECURE_AGGREGATION, DIFFERENTIAL_PRIVACY, FLOORS, ANY_MODEL}
 
 Count = Annotated[int, Field(ge=0, lt=2**53)]
 Ratio = Annotated[float, Field(ge=0, lt=1)]
@@ -105,13 +106,19 @@ PlanFile = Annotated[Blob, _at_most(MAX_PLAN_BYTES)]
 
 
 class Kit(Value):
-    """The files that a device needs all night: the plan and the model's graphs."""
+    """The files that a device needs all night: the plan, the graphs and any frozen weights."""
 
     plan: PlanFile
     graphs: dict[GraphName, GraphFile]
+    frozen: Blob | None = None  # the weights that no night changes
+
+    @property
+    def lasting(self) -> list[Blob]:
+        """The files that the next night is likely to need too."""
+        return [*self.graphs.values(), *([self.frozen] if self.frozen else [])]
 
     def blobs(self) -> list[Blob]:
-        return [self.plan, *self.graphs.values()]
+        return [self.plan, *self.lasting]
 
 
 class Patch(Value):
@@ -358,7 +365,7 @@ class Conceal(Message):
 
 
 class Concealed(Message):
-    """Device: under pads and little-endian, my change to every weight and then my tallies."""
+    """Device: under pads and little-endian, my changes to weights, tallies and statistics."""
 
     kind: Literal["concealed"] = "concealed"
     turn: Turn
@@ -426,6 +433,7 @@ class Serve(Message):
     plan: PlanFile
     graph: GraphFile
     int8: GraphFile | None = None  # for a device that found it better
+    frozen: Blob | None = None
     weights: Blob
     ratio: Ratio = 0.0
     at_home: bool = False  # with your own weights in place of these
@@ -435,7 +443,7 @@ class Serve(Message):
         return [self.graph, *([self.int8] if self.int8 else [])]
 
     def blobs(self) -> list[Blob]:
-        return [self.plan, *self.graphs, self.weights]
+        return [self.plan, *self.graphs, self.weights, *([self.frozen] if self.frozen else [])]
 
 
 class Trial(Message):

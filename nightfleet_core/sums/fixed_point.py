@@ -10,12 +10,13 @@ from nightfleet_core.protocol.messages import Tally
 from nightfleet_core.seeds import Rng
 from nightfleet_core.values import Array
 
-WIDE = "<u8"  # of summaries and tallies
+WIDE = "<u8"  # of summaries, tallies and running statistics
 MOST_IN_AN_EXCHANGE = 2**10 - 1
 LARGEST_SUMMARY = 2.0**24
 
 _SUMMARY_UNIT = LARGEST_SUMMARY * (MOST_IN_AN_EXCHANGE + 1) / 2**63
 _LARGEST_TALLY, _FRACTION = 2.0**48, 2.0**40  # which leave room for 32,000 devices
+_LARGEST_STATISTIC, _FINE = 2.0**32, 2.0**-30  # for a device's share of one
 _MOST_DEVICES_BY_WIDTH = {1: 24, 2: 8000}  # so that rounding stays under a fifth of the change
 
 
@@ -58,6 +59,15 @@ def encode_change(change: Array, unit: float, width: int, rng: Rng) -> Array:
 
 def decode_change(total: Array, unit: float) -> Array:
     return np.asarray(total.view(f"<i{total.itemsize}") * unit)
+
+
+def encode_statistics(change: Array) -> Array:
+    units = np.rint(change.astype(np.float64).clip(-_LARGEST_STATISTIC, _LARGEST_STATISTIC) / _FINE)
+    return np.asarray(units.astype("<i8").view(WIDE))
+
+
+def decode_statistics(total: Array) -> Array:
+    return decode_change(total, _FINE)
 
 
 def encode_tallies(tallies: Mapping[str, Tally], names: Sequence[str]) -> Array:

@@ -6,26 +6,28 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from export.model import Model, Tensors
+from export.model import Tensors
+from export.wrapped import Wrapped
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import Layer, Port
 
 _UNIT_BY_UNIT = (nn.ReLU, nn.LeakyReLU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid, nn.Identity)
 
 
-class TableModel(Model):
+class TableModel(Wrapped):
     """A user's network, with the ports and the loss of a `TableTask`."""
 
     def __init__(self, network: str, source: str, features: int, classes: int) -> None:
         """`source` is a hash of the network's file, so that a change to it compiles anew."""
-        super().__init__()
-        self.classes, width = classes, classes or 1
-        self.network = pkgutil.resolve_name(network)(features, width)
-        _check(self.network, features, width)
+        width = classes or 1
+        super().__init__(pkgutil.resolve_name(network)(features, width))
+        self.classes = classes
         meaning = "the probability of each class" if classes else "the target, scaled"
         self.inputs = {"features": Port(shape=("batch", features), meaning="the features, scaled")}
         self.targets = {"target": Port(shape=("batch", width), meaning=meaning)}
         self.outputs = {"prediction": Port(shape=("batch", width), meaning=meaning)}
+        if (shape := self.output_shape(self.inputs["features"])) != (width,):
+            raise Refusal(f"The network must end in {width} outputs, and gives {shape}.")
         self.layers = _prunable(self.network) if isinstance(self.network, nn.Sequential) else {}
 
     def forward(self, inputs: Tensors) -> Tensors:
@@ -40,18 +42,6 @@ class TableModel(Model):
             return -(batch["target"] * outputs["logs"]).sum(1).mean()
         errors = outputs["prediction"] - batch["target"]
         return (errors * errors).mean()
-
-
-def _check(network: nn.Module, inputs: int, outputs: int) -> None:
-    for name in (type(module).__name__ for module in network.modules()):
-        if "Dropout" in name or "BatchNorm" in name:
-            raise Refusal(f"A network can have no {name}. Leave it out, or use nn.LayerNorm.")
-    try:
-        shape = tuple(network(torch.zeros(2, inputs)).shape)
-    except RuntimeError as error:
-        raise Refusal(f"The network does not run on {inputs} features: {error}.") from error
-    if shape != (2, outputs):
-        raise Refusal(f"The network must end in {outputs} outputs, and gives {shape[1:]}.")
 
 
 def _prunable(network: nn.Sequential) -> dict[str, Layer]:

@@ -112,7 +112,7 @@ def test_the_key_follows_the_arguments_and_the_modules_that_the_model_imports(pa
 
 def test_a_fault_in_the_model_is_told_with_its_line(package):
     blueprint = package(model="def make():\n    print('noise', end='')\n    return 1 / 0\n")
-    with pytest.raises(Refusal, match=r'make": ZeroDivisionError: .* \(line 3 of .*model.py'):
+    with pytest.raises(Refusal, match=r'make": ZeroDivisionError: .* at line 3 of .*model.py'):
         compiled(blueprint, 0)
 
 

@@ -74,7 +74,7 @@ def test_the_check_finds_a_wrong_operator_below_a_layer_that_starts_at_zero(monk
     [
         (lambda x: x if x.shape[0] < 200 else -x, "does not match torch at batch 200"),
         (lambda x: x.squeeze().softmax(0), "does not match torch at batch 1:"),
-        (lambda x: x + torch.rand_like(x), "operator `rand"),
+        (lambda x: x + torch.poisson(x.abs()), "random numbers with `poisson`"),
         (lambda x: x.sort().values, "operator `sort`"),
         (lambda x: torch.max_pool2d(x[:, None], 3), "pooling other than"),
         (lambda x: torch.conv2d(x[:, None], x[None, :1], stride=2), "a strided"),
@@ -109,9 +109,8 @@ def test_the_summary_output_must_be_the_summary():
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [
-        (lambda model: model.register_buffer("mean", torch.ones(1)), "`mean` is a buffer"),
         (lambda model: model.double(), "`slope` is not float32"),
-        (lambda model: model.spare.requires_grad_(False), "`spare` is frozen"),
+        (lambda model: model.requires_grad_(False), "no parameter to train"),
         (lambda model: setattr(model, "private", {"slop": 1}), "`slop` is declared private"),
         (lambda model: model.outputs.update(x=port()), "`x` names both"),
         (lambda model: model.inputs.update(peers=port()), "`summary` must be an output"),

@@ -17,7 +17,7 @@ from nightfleet_core.models.runtime import OnnxEngine, Session
 from tests.export.models import Line, Pool
 
 quick = settings(derandomize=True, deadline=None, max_examples=50)
-LINE_WEIGHTS = {"slope": np.array([1, 2, 3]), "offset": np.array(1), "spare": np.ones(2)}
+LINE_WEIGHTS = {"slope": np.array([1.0, 2, 3]), "offset": np.array(1.0), "spare": np.ones(2)}
 
 
 @pytest.mark.parametrize("stations", [1, 200])

@@ -1,10 +1,12 @@
 """The devices of one secure sum: of tallies and, where they trained together, of their changes."""
 
 from collections.abc import Callable, Iterable, Mapping
+from itertools import accumulate
 
 import numpy as np
 
 from nightfleet_core.methods.combiner import Combiner
+from nightfleet_core.models.statistics import about_own_mean, places_of_statistics
 from nightfleet_core.models.weights import flat, shaped
 from nightfleet_core.privacy.floor import FEWEST_IN_A_SUM, LEAST_CROWD, is_enough
 from nightfleet_core.protocol import messages as m
@@ -33,7 +35,9 @@ class Cohort:
         self._scorers = {name: reply.tallied for name, reply in replies.items() if reply.tallied}
         order = rng_for(*replies[self.members[0]].turn).permutation(len(replies))
         self._graph = neighbours([self.members[index] for index in order])
-        self._totals = [np.zeros(0, "<u4"), fixed_point.encode_tallies({}, self._tallied)]
+        # Of the trained weights, the tallies and the running statistics.
+        tallies = fixed_point.encode_tallies({}, self._tallied)
+        self._totals = [np.zeros(0, "<u4"), tallies, np.zeros(0, fixed_point.WIDE)]
 
     @property
     def is_too_small(self) -> bool:
@@ -66,16 +70,16 @@ class Cohort:
         }
 
     def take_concealed(self, concealed: Mapping[str, m.Concealed]) -> None:
-        changes, tallies = self._totals
+        *starts, size = accumulate((total.nbytes for total in self._totals), initial=0)
         self.members = [
             name
             for name in self.members
-            if name in concealed and concealed[name].update.size == changes.nbytes + tallies.nbytes
+            if name in concealed and concealed[name].update.size == size
         ]
         for name in self.members:
             data = self._blobs.get(concealed[name].update)
-            changes += np.frombuffer(data, changes.dtype, changes.size)
-            tallies += np.frombuffer(data, tallies.dtype, offset=changes.nbytes)
+            for total, start in zip(self._totals, starts, strict=True):
+                total += np.frombuffer(data, total.dtype, total.size, start)
 
     def may_reveal(self) -> bool:
         """Whether enough are left to recover each secret that the sum needs."""
@@ -119,7 +123,9 @@ class TrainedCohort(Cohort):
         self.result = previous
         self._combiner, self._updates = combiner, updates
         self._width = fixed_point.width_for(len(updates), is_compressed=is_compressed)
-        self._totals[0] = np.zeros(flat(previous).size, f"<u{self._width}")
+        self._size, self._measured = flat(previous).size, places_of_statistics(previous)
+        self._totals[2] = np.zeros(self._measured.stop - self._measured.start, fixed_point.WIDE)
+        self._totals[0] = np.zeros(self._size - self._totals[2].size, f"<u{self._width}")
         self._shares: dict[str, float] = {}
         self._unit = 1.0
         self._is_summed = np.ones(0, bool)  # for each weight
@@ -146,18 +152,22 @@ class TrainedCohort(Cohort):
     def take_revealed(self, revealed: Mapping[str, m.Revealed]) -> bool:
         if not super().take_revealed(revealed):
             return False
-        total = fixed_point.decode_change(self._totals[0], self._unit)
+        total = np.insert(
+            fixed_point.decode_change(self._totals[0], self._unit),
+            self._measured.start,
+            fixed_point.decode_statistics(self._totals[2]),
+        )
         whole = np.zeros(total.size)
         for name, kept in self._kept():
             whole += self._shares[name] * kept
         is_changed = self._is_summed & (whole > 0)
         change = np.divide(total, whole, out=np.zeros_like(total), where=is_changed)
-        self.result = shaped(flat(self.result) + change, self.result)
+        self.result = about_own_mean(shaped(flat(self.result) + change, self.result), self.result)
         return True
 
     def _meets_floor(self) -> tuple[Array, Array]:
         """For each weight: whether those who kept it are enough for a sum, and whether any did."""
-        devices, crowd, largest = np.zeros((3, self._totals[0].size), np.int32)
+        devices, crowd, largest = np.zeros((3, self._size), np.int32)
         for name, kept in self._kept():
             its = np.int32(self._crowd_of(name)) * kept
             devices, crowd, largest = devices + kept, crowd + its, np.maximum(largest, its)

@@ -10,6 +10,7 @@ from nightfleet_core.errors import Refusal
 from nightfleet_core.methods.combiner import Combiner, Lineup, make_combiner
 from nightfleet_core.methods.robust import ROBUST
 from nightfleet_core.models.graphs import Compiled
+from nightfleet_core.models.statistics import statistics_in
 from nightfleet_core.models.weights import find_flaw, pack, unpack
 from nightfleet_core.plugins import find_method, make_method, make_task
 from nightfleet_core.protocol import messages as m
@@ -27,6 +28,11 @@ class Compiling(Phase):
         )
         if find_method(self.job.method).exchanges and not model.layout.exchanges:
             raise Refusal(f"The model of {self.job.task} has nothing to exchange.")
+        if self.job.privacy is not None and statistics_in(model.weights):
+            raise Refusal(
+                "A private job cannot measure running statistics, such as batch norm's. "
+                "Use nn.GroupNorm or nn.LayerNorm, or freeze the norm."
+            )
         night = equip(night, model, context.releases.current.get(self.job.name), context.blobs)
         return Step("done", night.with_(round=1, exchange_every=self._planned_pace()))
 
@@ -47,12 +53,16 @@ def equip(night: Night, model: Compiled, current: Release | None, blobs: Blobs) 
         remark = f"A file of release {current.number} is damaged, so the night started afresh."
         night, current = night.with_(remark=f"{remark} Check the coordinator's disk."), None
     assert night.brief is not None and night.terms is not None
-    base = current if current and _can_start_from(current, night, model, blobs) else None
+    frozen = blobs.put(pack(model.frozen)) if model.frozen else None
+    is_alike = (
+        current and current.frozen == frozen and _can_start_from(current, night, model, blobs)
+    )
+    base = current if is_alike else None
     if current is not None and base is None:
         cause = f"its settings, method or model are not those of release {current.number}"
         night = night.with_(remark=f"{night.remark} It started afresh, since {cause}.".strip())
     plan = m.Plan(
-        brief=night.brief,
+        brief=night.brief.with_(needs=(*night.brief.needs, *_needs_of(model))),
         terms=night.terms,
         layout=model.layout,
         rounds=night.job.rounds,
@@ -63,6 +73,7 @@ def equip(night: Night, model: Compiled, current: Release | None, blobs: Blobs) 
     kit = m.Kit(
         plan=blobs.put(plan.model_dump_json().encode()),
         graphs={name: blobs.put(graph) for name, graph in model.graphs.items()},
+        frozen=frozen,
     )
     untrained = blobs.put(pack(model.weights))
     night = night.model_copy(
@@ -70,6 +81,12 @@ def equip(night: Night, model: Compiled, current: Release | None, blobs: Blobs) 
     )
     lineup = lineup_at_dusk(night) if base else combiner_of(night, blobs).first_lineup()
     return night.model_copy(update={"lineup": lineup})
+
+
+def _needs_of(model: Compiled) -> list[str]:
+    takes_ids = any(port.ids for port in model.layout.inputs.values())
+    is_plain = not (model.frozen or statistics_in(model.weights) or model.layout.draws or takes_ids)
+    return [] if is_plain else [m.ANY_MODEL]
 
 
 def combiner_of(night: Night, blobs: Blobs) -> Combiner:

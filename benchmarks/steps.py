@@ -1,0 +1,132 @@
+"""A training step of ordinary networks, optimiser included, against torch's on one thread.
+
+    python benchmarks/steps.py [NAME...] [--runs 3]
+
+Each side runs in a process of its own. The time is the median CPU time of a step, and the memory is
+that process's peak. Our side imports no torch.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from export.cache import compiled
+from nightfleet_core.models.graphs import Blueprint, Compiled
+
+SECONDS, FEWEST_STEPS = 1.0, 3
+
+
+def checked(name: str) -> object:
+    from networks import CASES
+
+    from export.wrapped import Checked
+
+    return Checked(CASES[name].build(), CASES[name].shape, CASES[name].ids)
+
+
+def ours(name: str, batch: int) -> Callable[[], None]:
+    import numpy as np
+
+    from edge_agent.training.stepping import Stepping
+    from nightfleet_core.methods.optimiser import AdamW, Recipe
+    from nightfleet_core.models.graphs import GRADIENT
+    from nightfleet_core.models.runtime import OnnxEngine
+    from nightfleet_core.models.statistics import statistics_in, without_statistics
+    from nightfleet_core.models.weights import named
+
+    model, rng = compiled_for(name), np.random.default_rng(0)
+    ports = {"input": model.layout.inputs["input"], "target": model.layout.outputs["output"]}
+    arrays = {
+        key: rng.integers(1, port.ids, (batch, *port.shape[1:]))
+        if port.ids
+        else rng.standard_normal((batch, *port.shape[1:]), np.float32)
+        for key, port in ports.items()
+    }
+    engine = Stepping(
+        OnnxEngine(model.graphs, frozen=model.frozen.copy),
+        rng if model.layout.draws else None,
+        statistics_in(model.weights),
+    )
+    optimiser = AdamW(without_statistics(model.weights), Recipe(1e-3, 0.01), (), {})
+
+    def step() -> None:
+        results = engine.run("train", optimiser.weights | engine.statistics, arrays)
+        optimiser.step(named(GRADIENT, results), 1e-3)
+
+    return step
+
+
+def theirs(name: str, batch: int) -> Callable[[], None]:
+    import torch
+    from networks import CASES
+
+    case = CASES[name]
+    network, shape = case.build(), (batch, *case.shape)
+    x = torch.randint(1, case.ids, shape) if case.ids else torch.randn(shape)
+    with torch.no_grad():
+        target = torch.randn_like(network(x))
+    optimiser = torch.optim.AdamW(network.parameters(), 1e-3)
+
+    def step() -> None:
+        optimiser.zero_grad()
+        torch.nn.functional.mse_loss(network(x), target).backward()
+        optimiser.step()
+
+    return step
+
+
+def compiled_for(name: str) -> Compiled:
+
+    return compiled(Blueprint(builder="steps:checked", arguments={"name": name}), 0)
+
+
+def measure(side: str, name: str, batch: int) -> None:
+    step, times = {"ours": ours, "torch": theirs}[side](name, batch), []
+    step()
+    while len(times) < FEWEST_STEPS or sum(times) < SECONDS:
+        start = time.process_time()
+        step()
+        times.append(time.process_time() - start)
+    status = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines())
+    print(json.dumps([1000 * statistics.median(times), int(status["VmHWM"].split()[0]) / 1024]))
+
+
+def apart(side: str, name: str, batch: int) -> list[float]:
+    command = [sys.executable, __file__, "--side", side, "--batch", str(batch), name]
+    settings = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    return json.loads(subprocess.run(command, env=settings, stdout=-1, check=True).stdout)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*")
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--side", help=argparse.SUPPRESS)
+    parser.add_argument("--batch", type=int)
+    given = parser.parse_args()
+    if given.side:
+        return measure(given.side, given.names[0], given.batch)
+    from networks import CASES
+
+    print("| network | batch | ms | torch's | ratio | MB | torch's | ratio |")
+    for name in given.names or CASES:
+        compiled_for(name)
+        batch = given.batch or CASES[name].batch
+        runs = [[apart(side, name, batch) for side in ("ours", "torch")] for _ in range(given.runs)]
+        cells = [name, str(batch)]
+        for figure in (0, 1):
+            pairs = [(one[figure], other[figure]) for one, other in runs]
+            cells += [f"{statistics.median(side):.1f}" for side in zip(*pairs, strict=True)]
+            cells.append(f"{statistics.median(one / other for one, other in pairs):.2f}")
+        print(f"| {' | '.join(cells)} |", flush=True)
+    return None
+
+
+if __name__ == "__main__":
+    main()

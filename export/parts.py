@@ -1,0 +1,143 @@
+"""Sorts a model's tensors by what training does to them, and its modules by their mode."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor, nn
+
+from export.model import Model, Tensors
+from export.noise import Drawing
+from nightfleet_core.errors import Refusal
+from nightfleet_core.models.graphs import Port
+from nightfleet_core.models.statistics import STATISTIC
+
+COUNTER = "num_batches_tracked"  # batch norm counts its steps, and with a momentum never looks
+
+
+@dataclass(frozen=True)
+class Parts:
+    """A model's tensors by kind, under the names that devices know them by."""
+
+    trained: Tensors
+    statistics: Tensors  # buffers that a training step changes
+    frozen: Tensors
+    draws: bool  # whether a training step takes random numbers
+    modes: Mapping[str, bool]  # for each module, its `training` flag while the model trains
+
+    @property
+    def changing(self) -> Tensors:
+        return self.trained | self.statistics
+
+
+_KNOWN: WeakKeyDictionary[Model, Parts] = WeakKeyDictionary()
+
+
+def parts_of(model: Model) -> Parts:
+    if model not in _KNOWN:
+        _KNOWN[model] = _sort(model)
+    return _KNOWN[model]
+
+
+def training(model: Model) -> AbstractContextManager[None]:
+    return _in_modes(model, parts_of(model).modes)
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    with _in_modes(model, {}):
+        model.eval()
+        yield
+
+
+@contextmanager
+def _in_modes(model: nn.Module, modes: Mapping[str, bool]) -> Iterator[None]:
+    before = {module: module.training for module in model.modules()}
+    # In `eval()` torch has a fused transformer, which cannot be traced and blanks padded places.
+    was_fused = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    for name, module in model.named_modules():
+        module.training = modes.get(name, module.training)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(was_fused)
+        for module, mode in before.items():
+            module.training = mode
+
+
+def _sort(model: Model) -> Parts:
+    modes, buffers = _training_modes(model), dict(model.named_buffers())
+    after, draws = _buffers_after_a_step(model, modes)
+    buffers = {name: each for name, each in buffers.items() if not name.endswith(COUNTER)}
+    changed = [name for name, each in buffers.items() if not _same(each, after[name])]
+    for name in changed:
+        if buffers[name].dtype != torch.float32 or buffers[name].shape != after[name].shape:
+            raise Refusal(
+                f"training changes its buffer `{name}`, so devices must average it. "
+                "Make it float32, and keep its shape."
+            )
+    parameters = dict(model.named_parameters())
+    trained = {name: each for name, each in parameters.items() if each.requires_grad}
+    rest = (parameters | buffers).items()
+    frozen = {name: each for name, each in rest if name not in trained and name not in changed}
+    statistics = {STATISTIC + name: buffers[name] for name in changed}
+    return Parts(trained, statistics, frozen, draws, modes)
+
+
+def _training_modes(model: Model) -> dict[str, bool]:
+    """`train()`, but for a frozen norm and for a part that the builder left in `eval()`.
+
+    A network that is in `eval()` wherever it has weights to train was only loaded that way.
+    """
+    modules = dict(model.named_modules())
+    learning = [each for each in modules.values() if any(_own_flags(each))]
+    is_chosen = any(each.training for each in learning)
+    resting = {name for name, each in modules.items() if is_chosen and not each.training}
+    resting |= {
+        name
+        for name, each in modules.items()
+        if hasattr(each, "running_mean") and (flags := _own_flags(each)) and not any(flags)
+    }
+    with _in_modes(model, {}):
+        model.train()
+        return {name: each.training and name not in resting for name, each in modules.items()}
+
+
+def _own_flags(module: nn.Module) -> list[bool]:
+    return [each.requires_grad for each in module.parameters(recurse=False)]
+
+
+def _buffers_after_a_step(model: Model, modes: Mapping[str, bool]) -> tuple[Tensors, bool]:
+    def example(port: Port) -> Tensor:
+        shape = [3 if isinstance(axis, str) else axis for axis in port.shape]
+        return torch.randint(port.ids, shape) if port.ids else torch.rand(shape)
+
+    class Step(nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = model
+
+        def forward(self, inputs: Tensors, targets: Tensors) -> Tensors:
+            model.loss(model(inputs), targets | inputs)
+            return dict(model.named_buffers())
+
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        inputs, targets = (
+            {name: example(port) for name, port in ports.items()}
+            for ports in (model.features or model.inputs, model.targets)
+        )
+    copies = {f"model.{name}": each.clone() for name, each in model.named_buffers()}
+    for name in model.private:
+        row = model.get_parameter(name).shape[1:]
+        copies[f"model.{name}"] = torch.zeros(3, *row)
+    with _in_modes(model, modes), torch.no_grad(), Drawing(None) as drawing:
+        after = torch.func.functional_call(Step(), copies, (inputs, targets))
+    return after, drawing.count > 0
+
+
+def _same(one: Tensor, other: Tensor) -> bool:
+    return one.shape == other.shape and bool(torch.isclose(one, other, 0, 0, equal_nan=True).all())
