@@ -1,6 +1,5 @@
 """CPU time to compile each model, and of one training step beside torch's. One thread.
 
-With --exporter: torch.onnx.export in place of our own translation. That needs onnxscript.
 With --int8: one answer of a release in float32 and in int8, as its dense layer grows.
 """
 
@@ -117,9 +116,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         os.environ["NIGHTFLEET_CACHE"] = folder
         torch.set_num_threads(1)
-        if "--exporter" in sys.argv:
-            beside_the_exporter()
-        elif "--int8" in sys.argv:
+        if "--int8" in sys.argv:
             beside_int8()
         else:
             beside_torch()

@@ -5,6 +5,7 @@ PYTHONPATH=benchmarks nightfleet model check networks:resnet18 --input 3,224,224
 
 import math
 from collections.abc import Callable
+from itertools import pairwise
 from typing import NamedTuple
 
 import torch
@@ -35,7 +36,7 @@ class Residual(nn.Module):
 def resnet18(classes: int = 10) -> nn.Module:
     """After He et al., 2016."""
     widths = [64, 64, 64, 128, 128, 256, 256, 512, 512]
-    blocks = (Residual(a, b, b // a) for a, b in zip(widths, widths[1:], strict=False))
+    blocks = (Residual(a, b, b // a) for a, b in pairwise(widths))
     stem = *_convolution(3, 64, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1)
     head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, classes)
     return nn.Sequential(*stem, *blocks, *head)
