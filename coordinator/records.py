@@ -29,6 +29,7 @@ class Job(Value):
     settings: Json  # only those that the operator gave
     method: str
     method_settings: Json = {}
+    tuning: Json = {}  # those fields of a `Tuning` that the operator gave
     rounds: int = Field(ge=1, le=10_000)
     seed: int = Field(0, ge=0, lt=2**32)
     at: time = time(2, 0)
@@ -147,9 +148,10 @@ class Night(Value):
         return self.state in OUTCOMES
 
     def learns_as(self, earlier: Brief) -> bool:
-        """Whether an earlier night's weights mean the same, however they were summed."""
-        aside = {"needs": (), "timezone": None, "shows_updates": False}
-        return self.brief is not None and earlier.with_(**aside) == self.brief.with_(**aside)
+        """Whether an earlier night's weights mean the same, however they were made and summed."""
+        aside = {"needs", "timezone", "shows_updates", "tuning", "is_own_method"}
+        now = self.brief and self.brief.model_dump(exclude=aside)
+        return earlier.model_dump(exclude=aside) == now
 
     def weights_of(self, device: str) -> Blob:
         assert self.untrained is not None, "the model is compiled"

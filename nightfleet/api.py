@@ -65,10 +65,12 @@ def simulate(
     devices: int | None = None,
     rounds: int | None = None,
     seed: int = 0,
+    seeds: int = 1,
     ratios: Sequence[float] = (0.0,),
     test_from: date | None = None,
     settings: Mapping[str, object] | None = None,
     method_settings: Mapping[str, object] | None = None,
+    tuning: Mapping[str, object] | None = None,
     dealing: Mapping[str, object] | None = None,
     aggregation: Aggregation | None = None,
     privacy: Mapping[str, float] | None = None,
@@ -81,7 +83,9 @@ def simulate(
     """Run one night without a broker, as the command of that name does. Bad input is a `Refusal`.
 
     Without `data`, the records are synthetic. `tell=print` follows the rounds. From 32 devices on,
-    other processes import the task and train it, unless `one_process` is set.
+    other processes import the task and train it, unless `one_process` is set. `tuning` holds
+    any of `optimiser`, `rate`, `weight_decay` and `momentum`. With several `seeds`, the report has
+    the spread under `over_seeds`, and all else is of the first.
     """
     if not ratios or not all(0 <= ratio <= MAX_RATIO for ratio in ratios):
         raise Refusal(f"Give one or more ratios, each between 0 and {MAX_RATIO}.")
@@ -91,8 +95,10 @@ def simulate(
         dict(settings or {}),
         rounds=rounds,
         seed=seed,
+        seeds=seeds,
         devices=devices,
         method_settings=dict(method_settings or {}),
+        tuning=dict(tuning or {}),
         ratios=ratios,
         dealing=dict(dealing or {}),
         protection={"aggregation": aggregation, "privacy": privacy},

@@ -45,6 +45,11 @@ def run_demo(
 ) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # leave as tidily as on Ctrl-C
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    if find_method(experiment.job.method).pools_records:
+        raise Refusal(
+            f"The method {experiment.job.method} needs all records in one place, which no fleet "
+            "has. Use `nightfleet simulate`, or choose another --method."
+        )
     folder = _fresh_folder(out)
     if synthesise:
         (folder / "synthetic").mkdir()

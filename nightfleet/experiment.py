@@ -2,6 +2,7 @@
 
 import pkgutil
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -14,6 +15,7 @@ from coordinator.records import Job, Night
 from nightfleet.progress import Progress
 from nightfleet.simulation.cluster import sweep
 from nightfleet.simulation.train import run_night, simulated_protection
+from nightfleet.spread import MOST_SEEDS, Scores, scores_in
 from nightfleet_core.errors import Refusal, explain
 from nightfleet_core.plugins import find_method, find_task, make_task
 from nightfleet_core.study import Dealing, Study, TrainedFleet
@@ -55,8 +57,10 @@ class Experiment:
         *,
         rounds: int | None,
         seed: int,
+        seeds: int = 1,
         devices: int | None = None,
         method_settings: Json | None = None,
+        tuning: Json | None = None,
         ratios: Sequence[float] = (0.0,),
         dealing: Json | None = None,
         protection: Json | None = None,
@@ -71,6 +75,10 @@ class Experiment:
         self.is_synthetic = False
         self.shows_individuals = False
         self._one_process = one_process
+        if not 1 <= seeds <= MOST_SEEDS or seed < 2**32 < seed + seeds:
+            raise Refusal(f"Give --seeds from 1 to {MOST_SEEDS}, the last of them below 2**32.")
+        self._later_seeds = range(seed + 1, seed + seeds)
+        self.later_scores: dict[int, Scores] = {}  # all that is kept of the later seeds
         method = method or self.task.default_method
         told = self._told(method) | (method_settings or {})
         self.job = make_job(
@@ -80,6 +88,7 @@ class Experiment:
             settings,
             rounds,
             told,
+            tuning=tuning,
             seed=seed,
             compress=compress,
             **simulated_protection(method) | {k: v for k, v in (protection or {}).items() if v},
@@ -127,9 +136,21 @@ class Experiment:
         return self.backtest(night, trained)
 
     def simulate_beside(self, rivals: Sequence[str], tell: Callable[[str], None]) -> list[Run]:
-        """The job's own method, and then each of these."""
+        """The job's own method, and then each of these. The runs are those of the first seed."""
         methods = [self.job.method, *rivals]
-        return sweep(lambda method: self.simulate(method, Progress(tell, method)), methods)
+        runs = self._simulate_each(methods, tell)
+        for seed in self._later_seeds:
+            again = copy(self)  # on the same records
+            again.job, again.study = self.job.with_(seed=seed), copy(self.study)
+            again.study.seed = seed
+            chosen, *beside = (run.backtest for run in again._simulate_each(methods, tell))
+            figures = again.study.report(chosen, beside).figures
+            self.later_scores[seed] = scores_in(figures, self.job.method)
+        return runs
+
+    def _simulate_each(self, methods: Sequence[str], tell: Callable[[str], None]) -> list[Run]:
+        seed = f", seed {self.job.seed}" if self._later_seeds else ""
+        return sweep(lambda method: self.simulate(method, Progress(tell, method + seed)), methods)
 
     def backtest(self, night: Night, trained: TrainedFleet[Any]) -> Run:
         return Run(night, trained, self.study.backtest(trained, self.test_from))
@@ -145,6 +166,7 @@ class Experiment:
             job.settings,
             job.rounds,
             told,
+            tuning=job.tuning,
             seed=job.seed,
             compress=job.compress,
             **simulated_protection(method, job.aggregation),

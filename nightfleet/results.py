@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from nightfleet.experiment import Experiment, Run
+from nightfleet.spread import report_over, scores_in
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.weights import pack
 from nightfleet_core.reports.html import render
-from nightfleet_core.study import Placement
+from nightfleet_core.study import Placement, Report
 from nightfleet_core.tables.writing import write_csv
 from nightfleet_core.values import Json
 
@@ -39,11 +40,15 @@ def prepare_folder(out: Path) -> None:
 def results_of(experiment: Experiment, chosen: Run, rivals: Sequence[Run]) -> Results:
     job, study, night = experiment.job, experiment.study, chosen.night
     made = study.report(chosen.backtest, [rival.backtest for rival in rivals])
+    spread = Report({}, [], [])
+    if later := experiment.later_scores:
+        spread = report_over({job.seed: scores_in(made.figures, job.method), **later})
     report = _finite(
         {
             "task": job.task,
             "method": job.method,
             "method_settings": job.method_settings,
+            "tuning": job.tuning,
             "data": experiment.data.name,
             "synthetic": experiment.is_synthetic,
             "seed": job.seed,
@@ -58,10 +63,11 @@ def results_of(experiment: Experiment, chosen: Run, rivals: Sequence[Run]) -> Re
             "absences": night.absences,
             "notes": list(study.notes),
             **made.figures,
+            **spread.figures,
         }
     )
     period = "" if study.is_dealt else f", tested from {experiment.test_from}"
-    sections, notice = [*made.sections], None
+    sections, notice = [*spread.sections, *made.sections], None
     if experiment.is_synthetic:
         sections += made.individuals
         notice = "Synthetic data: it says nothing of a real site."
@@ -75,7 +81,7 @@ def results_of(experiment: Experiment, chosen: Run, rivals: Sequence[Run]) -> Re
         sections,
         notice=notice,
     )
-    return Results(report, [*study.notes, *made.summary], page)
+    return Results(report, [*study.notes, *made.summary, *spread.summary], page)
 
 
 def write_results(out: Path, experiment: Experiment, chosen: Run, rivals: Sequence[Run]) -> Results:

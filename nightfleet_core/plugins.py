@@ -6,14 +6,15 @@ import re
 import sys
 import traceback
 from functools import cache
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoint, entry_points
 from typing import Any, TypeVar, cast
 
 from pydantic import ValidationError
 
 from nightfleet_core.errors import Refusal, explain
 from nightfleet_core.methods.method import Method
-from nightfleet_core.task import Task
+from nightfleet_core.methods.tuning import Tuning
+from nightfleet_core.task import Task, TaskSettings
 from nightfleet_core.values import Json, Value
 
 AnyTask = Task[Any, Any]
@@ -25,6 +26,15 @@ _OUR_PACKAGES = ("nightfleet_core.", "nightfleet_tasks.")
 def installed(kind: str) -> list[str]:
     """The names of the installed tasks, or methods."""
     return sorted(entry_points(group=f"nightfleet.{kind}s").names)
+
+
+@cache
+def replacing_package(kind: str, name: str) -> str | None:
+    """The user's package whose task or method takes the place of nightfleet's of that name."""
+    found = _entry_points(kind, name)
+    if found and _is_ours(found[-1]) and not _is_ours(found[0]):
+        return found[0].dist.name if found[0].dist else found[0].module
+    return None
 
 
 def find_task(name: str) -> type[AnyTask]:
@@ -48,6 +58,12 @@ def make_method(name: str, settings: Json) -> Method:
 def _checked(settings_type: type[Settings], settings: Json, owner: str) -> Settings:
     known = sorted(settings_type.model_fields)
     if unknown := sorted(settings.keys() - set(known)):
+        name = unknown[0].replace("optimizer", "optimiser")
+        if name in Tuning.model_fields and issubclass(settings_type, TaskSettings):
+            raise Refusal(
+                f'"{unknown[0]}" is not a setting of {owner}. The devices\' optimiser has options '
+                f"of its own: give --{name.replace('_', '-')}."
+            )
         raise Refusal(
             f'"{unknown[0]}" is not a setting of {owner}, which has: {", ".join(known) or "none"}.'
         )
@@ -77,9 +93,18 @@ def _refuse_misspelt_hooks(plugin: type, owner: str) -> None:
                 )
 
 
+def _is_ours(entry_point: EntryPoint) -> bool:
+    return entry_point.module.startswith(_OUR_PACKAGES)
+
+
+def _entry_points(kind: str, name: str) -> list[EntryPoint]:
+    """A user's come first, so that no upgrade replaces one by shipping the same name."""
+    return sorted(entry_points(group=f"nightfleet.{kind}s", name=name), key=_is_ours)
+
+
 @cache
 def _load(kind: str, name: str) -> Any:
-    for entry_point in entry_points(group=f"nightfleet.{kind}s", name=name):
+    for entry_point in _entry_points(kind, name):
         try:
             _refuse_misspelt_hooks(loaded := entry_point.load(), f"{kind} {name}")
             return loaded

@@ -34,6 +34,7 @@ from nightfleet_core.terms import UNDATED, Agreement, Holdings, Offer, Terms
 from nightfleet_core.values import Array, Arrays, Json, Value
 
 MAX_FILE_BYTES = 24 * 2**20  # in a question
+ADDED_LATER = "added later"  # marks a setting that releases and agents from before it lack
 
 
 class TaskSettings(Value):
@@ -46,6 +47,19 @@ class TaskSettings(Value):
     held_out_from: date | None = Field(
         None, description="hold out from this day on, instead of the newest days"
     )
+
+    def for_brief(self) -> Json:
+        """In full, so that a device of another version cannot fill in other defaults.
+
+        A setting that is `Annotated` as `ADDED_LATER` is left out while it has its default. So an
+        upgrade neither starts a job afresh, nor loses the agents that do not know the setting.
+        """
+        unused = {
+            name
+            for name, field in type(self).model_fields.items()
+            if ADDED_LATER in field.metadata and getattr(self, name) == field.default
+        }
+        return self.model_dump(mode="json", exclude=unused)
 
 
 class Question(Value):
@@ -281,7 +295,7 @@ class Task(ABC, Generic[Settings, Records]):
         return self.blueprint(terms)
 
     def recipe(self) -> Recipe:
-        """The optimiser's settings."""
+        """The optimiser and its settings, of which a job may change some."""
         return Recipe(rate=0.01, weight_decay=0.01)
 
     @abstractmethod

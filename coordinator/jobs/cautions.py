@@ -12,7 +12,7 @@ from coordinator.records import Device, Job
 from coordinator.rules.link_budget import LINK_SHARE, link_budget, profiles_of
 from coordinator.rules.phases.scoring import floor_in_words
 from coordinator.rules.poll import quorum_of
-from nightfleet_core.plugins import find_method, make_task
+from nightfleet_core.plugins import find_method, make_task, replacing_package
 from nightfleet_core.privacy.floor import FEWEST_IN_A_SUM
 
 
@@ -21,6 +21,9 @@ def cautions_for(job: Job, devices: list[Device]) -> list[str]:
     found = budget_in_words(job, chosen, time.time())
     if job.tags and not chosen:
         found.append("No device has the job's tags yet: nightfleet coordinator tag NAME TAG")
+    for kind, name in (("task", job.task), ("method", job.method)):
+        if package := replacing_package(kind, name):
+            found.append(f"The {kind} {name} is that of the package {package}, not nightfleet's.")
     if not job.is_secure:
         found.append(
             f"Under --aggregation {job.aggregation} the coordinator sees each device's update, "

@@ -10,6 +10,7 @@ from coordinator.records import Job, Night, Release
 from nightfleet_core.errors import Refusal, explain
 from nightfleet_core.methods.combiner import combiner_type
 from nightfleet_core.methods.method import Method
+from nightfleet_core.methods.tuning import Tuning
 from nightfleet_core.plugins import AnyTask, find_method, make_method, make_task
 from nightfleet_core.privacy.floor import FEWEST_IN_A_SUM
 from nightfleet_core.protocol.names import check_name
@@ -26,6 +27,7 @@ def make_job(
     rounds: int | None,
     method_settings: Json | None = None,
     *,
+    tuning: Json | None = None,
     will_run: bool = True,
     **schedule: object,
 ) -> Job:
@@ -48,6 +50,7 @@ def make_job(
         "settings": task.settings.model_dump(mode="json", exclude_unset=True),
         "method": method,
         "method_settings": chosen.settings.model_dump(mode="json"),
+        "tuning": _checked_tuning(tuning or {}, task),
         "rounds": task.default_rounds if rounds is None else rounds,
     }
     if chosen.stays_home:  # whatever the aggregation, nothing leaves
@@ -63,6 +66,19 @@ def make_job(
     return job
 
 
+def _checked_tuning(given: Json, task: AnyTask) -> Json:
+    if unknown := sorted(given.keys() - Tuning.model_fields.keys()):
+        known = ", ".join(Tuning.model_fields)
+        raise Refusal(f'"{unknown[0]}" is not a setting of the optimiser, which has: {known}.')
+    try:
+        tuning = Tuning.model_validate(given)
+    except ValidationError as error:
+        raise Refusal(f"An option is out of range. {explain(error)}") from error
+    if tuning.momentum is not None and tuning.applied_to(task.recipe()).optimiser != "sgd":
+        raise Refusal("Only SGD has a --momentum. Add --optimiser sgd, or leave it out.")
+    return tuning.model_dump(exclude_none=True)
+
+
 def _check_protection(job: Job, task: AnyTask, method: Method) -> None:
     if job.is_secure and method.reads_updates:
         raise Refusal(
@@ -73,6 +89,11 @@ def _check_protection(job: Job, task: AnyTask, method: Method) -> None:
         raise Refusal(f"A secure sum needs {FEWEST_IN_A_SUM} devices. Give a larger --sample.")
     if job.privacy is not None and task.protects is None:
         raise Refusal(f"The task {job.task} has no private training. Leave out --epsilon.")
+    if job.privacy is not None and job.tuning:
+        raise Refusal(
+            "A private job takes noisy steps of its own, so it has no use for "
+            f"--{min(job.tuning).replace('_', '-')}. Leave out that, or --epsilon."
+        )
     if job.privacy is not None and not method.allows_privacy:
         raise Refusal(
             f"No noise covers what {job.method} sends: a private job would replace its training, "
@@ -112,7 +133,9 @@ def edit(store: Store, old: Job, changes: Json, reset: Collection[str] = ()) -> 
     fields = old.model_dump(exclude={"name", "task", *reset})
     if changes.get("method", old.method) != old.method:
         fields.pop("method_settings", None)
-    for key in ("settings", "method_settings"):
+    if changes.get("tuning", {}).get("optimiser", "sgd") != "sgd":
+        fields.get("tuning", {}).pop("momentum", None)
+    for key in ("settings", "method_settings", "tuning"):
         changes = changes | {key: fields.get(key, {}) | changes.get(key, {})}
     if {"at", "timezone", "window_minutes"} & changes.keys():
         fields["scheduled_since"] = time.time()

@@ -30,7 +30,7 @@ from nightfleet_core.sums.pads import pad
 from nightfleet_core.sums.secure_sum import Party
 from nightfleet_core.values import Array, Arrays
 
-MOST_MOVE = 3.0  # times the sum of a round's rates
+MOST_MOVE = 3.0  # times the stride of a round's steps
 _KEPT_SHARE = 0.7  # of the scored examples, in each of a blur's two draws
 
 
@@ -141,10 +141,9 @@ def hold_update(
     order, tonight, blobs = device.order, device.tonight, device.blobs
     if flaw := find_flaw_in_update(update, start, device.layout, order.ratio):
         raise Refusal(f"Its update is broken: {flaw}.")
-    if 0 < MOST_MOVE * device.rates < (move := update.move_from(start, device.layout)):
-        raise Refusal(
-            f"Its update was {move / device.rates:,.0f} times what its training can make."
-        )
+    stride = device.stride.over(sum(array.size for array in update.weights.values()))
+    if 0 < MOST_MOVE * stride < (move := update.move_from(start, device.layout)):
+        raise Refusal(f"Its update was {move / stride:,.0f} times what its training can make.")
     whole = restore(update.weights, start, device.layout, update.mask)
     tonight.keep(order.turn, replace(device.private, trained=whole))
     if tonight.plan.is_apart:

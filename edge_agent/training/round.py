@@ -1,7 +1,7 @@
 """One round of training on this device: the `Device` that a method is given."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 import numpy as np
@@ -10,7 +10,7 @@ from edge_agent.training.stepping import Stepping
 from edge_agent.training.tonight import Tonight
 from nightfleet_core.methods.method import Exchanging, Gradients, Step
 from nightfleet_core.methods.noisy_step import noisy_step
-from nightfleet_core.methods.optimiser import AdamW
+from nightfleet_core.methods.optimiser import OPTIMISERS, Stride
 from nightfleet_core.methods.update import Update
 from nightfleet_core.models.graphs import GRADIENT, LOSS, Layout
 from nightfleet_core.models.private import PrivateState
@@ -35,7 +35,7 @@ class Round:
     blobs: Blobs
     private: PrivateState
     while_wanted: Callable[[Iterable[Arrays]], Iterator[Arrays]]
-    rates: float = 0.0  # summed over the steps taken, which is about as far as Adam can go
+    stride: Stride = field(default_factory=Stride)  # of all the steps taken
     _fits: int = 0
 
     @property
@@ -65,7 +65,7 @@ class Round:
         return [unpack(self.blobs.get(choice)) for choice in self.order.choices]
 
     def steps(self) -> Iterator[Step]:
-        plan, dataset, recipe = self.tonight.plan, self.tonight.dataset, self.tonight.task.recipe()
+        plan, dataset, recipe = self.tonight.plan, self.tonight.dataset, self.tonight.recipe
         number = self.order.turn.round
         purpose = plan.terms.seed, plan.base or 0, number
         batches = dataset.batches(rng_for(*purpose, self.name), rng_for(*purpose))
@@ -94,17 +94,17 @@ class Round:
         kept, self.private = prune(weights, self.layout, mask), replace(self.private, mask=mask)
         people = self.while_wanted(dataset.people())
         gradients = (self.loss_and_gradients(kept, batch)[1] for batch in people)
-        recipe = self.tonight.task.recipe()
+        recipe = self.tonight.recipe
         progress = (self.order.turn.round - 0.5) / self.tonight.plan.rounds
         return Update(noisy_step(kept, gradients, dataset.examples, recipe, rho, progress), mask)
 
     def fit(
         self, weights: Arrays, steps: Iterable[Step], gradients: Gradients, mask: Mask | None = None
     ) -> Exchanging[Arrays]:
-        recipe, private = self.tonight.task.recipe(), self.private
+        recipe, private = self.tonight.recipe, self.private
         kept = weights if mask is None else prune(weights, self.layout, mask)
         moments = private.moments if _same(mask or {}, private.mask) else {}
-        optimiser = AdamW(
+        optimiser = OPTIMISERS[recipe.optimiser](
             without_statistics(kept) | private.weights, recipe, private.weights, moments
         )
         engine = self._stepping(self.name, self.tonight.plan.base or 0, self.order.turn.round)
@@ -112,7 +112,7 @@ class Round:
         for step in steps:
             found = yield from gradients(engine, optimiser.weights | engine.statistics, step)
             optimiser.step(found, step.rate)
-            self.rates += step.rate
+        self.stride += optimiser.stride
         self.private = replace(
             private,
             weights={name: optimiser.weights[name] for name in private.weights},

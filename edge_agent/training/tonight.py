@@ -6,6 +6,8 @@ from typing import Any
 
 from edge_agent.training.workplace import Workplace
 from nightfleet_core.methods.method import Method
+from nightfleet_core.methods.optimiser import Recipe
+from nightfleet_core.methods.tuning import Tuning
 from nightfleet_core.models.graphs import Engine
 from nightfleet_core.models.private import PrivateState
 from nightfleet_core.models.unshared import with_unshared
@@ -37,6 +39,10 @@ class Tonight:
     engine: Engine
     few: int | None  # how many people it has, if they are too few to hide each other
     remembered: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def recipe(self) -> Recipe:
+        return Tuning(**self.plan.brief.tuning).applied_to(self.task.recipe())
 
     @property
     def weight(self) -> int:

@@ -18,7 +18,7 @@ from edge_agent.training.workplace import Workplace
 from nightfleet_core.errors import Refusal
 from nightfleet_core.methods.method import Exchanging
 from nightfleet_core.methods.update import Update
-from nightfleet_core.plugins import AnyTask, make_method
+from nightfleet_core.plugins import AnyTask, make_method, replacing_package
 from nightfleet_core.privacy.floor import LEAST_CROWD
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.storage.database import DatabaseRefusal
@@ -188,6 +188,11 @@ def _task_to_train(brief: m.Brief) -> AnyTask:
     task = task_of(brief)
     if m.FLOORS not in brief.needs and not brief.shows_updates:
         raise Refusal("Its agent keeps updates more private. Upgrade the coordinator.")
+    if brief.is_own_method and replacing_package("method", brief.method) is None:
+        raise Refusal(
+            f"The coordinator has a package with its own method {brief.method}, and this device "
+            "has only nightfleet's. Install the package here, or remove it there."
+        )
     return task
 
 

@@ -15,10 +15,13 @@ from nightfleet.cli.output import say
 @click.option(
     "--out", type=click.Path(path_type=Path), default="nightfleet-demo", show_default=True
 )
+@options.method_option
 @options.seed_option
 @options.country_option
 @options.rounds_option
 @options.set_option
+@options.method_set_option
+@options.tuning_options
 @click.option("--devices", type=click.IntRange(1), help="How many agents share the records.")
 @click.option(
     "--broker",
@@ -33,10 +36,12 @@ def demo(
     task: str,
     data: Path | None,
     out: Path,
+    method: str | None,
     seed: int,
     country: str | None,
     rounds: int | None,
     assignments: tuple[str, ...],
+    method_assignments: tuple[str, ...],
     devices: int | None,
     broker: str,
     keep_running: bool,
@@ -51,11 +56,13 @@ def demo(
     devices = devices or study.demo_devices
     experiment = Experiment(
         task,
-        None,
+        method,
         settings,
         rounds=rounds,
         seed=seed,
         devices=devices,
+        method_settings=options.settings_from(method_assignments),
+        tuning=options.take_tuning(reading),
         dealing=study.demo_dealing,
         compress=True,
     )

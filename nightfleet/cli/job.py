@@ -50,6 +50,7 @@ _job_options = stacked(
     options.country_option,
     options.set_option,
     options.method_set_option,
+    options.tuning_options,
     _number("--window", "window_minutes", int, "Minutes a night may train."),
     _number("--quorum", "quorum", float, "Share of devices that must answer."),
     _number("--deadline", "deadline_seconds", float, "Seconds for a round."),
@@ -75,7 +76,8 @@ def _changes(typed: Json, old: Job | None) -> Json:
     of_method = options.settings_from(typed.pop("method_assignments"))
     typed["at"] = typed["at"] and typed["at"].time()
     compress = {} if typed["compress"] is None else {"compress": typed["compress"]}
-    nested = {"settings": settings, "method_settings": of_method}
+    tuning = options.take_tuning(typed)
+    nested = {"settings": settings, "method_settings": of_method, "tuning": tuning}
     return options.given(typed) | protection | compress | nested
 
 
@@ -119,7 +121,7 @@ def add(name: str, task: str, replace: bool, home: Path, as_json: bool, **typed:
 @click.option(
     "--reset",
     multiple=True,
-    type=click.Choice(["sample", "tags", "privacy", "settings", "method_settings"]),
+    type=click.Choice(["sample", "tags", "privacy", "settings", "method_settings", "tuning"]),
     help="Put this back to its default.",
 )
 @coordinator_options

@@ -11,6 +11,8 @@ from pydantic import BaseModel, ValidationError
 from nightfleet.cli.light_options import Command, stacked
 from nightfleet_core.errors import Refusal, explain
 from nightfleet_core.logs import FORMAT_VARIABLE
+from nightfleet_core.methods.optimiser import OPTIMISERS, Recipe
+from nightfleet_core.methods.tuning import Tuning
 from nightfleet_core.models.pruning import MAX_RATIO
 from nightfleet_core.privacy.budget import Budget
 from nightfleet_core.tables.options import ReadOptions, read_mapping
@@ -114,6 +116,27 @@ def take_protection(options: Json, current: Budget | None = None) -> Json:
         raise Refusal("A privacy budget needs --epsilon too.")
     privacy = (current.model_dump() if current else {}) | budget
     return given({"aggregation": options.pop("aggregation"), "privacy": privacy or None})
+
+
+# The command hands these four to `take_tuning`.
+tuning_options = stacked(
+    click.option(
+        "--optimiser",
+        "--optimizer",
+        type=click.Choice(list(OPTIMISERS), case_sensitive=False),
+        help="With which devices train. Default: the task's, adamw.",
+    ),
+    click.option("--rate", type=float, help="The highest learning rate. Default: the task's."),
+    click.option(
+        "--weight-decay", type=float, help="Default: the task's, or 0 with another optimiser."
+    ),
+    click.option("--momentum", type=float, help=f"Of sgd. Default: {Recipe.momentum}."),
+)
+
+
+def take_tuning(options: Json) -> Json:
+    """Remove them from `options`, and return a job's `tuning`."""
+    return given({name: options.pop(name) for name in Tuning.model_fields})
 
 
 def options_of(model: type[BaseModel]) -> Callable[[Command], Command]:

@@ -25,11 +25,19 @@ _DAY = click.DateTime(["%Y-%m-%d"])
 @click.option("--devices", type=click.IntRange(1), help="How many devices share the records.")
 @options.rounds_option
 @options.seed_option
+@click.option(
+    "--seeds",
+    type=int,
+    default=1,
+    metavar="N",
+    help="Run N seeds, from --seed on, and report the mean and the spread. Default: 1.",
+)
 @click.option("--valid-from", type=_DAY, metavar="DATE", help="Hold out from this day on.")
 @click.option("--test-from", type=_DAY, metavar="DATE", help="Test from this day on.")
 @options.country_option
 @options.set_option
 @options.method_set_option
+@options.tuning_options
 @options.ratios_option
 @click.option("--split", type=click.Choice(["rotation", "labels", "iid"]), help="Of images.")
 @click.option("--groups", type=int, help="How many true groups the split makes. Default: 4.")
@@ -61,6 +69,7 @@ def simulate(
     devices: int | None,
     rounds: int | None,
     seed: int,
+    seeds: int,
     valid_from: datetime | None,
     test_from: datetime | None,
     country: str | None,
@@ -89,8 +98,10 @@ def simulate(
         settings,
         rounds=rounds,
         seed=seed,
+        seeds=seeds,
         devices=devices,
         method_settings=options.settings_from(method_assignments),
+        tuning=options.take_tuning(reading),
         ratios=ratios,
         dealing=options.given(dealing),
         protection=options.take_protection(reading),

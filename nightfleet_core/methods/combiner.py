@@ -73,11 +73,15 @@ class Combiner:
 
     def average(self, start: Blob | None, replies: Replies) -> Blob:
         """The next weights of devices that all trained `start`, by the job's aggregation."""
+        return self.save(self.mean_of(start, replies))
+
+    def mean_of(self, start: Blob | None, replies: Replies) -> Arrays:
+        """What `average` saves. It may be shared, so it is only to be read."""
         previous = self.start_of_round(start or self.untrained)
         if self.aggregate is not None and replies:
-            return self.save(self.aggregate(self, previous, replies))
+            return self.aggregate(self, previous, replies)
         shares = ((self.update_in(reply), reply.examples) for reply in replies.values())
-        return self.save(average(previous, self.layout, shares))
+        return average(previous, self.layout, shares)
 
     def update_in(self, reply: Trained) -> Update:
         data = self.blobs.get(reply.update)

@@ -27,7 +27,8 @@ MAX_PEERS = 256
 SECURE_AGGREGATION, DIFFERENTIAL_PRIVACY = "secure aggregation", "differential privacy"
 FLOORS = "floors for secure sums"
 ANY_MODEL = "frozen weights, running statistics, noise or whole numbers"
-ABILITIES = {SECURE_AGGREGATION, DIFFERENTIAL_PRIVACY, FLOORS, ANY_MODEL}
+TUNING = "a choice of optimiser"
+ABILITIES = {SECURE_AGGREGATION, DIFFERENTIAL_PRIVACY, FLOORS, ANY_MODEL, TUNING}
 
 Count = Annotated[int, Field(ge=0, lt=2**53)]
 Ratio = Annotated[float, Field(ge=0, lt=1)]
@@ -62,6 +63,8 @@ class Brief(Value):
     settings: Json
     method: str
     method_settings: Json = {}
+    is_own_method: bool = False  # a user's, in place of nightfleet's of the same name
+    tuning: Json = {}
     privacy: Budget | None = None
     timezone: str | None = None  # of its schedule
     shows_updates: bool = False  # only if its operator chose an aggregation that does

@@ -9,7 +9,9 @@ from torch import Tensor, nn
 from export.model import Tensors
 from export.wrapped import Wrapped
 from nightfleet_core.errors import Refusal
+from nightfleet_core.losses import LossSettings
 from nightfleet_core.models.graphs import Layer, Port
+from nightfleet_core.values import Json
 
 _UNIT_BY_UNIT = (nn.ReLU, nn.LeakyReLU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid, nn.Identity)
 
@@ -17,11 +19,13 @@ _UNIT_BY_UNIT = (nn.ReLU, nn.LeakyReLU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid, n
 class TableModel(Wrapped):
     """A user's network, with the ports and the loss of a `TableTask`."""
 
-    def __init__(self, network: str, source: str, features: int, classes: int) -> None:
+    def __init__(
+        self, network: str, source: str, features: int, classes: int, loss: Json | None = None
+    ) -> None:
         """`source` is a hash of the network's file, so that a change to it compiles anew."""
         width = classes or 1
         super().__init__(pkgutil.resolve_name(network)(features, width))
-        self.classes = classes
+        self.classes, self._loss = classes, LossSettings(**loss or {})
         meaning = "the probability of each class" if classes else "the target, scaled"
         self.inputs = {"features": Port(shape=("batch", features), meaning="the features, scaled")}
         self.targets = {"target": Port(shape=("batch", width), meaning=meaning)}
@@ -38,10 +42,10 @@ class TableModel(Wrapped):
         return {"prediction": logs.exp(), "logs": logs}
 
     def loss(self, outputs: Tensors, batch: Tensors) -> Tensor:
+        truth, said = batch["target"], outputs["prediction"]
         if self.classes:
-            return -(batch["target"] * outputs["logs"]).sum(1).mean()
-        errors = outputs["prediction"] - batch["target"]
-        return (errors * errors).mean()
+            return torch.mean(self._loss.loss_of_classes(truth, said, outputs["logs"]))
+        return torch.mean(self._loss.loss_of_errors(said - truth))
 
 
 def _prunable(network: nn.Sequential) -> dict[str, Layer]:

@@ -14,6 +14,7 @@ from pydantic import Field, ValidationError, create_model
 from sqlite_utils import Database
 
 from nightfleet_core.errors import Refusal
+from nightfleet_core.losses import LossSettings
 from nightfleet_core.models.graphs import Blueprint
 from nightfleet_core.models.served import Served
 from nightfleet_core.records import arrivals
@@ -39,7 +40,7 @@ from nightfleet_tasks.table.training import Scaling, TableDataset
 _TAKEN = {"job", "home", "json", "help", "as_json", DEVICE}
 
 
-class TableSettings(ExampleSettings):
+class TableSettings(LossSettings, ExampleSettings):
     """What an operator may set for a `TableTask`."""
 
     window: int = Field(
@@ -72,6 +73,12 @@ class TableTask(ExampleTask):
     settings_type = TableSettings
     migrations = store.migrations
     study = "nightfleet_tasks.table.evaluation:TableStudy"
+
+    def __init__(self, settings: ExampleSettings) -> None:
+        super().__init__(settings)
+        # A user's own settings need not offer the choice.
+        self._loss = settings if isinstance(settings, LossSettings) else LossSettings()
+        self._loss.check_loss(of_classes=bool(self.classes))
 
     def __init_subclass__(cls) -> None:
         if isinstance(cls.features, str) or isinstance(cls.classes, str):
@@ -148,11 +155,12 @@ class TableTask(ExampleTask):
             "source": hashlib.sha256(Path(module.origin).read_bytes()).hexdigest(),
             "features": len(self.features),
             "classes": len(self.classes),
+            **self._loss.loss_arguments(),
         }
         return Blueprint(builder="nightfleet_tasks.table.model:TableModel", arguments=arguments)
 
     def dataset(self, records: Examples, terms: Terms) -> TableDataset:
-        return TableDataset(records, Scaling(**terms.details), len(self.classes))
+        return TableDataset(records, Scaling(**terms.details), len(self.classes), self._loss)
 
     def metadata(self, terms: Terms) -> dict[str, str]:
         described = vars(self.columns()) | {key: terms.details[key] for key in ("means", "spreads")}

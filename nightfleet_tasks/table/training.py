@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from nightfleet_core.losses import LossSettings
 from nightfleet_core.privacy.floor import coarse
 from nightfleet_core.values import Array, Arrays, Value
 from nightfleet_tasks.arrays.records import Examples
@@ -56,20 +57,22 @@ class Scaling(Value):
 class TableDataset(ArrayDataset):
     """One device's scaled rows for one night."""
 
-    def __init__(self, rows: Examples, scale: Scaling, classes: int) -> None:
-        self._scale, self._classes = scale, classes
+    def __init__(self, rows: Examples, scale: Scaling, classes: int, loss: LossSettings) -> None:
+        self._scale, self._classes, self._loss = scale, classes, loss
         scaled = (rows.targets[:, None] - scale.means[-1]) / scale.spreads[-1]
         targets = np.eye(classes)[rows.targets.astype(int)] if classes else scaled
         super().__init__(rows, scale.inputs(rows.features) | {"target": targets.astype(np.float32)})
 
     def baseline(self, batch: Arrays) -> Arrays:
         """This device's mean, or its share of each class."""
-        return {"prediction": self.usual("target", len(batch["target"]))}
+        return {"prediction": self._loss.smoothed(self.usual("target", len(batch["target"])))}
 
     def measure(self, batch: Arrays, outputs: Arrays) -> Arrays:
         truth, said = batch["target"], outputs["prediction"]
         if self._classes:
             hits = (said.argmax(1) == truth.argmax(1)).astype(np.float32)
-            return {"loss": -(truth * np.log(said + 1e-6)).sum(1), "accuracy": hits}
+            losses = self._loss.loss_of_classes(truth, said, np.log(said + 1e-6))
+            return {"loss": losses, "accuracy": hits}
         errors = (said - truth)[:, 0]
-        return {"loss": errors**2, "mae": np.abs(errors) * self._scale.spreads[-1]}
+        losses = self._loss.loss_of_errors(errors)
+        return {"loss": losses, "mae": np.abs(errors) * self._scale.spreads[-1]}

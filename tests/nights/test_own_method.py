@@ -10,8 +10,7 @@ import pytest
 
 import nightfleet
 from coordinator.jobs.jobs import make_job
-from nightfleet import FedAvg, Refusal
-from nightfleet.experiment import Experiment
+from nightfleet import Refusal
 from nightfleet_core.models.weights import flat, unpack
 from nightfleet_core.privacy.budget import Budget
 from tests.fleet.shell import run
@@ -19,7 +18,7 @@ from tests.installing import installed_in
 from tests.nights.scenes import Fleet, calm, same_models, toy_job
 
 ROOT = Path(__file__).parents[2]
-EXAMPLE = ROOT / "examples/fedprox"
+EXAMPLE = ROOT / "examples/own-methods"
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -30,9 +29,9 @@ def installed(tmp_path_factory):
 
 def test_the_guide_shows_the_files_of_the_example():
     guide = (ROOT / "docs/guides/own-method.md").read_text()
-    for name in ("fedprox.py", "one_vote.py", "pyproject.toml"):
+    for name in ("clip_norm.py", "one_vote.py", "pyproject.toml"):
         assert (EXAMPLE / name).read_text() in guide
-    assert len((EXAMPLE / "fedprox.py").read_text().splitlines()) <= 25
+    assert len((EXAMPLE / "clip_norm.py").read_text().splitlines()) <= 25
 
 
 def test_the_guides_command_runs_both_methods(tmp_path):
@@ -40,52 +39,16 @@ def test_the_guides_command_runs_both_methods(tmp_path):
     doors.write_bytes(
         subprocess.check_output([sys.executable, ROOT / "examples/synthetic_doors.py"])
     )
-    method = ("--method", "fedprox", "--method-set", "mu=0.1", "--compare", "fedavg,one-vote")
+    method = ("--method", "clip-norm", "--method-set", "limit=0.5", "--compare", "fedavg,one-vote")
     run("simulate", "travel", "--data", doors, *method, "--rounds", 2, "--out", tmp_path / "out")
 
     report = (tmp_path / "out/report.json").read_text()
-    assert all(json.dumps(name) in report for name in ("fedprox", "fedavg", "one-vote"))
+    assert all(json.dumps(name) in report for name in ("clip-norm", "fedavg", "one-vote"))
 
 
-def test_fedprox_without_its_term_is_fedavg():
-    assert same_models(calm("fedprox", method_settings={"mu": 0}), calm())
-
-
-def test_the_proximal_term_holds_whole_and_pruned_devices_near_the_start(tmp_path, monkeypatch):
-    def moves(mu):
-        found = {}
-
-        def watched(self, device, weights):
-            update = yield from train(self, device, weights)
-            found[device.name, device.ratio] = update.move_from(weights, device.layout)
-            return update
-
-        monkeypatch.setattr(FedAvg, "train", watched)
-        options = {"rounds": 1, "seed": 0, "ratios": (0, 0.5), "method_settings": {"mu": mu}}
-        experiment = Experiment("travel", "fedprox", {}, **options)
-        experiment.synthesise(tmp_path)
-        experiment.simulate("fedprox")
-        return found
-
-    train = FedAvg.train
-    free, held = moves(0), moves(10)
-    assert {ratio for _, ratio in held} == {0, 0.5}
-    assert all(0 < held[device] < free[device] / 2 for device in free)
-
-
-def test_private_weights_train_but_are_not_held(monkeypatch):
-    from fedprox import FedProx
-
-    seen, adjust = set(), FedProx.adjust_gradients
-
-    def watched(self, gradients, weights, start):
-        seen.update(gradients, weights, start)
-        return adjust(self, gradients, weights, start)
-
-    monkeypatch.setattr(FedProx, "adjust_gradients", watched)
-    one, three = (calm("fedprox", rounds=rounds).served("east") for rounds in (1, 3))
-    assert seen == one.weights.keys() and "level" not in seen
-    assert not np.array_equal(one.private.weights["level"], three.private.weights["level"])
+def test_clipping_changes_only_gradients_that_are_too_long():
+    assert same_models(calm("clip-norm", method_settings={"limit": 1e9}), calm())
+    assert not same_models(calm("clip-norm"), calm())
 
 
 def test_privacy_is_declared_and_never_inherited(monkeypatch):
@@ -95,7 +58,7 @@ def test_privacy_is_declared_and_never_inherited(monkeypatch):
         budget = Budget(epsilon=8, delta=1e-5, nights=3)
         return make_job("a", "travel", method, {}, None, privacy=budget, aggregation="mean")
 
-    for method in ("fedprox", "one-vote", "local", "central"):
+    for method in ("clip-norm", "one-vote", "local", "central"):
         with pytest.raises(Refusal, match="allows_privacy"):
             private_job(method)
     monkeypatch.setattr(OneVote, "allows_privacy", True)

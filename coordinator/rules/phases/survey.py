@@ -12,7 +12,7 @@ from firmware_profiles.needs import Workload
 from firmware_profiles.profile import Profile
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.pruning import MAX_RATIO
-from nightfleet_core.plugins import AnyTask, find_method, make_method, make_task
+from nightfleet_core.plugins import AnyTask, find_method, make_method, make_task, replacing_package
 from nightfleet_core.privacy.floor import LEAST_CROWD, is_enough
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.terms import Offer, Terms
@@ -91,15 +91,17 @@ def brief(job: Job, task: AnyTask) -> m.Brief:
         job=job.name,
         task=job.task,
         task_version=task.version,
-        # In full, so that a device of another version cannot fill in other defaults.
-        settings=task.settings.model_dump(mode="json"),
+        settings=task.settings.for_brief(),
         method=job.method,
         method_settings=job.method_settings,
+        is_own_method=replacing_package("method", job.method) is not None,
+        tuning=job.tuning,
         privacy=job.privacy,
         timezone=job.timezone,
         shows_updates=not job.is_secure,
         needs=(m.SECURE_AGGREGATION, m.FLOORS) * job.is_secure
-        + (m.DIFFERENTIAL_PRIVACY,) * (job.privacy is not None),
+        + (m.DIFFERENTIAL_PRIVACY,) * (job.privacy is not None)
+        + (m.TUNING,) * bool(job.tuning),
     )
 
 

@@ -1,0 +1,1 @@
+"""FedAdam: FedAvg with Adam on the coordinator."""
