@@ -12,10 +12,14 @@ from coordinator.jobs.cautions import cautions_for
 from nightfleet import FedAvg, Refusal
 from nightfleet.simulation.fleet import AMPLE, SimulatedFleet
 from nightfleet_core import plugins
+from nightfleet_core.methods.combiner import Lineup
+from nightfleet_core.methods.fedadam.combine import AdamOnTheMean
+from nightfleet_core.methods.fedadam.train import FedAdamSettings
 from nightfleet_core.methods.fedprox.train import FedProx
-from nightfleet_core.models.weights import flat, unpack
+from nightfleet_core.models.weights import flat, pack, unpack
 from nightfleet_core.privacy.budget import Budget
 from nightfleet_core.protocol import messages as m
+from nightfleet_core.storage.blobs import MemoryBlobs
 from tests.nights.scenes import DEVICES, UNBLURRED, Fleet, calm, same_models, toy_job
 
 SGD = {"optimiser": "sgd", "rate": 0.01}
@@ -151,10 +155,24 @@ def test_fedadam_takes_the_papers_steps_from_secure_sums(monkeypatch):
     assert has_moved.mean() > 0.9
 
 
-def test_fedadams_momentum_leaves_alone_what_too_few_devices_kept():
+def test_fedadam_trains_pruned_devices_under_a_secure_sum():
     night, by_round = pruned_night("fedadam", (0, 0.5, 0.5, 0.5), compress=True)
-    has_moved = np.diff(by_round, axis=0) != 0
-    assert night.state == "released" and (has_moved.mean(1) < 0.52).all()
+    share_moved = (np.diff(by_round, axis=0) != 0).mean(1)
+    assert night.state == "released" and ((share_moved > 0.3) & (share_moved < 0.52)).all()
+
+
+def test_fedadams_momentum_leaves_alone_what_a_sum_left_out():
+    blobs, changes = MemoryBlobs(), iter(np.array([[1, 1], [1, 0]], np.float32))
+
+    def mean(_, start, replies):
+        return {"w": start["w"] + next(changes)}
+
+    untrained = blobs.put(pack({"w": np.zeros(2, np.float32)}))
+    combiner = AdamOnTheMean(FedAdamSettings(), None, untrained, 0, blobs, mean)
+    first = combiner.combine(Lineup(), {"east": None})
+    second = combiner.combine(first, {"east": None})
+    before, after = (combiner.load(each.shared)["w"] for each in (first, second))
+    assert after[0] > before[0] == before[1] == after[1] > 0
 
 
 def test_fedadam_is_no_reason_for_a_sum_of_too_few():
