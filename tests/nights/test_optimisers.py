@@ -138,16 +138,17 @@ def test_private_weights_train_but_are_not_held(monkeypatch):
 def test_fedadam_takes_the_papers_steps_from_secure_sums(monkeypatch):
     def watched(self, device, weights, honest=FedAvg.train):
         update = yield from honest(self, device, weights)
-        changes[device.order.turn.round - 1] += update.change_from(weights, device.layout) / 3
+        changes[device.order.turn.round - 1].append(update.change_from(weights, device.layout))
         return update
 
-    changes, settings = [0, 0, 0], {"server_rate": 0.2, "beta1": 0.8, "beta2": 0.9, "tau": 0.01}
+    changes = [[], [], []]
+    settings = {"server_rate": 0.2, "beta1": 0.8, "beta2": 0.9, "tau": 0.01}
     monkeypatch.setattr(FedAvg, "train", watched)
     night, (weights, *later) = pruned_night("fedadam", (0, 0, 0), method_settings=settings)
 
     assert night.job.is_secure and night.state == "released"
     mean, square, has_moved = 0, 0.01**2, True
-    for change, ours in zip(changes, later, strict=True):
+    for change, ours in zip(np.mean(changes, axis=1), later, strict=True):
         mean, square = 0.8 * mean + 0.2 * change, 0.9 * square + 0.1 * change**2
         weights = weights + 0.2 * mean / (np.sqrt(square) + 0.01)
         has_moved &= np.abs(change) > 1e-6
