@@ -18,7 +18,11 @@ from edge_agent.training.tonight import Tonight
 from nightfleet_core.errors import Refusal
 from nightfleet_core.methods.update import Update, find_flaw_in_update
 from nightfleet_core.models.pruning import restore
-from nightfleet_core.models.statistics import places_of_statistics, statistics_in
+from nightfleet_core.models.statistics import (
+    places_of_statistics,
+    statistics_in,
+    without_statistics,
+)
 from nightfleet_core.models.unshared import unshared_of
 from nightfleet_core.models.weights import flat, unpack
 from nightfleet_core.privacy.floor import digest_of
@@ -141,7 +145,7 @@ def hold_update(
     order, tonight, blobs = device.order, device.tonight, device.blobs
     if flaw := find_flaw_in_update(update, start, device.layout, order.ratio):
         raise Refusal(f"Its update is broken: {flaw}.")
-    stride = device.stride.over(sum(array.size for array in update.weights.values()))
+    stride = device.stride.over(sum(map(np.size, without_statistics(update.weights).values())))
     if 0 < MOST_MOVE * stride < (move := update.move_from(start, device.layout)):
         raise Refusal(f"Its update was {move / stride:,.0f} times what its training can make.")
     whole = restore(update.weights, start, device.layout, update.mask)

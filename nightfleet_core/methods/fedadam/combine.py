@@ -4,6 +4,7 @@ import numpy as np
 
 from nightfleet_core.methods.combiner import Combiner, Lineup, Replies
 from nightfleet_core.methods.fedadam.train import FedAdamSettings
+from nightfleet_core.models.statistics import without_statistics
 from nightfleet_core.values import Array, Arrays
 
 
@@ -18,7 +19,7 @@ class AdamOnTheMean(Combiner):
         if all(np.array_equal(weights[name], start[name]) for name in start):  # no sum came out
             return Lineup(shared=self.save(start), memory=previous.memory)
         moments = self.load(previous.memory) if previous.memory else {}
-        for name, before in start.items():
+        for name, before in without_statistics(start).items():
             weights[name] = before + self._step(name, np.asarray(weights[name] - before), moments)
         return Lineup(shared=self.save(weights), memory=self.save(moments))
 

@@ -5,6 +5,7 @@ from nightfleet_core.methods.method import Device, Exchanging, Gradients, Method
 from nightfleet_core.methods.update import Update
 from nightfleet_core.models.graphs import GRADIENT, Engine
 from nightfleet_core.models.pruning import mask_by_magnitude, prune
+from nightfleet_core.models.statistics import without_statistics
 from nightfleet_core.models.weights import named
 from nightfleet_core.values import Arrays
 
@@ -32,6 +33,8 @@ class FedAvg(Method):
         return gradients
 
     def _adjusted(self, start: Arrays) -> Gradients:
+        start = without_statistics(start)
+
         def gradients(engine: Engine, weights: Arrays, step: Step) -> Exchanging[Arrays]:
             found = yield from self.gradients(engine, weights, step)
             shared, now = ({name: each[name] for name in start} for each in (found, weights))
