@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from sqlite_utils import Database
@@ -25,7 +25,7 @@ from nightfleet_tasks.traffic.records.live_totals import counts_from_totals
 from nightfleet_tasks.traffic.records.reading import CounterFile
 from nightfleet_tasks.traffic.records.series import Records, night_days
 from nightfleet_tasks.traffic.records.upkeep import TrafficUpkeep, drop_old
-from nightfleet_tasks.traffic.serving import answers
+from nightfleet_tasks.traffic.serving import answers, keeping
 from nightfleet_tasks.traffic.serving.device_report import device_sections
 from nightfleet_tasks.traffic.serving.questions import TrafficAnswer, TrafficQuestion
 from nightfleet_tasks.traffic.serving.sensors import sensors
@@ -55,6 +55,7 @@ class Traffic(Task[TrafficSettings, Records]):
     study = "nightfleet_tasks.traffic.evaluation.study:TrafficStudy"
     crowd_of = "stations"
     joins_messages = True
+    scores_answers = True
     upkeep = TrafficUpkeep()
 
     @classmethod
@@ -184,6 +185,10 @@ class Traffic(Task[TrafficSettings, Records]):
 
     def crowd_in(self, summary: Array) -> int:
         return round(float(summary.reshape(SUMMARY_SHAPE)[-1, 0]))
+
+    def keep_score(self, db: Database, served: Served, answers: Sequence[Answer]) -> bool:
+        given = [each for each in answers if isinstance(each, TrafficAnswer)]
+        return keeping.keep_score(db, served, given)
 
     def device_report(self, db: Database, served: Served | None) -> list[Section]:
         return device_sections(db, served)

@@ -1,7 +1,7 @@
 """The travel task: when a community's residents go out, learned from its door records."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from datetime import date
 from pathlib import Path
 
@@ -26,6 +26,7 @@ from nightfleet_tasks.travel.records.upkeep import TravelUpkeep, drop_old
 from nightfleet_tasks.travel.serving import outputs
 from nightfleet_tasks.travel.serving.answers import answer
 from nightfleet_tasks.travel.serving.device_report import device_report
+from nightfleet_tasks.travel.serving.keeping import keep_score
 from nightfleet_tasks.travel.serving.questions import TravelAnswer, TravelQuestion
 from nightfleet_tasks.travel.settings import TravelSettings
 from nightfleet_tasks.travel.training.dataset import SIDE_WEIGHT, TravelDataset
@@ -175,6 +176,9 @@ class Travel(Task[TravelSettings, Records]):
 
     def sensors(self, db: Database, ask: Callable[[Json], Answer]) -> Iterable[Sensor]:
         return outputs.sensors(db, ask)
+
+    def keep_score(self, db: Database, served: Served, answers: Sequence[Answer]) -> bool:
+        return keep_score(db, served, self.settings)
 
     def device_report(self, db: Database, served: Served | None) -> list[Section]:
         return device_report(db, served, self.settings)

@@ -3,7 +3,7 @@
 from sqlite_utils import Database, Migrations
 
 from nightfleet_core.records.origins import adopt_earlier
-from nightfleet_tasks.traffic.records import store
+from nightfleet_tasks.traffic.records import kept, store
 from nightfleet_tasks.traffic.records.review import review
 
 migrations = Migrations("traffic")
@@ -73,3 +73,8 @@ def keep_running_totals(db: Database) -> None:
         """CREATE TABLE totals (station TEXT, channel TEXT, time INTEGER, total REAL,
             import INTEGER, edge INTEGER, UNIQUE (station, channel, time))"""
     )
+
+
+@migrations()
+def keep_forecasts(db: Database) -> None:
+    kept.create_tables(db)

@@ -106,13 +106,13 @@ def tallies(db: Database) -> dict[int, DayTally]:
 
 def first_time(db: Database, since: int, only: Collection[str] | None = None) -> int | None:
     query = f"""SELECT time FROM readings
-        WHERE time >= ? AND {_is_timely(db)} AND +{_is_among(db, only)} ORDER BY time LIMIT 1"""
+        WHERE time >= ? AND {is_timely(db)} AND +{_is_among(db, only)} ORDER BY time LIMIT 1"""
     return next((time for (time,) in db.execute(query, [since])), None)
 
 
 def recent_times(db: Database, before: int) -> dict[str, Array]:
     """The times of each station's last readings, also of those whose counts are set aside."""
-    query = f"""SELECT time FROM readings WHERE station = ? AND time < ? AND {_is_timely(db)}
+    query = f"""SELECT time FROM readings WHERE station = ? AND time < ? AND {is_timely(db)}
         ORDER BY time DESC LIMIT {RECENT_READINGS}"""
     found = {
         name: db.execute(query, [id_, before]).fetchall() for name, id_ in stations(db).items()
@@ -120,7 +120,14 @@ def recent_times(db: Database, before: int) -> dict[str, Array]:
     return {name: np.array(rows[::-1], np.int64)[:, 0] for name, rows in found.items() if rows}
 
 
-def _is_timely(db: Database) -> str:
+def timely(db: Database, start: int, end: int) -> Array:
+    """The time and the station of each reading of that period whose time is believed, in order."""
+    query = f"SELECT time, station FROM readings WHERE time >= ? AND time < ? AND {is_timely(db)}"
+    rows = db.execute(f"{query} ORDER BY time", [start, end]).fetchall()
+    return np.array(rows, np.int64).reshape(-1, 2)
+
+
+def is_timely(db: Database) -> str:
     """A condition on `readings`: nothing speaks against the time."""
     same = "its.time = readings.time AND its.station = readings.station"
     return f"""NOT EXISTS (SELECT 1 FROM doubts its WHERE {same} AND reason = {Verdict.LONE:d})
@@ -136,16 +143,20 @@ def _is_among(db: Database, names: Collection[str] | None) -> str:
 
 
 def read(
-    db: Database, periods: Iterable[tuple[int, int]], only: Collection[str] | None = None
+    db: Database,
+    periods: Iterable[tuple[int, int]],
+    only: Collection[str] | None = None,
+    *,
+    with_doubts: bool = False,
 ) -> Records:
     """The readings from the start of each period to just before its end."""
     columns = channels(db)
-    chunks = _chunks(db, list(columns.values()), periods, _is_among(db, only))
+    chunks = _chunks(db, list(columns.values()), periods, _is_among(db, only), with_doubts)
     return gather(list(columns), chunks, links(db))
 
 
 def _chunks(
-    db: Database, columns: Sequence[str], periods: Iterable[tuple[int, int]], where: str
+    db: Database, columns: Sequence[str], periods: Iterable[tuple[int, int]], where: str, with_doubts: bool
 ) -> Iterator[Readings]:
     names = {number: name for name, number in stations(db).items()}
     strays, ids = list(stray_days(db)), channel_ids(db)
@@ -155,7 +166,8 @@ def _chunks(
     while chunk := list(islice(rows, _CHUNK_ROWS)):
         table = np.array(chunk, np.float64)  # NULL becomes NaN
         (times, numbers), counts = table[:, :2].astype(np.int64).T, table[:, 2:]
-        counts[_listed(db, "doubts", times, numbers, ids)] = np.nan
+        if not with_doubts:
+            counts[_listed(db, "doubts", times, numbers, ids)] = np.nan
         if (is_stray := np.isin(times // DAY, strays)).any():
             counts[is_stray[:, None] & ~_listed(db, "accepted", times, numbers, ids)] = np.nan
         yield Readings([names[row[1]] for row in chunk], times, counts)

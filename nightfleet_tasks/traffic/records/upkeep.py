@@ -6,6 +6,7 @@ from collections.abc import Collection
 import numpy as np
 from sqlite_utils import Database
 
+from nightfleet_core.day.alarms import rename_subject
 from nightfleet_core.errors import Refusal
 from nightfleet_core.records.sourced import Sourced
 from nightfleet_core.records.stray_days import first_to_keep, gap_cautions
@@ -13,7 +14,7 @@ from nightfleet_core.records.upkeep import Doubt, Renaming, Selection, Subject, 
 from nightfleet_core.records.wording import counted
 from nightfleet_core.tables.cells import BadCell, label, needed_identifier
 from nightfleet_core.tables.notes import listed, quoted
-from nightfleet_tasks.traffic.records import doubts, store
+from nightfleet_tasks.traffic.records import doubts, kept, store
 from nightfleet_tasks.traffic.records.clock import DAY, as_date
 from nightfleet_tasks.traffic.records.review import review
 from nightfleet_tasks.traffic.records.series import natural_order
@@ -41,6 +42,7 @@ class TrafficUpkeep(Upkeep):
             )
             if not db.execute(f"{uses} LIMIT 1").fetchone():
                 _drop_channel(db, column)
+        kept.tidy(db)
 
     def remove(self, db: Database, selection: Selection) -> int:
         """A whole station takes its links with it."""
@@ -49,6 +51,7 @@ class TrafficUpkeep(Upkeep):
             "DELETE FROM totals WHERE time >= ? AND time < ? AND station = coalesce(?, station)",
             [*selection.seconds(), selection.station],
         )
+        kept.remove(db, *selection.seconds(), selection.station)
         if not (selection.first or selection.last):
             removed += store.LINKS.erase(db, "?1 ISNULL OR ?1 IN (one, other)", [selection.station])
         return removed
@@ -127,6 +130,7 @@ def drop_old(db: Database, keep_days: int) -> int:
     end = int(days[days < first][-1]) + 1
     dropped = store.readings(db).erase(db, "time < ?", [end * DAY])
     db.execute("DELETE FROM totals WHERE time < ?", [end * DAY])
+    kept.drop_before(db, end * DAY)
     TrafficUpkeep().tidy(db)
     return dropped
 
@@ -171,11 +175,13 @@ def _rename_station(db: Database, old: str, new: str) -> int:
     if new in ids:
         _refuse_unlike_stations(db, old, new)
         readings.move(db, "station", ids[old], ids[new])
+        kept.merge(db, "station", ids[old], ids[new])
         db.execute(
             "UPDATE OR IGNORE accepted SET station = ? WHERE station = ?", [ids[new], ids[old]]
         )
     else:
         db.execute("UPDATE stations SET name = ? WHERE name = ?", [new, old])
+    rename_subject(db, old, new)
 
     store.LINKS.keep_versions(db, "? IN (one, other)", [(old,)])
     db.execute("DELETE FROM links WHERE ? IN (one, other)", [old])
@@ -236,11 +242,12 @@ def _rename_channel(db: Database, old: str, new: str) -> int:
         db.execute("UPDATE channels SET name = ? WHERE name = ?", [new, old])
         return renamed
     _refuse_unlike_channels(db, old, new)
-    gone, kept = columns[old], columns[new]
+    gone, stays = columns[old], columns[new]
     for table in _READINGS:
-        db.execute(f"UPDATE {table} SET {kept} = {gone} WHERE {kept} ISNULL AND {gone} NOTNULL")
+        db.execute(f"UPDATE {table} SET {stays} = {gone} WHERE {stays} ISNULL AND {gone} NOTNULL")
     ids = dict(zip(columns, store.channel_ids(db), strict=True))
     db.execute("UPDATE OR IGNORE accepted SET channel = ? WHERE channel = ?", [ids[new], ids[old]])
+    kept.merge(db, "channel", ids[old], ids[new])
     _drop_channel(db, gone)
     store.readings(db).settle(
         db, "(time, station) IN (SELECT time, station FROM readings_versions)"
@@ -252,5 +259,5 @@ def _rename_channel(db: Database, old: str, new: str) -> int:
 def _drop_channel(db: Database, column: str) -> None:
     for table in _READINGS:
         db.execute(f"ALTER TABLE {table} DROP COLUMN {column}")
-    for table, id_ in (("doubts", "channel"), ("accepted", "channel"), ("channels", "id")):
+    for table, id_ in (*((of, "channel") for of in ("doubts", "accepted", "forecasts")), ("channels", "id")):
         db.execute(f"DELETE FROM {table} WHERE 'channel_' || {id_} = ?", [column])

@@ -11,7 +11,10 @@ from nightfleet_core.models.served import Served
 from nightfleet_core.values import Array
 from nightfleet_tasks.traffic.records import store
 from nightfleet_tasks.traffic.records.clock import DAY
+from nightfleet_tasks.traffic.records.reading import Readings
 from nightfleet_tasks.traffic.records.rhythm import newest_end
+from nightfleet_tasks.traffic.records.screening import SPELL, reach_of, screen
+from nightfleet_tasks.traffic.records.series import Records, gather
 from nightfleet_tasks.traffic.training.dataset import Notes
 from nightfleet_tasks.traffic.training.grid import on_grid, present_intervals
 from nightfleet_tasks.traffic.training.terms import TrafficTerms
@@ -55,19 +58,46 @@ class History:
         """
         if self._time is not None:
             return int(group.terms.grid.step_at(self._time))
-        ends = [self._end(each) for each in self.groups]
-        leading = next(end for end in ends if end >= max(ends) - DAY)
-        return int(group.terms.grid.step_at(max(leading, self._end(group))))
+        return int(group.terms.grid.step_at(max(self.present(), self._end(group))))
 
-    def track(self, group: Group, origins: Array) -> Track:
-        """With all that forecasts from these origins depend on."""
+    def present(self) -> int:
+        """When the newest reading of the first track that is up to date ends."""
+        ends = [self._end(each) for each in self.groups]
+        return next(end for end in ends if end >= max(ends) - DAY)
+
+    def track(self, group: Group, origins: Array, unseen_from: int | None = None) -> Track:
+        """With all that forecasts from these origins depend on.
+
+        From the time `unseen_from` on, a count is believed if it was while it was the newest.
+        """
         terms = group.terms
         needed = [windows_type(terms).steps_read(terms, origin) for origin in origins.tolist()]
         steps = np.unique(np.concatenate(needed))
         # A lone reading does not show how long it lasts, so those around it are read too.
         around = np.unique(steps[:, None] + np.arange(-_STEPS_AROUND, _STEPS_AROUND + 1))
         records = store.read(self._db, terms.grid.periods(around), self._only(group))
+        if unseen_from is not None:
+            end = int(terms.grid.start(origins.max() + _STEPS_AROUND))
+            records = self._as_first_seen(records, group, unseen_from, end)
         return Track(terms, on_grid(records, terms.grid, held_names(self._db, terms.channels)))
+
+    def _as_first_seen(self, believed: Records, group: Group, start: int, end: int) -> Records:
+        period = reach_of(start // SPELL)[0], end
+        held = store.read(self._db, [period], self._only(group), with_doubts=True)
+        channels = sorted({*believed.channels, *held.channels})
+        parts = []
+        for records in (believed, held):
+            columns = [channels.index(name) for name in records.channels]
+            for name, series in records.series.items():
+                rows, counts = series.times < start, series.counts
+                if records is held:
+                    spells = range(start // SPELL, end // SPELL + 1)
+                    is_doubted = screen(series, spells, hindsight=False) > 0
+                    rows, counts = ~rows, np.where(is_doubted, np.nan, counts)
+                wide = np.full((rows.sum(), len(channels)), np.nan)
+                wide[:, columns] = counts[rows]
+                parts.append(Readings([name] * len(wide), series.times[rows], wide))
+        return gather(channels, parts, store.links(self._db))
 
     def _end(self, group: Group) -> int:
         return newest_end(

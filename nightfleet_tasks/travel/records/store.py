@@ -12,6 +12,7 @@ from nightfleet_core.records.intake import Intake
 from nightfleet_core.records.origins import adopt_earlier
 from nightfleet_core.records.sourced import Sourced
 from nightfleet_core.values import Array
+from nightfleet_tasks.travel.records import kept
 from nightfleet_tasks.travel.records.communities import DAY, EVENT
 from nightfleet_tasks.travel.records.reading import Events, Resident
 
@@ -87,6 +88,29 @@ def give_records_a_source(db: Database) -> None:
     db.execute("DROP TABLE forgotten")
 
 
+@migrations()
+def keep_forecasts(db: Database) -> None:
+    kept.create_tables(db)
+    db.execute("ALTER TABLE days ADD is_scored INTEGER NOT NULL DEFAULT 0")
+    db.execute("DROP TRIGGER count_event")
+    db.execute(
+        f"""CREATE TRIGGER count_event AFTER INSERT ON events BEGIN
+            INSERT INTO days
+            SELECT village, (new.time + {-FOREVER[0] * DAY}) / {DAY} - {-FOREVER[0]}, 1, 0
+            FROM residents WHERE id = new.resident
+            ON CONFLICT DO UPDATE SET events = events + 1, is_scored = 0;
+        END"""
+    )
+    db.execute("DROP TRIGGER uncount_event")
+    db.execute(
+        f"""CREATE TRIGGER uncount_event AFTER DELETE ON events BEGIN
+            UPDATE days SET events = events - 1, is_scored = 0
+            WHERE village = (SELECT village FROM residents WHERE id = old.resident)
+            AND day = (old.time + {-FOREVER[0] * DAY}) / {DAY} - {-FOREVER[0]};
+        END"""
+    )
+
+
 def add_events(db: Database, chunks: Iterable[Events]) -> Intake:
     intake = Intake(db)
     for batch in _in_batches(_numbered(db, chunks)):
@@ -142,10 +166,13 @@ def tidy(db: Database) -> None:
         """DELETE FROM residents WHERE NOT EXISTS (SELECT 1 FROM events WHERE resident = id)
         AND id NOT IN (SELECT resident FROM events_versions)"""
     )
+    kept.follow_residents(db)
+    kept.follow_days(db)
 
 
 def erase_events(db: Database, village: str, start: int, end: int) -> int:
     where = "resident IN (SELECT id FROM residents WHERE village = ?) AND time >= ? AND time < ?"
+    kept.erase(db, village, start // DAY, end // DAY)
     return EVENTS.erase(db, where, [village, start, end])
 
 
