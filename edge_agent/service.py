@@ -23,6 +23,7 @@ from edge_agent.serving.api import serving_api
 from edge_agent.serving.feeds import Feeds
 from edge_agent.serving.peers import Peers
 from edge_agent.serving.releases import change_release
+from edge_agent.serving.scorekeeper import Scorekeeper
 from edge_agent.serving.shelf import Shelf
 from edge_agent.training.process import TrainerProcess, check_apart
 from edge_agent.uplink.sealed_mqtt import SealedMqtt
@@ -74,7 +75,8 @@ class _Service:
         self._shelf = Shelf(home)
         self._peers = Peers(self._shelf, self._store, self._send_now, lambda: self._mqtt.is_up)
         self._diagnoses = Diagnoses(home, self._send_now)
-        self._predict = partial(self._shelf.predict, ask_fleet=self._peers.ask)
+        self._scorekeeper = Scorekeeper(home, self._shelf)
+        self._predict = partial(self._scorekeeper.predict, ask_fleet=self._peers.ask)
         self._feeds = Feeds(home, self._predict)
         self._safekeeping = Safekeeping(home)
         self._news_of_records = Allowance(rate=1 / 60, burst_seconds=300)
@@ -104,10 +106,11 @@ class _Service:
         on_stop_signal(self._stop)
         worker = threading.Thread(target=self._work, daemon=True)
         worker.start()
-        with serving_api(self._home, api_port, self._predict) as api, self._mqtt:
+        with serving_api(self._home, api_port, self._predict, self._scorekeeper) as api, self._mqtt:
             log.info("%s answers at http://%s.", self._home.identity.name, api)
             self._inbox.post(self._shelf.write_files)
             self._feeds.start()
+            self._scorekeeper.start()
             watchdog = Watchdog()
             while not self._is_stopping:
                 watchdog.feed()
@@ -169,6 +172,7 @@ class _Service:
             threading.Thread(target=self._attempt, args=[tidy], daemon=True).start()
         lasting = (words for words in rules.hello.notices.values() if words != FEEDS_FAIL)
         troubles = self._mqtt.problem, self._endpoint.other_version, *lasting
+        troubles += (*self._scorekeeper.faults.values(),)
         activity = Activity(
             api=api,
             connected=self._mqtt.is_up,
@@ -177,9 +181,9 @@ class _Service:
             failing_feeds=tuple(self._feeds.problems),
         )
         news = activity, self._watch.records, rules.hello.serving, self._stamp
-        if news != self._noted:
+        if (seen := (*news, self._scorekeeper.turns)) != self._noted:
             note_status(self._home, *news)
-            self._noted = news
+            self._noted = seen
 
     def _by_day(self, message: ByDay) -> None:
         if isinstance(message, m.Diagnose):
@@ -220,7 +224,8 @@ class _Service:
     def _do(self, chore: Chore) -> Done:
         if isinstance(chore, m.Serve | m.Withdraw):
             check = partial(check_apart, self._home)
-            return change_release(chore, self._store, self._blobs, check, self._shelf.publish)
+            with self._scorekeeper.handing_over():
+                return change_release(chore, self._store, self._blobs, check, self._shelf.publish)
         if isinstance(chore, Rest):
             self._trainer.rest()
             return None

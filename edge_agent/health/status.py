@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from edge_agent.home.folder import Activity, Home
 from edge_agent.home.status_note import STATUS_FILE
+from edge_agent.records.alarms import listed_alarms
 from edge_agent.records.standing import Standing
 from nightfleet_core.records.upkeep import summary_of
 from nightfleet_core.storage.blobs import write_if_changed
@@ -46,6 +47,7 @@ def _status(
             for task, held in records.holdings.items()
         },
         "set_aside": {task: summary_of(doubts) for task, doubts in records.doubts.items()},
+        "alarms": listed_alarms(home),
         "notices": [each for each in dict.fromkeys(notices) if each],
         "serving": {
             job: {"release": release, "file": str(home.model_file(job).absolute())}

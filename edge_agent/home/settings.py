@@ -123,6 +123,14 @@ class Records(Section):
     )
 
 
+class Alarms(Section):
+    """How readily the device raises alarms."""
+
+    sensitivity: float = Field(
+        1.0, ge=0, le=10, description="at 2, half the evidence raises one; 0 turns them off"
+    )
+
+
 class Graphs(Section):
     """Which compiled graphs may run on the device."""
 
@@ -229,6 +237,7 @@ class Settings(Section):
 
     conditions: Conditions = Field(default_factory=Conditions)
     records: Records = Field(default_factory=Records)
+    alarms: Alarms = Field(default_factory=Alarms)
     graphs: Graphs = Field(default_factory=Graphs)
     privacy: Privacy = Field(default_factory=Privacy)
     api: Api = Field(default_factory=Api)

@@ -24,6 +24,8 @@ from edge_agent.home.settings import SETTINGS_FILE
 from edge_agent.records.payloads import MAX_PAYLOAD_BYTES, ingest_payloads
 from edge_agent.serving.api_access import user_behind
 from edge_agent.serving.api_connections import MAX_HEAD_BYTES, HeadTooLong, RequestReader, Server
+from edge_agent.serving.scorecard import ALL_DAYS, alarms_of, scorecard_of
+from edge_agent.serving.scorekeeper import Scorekeeper
 from edge_agent.serving.shelf import NothingServed
 from nightfleet_core.errors import Refusal, explain
 from nightfleet_core.plugins import find_task
@@ -51,11 +53,13 @@ Predict = Callable[[str, str | None, Mapping[str, object]], Answer]  # task, job
 
 
 @contextmanager
-def serving_api(home: Home, port: int | None, predict: Predict) -> Iterator[HostPort]:
+def serving_api(
+    home: Home, port: int | None, predict: Predict, keeper: Scorekeeper | None = None
+) -> Iterator[HostPort]:
     """Without a port it takes the usual one or, as when agents share a machine, any free one."""
     settings = home.settings().current.api
     with _listen(settings.listen, settings.port if port is None else port) as server:
-        server.home, server.predict = home, predict
+        server.home, server.predict, server.keeper = home, predict, keeper
         server.token = settings.token.get_secret_value() if settings.token else None
         with suppress(OSError):  # a full disk must not end the serving
             write_atomically(home.folder / _OWN_TOKEN_FILE, server.own_token.encode())
@@ -71,11 +75,15 @@ def serving_api(home: Home, port: int | None, predict: Predict) -> Iterator[Host
 def ask_running_agent(
     home: Home, api: HostPort, task: str, asked: Mapping[str, object], as_json: bool
 ) -> str:
+    return get_from_running_agent(home, api, f"/predict/{quote(task)}?{urlencode(asked)}", as_json)
+
+
+def get_from_running_agent(home: Home, api: HostPort, path: str, as_json: bool = True) -> str:
     connection = HTTPConnection(api.host, api.port, timeout=60)
     try:
         headers = {"Accept": "application/json" if as_json else "text/plain"}
         headers["Authorization"] = f"Bearer {_token_for(home)}"
-        connection.request("GET", f"/predict/{quote(task)}?{urlencode(asked)}", headers=headers)
+        connection.request("GET", path, headers=headers)
         response = connection.getresponse()
         body = response.read().decode()
     finally:
@@ -96,6 +104,7 @@ def _token_for(home: Home) -> str:
 class _Server(Server):
     home: Home
     predict: Predict
+    keeper: Scorekeeper | None
     token: str | None
 
     def __init__(self, address: str, port: int) -> None:
@@ -191,8 +200,13 @@ class _Handler(BaseHTTPRequestHandler):
             kind, _, task = path[1:].partition("/")
             serve = self._predict if kind == "predict" else self._ingest
             serve(unquote(task), _parameters(query))
+        elif path == "/alarms" and (keeper := self.server.keeper):
+            self._reply(json.dumps(alarms_of(self.server.home, keeper)))
+        elif path.startswith("/scorecard/") and (keeper := self.server.keeper):
+            task, days = unquote(path.removeprefix("/scorecard/")), _days(_parameters(query))
+            self._reply(json.dumps(scorecard_of(self.server.home, keeper, task, days)))
         else:
-            paths = "/predict/TASK, /records/TASK, /status and /healthz"
+            paths = "/predict/TASK, /records/TASK, /scorecard/TASK, /alarms, /status and /healthz"
             self._fail(HTTPStatus.NOT_FOUND, f"The paths are {paths}.")
 
     def _ingest(self, task: str, given: dict[str, str]) -> None:
@@ -262,6 +276,13 @@ class _Handler(BaseHTTPRequestHandler):
         with self.server.waiting_for(self.connection):
             self.end_headers()
             self.wfile.write(body)
+
+
+def _days(given: dict[str, str]) -> int:
+    days = given.pop("days", str(ALL_DAYS))
+    if given or not (days.isdecimal() and len(days) < 6 and 0 < int(days) <= ALL_DAYS):
+        raise Refusal(f"The one parameter is days, a whole number from 1 to {ALL_DAYS}.")
+    return int(days)
 
 
 def _read_options(given: dict[str, str]) -> ReadOptions:

@@ -3,10 +3,11 @@
 from pathlib import Path
 
 from edge_agent.home.folder import Home
+from edge_agent.serving.scorecard import day_sections
+from edge_agent.serving.scorekeeper import Scorekeeper
 from edge_agent.serving.shelf import NothingServed, Shelf
 from nightfleet_core.errors import Refusal
 from nightfleet_core.plugins import make_task
-from nightfleet_core.reports.elements import Section
 from nightfleet_core.reports.html import render
 from nightfleet_core.storage.blobs import write_atomically
 
@@ -15,7 +16,7 @@ def write_report(home: Home, path: Path, job: str | None) -> Path:
     if not (holdings := home.holdings()):
         raise Refusal("This device has no records to draw: nightfleet agent ingest TASK FILE")
     shelf = Shelf(home)
-    sections: list[Section] = []
+    sections = day_sections(home, Scorekeeper(home, shelf), list(holdings))
     for name in holdings:
         try:
             installed = shelf.choose(name, job)

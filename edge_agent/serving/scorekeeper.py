@@ -5,17 +5,17 @@ import math
 import sqlite3
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 from sqlite_utils import Database
 
 from edge_agent.home.events import AlarmChanged, Event, RecordsChanged, ReleaseChanged
 from edge_agent.home.folder import Home
 from edge_agent.serving.releases import Installed
-from edge_agent.serving.shelf import NothingServed, Shelf
+from edge_agent.serving.shelf import AskFleet, NothingServed, Shelf
 from nightfleet_core.day import alarms, tables
 from nightfleet_core.errors import Refusal
-from nightfleet_core.logs import LOCAL
 from nightfleet_core.plugins import find_task
 from nightfleet_core.storage.database import transaction
 from nightfleet_core.task import Answer
@@ -44,6 +44,7 @@ class Scorekeeper:
         self._answers: dict[str, dict[_Asked, Answer]] = {}
         self._is_started = False
         self.faults: dict[str, str] = {}  # by task
+        self.turns = 0  # after each, the open alarms may be others
 
     def start(self) -> None:
         self._is_started = True
@@ -52,15 +53,26 @@ class Scorekeeper:
             self._look_at(task.name, SETTLE_SECONDS)
         threading.Thread(target=self._work, daemon=True).start()
 
-    def answered(self, task: str, job: str | None, asked: Mapping[str, object], answer: Answer) -> None:
-        """It only holds on to the answer. The next turn keeps it, and none is taken for its sake."""
-        if find_task(task).scores_answers:
+    def predict(
+        self, task: str, job: str | None, asked: Mapping[str, object], ask_fleet: AskFleet
+    ) -> Answer:
+        """The shelf's answer, which is only held on to. It is kept when records next change."""
+        answer = self._shelf.predict(task, job, asked, ask_fleet)
+        if self._shelf.choose(task, job).task.scores_answers:
             with self._changed:
                 answers = self._answers.setdefault(task, {})
                 answers.pop(key := (job, repr(asked), self._changes), None)
                 answers[key] = answer
                 if len(answers) > _MOST_ANSWERS:
                     del answers[next(iter(answers))]
+        return answer
+
+    @contextmanager
+    def handing_over(self) -> Iterator[None]:
+        """The old release forecasts what is due, and the new one sees where the records stand."""
+        self.keep_up()
+        yield
+        self.keep_up()
 
     def keep_up(self, task: str | None = None, patience: float = PATIENCE_SECONDS) -> bool:
         """Take turns on this thread, for one task or all. Return whether nothing is left to do."""
@@ -111,11 +123,12 @@ class Scorekeeper:
                 is_left = self._keep(name, db)
                 if self._is_started:
                     self._tell(name, db)
+                self.turns += 1
         except Exception as error:  # a task's hooks may be a user's code
             fault = f"The scorecard and the alarms for {name} are behind: {error}"
             if self.faults.get(name) != fault and self._is_started:
                 is_known = isinstance(error, Refusal | OSError | sqlite3.OperationalError)
-                log.warning("%s", fault, exc_info=not is_known, extra=LOCAL)
+                log.warning("%s", fault, exc_info=not is_known)
             self.faults = self.faults | {name: fault}
             self._look_at(name, _RETRY_SECONDS)
             return False

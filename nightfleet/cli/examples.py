@@ -54,6 +54,8 @@ agent install-service --user nightfleet --home /var/lib/nightfleet-agent
 agent status --json
 agent doctor
 agent report --out report.html
+agent scorecard traffic --days 7
+agent alarms --closed
 agent imports
 agent undo 3
 agent remove traffic --station north-gate --from 2025-03-01 --to 2025-03-07

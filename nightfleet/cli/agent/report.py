@@ -20,7 +20,10 @@ from nightfleet.cli.output import show
 def report(out: Path | None, job: str | None, home: Path, as_json: bool) -> None:
     """Draw this device's records and predictions on a page that stays here."""
     from edge_agent.serving.report import write_report
+    from edge_agent.serving.scorecard import alarms_of
+    from nightfleet.cli.agent._day import up_to_date
 
     opened = Home.open(home)
+    up_to_date(opened, "/alarms", lambda keeper: alarms_of(opened, keeper))
     path = write_report(opened, out or opened.report_file, job)
     show({"report": path}, str(path), as_json)

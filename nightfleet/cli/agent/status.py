@@ -10,6 +10,8 @@ from nightfleet.cli.light_options import agent_options
 from nightfleet.cli.output import show
 from nightfleet_core.records.wording import counted
 
+_ALARMS_SHOWN = 5
+
 
 @click.command()
 @agent_options
@@ -37,6 +39,10 @@ def _status_in_words(found: dict[str, Any]) -> list[str]:
             f"API: {found['api']}"
         )
     lines += found["notices"]
+    alarms = found.get("alarms", [])
+    lines += (f"Alarm for {each['subject']}: {each['text']}" for each in alarms[:_ALARMS_SHOWN])
+    if alarms[_ALARMS_SHOWN:]:
+        lines.append(f"For all {len(alarms):,} open alarms: nightfleet agent alarms")
     for task, held in found["records"].items():
         counts = ", ".join(counted(count, kind) for kind, count in held["counts"].items())
         lines.append(f"Records for {task}: {counts}; the newest is of {held['newest']}.")

@@ -48,13 +48,15 @@ class Keeping(Value):
 def keep_score(db: Database, served: Served, answers: Sequence[TrafficAnswer]) -> bool:
     before, maker = noted(db, Keeping), maker_id(db, served)
     sealed = dict(db.execute("SELECT station, forecast FROM followed WHERE forecast NOTNULL"))
-    if before and before.maker == maker and not db.execute("SELECT 1 FROM unscored").fetchone():
-        _keep_answers(db, answers, maker, sealed)
+    is_new = before is None or before.maker != maker
+    if not (is_new or answers or db.execute("SELECT 1 FROM unscored").fetchone()):
         return False
     keeper = _Keeper(db, under_present_names(db, served), maker)
     keeping = keeper.begin(before)
     stop = keeper.catch_up(max(keeping.since, keeping.first_day * DAY))
-    if stop is None:
+    if is_new:  # so a release is not loaded until readings or questions come
+        db.execute("DELETE FROM forecasts WHERE start >= ?", [keeping.since])
+    if stop is None and (answers or not is_new):
         keeper.look_ahead()
     _keep_answers(db, answers, maker, sealed)
     is_left = score_days(db, keeping.first_day, stop, keeping.reach)
