@@ -4,9 +4,13 @@ from datetime import date
 from typing import Any
 
 from coordinator.jobs.jobs import make_job
-from coordinator.records import Aggregation
+from coordinator.records import Aggregation, Job
+from edge_agent.home.folder import Home
+from edge_agent.serving.scorekeeper import Scorekeeper
+from edge_agent.serving.shelf import Shelf
+from nightfleet.simulation.fleet import SimulatedFleet
 from nightfleet.simulation.train import run_night, simulated_protection
-from nightfleet_core.plugins import AnyTask
+from nightfleet_core.plugins import AnyTask, make_task
 from nightfleet_core.study import Study, TrainedFleet
 
 
@@ -27,3 +31,22 @@ def train(
     protection = simulated_protection(method, aggregation)
     job = make_job(task.name, task.name, method, settings, rounds, seed=seed, **protection)
     return run_night(job, study, records, test_from, devices)[1]
+
+
+def release_onto(home: Home, job: Job, earlier: SimulatedFleet | None = None) -> SimulatedFleet:
+    """Simulate a night on a real home's own records, and have that home serve its release."""
+    task = make_task(job.task, job.settings)
+    with home.records(task) as db:
+        records = task.load(db)
+    fleet = earlier or SimulatedFleet({"only": records})
+    fleet.replace_records("only", records)
+    night = fleet.run_night(job)
+    assert night.state == "released", night.reason
+    place = fleet.places["only"]
+    order = place.store.serving()[job.name]
+    for blob in order.blobs():
+        home.blobs().put(place.blobs.get(blob))
+    Scorekeeper(home, Shelf(home)).keep_up()
+    home.store().serve(order, place.store.private_of_release(job.name, order.night))
+    Scorekeeper(home, Shelf(home)).keep_up()
+    return fleet

@@ -103,7 +103,9 @@ def scorecard_table(card: Json, days: int) -> Table:
 def scorecard_remarks(card: Json) -> list[str]:
     remarks = ["The rule is the task's simple one, which needs no model."]
     if bias := card["total"]["bias"]:
-        remarks.append(f"In all, the forecasts ran {abs(bias):.1%} {'high' if bias > 0 else 'low'}.")
+        remarks.append(
+            f"In all, the forecasts ran {abs(bias):.1%} {'high' if bias > 0 else 'low'}."
+        )
     if card["total"]["outdated"]:
         remarks.append("* Its records changed after its forecasts were dropped.")
     return remarks
@@ -146,7 +148,9 @@ def _on_page(card: Json) -> list[Element]:
         for name, (header, form, needs) in _COLUMNS.items()
         if total[needs] and total[name] is not None
     }
-    ticks = {place: days[place]["date"][5:] for place in range(0, len(days), len(days) // _TICKS + 1)}
+    ticks = {
+        place: days[place]["date"][5:] for place in range(0, len(days), len(days) // _TICKS + 1)
+    }
 
     def chart(title: str, name: str, unit: str, scale: int) -> Lines:
         series = {

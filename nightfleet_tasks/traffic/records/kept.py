@@ -50,7 +50,8 @@ def tidy(db: Database) -> None:
     alarms.withdraw_alarms(
         db,
         """NOT EXISTS (SELECT 1 FROM stations JOIN readings ON station = stations.id
-            WHERE name = subject AND time >= iif(kind = 'silent', -1e18, strftime('%s', since) - 30))""",
+            WHERE name = subject
+            AND time >= iif(kind = 'silent', -1e18, strftime('%s', since) - 30))""",
         [],
     )
 

@@ -156,7 +156,11 @@ def read(
 
 
 def _chunks(
-    db: Database, columns: Sequence[str], periods: Iterable[tuple[int, int]], where: str, with_doubts: bool
+    db: Database,
+    columns: Sequence[str],
+    periods: Iterable[tuple[int, int]],
+    where: str,
+    with_doubts: bool,
 ) -> Iterator[Readings]:
     names = {number: name for name, number in stations(db).items()}
     strays, ids = list(stray_days(db)), channel_ids(db)

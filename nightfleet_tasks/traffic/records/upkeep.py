@@ -259,5 +259,8 @@ def _rename_channel(db: Database, old: str, new: str) -> int:
 def _drop_channel(db: Database, column: str) -> None:
     for table in _READINGS:
         db.execute(f"ALTER TABLE {table} DROP COLUMN {column}")
-    for table, id_ in (*((of, "channel") for of in ("doubts", "accepted", "forecasts")), ("channels", "id")):
+    for table, id_ in (
+        *((of, "channel") for of in ("doubts", "accepted", "forecasts")),
+        ("channels", "id"),
+    ):
         db.execute(f"DELETE FROM {table} WHERE 'channel_' || {id_} = ?", [column])

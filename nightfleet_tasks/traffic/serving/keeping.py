@@ -63,7 +63,9 @@ def keep_score(db: Database, served: Served, answers: Sequence[TrafficAnswer]) -
     if not is_left:
         newest = (keeper.present if stop is None else stop) // DAY
         keeping = keeping.with_(first_day=max(keeping.first_day, newest - keeper.days_kept()))
-        db.execute("DELETE FROM forecasts WHERE start < ?", [keeping.first_day * DAY - keeping.reach])
+        db.execute(
+            "DELETE FROM forecasts WHERE start < ?", [keeping.first_day * DAY - keeping.reach]
+        )
     keep_note(db, keeping)
     return is_left or stop is not None
 
@@ -204,7 +206,9 @@ def _keep_answers(
             if time not in kept:
                 kept[time] = {
                     (station, channel): (start, np.frombuffer(numbers, "<f4").reshape(-1, 4).copy())
-                    for start, station, channel, seconds, numbers in db.execute(query, [maker, time])
+                    for start, station, channel, seconds, numbers in db.execute(
+                        query, [maker, time]
+                    )
                     if sealed.get(station, -np.inf) + MINUTE // 2 < start
                 }
             channel = channels.get(each.channel) or channels.get(former.get(each.channel, ""))

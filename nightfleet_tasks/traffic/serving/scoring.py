@@ -84,7 +84,10 @@ def _truth(db: Database, kept: _Kept, day: int) -> Array:
     """Shaped like `kept.steps`. It is NaN on other days, and for counts that are set aside."""
     names = {id_: name for name, id_ in store.stations(db).items()}
     ids, place = np.unique(kept.stations, return_inverse=True)
-    stations, around = [names.get(id_, "") for id_ in ids.tolist()], _STEPS_AROUND * kept.grid.interval
+    stations, around = (
+        [names.get(id_, "") for id_ in ids.tolist()],
+        _STEPS_AROUND * kept.grid.interval,
+    )
     records = store.read(db, [(day * DAY - around, (day + 1) * DAY + around)], set(stations))
     flows = on_grid(records, kept.grid, list(store.channels(db))).of(stations)
     steps = kept.grid.steps_of(range(day, day + 1))

@@ -23,7 +23,9 @@ def create_tables(db: Database) -> None:
 
 def follow_residents(db: Database) -> None:
     """Nothing stays of a resident who is gone, and the days are scored as if they never were."""
-    if db.execute("DELETE FROM forecasts WHERE resident NOT IN (SELECT id FROM residents)").rowcount:
+    if db.execute(
+        "DELETE FROM forecasts WHERE resident NOT IN (SELECT id FROM residents)"
+    ).rowcount:
         db.execute(
             """UPDATE days SET is_scored = 0
             WHERE (village, day) IN (SELECT village, day FROM forecast_days)"""
