@@ -35,7 +35,7 @@ from nightfleet_tasks.traffic.training.tracks import tracks_of
 from nightfleet_tasks.traffic.training.usual import usual_counts
 from nightfleet_tasks.travel.records import loading
 from nightfleet_tasks.travel.records.communities import day_number
-from nightfleet_tasks.travel.training.diary import Diary
+from nightfleet_tasks.travel.training.diary import Diary, whole_days
 from nightfleet_tasks.travel.training.features import features
 from nightfleet_tasks.travel.training.habit import rules
 
@@ -127,7 +127,7 @@ def mibici(days: int = 30) -> None:
 def rule_of_departures(fleet: LocalFleet, name: str, day: str) -> list[float]:
     installed = Shelf(home := fleet.agents[name]).choose("travel", None)
     with home.records(installed.task) as db:
-        community = loading.community(db, name)
+        community = whole_days(loading.community(db, name), installed.task.settings)
     diary = Diary(community, installed.task.settings, installed.served.terms.calendar)
     past = diary.past(day_number(date.fromisoformat(day)))
     return list(rules(features(past, past.residents()).inputs)["expected_trips"].sum(axis=0))
