@@ -116,8 +116,14 @@ def _example(
         shape, name = _shape(ports.pop(name), lengths), name.removeprefix(WEIGHT)
         start = initial[name][tuple(map(slice, shape))] if name in initial else np.zeros(shape)
         weights[name] = _disturbed(start, rng, keeps_sign=is_statistic(name))
-    for arrays in _inputs_to_try(model, ports, lengths, rng):
-        results = _torchs_results(model, graphs, weights, arrays)
+    kinds = _inputs_to_try(model, ports, lengths, rng)
+    for arrays, is_last in zip(kinds, (False, False, True), strict=True):
+        try:
+            results = _torchs_results(model, graphs, weights, arrays)
+        except (IndexError, RuntimeError):
+            if is_last:
+                raise
+            continue
         if all(np.isfinite(each).all() for result in results.values() for each in result.values()):
             return weights, arrays, results
     raise Refusal(
@@ -157,7 +163,7 @@ def _inputs_to_try(
 
 
 def _ids(count: int, shape: list[int], rng: Rng) -> Array:
-    """Some repeat, and some are 0, which often means padding. No row starts with it by design."""
+    """Some repeat, and some are 0, which often means padding."""
     ids = rng.integers(count, size=shape)
     if ids.ndim > 1 and shape[-1] > 2:
         ids[..., -1], ids[..., 1] = 0, ids[..., 0]
@@ -177,10 +183,6 @@ def _torchs_results(
         except ValueError as error:
             if "more than 1" not in str(error):  # batch norm cannot train on one example
                 raise
-        except RuntimeError as error:
-            if "between 0 and 1" not in str(error):
-                raise
-            results[graph] = {"": np.array(np.nan)}
     return results
 
 

@@ -107,4 +107,5 @@ class _Graphs(nn.Module):
         zeros = {
             GRADIENT + name: torch.zeros_like(each) for name, each in self._statistics().items()
         }
-        return dict(zip(sources, found, strict=True)) | zeros
+        dense = (each.to_dense() if each.is_sparse else each for each in found)
+        return dict(zip(sources, dense, strict=True)) | zeros

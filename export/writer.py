@@ -42,7 +42,8 @@ class Writer:
     Values go by their ONNX names. A `Slot` may stand wherever a name does.
     """
 
-    def __init__(self, learns: bool) -> None:
+    def __init__(self, learns: bool, prefix: str = "/") -> None:
+        self.prefix = prefix  # of its names
         self.learns = learns  # whether the graph gives gradients
         self.names: dict[str, str] = {}  # of the slots that have been written
         self._axes: dict[str, tuple[str, int]] = {}  # where each free length can be read
@@ -60,6 +61,19 @@ class Writer:
     def add_output(self, name: str, slot: Slot) -> None:
         self._nodes.append(helper.make_node("Identity", [self.cast(slot, "float32")], [name]))
 
+    def for_body(self) -> "Writer":
+        """A writer for the body of the next node, which may read this graph's values."""
+        return Writer(self.learns, f"{self.prefix}{len(self._makers)}/")
+
+    def distinct(self, names: Sequence[str]) -> list[str]:
+        """A body's outputs, of which each needs a node of its own."""
+        found: list[str] = []
+        for name in names:
+            while name in found or name not in self._makers:
+                name = self.op("Identity", name)
+            found.append(name)
+        return found
+
     def name(self, value: Slot | str) -> str:
         return self.names[value.name] if isinstance(value, Slot) else value
 
@@ -75,7 +89,7 @@ class Writer:
         names = [self.name(value) for value in inputs]
         key = (kind, *names, repr(attributes))
         if key not in self._written:
-            outputs = [f"/{len(self._makers) + index}" for index in range(count)]
+            outputs = [f"{self.prefix}{len(self._makers) + index}" for index in range(count)]
             node = helper.make_node(kind, names, outputs, **attributes)
             self._nodes.append(node)
             self._makers.update(dict.fromkeys(outputs, node))
@@ -86,7 +100,7 @@ class Writer:
         array = np.asarray(value, dtype)
         key = (dtype, array.shape, array.tobytes())
         if key not in self._written:
-            name = f"/c{len(self._constants)}"
+            name = f"{self.prefix}c{len(self._constants)}"
             self._constants.append(numpy_helper.from_array(array, name))
             self._written[key] = [name]
         return self._written[key][0]
@@ -126,7 +140,8 @@ class Writer:
         for node in reversed(self._nodes):
             if read.intersection(node.output):
                 nodes.append(node)
-                read.update(node.input)
+                inner = (each for part in node.attribute for each in part.g.node)
+                read.update(node.input, *(each.input for each in inner))
         return nodes[::-1], [each for each in self._constants if each.name in read], read
 
     def _formula(self, formula: Length, dtype: str) -> str:

@@ -4,7 +4,26 @@ A rule takes the writer, the slot that it must fill, and the operator's argument
 that ATen gives them. torch breaks down what has no rule into operators that have one.
 """
 
-from export.operators import arrangement, elementwise, images, norms, reductions
+from export.operators import (
+    activations,
+    arrangement,
+    elementwise,
+    images,
+    indexing,
+    norms,
+    recurrences,
+    reductions,
+)
 from export.operators.table import RULES
 
-__all__ = ["RULES", "arrangement", "elementwise", "images", "norms", "reductions"]
+__all__ = [
+    "RULES",
+    "activations",
+    "arrangement",
+    "elementwise",
+    "images",
+    "indexing",
+    "norms",
+    "recurrences",
+    "reductions",
+]

@@ -1,10 +1,12 @@
 """Operators that work element by element, or fill a new tensor."""
 
+import math
 from typing import Any
 
 from export.operators.table import rule, rules
+from export.operators.terms import Term
 from export.trace import Slot
-from export.writer import Unsupported, Writer
+from export.writer import Writer
 
 
 def _alike(kind: str, w: Writer, out: Slot, *operands: Any) -> str:
@@ -14,18 +16,27 @@ def _alike(kind: str, w: Writer, out: Slot, *operands: Any) -> str:
 rules(_alike, abs="Abs", neg="Neg", sign="Sign", sgn="Sign", floor="Floor", ceil="Ceil")
 rules(_alike, exp="Exp", log="Log", sqrt="Sqrt", reciprocal="Reciprocal", erf="Erf")
 rules(_alike, sin="Sin", cos="Cos", tanh="Tanh", sigmoid="Sigmoid", relu="Relu")
-rules(_alike, mul="Mul", pow="Pow", maximum="Max", minimum="Min")
-rules(_alike, logical_and="And", logical_or="Or", logical_not="Not")
+rules(_alike, tan="Tan", asin="Asin", acos="Acos", atan="Atan", round="Round")
+rules(_alike, sinh="Sinh", cosh="Cosh", asinh="Asinh", acosh="Acosh", atanh="Atanh")
+rules(_alike, pow="Pow", maximum="Max", minimum="Min")
+rules(_alike, logical_and="And", logical_or="Or", logical_not="Not", logical_xor="Xor")
 
 
 def _logic(kind: str, w: Writer, out: Slot, *operands: Any) -> str:
     return _alike(kind if out.dtype == "bool" else f"Bitwise{kind}", w, out, *operands)
 
 
-rules(_logic, bitwise_and="And", bitwise_or="Or", bitwise_not="Not")
+rules(_logic, bitwise_and="And", bitwise_or="Or", bitwise_not="Not", bitwise_xor="Xor")
+
+
+@rule("mul")
+def _multiply(w: Writer, out: Slot, a: Any, b: Any) -> str:
+    return _alike("And" if out.dtype == "bool" else "Mul", w, out, a, b)
 
 
 def _scaled(kind: str, w: Writer, out: Slot, a: Any, b: Any, alpha: Any = 1) -> str:
+    if out.dtype == "bool":
+        return _alike("Or", w, out, a, b)
     term = w.cast(b, out.dtype) if alpha == 1 else _alike("Mul", w, out, b, alpha)
     return w.op(kind, w.cast(a, out.dtype), term)
 
@@ -35,7 +46,7 @@ rules(_scaled, add="Add", sub="Sub")
 
 def _compare(kind: str, w: Writer, out: Slot, a: Slot, b: Any) -> str:
     whole = all(
-        each.dtype != "float32" if isinstance(each, Slot) else isinstance(each, int)
+        not each.dtype.startswith("float") if isinstance(each, Slot) else isinstance(each, int)
         for each in (a, b)
     )
     return w.op(kind, *(w.cast(each, "int64" if whole else "float32") for each in (a, b)))
@@ -56,9 +67,56 @@ def _is_nan(w: Writer, out: Slot, x: Slot) -> str:
 
 @rule("div")
 def _divide(w: Writer, out: Slot, a: Any, b: Any, rounding_mode: str | None = None) -> str:
-    if rounding_mode:
-        raise Unsupported("division with rounding")
-    return _alike("Div", w, out, a, b)
+    if rounding_mode is None:
+        return _alike("Div", w, out, a, b)
+    rest = _remainder(w, out, a, b) if rounding_mode == "floor" else _rest(w, out, a, b)
+    whole = w.op("Div", w.op("Sub", w.cast(a, out.dtype), rest), w.cast(b, out.dtype))
+    return w.op("Round", whole) if out.dtype.startswith("float") else whole
+
+
+@rule("fmod")
+def _rest(w: Writer, out: Slot, a: Any, b: Any) -> str:
+    """With the sign of `a`."""
+    return w.op("Mod", w.cast(a, out.dtype), w.cast(b, out.dtype), fmod=1)
+
+
+@rule("remainder")
+def _remainder(w: Writer, out: Slot, a: Any, b: Any) -> str:
+    """With the sign of `b`."""
+    if not out.dtype.startswith("float"):
+        return _alike("Mod", w, out, a, b)
+    laps = w.op("Floor", _alike("Div", w, out, a, b))
+    return w.op("Sub", w.cast(a, out.dtype), w.op("Mul", laps, w.cast(b, out.dtype)))
+
+
+@rule("trunc")
+def _truncate(w: Writer, out: Slot, x: Slot) -> str:
+    return w.op("Sub", x, _rest(w, out, x, 1))
+
+
+def _logarithm(base: str, w: Writer, out: Slot, x: Slot) -> str:
+    return (Term(w, x).op("Log") / math.log(int(base))).name
+
+
+rules(_logarithm, log2="2", log10="10")
+
+
+@rule("exp2")
+def _power_of_two(w: Writer, out: Slot, x: Slot) -> str:
+    return _alike("Pow", w, out, 2, x)
+
+
+@rule("atan2")
+def _angle(w: Writer, out: Slot, y: Slot, x: Slot) -> str:
+    up, right = Term(w, y), Term(w, x)
+    half_turns = right.flags("Less", 0) * (up.flags("GreaterOrEqual", 0) * 2 - 1)
+    slope = up / (right + right.flags("Equal", 0) * 1e-30)
+    return (slope.op("Atan") + half_turns * math.pi).name
+
+
+@rule("isinf")
+def _is_infinite(w: Writer, out: Slot, x: Slot) -> str:
+    return w.op("IsInf", x)
 
 
 @rule("rsqrt")
@@ -82,38 +140,6 @@ def _exp_minus_one(w: Writer, out: Slot, x: Slot) -> str:
     return w.op("Mul", half, w.op("Add", w.op("Exp", x), w.constant(1, out.dtype)))
 
 
-@rule("softplus")
-def _softplus(w: Writer, out: Slot, x: Slot, beta: float = 1, threshold: float = 20) -> str:
-    return w.op("Div", w.op("Softplus", _alike("Mul", w, out, x, beta)), w.cast(beta, out.dtype))
-
-
-@rule("gelu")
-def _gelu(w: Writer, out: Slot, x: Slot, approximate: str = "none") -> str:
-    if approximate != "none":
-        raise Unsupported("the approximate `gelu`")
-    twice_chance = w.op(
-        "Add", w.op("Erf", _alike("Mul", w, out, x, 0.5**0.5)), w.cast(1, out.dtype)
-    )
-    return w.op("Mul", _alike("Mul", w, out, x, 0.5), twice_chance)
-
-
-@rule("elu")
-def _elu(w: Writer, out: Slot, x: Slot, alpha: float = 1, scale: float = 1, pace: float = 1) -> str:
-    if pace != 1:
-        raise Unsupported("`celu`")
-    return w.op("Selu", x, alpha=float(alpha), gamma=float(scale))
-
-
-@rule("leaky_relu")
-def _leaky_relu(w: Writer, out: Slot, x: Slot, negative_slope: float = 0.01) -> str:
-    return w.op("LeakyRelu", x, alpha=float(negative_slope))
-
-
-@rule("hardtanh")
-def _hard_tanh(w: Writer, out: Slot, x: Slot, min_val: float = -1, max_val: float = 1) -> str:
-    return _alike("Clip", w, out, x, min_val, max_val)
-
-
 @rule("clamp")
 def _clamp(w: Writer, out: Slot, x: Slot, min: Any = None, max: Any = None) -> str:
     clamped = w.cast(x, out.dtype)
@@ -125,10 +151,12 @@ def _clamp(w: Writer, out: Slot, x: Slot, min: Any = None, max: Any = None) -> s
 
 @rule("where")
 def _where(w: Writer, out: Slot, condition: Slot, a: Slot, b: Slot) -> str:
-    return w.op("Where", condition, w.cast(a, out.dtype), w.cast(b, out.dtype))
+    dtype = "uint8" if out.dtype == "bool" else out.dtype  # onnxruntime chooses between no flags
+    chosen = w.op("Where", condition, w.cast(a, dtype), w.cast(b, dtype))
+    return chosen if dtype == out.dtype else w.convert(chosen, out.dtype)
 
 
-@rule("full", "full_like")
+@rule("full", "full_like", "fill")
 def _full(w: Writer, out: Slot, _shape: object, fill_value: Any, **_placement: object) -> str:
     return w.op("Expand", w.cast(fill_value, out.dtype), w.integers(out.shape))
 

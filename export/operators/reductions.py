@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from export.operators.table import rule, rules
+from export.operators.terms import Term
 from export.trace import Slot
 from export.writer import Unsupported, Writer
 
@@ -62,6 +63,20 @@ def _reduce(
 
 
 rules(_reduce, sum="ReduceSum", mean="ReduceMean", amax="ReduceMax", amin="ReduceMin")
+
+
+@rule("any")
+def _any(w: Writer, out: Slot, x: Slot, dim: Any = None, keepdim: bool = False) -> str:
+    flags = w.convert(w.cast(x, "bool"), "float32")
+    axes = [] if dim is None else [w.integers(np.ravel(dim).tolist())]
+    return w.convert(w.op("ReduceMax", flags, *axes, keepdims=int(keepdim)), out.dtype)
+
+
+@rule("prod")
+def _multiply_along(
+    w: Writer, out: Slot, x: Slot, dim: int | None = None, keepdim: bool = False
+) -> str:
+    return _reduce("ReduceProd", w, out, x, None if dim is None else [dim], keepdim)
 
 
 def _place_of(
@@ -131,6 +146,13 @@ def _normalise(kind: str, w: Writer, out: Slot, x: Slot, dim: int, half_to_float
 
 
 rules(_normalise, _softmax="Softmax", _log_softmax="LogSoftmax")
+
+
+@rule("_safe_softmax")
+def _attend(w: Writer, out: Slot, x: Slot, dim: int, dtype: object = None) -> str:
+    """A row that is masked throughout gives zeros."""
+    is_open = Term(w, w.op("ReduceMax", x, w.integers([dim]))).flags("Greater", -math.inf)
+    return (Term(w, x).op("Clip", -3e38).op("Softmax", axis=dim) * is_open).name
 
 
 @rule("cumsum")

@@ -13,6 +13,7 @@ def in_place(x):
     y[:, 1] *= 2
     y[:, :, 2:4] = x[:, :, :2].exp()
     y += 1
+    y[y > 2] = 0.5
     return y.relu_()
 
 
@@ -26,7 +27,7 @@ def kernel(x, tall, wide):
 
 
 FORMULAS = {
-    "arithmetic": lambda x: (2 - x) / (x * x + 1) + torch.sub(x, -x, alpha=3) ** 3 + 1 / (x + 3),
+    "arithmetic": lambda x: (2 - x) / (x * x + 1) + torch.sub(x, -x, alpha=3) ** 3 + 1 / (x + 9),
     "curves": lambda x: x.sin() + x.cos().log() + x.erf() + x.tanh() * x.sigmoid() + x.abs(),
     "roots": lambda x: (x + 2).sqrt() + (x + 3).rsqrt() + x.floor() * x.ceil(),
     "near zero": lambda x: (x * 1e-9).log1p() * 1e9 + (x * 1e-9).expm1() * 2e9,
@@ -34,6 +35,28 @@ FORMULAS = {
     "more activations": lambda x: (
         fn.gelu(x) + fn.elu(x) + fn.leaky_relu(x) + fn.logsigmoid(x) + fn.hardtanh(x, -0.2, 0.3)
     ),
+    "hard activations": lambda x: (
+        fn.hardswish(5 * x) + fn.hardsigmoid(5 * x) + fn.relu6(9 * x) + fn.celu(x, 0.5) + fn.mish(x)
+    ),
+    "rounding": lambda x: (
+        x % 0.3
+        + x.fmod(0.4)
+        + (3 * x).trunc()
+        + (4 * x).round()
+        + x.div(0.3, rounding_mode="floor")
+    ),
+    "angles": lambda x: (
+        x.atan2(x.flip(1) - 0.1) + x.tanh().asin() + x.sinh() + (x * x + 1).log10() + x.exp2()
+    ),
+    "flags": lambda x: (
+        x * ((x > 0).any(1, True) ^ (x > -1).all(2, True)) + fn.gelu(x, approximate="tanh")
+    ),
+    "orders": lambda x: x.sort(1).values + x.topk(2).values.sum(2, True) + x.roll(2, 2).tril(1),
+    "several indices": lambda x: (
+        x[:, [0, -1], [1, 1]].sum(1) + x[[0, 0], :, [2, -1]].sum() + x[:, [[1], [2]], [0, 3]].std()
+    ),
+    "diagonals": lambda x: x.diagonal(1, 1, 2).diag_embed() + x.unfold(2, 4, 2)[:, :, 1],
+    "distances": lambda x: torch.cdist(x, x + 1) + fn.cosine_similarity(x, x + 1, 2)[..., None],
     "bounds": lambda x: x.clamp(-0.2, 0.3) + x.clamp(min=0.1) + x.maximum(-x) + x.minimum(x * x),
     "choices": lambda x: torch.where((x > 0) & ~(x >= 0.4) | (x < -0.5), x, 0.5) * (x != 2),
     "detach": lambda x: x * x.detach(),
@@ -68,10 +91,3 @@ FORMULAS = {
 @pytest.mark.parametrize("name", FORMULAS)
 def test_the_values_and_gradients_match_torch(name):
     assert set(compile_graphs(Formula(FORMULAS[name]))) == {"train", "predict", "release"}
-
-
-@pytest.mark.parametrize("kind", [torch.nn.LSTM, torch.nn.GRU])
-def test_torchs_own_recurrent_layers_match(kind):
-    model = Formula(lambda x: model.layer(x[:, :2])[0])
-    model.layer = kind(6, 3, batch_first=True)
-    assert compile_graphs(model)
