@@ -9,6 +9,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from export.model import Model, Tensors
 from export.noise import Drawing
 from export.parts import COUNTER, evaluating, parts_of, training
+from export.widths import fitted_to_widths
 from nightfleet_core.models.graphs import (
     GRADIENT,
     LOSS,
@@ -70,6 +71,10 @@ class _Graphs(nn.Module):
         self.model = model
 
     def forward(self, graph: GraphName, weights: Tensors, batch: Tensors) -> Tensors:
+        with fitted_to_widths(self.model):
+            return self._compute(graph, weights, batch)
+
+    def _compute(self, graph: GraphName, weights: Tensors, batch: Tensors) -> Tensors:
         model = self.model
         inputs = {name: batch[name] for name in model.inputs if name in batch}
         if model.features and graph in ("train", "predict"):

@@ -18,7 +18,10 @@ OPSET = 18
 
 def translate(trace: Trace, name: str, inputs: Collection[str] | None = None) -> bytes:
     """The graph declares `inputs`, or else those of the trace's inputs that it reads."""
-    writer = Writer(learns=any(port.startswith(GRADIENT) for port in trace.outputs))
+    writer = Writer(
+        learns=any(port.startswith(GRADIENT) for port in trace.outputs),
+        is_release=name == "release",
+    )
     for port, slot in trace.inputs.items():
         writer.add_input(port, slot)
     for slot_name, array in trace.constants.items():

@@ -42,9 +42,10 @@ class Writer:
     Values go by their ONNX names. A `Slot` may stand wherever a name does.
     """
 
-    def __init__(self, learns: bool, prefix: str = "/") -> None:
+    def __init__(self, learns: bool, prefix: str = "/", is_release: bool = False) -> None:
         self.prefix = prefix  # of its names
         self.learns = learns  # whether the graph gives gradients
+        self.is_release = is_release  # whether its weights join it before it is opened
         self.names: dict[str, str] = {}  # of the slots that have been written
         self._axes: dict[str, tuple[str, int]] = {}  # where each free length can be read
         self._nodes: list[NodeProto] = []
@@ -76,6 +77,10 @@ class Writer:
 
     def name(self, value: Slot | str) -> str:
         return self.names[value.name] if isinstance(value, Slot) else value
+
+    def axis_of(self, length: Length) -> tuple[str, int] | None:
+        """The input and the axis that a free length is read from."""
+        return self._axes.get(str(length))
 
     def maker(self, value: Slot | str) -> NodeProto | None:
         return self._makers.get(self.name(value))

@@ -4,7 +4,7 @@ A stand-in is ordinary torch code, which may call operators of our own. Those ha
 a rule in `export/operators`, but no numbers: the check holds the graph against torch's function.
 """
 
-from export.stand_ins import lookups, norms, recurrences
+from export.stand_ins import convolutions, lookups, norms, pooling, recurrences
 from export.stand_ins.table import STAND_INS
 
-__all__ = ["STAND_INS", "lookups", "norms", "recurrences"]
+__all__ = ["STAND_INS", "convolutions", "lookups", "norms", "pooling", "recurrences"]

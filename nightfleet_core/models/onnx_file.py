@@ -14,11 +14,16 @@ from nightfleet_core.values import Array, Arrays
 
 _MODEL_GRAPH, _MODEL_METADATA = 7, 14
 _GRAPH_NODE, _GRAPH_INITIALIZER, _GRAPH_INPUT, _PORT_NAME = 1, 5, 11, 1
-_NODE_INPUT, _NODE_DOMAIN = 1, 7
+_NODE_INPUT, _NODE_ATTRIBUTE, _NODE_DOMAIN = 1, 5, 7
+_ATTRIBUTE_INTEGER, _ATTRIBUTE_NOTE = 3, 13
 _STANDARD_DOMAINS = (memoryview(b""), memoryview(b"ai.onnx"))
 _TENSOR_DIMS, _TENSOR_TYPE, _TENSOR_NAME, _TENSOR_BYTES, _TENSOR_LOCATION = 1, 2, 8, 9, 14
 _ENTRY_KEY, _ENTRY_VALUE = 1, 2
 _TYPES = {"float32": 1, "uint8": 2, "int32": 6, "int64": 7, "bool": 9}
+
+# Starts the note on an attribute that is a pruned width, such as a depthwise layer's `group`.
+# The note goes on with the axis and the name of a weight that has this width.
+WIDTH_OF = "nightfleet: the length of axis "
 
 _Pieces = list[bytes | memoryview]
 
@@ -52,6 +57,8 @@ def assemble(release_graph: bytes, weights: Arrays, metadata: Mapping[str, str])
             f"The release lacks weights that its graph needs: {', '.join(missing)}. "
             "The weights and the graph must come from the same model."
         )
+    if WIDTH_OF.encode() in graph:
+        graph = _with_widths(memoryview(graph), weights)
     tensors = (
         _nested(_GRAPH_INITIALIZER, _tensor(WEIGHT + each, weights[each])) for each in needed
     )
@@ -93,6 +100,24 @@ def _weights_lacking(graph: memoryview) -> set[str]:
 
     lacking = names(_GRAPH_NODE, _NODE_INPUT) - names(_GRAPH_INPUT, _PORT_NAME)
     return {name.removeprefix(WEIGHT) for name in lacking if name.startswith(WEIGHT)}
+
+
+def _with_widths(
+    message: memoryview, weights: Arrays, path: tuple[int, ...] = (_GRAPH_NODE, _NODE_ATTRIBUTE)
+) -> bytes:
+    if not path:
+        note = str(b"".join(_messages(message, _ATTRIBUTE_NOTE)), "utf-8", "replace")
+        axis, _, weight = note.removeprefix(WIDTH_OF).partition(f" of {WEIGHT}")
+        if weight not in weights:
+            raise Refusal(_DAMAGED)
+        # Of a field that comes twice, the last counts.
+        return bytes(message) + _field(_ATTRIBUTE_INTEGER, weights[weight].shape[int(axis)])
+    return b"".join(
+        _field(number, _with_widths(value, weights, path[1:]))
+        if number == path[0] and isinstance(value, memoryview) and WIDTH_OF.encode() in bytes(value)
+        else _field(number, value)
+        for number, value in _fields(message)
+    )
 
 
 def _tensor(name: str, array: Array) -> _Pieces:

@@ -76,8 +76,6 @@ def test_the_check_finds_a_wrong_operator_below_a_layer_that_starts_at_zero(monk
         (lambda x: x.squeeze().softmax(0), "does not match torch at batch 1:"),
         (lambda x: x + torch.poisson(x.abs()), "random numbers with `poisson`"),
         (lambda x: x.lgamma(), "operator `lgamma`"),
-        (lambda x: torch.max_pool2d(x[:, None], 3), "pooling other than"),
-        (lambda x: torch.conv2d(x[:, None], x[None, :1], stride=2), "a strided"),
         (lambda x: (x - 5).log(), "not finite"),
     ],
 )

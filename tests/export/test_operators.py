@@ -17,15 +17,6 @@ def in_place(x):
     return y.relu_()
 
 
-def images(x):
-    """(batch, 2, 5, 7): the sides are odd and unequal."""
-    return fn.pad(torch.stack([x, x.sin().flip(1)], 1), (1, 0, 0, 1), value=0.3)
-
-
-def kernel(x, tall, wide):
-    return images(x)[0, None, :, :tall, :wide] * torch.tensor([1.0, -2, 3])[:, None, None, None]
-
-
 FORMULAS = {
     "arithmetic": lambda x: (2 - x) / (x * x + 1) + torch.sub(x, -x, alpha=3) ** 3 + 1 / (x + 9),
     "curves": lambda x: x.sin() + x.cos().log() + x.erf() + x.tanh() * x.sigmoid() + x.abs(),
@@ -80,10 +71,6 @@ FORMULAS = {
         + fn.huber_loss(x, x * x)
         + fn.binary_cross_entropy_with_logits(x, x.detach().sigmoid())
     ),
-    "convolution": lambda x: fn.conv2d(images(x), kernel(x, 3, 2), x[0, 0, :3]),
-    "padded convolution": lambda x: fn.conv2d(images(x), kernel(x, 2, 5), padding=(3, 1)),
-    "pooling": lambda x: fn.max_pool2d(images(x), 2) * fn.avg_pool2d(images(x), 2),
-    "pooling of ties": lambda x: fn.max_pool2d((x - x.detach() + x.detach().ceil())[:, None], 2),
     "in place": in_place,
 }
 
