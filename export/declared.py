@@ -54,6 +54,7 @@ def layout_of(model: Model) -> Layout:
         layers=dict(model.layers),
         features=dict(model.features),
         draws=parts_of(model).draws,
+        idle=parts_of(model).idle,
     )
 
 
@@ -105,8 +106,10 @@ def _check_declarations(model: Model) -> None:
             if getattr(each, "running_mean", None) is not None
             and getattr(each, "momentum", 0) is None
         ],
-        "is declared private, but is no parameter with a row axis": [
-            name for name in model.private if name not in weights or weights[name].ndim == 0
+        "is declared private, but is no trained parameter with a row axis": [
+            name
+            for name in model.private
+            if name not in weights or weights[name].ndim == 0 or not weights[name].requires_grad
         ],
         "names both an input and an output or a target. Rename one": [
             name for name in model.inputs if name in model.outputs or name in model.targets

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from export.model import Model, Tensors
 from export.noise import Drawing
 from nightfleet_core.errors import Refusal
-from nightfleet_core.models.graphs import Port
+from nightfleet_core.models.graphs import PEERS, SUMMARY, Port
 from nightfleet_core.models.statistics import STATISTIC
 
 COUNTER = "num_batches_tracked"  # batch norm counts its steps, and with a momentum never looks
@@ -24,6 +24,7 @@ class Parts:
     trained: Tensors
     statistics: Tensors  # buffers that a training step changes
     frozen: Tensors
+    idle: tuple[str, ...]  # those of `trained` that the loss does not depend on, or detaches
     draws: bool  # whether a training step takes random numbers
     modes: Mapping[str, bool]  # for each module, its `training` flag while the model trains
 
@@ -70,7 +71,7 @@ def _in_modes(model: nn.Module, modes: Mapping[str, bool]) -> Iterator[None]:
 
 def _sort(model: Model) -> Parts:
     modes, buffers = _training_modes(model), dict(model.named_buffers())
-    after, draws = _buffers_after_a_step(model, modes)
+    after, idle, draws = _one_step(model, modes)
     buffers = {name: each for name, each in buffers.items() if not name.endswith(COUNTER)}
     changed = [name for name, each in buffers.items() if not _same(each, after[name])]
     for name in changed:
@@ -84,7 +85,7 @@ def _sort(model: Model) -> Parts:
     rest = (parameters | buffers).items()
     frozen = {name: each for name, each in rest if name not in trained and name not in changed}
     statistics = {STATISTIC + name: buffers[name] for name in changed}
-    return Parts(trained, statistics, frozen, draws, modes)
+    return Parts(trained, statistics, frozen, idle, draws, modes)
 
 
 def _training_modes(model: Model) -> dict[str, bool]:
@@ -110,7 +111,9 @@ def _own_flags(module: nn.Module) -> list[bool]:
     return [each.requires_grad for each in module.parameters(recurse=False)]
 
 
-def _buffers_after_a_step(model: Model, modes: Mapping[str, bool]) -> tuple[Tensors, bool]:
+def _one_step(model: Model, modes: Mapping[str, bool]) -> tuple[Tensors, tuple[str, ...], bool]:
+    """The buffers after it, the weights that got no gradient, and whether it drew numbers."""
+
     def example(port: Port) -> Tensor:
         shape = [3 if isinstance(axis, str) else axis for axis in port.shape]
         return torch.randint(port.ids, shape) if port.ids else torch.rand(shape)
@@ -120,9 +123,19 @@ def _buffers_after_a_step(model: Model, modes: Mapping[str, bool]) -> tuple[Tens
             super().__init__()
             self.model = model
 
-        def forward(self, inputs: Tensors, targets: Tensors) -> Tensors:
-            model.loss(model(inputs), targets | inputs)
-            return dict(model.named_buffers())
+        def forward(self, inputs: Tensors, targets: Tensors) -> tuple[Tensors, tuple[str, ...]]:
+            outputs = model(inputs)
+            loss = model.loss(outputs, targets | inputs)
+            if not loss.requires_grad:
+                raise Refusal(
+                    "its loss depends on no parameter. Check what it detaches or freezes."
+                )
+            # Other devices send back a gradient for the summary.
+            total = loss.sum() + (outputs[SUMMARY].sum() if PEERS in inputs else 0)
+            trained = {name: each for name, each in model.named_parameters() if each.requires_grad}
+            found = torch.autograd.grad(total, [*trained.values()], allow_unused=True)
+            idle = (name for name, each in zip(trained, found, strict=True) if each is None)
+            return dict(model.named_buffers()), tuple(idle)
 
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
@@ -133,10 +146,10 @@ def _buffers_after_a_step(model: Model, modes: Mapping[str, bool]) -> tuple[Tens
     copies = {f"model.{name}": each.clone() for name, each in model.named_buffers()}
     for name in model.private:
         row = model.get_parameter(name).shape[1:]
-        copies[f"model.{name}"] = torch.zeros(3, *row)
-    with _in_modes(model, modes), torch.no_grad(), Drawing(None) as drawing:
-        after = torch.func.functional_call(Step(), copies, (inputs, targets))
-    return after, drawing.count > 0
+        copies[f"model.{name}"] = torch.zeros(3, *row, requires_grad=True)
+    with _in_modes(model, modes), Drawing(None) as drawing:
+        after, idle = torch.func.functional_call(Step(), copies, (inputs, targets))
+    return after, idle, drawing.count > 0
 
 
 def _same(one: Tensor, other: Tensor) -> bool:

@@ -96,7 +96,8 @@ class Round:
         gradients = (self.loss_and_gradients(kept, batch)[1] for batch in people)
         recipe = self.tonight.recipe
         progress = (self.order.turn.round - 0.5) / self.tonight.plan.rounds
-        return Update(noisy_step(kept, gradients, dataset.examples, recipe, rho, progress), mask)
+        moved = noisy_step(self._moving(kept), gradients, dataset.examples, recipe, rho, progress)
+        return Update(kept | moved, mask)
 
     def fit(
         self, weights: Arrays, steps: Iterable[Step], gradients: Gradients, mask: Mask | None = None
@@ -105,12 +106,12 @@ class Round:
         kept = weights if mask is None else prune(weights, self.layout, mask)
         moments = private.moments if _same(mask or {}, private.mask) else {}
         optimiser = OPTIMISERS[recipe.optimiser](
-            without_statistics(kept) | private.weights, recipe, private.weights, moments
+            self._moving(kept) | private.weights, recipe, private.weights, moments
         )
         engine = self._stepping(self.name, self.tonight.plan.base or 0, self.order.turn.round)
         engine.statistics, self._fits = statistics_in(kept), self._fits + 1
         for step in steps:
-            found = yield from gradients(engine, optimiser.weights | engine.statistics, step)
+            found = yield from gradients(engine, kept | optimiser.weights | engine.statistics, step)
             optimiser.step(found, step.rate)
         self.stride += optimiser.stride
         self.private = replace(
@@ -119,8 +120,12 @@ class Round:
             mask=mask or {},
             moments=optimiser.moments() if recipe.keeps_moments else {},
         )
-        trained = optimiser.weights | engine.statistics
+        trained = kept | optimiser.weights | engine.statistics
         return {name: trained[name] for name in weights}
+
+    def _moving(self, weights: Arrays) -> Arrays:
+        trained = without_statistics(weights)
+        return {name: each for name, each in trained.items() if name not in self.layout.idle}
 
     def _stepping(self, *purpose: str | int) -> Stepping:
         seed = self.tonight.plan.terms.seed

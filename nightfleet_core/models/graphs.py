@@ -83,6 +83,7 @@ class Layout(Value):
     layers: dict[str, Layer] = {}  # from the input on
     features: dict[str, Port] = {}
     draws: bool = False  # whether training takes random numbers
+    idle: tuple[str, ...] = ()  # weights that no gradient reaches; as in torch, they do not decay
 
     @property
     def exchanges(self) -> bool:

@@ -188,6 +188,8 @@ def _numbers(example: Example, name: str, port: Port) -> Array:
         raise ValueError(f'"{name}" has the shape {array.shape}, and must have {_shape(port)}')
     if not np.isfinite(array).all():
         raise ValueError(f'"{name}" holds a number that is missing or too large')
+    if port.ids is not None and ((array < 0) | (array >= port.ids) | (array % 1 != 0)).any():
+        raise ValueError(f'"{name}" must hold whole numbers from 0 to {port.ids - 1:,}')
     return array.ravel()
 
 

@@ -29,6 +29,7 @@ from nightfleet_tasks.arrays.training import SCORING_BATCH, ArrayDataset
 from nightfleet_tasks.arrays.upkeep import ArrayUpkeep
 
 FEWEST_EXAMPLES = 20
+_MOST_IDS = 2**24  # which float32 stores exactly
 
 
 class ExampleSettings(TaskSettings):
@@ -101,6 +102,11 @@ class ArrayTask(ExampleTask):
                 raise Refusal(
                     f'"{name}" of the task {cls.name} must be a Port whose shape is "batch" and '
                     'then fixed lengths, such as Port(shape=("batch", 64), meaning="a wave").'
+                )
+            if port.ids is not None and (name in cls.targets or not 0 < port.ids <= _MOST_IDS):
+                raise Refusal(
+                    f'"{name}" of the task {cls.name} cannot have ids={port.ids}. An input has '
+                    f"up to {_MOST_IDS:,}, and a target that is a class is a one-hot array."
                 )
         if "upkeep" not in vars(cls):
             cls.upkeep = ArrayUpkeep(cls.shapes)

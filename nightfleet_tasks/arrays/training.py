@@ -12,6 +12,13 @@ from nightfleet_tasks.arrays.records import Examples
 
 BATCH, SCORING_BATCH = 32, 1024
 FEWEST_STEPS = 30  # a small device goes through its examples more than once
+_LARGE_EXAMPLE, _BATCH_OF_LARGE = 20_000, 8  # in numbers: a photo, whose step takes much memory
+_SCORED_NUMBERS = 2**17
+
+
+def batch_for(numbers: int) -> int:
+    """How many examples of this size a training step takes."""
+    return BATCH if numbers < _LARGE_EXAMPLE else _BATCH_OF_LARGE
 
 
 class ArrayDataset(Dataset):
@@ -21,17 +28,20 @@ class ArrayDataset(Dataset):
         self._arrays = arrays
         self._training = np.flatnonzero(~examples.held_out)
         self._held_out = np.flatnonzero(examples.held_out)
-        self.examples, wanted = len(self._training), FEWEST_STEPS * BATCH
+        numbers = math.prod(examples.features.shape[1:])
+        batch = batch_for(numbers)
+        self._scored = min(SCORING_BATCH, max(batch, _SCORED_NUMBERS // numbers))
+        self.examples, wanted = len(self._training), FEWEST_STEPS * batch
         self._passes = math.ceil(wanted / max(self.examples, wanted / 5))
-        self.steps = math.ceil(self._passes * self.examples / BATCH)
+        self.steps = math.ceil(self._passes * self.examples / batch)
 
     def batches(self, own: Rng, shared: Rng) -> Iterator[Arrays]:
         order = np.concatenate([own.permutation(self._training) for _ in range(self._passes)])
         return map(self._take, np.array_split(order, self.steps))
 
     def held_out(self) -> Iterator[Arrays]:
-        starts = range(0, len(self._held_out), SCORING_BATCH)
-        return (self._take(self._held_out[start : start + SCORING_BATCH]) for start in starts)
+        starts = range(0, len(self._held_out), self._scored)
+        return (self._take(self._held_out[start : start + self._scored]) for start in starts)
 
     def usual(self, name: str, count: int) -> Array:
         """An array's mean over the training examples, repeated for a batch of that size."""

@@ -126,6 +126,8 @@ class ArrayUpkeep(FarUpkeep):
         shapes = self._shapes()
         for rows, hashes, days in shapes.newest_first(db):
             arrays = by_name(shapes.inputs, rows.features) | by_name(shapes.targets, rows.targets)
+            # An id is a name, so none is far from another.
+            arrays |= {name: 0 * arrays[name] for name, port in shapes.inputs.items() if port.ids}
             # A class may have a range of its own.
             labels = [arrays[name] for name in shapes.targets if _is_class(arrays[name])]
             classes = [np.unique(each, axis=0, return_inverse=True)[1].ravel() for each in labels]

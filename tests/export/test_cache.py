@@ -5,14 +5,20 @@ import subprocess
 import sys
 from importlib import invalidate_caches, metadata
 
+import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_array_equal
+from safetensors.numpy import save_file
+from safetensors.torch import load_file
 
 from export.cache import compiled
 from export.declared import build, shared_weights
 from export.fingerprint import fingerprint
+from export.provenance import built_from_outside_data
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import Blueprint
+from tests.export.models import Line
 
 LINE = Blueprint(builder="tests.export.models:Line", arguments={"width": 5})
 
@@ -25,6 +31,16 @@ started = []
 sys.addaudithook(lambda event, _: event == "subprocess.Popen" and started.append(1))
 compiled(Blueprint.model_validate_json(sys.argv[1]), 1)
 print(len(started), "torch" in sys.modules)
+"""
+
+LOADS = """
+from safetensors.torch import load_file
+from tests.export.models import Line
+def make():
+    state = load_file({file!r})
+    model = Line(len(state["slope"]))
+    model.load_state_dict(state, strict=False)
+    return model
 """
 
 
@@ -108,6 +124,40 @@ def test_the_key_follows_the_arguments_and_the_modules_that_the_model_imports(pa
     assert fingerprint(package(unrelated="N = 2")) == key
     assert fingerprint(blueprint.model_copy(update={"arguments": {"n": 1}})) != key
     assert fingerprint(package(sizes="N = 2")) != key
+
+
+@pytest.mark.slow
+def test_a_builder_that_loads_a_checkpoint_follows_the_file(package, tmp_path):
+    blueprint = package(model=LOADS.format(file=str(file := tmp_path / "start.safetensors")))
+    for slope, width in ((1, 3), (2, 3), (3, 4)):
+        save_file({"slope": np.full(width, slope, np.float32)}, file)
+        model = compiled(blueprint, 0)
+        assert model.weights["slope"].tolist() == [slope] * width
+        assert model.layout.inputs["x"].shape == ("batch", width)
+
+
+@pytest.mark.parametrize(
+    ("load", "is_outside"),
+    [
+        (lambda folder: torch.tensor([1.0, 2, 3]) * torch.randn(3), False),
+        (lambda folder: load_file(folder / "a.safetensors")["slope"], True),
+        (lambda folder: torch.load(folder / "a.pt"), True),
+        (lambda folder: torch.tensor(np.load(folder / "a.npy")), True),
+        (lambda folder: torch.ones(3) * float((folder / "a.txt").read_text()), True),
+    ],
+)
+def test_a_builder_that_reads_data_is_noticed(tmp_path, load, is_outside):
+    save_file({"slope": np.ones(3, np.float32)}, tmp_path / "a.safetensors")
+    torch.save(torch.ones(3), tmp_path / "a.pt")
+    np.save(tmp_path / "a.npy", np.ones(3, np.float32))
+    (tmp_path / "a.txt").write_text("2")
+
+    def make():
+        model = Line()
+        model.slope.data = load(tmp_path)
+        return model
+
+    assert built_from_outside_data(make)[1] == is_outside
 
 
 def test_a_fault_in_the_model_is_told_with_its_line(package):

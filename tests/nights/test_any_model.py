@@ -1,0 +1,73 @@
+"""Nights of a model with frozen weights, running statistics, dropout and whole numbers."""
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+
+from coordinator.jobs.jobs import make_job
+from export.declared import build
+from nightfleet_core.models.graphs import Blueprint
+from nightfleet_core.models.weights import unpack
+from nightfleet_core.protocol import messages as m
+from tests.nights.scenes import DEVICES, Fleet, same_models
+
+
+def after(nights=1, rounds=3, **options):
+    fleet = Fleet()
+    for _ in range(nights):
+        night = fleet.run_night(make_job("toys", "deep", "fedavg", {}, rounds, **options))
+        assert night.state != "failed", night.reason
+    return fleet
+
+
+def records_of(fleet):
+    from deep_task import DeepDataset
+
+    return [DeepDataset(fleet.records[name]) for name in DEVICES]
+
+
+@pytest.mark.parametrize("compress", [False, True])
+@pytest.mark.parametrize("aggregation", ["secure", "mean"])
+def test_running_statistics_are_those_of_the_pooled_records(aggregation, compress):
+    fleet = after(aggregation=aggregation, compress=compress)
+    own = np.stack([each.x[:96] for each in records_of(fleet)]).astype(float)
+
+    weights = fleet.served("east").weights
+
+    assert_allclose(weights["statistic/norm.running_mean"], own.mean((0, 1)), rtol=1e-4)
+    pooled = own.var(1, ddof=1).mean(0) + own.mean(1).var(0)
+    assert_allclose(weights["statistic/norm.running_var"], pooled, rtol=2e-3)
+
+
+def test_a_release_answers_as_torch_does_in_eval_mode():
+    fleet = after()
+    served, model = (
+        fleet.served("east"),
+        build(Blueprint(builder="deep_model:DeepModel", arguments={}), 0),
+    )
+    state = {name.removeprefix("statistic/"): each for name, each in served.weights.items()}
+    model.load_state_dict({name: torch.tensor(each) for name, each in state.items()}, strict=False)
+    [batch] = records_of(fleet)[0].held_out()
+
+    expected = model.eval()({name: torch.tensor(each) for name, each in batch.items()})
+
+    assert_allclose(served.run(batch)["guess"], expected["guess"].detach(), atol=1e-4)
+
+
+def test_frozen_weights_travel_once_and_are_never_sent_back():
+    fleet = after(nights=2, aggregation="mean", compress=False)
+    [frozen] = {order.kit.frozen for order in fleet.sent(m.Train)}
+    blobs = fleet.places["east"].blobs
+
+    assert set(unpack(blobs.get(frozen))) == {"fixed.weight", "fixed.bias"}
+    assert len([want for want in fleet.sent(m.Want, "east") if want.blob == frozen]) == 1
+    assert not any("fixed" in name for name in fleet.served("east").weights)
+
+
+def test_weight_decay_leaves_a_detached_weight_alone():
+    assert_array_equal(after().served("east").weights["detached"], [1, 1, 1])
+
+
+def test_dropout_repeats_from_the_seed():
+    assert same_models(after(aggregation="mean"), after(aggregation="mean"))
