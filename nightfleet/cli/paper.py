@@ -5,13 +5,14 @@ from pathlib import Path
 
 import click
 
-from nightfleet.cli.options import ray_option
+from nightfleet.cli.options import ray_option, set_option, settings_from
 from nightfleet.cli.output import note, say
 from nightfleet.paper.experiments import EXPERIMENTS, write_report
 from nightfleet.paper.outcome_cache import FULL, QUICK, Lab
 from nightfleet.paper.setups import METHODS
 from nightfleet.results import prepare_folder
 from nightfleet.simulation.cluster import connected_to
+from nightfleet_core.plugins import make_task
 
 _QUICK_NOTICE = "A quick run: few devices, images and rounds. Its figures are rough and low."
 
@@ -33,6 +34,7 @@ _QUICK_NOTICE = "A quick run: few devices, images and rounds. Its figures are ro
     "--method", "methods", type=click.Choice(METHODS), multiple=True, help="Just these methods."
 )
 @click.option("--seeds", type=click.IntRange(1, 100), help="Default: 3, or 1 with --quick.")
+@set_option
 @ray_option
 def paper(
     data: tuple[Path, ...],
@@ -41,6 +43,7 @@ def paper(
     only: tuple[str, ...],
     methods: tuple[str, ...],
     seeds: int | None,
+    assignments: tuple[str, ...],
     ray: str | None,
 ) -> None:
     """Rerun the MSCFL paper's experiments, and draw them.
@@ -48,7 +51,9 @@ def paper(
     Each finished night is kept under --out, so the same command goes on where it stopped.
     """
     effort = QUICK if quick else FULL
-    effort = replace(effort, seeds=seeds or effort.seeds)
+    settings = effort.settings | settings_from(assignments)
+    make_task("vision", settings)  # which refuses a wrong one
+    effort = replace(effort, seeds=seeds or effort.seeds, settings=settings)
     prepare_folder(out)
     lab = Lab(data, out / "runs", effort, list(dict.fromkeys(methods or METHODS)), note)
     chosen = list(dict.fromkeys(only or EXPERIMENTS))

@@ -2,7 +2,7 @@
 
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
@@ -34,6 +34,11 @@ class Lineup(Value):
 
     def of(self, device: str | None) -> Blob | None:
         return self.shared if device is None else self.own.get(device, self.shared)
+
+    def without(self, gone: Collection[str]) -> "Lineup":
+        own = {name: model for name, model in self.own.items() if name not in gone}
+        groups = {name: group for name, group in self.groups.items() if name not in gone}
+        return self.with_(own=own, groups=groups)
 
     def models(self) -> list[Blob]:
         return [*self.own.values(), *([self.shared] if self.shared else [])]
@@ -70,6 +75,10 @@ class Combiner:
     def combine(self, previous: Lineup, replies: Replies) -> Lineup:
         """The next round's lineup. Under secure aggregation only `average` can reach weights."""
         return Lineup(shared=self.average(previous.shared, replies))
+
+    def without(self, lineup: Lineup, gone: Collection[str]) -> Lineup:
+        """The lineup once these devices have left their groups. A `memory` needs an override."""
+        return lineup if lineup.memory else lineup.without(gone)
 
     def average(self, start: Blob | None, replies: Replies) -> Blob:
         """The next weights of devices that all trained `start`, by the job's aggregation."""

@@ -54,6 +54,14 @@ def average_by_group(
     return Lineup(shared=own[largest[0]], own=own, groups=groups)
 
 
+def without_rows(combiner: Combiner, lineup: Lineup, gone: Collection[str]) -> Lineup:
+    """`Combiner.without`, where the memory has a row for each grouped device, by name."""
+    stays = np.array([device not in gone for device in sorted(lineup.groups)], bool)
+    memory = combiner.load(lineup.memory) if lineup.memory else {}
+    rows = {name: array[stays] for name, array in memory.items()}
+    return lineup.without(gone).with_(memory=combiner.save(rows))
+
+
 def members(groups: Groups) -> dict[int, list[str]]:
     by_group = defaultdict(list)
     for device, group in sorted(groups.items()):

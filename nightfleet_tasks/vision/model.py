@@ -7,6 +7,7 @@ of -w * g.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +15,7 @@ from torch.nn import functional
 
 from export.model import Model, Tensors
 from nightfleet_core.models.graphs import Layer, Port
+from nightfleet_core.models.statistics import STATISTIC
 
 _KERNEL = 5
 _LEAST_CONTRAST = 0.003  # a variance, which keeps a blank image's noise from being amplified
@@ -59,21 +61,41 @@ class VisionModel(Model):
         for layer in (self.first, self.second):
             maps = functional.conv2d(maps, layer.weight, padding=self.padding)
             # Pooling comes first, which leaves the rest a quarter of the work.
-            maps = _normalised(functional.max_pool2d(maps, 2))
-            maps = torch.relu(maps * layer.scale[:, None, None] + layer.bias[:, None, None])
-        hidden = _normalised(maps.flatten(1) @ self.dense.weight.flatten(1).T)
-        hidden = torch.relu(hidden * self.dense.scale + self.dense.bias)
+            maps = torch.relu(self._scaled(functional.max_pool2d(maps, 2), layer))
+        hidden = maps.flatten(1) @ self.dense.weight.flatten(1).T
+        hidden = torch.relu(self._scaled(hidden, self.dense))
         logs = torch.log_softmax(self.head(hidden), 1)
         return {"probabilities": logs.exp(), "log_probabilities": logs}
 
     def loss(self, outputs: Tensors, batch: Tensors) -> Tensor:
         return -(batch["labels"] * outputs["log_probabilities"]).sum(1).mean()
 
+    def _scaled(self, values: Tensor, layer: "_Units") -> Tensor:
+        by_unit = (slice(None), *[None] * (values.ndim - 2))
+        return _normalised(values) * layer.scale[by_unit] + layer.bias[by_unit]
+
     def _left_of(self, pixels: int) -> int:
         """The length of a side after both convolutions and their pooling."""
         for _ in range(2):
             pixels = (pixels + 2 * self.padding - _KERNEL + 1) // 2
         return pixels
+
+
+class BatchNormModel(VisionModel):
+    """The same network with batch norm, whose scale is the one that MSCFL's authors rank by."""
+
+    def __init__(self, **sizes: Any) -> None:
+        super().__init__(**sizes)
+        for name, layer in self.layers.items():
+            for statistic, start in (("running_mean", 0.0), ("running_var", 1.0)):
+                self.get_submodule(name).register_buffer(
+                    statistic, torch.full([layer.units], start)
+                )
+                layer.incoming[f"{STATISTIC}{name}.{statistic}"] = 0
+
+    def _scaled(self, values: Tensor, layer: "_Units") -> Tensor:
+        mean, variance = layer.buffers()
+        return functional.batch_norm(values, mean, variance, layer.scale, layer.bias, self.training)
 
 
 class _Units(nn.Module):

@@ -1,8 +1,10 @@
 """What an operator may set for the vision task."""
 
+from typing import Annotated, Literal
+
 from pydantic import Field
 
-from nightfleet_core.task import TaskSettings
+from nightfleet_core.task import ADDED_LATER, TaskSettings
 from nightfleet_tasks.vision.records.pixels import MAX_SIDE, MIN_SIDE
 
 _UNITS = (16, 32, 128)
@@ -13,6 +15,9 @@ class VisionSettings(TaskSettings):
 
     size: float = Field(
         1.0, ge=0.25, le=8, description="multiplies the model's 16 and 32 channels and 128 units"
+    )
+    norm: Annotated[Literal["example", "batch"], ADDED_LATER] = Field(
+        "example", description="batch gives the small model batch norm, as MSCFL's authors have"
     )
     side: int = Field(
         32, ge=MIN_SIDE, le=MAX_SIDE, description="longer images are shrunk to this many pixels"

@@ -28,6 +28,8 @@ from nightfleet_tasks.vision.training.dataset import VisionDataset
 from nightfleet_tasks.vision.training.footprint import footprint
 from nightfleet_tasks.vision.training.terms import VisionTerms, agree, carry_over, offer
 
+_SMALL_MODELS = {"example": "VisionModel", "batch": "BatchNormModel"}
+
 
 class Vision(Task[VisionSettings, Records]):
     """The task that names the class of an image."""
@@ -90,7 +92,7 @@ class Vision(Task[VisionSettings, Records]):
     def blueprint(self, terms: Terms) -> Blueprint:
         """It names the classes, so that a night never starts from a release of other ones."""
         return Blueprint(
-            builder="nightfleet_tasks.vision.model:VisionModel",
+            builder=f"nightfleet_tasks.vision.model:{_SMALL_MODELS[self.settings.norm]}",
             arguments=VisionTerms.of(terms).model_dump(mode="json")
             | {"units": self.settings.units},
         )

@@ -107,6 +107,25 @@ def test_new_records_of_the_same_kind_cause_no_regrouping():
     assert (after.groups, after.memory) == (before.groups, before.memory)
 
 
+@pytest.mark.parametrize(
+    "settings", [{}, {"method": "flexcfl", "aggregation": "mean", "groups": 2}]
+)
+def test_a_device_that_is_long_gone_leaves_its_group_and_can_come_back(monkeypatch, settings):
+    monkeypatch.setattr("coordinator.rules.phases.survey.LONG_GONE_SECONDS", 3000)
+    fleet = Fleet([0, 1] * 4)
+    before = fleet.night(rounds=1, **settings).lineup.groups
+    fleet.kill_agent(name(2))
+    assert fleet.night(rounds=1, **settings).lineup.groups == before
+
+    fleet.run_until(lambda: False, seconds=3000)
+    after = fleet.night(rounds=1, **settings).lineup
+    assert after.groups == {device: group for device, group in before.items() if device != name(2)}
+    assert name(2) not in after.own
+
+    fleet.start_agent(name(2))
+    assert fleet.night(rounds=1, **settings).lineup.groups == before
+
+
 def test_newcomers_are_placed_and_the_rest_stay():
     fleet = Fleet([0, 1] * 4 + [1, 2])
     for number in (8, 9):

@@ -5,6 +5,7 @@ from functools import partial
 from coordinator.records import Night, Release
 from coordinator.rules.link_budget import link_budget, profiles_of
 from coordinator.rules.phases.phase import Phase, Step, Steps
+from coordinator.rules.phases.survey import is_long_gone
 from export.cache import compiled
 from nightfleet_core.errors import Refusal
 from nightfleet_core.methods.combiner import Combiner, Lineup, make_combiner
@@ -34,7 +35,16 @@ class Compiling(Phase):
                 "Use nn.GroupNorm or nn.LayerNorm, or freeze the norm."
             )
         night = equip(night, model, context.releases.current.get(self.job.name), context.blobs)
+        if gone := self._long_gone(night.lineup.groups.keys() - {*night.devices}):
+            lineup = combiner_of(night, context.blobs).without(night.lineup, gone)
+            night = night.with_(lineup=lineup)
         return Step("done", night.with_(round=1, exchange_every=self._planned_pace()))
+
+    def _long_gone(self, absent: set[str]) -> set[str]:
+        """Their old signatures would go on shaping the groups of those that are left."""
+        fleet = self.context.presence.devices
+        away = (name for name in absent if name not in fleet or not fleet[name].connected)
+        return {name for name in away if is_long_gone(fleet.get(name), self.now)}
 
     def _planned_pace(self) -> int:
         job, fleet = self.job, self.context.presence.devices

@@ -11,7 +11,13 @@ from scipy.spatial.distance import squareform
 from nightfleet_core.errors import Refusal
 from nightfleet_core.methods.baselines.train import CHOICE, BaselineSettings, FlHcSettings
 from nightfleet_core.methods.combiner import Combiner, Lineup, Replies
-from nightfleet_core.methods.groups import Groups, average_by_group, members, renumbered
+from nightfleet_core.methods.groups import (
+    Groups,
+    average_by_group,
+    members,
+    renumbered,
+    without_rows,
+)
 from nightfleet_core.methods.mscfl import by_signature
 from nightfleet_core.methods.mscfl.clustering import has_moved
 from nightfleet_core.methods.mscfl.combine import signatures_in
@@ -148,6 +154,7 @@ class DecomposeThenMigrate(GroupOnce):
     """FlexCFL's combiner: groups once, and places a device anew when its signature moves."""
 
     group = staticmethod(by_decomposed_cosines)
+    without = without_rows
 
     def combine(self, previous: Lineup, replies: Replies) -> Lineup:
         memory = self.load(previous.memory) if previous.memory else {}

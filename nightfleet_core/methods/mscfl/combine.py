@@ -3,7 +3,7 @@
 import logging
 
 from nightfleet_core.methods.combiner import Combiner, Lineup, Replies
-from nightfleet_core.methods.groups import average_by_group
+from nightfleet_core.methods.groups import average_by_group, without_rows
 from nightfleet_core.methods.mscfl import by_masks, by_signature
 from nightfleet_core.methods.mscfl.signature import Signature, count_links
 from nightfleet_core.methods.mscfl.train import FIRST_MASK, MscflSettings
@@ -18,6 +18,7 @@ class GroupThenAverage(Combiner):
     """MSCFL's combiner: keeps the groups up to date, and averages within each."""
 
     settings: MscflSettings
+    without = without_rows
 
     def combine(self, previous: Lineup, replies: Replies) -> Lineup:
         memory = self.load(previous.memory) if previous.memory else {}
