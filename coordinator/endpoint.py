@@ -103,7 +103,8 @@ class CoordinatorEndpoint:
 
     def needed_blobs(self) -> list[Blob]:
         tonight = [blob for night in self._store.open_nights() for blob in night.blobs()]
-        return [*self.rules.releases.blobs, *tonight, *self._courier.awaited()]
+        starts = [blob for job in self._store.jobs() for blob in job.blobs()]
+        return [*self.rules.releases.blobs, *tonight, *starts, *self._courier.awaited()]
 
     def _commit(self) -> None:
         effects = self.rules.effects

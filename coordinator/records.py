@@ -21,6 +21,14 @@ Aggregation = Literal["mean", "secure", "clipped", "trimmed", "median"]
 OUTCOMES = ("released", "held", "failed")
 
 
+class Start(Value):
+    """The checkpoint that a job starts from."""
+
+    file: str  # its name, for messages
+    weights: Blob  # the coordinator's own copy
+    without: tuple[str, ...] = ()  # parts of the model that stay as they are built
+
+
 class Job(Value):
     """A standing order to train one task by one method, every night."""
 
@@ -30,6 +38,7 @@ class Job(Value):
     method: str
     method_settings: Json = {}
     tuning: Json = {}  # those fields of a `Tuning` that the operator gave
+    start: Start | None = None
     rounds: int = Field(ge=1, le=10_000)
     seed: int = Field(0, ge=0, lt=2**32)
     at: time = time(2, 0)
@@ -51,9 +60,18 @@ class Job(Value):
     def is_secure(self) -> bool:
         return self.aggregation == "secure"
 
+    @property
+    def origin(self) -> str:
+        """The same for as long as the job starts from the same weights."""
+        return " ".join([self.start.weights.sha256, *self.start.without]) if self.start else ""
+
     def learns_as(self, other: "Job") -> bool:
         fields = {"settings", "method", "method_settings", "privacy"}
-        return self.model_dump(include=fields) == other.model_dump(include=fields)
+        is_alike = self.model_dump(include=fields) == other.model_dump(include=fields)
+        return is_alike and self.origin == other.origin
+
+    def blobs(self) -> list[Blob]:
+        return [self.start.weights] if self.start else []
 
 
 class Release(Value):
@@ -69,6 +87,7 @@ class Release(Value):
     graph: Blob
     int8: Blob | None = None
     frozen: Blob | None = None
+    origin: str = ""  # its job's
     lineup: Lineup
     ratios: dict[str, float]
     devices: int
@@ -181,7 +200,7 @@ class Night(Value):
         }[self.state]
 
     def blobs(self) -> list[Blob]:
-        kit = self.kit.blobs() if self.kit else []
+        kit = [*self.job.blobs(), *(self.kit.blobs() if self.kit else [])]
         changes = [patch.change for patch in self.patches.values()]
         return [*kit, *([self.untrained] if self.untrained else []), *self.lineup.blobs(), *changes]
 

@@ -7,6 +7,7 @@ import torch
 from export.layers import check_layers, free_shape
 from export.model import Model, Tensors
 from export.parts import parts_of
+from export.state_names import state_names_of
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import (
     NOISE,
@@ -55,6 +56,7 @@ def layout_of(model: Model) -> Layout:
         features=dict(model.features),
         draws=parts_of(model).draws,
         idle=parts_of(model).idle,
+        state=state_names_of(model),
     )
 
 

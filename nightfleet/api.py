@@ -14,7 +14,7 @@ from nightfleet.simulation.cluster import connected_to
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.pruning import MAX_RATIO
 from nightfleet_core.tables.options import ReadOptions
-from nightfleet_core.values import Json
+from nightfleet_core.values import Arrays, Json
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,6 +42,12 @@ class Simulation:
     def onnx(self) -> dict[str, bytes]:
         """The file that each device would serve."""
         return {name: served.file() for name, served in self._chosen.trained.served.items()}
+
+    def state_dict(self) -> Arrays:
+        """The fleet's whole weights, under the names of the module's own `state_dict`."""
+        if not (state := self._chosen.trained.state_dict):
+            raise Refusal("The devices ended with several models. `onnx()` gives each one's.")
+        return {name: array.copy() for name, array in state.items()}
 
     def save(self, out: str | Path) -> None:
         """Write what `nightfleet simulate --out` writes."""
@@ -71,6 +77,8 @@ def simulate(
     settings: Mapping[str, object] | None = None,
     method_settings: Mapping[str, object] | None = None,
     tuning: Mapping[str, object] | None = None,
+    start_from: str | Path | None = None,
+    start_without: Sequence[str] = (),
     dealing: Mapping[str, object] | None = None,
     aggregation: Aggregation | None = None,
     privacy: Mapping[str, float] | None = None,
@@ -99,6 +107,8 @@ def simulate(
         devices=devices,
         method_settings=dict(method_settings or {}),
         tuning=dict(tuning or {}),
+        start_from=None if start_from is None else Path(start_from),
+        start_without=[start_without] if isinstance(start_without, str) else start_without,
         ratios=ratios,
         dealing=dict(dealing or {}),
         protection={"aggregation": aggregation, "privacy": privacy},

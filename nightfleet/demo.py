@@ -22,7 +22,7 @@ from nightfleet.experiment import Experiment, Run
 from nightfleet.local_fleet import NIGHTFLEET, LocalFleet
 from nightfleet.progress import Progress
 from nightfleet.results import prepare_folder, write_results
-from nightfleet.simulation.train import placements_of
+from nightfleet.simulation.train import placements_of, state_dict_of
 from nightfleet_core.errors import Refusal
 from nightfleet_core.plugins import find_method
 from nightfleet_core.storage.lock import is_running
@@ -114,6 +114,8 @@ def _start_night(fleet: LocalFleet, experiment: Experiment, tell: Tell) -> Futur
     store = fleet.coordinator.store()
     job = experiment.job.model_copy(update={"paused": True})
     jobs.add(store, job)
+    if experiment.checkpoint is not None:
+        experiment.checkpoint.keep_in(fleet.coordinator.blobs())
     for caution in cautions_for(job, store.devices()):
         tell(caution)
     night = store.add_night(job)
@@ -144,8 +146,9 @@ def _test_release(
     }
     exchanges = find_method(job.method).exchanges and not night.lineup.home
     placed = list(placements_of(night, experiment.study, by_device))
+    state = state_dict_of(night, fleet.coordinator.blobs())
     trained = TrainedFleet(
-        job.method, exchanges, by_device, served, night.by_round, placed, night.ratios
+        job.method, exchanges, by_device, served, night.by_round, placed, night.ratios, state
     )
     return experiment.backtest(night, trained)
 

@@ -10,6 +10,7 @@ from typing import Any, cast
 
 from pydantic import ValidationError
 
+from coordinator.jobs.checkpoints import Checkpoint
 from coordinator.jobs.jobs import make_job
 from coordinator.records import Job, Night
 from nightfleet.progress import Progress
@@ -61,6 +62,8 @@ class Experiment:
         devices: int | None = None,
         method_settings: Json | None = None,
         tuning: Json | None = None,
+        start_from: Path | None = None,
+        start_without: Sequence[str] = (),
         ratios: Sequence[float] = (0.0,),
         dealing: Json | None = None,
         protection: Json | None = None,
@@ -79,6 +82,7 @@ class Experiment:
             raise Refusal(f"Give --seeds from 1 to {MOST_SEEDS}, the last of them below 2**32.")
         self._later_seeds = range(seed + 1, seed + seeds)
         self.later_scores: dict[int, Scores] = {}  # all that is kept of the later seeds
+        self.checkpoint = Checkpoint.read(start_from, start_without)
         method = method or self.task.default_method
         told = self._told(method) | (method_settings or {})
         self.job = make_job(
@@ -89,6 +93,7 @@ class Experiment:
             rounds,
             told,
             tuning=tuning,
+            start=self.checkpoint and self.checkpoint.start,
             seed=seed,
             compress=compress,
             **simulated_protection(method) | {k: v for k, v in (protection or {}).items() if v},
@@ -132,6 +137,7 @@ class Experiment:
             self.ratios,
             on_night,
             one_process=self._one_process,
+            checkpoint=self.checkpoint,
         )
         return self.backtest(night, trained)
 
@@ -167,6 +173,7 @@ class Experiment:
             job.rounds,
             told,
             tuning=job.tuning,
+            start=job.start,
             seed=job.seed,
             compress=job.compress,
             **simulated_protection(method, job.aggregation),

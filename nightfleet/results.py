@@ -49,6 +49,7 @@ def results_of(experiment: Experiment, chosen: Run, rivals: Sequence[Run]) -> Re
             "method": job.method,
             "method_settings": job.method_settings,
             "tuning": job.tuning,
+            "start": job.start and job.start.model_dump(),
             "data": experiment.data.name,
             "synthetic": experiment.is_synthetic,
             "seed": job.seed,
@@ -85,7 +86,7 @@ def results_of(experiment: Experiment, chosen: Run, rivals: Sequence[Run]) -> Re
 
 
 def write_results(out: Path, experiment: Experiment, chosen: Run, rivals: Sequence[Run]) -> Results:
-    results, study, night = results_of(experiment, chosen, rivals), experiment.study, chosen.night
+    results, study = results_of(experiment, chosen, rivals), experiment.study
     (out / "report.json").write_text(json.dumps(results.report, indent=2) + "\n")
     (out / "report.html").write_text(results.page, encoding="utf-8")
     _write_csv(
@@ -97,9 +98,8 @@ def write_results(out: Path, experiment: Experiment, chosen: Run, rivals: Sequen
 
     # So that a real night can be held against its simulation.
     (out / "weights.safetensors").unlink(missing_ok=True)
-    if not night.lineup.own and not night.lineup.home and not any(night.ratios.values()):
-        served = next(iter(chosen.trained.served.values()))
-        (out / "weights.safetensors").write_bytes(pack(served.weights))
+    if state := chosen.trained.state_dict:
+        (out / "weights.safetensors").write_bytes(pack(state))
     return results
 
 

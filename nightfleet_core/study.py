@@ -59,6 +59,7 @@ class TrainedFleet(Generic[Records]):
     by_round: ByRound
     placements: Sequence[Placement] = ()  # under a method that groups
     ratios: Mapping[str, float] = field(default_factory=dict)  # by device; 0 if it is missing
+    state_dict: Arrays = field(default_factory=dict)  # of the whole model, if all share one
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ from nightfleet_core.errors import Refusal
 from nightfleet_core.footprint import Footprint
 from nightfleet_core.methods.optimiser import Recipe
 from nightfleet_core.models.graphs import Blueprint
+from nightfleet_core.models.scaling import Scale
 from nightfleet_core.models.served import Served
 from nightfleet_core.privacy.floor import LEAST_CROWD
 from nightfleet_core.records.imports import scratch
@@ -208,6 +209,7 @@ class Task(ABC, Generic[Settings, Records]):
     protects: ClassVar[str | None] = None  # whom a private job protects, such as "a resident"
     # Who must be many in a sum, such as "residents". It is a key of its `Holdings.counts` too.
     crowd_of: ClassVar[str | None] = None
+    has_fixed_model: ClassVar[bool] = False  # whether `blueprint` reads nothing of its terms
     takes_folders: ClassVar[bool] = False  # whether `ingest` reads a folder as one import
     scores_answers: ClassVar[bool] = False  # whether `keep_score` is handed what was answered
     # Whether live messages of one shape mean the same as the rows of one file, which is faster.
@@ -326,6 +328,13 @@ class Task(ABC, Generic[Settings, Records]):
     def metadata(self, terms: Terms) -> dict[str, str]:
         """What a program without nightfleet needs, to use a release's ONNX file."""
         return {}
+
+    def scales(self, terms: Terms, records: Records | None) -> dict[str, Scale]:
+        """How the model's inputs and outputs are scaled, for `release export --fold-scaling`.
+
+        `records` are those of `--scale-by`, for a task whose scales stay on the devices.
+        """
+        raise Refusal(f"The task {self.name} has no scaling to fold in. Leave out --fold-scaling.")
 
     @abstractmethod
     def predict(

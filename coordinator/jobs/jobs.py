@@ -129,7 +129,7 @@ def add(store: Store, job: Job, *, replace: bool = False) -> None:
         store.save([job])
 
 
-def edit(store: Store, old: Job, changes: Json, reset: Collection[str] = ()) -> Job:
+def edited(old: Job, changes: Json, reset: Collection[str] = ()) -> Job:
     fields = old.model_dump(exclude={"name", "task", *reset})
     if changes.get("method", old.method) != old.method:
         fields.pop("method_settings", None)
@@ -139,9 +139,7 @@ def edit(store: Store, old: Job, changes: Json, reset: Collection[str] = ()) -> 
         changes = changes | {key: fields.get(key, {}) | changes.get(key, {})}
     if {"at", "timezone", "window_minutes"} & changes.keys():
         fields["scheduled_since"] = time.time()
-    edited = make_job(old.name, old.task, **fields | changes)
-    add(store, edited, replace=True)
-    return edited
+    return make_job(old.name, old.task, **fields | changes)
 
 
 def set_paused(store: Store, name: str, paused: bool) -> Job:

@@ -30,7 +30,8 @@ def back_up(home: Home, target: Path) -> list[str]:
         with copied.db:
             check_database(copied.db)
             releases = [release for release in copied.releases() if not release.withdrawn]
-        archive.add_blobs(blobs, (blob for release in releases for blob in release.blobs()))
+            starts = [blob for job in copied.jobs() for blob in job.blobs()]
+        archive.add_blobs(blobs, [*starts, *(blob for each in releases for blob in each.blobs())])
     return [
         f"Release {release.number} of {release.job} lacks a file, so it cannot be served again."
         for release in releases

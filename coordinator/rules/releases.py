@@ -25,6 +25,7 @@ def candidate_of(night: Night, number: int) -> Release:
         graph=night.kit.graphs["release"],
         int8=night.kit.graphs.get("int8"),
         frozen=night.kit.frozen,
+        origin=night.job.origin,
         lineup=night.lineup,
         # A device that was away tonight is no stronger than it was before.
         ratios=(night.base.ratios if night.base else {}) | night.ratios,

@@ -22,6 +22,7 @@ from nightfleet.cli.output import say
 @options.set_option
 @options.method_set_option
 @options.tuning_options
+@options.start_options
 @click.option("--devices", type=click.IntRange(1), help="How many agents share the records.")
 @click.option(
     "--broker",
@@ -63,6 +64,8 @@ def demo(
         devices=devices,
         method_settings=options.settings_from(method_assignments),
         tuning=options.take_tuning(reading),
+        start_from=reading.pop("start_from"),
+        start_without=reading.pop("start_without"),
         dealing=study.demo_dealing,
         compress=True,
     )

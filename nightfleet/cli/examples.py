@@ -47,6 +47,7 @@ job remove mornings
 release list mornings
 release rollback mornings
 release export mornings --out models
+release export pumps --out models --batch 1 --opset 13 --fold-scaling
 agent join INVITE --profile raspberry-pi-4
 agent ingest travel doors.csv residents.csv
 agent run --api-port 8472

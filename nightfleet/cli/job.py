@@ -12,6 +12,7 @@ from coordinator.home.database import Store
 from coordinator.home.folder import Home
 from coordinator.jobs import jobs
 from coordinator.jobs.cautions import cautions_for
+from coordinator.jobs.checkpoints import Checkpoint
 from coordinator.jobs.waiting import wait_for_night, wait_until_running
 from coordinator.records import Job
 from coordinator.watching.views import JobView, NightView
@@ -51,6 +52,7 @@ _job_options = stacked(
     options.set_option,
     options.method_set_option,
     options.tuning_options,
+    options.start_options,
     _number("--window", "window_minutes", int, "Minutes a night may train."),
     _number("--quorum", "quorum", float, "Share of devices that must answer."),
     _number("--deadline", "deadline_seconds", float, "Seconds for a round."),
@@ -81,6 +83,23 @@ def _changes(typed: Json, old: Job | None) -> Json:
     return options.given(typed) | protection | compress | nested
 
 
+def _take_checkpoint(typed: Json) -> Checkpoint | None:
+    checkpoint = Checkpoint.read(typed.pop("start_from"), typed.pop("start_without"))
+    typed["start"] = checkpoint and checkpoint.start
+    return checkpoint
+
+
+def _save(home: Path, made: Job, checkpoint: Checkpoint | None, *, replace: bool) -> None:
+    opened = Home.open(home)
+    if checkpoint is not None:
+        if not checkpoint.check_against(made):
+            note("The model depends on the devices' records, so the first night checks the file.")
+        checkpoint.keep_in(opened.blobs())
+    jobs.add(opened.store(), made, replace=replace)
+    if checkpoint is not None:  # a running coordinator may have tidied it away meanwhile
+        checkpoint.keep_in(opened.blobs())
+
+
 def _announce(verb: str, home: Path, store: Store, saved: Job, as_json: bool) -> None:
     audit.record(
         home,
@@ -107,11 +126,11 @@ def _announce(verb: str, home: Path, store: Store, saved: Job, as_json: bool) ->
 @coordinator_options
 def add(name: str, task: str, replace: bool, home: Path, as_json: bool, **typed: Any) -> None:
     """Add a job, which then runs every night."""
-    store = Home.open(home).store()
+    store, checkpoint = Home.open(home).store(), _take_checkpoint(typed)
     fields: Json = {"method": None, "rounds": None, "compress": True} | _changes(typed, None)
     fields["timezone"] = fields.get("timezone") or jobs.local_timezone()
     added = jobs.make_job(name, task, **fields, scheduled_since=time.time())
-    jobs.add(store, added, replace=replace)
+    _save(home, added, checkpoint, replace=replace)
     _announce("Added", home, store, added, as_json)
 
 
@@ -121,15 +140,18 @@ def add(name: str, task: str, replace: bool, home: Path, as_json: bool, **typed:
 @click.option(
     "--reset",
     multiple=True,
-    type=click.Choice(["sample", "tags", "privacy", "settings", "method_settings", "tuning"]),
+    type=click.Choice(
+        ["sample", "tags", "privacy", "settings", "method_settings", "tuning", "start"]
+    ),
     help="Put this back to its default.",
 )
 @coordinator_options
 def edit(name: str, reset: tuple[str, ...], home: Path, as_json: bool, **typed: Any) -> None:
     """Change the options that you give, and keep the rest. An open night ends as it began."""
     store = Home.open(home).store()
-    old = store.job(name)
-    edited = jobs.edit(store, old, _changes(typed, None if "privacy" in reset else old), reset)
+    old, checkpoint = store.job(name), _take_checkpoint(typed)
+    edited = jobs.edited(old, _changes(typed, None if "privacy" in reset else old), reset)
+    _save(home, edited, checkpoint, replace=True)
     if not edited.learns_as(old) and store.current_release(old.name):
         note("Its next night starts afresh. Devices serve the current release until then.")
     _announce("Edited", home, store, edited, as_json)
@@ -196,6 +218,7 @@ def show_job(name: str, home: Path, as_json: bool) -> None:
     summary, cautions = job_summary(store, chosen), cautions_for(chosen, store.devices())
     settings = make_task(chosen.task, chosen.settings).settings.model_dump(mode="json")
     fields = {key: value for key, value in summary.items() if key not in ("settings", "last_night")}
+    fields["start"] = chosen.start and " without ".join([chosen.start.file, *chosen.start.without])
     parts = [
         table(("job", ""), fields.items()),
         table(("setting", ""), settings.items()),

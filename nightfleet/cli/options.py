@@ -139,6 +139,22 @@ def take_tuning(options: Json) -> Json:
     return given({name: options.pop(name) for name in Tuning.model_fields})
 
 
+start_options = stacked(
+    click.option(
+        "--start-from",
+        type=click.Path(path_type=Path),
+        metavar="FILE",
+        help="A safetensors checkpoint with the names of the module's state_dict.",
+    ),
+    click.option(
+        "--start-without",
+        metavar="PART",
+        multiple=True,
+        help="A part of the module, such as its head, that does not take the checkpoint's weights.",
+    ),
+)
+
+
 def options_of(model: type[BaseModel]) -> Callable[[Command], Command]:
     """An option for each field, so that a new field needs no work here."""
 

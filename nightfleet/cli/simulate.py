@@ -38,6 +38,7 @@ _DAY = click.DateTime(["%Y-%m-%d"])
 @options.set_option
 @options.method_set_option
 @options.tuning_options
+@options.start_options
 @options.ratios_option
 @click.option("--split", type=click.Choice(["rotation", "labels", "iid"]), help="Of images.")
 @click.option("--groups", type=int, help="How many true groups the split makes. Default: 4.")
@@ -102,6 +103,8 @@ def simulate(
         devices=devices,
         method_settings=options.settings_from(method_assignments),
         tuning=options.take_tuning(reading),
+        start_from=reading.pop("start_from"),
+        start_without=reading.pop("start_without"),
         ratios=ratios,
         dealing=options.given(dealing),
         protection=options.take_protection(reading),

@@ -6,6 +6,7 @@ from datetime import date
 from itertools import cycle
 from typing import Any
 
+from coordinator.jobs.checkpoints import Checkpoint
 from coordinator.records import Aggregation, Job, Night
 from coordinator.rules.releases import candidate_of, serve_order
 from edge_agent.serving.releases import stored_release
@@ -16,10 +17,13 @@ from nightfleet.simulation.fleet import AMPLE, SimulatedFleet
 from nightfleet.simulation.hosts import Call
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.served import Served
+from nightfleet_core.models.state_dict import as_state_dict
+from nightfleet_core.models.weights import loader
 from nightfleet_core.plugins import find_method
 from nightfleet_core.seeds import rng_for
+from nightfleet_core.storage.blobs import Blobs
 from nightfleet_core.study import Placement, Study, TrainedFleet
-from nightfleet_core.values import Json
+from nightfleet_core.values import Arrays, Json
 
 POOLED_DEVICE = "central"
 # A process takes a second to start and keeps its devices, so a few uneven ones suit threads better.
@@ -43,6 +47,7 @@ def run_night(
     on_night: Callable[[Night], None] = lambda night: None,
     *,
     one_process: bool = False,
+    checkpoint: Checkpoint | None = None,
 ) -> tuple[Night, TrainedFleet[Any]]:
     method = find_method(job.method)
     if method.pools_records:
@@ -67,14 +72,26 @@ def run_night(
     }
     with nullcontext(()) if one_process else _hosts_for(known) as hosts:
         fleet = SimulatedFleet(known, profiles=profiles, on_night=between_rounds, hosts=hosts)
+        if checkpoint is not None:
+            checkpoint.keep_in(fleet.blobs)
         night = fleet.run_night(job)
     if night.state == "failed":
         raise Refusal(f"The simulated night failed. {night.reason}")
     served = {name: model for name in by_device if (model := _candidate(fleet, night, name))}
     exchanges = method.exchanges and not night.lineup.home
+    state = state_dict_of(night, fleet.blobs)
     return night, TrainedFleet(
-        job.method, exchanges, by_device, served, night.by_round, placements, night.ratios
+        job.method, exchanges, by_device, served, night.by_round, placements, night.ratios, state
     )
+
+
+def state_dict_of(night: Night, blobs: Blobs) -> Arrays:
+    """The whole weights that all devices pruned their own from, if there are such."""
+    lineup = night.lineup
+    if lineup.own or lineup.home or not (night.kit and night.layout):
+        return {}
+    weights = loader(blobs, night.kit.frozen)() | loader(blobs, lineup.shared or night.untrained)()
+    return as_state_dict(weights, night.layout.state)
 
 
 def deal_ratios(devices: Sequence[str], ratios: Sequence[float], seed: int) -> dict[str, float]:

@@ -23,6 +23,7 @@ the sum of the other devices' summaries, which is all zeros for a device that wo
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
+from nightfleet_core.models.statistics import STATISTIC
 from nightfleet_core.values import Arrays, Json, Value
 
 GraphName = Literal[
@@ -74,6 +75,18 @@ class Layer(Value):
     scale: str | None = None  # the incoming weight that is one learned factor for each unit
 
 
+class StateNames(Value):
+    """How the `state_dict` of the user's module differs from the shared and frozen weights."""
+
+    prefix: str = ""  # which a wrapper puts before the module's names
+    aliases: dict[str, str] = {}  # further keys, as of tied weights, each with its weight
+    unsaved: tuple[str, ...] = ()  # weights that have no key of their own
+    counters: tuple[str, ...] = ()  # keys that have no weight, since nothing reads them
+
+    def key_of(self, weight: str) -> str:
+        return weight.removeprefix(STATISTIC).removeprefix(self.prefix)
+
+
 class Layout(Value):
     """What a device must know of a model to feed its graphs."""
 
@@ -84,6 +97,7 @@ class Layout(Value):
     features: dict[str, Port] = {}
     draws: bool = False  # whether training takes random numbers
     idle: tuple[str, ...] = ()  # weights that no gradient reaches; as in torch, they do not decay
+    state: StateNames = StateNames()
 
     @property
     def exchanges(self) -> bool:

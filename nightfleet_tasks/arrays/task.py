@@ -46,6 +46,7 @@ class ExampleTask(Task[ExampleSettings, Examples]):
 
     noun: ClassVar[str] = "examples"  # as messages call them
     settings_type = ExampleSettings
+    has_fixed_model = True
 
     def offer(self, records: Examples) -> Offer:
         if (count := len(records)) < FEWEST_EXAMPLES:

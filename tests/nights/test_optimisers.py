@@ -84,10 +84,10 @@ def test_sgds_long_steps_pass_and_an_update_that_they_cannot_have_made_does_not(
 
 def test_a_job_goes_on_from_its_release_with_another_optimiser():
     fleet = calm()
-    job = jobs.edit(fleet.store, fleet.store.job("toys"), {"tuning": SGD | {"momentum": 0.5}})
+    job = jobs.edited(fleet.store.job("toys"), {"tuning": SGD | {"momentum": 0.5}})
     night = fleet.run_night(job)
     assert night.base is not None and m.TUNING in night.brief.needs
-    edited = jobs.edit(fleet.store, job, {"tuning": {"optimiser": "adam"}})
+    edited = jobs.edited(job, {"tuning": {"optimiser": "adam"}})
     assert edited.tuning == {"optimiser": "adam", "rate": 0.01}
 
 

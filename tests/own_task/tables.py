@@ -19,6 +19,11 @@ class Logged(Pumps):
     name = "logged"
 
 
+class Tangled(Pumps):
+    name = "tangled"
+    network = "tests.own_task.tangled:build"
+
+
 class Faults(TableTask):
     name = "faults"
     features = ("flow", "head")

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from coordinator.records import Night, Release
+from coordinator.records import Night, Release, Start
 from coordinator.rules.link_budget import link_budget, profiles_of
 from coordinator.rules.phases.phase import Phase, Step, Steps
 from coordinator.rules.phases.survey import is_long_gone
@@ -11,6 +11,7 @@ from nightfleet_core.errors import Refusal
 from nightfleet_core.methods.combiner import Combiner, Lineup, make_combiner
 from nightfleet_core.methods.robust import ROBUST
 from nightfleet_core.models.graphs import Compiled
+from nightfleet_core.models.state_dict import started_from
 from nightfleet_core.models.statistics import statistics_in
 from nightfleet_core.models.weights import find_flaw, pack, unpack
 from nightfleet_core.plugins import find_method, make_method, make_task
@@ -27,6 +28,8 @@ class Compiling(Phase):
         model = yield from self.aside(
             partial(compiled, night.blueprint, self.job.seed), "Compiling"
         )
+        if start := self.job.start:
+            model = yield from self.aside(partial(_started, model, start, context.blobs))
         if find_method(self.job.method).exchanges and not model.layout.exchanges:
             raise Refusal(f"The model of {self.job.task} has nothing to exchange.")
         if self.job.privacy is not None and statistics_in(model.weights):
@@ -55,6 +58,15 @@ class Compiling(Phase):
         return link_budget(job, cost, profiles).exchange_every
 
 
+def _started(model: Compiled, start: Start, blobs: Blobs) -> Compiled:
+    if not blobs.is_sound(start.weights):
+        raise Refusal(
+            f"The coordinator's copy of {start.file} is damaged or missing. "
+            "Give it again: nightfleet job edit NAME --start-from FILE"
+        )
+    return started_from(model, unpack(blobs.get(start.weights)), start.without, start.file)
+
+
 def equip(night: Night, model: Compiled, current: Release | None, blobs: Blobs) -> Night:
     """The night with all that its compiled model settles."""
     if current is not None and not all(
@@ -69,7 +81,9 @@ def equip(night: Night, model: Compiled, current: Release | None, blobs: Blobs) 
     )
     base = current if is_alike else None
     if current is not None and base is None:
-        cause = f"its settings, method or model are not those of release {current.number}"
+        cause = (
+            f"its settings, method, model or checkpoint are not those of release {current.number}"
+        )
         night = night.with_(remark=f"{night.remark} It started afresh, since {cause}.".strip())
     plan = m.Plan(
         brief=night.brief.with_(needs=(*night.brief.needs, *_needs_of(model))),
@@ -128,5 +142,7 @@ def _can_start_from(release: Release, night: Night, model: Compiled, blobs: Blob
     """After an upgrade, or with other channels, the task may have another model."""
     before = m.Plan.model_validate_json(blobs.get(release.plan)).brief
     if not night.learns_as(before) or release.blueprint != night.blueprint:
+        return False
+    if release.origin != night.job.origin:
         return False
     return find_flaw(unpack(blobs.get(release.lineup.models()[0])), model.weights) is None
