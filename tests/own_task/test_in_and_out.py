@@ -1,6 +1,7 @@
 """A job starts from a checkpoint of the user's module, and its release loads back into it."""
 
 import json
+import shutil
 
 import numpy as np
 import onnx
@@ -39,10 +40,15 @@ def installed(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="module")
+def new_home(tmp_path_factory):
+    run("coordinator", "init", "--home", folder := tmp_path_factory.mktemp("new") / "home")
+    return folder
+
+
 @pytest.fixture
-def home(tmp_path):
-    run("coordinator", "init", "--home", tmp_path / "home", "--host", "localhost")
-    return Home.open(tmp_path / "home")
+def home(new_home, tmp_path):
+    return Home.open(shutil.copytree(new_home, tmp_path / "home"))
 
 
 @pytest.fixture
