@@ -41,7 +41,7 @@ class Conversion:
         fold_constants(model, examples)
         _fold_scales(model, self.scales or {})
         if self.opset:
-            lower_opset(model, self.opset)
+            lower_opset(model, self.opset, examples)
         self._describe(model)
         _name_nodes(model.graph, "")
         try:

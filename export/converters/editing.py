@@ -1,13 +1,14 @@
 """Small helpers for changing and running an ONNX graph."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import count
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, NodeProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper, numpy_helper
 
 from nightfleet_core.models.graphs import Port
+from nightfleet_core.models.runtime import Session
 from nightfleet_core.seeds import rng_for
 from nightfleet_core.values import Array, Arrays
 
@@ -68,6 +69,17 @@ def keep_only(graph: GraphProto, nodes: Iterable[NodeProto]) -> None:
     for place in reversed(range(len(graph.initializer))):
         if graph.initializer[place].name not in read:
             del graph.initializer[place]
+
+
+def values_in(model: ModelProto, names: Collection[str], examples: Arrays) -> Arrays:
+    """What these inner values are in one run."""
+    if not names:
+        return {}
+    probe = ModelProto.FromString(model.SerializeToString())
+    del probe.graph.output[:]
+    probe.graph.output.extend(ValueInfoProto(name=name) for name in sorted(names))
+    keep_only(probe.graph, probe.graph.node)
+    return Session(probe.SerializeToString()).run(examples)
 
 
 def examples_for(ports: dict[str, Port], batch: int) -> Arrays:

@@ -1,9 +1,8 @@
 """Computes beforehand whatever does not depend on the inputs' values."""
 
-from onnx import ModelProto, ValueInfoProto, numpy_helper
+from onnx import ModelProto, numpy_helper
 
-from export.converters.editing import keep_only, read_by
-from nightfleet_core.models.runtime import Session
+from export.converters.editing import keep_only, read_by, values_in
 from nightfleet_core.values import Arrays
 
 
@@ -28,12 +27,6 @@ def fold_constants(model: ModelProto, examples: Arrays) -> None:
             computed.update(node.output)
         else:
             live.append(node)
-    if not (wanted := sorted(computed & {name for node in live for name in read_by(node)})):
-        return
-    probe = ModelProto.FromString(model.SerializeToString())
-    del probe.graph.output[:]
-    probe.graph.output.extend(ValueInfoProto(name=name) for name in wanted)
-    keep_only(probe.graph, probe.graph.node)
-    values = Session(probe.SerializeToString()).run(examples)
-    graph.initializer.extend(numpy_helper.from_array(values[name], name) for name in wanted)
+    values = values_in(model, computed & {name for n in live for name in read_by(n)}, examples)
+    graph.initializer.extend(numpy_helper.from_array(each, name) for name, each in values.items())
     keep_only(graph, live)

@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, defs, helper
 
-from export.converters.editing import Editor, inner_graphs
+from export.converters.editing import Editor, inner_graphs, values_in
 from nightfleet_core.errors import Refusal
+from nightfleet_core.values import Arrays
 
 _Attributes = dict[str, Any]
 
@@ -15,8 +17,10 @@ class _TooNew(Exception):
     """Its argument names what the older set lacks."""
 
 
-def lower_opset(model: ModelProto, opset: int) -> None:
+def lower_opset(model: ModelProto, opset: int, examples: Arrays) -> None:
     [imported] = model.opset_import
+    if opset < 18:
+        _spell_out_pads(model, examples)
     try:
         _lower(model.graph, imported.version, opset, None)
     except _TooNew as lack:
@@ -26,6 +30,20 @@ def lower_opset(model: ModelProto, opset: int) -> None:
         ) from None
     imported.version = opset
     model.ir_version = helper.find_min_ir_version_for([imported])
+
+
+def _spell_out_pads(model: ModelProto, examples: Arrays) -> None:
+    """`Pad` took amounts for every axis. Only a run tells how many axes its input has."""
+    nodes = [node for node in model.graph.node if node.op_type == "Pad" and any(node.input[3:])]
+    e = Editor(model.graph, "pads")
+    padded = values_in(model, {node.output[0] for node in nodes}, examples)
+    for node in nodes:
+        amounts, axes = e.value_of(node.input[1]), e.value_of(node.input[3])
+        if amounts is not None and axes is not None:
+            whole = np.zeros((2, padded[node.output[0]].ndim), np.int64)
+            whole[:, axes] = amounts.reshape(2, -1)
+            node.input[1] = e.constant(whole.ravel(), "int64")
+            del node.input[3]
 
 
 def _lower(graph: GraphProto, present: int, opset: int, outer: Editor | None) -> None:
@@ -68,21 +86,10 @@ def _reduction(e: Editor, node: NodeProto, attributes: _Attributes) -> None:
     e.op(node.op_type, node.input[0], into=node.output[0], **attributes)
 
 
-def _without(name: str) -> Callable[[Editor, NodeProto, _Attributes], None]:
-    def rewrite(e: Editor, node: NodeProto, attributes: _Attributes) -> None:
-        attributes.pop(name, None)
-        e.nodes.append(helper.make_node(node.op_type, node.input, node.output, **attributes))
-
-    return rewrite
-
-
-def _shape(e: Editor, node: NodeProto, attributes: _Attributes) -> None:
-    if not attributes:
-        e.nodes.append(node)
-        return
-    edges = (attributes.get("start", 0), attributes.get("end", 2**31))
-    whole = e.op("Shape", node.input[0])
-    e.op("Slice", whole, *(e.constant([edge], "int64") for edge in edges), into=node.output[0])
+def _split(e: Editor, node: NodeProto, attributes: _Attributes) -> None:
+    """Its outputs told their number."""
+    attributes.pop("num_outputs", None)
+    e.nodes.append(helper.make_node("Split", node.input, node.output, **attributes))
 
 
 def _layer_norm(e: Editor, node: NodeProto, attributes: _Attributes) -> None:
@@ -102,25 +109,11 @@ def _layer_norm(e: Editor, node: NodeProto, attributes: _Attributes) -> None:
         e.op("Add", scaled, *shift, into=result)
 
 
-def _hard_swish(e: Editor, node: NodeProto, attributes: _Attributes) -> None:
-    [x] = node.input
-    e.op("Mul", x, e.op("HardSigmoid", x, alpha=1 / 6, beta=0.5), into=node.output[0])
-
-
-def _mish(e: Editor, node: NodeProto, attributes: _Attributes) -> None:
-    [x] = node.input
-    e.op("Mul", x, e.op("Tanh", e.op("Softplus", x)), into=node.output[0])
-
-
 _REDUCTIONS = ("Mean", "Max", "Min", "Prod", "SumSquare", "L1", "L2", "LogSum", "LogSumExp")
 
 # For each operator, the set that brought or changed it, and how it was written before.
 _REWRITES: dict[str, tuple[int, Callable[[Editor, NodeProto, _Attributes], None]]] = {
     **{f"Reduce{kind}": (18, _reduction) for kind in _REDUCTIONS},
-    "Split": (18, _without("num_outputs")),  # the outputs tell it
-    "Mish": (18, _mish),
+    "Split": (18, _split),
     "LayerNormalization": (17, _layer_norm),
-    "Shape": (15, _shape),
-    "HardSwish": (14, _hard_swish),
-    "Reshape": (14, _without("allowzero")),  # which matters only to an empty array
 }

@@ -40,6 +40,7 @@ class Encoder(nn.Module):
 
 def images():
     return nn.Sequential(
+        *(nn.ZeroPad2d((2, 0, 1, 1)), nn.Upsample(scale_factor=2, mode="bilinear")),
         *(nn.Conv2d(3, 4, 3, 2, 1), nn.BatchNorm2d(4), nn.Hardswish(), nn.MaxPool2d(2)),
         *(nn.Conv2d(4, 4, 3, padding=1, groups=4), nn.GroupNorm(2, 4), nn.AdaptiveAvgPool2d(1)),
         *(nn.Flatten(), nn.LayerNorm(4), nn.Linear(4, 2), nn.Softmax(1)),
