@@ -70,7 +70,7 @@ def _tensors_in(file: Path) -> list[tuple[str, Json]]:
     except OSError as error:
         raise Refusal(f"Cannot read {file}: {error.strerror}.") from error
     try:
-        tensors: list[tuple[str, Json]] = deserialize(data)
+        tensors: list[tuple[str, Json]] = deserialize(data)  # type: ignore[no-untyped-call]
     except SafetensorError as error:
         if data.startswith(_PICKLES) and data[8:9] != b"{":
             raise Refusal(
@@ -96,7 +96,8 @@ def _check_size(file: Path, size: int) -> None:
 
 def _array(file: Path, name: str, dtype: str, shape: list[int], data: bytes) -> Array:
     if dtype == "BF16":  # which NumPy lacks: it is the upper half of a float32
-        return (np.frombuffer(data, "<u2").astype("<u4") << 16).view("<f4").reshape(shape)
+        bits: Array = np.frombuffer(data, "<u2").astype("<u4") << 16
+        return bits.view("<f4").reshape(shape)
     if dtype in _WHOLE:
         return np.frombuffer(data, _WHOLE[dtype]).reshape(shape)
     if dtype not in _FLOATS:

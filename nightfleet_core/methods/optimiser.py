@@ -116,7 +116,8 @@ class Optimiser(ABC):
         """The gradient of the loss and of an L2 penalty."""
         if not self._recipe.weight_decay:
             return gradient
-        penalty = np.multiply(weights, self._recipe.weight_decay, out=self._spare[: weights.size])
+        penalty = self._spare[: weights.size]
+        np.multiply(weights, self._recipe.weight_decay, out=penalty)
         penalty += gradient
         return penalty
 
