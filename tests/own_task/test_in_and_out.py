@@ -122,6 +122,7 @@ def test_a_checkpoint_goes_in_and_the_release_comes_back(home, module, tmp_path,
     np.testing.assert_allclose(served["prediction"], back(torch.tensor(x)).detach(), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_later_nights_go_on_from_the_release_until_the_checkpoint_changes(home, module, tmp_path):
     save_model(module, file := tmp_path / "start.safetensors")
     add_job(home, "--start-from", file)
