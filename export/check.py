@@ -11,6 +11,7 @@ from export.layers import whole_widths
 from export.model import Model
 from export.torch_engine import TorchEngine
 from nightfleet_core.errors import Refusal
+from nightfleet_core.models.formulas import axes_in, value_of
 from nightfleet_core.models.graphs import (
     GRADIENT,
     NOISE,
@@ -195,12 +196,12 @@ def _nudged(weights: Arrays) -> Arrays:
 
 
 def _shape(port: Port, lengths: Lengths) -> list[int]:
-    return [lengths[axis] if isinstance(axis, str) else axis for axis in port.shape]
+    return [value_of(axis, lengths) for axis in port.shape]
 
 
 def _lengths_to_try(model: Model, turning_points: Collection[tuple[str, int]]) -> Iterator[Lengths]:
     ports, widths = arguments_of(model, "train").values(), whole_widths(model)
-    axes = sorted({axis for port in ports for axis in port.shape if isinstance(axis, str)})
+    axes = axes_in(axis for port in ports for axis in port.shape)
     others = [axis for axis in axes if axis not in widths]
     usual = {axis: 3 + 2 * index for index, axis in enumerate(others)}
     usual |= {

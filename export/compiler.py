@@ -4,8 +4,9 @@ import onnx
 
 from export.check import check
 from export.declared import arguments_of, frozen_weights, shared_weights
+from export.faults import explain
 from export.int8 import int8_graph
-from export.layers import check_widths_stay_free
+from export.layers import FixedWidths, check_widths_stay_free, declared_layers, layers_of, leave_out
 from export.model import Model, Tensors
 from export.operators import RULES
 from export.parts import parts_of
@@ -23,6 +24,18 @@ _WIDTHS = (
 
 
 def compile_graphs(model: Model) -> dict[GraphName, bytes]:
+    """A layer that was found, and not declared, never makes a model fail: it stays whole."""
+    while declared_layers(model) is None and (found := layers_of(model)):
+        try:
+            return _compile(model)
+        except FixedWidths as refusal:
+            leave_out(model, refusal.layers, "it compiles with one number of units only.")
+        except Exception as error:
+            leave_out(model, found, f"the model does not compile pruned: {explain(error)}")
+    return _compile(model)
+
+
+def _compile(model: Model) -> dict[GraphName, bytes]:
     names: list[GraphName] = ["predict", "train"]
     if PEERS in model.inputs:
         names += ["summary", "summary_gradient"]
@@ -49,7 +62,7 @@ def trace_of(model: Model, graph: GraphName) -> Trace:
     try:
         traced = trace(model, run, arguments_of(model, graph), frozen, kept=RULES)
     except RuntimeError as error:
-        if model.layers:
+        if declared_layers(model):
             error.add_note(_WIDTHS)
         raise
     check_widths_stay_free(model, traced)

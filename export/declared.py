@@ -4,7 +4,7 @@ import importlib
 
 import torch
 
-from export.layers import check_layers, free_shape
+from export.layers import check_layers, free_shape, layers_of
 from export.model import Model, Tensors
 from export.parts import parts_of
 from export.state_names import state_names_of
@@ -52,7 +52,7 @@ def layout_of(model: Model) -> Layout:
         inputs=dict(model.inputs),
         outputs=dict(model.outputs),
         private=private,
-        layers=dict(model.layers),
+        layers=dict(layers_of(model)),
         features=dict(model.features),
         draws=parts_of(model).draws,
         idle=parts_of(model).idle,

@@ -23,7 +23,8 @@ class Model(nn.Module):
     outputs: Mapping[str, Port]
 
     # Prunable layers, from the input on. The model must work with any number of units in each.
-    layers: Mapping[str, Layer] = {}
+    # A model that declares none has them found. `prunable = False` keeps any module's weights whole.
+    layers: Mapping[str, Layer]
 
     # Parameters that stay on the device, each with the deviation that its rows start from. Their
     # first axis is the free axis `row_axis`, and the module may give it any length.

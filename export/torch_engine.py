@@ -94,7 +94,8 @@ class _Graphs(nn.Module):
                     sources[PEERS_GRADIENT] = inputs[PEERS] = peers
                 targets = {name: batch[name] for name in model.targets}
                 loss = model.loss(model(inputs), targets | inputs)
-                return {LOSS: loss, **self._gradients(loss, sources), **self._statistics()}
+                gradients = self._gradients(loss, sources) if torch.is_grad_enabled() else {}
+                return {LOSS: loss, **gradients, **self._statistics()}
             case "summary":
                 return {SUMMARY: model.summary(inputs)}
             case "summary_gradient":

@@ -18,6 +18,7 @@ from export.trace import Trace
 from export.tracing.modes import while_tracing
 from export.tracing.reading import Reader, name_of
 from nightfleet_core.errors import Refusal
+from nightfleet_core.models.formulas import axes_in, value_of
 from nightfleet_core.models.graphs import Port
 from nightfleet_core.values import Arrays
 
@@ -35,7 +36,7 @@ def trace(
 ) -> Trace:
     """Operators named in `kept` stay whole. torch breaks the others down as far as it can."""
     environment = ShapeEnv(duck_shape=False)
-    axes = sorted({axis for port in ports.values() for axis in port.shape if isinstance(axis, str)})
+    axes = axes_in(axis for port in ports.values() for axis in port.shape)
     lengths = {
         axis: _free_length(environment, axis, _TRACED_LENGTH + 2 * index)
         for index, axis in enumerate(axes)
@@ -46,7 +47,7 @@ def trace(
     with without_numbers:
         tensors = {
             name: torch.empty(
-                [lengths[axis] if isinstance(axis, str) else axis for axis in port.shape],
+                [value_of(axis, lengths) for axis in port.shape],
                 dtype=getattr(torch, port.dtype),
             )
             for name, port in ports.items()

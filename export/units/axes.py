@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 NO_LAYER = ""  # why inputs, outputs and positions stay whole, which needs no telling
 
-_SERIALS = count()
+_SERIALS = count(1)
 
 
 @dataclass(eq=False)
@@ -17,7 +17,7 @@ class Axis:
     length: int
     whole: str | None = None  # why its units cannot be pruned, if they cannot
     runs: list["Run"] = field(default_factory=list)
-    is_made: bool = False  # a product gives one result for each place on it
+    made_at: int = 0  # when a product first gave one result for each place on it, if ever
     is_read: bool = False  # a product sums over it
     is_scale: bool = False  # it is a norm's factors
     serial: int = field(default_factory=_SERIALS.__next__)
@@ -25,6 +25,9 @@ class Axis:
     @property
     def is_free(self) -> bool:
         return any(run.axis.whole is None for run in runs_of(self))
+
+    def note_made(self) -> None:
+        self.made_at = self.made_at or next(_SERIALS)
 
 
 class Run(NamedTuple):

@@ -19,10 +19,10 @@ from export.units.rules import rule_for
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import NOISE, NOISE_LENGTH, Layer, Layout, Port, Span
 from nightfleet_core.models.pruning import kept_places
-from nightfleet_core.models.statistics import STATISTIC
 
 _FREE_LENGTH = 3  # of the batch, and of any other free axis
 _FEW_UNITS = 5, 1  # that a trial keeps
+_RECURRENT = "torch's recurrent layers have fixed widths."
 
 
 @dataclass
@@ -32,19 +32,19 @@ class _Touched:
     incoming: dict[str, int] = field(default_factory=dict)
     outgoing: dict[str, int] = field(default_factory=dict)
     spans: dict[str, list[Span]] = field(default_factory=lambda: defaultdict(list))
-    makers: list[str] = field(default_factory=list)
+    makers: dict[int, str] = field(default_factory=dict)  # by when they ran
     scale: str | None = None
     is_countable: bool = False  # whether some axis holds these units and nothing else
     is_tangled: bool = False
 
     def add(self, weight: str, axis: Axis, span: Span, *, fills_axis: bool) -> None:
-        sides = [self.incoming, self.outgoing][:: -1 if axis.is_read and not axis.is_made else 1]
-        if all(side.get(weight) != span.axis for side in sides):
-            vacant = [side for side in sides if weight not in side]
-            self.is_tangled |= not vacant
-            [*vacant, {}][0][weight] = span.axis
-        if axis.is_made:
-            self.makers.append(weight)
+        side, other = self.incoming, self.outgoing
+        if axis.is_read and not axis.made_at:
+            side, other = other, side
+        if side.setdefault(weight, span.axis) != span.axis:
+            self.is_tangled |= other.setdefault(weight, span.axis) != span.axis
+        if axis.made_at:
+            self.makers[axis.made_at] = weight
         if not fills_axis:
             self.spans[weight].append(span)
         elif axis.is_scale:
@@ -55,12 +55,14 @@ class _Touched:
 def find_layers(model: Model) -> tuple[dict[str, Layer], dict[str, str]]:
     """The layers that can be pruned, from the input on, and the others with the reason."""
     weights, batch = _example(model)
-    layers, left_out = {}, {}
-    axes, shapes = _follow(model, weights, batch)
-    for units, touched in _sets_of_units(axes).items():
-        if not touched.makers or units.whole == NO_LAYER:
-            continue
-        name = _name(touched.makers[0], {*layers, *left_out})
+    layers: dict[str, Layer] = {}
+    left_out: dict[str, str] = {}
+    try:
+        axes, shapes = _follow(model, weights, batch)
+    except Exception as error:  # if the model is at fault, compiling it will say so
+        return {}, {"all": f"its units cannot be followed: {explain(error)}"}
+    for units, touched in _sets_of_units(axes):
+        name = _name(touched.makers[min(touched.makers)], {*layers, *left_out})
         if units.whole or touched.is_tangled or not touched.is_countable:
             left_out[name] = units.whole or "its units have no axis of their own in any weight."
         else:
@@ -131,11 +133,8 @@ def _follow(
             keep_whole([*axes.get(name, ()), *after], NO_LAYER)
     for name, why in whole.items():  # a fused recurrence shows no product that makes its units
         if why == _RECURRENT and "weight_hh" in name and name in axes:
-            axes[name][1].is_made = True
+            axes[name][1].note_made()
     return axes, {name: results[name].shape for name in model.outputs}
-
-
-_RECURRENT = "torch's recurrent layers have fixed widths."
 
 
 def _kept_whole(model: Model) -> Iterator[tuple[str, str]]:
@@ -156,7 +155,8 @@ def _kept_whole(model: Model) -> Iterator[tuple[str, str]]:
                 yield names[id(tensor)], why
 
 
-def _sets_of_units(axes: Mapping[str, Axes]) -> dict[Axis, _Touched]:
+def _sets_of_units(axes: Mapping[str, Axes]) -> list[tuple[Axis, _Touched]]:
+    """Those that some weight makes, in the order in which they were made."""
     found: dict[Axis, _Touched] = defaultdict(_Touched)
     for weight, its_axes in axes.items():
         for place, axis in enumerate(its_axes):
@@ -165,13 +165,13 @@ def _sets_of_units(axes: Mapping[str, Axes]) -> dict[Axis, _Touched]:
                 span = Span(axis=place, start=start, each=each, repeats=repeats)
                 found[units].add(weight, axis, span, fills_axis=units.length == axis.length)
                 start += units.length * each * repeats
-    order = {weight: place for place, weight in enumerate(axes)}
-    return dict(sorted(found.items(), key=lambda item: [order[each] for each in item[1].makers]))
+    made = ((units, it) for units, it in found.items() if it.makers and units.whole != NO_LAYER)
+    return sorted(made, key=lambda pair: min(pair[1].makers))
 
 
 def _name(weight: str, taken: set[str]) -> str:
     """After the module that makes its units. Stored masks know those of a `Sequential` so."""
-    path = weight.removeprefix(STATISTIC).removeprefix("network.").removesuffix(".weight")
+    path = weight.removeprefix("network.").removesuffix(".weight")
     name = stem = f"layer_{path}" if path[0].isdigit() else path
     while name in taken:
         name = f"{stem}/{sum(each.partition('/')[0] == stem for each in taken) + 1}"

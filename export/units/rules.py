@@ -37,9 +37,6 @@ def _reduced(use: Use) -> list[Axes]:
         return _elementwise(use)
     named = [named] if isinstance(named, int) else named or range(len(axes))
     gone = {each % len(axes) for each in named}
-    if "max" in use.operator or "min" in use.operator:
-        if use.results[-1].dtype == torch.int64 and len(use.results) == 1:  # the units' numbers
-            use.keep_whole(axes[at] for at in gone)
     made = [Axis(1, NO_LAYER) if at in gone else like(axis) for at, axis in enumerate(axes)]
     if len(use.shape) < len(axes):
         made = [axis for at, axis in enumerate(made) if at not in gone]
@@ -65,7 +62,8 @@ def _convolution(use: Use) -> list[Axes]:
     elif groups == x[1].length == use.shape[1]:  # depthwise, so each channel has its own kernel
         use.join(x[1], units := kernel[0])
     else:
-        units.is_made, [units] = True, fresh(use.shape[1:2])
+        units.note_made()
+        [units] = fresh(use.shape[1:2])
         grouped = [x[1], *kernel[:2], units]
         use.keep_whole(grouped, "its units are dealt among the groups of a convolution.")
     for [each] in bias:
@@ -77,13 +75,13 @@ def _link(use: Use, one: Axis, other: Axis, made: Axes) -> None:
     use.join(one, other)
     one.is_read = other.is_read = True
     for axis in made:
-        axis.is_made = True
+        axis.note_made()
 
 
 def _embedding(use: Use) -> list[Axes]:
     rows, width = use.first
     use.keep_whole([rows, *(axis for each in use.tensors[1:] for axis in use.axes_of(each))])
-    width.is_made = True
+    width.note_made()
     return [[*fresh(use.shape[:-1], NO_LAYER), like(width)]]
 
 
@@ -121,7 +119,7 @@ _NAMED: dict[Rule, str] = {
     "hardtanh leaky_relu log_sigmoid_forward log_softmax masked_fill mish ones_like prelu_kernel "
     "safe_softmax silu softmax softplus softshrink threshold weight_norm_interface zero zeros_like",
     _blank: "empty full new_empty new_full new_ones new_zeros ones spread zeros",
-    _reduced: "all amax amin any argmax argmin linalg_vector_norm logsumexp max mean min prod std "
+    _reduced: "all amax amin any linalg_vector_norm logsumexp max mean min prod std "
     "std_mean sum var var_mean",
     _product: "addmm addmv baddbmm bmm dot mm mv",
     _convolution: "convolution",

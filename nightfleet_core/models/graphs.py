@@ -66,6 +66,20 @@ class Private(Value):
     deviation: float  # of the normal distribution that a new row is drawn from
 
 
+class Span(Value):
+    """Where a layer's units lie on a weight's axis that holds more than one place for each."""
+
+    axis: int
+    start: int = 0  # past other layers' units, after a concatenation
+    each: int = 1  # places side by side, such as the positions of a flattened channel
+    repeats: int = 1  # how often all units come round, such as once for each gate
+
+    @property
+    def places(self) -> int:
+        """For one unit."""
+        return self.each * self.repeats
+
+
 class Layer(Value):
     """A prunable layer: each weight that touches its units, with the axis that counts them."""
 
@@ -73,6 +87,14 @@ class Layer(Value):
     incoming: dict[str, int]  # biases too
     outgoing: dict[str, int]
     scale: str | None = None  # the incoming weight that is one learned factor for each unit
+    spans: dict[str, tuple[Span, ...]] = {}  # by weight
+
+    def spans_in(self, weight: str) -> list[Span]:
+        """With one for each axis that holds just these units."""
+        listed = self.spans.get(weight, ())
+        axes = [side[weight] for side in (self.incoming, self.outgoing) if weight in side]
+        shared = {span.axis for span in listed}
+        return [*listed, *(Span(axis=axis) for axis in axes if axis not in shared)]
 
 
 class StateNames(Value):

@@ -4,7 +4,8 @@ from types import EllipsisType
 
 import numpy as np
 
-from nightfleet_core.models.graphs import Layer, Layout
+from nightfleet_core.models.graphs import Layer, Layout, Span
+from nightfleet_core.models.statistics import is_statistic
 from nightfleet_core.values import Array, Arrays
 
 MAX_RATIO = 0.9
@@ -19,8 +20,13 @@ def kept_units(units: int, ratio: float) -> int:
 def magnitudes(weights: Arrays, layer: Layer) -> Array:
     """The L2 norm of each unit's incoming weights."""
     rows = [
-        np.moveaxis(weights[name], axis, 0).reshape(layer.units, -1)
+        np.moveaxis(weights[name], axis, 0)[_stretch(span, layer)]
+        .reshape(span.repeats, layer.units, -1)
+        .swapaxes(0, 1)
+        .reshape(layer.units, -1)
         for name, axis in layer.incoming.items()
+        for span in layer.spans_in(name)
+        if span.axis == axis and not is_statistic(name)
     ]
     return np.asarray(np.linalg.norm(np.concatenate(rows, axis=1), axis=1))
 
@@ -73,12 +79,17 @@ def kept_places(
     weight: str, shape: tuple[int, ...], layout: Layout, mask: Mask
 ) -> tuple[Array | EllipsisType, ...]:
     """An index of the part of a whole weight that the mask keeps."""
-    flags = {
-        axes[weight] % len(shape): mask[name]
-        for name, layer in layout.layers.items()
-        for axes in (layer.incoming, layer.outgoing)
-        if weight in axes and not mask[name].all()
-    }
+    flags: dict[int, Array] = {}
+    for name, layer in layout.layers.items():
+        if (weight in layer.incoming or weight in layer.outgoing) and not mask[name].all():
+            for span in layer.spans_in(weight):
+                kept = flags.setdefault(span.axis % len(shape), np.ones(shape[span.axis], bool))
+                kept[_stretch(span, layer)] = np.tile(mask[name].repeat(span.each), span.repeats)
     if not flags:
         return (...,)
-    return np.ix_(*(flags.get(axis, np.arange(length)) for axis, length in enumerate(shape)))
+    # Later axes need no index, and are copied much faster without one.
+    return np.ix_(*(flags.get(axis, np.arange(shape[axis])) for axis in range(max(flags) + 1)))
+
+
+def _stretch(span: Span, layer: Layer) -> slice:
+    return slice(span.start, span.start + span.places * layer.units)

@@ -1,19 +1,16 @@
-"""Wraps a user's torch network, so that it can be compiled and pruned."""
+"""Wraps a user's torch network, so that it can be compiled."""
 
 import pkgutil
-from itertools import pairwise
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from export.model import Tensors
 from export.wrapped import Wrapped
 from nightfleet_core.errors import Refusal
 from nightfleet_core.losses import LossSettings
-from nightfleet_core.models.graphs import Layer, Port
+from nightfleet_core.models.graphs import Port
 from nightfleet_core.values import Json
-
-_UNIT_BY_UNIT = (nn.ReLU, nn.LeakyReLU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid, nn.Identity)
 
 
 class TableModel(Wrapped):
@@ -32,7 +29,6 @@ class TableModel(Wrapped):
         self.outputs = {"prediction": Port(shape=("batch", width), meaning=meaning)}
         if (shape := self.output_shape(self.inputs["features"])) != (width,):
             raise Refusal(f"The network must end in {width} outputs, and gives {shape}.")
-        self.layers = _prunable(self.network) if isinstance(self.network, nn.Sequential) else {}
 
     def forward(self, inputs: Tensors) -> Tensors:
         scores = self.network(inputs["features"])
@@ -46,21 +42,3 @@ class TableModel(Wrapped):
         if self.classes:
             return torch.mean(self._loss.loss_of_classes(truth, said, outputs["logs"]))
         return torch.mean(self._loss.loss_of_errors(said - truth))
-
-
-def _prunable(network: nn.Sequential) -> dict[str, Layer]:
-    """Each linear layer that feeds the next through nothing but an activation."""
-    mixing = [
-        (name, each)
-        for name, each in network.named_children()
-        if not isinstance(each, _UNIT_BY_UNIT)
-    ]
-    return {
-        f"layer_{name}": Layer(
-            units=layer.out_features,
-            incoming={f"network.{name}.{weight}": 0 for weight, _ in layer.named_parameters()},
-            outgoing={f"network.{next_name}.weight": 1},
-        )
-        for (name, layer), (next_name, following) in pairwise(mixing)
-        if isinstance(layer, nn.Linear) and isinstance(following, nn.Linear)
-    }

@@ -110,7 +110,8 @@ def equip(night: Night, model: Compiled, current: Release | None, blobs: Blobs) 
 def _needs_of(model: Compiled) -> list[str]:
     takes_ids = any(port.ids for port in model.layout.inputs.values())
     is_plain = not (model.frozen or statistics_in(model.weights) or model.layout.draws or takes_ids)
-    return [] if is_plain else [m.ANY_MODEL]
+    has_spans = any(layer.spans for layer in model.layout.layers.values())
+    return [] if is_plain and not has_spans else [m.ANY_MODEL]
 
 
 def combiner_of(night: Night, blobs: Blobs) -> Combiner:
