@@ -146,8 +146,6 @@ def _kept_whole(model: Model) -> Iterator[tuple[str, str]]:
             why = f"`{path.removeprefix('network.')}` has `prunable = False`."
         elif isinstance(module, nn.RNNBase):
             why = _RECURRENT
-        elif isinstance(module, nn.LayerNorm):
-            why = f"the layer norm `{path.removeprefix('network.')}` has a fixed shape."
         else:
             continue
         for tensor in (*module.parameters(), *module.buffers()):

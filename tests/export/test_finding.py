@@ -192,7 +192,7 @@ def marked(module):
         (two_layers(lambda x: x.roll(1, 1)), r"pass through `roll`.*x\.roll\(1, 1\)"),
         (two_layers(lambda x: x * torch.arange(x.shape[1])), "the result of `arange`"),
         (two_layers(lambda x: x.view(len(x), 2, -1).mT.flatten(1)), "several axes"),
-        (nn.Sequential(nn.Linear(4, 8), nn.LayerNorm(8), nn.Linear(8, 3)), "fixed shape"),
+        (two_layers(lambda x: fn.layer_norm(x, (8,))), r"normalized_shape=\[8\]"),
         (nn.Sequential(nn.Linear(4, 8), nn.GroupNorm(2, 8), nn.Linear(8, 3)), "groups of a norm"),
         (nn.Sequential(nn.Linear(4, 8), frozen(nn.Linear(8, 3))), "a frozen weight"),
         (nn.Sequential(nn.Linear(4, 8), marked(nn.Linear(8, 3))), "`2.1` has `prunable = False`"),
