@@ -23,6 +23,7 @@ from nightfleet_core.models.graphs import (
     Port,
 )
 from nightfleet_core.models.onnx_file import assemble
+from nightfleet_core.models.pruning import MAX_RATIO, kept_units
 from nightfleet_core.models.runtime import OnnxEngine, Session
 from nightfleet_core.models.statistics import is_statistic
 from nightfleet_core.seeds import Rng, rng_for
@@ -210,7 +211,9 @@ def _lengths_to_try(model: Model, turning_points: Collection[tuple[str, int]]) -
     yield usual
     if widths:
         yield usual | widths
-        yield usual | dict.fromkeys(widths, 1)
+    # Batch norm over one unit leaves gradients of mere rounding, so only where a ratio leads to it.
+    if lone := [axis for axis, units in widths.items() if kept_units(units, MAX_RATIO) == 1]:
+        yield usual | dict.fromkeys(lone, 1)
     if len(others) > 1:
         yield usual | dict.fromkeys(others, 1)
     # A trace holds one side of each branch, so try the lengths that would take the other.

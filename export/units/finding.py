@@ -18,10 +18,10 @@ from export.units.following import Following
 from export.units.rules import rule_for
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import NOISE, NOISE_LENGTH, Layer, Layout, Port, Span
-from nightfleet_core.models.pruning import kept_places
+from nightfleet_core.models.pruning import MAX_RATIO, kept_places, kept_units
 
 _FREE_LENGTH = 3  # of the batch, and of any other free axis
-_FEW_UNITS = 5, 1  # that a trial keeps
+_TRIED_RATIOS = MAX_RATIO, 0.6
 _RECURRENT = "torch's recurrent layers have fixed widths."
 
 
@@ -144,7 +144,7 @@ def _kept_whole(model: Model) -> Iterator[tuple[str, str]]:
     for path, module in model.named_modules():
         if getattr(module, "prunable", True) is False:
             why = f"`{path.removeprefix('network.')}` has `prunable = False`."
-        elif isinstance(module, nn.RNNBase):
+        elif isinstance(module, nn.RNNBase | nn.RNNCellBase):
             why = _RECURRENT
         else:
             continue
@@ -184,8 +184,8 @@ def _run_pruned(
     shapes: Mapping[str, torch.Size],
 ) -> None:
     layout = Layout(inputs={}, outputs={}, layers=layers)
-    for few in _FEW_UNITS:
-        mask = {name: np.arange(it.units) < min(few, it.units - 1) for name, it in layers.items()}
+    for ratio in _TRIED_RATIOS:
+        mask = {name: np.arange(it.units) < kept_units(it.units, ratio) for name, it in layers.items()}
         kept = {
             name: torch.from_numpy(each.numpy()[kept_places(name, each.shape, layout, mask)])
             for name, each in weights.items()

@@ -46,10 +46,11 @@ def gated(x, both, head):
     return head(value * gate.sigmoid())
 
 
-def recurrence(x, cell, head):
-    h = c = x.new_zeros(x.shape[0], cell.weight_hh.shape[1])
+def recurrence(x, read, recall, head):
+    h = x.new_zeros(x.shape[0], recall.weight.shape[1])
     for row in x.unbind(1):
-        h, c = cell(row, (h, c))
+        gate, new = (read(row) + recall(h)).chunk(2, 1)
+        h = torch.lerp(h, new.tanh(), gate.sigmoid())
     return head(h)
 
 
@@ -100,7 +101,7 @@ CASES = {
     ),
     "a concatenation": (joined, ROW, [6, 8]),
     "a gate": (lambda: Around(gated, nn.Linear(4, 12), nn.Linear(6, 3)), ROW, [6]),
-    "a cell's gates": (lambda: Around(recurrence, nn.LSTMCell(4, 6), nn.Linear(6, 3)), ROWS, [6]),
+    "a cell's gates": (lambda: Around(recurrence, nn.Linear(4, 12), nn.Linear(6, 12), nn.Linear(6, 3)), (2, 4), [6]),
     "a feed-forward width": (
         lambda: nn.TransformerEncoderLayer(4, 2, 10, batch_first=True),
         ROWS,
