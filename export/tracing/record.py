@@ -9,7 +9,6 @@ import torch
 from torch import fx, nn
 from torch._decomp import core_aten_decompositions
 from torch._dynamo.source import ConstantSource
-from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 
@@ -17,6 +16,7 @@ from export.model import Tensors
 from export.trace import Trace
 from export.tracing.modes import while_tracing
 from export.tracing.reading import Reader, name_of
+from export.tracing.shortcuts import WithoutNumbers, without_descriptions
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.formulas import axes_in, value_of
 from nightfleet_core.models.graphs import Port
@@ -42,7 +42,7 @@ def trace(
         for index, axis in enumerate(axes)
     }
     symbols = {length.node.expr: axis for axis, length in lengths.items()}
-    without_numbers = FakeTensorMode(shape_env=environment, allow_non_fake_inputs=True)
+    without_numbers = WithoutNumbers(shape_env=environment, allow_non_fake_inputs=True)
     without_numbers.cache_enabled = False  # with free lengths, a hit is slower than the work
     with without_numbers:
         tensors = {
@@ -68,7 +68,7 @@ def trace(
         return list(results.values())
 
     rules = {op: rule for op, rule in _decompositions().items() if name_of(op) not in kept}
-    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None), without_descriptions():
         module = make_fx(flat, rules, tracing_mode="symbolic")([*tensors.values()])
         calls = (node for node in reversed(module.graph.nodes) if node.op == "call_function")
         origins = {name_of(node.target): node.meta.get("origin", "") for node in calls}

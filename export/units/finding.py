@@ -185,7 +185,9 @@ def _run_pruned(
 ) -> None:
     layout = Layout(inputs={}, outputs={}, layers=layers)
     for ratio in _TRIED_RATIOS:
-        mask = {name: np.arange(it.units) < kept_units(it.units, ratio) for name, it in layers.items()}
+        mask = {
+            name: np.arange(it.units) < kept_units(it.units, ratio) for name, it in layers.items()
+        }
         kept = {
             name: torch.from_numpy(each.numpy()[kept_places(name, each.shape, layout, mask)])
             for name, each in weights.items()

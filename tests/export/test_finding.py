@@ -101,7 +101,11 @@ CASES = {
     ),
     "a concatenation": (joined, ROW, [6, 8]),
     "a gate": (lambda: Around(gated, nn.Linear(4, 12), nn.Linear(6, 3)), ROW, [6]),
-    "a cell's gates": (lambda: Around(recurrence, nn.Linear(4, 12), nn.Linear(6, 12), nn.Linear(6, 3)), (2, 4), [6]),
+    "a cell's gates": (
+        lambda: Around(recurrence, nn.Linear(4, 12), nn.Linear(6, 12), nn.Linear(6, 3)),
+        (2, 4),
+        [6],
+    ),
     "a feed-forward width": (
         lambda: nn.TransformerEncoderLayer(4, 2, 10, batch_first=True),
         ROWS,
@@ -170,7 +174,9 @@ def test_a_norms_statistics_are_sliced_but_rank_no_unit():
     variance = "statistic/network.layers.1.running_var"
 
     assert (layer.scale, layer.incoming[variance]) == ("network.layers.1.weight", 0)
-    assert (magnitudes(weights | {variance: np.arange(8)}, layer) == magnitudes(weights, layer)).all()
+    assert (
+        magnitudes(weights | {variance: np.arange(8)}, layer) == magnitudes(weights, layer)
+    ).all()
 
 
 def after_a_good_layer(*steps):
