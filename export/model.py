@@ -23,7 +23,7 @@ class Model(nn.Module):
     outputs: Mapping[str, Port]
 
     # Prunable layers, from the input on. The model must work with any number of units in each.
-    # A model that declares none has them found. `prunable = False` keeps any module's weights whole.
+    # Without this they are found, apart from any module that has `prunable = False`.
     layers: Mapping[str, Layer]
 
     # Parameters that stay on the device, each with the deviation that its rows start from. Their
