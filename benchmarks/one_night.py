@@ -41,7 +41,9 @@ def release_onto(home: Home, job: Job, earlier: SimulatedFleet | None = None) ->
     fleet = earlier or SimulatedFleet({"only": records})
     fleet.replace_records("only", records)
     night = fleet.run_night(job)
-    assert night.state == "released", night.reason
+    if night.state != "released":
+        assert earlier, night.reason
+        return fleet
     place = fleet.places["only"]
     order = place.store.serving()[job.name]
     for blob in order.blobs():

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from sqlite_utils import Database
 
+from nightfleet_core.day.alarms import Watching
 from nightfleet_core.day.outputs import Sensor
 from nightfleet_core.errors import Refusal
 from nightfleet_core.footprint import Footprint
@@ -29,6 +30,7 @@ from nightfleet_tasks.traffic.serving import answers, keeping
 from nightfleet_tasks.traffic.serving.device_report import device_sections
 from nightfleet_tasks.traffic.serving.questions import TrafficAnswer, TrafficQuestion
 from nightfleet_tasks.traffic.serving.sensors import sensors
+from nightfleet_tasks.traffic.serving.watching import watch
 from nightfleet_tasks.traffic.settings import TrafficSettings
 from nightfleet_tasks.traffic.training.dataset import BATCH_WINDOWS, TrafficDataset
 from nightfleet_tasks.traffic.training.footprint import count_weights, footprint
@@ -189,6 +191,9 @@ class Traffic(Task[TrafficSettings, Records]):
     def keep_score(self, db: Database, served: Served, answers: Sequence[Answer]) -> bool:
         given = [each for each in answers if isinstance(each, TrafficAnswer)]
         return keeping.keep_score(db, served, given)
+
+    def watch(self, db: Database, served: Served, watching: Watching) -> float | None:
+        return watch(db, served, watching)
 
     def device_report(self, db: Database, served: Served | None) -> list[Section]:
         return device_sections(db, served)

@@ -4,6 +4,7 @@ import shutil
 from dataclasses import dataclass
 from itertools import count
 
+import numpy as np
 from click.testing import CliRunner
 
 from benchmarks.one_night import release_onto
@@ -16,11 +17,24 @@ from edge_agent.serving.shelf import Shelf, no_fleet
 from nightfleet.cli import nightfleet
 from nightfleet_core.plugins import find_task
 from nightfleet_core.tables.options import ReadOptions
+from nightfleet_tasks.traffic.records.clock import day_number
 from tests.records.homes import new_home
-from tests.traffic.builders import counts_file
+from tests.traffic.builders import MONDAY, by_day_only, counts_file, day, keeping, owner
 from tests.travel.builders import write
 
 _FILES = count()
+RECORDS = by_day_only(owner(["a", "b"], range(24)))
+FIRST = day_number(MONDAY)
+D14, D15, D16 = (str(day(number)) for number in (14, 15, 16))
+
+
+def during(first, stop, records=RECORDS):
+    return records.during(range(FIRST + first, FIRST + stop))
+
+
+def steps_of(records):
+    times = np.unique(np.concatenate([*records.times().values()]))
+    return [keeping(records, lambda its, time=time: its == time) for time in times]
 
 
 @dataclass

@@ -6,24 +6,11 @@ from edge_agent.records.backup import back_up, restore
 from edge_agent.records.retention import drop_old_records
 from edge_agent.serving.shelf import Shelf, no_fleet
 from nightfleet_core.task import PeerSum
-from nightfleet_tasks.traffic.records.clock import as_seconds, day_number
+from nightfleet_tasks.traffic.records.clock import as_seconds
 from nightfleet_tasks.traffic.serving import keeping
-from tests.day.sites import Site
-from tests.traffic.builders import MONDAY, by_day_only, day, owner, scaled, seconds, with_counts
+from tests.day.sites import D14, D15, D16, RECORDS, Site, during, steps_of
 from tests.traffic.builders import keeping as only
-
-RECORDS = by_day_only(owner(["a", "b"], range(24)))
-FIRST = day_number(MONDAY)
-D14, D15, D16 = (str(day(number)) for number in (14, 15, 16))
-
-
-def during(first, stop, records=RECORDS):
-    return records.during(range(FIRST + first, FIRST + stop))
-
-
-def steps_of(records):
-    times = np.unique(np.concatenate([*records.times().values()]))
-    return [only(records, lambda its, time=time: its == time) for time in times]
+from tests.traffic.builders import scaled, seconds, with_counts
 
 
 def errors_of(answers, records, date):
@@ -39,16 +26,6 @@ def errors_of(answers, records, date):
             )
         ).size
     ]
-
-
-@pytest.fixture(scope="module")
-def trained(tmp_path_factory):
-    return Site.after_a_night(tmp_path_factory.mktemp("traffic"), "traffic", during(0, 14))
-
-
-@pytest.fixture
-def site(trained, tmp_path):
-    return trained.copy(tmp_path)
 
 
 @pytest.fixture(scope="module")
@@ -151,6 +128,7 @@ def test_a_rename_changes_no_score_and_a_removal_takes_the_station_out(lived, tm
     assert (site.days(), site.count("forecasts")) == ({}, 0)
 
 
+@pytest.mark.slow
 def test_each_release_is_scored_only_on_days_that_it_has_not_seen(trained, site):
     site.ingest(during(14, 16))
     release_onto(site.home, trained.job, trained.fleet)

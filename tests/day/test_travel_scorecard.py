@@ -90,6 +90,7 @@ def test_a_forgotten_household_leaves_the_forecasts_and_the_scores(site):
     assert (site.days(), site.count("forecasts")) == ({}, 0)
 
 
+@pytest.mark.slow
 def test_a_release_that_comes_before_most_have_left_is_the_one_scored_for_that_day(trained, site):
     site.ingest([*doors([28]), trip("home-0", 29, 0.5)])
     release_onto(site.home, trained.job, trained.fleet)

@@ -1,13 +1,22 @@
 """The forecasts that a device keeps, and how they and its alarms follow changes of the readings."""
 
+import numpy as np
 from sqlite_utils import Database
 
 from nightfleet_core.day import alarms, tables
+from nightfleet_core.values import Array
 from nightfleet_tasks.traffic.records import store
 from nightfleet_tasks.traffic.records.clock import DAY
 
-# A row's `numbers` are float32, with these four for each step ahead.
-PREDICTION, LOW, HIGH, USUAL = range(4)
+# A row's `numbers` are float32, with these for each step ahead. The last is the usual count on
+# that weekday, and NaN while the station has had no day of that kind.
+PREDICTION, LOW, HIGH, USUAL, WEEKLY = NUMBERS = range(5)
+
+ALL_STATIONS = "all stations"  # the subject of the alarm that none reports
+
+
+def as_numbers(stored: bytes) -> Array:
+    return np.frombuffer(stored, "<f4").reshape(-1, len(NUMBERS))
 
 
 def create_tables(db: Database) -> None:
@@ -18,7 +27,7 @@ def create_tables(db: Database) -> None:
             maker INTEGER NOT NULL, was_asked INTEGER NOT NULL, numbers BLOB NOT NULL,
             PRIMARY KEY (start, station, channel)) WITHOUT ROWID"""
     )
-    # The time of a station's newest reading that was forecast, and of the one that was watched.
+    # The time of a station's newest reading that was forecast, and of its last watched step.
     db.execute(
         """CREATE TABLE followed (
             station INTEGER PRIMARY KEY, forecast INTEGER, watched INTEGER, evidence TEXT)"""
@@ -40,19 +49,21 @@ def tidy(db: Database) -> None:
     """Drop what is kept of stations and days that are gone, and go back to the newest reading."""
     if db.execute("DELETE FROM followed WHERE station NOT IN (SELECT id FROM stations)").rowcount:
         db.execute("DELETE FROM forecasts WHERE station NOT IN (SELECT id FROM stations)")
-    for column in ("forecast", "watched"):
-        newest = f"""(SELECT max(time) FROM readings
-            WHERE readings.station = followed.station AND time <= {column})"""
-        db.execute(f"UPDATE followed SET {column} = {newest}")
+    newest = f"""(SELECT max(time) FROM readings
+        WHERE readings.station = followed.station AND time < forecast + {DAY})"""
+    db.execute(
+        f"""UPDATE followed SET forecast = {newest}, watched = min(watched, {newest}),
+        evidence = NULL WHERE coalesce({newest} < forecast, 1)"""
+    )
     dated = f"SELECT date(day * {DAY}, 'unixepoch') FROM days"
     db.execute(f"DELETE FROM _scores WHERE day NOT IN ({dated})")
     # A silence starts after the newest reading, and any other alarm at one.
     alarms.withdraw_alarms(
         db,
-        """NOT EXISTS (SELECT 1 FROM stations JOIN readings ON station = stations.id
-            WHERE name = subject
+        """NOT EXISTS (SELECT 1 FROM stations CROSS JOIN readings ON station = stations.id
+            WHERE subject IN (name, ?)
             AND time >= iif(kind = 'silent', -1e18, strftime('%s', since) - 30))""",
-        [],
+        [ALL_STATIONS],
     )
 
 

@@ -11,6 +11,9 @@ from nightfleet_core.values import Array
 from nightfleet_tasks.traffic.training.dataset import Notes
 from nightfleet_tasks.traffic.training.terms import TrafficTerms
 from nightfleet_tasks.traffic.training.tracks import Track, TrackWindows, stations_of
+from nightfleet_tasks.traffic.training.windows import flat
+
+_BLIND_WIDENING = 0.3  # of the first step, with no latest reading; see docs/results/day.md
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,7 @@ class Forecaster:
         outputs = self._served.run(batch.inputs if peers is None else batch.inputs | {PEERS: peers})
         margins = outputs["margin"] * (self.margin_factor or 1.0)
         shape = (*margins.shape[:2], self._terms.steps_out, len(self._terms.channels))
+        margins = margins * _widening(batch.unread, self._terms.steps_out)
         return Forecasts(
             counts=np.where(batch.possible, outputs["forecast"], np.nan).reshape(shape),
             margins=np.where(batch.possible, margins, np.nan).reshape(shape),
@@ -56,3 +60,14 @@ class Forecaster:
             query=outputs["query"],
             key=outputs["key"],
         )
+
+
+def _widening(unread: Array, steps_out: int) -> Array:
+    """The model takes a missing reading for a usual one, and so would be as sure as ever.
+
+    A reading counts twice as much as the one before it, and less for steps further ahead.
+    """
+    weights = 0.5 ** np.arange(unread.shape[2], dtype=np.float32)[::-1]
+    share = np.einsum("wstc,t->wsc", unread, weights / weights.sum())[:, :, None]
+    ahead = np.arange(1, steps_out + 1, dtype=np.float32)[:, None]
+    return flat(1 + _BLIND_WIDENING * share / np.sqrt(ahead))

@@ -65,6 +65,9 @@ class History:
         ends = [self._end(each) for each in self.groups]
         return next(end for end in ends if end >= max(ends) - DAY)
 
+    def newest_times(self) -> dict[str, int]:
+        return {name: int(times[-1]) for name, times in self._recent.items()}
+
     def track(self, group: Group, origins: Array, unseen_from: int | None = None) -> Track:
         """With all that forecasts from these origins depend on.
 

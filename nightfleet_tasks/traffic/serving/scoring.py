@@ -10,11 +10,11 @@ from nightfleet_core.day.scores import Score, mark_outdated, put_scores
 from nightfleet_core.values import Array
 from nightfleet_tasks.traffic.records import store
 from nightfleet_tasks.traffic.records.clock import DAY, as_date
-from nightfleet_tasks.traffic.records.kept import HIGH, LOW, PREDICTION, USUAL
+from nightfleet_tasks.traffic.records.kept import HIGH, LOW, NUMBERS, PREDICTION, USUAL, as_numbers
 from nightfleet_tasks.traffic.training.grid import Grid, on_grid
 
 _DAYS_AT_ONCE = 3
-_STEPS_AROUND = 8  # a lone reading does not show how long it lasts
+STEPS_AROUND = 8  # a lone reading does not show how long it lasts
 
 
 class _Kept(NamedTuple):
@@ -25,7 +25,7 @@ class _Kept(NamedTuple):
     steps: Array  # (rows, steps ahead)
     stations: Array
     channels: Array
-    numbers: Array  # (rows, steps ahead, 4)
+    numbers: Array  # (rows, steps ahead, `NUMBERS`)
 
 
 def score_days(db: Database, first_day: int, stop: int | None, reach: int) -> bool:
@@ -54,7 +54,7 @@ def _kept(db: Database, start: int, end: int) -> list[_Kept]:
     found = []
     for (maker, seconds, _, offset), rows in alike.items():
         starts, stations, channels, blobs = zip(*rows, strict=True)
-        numbers = np.frombuffer(b"".join(blobs), "<f4").reshape(len(rows), -1, 4)
+        numbers = as_numbers(b"".join(blobs)).reshape(len(rows), -1, len(NUMBERS))
         grid = Grid(interval=seconds, offset=offset)
         steps = grid.step_at(np.array(starts))[:, None] + np.arange(numbers.shape[1])
         found.append(_Kept(maker, grid, steps, np.array(stations), np.array(channels), numbers))
@@ -86,7 +86,7 @@ def _truth(db: Database, kept: _Kept, day: int) -> Array:
     ids, place = np.unique(kept.stations, return_inverse=True)
     stations, around = (
         [names.get(id_, "") for id_ in ids.tolist()],
-        _STEPS_AROUND * kept.grid.interval,
+        STEPS_AROUND * kept.grid.interval,
     )
     records = store.read(db, [(day * DAY - around, (day + 1) * DAY + around)], set(stations))
     flows = on_grid(records, kept.grid, list(store.channels(db))).of(stations)

@@ -89,6 +89,7 @@ class TrackWindows:
             parts[0].inputs | inputs,
             side_by_side([part.possible for part in parts]),
             side_by_side([part.trust for part in parts]),
+            side_by_side([part.unread for part in parts]),
         )
 
     def truth(self, origins: Array) -> Array:

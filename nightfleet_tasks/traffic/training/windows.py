@@ -40,6 +40,7 @@ class Batch:
     # Both are shaped like the model's forecast.
     possible: Array  # whether there is anything to forecast from
     trust: Array  # from 0 to 1: how much an error should weigh in training
+    unread: Array  # (windows, stations, steps in, channels): a usual reading that is missing
 
 
 class Windows(ABC):
@@ -139,7 +140,8 @@ class UsualDayWindows(Windows):
             "usual": flat(known[:, :, now:]),
             "unit": flat(unit[:, :, now:]),
         }
-        return Batch(inputs, flat(~np.isnan(usual[:, :, now:])), flat(trust[:, :, now:]))
+        unread = np.isnan(past) & ~np.isnan(usual[:, :, :now])
+        return Batch(inputs, flat(~np.isnan(usual[:, :, now:])), flat(trust[:, :, now:]), unread)
 
 
 class LastHourWindows(Windows):
@@ -173,7 +175,8 @@ class LastHourWindows(Windows):
         }
         is_open = self.terms.in_open_hours(steps[:, None, self.terms.steps_in :, None])
         possible = flat(~np.isnan(typical) & is_open)
-        return Batch(inputs, possible, possible)
+        was_open = self.terms.in_open_hours(steps[:, None, : self.terms.steps_in, None])
+        return Batch(inputs, possible, possible, np.isnan(past) & was_open)
 
     def _phases(self, steps: Array) -> Array:
         """Waves for the shape of the day, and a flag for each slot: trains arrive in bursts."""

@@ -1,0 +1,146 @@
+import json
+import time
+from urllib.request import urlopen
+
+import pytest
+
+from edge_agent.home.events import AlarmChanged
+from edge_agent.serving import scorekeeper
+from edge_agent.serving.api import serving_api
+from nightfleet_tasks.traffic.records.clock import HOUR
+from tests.day.sites import D14, D15, during, steps_of
+from tests.fleet.shell import eventually
+from tests.traffic.builders import keeping, scaled, seconds, together, with_counts
+
+
+def between(start, end):
+    return lambda times: (times >= seconds(start)) & (times < seconds(end))
+
+
+def with_a(change, first=14, stop=17):
+    """Some days on which the station b is as ever."""
+    return together(change(during(first, stop).of(["a"])), during(first, stop).of(["b"]))
+
+
+def dropped(start, end, to=0.1):
+    return with_a(lambda its: scaled(its, lambda times: 1 - (1 - to) * between(start, end)(times)))
+
+
+def until(time, records):
+    return keeping(records, lambda times: times < seconds(time))
+
+
+def told(site):
+    found = site.alarms()
+    return [
+        (each["subject"], each["kind"], each["since"][:16], each["until"] and each["until"][:16])
+        for each in (*found["closed"], *found["alarms"])
+    ]
+
+
+def test_ordinary_days_raise_no_alarm(site):
+    site.ingest(during(14, 24))
+    assert told(site) == []
+
+
+def test_a_drop_opens_one_alarm_that_outlasts_the_night_and_restarts_and_closes_once(site):
+    records = dropped(f"{D14}T08:00", f"{D15}T09:00")
+    site.ingest(until(f"{D14}T10:00", records))
+    assert told(site) == [("a", "low", f"{D14}T08:00", None)]
+    assert "Alarm for a: in: " in site.run("status") and "far below" in site.run("alarms")
+    site.ingest(until(f"{D15}T08:00", records))
+    assert told(site) == [("a", "low", f"{D14}T08:00", None)]
+    site.ingest(records)
+    assert told(site) == [("a", "low", f"{D14}T08:00", f"{D15}T09:00")]
+    assert "No alarm is open" in site.run("alarms")
+
+
+@pytest.mark.parametrize(
+    ("sensitivity", "factor", "kinds"),
+    [(1, 0.8, []), (3, 0.8, ["low"]), (0, 0.1, []), (1, 2.2, ["high"])],
+)
+def test_an_owner_sets_how_far_a_count_must_be(site, sensitivity, factor, kinds):
+    site.home.settings().path.write_text(f"[alarms]\nsensitivity = {sensitivity}\n")
+    site.ingest(until(f"{D14}T11:00", dropped(f"{D14}T06:00", f"{D14}T11:00", factor)))
+    assert [kind for subject, kind, *_ in told(site) if subject == "a"] == kinds
+
+
+@pytest.mark.parametrize("count", [0, 140])
+def test_a_counter_that_repeats_one_number_is_stuck(site, count):
+    records = with_counts(during(14, 16), "a", f"{D14}T09:00", count, readings=12)
+    site.ingest(until(f"{D14}T20:00", records))
+    [(subject, kind, _, closed)] = told(site)
+    assert (subject, kind, closed) == ("a", "stuck", None)
+    site.ingest(records)
+    assert [closed for *_, closed in told(site)] == [f"{D14}T21:00"]
+
+
+def test_a_station_is_silent_after_three_missed_steps_and_its_interval_widens(site):
+    records = with_a(
+        lambda its: keeping(its, lambda t: ~between(f"{D14}T19:00", f"{D14}T23:00")(t))
+    )
+    site.ingest(until(f"{D14}T21:00", records))
+    assert told(site) == []
+    site.ingest(until(f"{D14}T22:00", records))
+    assert told(site) == [("a", "silent", f"{D14}T19:00", None)]
+    blind = site.ask(station="a", time=f"{D14}T22:00").forecasts[0]
+    site.ingest(during(14, 15))
+    seeing = site.ask(station="a", time=f"{D14}T22:00").forecasts[0]
+    assert blind.high - blind.low > 1.15 * (seeing.high - seeing.low)
+    assert told(site) == [("a", "silent", f"{D14}T19:00", f"{D14}T19:00")]
+
+
+@pytest.mark.slow
+def test_a_station_whose_file_always_comes_later_is_soon_waited_for(site):
+    for first in range(14, 18):
+        for station in ("b", "a"):
+            site.ingest(during(first, first + 1).of([station]))
+            site.alarms()
+    assert len(told(site)) == 2
+
+
+def test_a_feed_that_stops_is_one_alarm_but_a_closing_time_is_none(site, monkeypatch):
+    def after(hours):
+        later = time.time() + hours * HOUR
+        with monkeypatch.context() as patch:
+            patch.setattr(time, "time", lambda: later)
+            return told(site)
+
+    site.ingest(until(f"{D14}T20:00", during(14, 15)))
+    for step in steps_of(keeping(during(14, 15), between(f"{D14}T20:00", f"{D15}T00:00"))):
+        site.ingest(step)
+        site.alarms()
+    assert after(8) == []
+    assert after(9.1) == [("all stations", "silent", f"{D15}T06:00", None)]
+    site.ingest(during(15, 16))
+    assert site.alarms()["alarms"] == []
+
+
+def test_a_running_agent_tells_each_opening_and_closing_once_whatever_its_owner_does(
+    site, monkeypatch
+):
+    monkeypatch.setattr(scorekeeper, "SETTLE_SECONDS", 0)
+    monkeypatch.setattr(scorekeeper, "_REST", 0)
+    number = site.ingest(until(f"{D14}T12:00", dropped(f"{D14}T08:00", f"{D15}T09:00")))
+    site.alarms()  # a command, which tells no one
+    heard, keeper = [], site.keeper()
+    site.home.events.listen(
+        lambda event: (
+            isinstance(event, AlarmChanged) and heard.append((event.subject, event.is_open))
+        )
+    )
+    keeper.start()
+    eventually(lambda: heard)
+    site.run("rename", "traffic", "--station", "a", "--to", "north", "--yes")
+    with serving_api(site.home, 0, None, keeper) as api:
+        with urlopen(f"http://{api}/alarms") as reply:
+            assert [each["subject"] for each in json.load(reply)["alarms"]] == ["north"]
+        with urlopen(f"http://{api}/scorecard/traffic?days=1") as reply:
+            assert [day["date"] for day in json.load(reply)["days"]] == [D14]
+    site.run("report")
+    assert "far below" in (page := site.home.report_file.read_text()) and "Scorecard for" in page
+    site.run("undo", number, "--yes")
+    site.home.events.look_for_marks()
+    eventually(lambda: len(heard) == 4)
+    assert heard == [("a", True), ("a", False), ("north", True), ("north", False)]
+    assert told(site) == [] and site.count("_alarms") == 0
