@@ -20,8 +20,10 @@ class Numbers:
     `1.5` and `1.234,5` speak for themselves. Only a `1.234` makes it search the columns.
     """
 
-    def __init__(self, table: Table, columns: Sequence[int]) -> None:
-        self._table, self._columns = table, columns
+    def __init__(
+        self, table: Table, columns: Sequence[int], settled_by: Sequence[int] = ()
+    ) -> None:
+        self._table, self._columns, self._searched = table, columns, settled_by or columns
         self._decimal = MARKS.get(table.options.decimal or "")
 
     def read(self, chunk: RowChunk) -> Array:
@@ -54,7 +56,7 @@ class Numbers:
         wholes: set[bool] = set()  # for numbers with no mark: whether they reach a thousand
         where = ""
         for chunk in table.scan():
-            for column in self._columns:
+            for column in self._searched:
                 cells = chunk.columns[column]
                 if not where and doubtful in cells:
                     line = chunk.lines[cells.index(doubtful)]

@@ -151,6 +151,11 @@ def _ends(array: Array) -> Array:
     return ends.astype(str).astype(float)  # so that float32's 999.9 is the code 999.9
 
 
+def is_code(values: Array) -> Array:
+    """A flag for each value that a full or failed register may read."""
+    return np.isin(np.abs(values), _OVERFLOWS + _NINES)
+
+
 def far_values(values: Array, groups: Sequence[Array] = ()) -> Array:
     """A flag for each value, given in the order of arrival: whether it lies beyond a gap.
 

@@ -1,0 +1,1 @@
+"""A device's records: reading, storing, doubting and taking back."""

@@ -1,0 +1,99 @@
+"""Counts a device's sensor rows, takes them out again, and takes in those that were set aside."""
+
+import numpy as np
+from sqlite_utils import Database
+
+from nightfleet_core.records.sourced import Sourced
+from nightfleet_core.records.stray_days import BELIEVED, first_to_keep, gap_cautions
+from nightfleet_core.records.upkeep import Doubt, Selection, Upkeep
+from nightfleet_core.terms import Holdings
+from nightfleet_core.values import Array
+from nightfleet_tasks.series.records import doubts, store
+from nightfleet_tasks.series.records.machine import DAY, MICRO
+
+_KEY = "machine, file, time, turn"
+
+
+class SeriesUpkeep(Upkeep):
+    """Doubts, accepts and removes sensor rows. To the commands, a machine is a station."""
+
+    def tables(self, db: Database) -> list[Sourced]:
+        return [store.rows(db)]
+
+    def tidy(self, db: Database) -> None:
+        store.drop_empty_columns(db)
+        db.conn.execute(
+            """DELETE FROM accepted WHERE NOT EXISTS (
+                SELECT 1 FROM rows WHERE rows.machine = accepted.machine)"""
+        )
+
+    def remove(self, db: Database, selection: Selection) -> int:
+        """Undated rows go by the day of their import."""
+        seconds = f"iif(file, {store.ARRIVAL} * {DAY}, time / {MICRO}.0 + shift)"
+        chosen = f"SELECT {_KEY} FROM rows WHERE machine = ?1 AND {seconds} >= ?2 AND {seconds} < ?3"
+        return sum(
+            store.rows(db).erase(db, f"({_KEY}) IN ({chosen})", [name, *selection.seconds()])
+            for name in _machines_in(db, selection)
+        )
+
+    def doubts(self, db: Database) -> list[Doubt]:
+        found = [doubt for name in store.machines(db) for doubt in doubts.find(db, name)]
+        return sorted(found, key=lambda doubt: doubt.last or "", reverse=True)
+
+    def cautions(self, db: Database) -> list[str]:
+        return gap_cautions(_believed_days(db), "sensor rows")
+
+    def accept(self, db: Database, selection: Selection) -> int:
+        (start, end), before = selection.seconds(), self._set_aside(db)
+        for name in _machines_in(db, selection):
+            days = [day for day in doubts.acceptable_days(db, name) if start <= day * DAY < end]
+            query = "INSERT OR IGNORE INTO accepted VALUES (?, ?)"
+            db.conn.executemany(query, [(name, day) for day in days])
+        return before - self._set_aside(db)
+
+    def _set_aside(self, db: Database) -> int:
+        return sum(doubt.records for doubt in self.doubts(db))
+
+
+def holdings(db: Database) -> Holdings:
+    days = [*_believed_days(db)[-1:], *_arrival_days(db)[:1]]
+    counts = {"rows": store.rows(db).count(db), "machines": len(store.machines(db))}
+    return Holdings(counts=counts, newest=doubts.as_date(max(days)) if days else None)
+
+
+def drop_old(db: Database, keep_days: int) -> int:
+    rows, dropped = store.rows(db), 0
+    if (first := first_to_keep(_believed_days(db), keep_days)) is not None:
+        for name in store.machines(db):
+            where = "machine = ? AND file = 0 AND time < ?"
+            dropped += rows.erase(db, where, [name, first * DAY * MICRO])
+    for day in _arrival_days(db)[keep_days:]:
+        chosen = f"SELECT {_KEY} FROM rows WHERE file AND {store.ARRIVAL} = ?1"
+        dropped += rows.erase(db, f"({_KEY}) IN ({chosen})", [day])
+    if dropped:
+        SeriesUpkeep().tidy(db)
+    return dropped
+
+
+def _machines_in(db: Database, selection: Selection) -> list[str]:
+    selection.allow("station")
+    if selection.station is None:
+        return store.machines(db)
+    store.check_held(db, selection.station)
+    return [selection.station]
+
+
+def _believed_days(db: Database) -> Array:
+    judged = (doubts.judged_days(db, name) for name in store.machines(db))
+    days = [its[verdicts == BELIEVED] for its, verdicts in judged]
+    return np.unique(np.concatenate([np.empty(0, np.int64), *days]))
+
+
+def _arrival_days(db: Database) -> list[int]:
+    """Of undated rows, the latest import's first, which no wrong clock can change."""
+    if all(store.is_dated(db, name) for name in store.machines(db)):
+        return []
+    query = f"""SELECT {store.ARRIVAL} FROM (
+        SELECT origin, max(file) AS file FROM rows WHERE file GROUP BY origin)
+        GROUP BY 1 ORDER BY max(file) DESC"""
+    return [day for (day,) in db.execute(query)]

@@ -1,0 +1,1 @@
+"""Questions by day, their answers, and the device's own page."""

@@ -1,0 +1,1 @@
+"""From a device's records to a night's examples."""
