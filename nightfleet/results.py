@@ -14,6 +14,7 @@ from nightfleet_core.models.weights import pack
 from nightfleet_core.reports.html import render
 from nightfleet_core.study import Placement, Report
 from nightfleet_core.tables.writing import write_csv
+from nightfleet_core.terms import UNDATED
 from nightfleet_core.values import Json
 
 
@@ -43,6 +44,7 @@ def results_of(experiment: Experiment, chosen: Run, rivals: Sequence[Run]) -> Re
     spread = Report({}, [], [])
     if later := experiment.later_scores:
         spread = report_over({job.seed: scores_in(made.figures, job.method), **later})
+    is_dated = experiment.test_from != UNDATED
     report = _finite(
         {
             "task": job.task,
@@ -58,7 +60,7 @@ def results_of(experiment: Experiment, chosen: Run, rivals: Sequence[Run]) -> Re
             "rounds": job.rounds,
             "devices": len(night.took_part),
             "settings": experiment.task.settings.model_dump(mode="json"),
-            "test_from": None if study.is_dealt else experiment.test_from.isoformat(),
+            "test_from": experiment.test_from.isoformat() if is_dated else None,
             "state": night.state,
             "reason": night.reason,
             "absences": night.absences,
@@ -67,7 +69,7 @@ def results_of(experiment: Experiment, chosen: Run, rivals: Sequence[Run]) -> Re
             **spread.figures,
         }
     )
-    period = "" if study.is_dealt else f", tested from {experiment.test_from}"
+    period = f", tested from {experiment.test_from}" if is_dated else ""
     sections, notice = [*spread.sections, *made.sections], None
     if experiment.is_synthetic:
         sections += made.individuals

@@ -90,7 +90,7 @@ class Study(ABC, Generic[Records, AnyBacktest]):
     """
 
     rivals: ClassVar[tuple[str, ...]] = ("local",)  # the methods beside the chosen one in a report
-    prediction_columns: ClassVar[tuple[str, ...]] = ("device", "example", "metric", "value")
+    prediction_columns: tuple[str, ...] = ("device", "example", "metric", "value")
     is_dealt: ClassVar[bool] = False  # by `Dealing`, into a test set of its own and not by dates
     baseline_rule: ClassVar[str] = "the task's `Dataset.baseline`"  # in the default report
     demo_devices: ClassVar[int | None] = None  # where `partition`'s own number is too many

@@ -180,6 +180,10 @@ class Dataset(ABC):
         """What to keep with a release on this device, from its measures on `held_out`."""
         return {}
 
+    def calibrate(self, run: Callable[[Arrays], Arrays]) -> Json:
+        """More notes, such as thresholds, for which it may `run` the candidate on any records."""
+        return {}
+
 
 def joined(batches: Iterable[Arrays]) -> Arrays:
     """Put batches with the same names end to end."""

@@ -4,6 +4,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from nightfleet_core.models.pruning import mask_to_serve, prune
 from nightfleet_core.models.runtime import Session
 from nightfleet_core.models.weights import loader, pack, prefixed
 from nightfleet_core.protocol.messages import Score, Scored, Tally, Train
-from nightfleet_core.values import Array, Arrays
+from nightfleet_core.values import Array, Arrays, Json
 
 MOST_TIME = 0.8  # of the float model's, for one question
 MOST_EXTRA_LOSS = 0.005  # as a share of its loss on the held-out records
@@ -42,10 +43,11 @@ def score(order: Score, tonight: Tonight) -> Exchanging[tuple[Scored, Arrays | N
         theirs = yield from held_out.measure(current, at_dusk)
 
     int8 = bool(ours) and held_out.prefers_int8(candidate, private, ours[LOSS])
+    notes = tonight.dataset.notes(ours) if ours else private.notes
     private = replace(
         private.at_dawn(),
         int8_for=order.candidate.sha256 if int8 else "",
-        notes=tonight.dataset.notes(ours) if ours else private.notes,
+        notes=notes | held_out.calibrate(candidate, private),
         own=candidate if order.judges else {},
     )
     excess, verdict = _excess(ours, theirs), None
@@ -97,6 +99,10 @@ class HeldOut:
     def measure_baseline(self) -> Arrays:
         dataset = self.tonight.dataset
         return _joined(dataset.measure(each, dataset.baseline(each)) for each in self._batches())
+
+    def calibrate(self, whole: Arrays, private: PrivateState) -> Json:
+        run = partial(self.tonight.engine.run, "predict", self._as_served(whole, private))
+        return self.tonight.dataset.calibrate(run)
 
     def prefers_int8(self, whole: Arrays, private: PrivateState, losses: Array) -> bool:
         """Whether the int8 graph is quicker here and about as good as the float one's `losses`."""

@@ -8,6 +8,7 @@ inspect travel doors.xlsx
 inspect traffic counts.csv --date-order day-first --save-mapping counters.toml
 simulate travel --data doors.csv --out results --country CN
 simulate vision --data fashion-mnist --out results --split rotation --ratios 0,0.5
+simulate series --data pumps.csv --out results --set train_rows=400 --set ignore=anomaly
 paper --data fashion-mnist --out results
 download fashion-mnist --out fashion-mnist
 completion bash
@@ -72,6 +73,7 @@ agent restore east-gate.tar.gz
 agent predict travel --household 17 --date 2025-03-03
 agent predict traffic --json
 agent predict vision --image photo.jpg
+agent predict series --machine pump-2
 profile list
 profile show raspberry-pi-4 --toml
 profile probe

@@ -1,7 +1,7 @@
 """One machine's rows in memory, in the order of time."""
 
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 
 import numpy as np
 
@@ -53,9 +53,9 @@ class Machine:
         seconds = float(self.ticks[row] + self.shifts[row])
         return (datetime(1970, 1, 1) + timedelta(seconds=seconds)).isoformat()
 
-    def rows_before(self, day: int) -> int:
-        """How many rows come before a day of the site's clock, counted from 1970."""
-        return int(np.count_nonzero(self.ticks + self.shifts < day * DAY))
+    def rows_before(self, day: date) -> int:
+        """How many rows come before a day of the site's clock."""
+        return int(np.count_nonzero(self.ticks + self.shifts < (day - date(1970, 1, 1)).days * DAY))
 
     def since_gap(self, gap: float) -> Array:
         """How many rows lie between each row and the last pause of over `gap` usual steps."""
