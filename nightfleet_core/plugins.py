@@ -1,12 +1,15 @@
 """Finds tasks and methods through entry points, so that a user's package can add either."""
 
 import difflib
+import hashlib
+import importlib.util
 import linecache
 import re
 import sys
 import traceback
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from pydantic import ValidationError
@@ -53,6 +56,20 @@ def find_method(name: str) -> type[Method]:
 def make_method(name: str, settings: Json) -> Method:
     method_type = find_method(name)
     return method_type(_checked(method_type.settings_type, settings, f"the method {name}"))
+
+
+def source_of(network: str, task: str) -> str:
+    """A hash of the file that holds a user's network, which is found without importing it."""
+    try:
+        module = importlib.util.find_spec(network.partition(":")[0])
+    except ModuleNotFoundError:  # of the package above it
+        module = None
+    if module is None or module.origin is None or not module.has_location:
+        raise Refusal(
+            f"The network {network} of the task {task} is not installed. Install its package "
+            "where the coordinator or the simulation runs."
+        )
+    return hashlib.sha256(Path(module.origin).read_bytes()).hexdigest()
 
 
 def _checked(settings_type: type[Settings], settings: Json, owner: str) -> Settings:

@@ -4,7 +4,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache
 
 import numpy as np
 
@@ -101,8 +101,8 @@ class HeldOut:
         return _joined(dataset.measure(each, dataset.baseline(each)) for each in self._batches())
 
     def calibrate(self, whole: Arrays, private: PrivateState) -> Json:
-        run = partial(self.tonight.engine.run, "predict", self._as_served(whole, private))
-        return self.tonight.dataset.calibrate(run)
+        engine, weights = self.tonight.engine, cache(lambda: self._as_served(whole, private))
+        return self.tonight.dataset.calibrate(lambda batch: engine.run("predict", weights(), batch))
 
     def prefers_int8(self, whole: Arrays, private: PrivateState, losses: Array) -> bool:
         """Whether the int8 graph is quicker here and about as good as the float one's `losses`."""

@@ -4,16 +4,17 @@ import pkgutil
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from export.model import Model, Tensors
+from export.model import Tensors
+from export.wrapped import Wrapped
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import Port
 from nightfleet_tasks.series.networks import Convolutional, Forecaster
 from nightfleet_tasks.series.training.dataset import SOFTNESS
 
 
-class SeriesModel(Model):
+class SeriesModel(Wrapped):
     """A default network or a user's, with the ports and the loss of the series task."""
 
     def __init__(
@@ -25,20 +26,23 @@ class SeriesModel(Model):
         network: str | None,
         source: str,
     ) -> None:
-        """`source` is a hash of a user's files, so that a change to them compiles anew."""
-        super().__init__()
-        self.has_target, self.has_classes = target is not None, bool(classes)
+        """`source` is a hash of a user's file, so that a change to it compiles anew."""
         count, width = len(sensors), (len(classes) or 1) if target else len(sensors)
         default = Convolutional if target else Forecaster
-        self.network = (pkgutil.resolve_name(network) if network else default)(count, steps, width)
-        shape = _shape_of_output(self.network, count, steps)
+        super().__init__(
+            (pkgutil.resolve_name(network) if network else default)(count, steps, width)
+        )
+        self.has_target, self.has_classes = target is not None, bool(classes)
+        shape = self.output_shape(Port(shape=("batch", count, steps), meaning="a window"))
         self.reconstructs = not target and shape == (count, steps)
         if shape != (width,) and not self.reconstructs:
             whole = "" if target else f", or the whole window of {(count, steps)}"
             raise Refusal(f"The network must give {width} outputs{whole}, and gives {shape}.")
 
         meaning = "each of `sensors` on its machine's scale, oldest step first"
-        self.inputs = {"window": Port(shape=("batch", count, steps + (not target)), meaning=meaning)}
+        self.inputs = {
+            "window": Port(shape=("batch", count, steps + (not target)), meaning=meaning)
+        }
         meaning = "the probability of each class" if classes else "the target, scaled"
         if target:
             self.targets = {"target": Port(shape=("batch", width), meaning=meaning)}
@@ -75,19 +79,3 @@ class SeriesModel(Model):
 def _softly(errors: Tensor) -> Tensor:
     """Unlike squares, it lets neither a spike nor a noisy sensor drown out the smooth ones."""
     return torch.sqrt(errors * errors + SOFTNESS**2) - SOFTNESS
-
-
-def _shape_of_output(network: object, sensors: int, steps: int) -> tuple[int, ...]:
-    if not isinstance(network, nn.Module):
-        raise Refusal(f"The network's function must return a torch module, not {network!r}.")
-    try:
-        with torch.no_grad():
-            output = network.eval()(torch.zeros(2, sensors, steps))
-    except RuntimeError as error:
-        cause = str(error).splitlines()[0].rstrip(".")
-        shape = f"(batch, {sensors} sensors, {steps} steps)"
-        raise Refusal(f"The network does not run on windows of {shape}: {cause}.") from error
-    network.train()
-    if not isinstance(output, Tensor):
-        raise Refusal(f"The network must give one tensor, and gives a {type(output).__name__}.")
-    return tuple(output.shape[1:])

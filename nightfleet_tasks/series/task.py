@@ -10,6 +10,7 @@ from sqlite_utils import Database
 from nightfleet_core.methods.optimiser import Recipe
 from nightfleet_core.models.graphs import Blueprint
 from nightfleet_core.models.served import Served
+from nightfleet_core.plugins import source_of
 from nightfleet_core.reports.elements import Section
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.task import AskPeers, Ingested, Inspection, Question, Task
@@ -98,7 +99,7 @@ class Series(Task[SeriesSettings, Records]):
             "steps": settings.window,
             "target": settings.target,
             "network": settings.network,
-            "source": source_of(settings.network) if settings.network else "",
+            "source": source_of(settings.network, self.name) if settings.network else "",
         }
         return Blueprint(builder="nightfleet_tasks.series.model:SeriesModel", arguments=arguments)
 

@@ -1,7 +1,5 @@
 """Subclass `TableTask`, and name its columns and its torch network. `task new` writes one."""
 
-import hashlib
-import importlib.util
 import json
 import math
 from collections.abc import Mapping
@@ -18,6 +16,7 @@ from nightfleet_core.losses import LossSettings
 from nightfleet_core.models.graphs import Blueprint
 from nightfleet_core.models.scaling import Scale
 from nightfleet_core.models.served import Served
+from nightfleet_core.plugins import source_of
 from nightfleet_core.records import arrivals
 from nightfleet_core.records.upkeep import doubts_in_words
 from nightfleet_core.reports.elements import Section, Table
@@ -148,12 +147,9 @@ class TableTask(ExampleTask):
         return released if len(released["means"]) == len(agreed["means"]) else agreed
 
     def blueprint(self, terms: Terms) -> Blueprint:
-        module = importlib.util.find_spec(self.network.partition(":")[0])
-        if module is None or module.origin is None:
-            raise Refusal(f"The network {self.network} of the task {self.name} is not installed.")
         arguments = {
             "network": self.network,
-            "source": hashlib.sha256(Path(module.origin).read_bytes()).hexdigest(),
+            "source": source_of(self.network, self.name),
             "features": len(self.features),
             "classes": len(self.classes),
             **self._loss.loss_arguments(),

@@ -180,4 +180,6 @@ def _times(machine: Machine) -> list[str]:
 
 
 def _cells(column: Array) -> list[object]:
-    return [None if isinstance(cell, float) and math.isnan(cell) else cell for cell in column.tolist()]
+    return [
+        None if isinstance(cell, float) and math.isnan(cell) else cell for cell in column.tolist()
+    ]

@@ -51,7 +51,9 @@ class Layout:
         sensor, value = table.find("sensor"), table.find("value")
         is_timed = self.time is not None or self.order is not None
         # With a row for each reading, one column names the sensor and another holds its value.
-        self.pair = (sensor, value) if is_timed and sensor is not None and value is not None else None
+        self.pair = (
+            (sensor, value) if is_timed and sensor is not None and value is not None else None
+        )
         self.machine = self._machine_columns(None if self.pair else sensor)
         self._renamed = dict(self._choice("channel", each) for each in options.channel)
         self.readings = self._reading_columns()

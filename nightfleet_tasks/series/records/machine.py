@@ -68,7 +68,9 @@ class Machine:
         cells = self.columns.get(name, np.full(len(self), np.nan))
         if cells.dtype != object:
             return cells
-        return np.array([SWITCHES.get(c.lower()) if isinstance(c, str) else c for c in cells], float)
+        return np.array(
+            [SWITCHES.get(c.lower()) if isinstance(c, str) else c for c in cells], float
+        )
 
     def labels(self, name: str) -> Array:
         """A column as text, which is empty where a cell is missing."""

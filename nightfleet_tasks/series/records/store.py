@@ -114,7 +114,9 @@ def _as_rows(
         file, turns, ticks = 0, places - np.searchsorted(times, times), blank
     else:
         file, times, turns, ticks = into.lineage, np.zeros_like(places), places, machine.ticks
-        query = "SELECT turn, tick FROM rows WHERE machine = ? ORDER BY file DESC, time DESC, 1 DESC"
+        query = (
+            "SELECT turn, tick FROM rows WHERE machine = ? ORDER BY file DESC, time DESC, 1 DESC"
+        )
         if into.is_live and (last := db.execute(f"{query} LIMIT 1", [machine.name]).fetchone()):
             turns = turns + last[0] + 1
             # A message without an order of its own goes on from the last one.
@@ -129,10 +131,14 @@ def days_of(db: Database, machine: str) -> tuple[Array, Array]:
     """The days on which a dated machine has rows, and how many, counted no further than 100."""
     since = "FROM rows WHERE machine = ? AND file = 0 AND time >= ?"
     found, start = [], -(2**62)
-    while (time := db.execute(f"SELECT min(time) {since}", [machine, start]).fetchone()[0]) is not None:
+    while (
+        time := db.execute(f"SELECT min(time) {since}", [machine, start]).fetchone()[0]
+    ) is not None:
         start = (time // (DAY * MICRO) + 1) * DAY * MICRO
         query = f"SELECT count(*) FROM (SELECT 1 {since} AND time < ? LIMIT 100)"
-        found.append((time // (DAY * MICRO), db.execute(query, [machine, time, start]).fetchone()[0]))
+        found.append(
+            (time // (DAY * MICRO), db.execute(query, [machine, time, start]).fetchone()[0])
+        )
     days, sizes = np.array(found, np.int64).reshape(-1, 2).T
     return days, sizes
 

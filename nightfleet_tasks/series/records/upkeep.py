@@ -30,7 +30,9 @@ class SeriesUpkeep(Upkeep):
     def remove(self, db: Database, selection: Selection) -> int:
         """Undated rows go by the day of their import."""
         seconds = f"iif(file, {store.ARRIVAL} * {DAY}, time / {MICRO}.0 + shift)"
-        chosen = f"SELECT {_KEY} FROM rows WHERE machine = ?1 AND {seconds} >= ?2 AND {seconds} < ?3"
+        chosen = (
+            f"SELECT {_KEY} FROM rows WHERE machine = ?1 AND {seconds} >= ?2 AND {seconds} < ?3"
+        )
         return sum(
             store.rows(db).erase(db, f"({_KEY}) IN ({chosen})", [name, *selection.seconds()])
             for name in _machines_in(db, selection)

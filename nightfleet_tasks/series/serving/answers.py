@@ -79,7 +79,9 @@ def answer(
     if question.machine is not None:
         store.check_held(db, question.machine)
     if not (readings := newest_readings(db, served, settings, question.machine)):
-        raise Refusal("This device has no sensor rows. Add some: nightfleet agent ingest series FILE")
+        raise Refusal(
+            "This device has no sensor rows. Add some: nightfleet agent ingest series FILE"
+        )
     found = SeriesAnswer(release=served.release, machines=readings)
     if settings.target:
         return found.with_(target=settings.target, ahead=settings.ahead)

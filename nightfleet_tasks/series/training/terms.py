@@ -88,7 +88,9 @@ def agree(offers: Mapping[str, Offer]) -> Agreement:
         else:  # a count that took only a few values on some devices
             classes = []
     if len(classes) == 1 or len(classes) > MOST_CLASSES:
-        reason = f"The fleet's target has {len(classes)} classes, and must have 2 to {MOST_CLASSES}."
+        reason = (
+            f"The fleet's target has {len(classes)} classes, and must have 2 to {MOST_CLASSES}."
+        )
         return Agreement(left_out=dict.fromkeys(offers, reason) | left_out)
     return Agreement(details={"sensors": sensors, "classes": classes}, left_out=left_out)
 
