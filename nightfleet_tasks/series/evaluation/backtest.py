@@ -9,7 +9,7 @@ from nightfleet_core.study import TrainedFleet
 from nightfleet_core.values import Array
 from nightfleet_tasks.series.records.machine import Machine, Records
 from nightfleet_tasks.series.serving.scoring import Scorer
-from nightfleet_tasks.series.training.normal import trailing_mean
+from nightfleet_tasks.series.training.control_charts import trailing_mean
 
 RULE_LIMIT = 3  # deviations
 
@@ -37,7 +37,7 @@ class SeriesBacktest:
 
 
 def tested(machine: Machine, first: int, scorer: Scorer, labels: str | None) -> Tested:
-    """The test starts at the row `first`. Without a target, `labels` may name a column of faults."""
+    """The test starts at the row `first`. Without a target, `labels` is the column of faults."""
     settings, frame = scorer.settings, scorer.frame(machine)
     rows = np.arange(first, len(machine))
     if settings.target is None:

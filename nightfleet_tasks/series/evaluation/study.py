@@ -74,8 +74,8 @@ class SeriesStudy(Study[Records, SeriesBacktest]):
         assert devices is not None
         if devices > len(by_device):
             raise Refusal(
-                f"The rows can go to at most {len(by_device)} devices. Leave out --devices, or name "
-                "the column that tells machines apart with --column device=NAME."
+                f"The rows can go to at most {len(by_device)} devices. Leave out --devices, or "
+                "name the column that tells machines apart with --column device=NAME."
             )
         groups = list(by_device.values())
         return {

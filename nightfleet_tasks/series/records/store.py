@@ -85,7 +85,7 @@ def add(db: Database, records: Records) -> tuple[Intake, list[str]]:
             ours, theirs = ("times", "none") if machine.is_dated else ("no times", "them")
             raise Refusal(
                 f"These rows of {machine.title} have {ours}, and those on this device have "
-                f"{theirs}. Name the time with --column time=NAME, or another machine with --station."
+                f"{theirs}. Give --column time=NAME, or name another machine with --station."
             )
         for batch in _as_rows(db, machine, names, intake.into):
             intake.add(into, batch)

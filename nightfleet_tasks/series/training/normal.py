@@ -13,7 +13,20 @@ import numpy as np
 
 from nightfleet_core.values import Array, Value
 from nightfleet_tasks.series.settings import SeriesSettings
-from nightfleet_tasks.series.training.windows import Frame, Run, Scale, steps_of, without_spikes
+from nightfleet_tasks.series.training.control_charts import (
+    FEWEST_POINTS,
+    charts_of,
+    limits_of,
+    trailing_mean,
+)
+from nightfleet_tasks.series.training.windows import (
+    FARTHEST,
+    Frame,
+    Run,
+    Scale,
+    steps_of,
+    without_spikes,
+)
 
 REASONS = (
     "is at an unusual level",
@@ -21,14 +34,15 @@ REASONS = (
     "is out of line with the other sensors",
     "does not follow its forecast",
     "jumps away from its forecast",
-    "is noisier than usual, or stuck",
+    "is noisier than usual",
+    "is stuck",
 )
 
 _FINEST = 0.01  # of a sensor's spread: smaller differences are never news
 _RIDGE = 0.01
-_FOLDS, _BLOCKS = 4, 8
-_FEWEST = 20  # values, from which a chart gets its limits
-_LEAST_POWER = 0.02  # of the usual one, which is how a stuck sensor shows
+_FOLDS = 4
+_NEWEST, _LEEWAY = 3, 2  # a mean counts for at most twice that of its three newest rows
+_LONGEST_REST = 100  # equal readings in a row, beyond which a sensor cannot be called stuck
 _LATE = 1.5  # times the longest normal wait for a reading
 
 
@@ -43,8 +57,8 @@ class Scores(NamedTuple):
 class Normal(Value):
     """One machine's normal behaviour. It stays on the device."""
 
-    floors: list[float]  # for each sensor, the least deviation of any chart
-    longest_waits: list[float]
+    longest_waits: list[float]  # for a reading of each sensor, in usual steps
+    longest_rests: list[int]  # of equal readings; 0 if it may rest for any time
     means: list[float]
     covariance: list[list[float]]
     usual_errors: list[float]
@@ -75,12 +89,13 @@ class Normal(Value):
         )
         signals, rows = (values, unexplained, errors), settings.smoothing
         limits = [
-            _limits(chart, floors) for chart in _charts(*signals, usual, frame.since_gap, rows)
+            limits_of(chart, floors) for chart in charts_of(*signals, usual, frame.since_gap, rows)
         ]
         means, covariance = _moments(filled)
+        rests = _rests(frame).max(0) + 1
         return cls(
-            floors=floors.tolist(),
             longest_waits=longest.tolist(),
+            longest_rests=(rests * (rests <= min(_LONGEST_REST, len(frame) / 10))).tolist(),
             means=means.tolist(),
             covariance=covariance.round(6).tolist(),
             usual_errors=usual.tolist(),
@@ -90,84 +105,40 @@ class Normal(Value):
 
     def score(self, frame: Frame, run: Run, settings: SeriesSettings) -> Scores:
         """A row's score rests on that row and earlier ones."""
-        errors = _errors(frame, run, settings, np.array(self.longest_waits))
-        unexplained = _unexplained(frame.values, np.array(self.means), np.array(self.covariance))
-        signals, usual = (frame.values, unexplained, errors), np.array(self.usual_errors)
         scores, sensors, reasons = np.zeros(len(frame)), *np.zeros((2, len(frame)), int)
-        charts = _charts(*signals, usual, frame.since_gap, settings.smoothing)
-        for reason, chart in enumerate(charts):
-            deviations = np.array(self.deviations[reason])
-            # A mean of fewer rows, as after a gap, strays further by chance.
-            far = np.abs(chart.points - self.centres[reason]) * np.sqrt(chart.shares)
-            far = np.nan_to_num(far / np.where(deviations > 0, deviations, np.inf))
+        for reason, far in enumerate(self._distances(frame, run, settings)):
             is_new = far.max(1) > scores
             sensors[is_new], reasons[is_new] = far.argmax(1)[is_new], reason
             scores = np.maximum(scores, far.max(1))
         return Scores(scores, sensors, reasons)
 
-
-class _Chart(NamedTuple):
-    signal: Array | None  # that its points average; None for the chart of power
-    rows: int  # over which they do
-    points: Array
-    shares: Array  # of those rows that had a value
-
-
-def _charts(
-    values: Array, unexplained: Array, errors: Array, usual: Array, since_gap: Array, rows: int
-) -> Iterator[_Chart]:
-    """In the order of `REASONS`."""
-    for signal, span in ((values, rows), (unexplained, rows), (unexplained, 1), (errors, rows)):
-        yield _Chart(signal, span, *trailing_mean(signal, since_gap, span))
-    yield _Chart(errors, 1, *trailing_mean(errors, since_gap, 1))
-    power, shares = trailing_mean((errors / usual).clip(-100, 100) ** 2, since_gap, rows)
-    yield _Chart(None, rows, np.log(power + _LEAST_POWER) / 2, shares)
-
-
-def _limits(chart: _Chart, floors: Array) -> tuple[Array, Array]:
-    """Each sensor's centre and deviation on a chart of normal rows."""
-    centres, deviations = np.zeros((2, len(floors)))
-    for at, floor in enumerate(floors):
-        shares = chart.shares[:, at]
-        if len(points := chart.points[shares > 0, at]) < _FEWEST:
-            continue
-        centres[at] = np.median(points)
-        far = np.abs(points - centres[at]) * np.sqrt(shares[shares > 0])
-        # The quantile widens the limits of a signal with heavy tails, such as one that switches.
-        deviation = max(np.sqrt(np.mean(far**2)), np.quantile(far, 0.99) / 2.576)
-        if chart.signal is None:
-            deviations[at] = max(deviation, (2 * chart.rows) ** -0.5)
-            continue
-        signal = chart.signal[~np.isnan(chart.signal[:, at]), at]
-        deviation = max(deviation, signal.std() / chart.rows**0.5, floor)
-        deviations[at] = deviation / np.sqrt(1 - _slow_share(signal))
-    return centres, deviations
+    def _distances(self, frame: Frame, run: Run, settings: SeriesSettings) -> Iterator[Array]:
+        """For each of `REASONS`, by row and sensor."""
+        errors = _errors(frame, run, settings, np.array(self.longest_waits))
+        unexplained = _unexplained(frame.values, np.array(self.means), np.array(self.covariance))
+        given = frame.values, unexplained, errors, np.array(self.usual_errors), frame.since_gap
+        charts = charts_of(*given, settings.smoothing)
+        newest = charts_of(*given, min(_NEWEST, settings.smoothing))
+        for chart, now, centres, deviations in zip(
+            charts, newest, np.array(self.centres), np.array(self.deviations), strict=True
+        ):
+            far, far_now = chart.beyond(chart.points, centres), now.beyond(now.points, centres)
+            # So an alarm ends with its fault, and not only when the mean has forgotten it.
+            far = np.fmin(far, _LEEWAY * far_now)
+            # A mean of fewer rows, as after a gap, strays further by chance.
+            far *= np.sqrt(chart.shares) / np.where(deviations > 0, deviations, np.inf)
+            yield np.nan_to_num(np.where(chart.shares > 0, far, 0))
+        longest = np.array(self.longest_rests)
+        yield _rests(frame) / np.where(longest > 0, longest, np.inf)
 
 
-def _slow_share(signal: Array) -> float:
-    """The share of a signal's variance that lies between long blocks of it.
-
-    Near 1 it wanders or drifts, and the normal rows have not shown how far it will go.
-    """
-    if len(signal) < _FEWEST or not signal.var():
-        return 0.0
-    blocks = np.array([block.mean() for block in np.array_split(signal, _BLOCKS)])
-    return float(min(np.mean((blocks - signal.mean()) ** 2) / signal.var(), 0.99))
-
-
-def trailing_mean(signal: Array, since_gap: Array, rows: int) -> tuple[Array, Array]:
-    """The mean of the known values among the last rows since a gap, and their share of `rows`."""
-    ends = np.arange(1, len(signal) + 1)
-    starts = ends - np.minimum(since_gap + 1, rows)
-
-    def total(values: Array) -> Array:
-        running = np.vstack([np.zeros(values.shape[1]), values.cumsum(0)])
-        return np.asarray(running[ends] - running[starts])
-
-    counts = total(~np.isnan(signal))
-    # Cut off, since one huge value would leave a running sum too coarse for all later ones.
-    sums = total(np.nan_to_num(signal).clip(-1e6, 1e6))
-    return sums / np.where(counts > 0, counts, np.nan), counts / rows
+def _rests(frame: Frame) -> Array:
+    """How many readings in a row have repeated the one before them."""
+    is_known = ~np.isnan(frame.values)
+    is_same = np.diff(frame.filled, axis=0, prepend=np.nan) == 0
+    is_same &= (frame.since_gap[:, None] > 0) & (np.abs(frame.filled) < FARTHEST)
+    repeats = (is_same & is_known).cumsum(0)
+    return np.asarray((repeats - np.maximum.accumulate(repeats * ~is_same)) * is_known)
 
 
 def _errors(frame: Frame, run: Run, settings: SeriesSettings, longest_waits: Array) -> Array:
@@ -202,4 +173,4 @@ def _tamed(signal: Array) -> Array:
 def _mean(signal: Array) -> Array:
     """For each sensor, or NaN where it has too few values."""
     counts = np.count_nonzero(~np.isnan(signal), 0)
-    return np.asarray(np.nansum(signal, 0) / np.where(counts >= _FEWEST, counts, np.nan))
+    return np.asarray(np.nansum(signal, 0) / np.where(counts >= FEWEST_POINTS, counts, np.nan))

@@ -1,0 +1,1 @@
+from tests.records.conftest import agent, home  # noqa: F401

@@ -1,0 +1,166 @@
+"""Whole nights on synthetic pumps, and what a device then answers."""
+
+import csv
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import nightfleet
+from nightfleet.experiment import Experiment
+from nightfleet.results import write_results
+from nightfleet_core.errors import Refusal
+from nightfleet_core.records.imports import scratch
+from nightfleet_core.reports.html import render
+from nightfleet_core.tables.options import ReadOptions
+from nightfleet_tasks.series.evaluation.synthetic import ROWS, write_pumps
+from nightfleet_tasks.series.serving.answers import SeriesQuestion
+from nightfleet_tasks.series.task import Series
+from tests.fleet.shell import run
+
+TRAIN_ROWS = 1000
+
+
+def rows_of(path):
+    with path.open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def experiment(data, **settings):
+    made = Experiment("series", None, {"train_rows": TRAIN_ROWS, **settings}, rounds=3, seed=0)
+    made.read(data, ReadOptions())
+    return made
+
+
+@pytest.fixture(scope="module")
+def pumps(tmp_path_factory):
+    return write_pumps(tmp_path_factory.mktemp("pumps") / "pumps.csv", seed=0)
+
+
+@pytest.fixture(scope="module")
+def night(pumps):
+    made = experiment(pumps, ignore="anomaly")
+    chosen = made.simulate("fedavg")
+    write_results(pumps.parent, made, chosen, [])
+    return made, chosen
+
+
+def device(night, folder, rows, name="site-1/pump-1"):
+    """The records of a device that holds one pump's first rows, under that name."""
+    made, _ = night
+    db, pump = scratch(Series.migrations), replace(made.records[0].take(slice(rows)), name=name)
+    for file in made.study.write((pump,), folder):
+        Series.ingest(db, file, ReadOptions())
+    return db
+
+
+def test_a_secure_night_finds_the_faults_and_scores_every_test_row(night, pumps):
+    report = json.loads((pumps.parent / "report.json").read_text())
+    assert (report["state"], report["aggregation"]) == ("released", "secure")
+    assert report["f1"]["fedavg"] > 0.75 > report["f1"]["simple baseline"]
+    assert report["false_alarms"]["fedavg"] < 0.08
+    assert "anomaly" not in report["sensors"]
+
+    labels = [row["anomaly"] for row in rows_of(pumps) if row["device"] == "site-2"]
+    rows = [row for row in rows_of(pumps.parent / "predictions.csv") if row["device"] == "site-2"]
+    assert list(rows[0]) == ["device", "row", "score", "alarm"]
+    expected = [*range(TRAIN_ROWS, ROWS), *range(ROWS + TRAIN_ROWS, 2 * ROWS)]
+    assert [int(row["row"]) for row in rows] == expected
+    assert np.mean([row["alarm"] == labels[int(row["row"])] for row in rows]) > 0.85
+
+
+def test_no_label_reaches_a_device_and_no_scale_leaves_one(night):
+    made, chosen = night
+    early = made.study.before(made.records, made.test_from)
+    assert {len(each) for each in early} == {TRAIN_ROWS}
+    assert not any("anomaly" in each.columns for each in early)
+    assert chosen.night.terms.details.keys() == {"sensors", "classes"}
+    notes = chosen.trained.served["site-1"].private.notes
+    assert list(notes["machines"]) == ["site-1/pump-1", "site-1/pump-2"]
+
+
+def test_a_device_answers_as_its_backtest_did_and_says_why(night, tmp_path):
+    made, chosen = night
+    served, tested = chosen.trained.served["site-1"], chosen.backtest.machines[0]
+    for rows, has_alarm in ((1200, False), (1290, True)):
+        db = device(night, tmp_path, rows)
+        answer = made.task.predict(db, served, SeriesQuestion(), None)
+        [reading] = answer.machines
+        assert reading.score == pytest.approx(tested.said[rows - 1 - TRAIN_ROWS], rel=1e-4)
+        assert (answer.alarm, reading.is_provisional) == (has_alarm, False)
+    assert reading.sensor == "pressure"
+    assert made.records[0].time_of(1250) <= reading.since <= made.records[0].time_of(1260)
+    assert "alarm since" in render("", "", made.task.device_report(db, served))
+    with pytest.raises(Refusal, match='no machine "other"'):
+        made.task.predict(db, served, SeriesQuestion(machine="other"), None)
+
+
+def test_a_new_machine_is_judged_once_it_has_enough_rows(night, tmp_path):
+    made, chosen = night
+
+    def reading(rows):
+        db, served = device(night, tmp_path, rows, "new"), chosen.trained.served["site-1"]
+        return made.task.predict(db, served, SeriesQuestion(), None).machines[0]
+
+    assert "its levels need 50" in reading(20).why_not
+    assert (reading(1290).alarm, reading(1290).is_provisional) == (True, True)
+
+
+def test_a_misspelt_label_is_refused_before_it_can_become_a_sensor(pumps):
+    with pytest.raises(Refusal, match='names the column "anomalie"'):
+        experiment(pumps, ignore="anomalie")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("settings", "metric"),
+    [
+        ({"target": "state"}, "accuracy"),
+        ({"target": "power"}, "mae"),
+        ({"target": "flow", "ahead": 6}, "mae"),
+    ],
+)
+def test_a_class_and_a_number_beat_their_baseline(pumps, tmp_path, settings, metric):
+    made = experiment(pumps, **settings)
+    chosen = made.simulate("fedavg")
+    figures = write_results(tmp_path, made, chosen, []).report[metric]
+    errors = {who: 1 - each if metric == "accuracy" else each for who, each in figures.items()}
+    assert chosen.night.state == "released"
+    assert errors["fedavg"] < 0.7 * errors["simple baseline"]
+
+    db, served = device((made, chosen), tmp_path, 1200), chosen.trained.served["site-1"]
+    [reading] = made.task.predict(db, served, SeriesQuestion(), None).machines
+    expected = chosen.backtest.machines[0].said[1199 + made.task.settings.ahead - TRAIN_ROWS]
+    assert reading.prediction == pytest.approx(expected, rel=1e-4)
+    assert settings["target"] in render("", "", made.task.device_report(db, served))
+
+
+@pytest.mark.slow
+def test_a_users_autoencoder_trains_and_a_wrong_network_is_refused(pumps):
+    def simulate(network):
+        return nightfleet.simulate("series", pumps, compare=[], settings={"network": network})
+
+    assert simulate("tests.series.networks:autoencoder").report["f1"]["fedavg"] > 0.75
+    with pytest.raises(Refusal, match="must give 6 outputs"):
+        simulate("tests.series.networks:too_wide")
+    with pytest.raises(Refusal, match="is not installed"):
+        simulate("no.such:network")
+
+
+@pytest.mark.slow
+def test_the_demo_runs_real_agents_that_answer_and_draw_their_page(tmp_path):
+    said = run("demo", "series", "--rounds", 3, "--out", tmp_path)
+    assert "site-1/pump-2 at 2025-03-03T" in said and "No night has learned" not in said
+    assert json.loads((tmp_path / "report.json").read_text())["f1"]["fedavg"] > 0.75
+    home, page = tmp_path / "fleet/devices/site-1", tmp_path / "device.html"
+    run("agent", "report", "--home", home, "--out", page)
+    assert "raise an alarm" in page.read_text()
+
+
+@pytest.mark.slow
+def test_skab_is_met_without_its_labels(shared_data):
+    data, settings = shared_data / "series/skab.csv.gz", {"train_rows": 400, "ignore": "anomaly"}
+    report = nightfleet.simulate("series", data, compare=[], settings=settings).report
+    assert report["test_rows"] == 37_401 - 34 * 400
+    assert report["f1"]["fedavg"] >= 0.78 and report["false_alarms"]["fedavg"] <= 0.2
