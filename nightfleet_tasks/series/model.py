@@ -9,7 +9,9 @@ from torch import Tensor
 from export.model import Tensors
 from export.wrapped import Wrapped
 from nightfleet_core.errors import Refusal
+from nightfleet_core.losses import LossSettings
 from nightfleet_core.models.graphs import Port
+from nightfleet_core.values import Json
 from nightfleet_tasks.series.networks import Convolutional, Forecaster
 from nightfleet_tasks.series.training.dataset import SOFTNESS
 
@@ -25,6 +27,7 @@ class SeriesModel(Wrapped):
         classes: Sequence[str],
         network: str | None,
         source: str,
+        loss: Json | None = None,
     ) -> None:
         """`source` is a hash of a user's file, so that a change to it compiles anew."""
         count, width = len(sensors), (len(classes) or 1) if target else len(sensors)
@@ -33,6 +36,7 @@ class SeriesModel(Wrapped):
             (pkgutil.resolve_name(network) if network else default)(count, steps, width)
         )
         self.has_target, self.has_classes = target is not None, bool(classes)
+        self._loss = LossSettings(**loss or {})
         shape = self.output_shape(Port(shape=("batch", count, steps), meaning="a window"))
         self.reconstructs = not target and shape == (count, steps)
         if shape != (width,) and not self.reconstructs:
@@ -65,10 +69,10 @@ class SeriesModel(Wrapped):
 
     def loss(self, outputs: Tensors, batch: Tensors) -> Tensor:
         if self.has_classes:
-            return -(batch["target"] * outputs["logs"]).sum(1).mean()
+            given = batch["target"], outputs["prediction"], outputs["logs"]
+            return torch.mean(self._loss.loss_of_classes(*given))
         if self.has_target:
-            errors = outputs["prediction"] - batch["target"]
-            return (errors * errors).mean()
+            return torch.mean(self._loss.loss_of_errors(outputs["prediction"] - batch["target"]))
         if self.reconstructs:
             errors = _softly(outputs["whole"] - batch["window"][:, :, 1:]).mean(2)
         else:

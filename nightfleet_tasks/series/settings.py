@@ -6,13 +6,13 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from nightfleet_core.losses import LossSettings
 from nightfleet_core.tables.column_names import clean
-from nightfleet_core.task import TaskSettings
 
 FEWEST_ROWS = 50  # of a machine, to know its levels
 
 
-class SeriesSettings(TaskSettings):
+class SeriesSettings(LossSettings):
     """What an operator may set for the series task."""
 
     target: str | None = Field(
@@ -72,8 +72,8 @@ class SeriesSettings(TaskSettings):
     @model_validator(mode="after")
     def _fit_together(self) -> Self:
         self.limits()
-        if self.target is None and (self.ahead or self.kind != "auto"):
-            raise ValueError("`ahead` and `kind` describe a target. Add --set target=NAME.")
+        if self.target is None and (self.ahead or self.kind != "auto" or self.loss_arguments()):
+            raise ValueError("`ahead`, `kind` and a loss need a target. Add --set target=NAME.")
         if self.target in self.sensors and not self.ahead:
             raise ValueError("The target can be one of `sensors` only if it lies `ahead`.")
         return self

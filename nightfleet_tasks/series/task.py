@@ -94,8 +94,10 @@ class Series(Task[SeriesSettings, Records]):
 
     def blueprint(self, terms: Terms) -> Blueprint:
         """It names the columns, so that a night never starts from a release of other ones."""
-        settings = self.settings
-        arguments = SeriesTerms.of(terms).model_dump(mode="json") | {
+        settings, agreed = self.settings, SeriesTerms.of(terms)
+        settings.check_loss(of_classes=bool(agreed.classes))
+        arguments = agreed.model_dump(mode="json") | {
+            **settings.loss_arguments(),
             "steps": settings.window,
             "target": settings.target,
             "network": settings.network,

@@ -117,7 +117,7 @@ def test_a_misspelt_label_is_refused_before_it_can_become_a_sensor(pumps):
     ("settings", "metric"),
     [
         ({"target": "state"}, "accuracy"),
-        ({"target": "power"}, "mae"),
+        ({"target": "power", "loss": "huber"}, "mae"),
         ({"target": "flow", "ahead": 6}, "mae"),
     ],
 )

@@ -68,7 +68,7 @@ class SeriesDataset(Dataset):
             return {"prediction": np.zeros_like(batch["target"])}
         counts = np.bincount(self._rows["target"][self._training], minlength=classes)
         shares = (counts + 1 / classes) / (self.examples + 1)
-        return {"prediction": np.tile(shares, (len(batch["target"]), 1))}
+        return {"prediction": self._settings.smoothed(np.tile(shares, (len(batch["target"]), 1)))}
 
     def measure(self, batch: Arrays, outputs: Arrays) -> Arrays:
         said = outputs["prediction"]
@@ -78,9 +78,11 @@ class SeriesDataset(Dataset):
         truth = batch["target"]
         if self._terms.classes:
             hits = (said.argmax(1) == truth.argmax(1)).astype(np.float32)
-            return {"loss": -np.log((truth * said).sum(1) + 1e-6), "accuracy": hits}
+            losses = self._settings.loss_of_classes(truth, said, np.log(said + 1e-6))
+            return {"loss": losses, "accuracy": hits}
         errors = (said - truth)[:, 0]
-        return {"loss": errors**2, "mae": np.abs(errors) * batch["spread"]}
+        losses = self._settings.loss_of_errors(errors)
+        return {"loss": losses, "mae": np.abs(errors) * batch["spread"]}
 
     def calibrate(self, run: Run) -> Json:
         terms, settings = self._terms, self._settings
