@@ -93,7 +93,7 @@ def _likeliest_header(rows: list[Row], known: list[int]) -> int | None:
     ]
 
     def merit(index: int) -> tuple[int, int, bool]:
-        return known[index], _filled(rows[index]), index + 1 == data
+        return known[index], _filled(rows[index]), index + 1 == data < len(top)
 
     if not candidates:
         return None

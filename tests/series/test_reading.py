@@ -58,6 +58,19 @@ def test_blanks_and_overflows_are_missing_and_switches_are_numbers(tmp_path):
     assert not machine.has_numbers("fault")
 
 
+@pytest.mark.parametrize(
+    ("header", "names"), [("x,y,doing\n", "x y doing"), ("x,y,\n", "x y"), ("", "1 2 3")]
+)
+def test_a_row_with_a_class_is_not_taken_for_the_header(tmp_path, header, names):
+    lines = [f"{row}.5,2,{'walk' if row < 30 else 'run'}\n" for row in range(80)]
+    [machine] = read(tmp_path, header + "".join(lines))
+    assert (len(machine), list(machine.columns)) == (80, names.split())
+
+
+def test_a_file_of_one_sensor_is_read(tmp_path):
+    assert read(tmp_path, "flow\n1.5\n2\n")[0].columns["flow"].tolist() == [1.5, 2]
+
+
 def test_machines_under_an_unknown_header_are_asked_about(tmp_path):
     lines = [f"{t},{pump},{row + pump / 2}\n" for row, t in enumerate(times(20)) for pump in (1, 2)]
     text = "time,Pumpe,flow\n" + "".join(lines)

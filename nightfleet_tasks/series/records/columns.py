@@ -2,15 +2,22 @@
 
 import re
 from collections.abc import Callable
+from itertools import islice
 from pathlib import Path
 
 from nightfleet_core.tables.cells import number_readings
 from nightfleet_core.tables.column_names import bare, clean, is_missing, key, names
 from nightfleet_core.tables.dates import is_numeric_stamp, looks_dated
+from nightfleet_core.tables.header import HEADER_WITHIN
 from nightfleet_core.tables.notes import listed, quoted
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.tables.table import Table
-from nightfleet_core.tables.time_columns import TIME_ROLES, TimeColumns, find_time_columns
+from nightfleet_core.tables.time_columns import (
+    TIME_ROLES,
+    TimeColumns,
+    dated_columns,
+    find_time_columns,
+)
 
 MOST_COLUMNS, LONGEST_NAME = 256, 100
 
@@ -41,7 +48,7 @@ class Layout:
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
         # Windows need no time of day, so a time in UTC may stay there.
-        self.table = table = Table(path, options.with_(timezone=options.timezone or "UTC"), _ROLES)
+        self.table = table = _opened(path, options.with_(timezone=options.timezone or "UTC"))
         if stray := _OTHER_TASKS & options.model_dump(exclude_defaults=True).keys():
             option = min(stray).replace("_", "-")
             raise table.refusal(f"sensor rows take no --{option}. Leave it out.")
@@ -160,7 +167,7 @@ class Layout:
         return not cells or 2 * sum(map(_is_number, set(cells))) > len(set(cells))
 
     def _mostly(self, at: int, test: Callable[[str], bool]) -> bool:
-        cells = self.table.sample(at)
+        cells = _known(self.table.sample(at))
         return 2 * sum(map(test, cells)) > len(cells)
 
     def _choice(self, option: str, choice: str) -> tuple[str, str]:
@@ -170,12 +177,29 @@ class Layout:
         return name, value
 
 
+def _opened(path: Path, options: ReadOptions) -> Table:
+    """With neither dates nor usual names to go by, a row with a class can pass for the header."""
+    table = Table(path, options, _ROLES)
+    if options.header_line is not None or not any(map(_is_number, table.names)):
+        return table
+    if table.source.header_line is not None or (table.has_header and dated_columns(table)):
+        return table
+    for line, cells in islice(table.source.rows(), HEADER_WITHIN):
+        if 2 * sum(bool(cell.strip()) for cell in cells) > len(table.names):
+            numbers = [cell.strip() for cell in cells if _is_number(cell)]
+            # Whole numbers may name columns, as those of channels do, but each only one.
+            is_header = all(map(str.isdigit, numbers)) and len(set(numbers)) == len(numbers)
+            is_header &= len(numbers) < len(cells) and not any(map(looks_dated, cells))
+            return Table(path, options.with_(header_line=line if is_header else 0), _ROLES)
+    return table
+
+
 def _known(cells: list[str]) -> list[str]:
     return [cell for cell in cells if not is_missing(cell)]
 
 
 def _is_number(cell: str) -> bool:
-    return bool(number_readings(cell))
+    return not is_missing(clean(cell)) and bool(number_readings(cell))
 
 
 def _is_count(cell: str) -> bool:

@@ -83,7 +83,7 @@ class Normal(Value):
         # Sensors that drift side by side seem related. Blocks that the fit has not seen show it up.
         unexplained = np.vstack(
             [
-                _unexplained(values[block], *_moments(np.delete(filled, block, 0)))
+                _unexplained(values[block], *_moments(np.delete(filled, block, 0), floors))
                 for block in np.array_split(np.arange(len(frame)), _FOLDS)
             ]
         )
@@ -91,7 +91,7 @@ class Normal(Value):
         limits = [
             limits_of(chart, floors) for chart in charts_of(*signals, usual, frame.since_gap, rows)
         ]
-        means, covariance = _moments(filled)
+        means, covariance = _moments(filled, floors)
         rests = _rests(frame).max(0) + 1
         return cls(
             longest_waits=longest.tolist(),
@@ -162,8 +162,9 @@ def _unexplained(values: Array, means: Array, covariance: Array) -> Array:
     return found
 
 
-def _moments(filled: Array) -> tuple[Array, Array]:
-    return filled.mean(0), np.atleast_2d(np.cov(filled.T))
+def _moments(filled: Array, floors: Array) -> tuple[Array, Array]:
+    """With the noise of each sensor's resolution, which a quiet one may not have shown."""
+    return filled.mean(0), np.cov(filled.T) + np.diag(floors**2)
 
 
 def _tamed(signal: Array) -> Array:
