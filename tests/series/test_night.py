@@ -132,7 +132,9 @@ def test_a_class_and_a_number_beat_their_baseline(pumps, tmp_path, settings, met
     db, served = device((made, chosen), tmp_path, 1200), chosen.trained.served["site-1"]
     [reading] = made.task.predict(db, served, SeriesQuestion(), None).machines
     expected = chosen.backtest.machines[0].said[1199 + made.task.settings.ahead - TRAIN_ROWS]
-    assert reading.prediction == pytest.approx(expected, rel=1e-4)
+    assert reading.prediction == (
+        expected if metric == "accuracy" else pytest.approx(expected, 1e-4)
+    )
     assert settings["target"] in render("", "", made.task.device_report(db, served))
 
 
