@@ -21,7 +21,7 @@ class Forecaster(nn.Module):
     def forward(self, window: Tensor) -> Tensor:
         # Without its level, so that a drifting sensor does not upset the others' forecasts.
         shape = (window - window.mean(2, keepdim=True)).flatten(1)
-        together = self.head(torch.tanh(self.hidden(shape * self._gain)))
+        together: Tensor = self.head(torch.tanh(self.hidden(shape * self._gain)))
         return window[:, :, -1] + (window * self.filters).sum(2) + together
 
 

@@ -123,6 +123,7 @@ class SeriesStudy(Study[Records, SeriesBacktest]):
         settings, by_device = self.task.settings, defaultdict(list)
         for each in backtest.machines:
             for row, said, truth in zip(each.rows.tolist(), each.said, each.truth, strict=True):
+                answer: tuple[float | str, int | str]
                 if settings.target is None:
                     answer = float(f"{said:.6g}"), int(said > settings.threshold)
                 else:

@@ -158,8 +158,8 @@ def load(
     )
     parts = [[np.empty(0)] for _ in selected]
     while found := cursor.fetchmany(_AT_ONCE):
-        for part, cells in zip(parts, zip(*found, strict=True), strict=True):
-            part.append(_as_array(cells))
+        for part, column in zip(parts, zip(*found, strict=True), strict=True):
+            part.append(_as_array(column))
     ticks, shifts, days, *cells = (np.concatenate(part)[:: 1 if oldest else -1] for part in parts)
     machine = Machine(
         name=name,

@@ -44,7 +44,7 @@ def _judged(machine: Machine, scorer: Scorer) -> list[Element]:
     settings, frame, rows = scorer.settings, scorer.frame(machine), np.arange(len(machine))
     if settings.target is None:
         scores = scorer.scores(frame).scores
-        title = f"{in_percent(np.mean(scores > settings.threshold))} of them raise an alarm"
+        title = f"{in_percent(float(np.mean(scores > settings.threshold)))} of them raise an alarm"
         return [score_chart(title, rows, scores, settings.threshold)]
     if not len(rows := rows[frame.since_gap >= settings.ahead]):
         return []

@@ -145,7 +145,7 @@ def _errors(frame: Frame, run: Run, settings: SeriesSettings, longest_waits: Arr
     """NaN where the window is short, or lacks readings that a normal one has."""
     errors = frame.values - frame.predictions(run, np.arange(len(frame)), steps_of(settings))
     is_late = (np.minimum(frame.waits, settings.window) > _LATE * longest_waits).any(1)
-    late, _ = trailing_mean(is_late[:, None].astype(float), frame.since_gap, settings.window)
+    late, _ = trailing_mean(np.reshape(is_late, (-1, 1)) * 1.0, frame.since_gap, settings.window)
     errors[(late[:, 0] > 0) | (frame.since_gap < settings.window)] = np.nan
     return np.asarray(errors)
 
