@@ -11,7 +11,7 @@ from export.converters.conversion import Conversion
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import StateNames
 from nightfleet_core.models.private import PrivateState
-from nightfleet_core.models.scaling import Scale
+from nightfleet_core.models.scaling import PortScale
 from nightfleet_core.models.state_dict import as_state_dict
 from nightfleet_core.models.weights import pack
 from nightfleet_core.protocol.names import file_name_of
@@ -77,7 +77,7 @@ class Export:
             ) from error
         return {"model": model, "weights": weights}
 
-    def _scales(self, installed: Installed) -> dict[str, Scale]:
+    def _scales(self, installed: Installed) -> dict[str, PortScale]:
         task, terms = installed.task, installed.served.terms
         if self.scale_by is None:
             return task.scales(terms, None) if self.fold_scaling else {}

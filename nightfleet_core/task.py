@@ -22,7 +22,7 @@ from nightfleet_core.errors import Refusal
 from nightfleet_core.footprint import Footprint
 from nightfleet_core.methods.optimiser import Recipe
 from nightfleet_core.models.graphs import Blueprint
-from nightfleet_core.models.scaling import Scale
+from nightfleet_core.models.scaling import PortScale
 from nightfleet_core.models.served import Served
 from nightfleet_core.privacy.floor import LEAST_CROWD
 from nightfleet_core.records.imports import scratch
@@ -333,7 +333,7 @@ class Task(ABC, Generic[Settings, Records]):
         """What a program without nightfleet needs, to use a release's ONNX file."""
         return {}
 
-    def scales(self, terms: Terms, records: Records | None) -> dict[str, Scale]:
+    def scales(self, terms: Terms, records: Records | None) -> dict[str, PortScale]:
         """How the model's inputs and outputs are scaled, for `release export --fold-scaling`.
 
         `records` are those of `--scale-by`, for a task whose scales stay on the devices.

@@ -14,7 +14,7 @@ from export.converters.opsets import lower_opset
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import Layout
 from nightfleet_core.models.runtime import Session
-from nightfleet_core.models.scaling import Scale
+from nightfleet_core.models.scaling import PortScale
 from nightfleet_core.values import Arrays
 
 MOST_NUMBERS = 2**26  # in a fixed batch of inputs, since the file is tried on one
@@ -27,7 +27,7 @@ class Conversion:
 
     batch: int | None = None
     opset: int | None = None
-    scales: Mapping[str, Scale] | None = None  # by input or output
+    scales: Mapping[str, PortScale] | None = None  # by input or output
 
     def applied_to(self, plain: bytes, layout: Layout) -> bytes:
         if self.batch is None and self.opset is None and not self.scales:
@@ -83,7 +83,7 @@ class Conversion:
                 )
 
 
-def _fold_scales(model: ModelProto, scales: Mapping[str, Scale]) -> None:
+def _fold_scales(model: ModelProto, scales: Mapping[str, PortScale]) -> None:
     graph = model.graph
     e, inner = Editor(graph, "scaling"), {name: f"scaled/{name}" for name in scales}
     for name in (port.name for port in graph.input if port.name in scales):

@@ -8,7 +8,7 @@ from nightfleet_core.values import Array
 
 
 @dataclass(frozen=True)
-class Scale:
+class PortScale:
     """The model works on `(raw - means) / spreads`. Both broadcast to the port's shape."""
 
     means: Array

@@ -7,8 +7,10 @@ from pathlib import Path
 import numpy as np
 from sqlite_utils import Database
 
+from nightfleet_core.errors import Refusal
 from nightfleet_core.methods.optimiser import Recipe
 from nightfleet_core.models.graphs import Blueprint
+from nightfleet_core.models.scaling import PortScale
 from nightfleet_core.models.served import Served
 from nightfleet_core.plugins import source_of
 from nightfleet_core.reports.elements import Section
@@ -22,6 +24,7 @@ from nightfleet_tasks.series.records.reading import read_machines
 from nightfleet_tasks.series.serving.answers import SeriesAnswer, SeriesQuestion, answer
 from nightfleet_tasks.series.serving.device_report import device_report
 from nightfleet_tasks.series.settings import FEWEST_ROWS, SeriesSettings
+from nightfleet_tasks.series.training.calibration import Calibration
 from nightfleet_tasks.series.training.dataset import SeriesDataset
 from nightfleet_tasks.series.training.terms import SeriesTerms, agree, carry_over, offer
 
@@ -113,6 +116,15 @@ class Series(Task[SeriesSettings, Records]):
 
     def metadata(self, terms: Terms) -> dict[str, str]:
         return {key: json.dumps(names) for key, names in SeriesTerms.of(terms)}
+
+    def scales(self, terms: Terms, records: Records | None) -> dict[str, PortScale]:
+        if records is None or len(records) != 1:
+            raise Refusal(
+                "Each machine has its own scale, which stays on its device. Give a file with the "
+                "rows of one machine: --scale-by FILE"
+            )
+        agreed = SeriesTerms.of(terms)
+        return Calibration.of(records[0], agreed, self.settings).of_ports(agreed, self.settings)
 
     def predict(
         self, db: Database, served: Served, question: Question, ask_peers: AskPeers

@@ -14,7 +14,7 @@ from sqlite_utils import Database
 from nightfleet_core.errors import Refusal
 from nightfleet_core.losses import LossSettings
 from nightfleet_core.models.graphs import Blueprint
-from nightfleet_core.models.scaling import Scale
+from nightfleet_core.models.scaling import PortScale
 from nightfleet_core.models.served import Served
 from nightfleet_core.plugins import source_of
 from nightfleet_core.records import arrivals
@@ -163,12 +163,12 @@ class TableTask(ExampleTask):
         described = vars(self.columns()) | {key: terms.details[key] for key in ("means", "spreads")}
         return {key: json.dumps(value) for key, value in described.items()}
 
-    def scales(self, terms: Terms, records: Examples | None) -> dict[str, Scale]:
+    def scales(self, terms: Terms, records: Examples | None) -> dict[str, PortScale]:
         if records is not None:
             raise Refusal("The release has the fleet's scale already. Leave out --scale-by.")
         means, spreads = (np.array(terms.details[key]) for key in ("means", "spreads"))
-        scales = {"features": Scale(means[:-1], spreads[:-1], "the features, as recorded")}
-        target = Scale(means[-1:], spreads[-1:], "the target, as recorded")
+        scales = {"features": PortScale(means[:-1], spreads[:-1], "the features, as recorded")}
+        target = PortScale(means[-1:], spreads[-1:], "the target, as recorded")
         return scales if self.classes else scales | {"prediction": target}
 
     def predict(

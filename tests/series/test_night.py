@@ -8,15 +8,19 @@ import numpy as np
 import pytest
 
 import nightfleet
+from export.converters.conversion import Conversion
 from nightfleet.experiment import Experiment
 from nightfleet.results import write_results
 from nightfleet_core.errors import Refusal
+from nightfleet_core.models.runtime import Session
 from nightfleet_core.records.imports import scratch
 from nightfleet_core.reports.html import render
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_tasks.series.evaluation.synthetic import ROWS, write_pumps
 from nightfleet_tasks.series.serving.answers import SeriesQuestion
 from nightfleet_tasks.series.task import Series
+from nightfleet_tasks.series.training.calibration import Calibration
+from nightfleet_tasks.series.training.terms import SeriesTerms
 from tests.fleet.shell import run
 
 TRAIN_ROWS = 1000
@@ -94,6 +98,24 @@ def test_a_device_answers_as_its_backtest_did_and_says_why(night, tmp_path):
     assert "alarm since" in render("", "", made.task.device_report(db, served))
     with pytest.raises(Refusal, match='no machine "other"'):
         made.task.predict(db, served, SeriesQuestion(machine="other"), None)
+
+
+def test_an_export_with_a_machines_scale_takes_its_readings_as_they_are(night):
+    made, chosen = night
+    name, served = next(iter(chosen.trained.served.items()))
+    machine, terms = chosen.trained.records[name][0], SeriesTerms.of(served.terms)
+    scales = made.task.scales(served.terms, (machine,))
+    file = Conversion(1, 13, scales).applied_to(served.file(), served.layout)
+
+    scale = Calibration.of(machine, terms, made.task.settings).scale
+    rows = machine.take(slice(served.layout.inputs["window"].shape[-1]))
+    scaled = served.run({"window": np.nan_to_num(scale.scaled(rows, terms.sensors)).T[None]})
+    readings = np.array([rows.numbers(sensor) for sensor in terms.sensors])
+    readings = np.where(np.isnan(readings), np.array(scale.centres)[:, None], readings)
+    found = Session(file).run({"window": readings[None]})["prediction"]
+    assert np.allclose((found - scale.centres) / scale.spreads, scaled["prediction"], atol=1e-3)
+    with pytest.raises(Refusal, match="--scale-by FILE"):
+        made.task.scales(served.terms, None)
 
 
 def test_a_new_machine_is_judged_once_it_has_enough_rows(night, tmp_path):

@@ -1,14 +1,17 @@
 """What a device keeps of each machine beside a release: its scales and what is normal for it."""
 
+import numpy as np
 from pydantic import ValidationError
 
+from nightfleet_core.errors import Refusal
+from nightfleet_core.models.scaling import PortScale
 from nightfleet_core.models.served import Served
 from nightfleet_core.values import Json, Value
 from nightfleet_tasks.series.records.machine import Machine
 from nightfleet_tasks.series.settings import SeriesSettings
 from nightfleet_tasks.series.training.normal import Normal
 from nightfleet_tasks.series.training.terms import SeriesTerms
-from nightfleet_tasks.series.training.windows import Frame, Run, Scale
+from nightfleet_tasks.series.training.windows import FARTHEST, Frame, Run, Scale
 
 _HELD_OUT = 5  # one row in so many, the newest
 
@@ -40,6 +43,20 @@ class Calibration(Value):
             return cls(scale=scale)
         frame = Frame.of(machine, terms.sensors, scale, settings)
         return cls(scale=scale, normal=Normal.of(frame, scale, run, settings, split))
+
+    def of_ports(self, terms: SeriesTerms, settings: SeriesSettings) -> dict[str, PortScale]:
+        """For an exported file that takes and gives this machine's numbers as they are."""
+        if not self.is_complete:
+            names = ", ".join([*terms.sensors, *filter(None, [self.target and settings.target])])
+            raise Refusal(f"The rows lack readings to scale by. Give some with these: {names}.")
+        centres, spreads = np.array([self.scale.centres, self.scale.spreads])[:, :, None]
+        meaning = "each of `sensors` as recorded, oldest step first"
+        ports = {"window": PortScale(centres, spreads, meaning, FARTHEST)}
+        if said := self.target if settings.target else self.scale:
+            meaning = "the target" if settings.target else "the expected last row"
+            centres, spreads = np.array([said.centres, said.spreads])
+            ports["prediction"] = PortScale(centres, spreads, f"{meaning}, as recorded")
+        return ports
 
 
 def held_out_from(machine: Machine, settings: SeriesSettings) -> int:
