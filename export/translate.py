@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 import numpy as np
-from onnx import ValueInfoProto, helper
+from onnx import NodeProto, ValueInfoProto, helper
 
 from export.operators import RULES
 from export.trace import Call, Slot, Trace
@@ -37,7 +37,7 @@ def translate(trace: Trace, name: str, inputs: Collection[str] | None = None) ->
     nodes, constants, read = writer.needed_for(trace.outputs)
     declared = read - {*trace.frozen} if inputs is None else inputs
     graph = helper.make_graph(
-        nodes,
+        _earliest_output_last(nodes, len(trace.outputs)) if writer.learns else nodes,
         name,
         [_port(port, slot, slot.dtype) for port, slot in trace.inputs.items() if port in declared],
         [_port(port, slot, "float32") for port, slot in trace.outputs.items()],
@@ -57,11 +57,28 @@ def _write(writer: Writer, call: Call) -> None:
         raise Unsupported(f"torch's operator `{call.operator}`")
     written = RULES[call.operator](writer, call.result, *call.arguments, **call.options)
     if isinstance(call.result, Slot):
-        writer.names[call.result.name] = str(written)
+        writer.fill(call.result, str(written))
     else:
         # A gradient that nothing needs has no slot.
-        pairs = zip(call.result, written, strict=True)
-        writer.names.update({slot.name: name for slot, name in pairs if slot is not None})
+        for slot, name in zip(call.result, written, strict=True):
+            if slot is not None:
+                writer.fill(slot, name)
+
+
+def _earliest_output_last(nodes: list[NodeProto], count: int) -> list[NodeProto]:
+    """onnxruntime starts from the last node that nothing reads, and runs what that one needs.
+
+    Left as written, it would start with the first layer's gradient, and keep all that the other
+    layers' need until the end. The last `count` nodes name the outputs.
+    """
+    steps, ends = nodes[:-count], nodes[-count:]
+    inner = (each for node in steps for part in node.attribute for each in part.g.node)
+    read = {name for node in (*steps, *inner) for name in node.input}
+    places = {name: place for place, node in enumerate(steps) for name in node.output}
+    last = [(place, node) for place, node in enumerate(steps) if read.isdisjoint(node.output)]
+    last += [(places.get(node.input[0], -1), node) for node in ends]
+    first = [node for node in steps if not read.isdisjoint(node.output)]
+    return first + [node for _, node in sorted(last, key=lambda pair: -pair[0])]
 
 
 def _port(name: str, slot: Slot, dtype: str) -> ValueInfoProto:

@@ -26,6 +26,14 @@ _FORMULAS = {
     "Min": "Min",
 }
 
+# These give the same numbers in any layout.
+_ELEMENTWISE = {
+    *("Add", "Sub", "Mul", "Div", "Pow", "Neg", "Abs", "Sqrt", "Reciprocal", "Exp", "Log", "Erf"),
+    *("Relu", "LeakyRelu", "Selu", "Clip", "Sigmoid", "HardSigmoid", "Tanh", "Softplus", "Cast"),
+    *("Max", "Min", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal", "Where"),
+    *("And", "Or", "Not", "Sign"),
+}
+
 
 class Unsupported(Refusal):
     """The refusal of a model that uses something which cannot be written as ONNX."""
@@ -52,12 +60,17 @@ class Writer:
         self._constants: list[TensorProto] = []
         self._written: dict[object, list[str]] = {}
         self._makers: dict[str, NodeProto] = {}
+        self.ranks: dict[str, int] = {}  # of the slots and the constants
+        self._batch_last: dict[str, str] = {}  # the forms that images were transposed from
 
     def add_input(self, name: str, slot: Slot) -> None:
-        self.names[slot.name] = name
+        self.fill(slot, name)
         for index, length in enumerate(slot.shape):
             if not isinstance(length, int):
                 self._axes.setdefault(str(length), (name, index))
+
+    def fill(self, slot: Slot, name: str) -> None:
+        self.names[slot.name], self.ranks[name] = name, len(slot.shape)
 
     def add_output(self, name: str, slot: Slot) -> None:
         self._nodes.append(helper.make_node("Identity", [self.cast(slot, "float32")], [name]))
@@ -86,7 +99,28 @@ class Writer:
         return self._makers.get(self.name(value))
 
     def op(self, kind: str, *inputs: Slot | str, **attributes: Any) -> str:
-        return self.op_with_outputs(1, kind, *inputs, **attributes)[0]
+        names = [self.name(value) for value in inputs]
+        if kind in _ELEMENTWISE and (rank := self._rank_if_batch_last(names)):
+            turned = (self._to_batch_last(name, rank) for name in names)
+            return self.from_batch_last(self.op(kind, *turned, **attributes), rank)
+        return self.op_with_outputs(1, kind, *names, **attributes)[0]
+
+    def from_batch_last(self, source: str, rank: int) -> str:
+        """Elementwise steps on the result work on `source`, so the transpose is seldom run."""
+        name = self.op("Transpose", source, perm=[rank - 1, *range(rank - 1)])
+        self._batch_last[name], self.ranks[name] = source, rank
+        return name
+
+    def _rank_if_batch_last(self, names: Sequence[str]) -> int:
+        rank = max((self.ranks[name] for name in names if name in self._batch_last), default=0)
+        return rank if all(self.ranks.get(name, rank + 1) <= rank for name in names) else 0
+
+    def _to_batch_last(self, name: str, rank: int) -> str:
+        if not self.ranks[name]:
+            return name
+        if missing := rank - self.ranks[name]:
+            name = self.op("Unsqueeze", name, self.integers(range(missing)))
+        return self._batch_last.get(name) or self.op("Transpose", name, perm=[*range(1, rank), 0])
 
     def op_with_outputs(
         self, count: int, kind: str, *inputs: Slot | str, **attributes: Any
@@ -107,7 +141,7 @@ class Writer:
         if key not in self._written:
             name = f"{self.prefix}c{len(self._constants)}"
             self._constants.append(numpy_helper.from_array(array, name))
-            self._written[key] = [name]
+            self._written[key], self.ranks[name] = [name], array.ndim
         return self._written[key][0]
 
     def cast(self, value: Any, dtype: str) -> str:

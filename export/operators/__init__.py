@@ -7,14 +7,12 @@ that ATen gives them. torch breaks down what has no rule into operators that hav
 from export.operators import (
     activations,
     arrangement,
-    convolutions,
     elementwise,
+    images,
     indexing,
-    maxima,
     norms,
     recurrences,
     reductions,
-    resampling,
 )
 from export.operators.table import RULES
 
@@ -22,12 +20,10 @@ __all__ = [
     "RULES",
     "activations",
     "arrangement",
-    "convolutions",
     "elementwise",
+    "images",
     "indexing",
-    "maxima",
     "norms",
     "recurrences",
     "reductions",
-    "resampling",
 ]

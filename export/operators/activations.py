@@ -53,7 +53,8 @@ def _relu_back(w: Writer, out: Slot, upstream: Slot, x: Slot, threshold: float) 
 
 @rule("hardtanh_backward")
 def _hard_tanh_back(w: Writer, out: Slot, upstream: Slot, x: Slot, low: float, high: float) -> str:
-    return (_between(Term(w, x), low, high) * upstream).name
+    """From the result, which the next layer keeps anyway."""
+    return (_between(Term(w, x).op("Clip", low, high), low, high) * upstream).name
 
 
 @rule("hardsigmoid_backward")

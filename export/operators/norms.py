@@ -3,7 +3,9 @@
 import math
 
 from export.operators.arrangement import reshaped
+from export.operators.images.layout import batch_first, by_channel
 from export.operators.table import rule
+from export.operators.terms import Term
 from export.trace import Slot
 from export.writer import Writer
 
@@ -17,38 +19,65 @@ def _by_statistics(
 
 @rule("norm_by_batch")
 def _by_batch(
-    w: Writer, out: list[Slot], x: Slot, scale: Slot, shift: Slot, eps: float
+    w: Writer,
+    out: list[Slot],
+    x: Slot,
+    scale: Slot,
+    shift: Slot,
+    eps: float,
+    running_mean: Slot | None,
+    running_variance: Slot | None,
+    momentum: float,
 ) -> list[str]:
-    mean = _over_examples(w, "ReduceMean", x, x)
-    centred = w.op("Sub", x, _upright(w, mean, x))
-    variance = w.op("Div", _over_examples(w, "ReduceSumSquare", centred, x), _count(w, x))
-    return [
-        w.op("BatchNormalization", x, scale, shift, mean, variance, epsilon=eps),
-        mean,
-        variance,
-    ]
+    """The result, and the next running mean and variance."""
+    centred, mean, variance = _centred(w, x)
+    y = batch_first(w, _affine(w, centred, scale, shift, variance, eps), x.shape)
+    if running_mean is None or running_variance is None:
+        return [y, mean.name, variance.name]
+    count = Term(w, _count(w, x))
+    unbiased = variance * (count / (count - 1).op("Max", 1))
+    pairs = (running_mean, mean), (running_variance, unbiased)
+    return [y, *((Term(w, old) * (1 - momentum) + new * momentum).name for old, new in pairs)]
 
 
 @rule("norm_by_batch_backward")
 def _by_batch_back(
-    w: Writer,
-    out: list[Slot],
-    upstream: Slot,
-    x: Slot,
-    scale: Slot,
-    mean: Slot,
-    variance: Slot,
-    eps: float,
+    w: Writer, out: list[Slot], upstream: Slot, x: Slot, scale: Slot, eps: float
 ) -> list[str]:
-    deviation = _upright(w, w.op("Sqrt", w.op("Add", variance, w.cast(eps, "float32"))), x)
-    standard = w.op("Div", w.op("Sub", x, _upright(w, mean, x)), deviation)
-    of_shift = _over_examples(w, "ReduceSum", upstream, x)
-    of_scale = _over_examples(w, "ReduceSum", w.op("Mul", upstream, standard), x)
-    level, slope = (
-        _upright(w, w.op("Div", each, _count(w, x)), x) for each in (of_shift, of_scale)
-    )
-    rest = w.op("Sub", w.op("Sub", upstream, level), w.op("Mul", standard, slope))
-    return [w.op("Mul", rest, w.op("Div", _upright(w, scale, x), deviation)), of_scale, of_shift]
+    centred, _, variance = _centred(w, x)
+    rows, count = Term(w, by_channel(w, upstream)), Term(w, _count(w, x))
+    deviation = (variance + eps).op("Sqrt")
+    of_shift = _along_rows(w, "ReduceSum", rows)
+    of_scale = _along_rows(w, "ReduceSum", rows * centred) / deviation
+    # What the batch's own mean and variance take back.
+    taken = _affine(w, centred, (of_scale / count).name, (of_shift / count).name, variance, eps)
+    rest = rows - Term(w, w.op("Flatten", taken, axis=2))
+    of_x = rest * _column(w, Term(w, scale) / deviation)
+    return [batch_first(w, of_x.name, x.shape), of_scale.name, of_shift.name]
+
+
+def _centred(w: Writer, x: Slot) -> tuple[Term, Term, Term]:
+    """Each channel's row less its mean, that mean, and its variance. `x` itself need not be kept."""
+    rows = Term(w, by_channel(w, x))
+    mean = _along_rows(w, "ReduceMean", rows)
+    centred = rows - _column(w, mean)
+    return centred, mean, _along_rows(w, "ReduceMean", centred * centred)
+
+
+def _affine(
+    w: Writer, centred: Term, scale: Slot | str, shift: Slot | str, variance: Term, eps: float
+) -> str:
+    """Divides, scales and shifts in one pass."""
+    rows, zeros = w.op("Unsqueeze", centred.name, w.integers([0])), (variance * 0).name
+    return w.op("BatchNormalization", rows, scale, shift, zeros, variance.name, epsilon=eps)
+
+
+def _along_rows(w: Writer, kind: str, rows: Term) -> Term:
+    return Term(w, w.op(kind, rows.name, w.integers([1]), keepdims=0))
+
+
+def _column(w: Writer, values: Term) -> Term:
+    return Term(w, w.op("Unsqueeze", values.name, w.integers([1])))
 
 
 @rule("norm_by_rows")
@@ -147,5 +176,5 @@ def _count(w: Writer, x: Slot) -> str:
     return w.cast(math.prod([x.shape[0], *x.shape[2:]]), "float32")
 
 
-def _upright(w: Writer, by_channel: Slot | str, x: Slot) -> str:
-    return reshaped(w, by_channel, [x.shape[1], *[1] * (len(x.shape) - 2)])
+def _upright(w: Writer, values: Slot | str, x: Slot) -> str:
+    return reshaped(w, values, [x.shape[1], *[1] * (len(x.shape) - 2)])

@@ -20,6 +20,7 @@ from export.stand_ins.table import (
 
 # `pads` has those before each axis, then those after. A depthwise layer has 0 for `groups`.
 _HOW = "int[] stride, int[] pads, int[] dilation, int groups"
+_CHANNELS = "a convolution's weights do not fit the channels of its input"
 
 _convolve = whole(
     f"convolve(Tensor x, Tensor kernel, Tensor? bias, SymInt[] shape, bool learns, {_HOW})"
@@ -74,6 +75,14 @@ def _convolution(
     ]
     require(input.shape[1] == weight.shape[1] * groups, _CHANNELS)
     shape = [input.shape[0], weight.shape[0], *sides]
+    rest = [each - pad for each, pad in zip(reach * 2, pads, strict=True)]
+    is_plain = (
+        isinstance(groups, int) and {groups, *stride} == {1} and min(rest) >= 0 and any(reach)
+    )
+    if is_plain and is_learning(input, weight) and _narrows(weight):
+        # The same sum as a transposed convolution, which copies its output and not its input.
+        mirrored = weight.transpose(0, 1).flip(list(range(2, weight.ndim)))
+        return _apply(input, mirrored, bias, shape, True, (stride, rest, dilation), 1)
     return _apply(input, weight, bias, shape, False, (stride, pads, dilation), groups)
 
 
@@ -107,7 +116,9 @@ def _transposed_convolution(
     return _apply(input, weight, bias, shape, True, (stride, padding * 2, dilation), groups)
 
 
-_CHANNELS = "a convolution's weights do not fit the channels of its input"
+def _narrows(kernel: Tensor) -> bool:
+    units, channels = kernel.shape[:2]
+    return isinstance(units, int) and 2 * units <= (channels if isinstance(channels, int) else 16)
 
 
 def _apply(

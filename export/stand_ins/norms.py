@@ -16,12 +16,13 @@ def _like(*tensors: Tensor) -> tuple[Tensor, ...]:
 
 
 _by_batch = whole(
-    "norm_by_batch(Tensor x, Tensor scale, Tensor shift, float eps) -> (Tensor, Tensor, Tensor)",
+    "norm_by_batch(Tensor x, Tensor scale, Tensor shift, float eps, Tensor? running_mean,"
+    " Tensor? running_variance, float momentum) -> (Tensor, Tensor, Tensor)",
     lambda x, scale, *_: _like(x, scale, scale),
 )
 _by_batch_back = whole(
-    "norm_by_batch_backward(Tensor upstream, Tensor x, Tensor scale, Tensor mean, Tensor variance,"
-    " float eps) -> (Tensor, Tensor, Tensor)",
+    "norm_by_batch_backward(Tensor upstream, Tensor x, Tensor scale, float eps)"
+    " -> (Tensor, Tensor, Tensor)",
     lambda _, x, scale, *__: _like(x, scale, scale),
 )
 _by_statistics = whole(
@@ -53,9 +54,9 @@ _MISFIT = "a norm's weights do not fit its input"
 
 
 @with_gradient
-def _learn_by_batch(x: Tensor, scale: Tensor, shift: Tensor, eps: float) -> Any:
-    y, *moments = _by_batch(x, scale, shift, eps)
-    return (y, *moments), lambda upstream: _by_batch_back(upstream, x, scale, *moments, eps)
+def _learn_by_batch(x: Tensor, scale: Tensor, shift: Tensor, eps: float, running: Any) -> Any:
+    results = _by_batch(x, scale, shift, eps, *running)
+    return results, lambda upstream: _by_batch_back(upstream, x, scale, eps)
 
 
 @with_gradient
@@ -83,12 +84,11 @@ def _batch_norm(
     x = input
     scale, shift = _scale_and_shift(x, x.shape[1:2], weight, bias, running_mean, running_var)
     if training:
-        y, mean, variance = _learn_by_batch(x, scale, shift, eps)
-        if running_mean is not None and running_var is not None:
-            count = x.new_ones(()) * math.prod([x.shape[0], *x.shape[2:]])
-            unbiased = variance * (count / (count - 1).clamp(min=1))
-            for running, new in ((running_mean, mean), (running_var, unbiased)):
-                running.copy_(running * (1 - momentum) + new * momentum)
+        running = running_mean, running_var
+        y, *moved = _learn_by_batch(x, scale, shift, eps, (*running, momentum))
+        for old, new in zip(running, moved, strict=True):
+            if old is not None:
+                old.copy_(new)
         return y
     assert running_mean is not None and running_var is not None
     if not is_learning(x, scale, shift):

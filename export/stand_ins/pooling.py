@@ -19,7 +19,7 @@ from export.stand_ins.table import (
     with_gradient,
 )
 
-# `kind` is one of `export.operators.blends.KINDS`, which gets one row of `settings` for each side.
+# `kind` is one of `export.operators.images.blends.KINDS`, which gets one row of `settings` for each side.
 _resample = whole(
     "resample(Tensor x, int[] sides, bool learns, str kind, float[] settings) -> Tensor",
     lambda x, sides, *_: x.new_empty([*x.shape[:2], *sides]),

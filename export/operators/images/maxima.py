@@ -4,14 +4,14 @@ import math
 from collections.abc import Sequence
 
 from export.operators.arrangement import reshaped
-from export.operators.layout import batch_first, batch_last
+from export.operators.images.layout import batch_first, batch_last
 from export.operators.table import rule
-from export.trace import Length, Slot
+from export.trace import Slot
 from export.writer import Writer
 
 Numbers = Sequence[int]  # one for each side
 
-_PAIRS = ([2, 2], [2, 2], [0, 0], [1, 1])  # the commonest window has a quicker form of its own
+_PAIRS = (2, 2, 0, 1)  # the commonest window has a quicker form of its own
 
 
 @rule("max_pool")
@@ -20,7 +20,7 @@ def _max_pool(w: Writer, out: Slot, x: Slot, sides: Numbers, learns: bool, *wind
     if not learns:
         return w.op("MaxPool", x, **how)
     if _is_pairs(x, sides, window):
-        return batch_first(w, w.op("Max", *_rivals(w, x)[1]), out.shape)
+        return batch_first(w, w.op("Max", *_rivals(w, x)[-1]), out.shape)
     maxima, _ = _with_places(w, x, how)
     return batch_first(w, maxima, out.shape) if len(sides) < 3 else maxima
 
@@ -28,9 +28,8 @@ def _max_pool(w: Writer, out: Slot, x: Slot, sides: Numbers, learns: bool, *wind
 @rule("max_pool_places")
 def _places(w: Writer, out: Slot, x: Slot, sides: Numbers, *window: Numbers) -> str:
     """ONNX counts through the whole batch, and torch through one channel."""
-    # `storage_order` only keeps this node apart from one that gives the maxima alone.
     how = _attributes(x, sides, *window)
-    _, places = w.op_with_outputs(2, "MaxPool", x, storage_order=0, **how)
+    _, places = _maxima_and_places(w, x, how)
     return w.op("Mod", places, w.constant(math.prod(x.shape[2:]), "int64"))
 
 
@@ -61,15 +60,20 @@ def _with_places(w: Writer, x: Slot, how: dict[str, list[int]]) -> list[str]:
     """The batch becomes one more side, unless that would make four."""
     rank = len(x.shape) - 2
     if rank == 3:
-        return w.op_with_outputs(2, "MaxPool", x, storage_order=0, **how)
+        return _maxima_and_places(w, x, how)
     wider = {name: [*numbers, 1] for name, numbers in how.items()}
     wider["pads"] = [*how["pads"][:rank], 0, *how["pads"][rank:], 0]
     images = reshaped(w, batch_last(w, x), [1, *x.shape[1:], x.shape[0]])
-    return w.op_with_outputs(2, "MaxPool", images, **wider)
+    return _maxima_and_places(w, images, wider)
+
+
+def _maxima_and_places(w: Writer, x: Slot | str, how: dict[str, list[int]]) -> list[str]:
+    # `storage_order` only keeps this node apart from one that gives the maxima alone.
+    return w.op_with_outputs(2, "MaxPool", x, storage_order=0, **how)
 
 
 def _is_pairs(x: Slot, sides: Numbers, window: Sequence[Numbers]) -> bool:
-    return tuple(map(list, window)) == _PAIRS and list(sides) == [side // 2 for side in x.shape[2:]]
+    return {*zip(*window, strict=True)} == {_PAIRS} and [*sides] == [n // 2 for n in x.shape[2:]]
 
 
 def _pairs_back(w: Writer, upstream: Slot, x: Slot) -> str:
@@ -78,27 +82,20 @@ def _pairs_back(w: Writer, upstream: Slot, x: Slot) -> str:
         both = w.op("Reshape", gradient, w.op("Shape", first))
         to_second = w.op("Mul", both, w.convert(w.op("Less", first, second), "float32"))
         gradient = w.op("Concat", w.op("Sub", both, to_second), to_second, axis=1)
-    return _unpooled(w, gradient, x)
+    if any(odd := [side % 2 for side in x.shape[2:]]):
+        even = [x.shape[1], *(side // 2 * 2 for side in x.shape[2:]), x.shape[0]]
+        pads = w.integers([0] * len(x.shape) + [0, *odd, 0])
+        gradient = w.op("Pad", reshaped(w, gradient, even), pads)
+    return batch_first(w, gradient, x.shape)
 
 
 def _rivals(w: Writer, x: Slot) -> list[list[str]]:
-    """Each window's left and right pixels, and then its two rows once those are joined."""
-    batch, _, height, width = x.shape
-    images = batch_last(w, x)
-    if height % 2 or width % 2:  # a last row or column that fills no window is left out
-        images = w.op("Pad", images, w.integers([0] * 5 + [-(height % 2), -(width % 2), 0]))
-
-    def halves(source: str, run: Length) -> list[str]:
-        pairs = w.op("Reshape", source, w.integers([-1, 2, run]))
-        return w.op_with_outputs(2, "Split", pairs, axis=1, num_outputs=2)
-
-    columns = halves(images, batch)
-    return [columns, halves(w.op("Max", *columns), width // 2 * batch)]
-
-
-def _unpooled(w: Writer, gradient: str, x: Slot) -> str:
-    batch, channels, height, width = x.shape
-    if height % 2 or width % 2:
-        even = reshaped(w, gradient, [channels, height // 2 * 2, width // 2 * 2, batch])
-        gradient = w.op("Pad", even, w.integers([0] * 5 + [height % 2, width % 2, 0]))
-    return batch_first(w, gradient, x.shape)
+    """Each window's left and right pixels, then its two rows once those are joined, and so on."""
+    images, run, rivals = batch_last(w, x), x.shape[0], []
+    if any(odd := [-(side % 2) for side in x.shape[2:]]):  # what fills no window is left out
+        images = w.op("Pad", images, w.integers([0] * len(x.shape) + [0, *odd, 0]))
+    for side in reversed(x.shape[2:]):
+        pairs = w.op("Reshape", images, w.integers([-1, 2, run]))
+        rivals.append(w.op_with_outputs(2, "Split", pairs, axis=1, num_outputs=2))
+        images, run = w.op("Max", *rivals[-1]), side // 2 * run
+    return rivals

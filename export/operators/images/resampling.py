@@ -1,7 +1,4 @@
-"""Average pooling, upsampling and padding with an image's own pixels. Each goes axis by axis.
-
-Where no gradient passes, they get ONNX's own operators, which accelerators know.
-"""
+"""Average pooling, upsampling and padding with an image's own pixels. Each goes axis by axis."""
 
 import math
 from collections.abc import Sequence
@@ -9,13 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from export.operators.arrangement import reshaped
-from export.operators.blends import Blend, blend_of, reversed_blend
-from export.operators.layout import batch_first, batch_last
+from export.operators.images.blends import Blend, blend_of, reversed_blend
+from export.operators.images.layout import batch_first, batch_last
 from export.operators.table import rule
 from export.trace import Length, Slot
 from export.writer import Writer
 
-_DENSE_BELOW = 48  # places on an axis for each that is read: up to here, a product beats copies
+_DENSE_BELOW = 24  # places on an axis for each that is read: up to here, a product beats copies
 _EDGES = {"reflect": "reflect", "replicate": "edge"}
 
 Settings = Sequence[Sequence[float]]  # a row for each side
@@ -60,12 +57,13 @@ def _blended(w: Writer, x: str, shape: list[Length], first: int, blends: list[Bl
     steps = list(enumerate(blends, first))
     for axis, blend in steps[::-1] if len(blends[0][0]) > shape[first] else steps:
         flat = [math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])]
-        x = _along_middle(w, reshaped(w, x, flat), shape[axis], blend)
+        x = along_middle(w, reshaped(w, x, flat), shape[axis], blend)
         shape[axis] = len(blend[0])
     return x
 
 
-def _along_middle(w: Writer, x: str, given: int, blend: Blend) -> str:
+def along_middle(w: Writer, x: str, given: int, blend: Blend) -> str:
+    """Resample the second of three axes."""
     places, shares = blend
     made, taps = places.shape
     if taps == 1 and (shares == 1).all():
