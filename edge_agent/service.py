@@ -20,7 +20,7 @@ from edge_agent.records.retention import drop_old_records
 from edge_agent.records.safekeeping import Safekeeping
 from edge_agent.rules import Chore, Done, Rest
 from edge_agent.serving.api import serving_api
-from edge_agent.serving.feeds import Feeds
+from edge_agent.serving.live.feeds import Feeds
 from edge_agent.serving.peers import Peers
 from edge_agent.serving.releases import change_release
 from edge_agent.serving.scorekeeper import Scorekeeper
@@ -77,7 +77,7 @@ class _Service:
         self._diagnoses = Diagnoses(home, self._send_now)
         self._scorekeeper = Scorekeeper(home, self._shelf)
         self._predict = partial(self._scorekeeper.predict, ask_fleet=self._peers.ask)
-        self._feeds = Feeds(home, self._predict)
+        self._feeds = Feeds(home, self._shelf, self._predict)
         self._safekeeping = Safekeeping(home)
         self._news_of_records = Allowance(rate=1 / 60, burst_seconds=300)
         self._stamp = stamp_of(home.folder)  # as of the last look at the records
@@ -123,6 +123,7 @@ class _Service:
                 if is_idle or self._housekeeping.is_due(time.monotonic()):
                     self._attempt(partial(self._keep_house, api))
             self._send_now(m.Goodbye())
+            self._feeds.stop()
         self._attempt(self._watch.meter.save)
         self._chores.put(Rest())
         self._chores.put(None)
@@ -177,7 +178,7 @@ class _Service:
             api=api,
             connected=self._mqtt.is_up,
             doing="taking part in a night" if rules.is_in_a_night else "idle",
-            notices=(*filter(None, troubles), *self._feeds.problems.values()),
+            notices=(*filter(None, troubles), *self._feeds.notices),
             failing_feeds=tuple(self._feeds.problems),
         )
         news = activity, self._watch.records, rules.hello.serving, self._stamp

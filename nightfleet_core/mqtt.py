@@ -79,7 +79,7 @@ class Connection:
             client.username_pw_set(*login)
         # paho adds no jitter, and a whole fleet would come back in the same instant.
         client.reconnect_delay_set(random.uniform(0.5, 1.5), random.uniform(8, 16))  # type: ignore[arg-type]
-        client.on_socket_open = _send_without_delay
+        client.on_socket_open = send_without_delay
         client.on_connect = self._connected
         client.on_subscribe = self._subscribed
         client.on_message = self._received
@@ -170,7 +170,7 @@ def cause_of(error: BaseException | None) -> str:
     return f"its certificate is not trusted: {error.verify_message}"
 
 
-def _send_without_delay(client: Client, _: Any, connection: Any) -> None:
+def send_without_delay(client: Client, _: Any, connection: Any) -> None:
     connection = getattr(connection, "_socket", connection)  # under a WebSocket
     # Nagle's algorithm would hold back each small packet of an exchange for about 40 ms.
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

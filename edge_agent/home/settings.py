@@ -1,7 +1,6 @@
 """What a device's owner decides, whatever the coordinator asks: settings.toml in its home."""
 
 import ipaddress
-import os
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -9,7 +8,6 @@ from typing import Annotated, Self
 
 from pydantic import (
     AfterValidator,
-    ConfigDict,
     Field,
     SecretStr,
     StringConstraints,
@@ -17,13 +15,13 @@ from pydantic import (
     model_validator,
 )
 
+from edge_agent.home.live_settings import HomeAssistant, Output, SiteBroker, Source
+from edge_agent.home.section import Section, TaskName, Zone
 from nightfleet_core.errors import Refusal
-from nightfleet_core.plugins import installed
 from nightfleet_core.privacy.budget import Budget
 from nightfleet_core.protocol.messages import Brief
 from nightfleet_core.toml_file import checked, read_toml
-from nightfleet_core.values import Json, Value
-from nightfleet_core.workdays import check_timezone
+from nightfleet_core.values import Json
 
 SETTINGS_FILE = "settings.toml"
 
@@ -32,57 +30,10 @@ _TIME = r"([01]?\d|2[0-3]|24(?=:00)):([0-5]\d)"
 _WINDOW = re.compile(rf"\s*{_TIME}\s*(?:-|\u2013|to)\s*{_TIME}\s*", re.ASCII)
 
 
-def _known_zone(name: str) -> str:
-    try:
-        return check_timezone(name).key
-    except Refusal as refusal:
-        raise ValueError(str(refusal)) from refusal
-
-
-def _installed_task(name: str) -> str:
-    if name not in installed("task"):
-        raise ValueError(f"the tasks are {', '.join(installed('task'))}")
-    return name
-
-
 def _sha256(text: str) -> str:
     if not re.fullmatch("[0-9a-f]{64}", digits := text.strip().lower()):
         raise ValueError("a hash has 64 hexadecimal digits")
     return digits
-
-
-def _matching(pattern: str, advice: str) -> AfterValidator:
-    def check(text: str) -> str:
-        if len(text) > 500 or not re.fullmatch(pattern, text):
-            raise ValueError(advice)
-        return text
-
-    return AfterValidator(check)
-
-
-Host = Annotated[
-    str,
-    _matching(
-        r"[\w.-]+|[\da-fA-F:]+", "give a bare name or address; port and tls are keys of their own"
-    ),
-]
-Topic = Annotated[str, _matching(r"[^+#\0]+", "a topic to publish on has no + and no #")]
-TopicFilter = Annotated[
-    str,
-    _matching(
-        r"(([^+#/\0]*|\+)/)*([^+#/\0]+|\+|#)", "+ stands for one whole level, and # for the last"
-    ),
-]
-LocalPath = Annotated[str, Field(min_length=1), AfterValidator(os.path.expanduser)]
-Zone = Annotated[str, AfterValidator(_known_zone)]
-TaskName = Annotated[str, AfterValidator(_installed_task)]
-
-
-class Section(Value):
-    """A table of settings.toml."""
-
-    # Strict, so that "no" is not taken for true, nor true for 1. So an array must be a `list`.
-    model_config = ConfigDict(strict=True, extra="forbid")
 
 
 class Conditions(Section):
@@ -178,60 +129,6 @@ class Api(Section):
         return self
 
 
-class SiteBroker(Section):
-    """The site's own MQTT broker, which has nothing to do with the fleet's."""
-
-    host: Host = Field(description="its name or address")
-    port: int | None = Field(None, ge=1, le=65535, description="else 1883, or 8883 with TLS")
-    tls: bool = Field(False, description="whether to use TLS")
-    authority: str | None = Field(None, description="a PEM file, if its certificate is not public")
-    user: str | None = Field(None, description="to log in as")
-    password: SecretStr | None = Field(None, strict=False, description="of that user")
-    prefix: Topic = Field("nightfleet", description="of the topics for questions")
-
-    @property
-    def used_port(self) -> int:
-        return self.port or (8883 if self.tls else 1883)
-
-    @property
-    def address(self) -> str:
-        return f"{self.host}:{self.used_port}"
-
-
-class Source(Section):
-    """Where new records turn up: a folder or a topic."""
-
-    task: TaskName = Field(description="whose records they are")
-    folder: LocalPath | None = Field(None, description="whose files are imported")
-    topic: TopicFilter | None = Field(None, description="on the site's broker")
-    timezone: Zone | None = Field(None, description="the site's, for times given in UTC")
-    mapping: LocalPath | None = Field(None, description="a file from `inspect --save-mapping`")
-
-    @model_validator(mode="after")
-    def _has_one_place(self) -> Self:
-        if (self.folder is None) == (self.topic is None):
-            raise ValueError("give either a folder or a topic")
-        return self
-
-
-class Output(Section):
-    """A question that is asked again and again, and where its answer goes."""
-
-    task: TaskName = Field(description="whose release is asked")
-    question: Json = Field(
-        {}, description="as for `agent predict`; a date may be today or tomorrow"
-    )
-    every_minutes: float = Field(15, ge=0.01, description="between two answers")
-    file: LocalPath | None = Field(None, description="that holds the newest answer")
-    topic: Topic | None = Field(None, description="on the site's broker; retained")
-
-    @model_validator(mode="after")
-    def _has_a_place(self) -> Self:
-        if self.file is None and self.topic is None:
-            raise ValueError("give a file or a topic")
-        return self
-
-
 class Settings(Section):
     """All of settings.toml."""
 
@@ -244,12 +141,21 @@ class Settings(Section):
     site_broker: SiteBroker | None = None
     sources: list[Source] = Field([], max_length=64)
     outputs: list[Output] = Field([], max_length=64)
+    home_assistant: HomeAssistant = Field(default_factory=HomeAssistant)
 
     @field_validator("sources", "outputs", mode="before")
     @classmethod
     def _one_is_a_list(cls, given: object) -> object:
         """[sources] is an easy slip for [[sources]], and can mean nothing else."""
         return [given] if isinstance(given, dict) else given
+
+    @field_validator("outputs")
+    @classmethod
+    def _no_file_has_both(cls, outputs: list[Output]) -> list[Output]:
+        kinds = {(each.file, each.tells_events) for each in outputs if each.file}
+        if len(kinds) > len(dict(kinds)):
+            raise ValueError("a file holds either the newest answer or a line for each event")
+        return outputs
 
 
 class SettingsFile:

@@ -1,9 +1,10 @@
 """Imports files and messages: all of them go in, or none does."""
 
+import logging
 import sqlite3
 import tempfile
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,8 +20,12 @@ from nightfleet_core.records import imports, old_lines, sourced
 from nightfleet_core.records.fingerprints import Fingerprint, source_of
 from nightfleet_core.records.wording import counted
 from nightfleet_core.storage.database import DatabaseRefusal, transaction
+from nightfleet_core.storage.faults import is_busy, is_disk_fault
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.task import Ingested
+from nightfleet_core.values import Json
+
+log = logging.getLogger(__name__)
 
 NOTHING_IMPORTED = "\nNothing was imported."
 _READ_AGAIN = (
@@ -52,6 +57,56 @@ def ingest_live(
     return importer.take(files, lambda db, file: importer.message(db, file, feed))
 
 
+class Feeding:
+    """Adds a feed's messages in one transaction, in which each goes in or stays out by itself."""
+
+    def __init__(self, importer: "_Importer", db: Database, feed: str) -> None:
+        self._importer, self._db, self._feed = importer, db, feed
+        self.has_news = False
+
+    def add(
+        self, file: Path, changes: Json, is_wanted: Callable[[Ingested], bool] = lambda _: True
+    ) -> Ingested | None:
+        """`changes` are to the feed's options. If the result is not wanted, it is taken back."""
+        run, is_kept = self._db.conn.execute, False
+        run("savepoint message")
+        try:
+            _, result = self._importer.message(self._db, file, self._feed, changes)
+            is_kept = is_wanted(result)
+        finally:
+            if self._db.conn.in_transaction:  # a full disk ends it
+                if not is_kept:
+                    run("rollback to message")
+                run("release message")
+        self.has_news |= is_kept and bool(result.added or result.replaced)
+        return result if is_kept else None
+
+
+@contextmanager
+def feeding(home: Home, task: str, options: ReadOptions, feed: str) -> Iterator[Feeding]:
+    importer = _Importer(home, task, options)
+    with importer.writing() as db:
+        yield (fed := Feeding(importer, db, feed))
+    if fed.has_news:
+        with suppress(OSError):  # the records are in all the same
+            home.note_import(task)
+
+
+def raise_own_fault(error: Exception) -> None:
+    """If the device is at fault and not what it was given, that must wait and not be refused."""
+    if isinstance(error, DatabaseRefusal) or is_disk_fault(error) or is_busy(error):
+        raise error
+
+
+def why_refused(error: Exception) -> str:
+    """For a message or a file, which may well meet an error that no reader foresaw."""
+    raise_own_fault(error)
+    if isinstance(error, Refusal | OSError):
+        return str(error)
+    log.error("A feed met an error", exc_info=error)
+    return "It met an error, which the log shows."
+
+
 def adopt_files(home: Home, task: str, files: Sequence[Path]) -> None:
     """Learn the bytes of watched files that went in before imports were listed."""
     with home.records(find_task(task)) as db:
@@ -73,23 +128,29 @@ class _Importer:
         self._task: type[AnyTask] = find_task(task)
         self._options = options.with_(timezone=options.timezone or _zone_of_jobs(home, task))
 
-    def take(
-        self, files: Sequence[Path], one: Callable[[Database, Path], _Taken]
-    ) -> list[Imported]:
+    @contextmanager
+    def writing(self) -> Iterator[Database]:
+        """One transaction, in which no forgotten household comes back."""
         with self._home.records(self._task) as db:
             forgetting.catch_up(self._home, self._task, db)
             with transaction(db):
                 if not imports.is_up_to_date(db):
                     imports.migrations.apply(db)
-                try:
-                    taken = [one(db, file) for file in files]
-                except Refusal as refusal:
-                    raise Refusal(f"{refusal}{NOTHING_IMPORTED}") from refusal
-                tokens = [imports.find(db, id_).token for id_, _ in taken]
+                yield db
                 # An entry may have waited for a village that came only now.
                 erased = forgetting.apply_pending(self._home, self._task, db)
             if erased:
                 forgetting.leave_no_trace(self._home, self._task, db)
+
+    def take(
+        self, files: Sequence[Path], one: Callable[[Database, Path], _Taken]
+    ) -> list[Imported]:
+        with self.writing() as db:
+            try:
+                taken = [one(db, file) for file in files]
+            except Refusal as refusal:
+                raise Refusal(f"{refusal}{NOTHING_IMPORTED}") from refusal
+            tokens = [imports.find(db, id_).token for id_, _ in taken]
         numbers: dict[str, int] = {}
         with suppress(OSError, sqlite3.Error, DatabaseRefusal):  # the records are in all the same
             self._home.note_import(self._task.name)
@@ -99,8 +160,11 @@ class _Importer:
             for token, (_, result) in zip(tokens, taken, strict=True)
         ]
 
-    def message(self, db: Database, file: Path, feed: str) -> _Taken:
-        return self._fill(db, imports.of_feed(db, feed), file, self._task.ingest_live)
+    def message(self, db: Database, file: Path, feed: str, changes: Json | None = None) -> _Taken:
+        def add(db: Database, file: Path, options: ReadOptions) -> Ingested:
+            return self._task.ingest_live(db, file, options.with_(**changes or {}))
+
+        return self._fill(db, imports.of_feed(db, feed), file, add)
 
     def file(self, db: Database, path: Path, is_watched: bool) -> _Taken:
         has_bytes = path.is_file() or (path.is_dir() and self._task.takes_folders)

@@ -21,7 +21,7 @@ from pydantic import ValidationError
 from edge_agent.health.status import status_of
 from edge_agent.home.folder import Home
 from edge_agent.home.settings import SETTINGS_FILE
-from edge_agent.records.payloads import MAX_PAYLOAD_BYTES, ingest_payloads
+from edge_agent.records.payloads import ingest_payloads, limit_of
 from edge_agent.serving.api_access import user_behind
 from edge_agent.serving.api_connections import MAX_HEAD_BYTES, HeadTooLong, RequestReader, Server
 from edge_agent.serving.scorecard import ALL_DAYS, alarms_of, scorecard_of
@@ -210,7 +210,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._fail(HTTPStatus.NOT_FOUND, f"The paths are {paths}.")
 
     def _ingest(self, task: str, given: dict[str, str]) -> None:
-        with self._body("records", MAX_PAYLOAD_BYTES) as body:
+        with self._body("records", limit_of(given.get("label"))) as body:
             options = _read_options(given)
             [result] = ingest_payloads(self.server.home, task, [body], options, "the local API")
             del body  # before the client is waited for

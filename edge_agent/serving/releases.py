@@ -37,13 +37,16 @@ class Installed:
     is_own: bool = False  # whether its weights were trained on this device alone
 
     def today(self) -> date:
+        return self.now().date()
+
+    def now(self) -> datetime:
         """In the zone that the operator named for the job, or else in the device's own.
 
         A device that is left on UTC goes by the zone in which the job is scheduled.
         """
         own = datetime.now().astimezone()
         zone = self.task.settings.timezone or (own.tzname() == "UTC" and self.brief.timezone)
-        return (own.astimezone(ZoneInfo(zone)) if zone else own).date()
+        return own.astimezone(ZoneInfo(zone)) if zone else own
 
     @property
     def exchanges(self) -> bool:

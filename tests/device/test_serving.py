@@ -12,7 +12,7 @@ from coordinator.jobs.jobs import make_job
 from edge_agent.home.folder import Home
 from edge_agent.serving import releases
 from edge_agent.serving.api import ask_running_agent, serving_api
-from edge_agent.serving.outputs import Outputs
+from edge_agent.serving.live.forgetting import renew_from_a_command
 from edge_agent.serving.shelf import Shelf, no_fleet
 from nightfleet_core.plugins import find_task
 from nightfleet_core.task import Answer, Question
@@ -69,7 +69,7 @@ class Gateway:
         settings.path.write_text('[[outputs]]\ntask = "toy"\nfile = "answer.json"\n')
         with serving_api(self.home, 0, predict) as api:
             called = ask_running_agent(self.home, api, "toy", {}, as_json=True)
-        assert Outputs(self.home, self.home.settings().current, predict).renew(None) == []
+        assert renew_from_a_command(self.home, predict) == []
         said = map(json.loads, [called, (self.home.folder / "answer.json").read_text()])
         return {(each["job"], each["release"]) for each in said}
 

@@ -20,7 +20,7 @@ def forget(household: str, village: str | None, home: Path, as_json: bool) -> No
     """Erase a household's records from this device, and keep them out of later imports."""
     from edge_agent.records.forgetting import Unfinished, forget
     from edge_agent.records.safekeeping import leave_with_coordinator
-    from edge_agent.serving.outputs import renew_from_a_command
+    from edge_agent.serving.live.forgetting import renew_from_a_command
 
     opened = Home.open(home)
     try:

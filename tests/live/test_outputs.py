@@ -1,0 +1,188 @@
+"""Outputs follow events, reach each destination in the end, and obey a forget."""
+
+import socket
+from dataclasses import replace
+from datetime import date, datetime, time
+from types import SimpleNamespace
+
+import pytest
+
+from edge_agent.home import queues
+from edge_agent.home.events import AlarmChanged
+from edge_agent.home.folder import Home
+from edge_agent.home.settings import SettingsFile
+from edge_agent.records.forgetting import forget
+from edge_agent.serving.live import places, senders
+from edge_agent.serving.live.forgetting import renew_from_a_command
+from edge_agent.serving.releases import Installed
+from tests.live.scenes import eventually, output
+from tests.travel.builders import MONDAY, travel, trip
+
+TODAY = (date.today() - MONDAY).days
+ANN, BO = "ann-zq8x7w6v", "bo-k9j8h7g6"
+
+
+def alarm(subject="North", is_open=True):
+    return AlarmChanged("travel", subject, "2025-03-03T08:00", "It is silent.", is_open)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    def set_to(hour, minute):
+        moment = datetime.combine(date.today(), time(hour, minute)).astimezone()
+        monkeypatch.setattr(Installed, "now", lambda _: moment)
+        monkeypatch.setattr(senders, "time", SimpleNamespace(time=moment.timestamp))
+
+    return set_to
+
+
+def test_answers_follow_records_and_releases_each_to_its_own_output(device, hook):
+    device.with_residents(ann=7).home.events.look_for_marks()
+    device.start(
+        output(on="records", url=hook.url, token="abc"), output(on=["release"], file="answer.json")
+    )
+    eventually(lambda: hook.taken and device.lines("answer.json"))
+    assert hook.tries[0] == ("/hook/a-secret?key=1", "Bearer abc")
+
+    device.ingest([trip("bo", TODAY - 1, 6)])
+    eventually(lambda: hook.taken[-1]["residents"] == 2)
+    assert device.lines("answer.json")[0]["residents"] == 1
+
+    device.serve(travel(), release=4)
+    eventually(lambda: device.lines("answer.json")[0]["release"] == 4)
+    assert hook.taken[-1]["release"] == 3
+
+
+def test_alarms_wait_in_order_through_a_restart_and_a_dead_address_stalls_nothing(
+    device, broker, hook
+):
+    hook.status = 503
+    broker.listen("alarms")
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        device.start(
+            broker.settings,
+            output(on="alarm", url=f"http://127.0.0.1:{mute.getsockname()[1]}"),
+            output(on="alarm", url=hook.url, topic="alarms", file="alarms.jsonl"),
+        )
+        for event in (alarm(), alarm(), alarm(is_open=False), replace(alarm(), task="traffic")):
+            device.home.events.announce(event)
+        eventually(lambda: len(broker.on("alarms")) == len(device.lines("alarms.jsonl")) == 2)
+        assert "a-secret" not in device.says("status 503")
+    assert [each["state"] for each in broker.on("alarms")] == ["open", "closed"]
+    assert "alarms" not in broker.retained()
+
+    device.stop()
+    hook.status = 200
+    device.start()
+    eventually(lambda: hook.taken == device.lines("alarms.jsonl"))
+
+
+def test_a_full_queue_drops_the_oldest_and_says_so(device, hook, monkeypatch):
+    monkeypatch.setattr(queues, "OUTBOX_MESSAGES", 2)
+    hook.status = 500
+    device.start(output(on="alarm", url=hook.url))
+    for subject in "abcde":
+        device.home.events.announce(alarm(subject))
+    device.says("Messages lost: 3.")
+    device.says("status 500")
+    hook.status = 200
+    eventually(lambda: [each["subject"] for each in hook.taken] == ["d", "e"])
+
+
+def test_a_message_that_is_rejected_holds_up_no_later_one(device, hook):
+    hook.status = 422
+    device.start(output(on="alarm", url=hook.url)).home.events.announce(alarm("a"))
+    device.says("Messages lost: 1. It answers with status 422.")
+    hook.status = 200
+    device.home.events.announce(alarm("b"))
+    eventually(lambda: [each["subject"] for each in hook.taken] == ["b"])
+
+
+def test_a_file_of_events_gets_no_line_twice_and_stays_small(tmp_path, monkeypatch):
+    (file := tmp_path / "events").write_bytes(b"one\ntw")
+    places.append_events(file, [b"one", b"two"])
+    assert file.read_bytes() == b"one\ntw\ntwo\n"
+    monkeypatch.setattr(places, "MAX_EVENTS_FILE_BYTES", 12)
+    for event in (b"three", b"four"):
+        places.append_events(file, [event])
+    assert (file.read_bytes(), (tmp_path / "events.1").exists()) == (b"four\n", True)
+
+
+def test_each_resident_is_reminded_once_a_day_also_across_a_restart(device, clock):
+    def reminded():
+        return [each["household"] for each in device.lines("reminders.jsonl")]
+
+    clock(6, 45)
+    device.with_residents(early=5, ann=7, bo=7.5, cy=7.5, late=9).start(
+        output(
+            on="departure", minutes_before=20, question={"language": "zh"}, file="reminders.jsonl"
+        )
+    )
+    eventually(lambda: reminded() == ["ann"])
+    assert device.lines("reminders.jsonl")[0]["text"].startswith("预计您将在07:00左右出门")
+
+    device.stop()
+    (device.folder / "reminders.jsonl").unlink()
+    device.ingest([trip("cy", TODAY, 6.9)])
+    clock(7, 5)
+    device.start()
+    clock(7, 10)
+    device.ingest([trip("late", TODAY - 1, 9)])
+    eventually(lambda: reminded() == ["bo"])
+
+
+def test_a_reminder_is_not_delivered_once_its_time_has_passed(device, hook, clock):
+    hook.status = 503
+    clock(6, 45)
+    device.with_residents(ann=7).start(output(on="departure", url=hook.url))
+    device.says("status 503")
+    clock(7, 11)
+    hook.status = 200
+    device.says("passed while they waited")
+    assert hook.taken == []
+
+
+@pytest.mark.parametrize("is_running", [True, False])
+def test_a_forget_reaches_the_queue_and_the_files(device, hook, clock, is_running):
+    hook.status = 503
+    clock(6, 45)
+    device.with_residents(**{ANN: 7, BO: 7}).start(
+        output(on="departure", url=hook.url, file="reminders.jsonl"),
+        output(on="release", url=hook.url, file="answer.json"),
+    )
+    eventually(lambda: len(device.lines("reminders.jsonl")) == 2 and device.lines("answer.json"))
+    if not is_running:
+        device.stop()
+    forget(Home.open(device.folder), ANN)
+    if not is_running:
+        assert renew_from_a_command(Home.open(device.folder), device.predict) == []
+        assert not device.holds_bytes(ANN)
+        device.start()
+    eventually(lambda: not list(device.folder.glob("outputs.[do]*")))
+    assert not device.holds_bytes(ANN)
+    assert [each["household"] for each in device.lines("reminders.jsonl")] == [BO]
+
+    hook.status = 200
+    eventually(lambda: len(hook.taken) > 1)
+    assert (ANN in str(hook.taken), str(hook.taken).count(BO) > 1) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"on": "alarms"}, "'alarm'"),
+        ({"on": ["alarm", "records"]}, "an output apart"),
+        ({"on": "departure", "every_minutes": 5}, "an output apart"),
+        ({"on": "departure", "question": {"date": "today"}}, "take the date out"),
+        ({"minutes_before": 5}, 'needs on = "departure"'),
+        ({"url": "ftp://a-secret"}, "a url is like"),
+        ({"url": "http://me:a-secret@host/"}, "no login"),
+        ({"url": "http://host:a-secret/"}, "a url is like"),
+        ({"url": "http://host/", "token": "a-secret\r\nX: y"}, "a token"),
+        ({"topic": "a\nb"}, "a topic"),
+    ],
+)
+def test_a_slip_in_an_output_is_named_without_its_secret(tmp_path, keys, cause):
+    (tmp_path / "settings.toml").write_text(output(file="a", **keys))
+    problem = SettingsFile(tmp_path).problem
+    assert (cause in problem, "a-secret" in problem) == (True, False)
