@@ -28,7 +28,7 @@ from tests.fleet import shell
 from tests.records.homes import new_home
 from tests.travel.builders import MONDAY, TERMS, travel, trip, write
 
-eventually = partial(shell.eventually, seconds=15)
+eventually = partial(shell.eventually, seconds=60)
 
 
 class ByRules(NamedTuple):

@@ -2,8 +2,7 @@
 
 import socket
 from dataclasses import replace
-from datetime import date, datetime, time
-from types import SimpleNamespace
+from datetime import date
 
 import pytest
 
@@ -12,9 +11,8 @@ from edge_agent.home.events import AlarmChanged
 from edge_agent.home.folder import Home
 from edge_agent.home.settings import SettingsFile
 from edge_agent.records.forgetting import forget
-from edge_agent.serving.live import places, senders
+from edge_agent.serving.live import places
 from edge_agent.serving.live.forgetting import renew_from_a_command
-from edge_agent.serving.releases import Installed
 from tests.live.scenes import eventually, output
 from tests.travel.builders import MONDAY, travel, trip
 
@@ -24,16 +22,6 @@ ANN, BO = "ann-zq8x7w6v", "bo-k9j8h7g6"
 
 def alarm(subject="North", is_open=True):
     return AlarmChanged("travel", subject, "2025-03-03T08:00", "It is silent.", is_open)
-
-
-@pytest.fixture
-def clock(monkeypatch):
-    def set_to(hour, minute):
-        moment = datetime.combine(date.today(), time(hour, minute)).astimezone()
-        monkeypatch.setattr(Installed, "now", lambda _: moment)
-        monkeypatch.setattr(senders, "time", SimpleNamespace(time=moment.timestamp))
-
-    return set_to
 
 
 def test_answers_follow_records_and_releases_each_to_its_own_output(device, hook):

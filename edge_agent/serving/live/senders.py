@@ -22,6 +22,7 @@ from edge_agent.serving.live.workers import Problems, Worker
 from nightfleet_core.values import Json
 
 _AT_ONCE = 100
+_HEAD_START_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class Sender(Worker):
         self._token: str | None = None
         # An answer waits in memory only, since each start makes a new one.
         self._answer: str | None = None
-        self._lock = threading.Lock()
+        self._changed = threading.Condition()
 
     @property
     def owes_an_answer(self) -> bool:
@@ -76,9 +77,12 @@ class Sender(Worker):
 
     def put(self, answer: str) -> None:
         """An empty answer withdraws the last one."""
-        with self._lock:
+        with self._changed:
             self._answer = answer
-        self.wake()
+            self.wake()
+            # So that a program which hears of an answer on a topic finds it in the file too.
+            if not (self.place.broker or self.place.is_url):
+                self._changed.wait_for(lambda: self._answer is None, _HEAD_START_SECONDS)
 
     def count_lost(self, more: int, why: str) -> None:
         subject = f"The queue for {self.place}"
@@ -110,9 +114,10 @@ class Sender(Worker):
             put_answer(self._post.home, self.place, answer, self._post.site(), self._token)
         except Rejected as refusal:
             self.count_lost(1, str(refusal))
-        with self._lock:
+        with self._changed:
             if self._answer is answer:
                 self._answer = None
+                self._changed.notify_all()
 
     def _send_events(self, waiting: list[Waiting]) -> None:
         place, bodies = self.place, [each.body for each in waiting]

@@ -1,0 +1,203 @@
+"""How soon an output follows its record, and whether a stream through Mosquitto is all stored.
+
+.venv/bin/python benchmarks/live.py [RECORDS] [TRIES]
+
+A real agent serves travel and traffic from synthetic records. Its site's broker is a Mosquitto with
+default settings, and each record is a message of its own.
+"""
+
+import csv
+import json
+import socket
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from datetime import datetime, timedelta
+from itertools import count, islice
+from pathlib import Path
+from queue import Queue
+
+import numpy as np
+import psutil
+from paho.mqtt.client import Client
+from paho.mqtt.enums import CallbackAPIVersion
+
+from coordinator.broker.mosquitto import find_mosquitto
+from coordinator.jobs import jobs
+from coordinator.jobs.waiting import wait_for_night
+from edge_agent.records.ingesting import ingest
+from nightfleet.local_fleet import LocalFleet, free_ports
+from nightfleet_core.processes import start_child, stop_children
+from nightfleet_core.tables.options import ReadOptions
+
+START, DAYS = datetime(2024, 3, 4), 21
+RESIDENTS, STATIONS, STEPS_A_DAY = 1000, 80, 96
+RATE, BURST = 1000, 3000
+KINDS = {"travel": "events", "traffic": "readings"}
+
+Record = dict[str, object]
+
+
+def openings() -> Iterator[Record]:
+    """Each resident goes out once a day, at about an hour of their own."""
+    rng = np.random.default_rng(0)
+    usual = rng.uniform(6, 19, RESIDENTS)
+    for day in count():
+        hours = (usual + rng.normal(0, 0.5, RESIDENTS)).clip(0, 23.9)
+        for resident in hours.argsort().tolist():
+            moment = START + timedelta(day, round(3600 * hours[resident]))
+            yield {"household_id": f"home-{resident}", "opened_time": moment.isoformat()}
+
+
+def readings() -> Iterator[Record]:
+    rng = np.random.default_rng(0)
+    sizes = rng.uniform(20, 200, STATIONS)
+    for step in count():
+        moment = START + timedelta(minutes=15 * step)
+        counts = rng.poisson(sizes * (1.2 - np.cos(2 * np.pi * step / STEPS_A_DAY)))
+        for station, its in enumerate(counts.tolist()):
+            yield {"station_id": f"s{station}", "time": moment.isoformat(), "count": its}
+
+
+def as_file(path: Path, records: list[Record]) -> Path:
+    with path.open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(records[0]))
+        writer.writeheader()
+        writer.writerows(records)
+    return path
+
+
+class Bench:
+    def __init__(self, fleet: LocalFleet, port: int) -> None:
+        self.records = {"travel": openings(), "traffic": readings()}
+        self.residents = RESIDENTS
+        doors = as_file(fleet.folder / "doors.csv", self.next("travel", DAYS * RESIDENTS))
+        counts = self.next("traffic", DAYS * STEPS_A_DAY * STATIONS)
+        self.home = fleet.add_device("east", "travel", [doors])
+        ingest(self.home, "traffic", [as_file(fleet.folder / "counts.csv", counts)], ReadOptions())
+        with self.home.settings().path.open("a") as file:
+            file.write(f'[site_broker]\nhost = "127.0.0.1"\nport = {port}\n')
+            for task in KINDS:
+                file.write(f'[[sources]]\ntask = "{task}"\ntopic = "in/{task}"\n')
+                file.write(f'[[outputs]]\ntask = "{task}"\non = "records"\ntopic = "out/{task}"\n')
+        fleet.start_agent("east")
+        fleet.wait_until_connected()
+        store = fleet.coordinator.store()
+        for task in KINDS:
+            jobs.add(store, job := jobs.make_job(task, task, None, {}, 1, paused=True))
+            night, _ = wait_for_night(
+                fleet.coordinator, store.add_night(job).number, lambda _: None
+            )
+            assert night.state == "released", night
+        self.agent, self.heard = psutil.Process(fleet.pid_of("east")), Queue()
+        self.client = Client(CallbackAPIVersion.VERSION2)
+        self.client.on_message = lambda _, __, got: self.heard.put((time.monotonic(), got))
+        self.client.max_inflight_messages_set(0)
+        self.client.connect("127.0.0.1", port)
+        self.client.socket().setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.client.subscribe("out/#")
+        self.client.loop_start()
+
+    def next(self, task: str, size: int) -> list[Record]:
+        return list(islice(self.records[task], size))
+
+    def send(self, task: str, records: list[Record]) -> None:
+        for record in records:
+            self.client.publish(f"in/{task}", json.dumps(record), qos=1)
+
+    def cpu(self) -> float:
+        return sum(self.agent.cpu_times()[:2])
+
+    def stored(self, task: str) -> int:
+        return self.home.holdings()[task].counts[KINDS[task]]
+
+    def until_idle(self) -> None:
+        before = -1.0
+        while self.cpu() - before > 0.03:
+            before = self.cpu()
+            time.sleep(2)
+        while not self.heard.empty():
+            self.heard.get()
+
+    def latency(
+        self, name: str, tries: int, cause: Callable[[int], Callable[[dict], bool]]
+    ) -> None:
+        """`cause` brings records, and returns the test of an answer that has taken them in."""
+        seconds, cpu = [], []
+        for number in range(tries):
+            self.until_idle()
+            before, is_new = self.cpu(), cause(number)
+            started = time.monotonic()
+            while not is_new(json.loads((heard := self.heard.get(timeout=60))[1].payload)):
+                pass
+            seconds.append(heard[0] - started)
+            cpu.append(self.cpu() - before)
+        print(
+            f"{name}: median {statistics.median(seconds):.2f} s, slowest {max(seconds):.2f} s, "
+            f"CPU {statistics.median(cpu):.2f} s, over {tries} tries"
+        )
+
+    def newcomer(self, name: str, by_file: bool) -> Callable[[dict], bool]:
+        moment = START + timedelta(DAYS - 1, hours=12)
+        record = {"household_id": name, "opened_time": moment.isoformat()}
+        if by_file:
+            file = as_file(self.home.folder.parent / "one.csv", [record])
+            ingest(self.home, "travel", [file], ReadOptions())
+        else:
+            self.send("travel", [record])
+        self.residents += 1
+        return lambda answer: answer.get("residents") == self.residents
+
+    def interval(self, _: int) -> Callable[[dict], bool]:
+        self.send("traffic", records := self.next("traffic", STATIONS))
+        return lambda answer: (
+            answer["forecasts"][0]["time"] > records[0]["time"]
+            and not any("no readings" in each for each in answer["cautions"])
+        )
+
+    def stream(self, task: str, size: int, rate: float | None) -> None:
+        self.until_idle()
+        records, before, cpu = self.next(task, size), self.stored(task), self.cpu()
+        started, peak = time.monotonic(), 0
+        for at in range(0, size, 20):
+            if rate:
+                time.sleep(max(0, started + at / rate - time.monotonic()))
+                peak = max(peak, self.agent.memory_info().rss) if at % 1000 == 0 else peak
+            self.send(task, records[at : at + 20])
+        sent = time.monotonic()
+        while (stored := self.stored(task) - before) < size and time.monotonic() < sent + 120:
+            time.sleep(0.5)
+        print(
+            f"{task}: {stored:,} of {size:,} stored; sent in {sent - started:.1f} s, the last in "
+            f"{time.monotonic() - sent:.1f} s later; CPU {self.cpu() - cpu:.1f} s; "
+            f"RSS {max(peak, self.agent.memory_info().rss) / 1e6:.0f} MB"
+        )
+
+
+def main(folder: Path, size: int = 100_000, tries: int = 10) -> None:
+    [port] = free_ports(1)
+    (folder / "site.conf").write_text(f"listener {port} 127.0.0.1\nallow_anonymous true\n")
+    broker = start_child([find_mosquitto(), "-c", folder / "site.conf"], folder / "site.log")
+    try:
+        with LocalFleet(folder) as fleet:
+            bench = Bench(fleet, port)
+            bench.latency("a door record", tries, lambda n: bench.newcomer(f"a{n}", False))
+            bench.latency("an import by hand", tries, lambda n: bench.newcomer(f"b{n}", True))
+            bench.latency(f"an interval of {STATIONS} stations", tries, bench.interval)
+            bench.until_idle()
+            before = bench.cpu()
+            time.sleep(30)
+            print(f"idle: {(bench.cpu() - before) / 30:.2%} of a core")
+            for task in KINDS:
+                bench.stream(task, BURST, None)
+                bench.stream(task, size, RATE)
+            print("notices:", *bench.home.activity().notices or ["none"])
+    finally:
+        stop_children([broker])
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch), *map(int, sys.argv[1:]))
