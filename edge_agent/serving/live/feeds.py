@@ -120,14 +120,9 @@ class Feeds:
     def _connect(self, settings: Settings) -> None:
         broker, site = settings.site_broker, self._site
         topics = [each.topic for each in settings.sources if each.topic]
-        session = broker and Session(
-            tuple(
-                dict.fromkeys([*topics, *(f"{broker.prefix}/predict/{to}" for to in ("+", "+/+"))])
-            ),
-            status_topic(self._home, settings),
-            self._receive,
-            self._connected,
-        )
+        asking = [f"{broker.prefix}/predict/{to}" for to in ("+", "+/+")] if broker else []
+        wanted, status = tuple(dict.fromkeys(topics + asking)), status_topic(self._home, settings)
+        session = Session(wanted, status, self._receive, self._connected)
         if site is not None and (site.settings, site.session) != (broker, session):
             site.close()
             self._site = None

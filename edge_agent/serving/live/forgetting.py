@@ -74,11 +74,9 @@ def _sieve(home: Home) -> Iterator[Callable[[bytes], bool]]:
                 return False
             if event.get("task") not in tasks or event["event"] == "alarm":
                 return True
-            upkeep, who = (
-                tasks[event["task"]].upkeep,
-                (event.get("household"), event.get("village")),
-            )
-            return None not in who and upkeep.holds(records(event["task"]), *who)
+            task, household = event["task"], event.get("household")
+            holds = tasks[task].upkeep.holds
+            return bool(household) and holds(records(task), household, event.get("village", ""))
 
         yield may_stay
 

@@ -137,7 +137,7 @@ class HomeAssistant(Worker):
         sensors = list(islice(self._sensors(task, settings), MAX_SENSORS + 1))
         too_many = f"Only the first {MAX_SENSORS:,} are announced." * (len(sensors) > MAX_SENSORS)
         self.problems.note(f"The list of sensors of {task}", too_many)
-        messages = {}
+        messages: dict[str, str] = {}
         for sensor in sensors[:MAX_SENSORS]:
             id_, is_alarm = object_id(self._node, task, sensor.key), sensor.key == _ALARM
             topic = f"{status.rpartition('/')[0]}/{id_}"
