@@ -116,7 +116,7 @@ class Optimiser(ABC):
         """The gradient of the loss and of an L2 penalty."""
         if not self._recipe.weight_decay:
             return gradient
-        penalty = self._spare[: weights.size]
+        penalty: Array = self._spare[: weights.size]
         np.multiply(weights, self._recipe.weight_decay, out=penalty)
         penalty += gradient
         return penalty

@@ -47,7 +47,7 @@ class Calibration(Value):
     def of_ports(self, terms: SeriesTerms, settings: SeriesSettings) -> dict[str, PortScale]:
         """For an exported file that takes and gives this machine's numbers as they are."""
         if not self.is_complete:
-            names = ", ".join([*terms.sensors, *filter(None, [self.target and settings.target])])
+            names = ", ".join([*terms.sensors, *filter(None, [settings.target])])
             raise Refusal(f"The rows lack readings to scale by. Give some with these: {names}.")
         centres, spreads = np.array([self.scale.centres, self.scale.spreads])[:, :, None]
         meaning = "each of `sensors` as recorded, oldest step first"
