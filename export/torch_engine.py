@@ -60,7 +60,7 @@ def compute(model: Model, graph: GraphName, weights: Tensors, batch: Tensors) ->
             {f"model.{name}": each for name, each in replaced.items()},  # type: ignore[misc]
             (graph, trained, batch),
         )
-    return {name: result.detach() for name, result in results.items()}
+    return {name: each.detach() if each.requires_grad else each for name, each in results.items()}
 
 
 class _Graphs(nn.Module):

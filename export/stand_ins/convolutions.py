@@ -12,6 +12,7 @@ from export.stand_ins.table import (
     each_axis,
     is_learning,
     require,
+    require_equal,
     sides_of,
     stands_in_for,
     whole,
@@ -73,7 +74,7 @@ def _convolution(
         (side + pads[axis] + pads[axis + len(reach)] - reach[axis] - 1) // stride[axis] + 1
         for axis, side in enumerate(sides_of(input))
     ]
-    require(input.shape[1] == weight.shape[1] * groups, _CHANNELS)
+    require_equal(input.shape[1], _times(weight.shape[1], groups), _CHANNELS)
     shape = [input.shape[0], weight.shape[0], *sides]
     rest = [each - pad for each, pad in zip(reach * 2, pads, strict=True)]
     is_plain = (
@@ -111,9 +112,15 @@ def _transposed_convolution(
         + 1
         for axis, (side, size) in enumerate(zip(sides_of(input), sides_of(weight), strict=True))
     ]
-    require(input.shape[1] == weight.shape[0], _CHANNELS)
-    shape = [input.shape[0], weight.shape[1] * groups, *sides]
+    require_equal(input.shape[1], weight.shape[0], _CHANNELS)
+    shape = [input.shape[0], _times(weight.shape[1], groups), *sides]
     return _apply(input, weight, bias, shape, True, (stride, padding * 2, dilation), groups)
+
+
+def _times(*lengths: Any) -> Any:
+    """torch is slow to multiply a free length, even by 1."""
+    factors = [each for each in lengths if not isinstance(each, int) or each != 1]
+    return factors[0] if len(factors) == 1 else math.prod(factors)
 
 
 def _narrows(kernel: Tensor) -> bool:
@@ -130,7 +137,8 @@ def _apply(
     window: tuple[list[int], ...],
     groups: int,
 ) -> Any:
-    require(bias is None or bias.shape[0] == shape[1], "a convolution's bias does not fit it")
+    if bias is not None:
+        require_equal(bias.shape[0], shape[1], "a convolution's bias does not fit it")
     require(min(shape[2:]) > 0, "a convolution's kernel is larger than its input")
     if not isinstance(groups, int) or groups > 1:
         if kernel.shape[1] == 1 and kernel.shape[0] == groups:

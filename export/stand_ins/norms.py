@@ -8,7 +8,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from export.stand_ins.table import is_learning, require, stands_in_for, whole, with_gradient
+from export.stand_ins.table import (
+    is_learning,
+    require,
+    require_equal,
+    stands_in_for,
+    whole,
+    with_gradient,
+)
 
 
 def _like(*tensors: Tensor) -> tuple[Tensor, ...]:
@@ -175,7 +182,7 @@ def _scale_and_shift(x: Tensor, shape: Sequence[int], *given: Tensor | None) -> 
     """`given` starts with the norm's own, which it may lack."""
     for each in given:
         for found, wanted in zip(shape if each is None else each.shape, shape, strict=True):
-            require(found == wanted, _MISFIT)
+            require_equal(found, wanted, _MISFIT)
     weight, bias = given[:2]
     return [
         x.new_ones(shape) if weight is None else weight,

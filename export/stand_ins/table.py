@@ -74,6 +74,13 @@ def sides_of(x: Tensor) -> list[int]:
     return [int(length) for length in x.shape[2:]]
 
 
-def require(condition: Any, complaint: str) -> None:
+def require(condition: bool, complaint: str) -> None:
+    if not condition:
+        raise RuntimeError(complaint)
+
+
+def require_equal(one: Any, other: Any, complaint: str) -> None:
     """Unlike `if`, this tells torch that two free lengths are one."""
-    torch._check(condition, lambda: complaint)  # type: ignore[no-untyped-call]
+    formulas = {each if isinstance(each, int) else each.node.expr for each in (one, other)}
+    if len(formulas) > 1:
+        torch._check(one == other, lambda: complaint)  # type: ignore[no-untyped-call]

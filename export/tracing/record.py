@@ -16,7 +16,7 @@ from export.model import Tensors
 from export.trace import Trace
 from export.tracing.modes import while_tracing
 from export.tracing.reading import Reader, name_of
-from export.tracing.shortcuts import WithoutNumbers, without_descriptions
+from export.tracing.shortcuts import WithoutNumbers, without_needless_work
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.formulas import axes_in, value_of
 from nightfleet_core.models.graphs import Port
@@ -68,7 +68,7 @@ def trace(
         return list(results.values())
 
     rules = {op: rule for op, rule in _decompositions().items() if name_of(op) not in kept}
-    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None), without_descriptions():
+    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None), without_needless_work():
         module = make_fx(flat, rules, tracing_mode="symbolic")([*tensors.values()])
         calls = (node for node in reversed(module.graph.nodes) if node.op == "call_function")
         origins = {name_of(node.target): node.meta.get("origin", "") for node in calls}

@@ -1,12 +1,17 @@
 """Spares torch the algebra on free lengths where a result's shape is plain to see."""
 
-from contextlib import AbstractContextManager
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest import mock
 
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._dispatch.python import no_python_dispatcher
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, in_kernel_invocation_manager
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch.fx.experimental.sym_node import SymNode
 
 # Of float32 tensors that are alike, these make one more.
 _ALIKE = {
@@ -16,6 +21,7 @@ _ALIKE = {
     *("sigmoid_backward", "silu_backward", "tanh_backward", "threshold_backward"),
 }
 _PLAIN_OPTIONS = None, False, torch.preserve_format, torch.contiguous_format
+_ALGEBRA = "_add", "_sub", "_mul", "_eq", "_ne", "_lt", "_le", "_gt", "_ge", "_sym_max"
 
 
 class WithoutNumbers(FakeTensorMode):
@@ -23,21 +29,48 @@ class WithoutNumbers(FakeTensorMode):
 
     def dispatch(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = func.overloadpacket.__name__, kwargs or {}
+        if name == "new_empty" and kwargs.keys() <= {"pin_memory"}:
+            return self._blank(args[1], args[0].dtype)
         is_plain = name in _ALIKE and all(
             any(each is option for option in _PLAIN_OPTIONS) for each in kwargs.values()
         )
         if not is_plain or (first := _common(args)) is None:
             return super().dispatch(func, types, args, kwargs)
-        if name == "copy_":
-            return args[0]
-        options = {"dtype": first.dtype, "device": torch.device("cpu")}
-        made = torch.ops.aten.empty_strided.default
-        return super().dispatch(made, types, (first.shape, first.stride()), options)
+        return args[0] if name == "copy_" else self._blank(first.shape, first.dtype)
+
+    def _blank(self, shape: Any, dtype: torch.dtype) -> Tensor:
+        with no_python_dispatcher(), in_kernel_invocation_manager(self):
+            made = torch.empty(shape, dtype=dtype, device="meta")
+        return FakeTensor(self, made, torch.device("cpu"))
 
 
-def without_descriptions() -> AbstractContextManager[Any]:
-    """torch would describe each tensor's layout in memory, which no graph needs."""
-    return mock.patch("torch.fx.experimental.proxy_tensor._extract_tensor_metadata", lambda _: None)
+@contextmanager
+def without_needless_work() -> Iterator[None]:
+    with ExitStack() as changes:
+        # torch would describe each tensor's layout in memory, which no graph needs.
+        describer = "torch.fx.experimental.proxy_tensor._extract_tensor_metadata"
+        changes.enter_context(mock.patch(describer, lambda _: None))
+        steps = {name: _remembering(getattr(SymNode, name)) for name in _ALGEBRA}
+        changes.enter_context(mock.patch.multiple(SymNode, **steps))
+        if gc.isenabled():  # a trace leaves little garbage, and each search reads all of torch
+            gc.disable()
+            changes.callback(gc.enable)
+        yield
+
+
+def _remembering(step: Callable[[SymNode, SymNode], SymNode]) -> Any:
+    """torch works out the same few strides for every tensor."""
+    known: dict[tuple[Any, ...], SymNode] = {}
+
+    def remembered(one: SymNode, other: SymNode) -> SymNode:
+        if get_proxy_mode():  # the model's own arithmetic, which must be recorded
+            return step(one, other)
+        key = one.expr, one.pytype, other.expr, other.pytype
+        if key not in known:
+            known[key] = step(one, other)
+        return known[key]
+
+    return remembered
 
 
 def _common(args: Any) -> Tensor | None:
