@@ -1,6 +1,7 @@
 """Tells whether a model follows from its code and its seed alone, or also from outside data."""
 
 import hashlib
+import os
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -58,7 +59,8 @@ class _Sources(TorchDispatchMode):
         if event == "open" and not isinstance(details[0], int):
             path = str(details[0])
             is_code = path.endswith(_CODE) or "__pycache__" in path or path.startswith(_SYSTEM)
-            self.are_outside |= not is_code
+            is_new = details[2] & os.O_EXCL  # as when `tempfile` first tries its folder
+            self.are_outside |= not (is_code or is_new)
 
     def note_use(self, values: Any) -> None:
         self.are_outside |= not self._made.issuperset(_storages(values))
