@@ -53,10 +53,12 @@ def openings() -> Iterator[Record]:
 
 def readings() -> Iterator[Record]:
     rng = np.random.default_rng(0)
-    sizes = rng.uniform(20, 200, STATIONS)
+    sizes, crowds = rng.uniform(20, 200, STATIONS), np.zeros(STATIONS)
     for step in count():
         moment = START + timedelta(minutes=15 * step)
-        counts = rng.poisson(sizes * (1.2 - np.cos(2 * np.pi * step / STEPS_A_DAY)))
+        crowds = 0.97 * crowds + rng.normal(0, 0.07, STATIONS)  # they last, so a model can gain
+        usual = sizes * (1.2 - np.cos(2 * np.pi * step / STEPS_A_DAY))
+        counts = rng.poisson(usual * np.exp(crowds))
         for station, its in enumerate(counts.tolist()):
             yield {"station_id": f"s{station}", "time": moment.isoformat(), "count": its}
 
@@ -86,11 +88,11 @@ class Bench:
         fleet.wait_until_connected()
         store = fleet.coordinator.store()
         for task in KINDS:
-            jobs.add(store, job := jobs.make_job(task, task, None, {}, 1, paused=True))
+            jobs.add(store, job := jobs.make_job(task, task, None, {}, 2, paused=True))
             night, _ = wait_for_night(
                 fleet.coordinator, store.add_night(job).number, lambda _: None
             )
-            assert night.state == "released", night
+            assert night.state == "released", night.reason
         self.agent, self.heard = psutil.Process(fleet.pid_of("east")), Queue()
         self.client = Client(CallbackAPIVersion.VERSION2)
         self.client.on_message = lambda _, __, got: self.heard.put((time.monotonic(), got))
