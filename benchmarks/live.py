@@ -15,6 +15,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
+from functools import partial
 from itertools import count, islice
 from pathlib import Path
 from queue import Queue
@@ -38,6 +39,7 @@ RATE, BURST = 1000, 3000
 KINDS = {"travel": "events", "traffic": "readings"}
 
 Record = dict[str, object]
+Scene = tuple[Callable[[], object], Callable[[dict], bool]]  # a cause, and the test of its answer
 
 
 def openings() -> Iterator[Record]:
@@ -123,16 +125,15 @@ class Bench:
         while not self.heard.empty():
             self.heard.get()
 
-    def latency(
-        self, name: str, tries: int, cause: Callable[[int], Callable[[dict], bool]]
-    ) -> None:
-        """`cause` brings records, and returns the test of an answer that has taken them in."""
+    def latency(self, name: str, tries: int, scene: Callable[[], Scene]) -> None:
         seconds, cpu = [], []
-        for number in range(tries):
+        for _ in range(tries):
+            cause, has_taken_it_in = scene()
             self.until_idle()
-            before, is_new = self.cpu(), cause(number)
+            before = self.cpu()
+            cause()
             started = time.monotonic()
-            while not is_new(json.loads((heard := self.heard.get(timeout=60))[1].payload)):
+            while not has_taken_it_in(json.loads((heard := self.heard.get(timeout=60))[1].payload)):
                 pass
             seconds.append(heard[0] - started)
             cpu.append(self.cpu() - before)
@@ -141,22 +142,27 @@ class Bench:
             f"CPU {statistics.median(cpu):.2f} s, over {tries} tries"
         )
 
-    def newcomer(self, name: str, by_file: bool) -> Callable[[dict], bool]:
-        moment = START + timedelta(DAYS - 1, hours=12)
-        record = {"household_id": name, "opened_time": moment.isoformat()}
-        if by_file:
-            file = as_file(self.home.folder.parent / "one.csv", [record])
-            ingest(self.home, "travel", [file], ReadOptions())
-        else:
-            self.send("travel", [record])
+    def newcomer(self, by_hand: bool) -> Scene:
         self.residents += 1
-        return lambda answer: answer.get("residents") == self.residents
+        moment = START + timedelta(DAYS - 1, hours=12)
+        records = [{"household_id": f"new-{self.residents}", "opened_time": moment.isoformat()}]
+        file = as_file(self.home.folder.parent / "one.csv", records)
+        by_message = partial(self.send, "travel", records)
+        cause = (
+            partial(ingest, self.home, "travel", [file], ReadOptions()) if by_hand else by_message
+        )
+        return cause, lambda answer: answer.get("residents") == self.residents
 
-    def interval(self, _: int) -> Callable[[dict], bool]:
-        self.send("traffic", records := self.next("traffic", STATIONS))
-        return lambda answer: (
-            answer["forecasts"][0]["time"] > records[0]["time"]
-            and not any("no readings" in each for each in answer["cautions"])
+    def interval(self, stations: int) -> Scene:
+        """The readings that complete an interval. The others are sent beforehand."""
+        records = self.next("traffic", STATIONS)
+        self.send("traffic", records[stations:])
+        return (
+            partial(self.send, "traffic", records[:stations]),
+            lambda answer: (
+                answer["forecasts"][0]["time"] > records[0]["time"]
+                and not any("no readings" in each for each in answer["cautions"])
+            ),
         )
 
     def stream(self, task: str, size: int, rate: float | None) -> None:
@@ -178,16 +184,17 @@ class Bench:
         )
 
 
-def main(folder: Path, size: int = 100_000, tries: int = 10) -> None:
+def main(folder: Path, size: int = 100_000, tries: int = 7) -> None:
     [port] = free_ports(1)
     (folder / "site.conf").write_text(f"listener {port} 127.0.0.1\nallow_anonymous true\n")
     broker = start_child([find_mosquitto(), "-c", folder / "site.conf"], folder / "site.log")
     try:
         with LocalFleet(folder) as fleet:
             bench = Bench(fleet, port)
-            bench.latency("a door record", tries, lambda n: bench.newcomer(f"a{n}", False))
-            bench.latency("an import by hand", tries, lambda n: bench.newcomer(f"b{n}", True))
-            bench.latency(f"an interval of {STATIONS} stations", tries, bench.interval)
+            bench.latency("a door record", tries, lambda: bench.newcomer(by_hand=False))
+            bench.latency("an import by hand", tries, lambda: bench.newcomer(by_hand=True))
+            bench.latency("a counter's reading", tries, lambda: bench.interval(1))
+            bench.latency(f"{STATIONS} readings at once", tries, lambda: bench.interval(STATIONS))
             bench.until_idle()
             before = bench.cpu()
             time.sleep(30)

@@ -4,6 +4,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import compress
 from pathlib import Path
 from typing import TypeVar
@@ -217,12 +218,8 @@ class Table:
     # Opening
 
     def _best_head(self) -> Head:
-        usual = frozenset(
-            key(name)
-            for names in (*self._roles.values(), *self._given.values())
-            for name in names
-            if key(name) and not name.isdigit()
-        )
+        roles = (*self._roles.values(), *self._given.values())
+        usual = _keys_of(tuple(name for names in roles for name in names))
         line = self.options.header_line
         heads = [read_head(s, usual, line) for s in sources(self.path, self.options)]
         best = max(heads, key=lambda head: head.fit)
@@ -278,6 +275,11 @@ class Table:
         return bool(self.sample(column)) or any(
             "".join(chunk.columns[column]).strip() for chunk in self.scan()
         )
+
+
+@lru_cache(16)  # or it is most of what a live message costs
+def _keys_of(names: tuple[str, ...]) -> frozenset[str]:
+    return frozenset(key(name) for name in names if key(name) and not name.isdigit())
 
 
 def _chunk(lines: list[int], flat: list[str], width: int) -> RowChunk:

@@ -124,7 +124,7 @@ class _Channel:
     ) -> None:
         counts = np.minimum(counts, _OVERFLOW)
         self._times, self._counts, self._hindsight = times, counts, hindsight
-        self._interval = interval
+        self._interval, self._are_near = interval, np.diff(times) <= _BREAK_STEPS * interval
         self._repeats = np.diff(counts, prepend=np.nan) == 0
         self._runs = _Runs(~self._repeats)
         self._is_code = _is_code(counts)
@@ -196,9 +196,9 @@ class _Channel:
 
     def _beside(self, values: Array, by: int) -> Array:
         """The value of the reading before each (1) or after it (-1), if that is a near one."""
-        is_near = np.abs(np.roll(self._times, by) - self._times) <= _BREAK_STEPS * self._interval
-        is_near[0 if by > 0 else -1] = False
-        return np.where(is_near, np.roll(values, by), np.nan)
+        near = np.where(self._are_near, values[:-1] if by > 0 else values[1:], np.nan)
+        none = np.full(1, np.nan, near.dtype)
+        return np.concatenate([none, near] if by > 0 else [near, none])
 
     def _range_of(self, rows: Array) -> _Range:
         counts = np.append(np.where(self._is_sure_code, np.nan, self._counts), np.float32("nan"))
