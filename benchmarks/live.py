@@ -175,13 +175,32 @@ class Bench:
                 peak = max(peak, self.agent.memory_info().rss) if at % 1000 == 0 else peak
             self.send(task, records[at : at + 20])
         sent = time.monotonic()
-        while (stored := self.stored(task) - before) < size and time.monotonic() < sent + 120:
-            time.sleep(0.5)
+        stored = self.until_stored(task, before + size) - before
         print(
             f"{task}: {stored:,} of {size:,} stored; sent in {sent - started:.1f} s, the last in "
             f"{time.monotonic() - sent:.1f} s later; CPU {self.cpu() - cpu:.1f} s; "
             f"RSS {max(peak, self.agent.memory_info().rss) / 1e6:.0f} MB"
         )
+
+    def kill_during_a_burst(self, fleet: LocalFleet, delays: list[float]) -> None:
+        """The bursts fit the broker's queue, which holds the rest while the agent is away."""
+        before, size = self.stored("travel"), 0
+        for delay in delays:
+            self.until_idle()
+            self.send("travel", records := self.next("travel", 900))
+            time.sleep(delay)
+            self.agent.kill()
+            fleet.stop_agent("east")
+            fleet.start_agent("east")
+            self.agent, size = psutil.Process(fleet.pid_of("east")), size + len(records)
+            stored = self.until_stored("travel", before + size) - before
+        print(f"killed {len(delays)} times: {stored:,} of {size:,} stored")
+
+    def until_stored(self, task: str, count: int) -> int:
+        deadline = time.monotonic() + 180
+        while (stored := self.stored(task)) < count and time.monotonic() < deadline:
+            time.sleep(0.5)
+        return stored
 
 
 def main(folder: Path, size: int = 100_000, tries: int = 7) -> None:
@@ -203,6 +222,7 @@ def main(folder: Path, size: int = 100_000, tries: int = 7) -> None:
                 bench.stream(task, BURST, None)
                 bench.stream(task, size, RATE)
             print("notices:", *bench.home.activity().notices or ["none"])
+            bench.kill_during_a_burst(fleet, [0, 0.1, 0.3])
     finally:
         stop_children([broker])
 

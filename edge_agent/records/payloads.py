@@ -75,7 +75,7 @@ def ingest_each(
         feeding(home, task, options, feed) as fed,
     ):
         batch = _Batch(fed, Path(scratch, "message"))
-        for payload, label in dict.fromkeys(messages):
+        for payload, label in messages:
             try:
                 _check_size(payload, label)
             except Refusal as refusal:

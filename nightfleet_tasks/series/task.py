@@ -1,12 +1,13 @@
 """The series task: a class, a number or an alarm from windows of each machine's sensor rows."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
 from sqlite_utils import Database
 
+from nightfleet_core.day.outputs import Sensor
 from nightfleet_core.errors import Refusal
 from nightfleet_core.methods.optimiser import Recipe
 from nightfleet_core.models.graphs import Blueprint
@@ -15,7 +16,7 @@ from nightfleet_core.models.served import Served
 from nightfleet_core.plugins import source_of
 from nightfleet_core.reports.elements import Section
 from nightfleet_core.tables.options import ReadOptions
-from nightfleet_core.task import AskPeers, Ingested, Inspection, Question, Task
+from nightfleet_core.task import Answer, AskPeers, Ingested, Inspection, Question, Task
 from nightfleet_core.terms import Agreement, Holdings, Offer, Terms
 from nightfleet_core.values import Json
 from nightfleet_tasks.series.records import doubts, store, upkeep
@@ -23,6 +24,7 @@ from nightfleet_tasks.series.records.machine import Records
 from nightfleet_tasks.series.records.reading import read_machines
 from nightfleet_tasks.series.serving.answers import SeriesAnswer, SeriesQuestion, answer
 from nightfleet_tasks.series.serving.device_report import device_report
+from nightfleet_tasks.series.serving.sensors import sensors
 from nightfleet_tasks.series.settings import FEWEST_ROWS, SeriesSettings
 from nightfleet_tasks.series.training.calibration import Calibration
 from nightfleet_tasks.series.training.dataset import SeriesDataset
@@ -131,6 +133,9 @@ class Series(Task[SeriesSettings, Records]):
     ) -> SeriesAnswer:
         assert isinstance(question, SeriesQuestion)
         return answer(db, served, self.settings, question)
+
+    def sensors(self, db: Database, ask: Callable[[Json], Answer]) -> Iterable[Sensor]:
+        return sensors(db, self.settings, ask)
 
     def device_report(self, db: Database, served: Served | None) -> list[Section]:
         return device_report(db, served, self.settings)

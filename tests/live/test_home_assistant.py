@@ -14,6 +14,9 @@ from nightfleet_core.errors import Refusal
 from nightfleet_core.records.upkeep import Selection
 from nightfleet_core.storage.database import transaction
 from nightfleet_core.tables.options import ReadOptions
+from nightfleet_tasks.series.serving.answers import Reading, SeriesAnswer
+from nightfleet_tasks.series.settings import SeriesSettings
+from nightfleet_tasks.series.task import Series
 from nightfleet_tasks.traffic.serving.questions import Forecast, TrafficAnswer
 from nightfleet_tasks.traffic.task import Traffic
 from tests.live.scenes import eventually
@@ -109,3 +112,14 @@ def test_no_sensor_names_a_household_and_none_is_announced_unasked(device, broke
     device.start(broker.settings, ON)
     assert shows(broker, "Reminders today", "1")["Peak today"][0] == "04:00-08:00"
     assert "household17" not in str(broker.retained())
+
+
+def test_each_machine_has_a_sensor_also_before_it_has_a_score(device, broker, monkeypatch):
+    rows = b"time,machine,flow\n2025-03-03 08:00,pump,1.5\n2025-03-03 08:00,fan,2.5\n"
+    assert ingest_each(device.home, "series", [(rows, None)], ReadOptions(), "a feed") == []
+    told = SeriesAnswer(release=1, machines=[Reading(machine="pump", score=2.5, alarm=False)])
+    monkeypatch.setattr(Series, "predict", lambda *_: told)
+    device.serve(Series(SeriesSettings()))
+    device.start(broker.settings, ON)
+    found = shows(broker, "pump score", "2.5")
+    assert (found["pump score"][1]["alarm"], found["fan score"][0]) == (False, "None")

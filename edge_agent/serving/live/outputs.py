@@ -30,7 +30,7 @@ _Numbered = dict[int, tuple[Output, list[Sender]]]
 class _Answers(Worker):
     """Asks the questions of one task's outputs, each when its time or its event has come."""
 
-    rest = 3.0  # so that a stream of records costs a quarter of a core at most
+    rest = 3.0  # so that a stream of records costs about a quarter of a core
 
     def __init__(self, task: str, predict: Predict, problems: Problems) -> None:
         super().__init__(f"The outputs of {task}", problems)

@@ -81,7 +81,7 @@ class Sender(Worker):
             self._answer = answer
             self.wake()
             # So that a program which hears of an answer on a topic finds it in the file too.
-            if not (self.place.broker or self.place.is_url):
+            if not (self.place.broker or self.place.is_url or self._post.is_forgetting()):
                 self._changed.wait_for(lambda: self._answer is None, _HEAD_START_SECONDS)
 
     def count_lost(self, more: int, why: str) -> None:
