@@ -3,7 +3,8 @@
 import onnx
 
 from export.check import check
-from export.declared import arguments_of, frozen_weights, shared_weights
+from export.counting import costs_of
+from export.declared import arguments_of, frozen_weights, layout_of, shared_weights
 from export.faults import explain
 from export.int8 import int8_graph
 from export.layers import FixedWidths, check_widths_stay_free, declared_layers, layers_of, leave_out
@@ -15,7 +16,7 @@ from export.trace import Trace
 from export.tracing.record import trace
 from export.translate import translate
 from nightfleet_core.errors import Refusal
-from nightfleet_core.models.graphs import LOSS, PEERS, SUMMARY, WEIGHT, GraphName
+from nightfleet_core.models.graphs import LOSS, PEERS, SUMMARY, WEIGHT, Compiled, GraphName
 
 _WIDTHS = (
     "Pruning gives each of `layers` any width, so list every weight that touches its units, "
@@ -24,6 +25,10 @@ _WIDTHS = (
 
 
 def compile_graphs(model: Model) -> dict[GraphName, bytes]:
+    return compile_model(model).graphs
+
+
+def compile_model(model: Model) -> Compiled:
     """A layer that was found, and not declared, never makes a model fail: it stays whole."""
     while declared_layers(model) is None and (found := layers_of(model)):
         try:
@@ -35,7 +40,7 @@ def compile_graphs(model: Model) -> dict[GraphName, bytes]:
     return _compile(model)
 
 
-def _compile(model: Model) -> dict[GraphName, bytes]:
+def _compile(model: Model) -> Compiled:
     names: list[GraphName] = ["predict", "train"]
     if PEERS in model.inputs:
         names += ["summary", "summary_gradient"]
@@ -45,11 +50,12 @@ def _compile(model: Model) -> dict[GraphName, bytes]:
     graphs = {name: translate(traces[name], name) for name in names if name != "release"}
     graphs["release"] = translate(traces.get("release", traces["predict"]), "release", model.inputs)
     check(model, graphs, {point for each in traces.values() for point in each.turning_points})
+    frozen, shared = frozen_weights(model), shared_weights(model)
     # Scoring it would take exchanges of its own, which one device cannot ask for.
-    weights = frozen_weights(model) | shared_weights(model)
+    weights = frozen | shared
     if PEERS not in model.inputs and (int8 := int8_graph(graphs["release"], weights)):
         graphs["int8"] = int8
-    return graphs
+    return Compiled(layout_of(model), graphs, shared, frozen, costs_of(model, traces))
 
 
 def trace_of(model: Model, graph: GraphName) -> Trace:

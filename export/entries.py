@@ -8,12 +8,13 @@ import numpy as np
 from safetensors import numpy as safetensors
 
 from nightfleet_core.errors import Refusal
+from nightfleet_core.models.costs import Costs
 from nightfleet_core.models.graphs import Compiled, GraphName, Layout
 from nightfleet_core.models.weights import named, prefixed
 from nightfleet_core.values import Arrays
 
 _DIGEST_BYTES = 32
-_LAYOUT, _SHARED, _FROZEN = "layout", "shared/", "frozen/"
+_LAYOUT, _COSTS, _SHARED, _FROZEN = "layout", "costs", "shared/", "frozen/"
 
 
 class CacheEntry:
@@ -42,15 +43,18 @@ class CacheEntry:
         if parts is None or weights is None:
             return None
         layout = Layout.model_validate_json(parts.pop(_LAYOUT).tobytes())
+        costs = Costs.model_validate_json(parts.pop(_COSTS).tobytes())
         graphs = {name: parts[name].tobytes() for name in get_args(GraphName) if name in parts}
         weights = dict(sorted(weights.items()))
-        return Compiled(layout, graphs, named(_SHARED, weights), named(_FROZEN, weights))
+        return Compiled(layout, graphs, named(_SHARED, weights), named(_FROZEN, weights), costs)
 
     def has_graphs(self) -> bool:
         return _read(self._graphs) is not None
 
-    def save_graphs(self, layout: Layout, graphs: dict[GraphName, bytes]) -> None:
-        parts = [(_LAYOUT, layout.model_dump_json().encode()), *graphs.items()]
+    def save_graphs(self, model: Compiled) -> None:
+        described = {_LAYOUT: model.layout, _COSTS: model.costs}
+        parts = [(name, each.model_dump_json().encode()) for name, each in described.items()]
+        parts += model.graphs.items()
         _write(self._graphs, {name: np.frombuffer(part, np.uint8) for name, part in parts})
 
     def save_weights(self, shared: Arrays, frozen: Arrays) -> None:

@@ -10,14 +10,17 @@ from importlib.util import find_spec, resolve_name
 from pathlib import Path
 
 from nightfleet_core.errors import Refusal
-from nightfleet_core.models import graphs
+from nightfleet_core.models import costs, graphs
 from nightfleet_core.models.graphs import Blueprint
 
 _TOOLS = ("torch", "onnx")
 
 
 def fingerprint(blueprint: Blueprint) -> str:
-    own = [*sorted(Path(__file__).parent.rglob("*.py")), Path(graphs.__file__)]
+    own = [
+        *sorted(Path(__file__).parent.rglob("*.py")),
+        *map(Path, (graphs.__file__, costs.__file__)),
+    ]
     sources = [*_sources(_module_of(blueprint)), *(file.read_bytes() for file in own)]
     # Not sorted: the order of a mapping among the arguments may decide the order of the layers.
     described = [

@@ -34,7 +34,7 @@ def _end_with_parent() -> None:
 
 def _fill(entry: CacheEntry, blueprint: Blueprint, seed: int) -> None:
     # Imported late, so that the parent is watched during the seconds that this takes.
-    from export.declared import build, frozen_weights, layout_of, shared_weights
+    from export.declared import build, frozen_weights, shared_weights
     from export.provenance import built_from_outside_data, digest_of
 
     if entry.may_be_stale or not entry.has_graphs():
@@ -43,10 +43,9 @@ def _fill(entry: CacheEntry, blueprint: Blueprint, seed: int) -> None:
         if is_from_outside or entry.may_be_stale:
             entry.note_outside_data(digest_of(model))
         if not entry.has_graphs():
-            from export.compiler import compile_graphs
+            from export.compiler import compile_model
 
-            graphs = compile_graphs(model)
-            entry.save_graphs(layout_of(model), graphs)
+            entry.save_graphs(compile_model(model))
     model = build(blueprint, seed)
     entry.save_weights(shared_weights(model), frozen_weights(model))
 

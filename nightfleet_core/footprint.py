@@ -1,22 +1,39 @@
-"""What a task's night costs one device. Profiles choose a ratio from it."""
+"""What a task's night costs one device. Profiles choose a ratio from it.
 
-from dataclasses import dataclass
+Work is in floating-point operations. Whatever else takes time, such as copying or Python, counts
+as the operations that a matrix product would have done meanwhile. The factors are fitted to
+measurements, and benchmarks/footprints.py holds them against real steps.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from pydantic import ValidationError
 
+from nightfleet_core.models.costs import Costs, GraphCost
+from nightfleet_core.models.formulas import value_of
+from nightfleet_core.models.pruning import kept_units
 from nightfleet_core.values import Json, Value
 
 Details = TypeVar("Details", bound=Value)
 
+FLOAT_BYTES = 4
+TYPICAL_EXAMPLES = 1000
+
+_UNKNOWN_LENGTH = 16  # of a free axis that the task says nothing of
+_FOR_PRODUCT, _FOR_NUMBER, _FOR_PATCH, _FOR_CALL = 1.0, 20, 20, 2e5
+_SLACK = 1.5  # onnxruntime holds more than the arrays that are needed
+_SESSION_BYTES, _CALL_BYTES = 6e6, 2e4
+_FROZEN_COPIES = 2
+_RECORD_COPIES = 3  # as loaded, as scaled, and on the way
+
 
 @dataclass(frozen=True)
 class Footprint:
-    """The memory and work that a task's night takes on one device, at one pruning ratio.
-
-    Work is in floating-point operations. Whatever else takes time, such as copying or Python,
-    counts as the operations that a matrix product would have done meanwhile.
-    """
+    """The memory and work that a task's night takes on one device, at one pruning ratio."""
 
     basis: str  # what it is for, such as "500 images"
     weights: int  # the shared ones that are kept
@@ -29,6 +46,95 @@ class Footprint:
     answer_work: float  # of the model's part in one prediction by day
     signature_steps: int  # how many batches `Dataset.recent` has
     exchange_work: float = 0.0  # that a step takes in addition, when it exchanges
+    feature_work: float = 0.0  # of a frozen first part on all examples, each once in its life
+
+
+@dataclass(frozen=True)
+class Usage:
+    """How a task's night uses its model on one device: all that the graphs cannot tell."""
+
+    basis: str  # what it is for, such as "500 images"
+    examples: int
+    steps: int  # in a round
+    batch: float = 32
+    lengths: Mapping[str, int] = field(default_factory=dict)  # of the other free axes
+    held_out: float | None = None  # examples; by default a tenth
+    scoring_batch: int | None = None  # by default as in training
+    signature_steps: int | None = None  # how many batches `Dataset.recent` has; by default `steps`
+    record_bytes: float | None = None  # of memory; by default from the inputs' and targets' shapes
+    preparing_work: float = 5e9  # once a night
+    batch_work: float = 1e7  # of making one batch, beyond copying it
+    exchange_work: float = 0.0  # of sending and receiving, in a step that exchanges
+
+    @classmethod
+    def of_one_pass(cls, examples: int | None) -> "Usage":
+        examples = examples or TYPICAL_EXAMPLES
+        return cls(f"{examples:,} examples", examples, steps=math.ceil(examples / cls.batch))
+
+
+@dataclass(frozen=True)
+class Sized:
+    """A model's costs at one ratio."""
+
+    costs: Costs
+    ratio: float
+    lengths: Mapping[str, int] = field(default_factory=dict)  # of free axes beside the batch
+
+    @property
+    def weights(self) -> int:
+        return self.count(self.costs.weights)
+
+    def count(self, formula: str, batch: float = 1) -> int:
+        kept = {axis: kept_units(units, self.ratio) for axis, units in self.costs.widths.items()}
+        known = {**self.lengths, **kept, "batch": batch}
+        return round(value_of(formula, defaultdict(lambda: _UNKNOWN_LENGTH, known)))
+
+    def work(self, graph: str, batch: float) -> float:
+        cost = self.costs.graphs.get(graph, GraphCost())
+        return (
+            _FOR_PRODUCT * self.count(cost.products, batch)
+            + _FOR_NUMBER * self.count(cost.numbers, batch)
+            + _FOR_PATCH * self.count(cost.patches, batch)
+            + _FOR_CALL * cost.calls
+        )
+
+    def memory(self, graph: str, batch: float) -> float:
+        """In bytes, of the open graph and what it computes, a step's gradients included."""
+        if (cost := self.costs.graphs.get(graph)) is None:
+            return 0.0
+        held = _SLACK * max(self.count(peak, batch) for peak in cost.peaks)
+        opened = _SESSION_BYTES + _CALL_BYTES * cost.calls
+        return opened + FLOAT_BYTES * (held + _FROZEN_COPIES * cost.frozen)
+
+
+def footprint_of(costs: Costs, usage: Usage, ratio: float) -> Footprint:
+    model, batch = Sized(costs, ratio, usage.lengths), usage.batch
+    held_out = max(1, usage.examples / 10 if usage.held_out is None else usage.held_out)
+    scored = min(held_out, usage.scoring_batch or batch)
+    records = _RECORD_COPIES * FLOAT_BYTES * usage.examples * model.count(costs.batch)
+    making = usage.batch_work
+    if "features" not in costs.graphs:
+        making += _FOR_NUMBER * model.count(costs.batch, batch)
+    return Footprint(
+        basis=usage.basis,
+        weights=model.weights,
+        record_bytes=records if usage.record_bytes is None else usage.record_bytes,
+        # Each graph keeps what it has once needed. The frozen part is closed before training.
+        step_bytes=max(
+            model.memory("train", batch) + model.memory("predict", scored),
+            model.memory("features", 1),
+        ),
+        steps=usage.steps,
+        step_work=making + model.work("train", batch),
+        preparing_work=usage.preparing_work,
+        scoring_work=held_out * (making / batch + model.work("predict", scored) / scored),
+        answer_work=model.work("features", 1) + model.work("predict", 1),
+        signature_steps=usage.steps if usage.signature_steps is None else usage.signature_steps,
+        exchange_work=usage.exchange_work
+        + model.work("summary", batch)
+        + model.work("summary_gradient", batch),
+        feature_work=usage.examples * model.work("features", 1),
+    )
 
 
 def offered(kind: type[Details], details: Json, typical: Details) -> Details:

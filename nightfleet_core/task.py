@@ -19,7 +19,7 @@ from sqlite_utils import Database, Migrations
 from nightfleet_core.day.alarms import Watching
 from nightfleet_core.day.outputs import Departure, Sensor
 from nightfleet_core.errors import Refusal
-from nightfleet_core.footprint import Footprint
+from nightfleet_core.footprint import Footprint, Usage
 from nightfleet_core.methods.optimiser import Recipe
 from nightfleet_core.models.graphs import Blueprint
 from nightfleet_core.models.scaling import PortScale
@@ -312,12 +312,17 @@ class Task(ABC, Generic[Settings, Records]):
         """The examples of a private job, by person, for a task that `protects` someone."""
         raise Refusal(f"The task {self.name} has no private training.")
 
-    def footprint(self, ratio: float, examples: int | None, details: Json) -> Footprint | None:
-        """What a night costs the device that offers these; a typical one, where they are missing.
+    def usage(self, examples: int | None, details: Json) -> Usage:
+        """How a night uses the model on the device that offers these, or on a typical one."""
+        return Usage.of_one_pass(examples)
 
-        Without a footprint, each device prunes by its profile's `least_ratio`.
-        """
+    def footprint(self, ratio: float, examples: int | None, details: Json) -> Footprint | None:
+        """What a night costs that device, in place of what `usage` and the model's graphs give."""
         return None
+
+    def typical_details(self) -> Json:
+        """Of the terms of a typical night, whose model `profile show` is for."""
+        return {}
 
     def round_cost(self) -> RoundCost | None:
         """What a round's exchanges ask of a device's link, or None if the model has none."""

@@ -29,7 +29,7 @@ class Offer(Value):
 
     first: date
     last: date
-    examples: int | None = Field(None, ge=1, le=MAX_EXAMPLES)  # as `Task.footprint` counts them
+    examples: int | None = Field(None, ge=1, le=MAX_EXAMPLES)  # as `Task.usage` counts them
     crowd: int = Field(LEAST_CROWD, ge=0, le=LEAST_CROWD)  # `Task.crowd`, counted no further
     details: Json = {}  # the task's own, such as the interval of a grid
 

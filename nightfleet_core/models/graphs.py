@@ -23,6 +23,7 @@ the sum of the other devices' summaries, which is all zeros for a device that wo
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
+from nightfleet_core.models.costs import Costs
 from nightfleet_core.models.statistics import STATISTIC
 from nightfleet_core.values import Arrays, Json, Value
 
@@ -134,6 +135,7 @@ class Compiled:
     graphs: dict[GraphName, bytes]
     weights: Arrays  # the shared weights before any training
     frozen: Arrays = field(default_factory=dict)  # parameters and buffers that never change
+    costs: Costs = field(default_factory=Costs)
 
 
 class Engine(Protocol):

@@ -10,7 +10,7 @@ from sqlite_utils import Database
 from nightfleet_core.day.alarms import Watching
 from nightfleet_core.day.outputs import Sensor
 from nightfleet_core.errors import Refusal
-from nightfleet_core.footprint import Footprint
+from nightfleet_core.footprint import Usage
 from nightfleet_core.methods.optimiser import Recipe
 from nightfleet_core.models.graphs import Blueprint
 from nightfleet_core.models.served import Served
@@ -33,8 +33,8 @@ from nightfleet_tasks.traffic.serving.sensors import sensors
 from nightfleet_tasks.traffic.serving.watching import watch
 from nightfleet_tasks.traffic.settings import TrafficSettings
 from nightfleet_tasks.traffic.training.dataset import BATCH_WINDOWS, TrafficDataset
-from nightfleet_tasks.traffic.training.footprint import count_weights, footprint
 from nightfleet_tasks.traffic.training.terms import TrafficTerms, agree, make_offer
+from nightfleet_tasks.traffic.training.usage import count_weights, typical_terms, usage
 from nightfleet_tasks.traffic.training.windows import SUMMARY_SHAPE, windows_type
 
 _FLOAT_BYTES = 4
@@ -124,8 +124,11 @@ class Traffic(Task[TrafficSettings, Records]):
             rate=0.003, weight_decay=0.3, warm_up=0.03, private_rate=3.0, keeps_moments=True
         )
 
-    def footprint(self, ratio: float, examples: int | None, details: Json) -> Footprint:
-        return footprint(self.settings, ratio, examples, details)
+    def usage(self, examples: int | None, details: Json) -> Usage:
+        return usage(self.settings, examples, details)
+
+    def typical_details(self) -> Json:
+        return typical_terms(self.settings).model_dump(mode="json")
 
     def dataset(self, records: Records, terms: Terms) -> TrafficDataset:
         return TrafficDataset(records, terms, self.settings.round_steps)

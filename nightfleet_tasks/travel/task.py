@@ -10,7 +10,7 @@ from sqlite_utils import Database
 
 from nightfleet_core.day.outputs import Departure, Sensor
 from nightfleet_core.errors import Refusal
-from nightfleet_core.footprint import Footprint
+from nightfleet_core.footprint import Usage
 from nightfleet_core.methods.optimiser import Recipe
 from nightfleet_core.models.graphs import Blueprint
 from nightfleet_core.models.served import Served
@@ -32,9 +32,9 @@ from nightfleet_tasks.travel.settings import TravelSettings
 from nightfleet_tasks.travel.training.dataset import SIDE_WEIGHT, TravelDataset
 from nightfleet_tasks.travel.training.diary import MOST_UNFINISHED, whole_days
 from nightfleet_tasks.travel.training.features import PLACES
-from nightfleet_tasks.travel.training.footprint import footprint
 from nightfleet_tasks.travel.training.private_dataset import PrivateTravelDataset
 from nightfleet_tasks.travel.training.terms import crowd, first_held_out, first_needed, offer
+from nightfleet_tasks.travel.training.usage import usage
 
 
 class Travel(Task[TravelSettings, Records]):
@@ -145,8 +145,8 @@ class Travel(Task[TravelSettings, Records]):
     def recipe(self) -> Recipe:
         return Recipe(rate=0.005, weight_decay=0.1)
 
-    def footprint(self, ratio: float, examples: int | None, details: Json) -> Footprint:
-        return footprint(self.settings, ratio, examples, details)
+    def usage(self, examples: int | None, details: Json) -> Usage:
+        return usage(self.settings, examples, details)
 
     def dataset(self, records: Records, terms: Terms) -> TravelDataset:
         return TravelDataset(records, self.settings, terms)

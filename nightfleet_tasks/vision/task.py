@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sqlite_utils import Database
 
-from nightfleet_core.footprint import Footprint
+from nightfleet_core.footprint import Usage
 from nightfleet_core.methods.optimiser import Recipe
 from nightfleet_core.models.graphs import Blueprint
 from nightfleet_core.models.served import Served
@@ -25,8 +25,8 @@ from nightfleet_tasks.vision.serving.answers import VisionAnswer, VisionQuestion
 from nightfleet_tasks.vision.serving.device_report import device_report
 from nightfleet_tasks.vision.settings import VisionSettings
 from nightfleet_tasks.vision.training.dataset import VisionDataset
-from nightfleet_tasks.vision.training.footprint import footprint
 from nightfleet_tasks.vision.training.terms import VisionTerms, agree, carry_over, offer
+from nightfleet_tasks.vision.training.usage import typical_terms, usage
 
 _SMALL_MODELS = {"example": "VisionModel", "batch": "BatchNormModel"}
 
@@ -100,8 +100,11 @@ class Vision(Task[VisionSettings, Records]):
     def recipe(self) -> Recipe:
         return Recipe(rate=0.004)
 
-    def footprint(self, ratio: float, examples: int | None, details: Json) -> Footprint:
-        return footprint(self.settings, ratio, examples, details)
+    def usage(self, examples: int | None, details: Json) -> Usage:
+        return usage(self.settings, examples, details)
+
+    def typical_details(self) -> Json:
+        return typical_terms(self.settings).model_dump(mode="json")
 
     def dataset(self, records: Records, terms: Terms) -> VisionDataset:
         return VisionDataset(records, VisionTerms.of(terms), self.settings.epochs)
