@@ -19,7 +19,7 @@ from real_night import PeakMemory
 
 from coordinator.jobs import jobs
 from coordinator.jobs.waiting import wait_for_night
-from coordinator.rules.phases.survey import workload
+from coordinator.rules.phases.ratios import workload
 from export.cache import compiled
 from firmware_profiles.fitting import fit
 from firmware_profiles.probe import probe

@@ -11,7 +11,7 @@ from nightfleet_core.privacy.budget import MAX_NIGHTS, Budget, Spending
 from nightfleet_core.privacy.floor import LEAST_CROWD
 from nightfleet_core.protocol.messages import Brief, Hello, Kit, Patch, Turn
 from nightfleet_core.storage.blobs import Blob
-from nightfleet_core.terms import Terms
+from nightfleet_core.terms import Offer, Terms
 from nightfleet_core.values import Json, Value
 
 Metrics = dict[str, float]
@@ -121,7 +121,9 @@ class Night(Value):
     brief: Brief | None = None
     devices: tuple[str, ...] = ()
     eligible: int = 0  # devices that could have taken part; the quorum is a share of these
+    offers: dict[str, Offer] = {}  # kept only until the model is compiled and the ratios chosen
     ratios: dict[str, float] = {}
+    pruned: dict[str, float] = {}  # by device with a ratio, the share of the weights that it drops
     limits: dict[str, str] = {}  # by device, what rules out a smaller ratio
     few: dict[str, int] = {}  # the crowds of those devices whose own is below the floor
     is_apart: bool = False  # whether no sum can be made, so that all weights stay at home
@@ -183,7 +185,8 @@ class Night(Value):
         return self.dawn is not None and now >= self.dawn
 
     def ended(self, outcome: Outcome, reason: str, now: float) -> "Night":
-        return self.with_(state=outcome, reason=f"{reason} {self.remark}".strip(), ended_at=now)
+        reason = f"{reason} {self.remark}".strip()
+        return self.with_(state=outcome, reason=reason, ended_at=now, offers={})
 
     def in_words(self) -> str:
         devices = "1 device" if len(self.devices) == 1 else f"{len(self.devices)} devices"

@@ -6,14 +6,14 @@ The factors are fitted to measurements, and benchmarks/pruning.py holds them aga
 from dataclasses import dataclass, field
 
 from firmware_profiles.profile import MB, Profile
-from nightfleet_core.footprint import Footprint
+from nightfleet_core.footprint import FLOAT_BYTES, Footprint, footprint_of
 from nightfleet_core.methods.method import Method
 from nightfleet_core.methods.mscfl.signature import MAX_BATCHES
+from nightfleet_core.models.costs import Costs
 from nightfleet_core.plugins import AnyTask
 from nightfleet_core.values import Json
 
 _AGENT_BYTES = 120 * MB  # the agent and the night's process, before any record or graph
-_FLOAT = 4
 _SUSTAINED = 0.85  # the share of its probed rate that a core keeps up over a night
 _WHOLE_COPIES, _TRAINED_COPIES = 5, 11  # of the weights in memory: as sent, and as trained
 _OPTIMISER_WORK = 300  # for each weight, in each step
@@ -34,9 +34,18 @@ class Workload:
     deadline_seconds: float
     examples: int | None = None
     details: Json = field(default_factory=dict)
+    costs: Costs = field(default_factory=Costs)  # of its model, once that is compiled
 
-    def footprint(self, ratio: float) -> Footprint | None:
-        return self.task.footprint(ratio, self.examples, self.details)
+    @property
+    def is_prunable(self) -> bool:
+        """As far as is known: a model that is not compiled yet may be."""
+        return bool(self.costs.widths or not self.costs.graphs)
+
+    def footprint(self, ratio: float) -> Footprint:
+        stated = self.task.footprint(ratio, self.examples, self.details)
+        return stated or footprint_of(
+            self.costs, self.task.usage(self.examples, self.details), ratio
+        )
 
 
 @dataclass(frozen=True)
@@ -50,16 +59,17 @@ class Needs:
     first_round_seconds: float  # the longest, since it prepares the records
     data_mb: float
     latency_ms: float
+    feature_seconds: float  # in no budget: what one night has no time for is left to the next
 
 
 def needs_of(profile: Profile, work: Workload, whole: Footprint, kept: Footprint) -> Needs:
-    rate = _SUSTAINED * profile.gflops * 1e9
+    rate = rate_of(profile)
     once, each_round, scoring = (part / rate for part in _work(work, whole, kept))
     passes = min(work.rounds, _SCORED_ROUNDS) + _LAST_SCORES
     compute = once + work.rounds * each_round + passes * scoring
 
     # A device is sent the whole model, and sends back what it kept.
-    down, up = _FLOAT * whole.weights, _FLOAT * kept.weights
+    down, up = FLOAT_BYTES * whole.weights, FLOAT_BYTES * kept.weights
     extra = _GRAPH_BYTES + down * (_LAST_SCORES + work.method.needs_untrained)
     cost = work.task.round_cost() if work.method.exchanges else None
     summary = cost.summary_bytes if cost else 0
@@ -75,22 +85,33 @@ def needs_of(profile: Profile, work: Workload, whole: Footprint, kept: Footprint
     def data(exchanges: int) -> float:
         return extra + work.rounds * (down + up) + 2 * exchanges * summary
 
+    runs_whole = work.method.needs_untrained or work.method.whole_steps(kept.steps)
     waiting = (work.rounds + fewest) * profile.round_trip_ms / 1000
     return Needs(
-        memory_mb=_memory(work.method, whole, kept) / MB,
+        memory_mb=memory_mb(whole, whole if runs_whole else kept),
         compute_seconds=compute,
         upload_seconds=seconds(work.rounds * up + fewest * summary),
         night_seconds=compute + seconds(data(fewest)) + waiting,
         first_round_seconds=once + each_round + scoring + seconds(_GRAPH_BYTES + down + up),
         data_mb=data(most) / MB,
         latency_ms=1000 * kept.answer_work / rate,
+        feature_seconds=kept.feature_work / rate,
     )
 
 
-def _memory(method: Method, whole: Footprint, kept: Footprint) -> float:
-    largest = whole if method.needs_untrained or method.whole_steps(kept.steps) else kept
-    weights = _WHOLE_COPIES * whole.weights + _TRAINED_COPIES * largest.weights
-    return _AGENT_BYTES + kept.record_bytes + largest.step_bytes + _FLOAT * weights
+def rate_of(profile: Profile) -> float:
+    """In operations a second."""
+    return _SUSTAINED * profile.gflops * 1e9
+
+
+def step_work(model: Footprint) -> float:
+    """With the optimiser's."""
+    return model.step_work + _OPTIMISER_WORK * model.weights
+
+
+def memory_mb(whole: Footprint, trained: Footprint) -> float:
+    weights = FLOAT_BYTES * (_WHOLE_COPIES * whole.weights + _TRAINED_COPIES * trained.weights)
+    return (_AGENT_BYTES + trained.record_bytes + trained.step_bytes + weights) / MB
 
 
 def _work(work: Workload, whole: Footprint, kept: Footprint) -> tuple[float, float, float]:
@@ -98,8 +119,7 @@ def _work(work: Workload, whole: Footprint, kept: Footprint) -> tuple[float, flo
     method = work.method
 
     def step(model: Footprint) -> float:
-        exchange = model.exchange_work if method.exchanges else 0
-        return model.step_work + exchange + _OPTIMISER_WORK * model.weights
+        return step_work(model) + (model.exchange_work if method.exchanges else 0)
 
     signature = min(whole.signature_steps, MAX_BATCHES) if method.needs_untrained else 0
     whole_steps = method.whole_steps(kept.steps)

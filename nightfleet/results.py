@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -45,6 +45,8 @@ def results_of(experiment: Experiment, chosen: Run, rivals: Sequence[Run]) -> Re
     if later := experiment.later_scores:
         spread = report_over({job.seed: scores_in(made.figures, job.method), **later})
     is_dated = experiment.test_from != UNDATED
+    pruned = dict(sorted((night.ratios[name], share) for name, share in night.pruned.items()))
+    pruning = [_pruning_in_words(pruned)] if pruned else []
     report = _finite(
         {
             "task": job.task,
@@ -63,6 +65,7 @@ def results_of(experiment: Experiment, chosen: Run, rivals: Sequence[Run]) -> Re
             "test_from": experiment.test_from.isoformat() if is_dated else None,
             "state": night.state,
             "reason": night.reason,
+            "pruned_by_ratio": {f"{ratio:g}": share for ratio, share in pruned.items()},
             "absences": night.absences,
             "notes": list(study.notes),
             **made.figures,
@@ -80,11 +83,17 @@ def results_of(experiment: Experiment, chosen: Run, rivals: Sequence[Run]) -> Re
     page = render(
         f"{job.task.capitalize()}: one night of {job.method}",
         f"{experiment.data.name}, {len(night.took_part)} devices, {job.rounds} rounds, "
-        f"seed {job.seed}{period}. {night.reason}",
+        f"seed {job.seed}{period}. {' '.join([night.reason, *pruning])}",
         sections,
         notice=notice,
     )
-    return Results(report, [*study.notes, *made.summary, *spread.summary], page)
+    remarks = [night.remark] if night.remark else []
+    return Results(report, [*study.notes, *pruning, *remarks, *made.summary, *spread.summary], page)
+
+
+def _pruning_in_words(shares: Mapping[float, float]) -> str:
+    each = ", ".join(f"{share:.0%} at ratio {ratio:g}" for ratio, share in shares.items())
+    return f"Of the weights that train, devices pruned {each}."
 
 
 def write_results(out: Path, experiment: Experiment, chosen: Run, rivals: Sequence[Run]) -> Results:

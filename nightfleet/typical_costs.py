@@ -20,7 +20,7 @@ from nightfleet_core.terms import UNDATED, Terms
 from nightfleet_core.values import Json
 from nightfleet_core.workdays import Calendar
 
-SHIPPED_TASKS = ("traffic", "travel", "vision")
+SHIPPED_TASKS = ("series", "traffic", "travel", "vision")
 
 _FILE = Path(__file__).with_suffix(".json")
 

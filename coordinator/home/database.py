@@ -21,7 +21,7 @@ from nightfleet_core.values import Json, Value
 Record = TypeVar("Record", bound=Value)
 
 _HEAVY_FIELDS = (
-    *("devices", "ratios", "limits", "few", "terms", "base", "lineup", "patches"),
+    *("devices", "ratios", "pruned", "limits", "few", "terms", "base", "lineup", "patches"),
     *("by_device", "baseline_by_device"),
 )
 

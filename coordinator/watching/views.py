@@ -135,6 +135,7 @@ class DeviceView(Value):
     # The rest is by job.
     serving: dict[str, int]
     ratios: dict[str, float]
+    pruned: dict[str, float]  # the share of the weights that its ratio dropped in the last night
     limits: dict[str, str]  # what rules out a smaller ratio
     groups: dict[str, int | None]
     sat_out: dict[str, str]  # of the last night, and why
@@ -147,6 +148,7 @@ class DeviceView(Value):
     def serving_in_words(self, job: str) -> str:
         ratio, limit, group = self.ratios.get(job), self.limits.get(job), self.groups.get(job)
         details = [f"ratio {ratio:g}" + (f" for {limit}" if limit else "")] if ratio else []
+        details += [f"{self.pruned[job]:.0%} of the weights pruned"] if job in self.pruned else []
         details += [] if group is None else [f"group {group}"]
         return f"{job} {self.serving[job]}" + (f" ({', '.join(details)})" if details else "")
 
@@ -168,6 +170,7 @@ class DeviceView(Value):
             notices=device.all_notices(),
             serving=hello.serving if hello else {},
             ratios={each.job: each.ratios.get(name, 0.0) for each in current},
+            pruned={each.job.name: each.pruned[name] for each in last if name in each.pruned},
             limits={each.job.name: each.limits[name] for each in last if name in each.limits},
             groups={each.job: each.lineup.groups.get(name) for each in current},
             sat_out={each.job.name: each.absences[name] for each in last if name in each.absences},

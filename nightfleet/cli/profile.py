@@ -8,14 +8,16 @@ import click
 
 from coordinator.jobs.jobs import make_job
 from coordinator.records import Job
-from coordinator.rules.phases.survey import workload
+from coordinator.rules.phases.ratios import workload
 from firmware_profiles.fitting import Fit, fit
 from firmware_profiles.probe import probe
 from firmware_profiles.profile import Profile, as_toml, find_profile, shipped_profiles
 from nightfleet.cli import options
 from nightfleet.cli.light_options import json_option, stacked
 from nightfleet.cli.output import note, say, show, table
+from nightfleet.typical_costs import compiled_costs, stored_costs
 from nightfleet_core.errors import Refusal
+from nightfleet_core.models.costs import Costs
 from nightfleet_core.plugins import find_task, installed
 from nightfleet_core.terms import MAX_EXAMPLES
 from nightfleet_core.values import Json
@@ -27,7 +29,9 @@ def profile() -> None:
 
 
 _job_options = stacked(
-    click.option("--task", help="Give the ratio for this task only."),
+    click.option(
+        "--task", help="Give the ratio for this task only, compiling its model if need be."
+    ),
     options.method_option,
     options.rounds_option,
     options.set_option,
@@ -35,7 +39,7 @@ _job_options = stacked(
     click.option(
         "--examples",
         type=click.IntRange(1, MAX_EXAMPLES),
-        help="The device's days out, stations or images. Default: a typical number.",
+        help="The device's days out, stations, images or rows. Default: a typical number.",
     ),
     click.option("--toml", is_flag=True, help="Print it as a file, to start your own from."),
     json_option,
@@ -69,7 +73,7 @@ def probe_machine(**chosen: Any) -> None:
 
 def warn_of_misfits(profile: Profile) -> None:
     for job in _jobs():
-        outlook = _Outlook.of(profile, job, examples=None)
+        outlook = _Outlook.of(profile, job, examples=None, may_compile=False)
         if outlook.fit.ratio is None:
             note(outlook.misfit())
 
@@ -79,29 +83,44 @@ class _Outlook:
     """How one job would fall on the device."""
 
     job: Job
-    basis: str | None
+    basis: str
     fit: Fit
+    is_prunable: bool
+    unknown: str  # why the model is not counted, if it is not
 
     @classmethod
-    def of(cls, profile: Profile, job: Job, examples: int | None) -> "_Outlook":
-        work = replace(workload(job), examples=examples)
-        footprint = work.footprint(0.0)
-        return cls(job, footprint.basis if footprint else None, fit(profile, work))
+    def of(cls, profile: Profile, job: Job, examples: int | None, may_compile: bool) -> "_Outlook":
+        work, unknown = replace(workload(job), examples=examples), ""
+        costs = Costs() if work.task.footprint(0.0, examples, {}) else stored_costs(job)
+        if costs is None:
+            try:
+                if not may_compile:
+                    raise Refusal(f"Give --task {job.task} to have it compiled.")
+                costs = compiled_costs(job)
+            except Refusal as refusal:
+                costs, unknown = Costs(), f"The model of {job.task} is not counted. {refusal}"
+        work = replace(work, costs=costs)
+        return cls(job, work.footprint(0.0).basis, fit(profile, work), work.is_prunable, unknown)
 
     def misfit(self) -> str:
-        return f"This device cannot train {self.job.task} on {self.basis}. {self.fit.why_not()}"
+        why = self.fit.why_not(is_prunable=self.is_prunable)
+        return f"This device cannot train {self.job.task} on {self.basis}. {why}"
 
     def document(self) -> Json:
         asked = {"method": self.job.method, "rounds": self.job.rounds, "basis": self.basis}
-        return asked | asdict(self.fit)
+        return asked | asdict(self.fit) | {"counts_model": not self.unknown}
 
     def column(self) -> Json:
+        ratio, minutes = self.fit.ratio, self.fit.needs.feature_seconds / 60
         return {
-            "ratio": "none fits" if self.fit.ratio is None else f"{self.fit.ratio:g}",
+            "ratio": "none fits"
+            if ratio is None
+            else f"{ratio:g}" + " or more" * bool(self.unknown),
             "bound by": self.fit.limit or "nothing",
             "for": self.basis,
             "night": f"{self.job.rounds} rounds of {self.job.method}",
             **{budget.name: str(budget) for budget in self.fit.budgets},
+            **({"features": f"{minutes:.3g} min, once"} if minutes else {}),
         }
 
 
@@ -113,7 +132,10 @@ def _describe(
         return
     if examples is not None and job["task"] is None:
         raise Refusal("Each task counts its examples in its own way. Give --task too.")
-    outlooks = {each.task: _Outlook.of(profile, each, examples) for each in _jobs(**job)}
+    may_compile = bool(job["task"] or job["assignments"])
+    outlooks = {
+        each.task: _Outlook.of(profile, each, examples, may_compile) for each in _jobs(**job)
+    }
     figures = [
         (key, f"{value:g}", field.description + f" ({caveat})" * (key in profile.estimates))
         for key, field in Profile.model_fields.items()
@@ -126,6 +148,7 @@ def _describe(
         table(("figure", "value", "meaning"), figures),
         table(("", *outlooks), [(row, *(column.get(row) for column in columns)) for row in rows]),
         *(outlook.misfit() for outlook in outlooks.values() if outlook.fit.ratio is None),
+        *(outlook.unknown for outlook in outlooks.values() if outlook.unknown),
     ]
     tasks = {task: outlook.document() for task, outlook in outlooks.items()}
     show(profile.model_dump() | {"tasks": tasks}, "\n\n".join(parts), as_json)

@@ -1,6 +1,7 @@
 """Subclass `ArrayTask`, and give it a reader of examples, a torch model and a metric."""
 
 import io
+import math
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from inspect import getattr_static
@@ -13,6 +14,7 @@ from pydantic import Field, StrictBytes
 from sqlite_utils import Database
 
 from nightfleet_core.errors import Refusal
+from nightfleet_core.footprint import TYPICAL_EXAMPLES, Usage
 from nightfleet_core.methods.optimiser import Recipe
 from nightfleet_core.models.graphs import LOSS, Blueprint, Port
 from nightfleet_core.models.served import Served
@@ -25,7 +27,7 @@ from nightfleet_core.task import Answer, AskPeers, Ingested, Question, Task, Tas
 from nightfleet_core.terms import Holdings, Offer, Terms
 from nightfleet_core.values import Arrays, Json
 from nightfleet_tasks.arrays.records import EXAMPLES, Example, Examples, Shapes, by_name, migrations
-from nightfleet_tasks.arrays.training import SCORING_BATCH, ArrayDataset
+from nightfleet_tasks.arrays.training import SCORING_BATCH, ArrayDataset, Batching
 from nightfleet_tasks.arrays.upkeep import ArrayUpkeep
 
 FEWEST_EXAMPLES = 20
@@ -54,6 +56,15 @@ class ExampleTask(Task[ExampleSettings, Examples]):
                 f"It has {counted(count, self.noun)}, and a night needs {FEWEST_EXAMPLES}."
             )
         return super().offer(records).with_(examples=coarse(count))
+
+    @abstractmethod
+    def input_numbers(self) -> int:
+        """In one example."""
+
+    def usage(self, examples: int | None, details: Json) -> Usage:
+        count = min(examples or TYPICAL_EXAMPLES, self.settings.window)
+        batch, scored, _, steps = Batching.of(round(0.9 * count), self.input_numbers())
+        return Usage(counted(count, self.noun), count, steps, batch, scoring_batch=scored)
 
     def recipe(self) -> Recipe:
         return Recipe(rate=self.settings.rate, weight_decay=0.01)
@@ -165,6 +176,9 @@ class ArrayTask(ExampleTask):
 
     def load(self, db: Database) -> Examples:
         return ArrayUpkeep(self.shapes).believed(db, self.settings.window)
+
+    def input_numbers(self) -> int:
+        return sum(math.prod(map(int, port.shape[1:])) for port in self.inputs.values())
 
     def blueprint(self, terms: Terms) -> Blueprint:
         return Blueprint(builder=self.model, arguments={})

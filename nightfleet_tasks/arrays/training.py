@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,9 +17,21 @@ _LARGE_EXAMPLE, _BATCH_OF_LARGE = 20_000, 8  # in numbers: a photo, whose step t
 _SCORED_NUMBERS = 2**17
 
 
-def batch_for(numbers: int) -> int:
-    """How many examples of this size a training step takes."""
-    return BATCH if numbers < _LARGE_EXAMPLE else _BATCH_OF_LARGE
+class Batching(NamedTuple):
+    """How a round goes through its examples."""
+
+    batch: int
+    scoring_batch: int
+    passes: int
+    steps: int
+
+    @classmethod
+    def of(cls, examples: int, numbers: int) -> "Batching":
+        """For so many training examples, each with so many numbers in its inputs."""
+        batch = BATCH if numbers < _LARGE_EXAMPLE else _BATCH_OF_LARGE
+        scored, wanted = max(batch, _SCORED_NUMBERS // numbers), FEWEST_STEPS * batch
+        passes = math.ceil(wanted / max(examples, wanted / 5))
+        return cls(batch, min(SCORING_BATCH, scored), passes, math.ceil(passes * examples / batch))
 
 
 class ArrayDataset(Dataset):
@@ -28,12 +41,8 @@ class ArrayDataset(Dataset):
         self._arrays = arrays
         self._training = np.flatnonzero(~examples.held_out)
         self._held_out = np.flatnonzero(examples.held_out)
-        numbers = math.prod(examples.features.shape[1:])
-        batch = batch_for(numbers)
-        self._scored = min(SCORING_BATCH, max(batch, _SCORED_NUMBERS // numbers))
-        self.examples, wanted = len(self._training), FEWEST_STEPS * batch
-        self._passes = math.ceil(wanted / max(self.examples, wanted / 5))
-        self.steps = math.ceil(self._passes * self.examples / batch)
+        self.examples, numbers = len(self._training), math.prod(examples.features.shape[1:])
+        _, self._scored, self._passes, self.steps = Batching.of(self.examples, numbers)
 
     def batches(self, own: Rng, shared: Rng) -> Iterator[Arrays]:
         order = np.concatenate([own.permutation(self._training) for _ in range(self._passes)])

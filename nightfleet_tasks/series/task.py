@@ -9,6 +9,7 @@ from sqlite_utils import Database
 
 from nightfleet_core.day.outputs import Sensor
 from nightfleet_core.errors import Refusal
+from nightfleet_core.footprint import Usage
 from nightfleet_core.methods.optimiser import Recipe
 from nightfleet_core.models.graphs import Blueprint
 from nightfleet_core.models.scaling import PortScale
@@ -29,6 +30,7 @@ from nightfleet_tasks.series.settings import FEWEST_ROWS, SeriesSettings
 from nightfleet_tasks.series.training.calibration import Calibration
 from nightfleet_tasks.series.training.dataset import SeriesDataset
 from nightfleet_tasks.series.training.terms import SeriesTerms, agree, carry_over, offer
+from nightfleet_tasks.series.training.usage import typical_terms, usage
 
 MOST_NUMBERS = 5_000_000  # that a night loads; beyond it, each machine gives fewer rows
 
@@ -112,6 +114,12 @@ class Series(Task[SeriesSettings, Records]):
 
     def recipe(self) -> Recipe:
         return Recipe(rate=self.settings.rate, weight_decay=0.01)
+
+    def usage(self, examples: int | None, details: Json) -> Usage:
+        return usage(self.settings, examples, details)
+
+    def typical_details(self) -> Json:
+        return typical_terms(self.settings).model_dump(mode="json")
 
     def dataset(self, records: Records, terms: Terms) -> SeriesDataset:
         return SeriesDataset(records, SeriesTerms.of(terms), self.settings)

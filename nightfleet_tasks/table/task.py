@@ -146,6 +146,9 @@ class TableTask(ExampleTask):
         """Weights mean something only on the scale on which they were trained."""
         return released if len(released["means"]) == len(agreed["means"]) else agreed
 
+    def input_numbers(self) -> int:
+        return len(self.features)
+
     def blueprint(self, terms: Terms) -> Blueprint:
         arguments = {
             "network": self.network,

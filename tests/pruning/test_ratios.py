@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from coordinator.jobs.jobs import make_job
-from coordinator.rules.phases.survey import choose_ratios, workload
+from coordinator.rules.phases.ratios import choose_ratios, workload
 from firmware_profiles.fitting import LADDER, fit
 from firmware_profiles.profile import as_toml, find_profile, shipped_profiles
 from nightfleet.cli.profile import profile as profile_command

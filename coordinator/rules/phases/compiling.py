@@ -1,10 +1,11 @@
-"""The compiling: the model becomes graphs, and the night finds the weights to start from."""
+"""The compiling: the model becomes graphs, and the night finds its ratios and its first weights."""
 
 from functools import partial
 
-from coordinator.records import Night, Release, Start
+from coordinator.records import Device, Night, Release, Start
 from coordinator.rules.link_budget import link_budget, profiles_of
 from coordinator.rules.phases.phase import Phase, Step, Steps
+from coordinator.rules.phases.ratios import check_quorum, with_ratios
 from coordinator.rules.phases.survey import is_long_gone
 from export.cache import compiled
 from nightfleet_core.errors import Refusal
@@ -23,11 +24,11 @@ class Compiling(Phase):
     """Has the model compiled off to the side, and equips the night for its first round."""
 
     def run(self) -> Steps[Step]:
-        night, context = self.night, self.context
-        assert night.blueprint is not None
-        model = yield from self.aside(
-            partial(compiled, night.blueprint, self.job.seed), "Compiling"
-        )
+        context, fleet = self.context, self.context.presence.devices
+        devices = [fleet[name] for name in self.night.offers if name in fleet]
+        model, night = yield from self.aside(partial(_fitted, self.night, devices), "Compiling")
+        self.night = night
+        check_quorum(night)
         if start := self.job.start:
             model = yield from self.aside(partial(_started, model, start, context.blobs))
         if find_method(self.job.method).exchanges and not model.layout.exchanges:
@@ -41,7 +42,7 @@ class Compiling(Phase):
         if gone := self._long_gone(night.lineup.groups.keys() - {*night.devices}):
             lineup = combiner_of(night, context.blobs).without(night.lineup, gone)
             night = night.with_(lineup=lineup)
-        return Step("done", night.with_(round=1, exchange_every=self._planned_pace()))
+        return Step("done", night.with_(round=1, offers={}, exchange_every=self._planned_pace()))
 
     def _long_gone(self, absent: set[str]) -> set[str]:
         """Their old signatures would go on shaping the groups of those that are left."""
@@ -56,6 +57,13 @@ class Compiling(Phase):
         if not find_method(job.method).exchanges or cost is None or not profiles:
             return 1
         return link_budget(job, cost, profiles).exchange_every
+
+
+def _fitted(night: Night, devices: list[Device]) -> tuple[Compiled, Night]:
+    assert night.blueprint is not None
+    model = compiled(night.blueprint, night.job.seed)
+    # A night that an earlier version began has its ratios already, and no offers.
+    return model, with_ratios(night, devices, model.costs) if night.offers else night
 
 
 def _started(model: Compiled, start: Start, blobs: Blobs) -> Compiled:
@@ -73,7 +81,8 @@ def equip(night: Night, model: Compiled, current: Release | None, blobs: Blobs) 
         map(blobs.is_sound, [current.plan, *current.lineup.blobs()])
     ):
         remark = f"A file of release {current.number} is damaged, so the night started afresh."
-        night, current = night.with_(remark=f"{remark} Check the coordinator's disk."), None
+        remark = f"{night.remark} {remark} Check the coordinator's disk.".strip()
+        night, current = night.with_(remark=remark), None
     assert night.brief is not None and night.terms is not None
     frozen = blobs.put(pack(model.frozen)) if model.frozen else None
     is_alike = (

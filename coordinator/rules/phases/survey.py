@@ -1,27 +1,20 @@
-"""The start of a night: whom it asks, and the ratios and terms that their offers settle."""
+"""The start of a night: whom it asks, and the terms that their offers settle."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
 
 from coordinator.records import Device, Job, Night
-from coordinator.rules.link_budget import profiles_of
 from coordinator.rules.phases.phase import Phase, Step, Steps
-from coordinator.rules.poll import describe_absences
-from firmware_profiles.fitting import fit
-from firmware_profiles.needs import Workload
-from firmware_profiles.profile import Profile
+from coordinator.rules.phases.ratios import check_quorum, choose_ratios, fitted_profiles, without
 from nightfleet_core.errors import Refusal
-from nightfleet_core.models.pruning import MAX_RATIO
-from nightfleet_core.plugins import AnyTask, find_method, make_method, make_task, replacing_package
-from nightfleet_core.privacy.floor import LEAST_CROWD, is_enough
+from nightfleet_core.models.costs import Costs
+from nightfleet_core.plugins import AnyTask, make_task, replacing_package
+from nightfleet_core.privacy.floor import LEAST_CROWD
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.terms import Offer, Terms
-from nightfleet_core.values import Json
 from nightfleet_core.workdays import look_up_calendar
 
 SURVEY_SECONDS = 90.0
 LONG_GONE_SECONDS = 7 * 86_400
-MISSED_DEADLINES = "missed deadlines"
 
 
 class Waiting(Phase):
@@ -71,12 +64,7 @@ class Survey(Phase):
         offers = {name: reply.offer for name, reply in replies.items() if name in fleet}
         task = make_task(self.job.task, self.job.settings)
         self.night = night = settle(self.night, task, offers, fleet, self._released_plan())
-        # Those that were left out offered too, so the quorum may now be out of reach.
-        if len(night.devices) < self.quorum:
-            raise Refusal(
-                f"Only {len(night.devices)} devices can take part, and the night needs "
-                f"{self.quorum}. {describe_absences(night.absences)}"
-            )
+        check_quorum(night)
         return Step("done", night)
 
     def _released_plan(self) -> m.Plan | None:
@@ -129,79 +117,27 @@ def settle(
     fleet: Mapping[str, Device],
     released: m.Plan | None,
 ) -> Night:
-    """The night with its devices, their ratios, the terms and the model."""
-    profiles, slowed = profiles_of(fleet[device] for device in offers), {}
-    for device, profile in profiles.items():
-        if (least := fleet[device].least_ratios.get(night.job.name, 0.0)) > profile.least_ratio:
-            profiles[device], slowed[device] = profile.with_(least_ratio=least), least
-    # Twice: a device that is too small for its own records must not shape the agreement, and the
-    # agreed model may be larger than the one that a device's records alone would need.
-    left_out = choose_ratios(night.job, offers, profiles, agreed={}).left_out
-    agreement = task.agree(_without(left_out, offers))
-    left_out |= agreement.left_out
-    able = _without(left_out, offers)
-    details = agreement.details
+    """The night with its devices, the terms and the model."""
+    # A device that is too small for its own records must not shape the agreement.
+    job, profiles = night.job, fitted_profiles(night.job, (fleet[name] for name in offers))
+    too_small = choose_ratios(job, offers, profiles, Costs()).left_out
+    agreement = task.agree(without(too_small, offers))
+    left_out = too_small | agreement.left_out
+    taken, details = without(left_out, offers), agreement.details
     if released is not None and night.learns_as(released.brief):
         details = task.carry_over(details, released.terms.details)
-    ratios = choose_ratios(night.job, offers, profiles, agreed=details)
-    left_out |= ratios.left_out
-    taken = _without(left_out, able)
-
     calendar = look_up_calendar(
         task.settings.country,
         min(offer.first for offer in taken.values()),
         max(offer.last for offer in taken.values()),
     )
-    job, crowds = night.job, {name: offer.crowd for name, offer in taken.items()}
     terms = Terms(seed=job.seed, calendar=calendar, has_floors=job.is_secure, details=details)
-    has_no_sum = find_method(job.method).stays_home or not is_enough(crowds.values())
     return night.with_(
         devices=tuple(taken),
         eligible=night.eligible - len(left_out),
         absences=night.absences | left_out,
-        ratios=ratios.by_device,
-        limits=ratios.limits
-        | {name: MISSED_DEADLINES for name in slowed if ratios.by_device[name] == slowed[name]},
-        few={name: crowd for name, crowd in crowds.items() if crowd < LEAST_CROWD},
-        is_apart=job.is_secure and has_no_sum,
+        offers=dict(offers),
+        few={name: offer.crowd for name, offer in taken.items() if offer.crowd < LEAST_CROWD},
         terms=terms,
         blueprint=(task.private_blueprint if job.privacy else task.blueprint)(terms),
     )
-
-
-def _without(left_out: Mapping[str, str], offers: Mapping[str, Offer]) -> dict[str, Offer]:
-    if not (rest := {device: offers[device] for device in offers if device not in left_out}):
-        raise Refusal(f"No device can take part. {describe_absences(left_out)}")
-    return rest
-
-
-@dataclass(frozen=True)
-class Ratios:
-    """How much of the model each device of a night prunes."""
-
-    by_device: dict[str, float]  # one that is missing here prunes nothing
-    limits: dict[str, str]  # what rules out a smaller one
-    left_out: dict[str, str]  # devices that fit at no ratio, each with the reason
-
-
-def choose_ratios(
-    job: Job, offers: Mapping[str, Offer], profiles: Mapping[str, Profile], agreed: Json
-) -> Ratios:
-    """What the night has `agreed`, such as an image's shape, overrules a device's own."""
-    ratios, work = Ratios({}, {}, {}), workload(job)
-    for device, profile in profiles.items():
-        offer = offers[device]
-        details = {key: agreed.get(key, own) for key, own in offer.details.items()}
-        found = fit(profile, replace(work, examples=offer.examples, details=details))
-        # One that cannot train at any ratio still serves, and gets the smallest model for that.
-        ratios.by_device[device] = MAX_RATIO if found.ratio is None else found.ratio
-        if found.limit is not None:
-            ratios.limits[device] = found.limit
-        if found.ratio is None:
-            ratios.left_out[device] = found.why_not()
-    return ratios
-
-
-def workload(job: Job) -> Workload:
-    task, method = make_task(job.task, job.settings), make_method(job.method, job.method_settings)
-    return Workload(task, method, job.rounds, job.window_minutes, job.deadline_seconds)

@@ -29,6 +29,10 @@ _FEWEST_STEPS, _MOST_STEPS = 30, 200  # in a round
 _FEWEST_WINDOWS = 8  # a signature's noise is measured between eight batches
 
 
+def steps_for(windows: int) -> int:
+    return min(max(math.ceil(windows / BATCH), _FEWEST_STEPS), _MOST_STEPS)
+
+
 class SeriesDataset(Dataset):
     """One device's windows for one night. The newest fifth of each machine's rows is held out."""
 
@@ -45,7 +49,7 @@ class SeriesDataset(Dataset):
                 "It has too few windows to train on. Add rows, or set a shorter `window` or a "
                 "longer `gap`."
             )
-        self.steps = min(max(math.ceil(self.examples / BATCH), _FEWEST_STEPS), _MOST_STEPS)
+        self.steps = steps_for(self.examples)
 
     def batches(self, own: Rng, shared: Rng) -> Iterator[Arrays]:
         order = np.resize(own.permutation(self._training), (self.steps, BATCH))
