@@ -34,7 +34,7 @@ from nightfleet_core.models.weights import named
 
 RATIOS = 0.0, 0.5
 SECONDS, FEWEST_STEPS = 0.4, 3
-OPTIMISER_COPIES = 3  # of the weights
+OPTIMISER_COPIES = 4  # of the weights: themselves, two moments and the last step's gradients
 
 
 def measure(name: str, batch: int, ratio: float) -> None:

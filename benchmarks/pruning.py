@@ -36,11 +36,11 @@ from nightfleet_core.models.runtime import OnnxEngine
 from nightfleet_core.models.weights import named
 from nightfleet_core.seeds import rng_for
 from nightfleet_core.tables.options import ReadOptions
-from nightfleet_core.terms import Terms
+from nightfleet_core.terms import Offer, Terms
 from nightfleet_core.values import Arrays
 from nightfleet_core.workdays import look_up_calendar
 
-STEP_RATIOS, NIGHT_RATIOS = (0.0, 0.25, 0.5, 0.75), (0.0, 0.5)
+STEP_RATIOS, NIGHT_RATIOS = (0.0, 0.25, 0.5, 0.75), (0.0, 0.25, 0.5)  # a secure sum needs three
 TURNS, STEPS_A_TURN = 30, 5
 
 
@@ -52,11 +52,14 @@ def devices_of(experiment: Experiment) -> list[Any]:
     return sorted(records, key=lambda own: -(task.offer(own).examples or 0))
 
 
+def terms_for(experiment: Experiment, offer: Offer) -> Terms:
+    calendar = look_up_calendar(None, offer.first, offer.last)
+    return Terms(seed=0, calendar=calendar, details=experiment.task.agree({"one": offer}).details)
+
+
 def steps(experiment: Experiment) -> None:
     task, records = experiment.task, devices_of(experiment)[0]
-    offer = task.offer(records)
-    calendar = look_up_calendar(None, offer.first, offer.last)
-    terms = Terms(seed=0, calendar=calendar, details=task.agree({"one": offer}).details)
+    terms = terms_for(experiment, task.offer(records))
     model, dataset = compiled(task.blueprint(terms), 0), task.dataset(records, terms)
     private = PrivateState().for_rows(dataset.rows, model.layout.private, 0).weights
     batch, engine = next(dataset.batches(rng_for(0), rng_for(0))), OnnxEngine(model.graphs)
@@ -88,7 +91,8 @@ def nights(experiment: Experiment) -> None:
     records, job = devices_of(experiment)[0], experiment.job.model_copy(update={"paused": True})
     work = workload(job)
     offer = experiment.task.offer(records)
-    work = replace(work, examples=offer.examples, details=offer.details)
+    costs = compiled(experiment.task.blueprint(terms_for(experiment, offer)), job.seed).costs
+    work = replace(work, examples=offer.examples, details=offer.details, costs=costs)
     with tempfile.TemporaryDirectory() as scratch, LocalFleet(Path(scratch) / "fleet") as fleet:
         files, probed = experiment.study.write(records, Path(scratch)), probe()
         profiles = [probed.model_copy(update={"least_ratio": ratio}) for ratio in NIGHT_RATIOS]
@@ -112,12 +116,10 @@ def nights(experiment: Experiment) -> None:
         assert len(night.took_part) == len(agents), night.reason
 
         footprint = work.footprint(0.0)
-        assert footprint is not None
         print(f"{footprint.basis}, {job.method}, {job.rounds} rounds, {probed.gflops} GFLOPS")
         print("| ratio | MB predicted | measured | error | seconds predicted | measured | error |")
         for profile, agent, idle, peak in zip(profiles, agents, before, peaks, strict=True):
             found = fit(profile, work)
-            assert found.needs is not None
             cells = [
                 *compared(found.needs.memory_mb, peak.alone_mb * 1e6 / 2**20),
                 *compared(found.needs.compute_seconds, cpu_seconds(agent) - idle),

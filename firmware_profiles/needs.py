@@ -16,7 +16,7 @@ from nightfleet_core.values import Json
 _AGENT_BYTES = 120 * MB  # the agent and the night's process, before any record or graph
 _SUSTAINED = 0.85  # the share of its probed rate that a core keeps up over a night
 _WHOLE_COPIES, _TRAINED_COPIES = 5, 11  # of the weights in memory: as sent, and as trained
-_OPTIMISER_WORK = 300  # for each weight, in each step
+_OPTIMISER_WORK = 170  # for each weight, in each step
 _ROUND_WORK, _TRANSFER_WORK = 1e9, 3000  # for a round's messages and records, and for each weight
 _GRAPH_BYTES = 64 * 1024
 _SCORED_ROUNDS, _LAST_SCORES = 10, 2  # along the night; then the candidate and its rival

@@ -24,9 +24,10 @@ FLOAT_BYTES = 4
 TYPICAL_EXAMPLES = 1000
 
 _UNKNOWN_LENGTH = 16  # of a free axis that the task says nothing of
-_FOR_PRODUCT, _FOR_NUMBER, _FOR_PATCH, _FOR_CALL = 1.0, 20, 20, 2e5
-_SLACK = 1.5  # onnxruntime holds more than the arrays that are needed
-_SESSION_BYTES, _CALL_BYTES = 6e6, 2e4
+_FOR_PRODUCT, _FOR_NUMBER, _FOR_PATCH, _FOR_CALL = 0.95, 4, 60, 1.6e5
+# onnxruntime holds more than the arrays that are needed, and up to a point twice as much.
+_SLACK, _DOUBLED_BYTES = 1.2, 24e6
+_SESSION_BYTES = 5e5
 _FROZEN_COPIES = 2
 _RECORD_COPIES = 3  # as loaded, as scaled, and on the way
 
@@ -102,9 +103,9 @@ class Sized:
         """In bytes, of the open graph and what it computes, a step's gradients included."""
         if (cost := self.costs.graphs.get(graph)) is None:
             return 0.0
-        held = _SLACK * max(self.count(peak, batch) for peak in cost.peaks)
-        opened = _SESSION_BYTES + _CALL_BYTES * cost.calls
-        return opened + FLOAT_BYTES * (held + _FROZEN_COPIES * cost.frozen)
+        needed = FLOAT_BYTES * max(self.count(peak, batch) for peak in cost.peaks)
+        held = _SLACK * needed + min(needed, _DOUBLED_BYTES)
+        return _SESSION_BYTES + held + FLOAT_BYTES * _FROZEN_COPIES * cost.frozen
 
 
 def footprint_of(costs: Costs, usage: Usage, ratio: float) -> Footprint:
