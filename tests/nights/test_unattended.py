@@ -42,6 +42,7 @@ def test_a_slow_device_costs_one_deadline_and_then_gets_a_higher_ratio():
     fleet.faults = slow()
     night = fleet.run_night(toy_job())
     assert (night.ratios["west"], night.limits["west"]) == (0.15, "missed deadlines")
+    assert night.pruned == {"west": 0} and "Ratio 0.15 prunes nothing" in night.reason
     assert fleet.store.device("west").least_ratios == {"toys": 0.1}, "and is let down again"
 
 

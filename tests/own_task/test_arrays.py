@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 
 import nightfleet
+from nightfleet.experiment import Experiment
+from nightfleet.simulation.fleet import AMPLE, SimulatedFleet
 from nightfleet_core import plugins
 from nightfleet_core.errors import Refusal
 from nightfleet_core.methods.fedavg.train import FedAvg
@@ -51,6 +53,37 @@ def test_the_guide_shows_the_whole_example_in_at_most_100_lines():
     texts = [file.read_text() for file in (EXAMPLE / "pyproject.toml", *EXAMPLE.glob("*/*.py"))]
     assert all(text in guide for text in texts)
     assert sum(text.count("\n") for text in texts) <= 100
+
+
+def test_devices_get_their_ratios_from_their_profiles_without_a_line_of_code(tmp_path):
+    experiment = Experiment("knocks", None, {}, rounds=None, seed=0)
+    experiment.synthesise(tmp_path)
+    records = experiment.study.partition(experiment.records, 5)
+    shown = ask("profile", "show", "generic", "--task", "knocks")["tasks"]["knocks"]
+    whole_mb = shown["needs"]["data_mb"]
+    profiles = {
+        "device-1": AMPLE.with_(allowance_mb=0.9 * whole_mb),
+        "device-2": AMPLE.with_(allowance_mb=0.1 * whole_mb),
+    }
+
+    night = SimulatedFleet(records, profiles=profiles).run_night(experiment.job)
+
+    assert night.state == "released" and night.limits["device-1"] == "allowance"
+    assert 0.2 < night.pruned["device-1"] < 0.5 and list(night.pruned) == ["device-1"]
+    assert "over its allowance budget" in night.absences["device-2"]
+    assert len(night.took_part) == 4
+
+
+def test_a_simulation_says_how_much_its_ratios_pruned(tmp_path):
+    (data := tmp_path / "all.knk").write_bytes(make_task("knocks", {}).synthetic_file(rng_for(0)))
+    options = "--rounds", 1, "--ratios", "0,0.5", "--compare", "none"
+
+    said = run("simulate", "knocks", "--data", data, "--out", tmp_path, *options)
+
+    assert (
+        "50% at ratio 0.5" in said and "50% at ratio 0.5" in (tmp_path / "report.html").read_text()
+    )
+    assert json.loads((tmp_path / "report.json").read_text())["pruned_by_ratio"] == {"0.5": 0.499}
 
 
 def test_the_example_runs_a_secure_night_answers_and_takes_an_import_back(tmp_path):

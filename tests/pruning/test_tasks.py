@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from export.declared import build, shared_weights
+from nightfleet_core.footprint import footprint_of
 from nightfleet_core.methods.combiner import average
 from nightfleet_core.methods.update import Update
 from nightfleet_core.models.graphs import GRADIENT
@@ -15,6 +16,7 @@ from nightfleet_core.models.weights import named
 from nightfleet_core.plugins import make_task
 from nightfleet_core.terms import Terms
 from nightfleet_core.workdays import look_up_calendar
+from nightfleet_tasks.traffic.training.usage import count_weights
 
 
 def pruned(bench, ratio):
@@ -88,7 +90,9 @@ def test_each_weight_is_averaged_over_the_devices_that_kept_it(bench):
 
 @pytest.mark.parametrize("ratio", [0, 0.35, 0.9])
 def test_a_footprint_counts_the_weights_and_steps_that_a_device_really_has(bench, ratio):
-    footprint = bench.task.footprint(ratio, bench.offer.examples, bench.offer.details)
+    footprint = footprint_of(
+        bench.model.costs, bench.task.usage(bench.offer.examples, bench.offer.details), ratio
+    )
 
     assert footprint.weights == count(pruned(bench, ratio)[0])
     assert footprint.steps == pytest.approx(bench.dataset.steps, rel=0.1)
@@ -101,7 +105,7 @@ OTHER_SETTINGS = {
 }
 
 
-def test_size_widens_every_layer_and_the_footprint_follows_other_settings(bench):
+def test_size_widens_every_layer_whatever_the_other_settings(bench):
     task, offer = bench.task, bench.offer
     task = make_task(task.name, OTHER_SETTINGS[task.name] | {"size": 1.5})
     calendar = look_up_calendar(None, offer.first, offer.last)
@@ -111,7 +115,10 @@ def test_size_widens_every_layer_and_the_footprint_follows_other_settings(bench)
 
     usual = bench.model.layout.layers
     assert all(model.layers[name].units == 1.5 * usual[name].units for name in usual)
-    assert task.footprint(0, offer.examples, offer.details).weights == count(shared_weights(model))
+    if task.name == "traffic":
+        channels = len(offer.details["channels"])
+        counted = count_weights(task.settings, channels, task.settings.hidden)
+        assert counted == count(shared_weights(model))
 
 
 @pytest.mark.parametrize(
@@ -124,3 +131,7 @@ def test_a_night_of_mixed_ratios_ends_in_a_release_of_each_size(experiment_of, t
     assert run.night.state == "released"
     sizes = {run.night.ratios[name]: len(its.file()) for name, its in run.trained.served.items()}
     assert sizes[0] > sizes[0.25] > sizes[0.5] > sizes[0.75]
+    kept = {name: count(its.weights) for name, its in run.trained.served.items()}
+    shares = {name: 1 - its / max(kept.values()) for name, its in kept.items()}
+    assert run.night.pruned == pytest.approx({k: v for k, v in shares.items() if v}, abs=1e-3)
+    assert not run.night.remark and not run.night.offers

@@ -21,6 +21,7 @@ from coordinator.jobs import jobs
 from coordinator.jobs.waiting import wait_for_night
 from coordinator.records import Night
 from coordinator.rules.phases.survey import brief
+from export.declared import build, layout_of
 from nightfleet.experiment import Experiment
 from nightfleet.local_fleet import LocalFleet
 from nightfleet_core.plugins import find_task
@@ -101,6 +102,18 @@ def test_a_saved_job_goes_on_from_its_release(name, tmp_path, monkeypatch):
 
     assert task.blueprint(plan.terms) == release.blueprint
     assert Night(number=2, name="next", job=job, brief=brief(job, task)).learns_as(plan.brief)
+
+
+def test_a_saved_table_job_finds_the_layers_that_its_devices_hold_masks_of(tmp_path, monkeypatch):
+    with tarfile.open(Path(__file__).with_name("format-1-pumps.tar.gz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.syspath_prepend(EXAMPLE)
+    home = Home.open(tmp_path / "coordinator")
+    [release] = home.store().releases()
+    saved = Plan.model_validate_json(home.blobs().get(release.plan)).layout.layers
+
+    assert list(saved) == ["layer_0", "layer_2"]
+    assert layout_of(build(release.blueprint, 0)).layers == saved
 
 
 def save(task, archive_path, folder, scratch):
