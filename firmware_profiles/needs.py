@@ -20,7 +20,6 @@ _OPTIMISER_WORK = 170  # for each weight, in each step
 _ROUND_WORK, _TRANSFER_WORK = 1e9, 3000  # for a round's messages and records, and for each weight
 _GRAPH_BYTES = 64 * 1024
 _SCORED_ROUNDS, _LAST_SCORES = 10, 2  # along the night; then the candidate and its rival
-_SCORING_EXCHANGES = 24  # in one pass, counted in summaries of a training batch
 
 
 @dataclass(frozen=True)
@@ -75,14 +74,14 @@ def needs_of(profile: Profile, work: Workload, whole: Footprint, kept: Footprint
     summary = cost.summary_bytes if cost else 0
     # On a slow link only one step of a round exchanges. On a fast, metered one they all do.
     fewest, most = (
-        2 * steps * work.rounds + passes * _SCORING_EXCHANGES if cost else 0
+        2 * steps * work.rounds + passes * kept.held_out_batches if cost else 0
         for steps in (1, kept.steps)
     )
 
     def seconds(size: float) -> float:
         return 8 * size / profile.uplink_kbps / 1000  # the downlink is taken to be no faster
 
-    def data(exchanges: int) -> float:
+    def data(exchanges: float) -> float:
         return extra + work.rounds * (down + up) + 2 * exchanges * summary
 
     runs_whole = work.method.needs_untrained or work.method.whole_steps(kept.steps)

@@ -48,6 +48,7 @@ class Footprint:
     signature_steps: int  # how many batches `Dataset.recent` has
     exchange_work: float = 0.0  # that a step takes in addition, when it exchanges
     feature_work: float = 0.0  # of a frozen first part on all examples, each once in its life
+    held_out_batches: float = 24  # if they were as large as in training; each has an exchange
 
 
 @dataclass(frozen=True)
@@ -134,6 +135,7 @@ def footprint_of(costs: Costs, usage: Usage, ratio: float) -> Footprint:
         exchange_work=usage.exchange_work
         + model.work("summary", batch)
         + model.work("summary_gradient", batch),
+        held_out_batches=held_out / batch,
         feature_work=usage.examples * model.work("features", 1),
     )
 
