@@ -76,7 +76,7 @@ def test_a_summary_that_is_not_finite_reaches_no_peer(aggregation):
 
 
 @pytest.mark.parametrize(
-    ("window", "every", "fits"), [(60, 1, "fits"), (5, 2, "fits"), (1, 4, "does not fit")]
+    ("window", "every", "fits"), [(60, 1, "fits"), (5, 2, "fits"), (1, None, "does not fit")]
 )
 def test_on_a_slow_link_exchanges_grow_fewer_and_the_job_says_so_beforehand(window, every, fits):
     fleet = Fleet(profiles={"west": find_profile("cellular-node")})
@@ -86,8 +86,11 @@ def test_on_a_slow_link_exchanges_grow_fewer_and_the_job_says_so_beforehand(wind
     [timing] = cautions_for(job, fleet.store.devices())
     assert f"The night {fits} its window" in timing
     assert "(west)" in timing
-    assert fleet.run_night(job).state == "released"
-    assert len(fleet.sent(m.Part, "west", round=2)) == 2 * 4 // every + 2  # a key, and a score
+    assert (night := fleet.run_night(job)).state == "released"
+    if every is None:
+        assert "over its uplink budget" in night.absences["west"]
+    else:
+        assert len(fleet.sent(m.Part, "west", round=2)) == 2 * 4 // every + 2  # a key, and a score
 
 
 def test_exchanges_grow_fewer_on_a_link_that_is_slower_than_its_profile():
