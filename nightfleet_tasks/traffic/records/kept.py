@@ -8,9 +8,9 @@ from nightfleet_core.values import Array
 from nightfleet_tasks.traffic.records import store
 from nightfleet_tasks.traffic.records.clock import DAY
 
-# A row's `numbers` are float32, with these for each step ahead. The last is the usual count on
-# that weekday, and NaN while the station has had no day of that kind.
-PREDICTION, LOW, HIGH, USUAL, WEEKLY = NUMBERS = range(5)
+# A row's `numbers` are float32, with these for each step ahead. The last two bound what is
+# ordinary at that time of the week, and are NaN while the station has had no day of that kind.
+PREDICTION, LOW, HIGH, USUAL, LEAST, MOST = NUMBERS = range(6)
 
 ALL_STATIONS = "all stations"  # the subject of the alarm that none reports
 

@@ -15,7 +15,9 @@ from nightfleet_tasks.traffic.records.clock import DAY, HOUR
 _ALLOWANCE, _LIMIT = 3.0, 5.0
 _VISIBLE = 2.0  # a fault that would be nearer than this does not show in that step
 _FEW = 5  # counts, between which a ratio says nothing
-_LEAST_MARGIN = 0.64  # times the root of a count: half of what chance alone gives
+# The least margins: times the root of a count, which is half of what chance alone gives; and
+# times the count, since a quarter more or less alarms no one, however regular the station is.
+_CHANCE, _SLIGHT = 0.64, 0.075
 _CALM = HOUR
 
 
@@ -24,15 +26,15 @@ class Expected(NamedTuple):
 
     forecast: float
     margin: float
-    usual: float
-    weekly: float
+    least: float
+    most: float
 
     def distance(self, count: float) -> float:
         """It is negative for a low count."""
-        known = self.forecast, self.usual, self.weekly
+        known = self.forecast, self.least, self.most
         nearest = min(max(count, min(known)), max(known))
         floor = _FEW + math.sqrt(self.forecast)
-        margin = max(self.margin, _LEAST_MARGIN * math.sqrt(self.forecast + 1))
+        margin = max(self.margin, _CHANCE * math.sqrt(self.forecast + 1), _SLIGHT * self.forecast)
         width = math.log1p(margin / (self.forecast + floor))
         return math.log((count + floor) / (nearest + floor)) / width
 

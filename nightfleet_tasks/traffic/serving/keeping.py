@@ -18,15 +18,13 @@ from nightfleet_core.values import Array, Value
 from nightfleet_tasks.traffic.records import store
 from nightfleet_tasks.traffic.records.clock import DAY, MINUTE, as_seconds
 from nightfleet_tasks.traffic.records.kept import NUMBERS, USUAL, as_numbers
-from nightfleet_tasks.traffic.records.series import or_zero, ratio
 from nightfleet_tasks.traffic.serving.forecaster import Forecaster
 from nightfleet_tasks.traffic.serving.history import History, held_names, under_present_names
+from nightfleet_tasks.traffic.serving.ordinary import ordinary
 from nightfleet_tasks.traffic.serving.questions import TrafficAnswer
 from nightfleet_tasks.traffic.serving.scoring import score_days
 from nightfleet_tasks.traffic.training.terms import TrafficTerms
 from nightfleet_tasks.traffic.training.tracks import Track, side_by_side
-from nightfleet_tasks.traffic.training.usual import usual_counts
-from nightfleet_tasks.traffic.training.windows import by_station, window_steps
 
 _KEPT_BYTES, _ROW_BYTES, _FEWEST_DAYS = 64 * 2**20, 32, 3
 _STATIONS_AT_ONCE = 500  # onnxruntime keeps the memory of the largest batch that it ever ran
@@ -182,27 +180,19 @@ class _Keeper:
         forecaster = Forecaster(
             self._served, [replace(its, terms=its.terms.with_(**model)) for its in tracks], origins
         )
+        calendar = self._served.terms.calendar
         size = max(1, _STATIONS_AT_ONCE // len(forecaster.stations))
         for first in range(0, len(origins), size):
             made = forecaster.forecast(block := origins[first : first + size])
             counts, margins = made.counts.astype(np.float64), made.margins.astype(np.float64)
             told = np.stack([counts, np.maximum(counts - margins, 0), counts + margins], axis=-1)
-            usual = side_by_side([*map(self._usual, tracks, block.T)])
+            usual = side_by_side(
+                [ordinary(track, calendar, its) for track, its in zip(tracks, block.T, strict=True)]
+            )
             yield (
                 first,
                 np.concatenate([told, usual], axis=-1).round(2).swapaxes(2, 3).astype("<f4"),
             )
-
-    def _usual(self, track: Track, origins: Array) -> Array:
-        """On a station's first day, the mean of its latest readings stands in."""
-        steps, now = window_steps(track.terms, origins), track.terms.steps_in
-        ahead, rows = np.unique(steps[:, now:], return_inverse=True)
-        tables = usual_counts(track.flows, track.terms, self._served.terms.calendar, ahead)
-        usual, weekly, trust = (by_station(its[rows.reshape(len(steps), -1)]) for its in tables)
-        past = by_station(track.flows.at(steps[:, :now]))
-        latest = ratio(*(its.sum(axis=2, keepdims=True) for its in (or_zero(past), past >= 0)))
-        usual = or_zero(np.where(np.isnan(usual), latest, usual))
-        return np.stack([usual, np.where(trust > 0, weekly, np.nan)], axis=-1)
 
 
 def _keep_answers(

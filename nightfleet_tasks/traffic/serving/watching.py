@@ -210,11 +210,11 @@ class _Watcher:
             kept, ahead = self._kept.get((start, station, channel)), 0
         if kept is None:
             return None
-        forecast, _, high, usual, weekly = kept[ahead].tolist()
-        if math.isnan(forecast + weekly):
+        forecast, _, high, usual, least, most = kept[ahead].tolist()
+        if math.isnan(forecast + least):
             return None
         margin = high - forecast if is_reached else self._widest(station, start, channel)
-        return Expected(max(forecast, 0) if is_reached else usual, margin, usual, weekly)
+        return Expected(max(forecast, 0) if is_reached else usual, margin, least, most)
 
     def _widest(self, station: int, start: int, channel: str) -> float:
         """The margin of that step, by the most doubtful of its forecasts."""
