@@ -18,6 +18,7 @@ from coordinator.jobs.waiting import wait_for_night
 from coordinator.members.accounts import Access, random_password
 from coordinator.records import Night
 from edge_agent.serving.shelf import Shelf
+from nightfleet.demo_day import play_day
 from nightfleet.experiment import Experiment, Run
 from nightfleet.local_fleet import NIGHTFLEET, LocalFleet
 from nightfleet.progress import Progress
@@ -27,6 +28,7 @@ from nightfleet_core.errors import Refusal
 from nightfleet_core.plugins import find_method
 from nightfleet_core.storage.lock import is_running
 from nightfleet_core.study import TrainedFleet
+from nightfleet_tasks.traffic.evaluation.study import TrafficStudy
 
 MAX_AGENTS = 40  # each is a process of about 100 MB
 _MARK = "made-by-the-demo"
@@ -82,7 +84,7 @@ def run_demo(
         tell("\n".join(write_results(out, experiment, chosen, rivals).summary))
         tell(f"\nReport: {out / 'report.html'}")
         if keep_running:
-            _stay(fleet, tell)
+            _stay(fleet, experiment, by_device, tell)
 
 
 def _fresh_folder(out: Path) -> Path:
@@ -166,7 +168,9 @@ def _ask(fleet: LocalFleet, name: str, task: str, question: Mapping[str, str | b
     return f"\n$ nightfleet {shlex.join(arguments)}\n{answer.stdout}"
 
 
-def _stay(fleet: LocalFleet, tell: Tell) -> None:
+def _stay(
+    fleet: LocalFleet, experiment: Experiment, by_device: Mapping[str, Any], tell: Tell
+) -> None:
     activity = next(iter(fleet.agents.values())).activity()
     tell("\nThe fleet keeps running until Ctrl-C. Try:")
     Access(fleet.coordinator.folder).add_operator("admin", "admin", password := random_password())
@@ -175,6 +179,8 @@ def _stay(fleet: LocalFleet, tell: Tell) -> None:
     if activity is not None:
         tell(f"  curl http://{activity.api}/status")
     try:
+        if isinstance(study := experiment.study, TrafficStudy):
+            play_day(fleet.agents, study, by_device, experiment.test_from, tell)
         threading.Event().wait()
     except KeyboardInterrupt:
         tell("Stopping the fleet.")

@@ -31,7 +31,11 @@ from nightfleet.cli.output import say
     envvar="NIGHTFLEET_BROKER",
     help="Default: Mosquitto if it is installed.",
 )
-@click.option("--keep-running", is_flag=True, help="Leave the fleet running until Ctrl-C.")
+@click.option(
+    "--keep-running",
+    is_flag=True,
+    help="Leave the fleet running until Ctrl-C. For traffic, play a day into it.",
+)
 @options.reading_options
 def demo(
     task: str,

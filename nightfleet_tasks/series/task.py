@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from sqlite_utils import Database
 
+from nightfleet_core.day.alarms import Watching
 from nightfleet_core.day.outputs import Sensor
 from nightfleet_core.errors import Refusal
 from nightfleet_core.footprint import Usage
@@ -26,6 +27,7 @@ from nightfleet_tasks.series.records.reading import read_machines
 from nightfleet_tasks.series.serving.answers import SeriesAnswer, SeriesQuestion, answer
 from nightfleet_tasks.series.serving.device_report import device_report
 from nightfleet_tasks.series.serving.sensors import sensors
+from nightfleet_tasks.series.serving.watching import watch
 from nightfleet_tasks.series.settings import FEWEST_ROWS, SeriesSettings
 from nightfleet_tasks.series.training.calibration import Calibration
 from nightfleet_tasks.series.training.dataset import SeriesDataset
@@ -144,6 +146,8 @@ class Series(Task[SeriesSettings, Records]):
 
     def sensors(self, db: Database, ask: Callable[[Json], Answer]) -> Iterable[Sensor]:
         return sensors(db, self.settings, ask)
+    def watch(self, db: Database, served: Served, watching: Watching) -> None:
+        watch(db, served, self.settings, watching)
 
     def device_report(self, db: Database, served: Served | None) -> list[Section]:
         return device_report(db, served, self.settings)

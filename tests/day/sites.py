@@ -20,8 +20,9 @@ from nightfleet_core.tables.options import ReadOptions
 from nightfleet_tasks.traffic.records.clock import day_number
 from tests.records.homes import new_home
 from tests.traffic.builders import MONDAY, by_day_only, counts_file, day, keeping, owner
-from tests.travel.builders import write
+from tests.travel.builders import HEADER, write
 
+_HEADERS = {"travel": HEADER, "series": ("time", "flow", "pressure")}
 _FILES = count()
 RECORDS = by_day_only(owner(["a", "b"], range(24)))
 FIRST = day_number(MONDAY)
@@ -56,8 +57,10 @@ class Site:
 
     def ingest(self, records):
         (folder := self.home.folder.parent / f"file-{next(_FILES)}").mkdir()
-        is_counts = self.task == "traffic"
-        file = counts_file(records, folder) if is_counts else write(folder / "doors.csv", records)
+        if self.task == "traffic":
+            file = counts_file(records, folder)
+        else:
+            file = write(folder / "rows.csv", records, _HEADERS[self.task])
         return ingest(self.home, self.task, [file], ReadOptions())[0].number
 
     def run(self, *arguments):

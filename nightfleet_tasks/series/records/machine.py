@@ -8,6 +8,7 @@ import numpy as np
 from nightfleet_core.values import Array, Arrays
 
 DAY, MICRO = 86_400, 10**6
+NAMELESS = "the machine"  # what one is called whose files name none
 SWITCHES = {"true": 1.0, "on": 1.0, "yes": 1.0, "false": 0.0, "off": 0.0, "no": 0.0}
 
 
@@ -39,7 +40,7 @@ class Machine:
 
     @property
     def title(self) -> str:
-        return self.name or "the machine"
+        return self.name or NAMELESS
 
     @property
     def usual_step(self) -> float:

@@ -3,13 +3,15 @@
 import numpy as np
 from sqlite_utils import Database
 
+from nightfleet_core.day.alarms import withdraw_alarms
+from nightfleet_core.day.tables import has_tables
 from nightfleet_core.records.sourced import Sourced
 from nightfleet_core.records.stray_days import BELIEVED, first_to_keep, gap_cautions
 from nightfleet_core.records.upkeep import Doubt, Selection, Upkeep
 from nightfleet_core.terms import Holdings
 from nightfleet_core.values import Array
 from nightfleet_tasks.series.records import doubts, store
-from nightfleet_tasks.series.records.machine import DAY, MICRO
+from nightfleet_tasks.series.records.machine import DAY, MICRO, NAMELESS
 
 _KEY = "machine, file, time, turn"
 
@@ -26,6 +28,16 @@ class SeriesUpkeep(Upkeep):
             """DELETE FROM accepted WHERE NOT EXISTS (
                 SELECT 1 FROM rows WHERE rows.machine = accepted.machine)"""
         )
+        if has_tables(db):  # an alarm goes with the rows that raised it
+            began = "(strftime('%s', since) + 0)"
+            rows = "SELECT 1 FROM rows WHERE machine = iif(subject = ?, '', subject)"
+            withdraw_alarms(
+                db,
+                f"""NOT EXISTS ({rows} AND file > 0) AND NOT EXISTS ({rows} AND file = 0
+                AND time BETWEEN ({began} - {DAY}) * {MICRO} AND ({began} + {DAY}) * {MICRO}
+                AND time / {MICRO} + shift - {began} BETWEEN -1 AND 1)""",
+                [NAMELESS, NAMELESS],
+            )
 
     def remove(self, db: Database, selection: Selection) -> int:
         """Undated rows go by the day of their import."""
