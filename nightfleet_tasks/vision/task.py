@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from sqlite_utils import Database
@@ -13,7 +13,7 @@ from nightfleet_core.models.graphs import Blueprint
 from nightfleet_core.models.served import Served
 from nightfleet_core.reports.elements import Section
 from nightfleet_core.tables.options import ReadOptions
-from nightfleet_core.task import AskPeers, Ingested, Inspection, Question, Task
+from nightfleet_core.task import Answer, AskPeers, Ingested, Inspection, Question, Task
 from nightfleet_core.terms import Agreement, Holdings, Offer, Terms
 from nightfleet_core.values import Json
 from nightfleet_tasks.vision.records import store
@@ -23,6 +23,7 @@ from nightfleet_tasks.vision.records.reading.photos import read_photo
 from nightfleet_tasks.vision.records.reading.source import open_images
 from nightfleet_tasks.vision.serving.answers import VisionAnswer, VisionQuestion, answer
 from nightfleet_tasks.vision.serving.device_report import device_report
+from nightfleet_tasks.vision.serving.keeping import keep_score
 from nightfleet_tasks.vision.settings import VisionSettings
 from nightfleet_tasks.vision.training.dataset import VisionDataset
 from nightfleet_tasks.vision.training.terms import VisionTerms, agree, carry_over, offer
@@ -117,6 +118,9 @@ class Vision(Task[VisionSettings, Records]):
     ) -> VisionAnswer:
         assert isinstance(question, VisionQuestion)
         return answer(served, read_photo(question.image))
+
+    def keep_score(self, db: Database, served: Served, answers: Sequence[Answer]) -> bool:
+        return keep_score(db, served)
 
     def device_report(self, db: Database, served: Served | None) -> list[Section]:
         return device_report(self.load(db), served)

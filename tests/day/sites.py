@@ -21,6 +21,7 @@ from nightfleet_tasks.traffic.records.clock import day_number
 from tests.records.homes import new_home
 from tests.traffic.builders import MONDAY, by_day_only, counts_file, day, keeping, owner
 from tests.travel.builders import HEADER, write
+from tests.vision.builders import npz
 
 _HEADERS = {"travel": HEADER, "series": ("time", "flow", "pressure")}
 _FILES = count()
@@ -59,6 +60,8 @@ class Site:
         (folder := self.home.folder.parent / f"file-{next(_FILES)}").mkdir()
         if self.task == "traffic":
             file = counts_file(records, folder)
+        elif self.task == "vision":
+            file = npz(folder, **records)
         else:
             file = write(folder / "rows.csv", records, _HEADERS[self.task])
         return ingest(self.home, self.task, [file], ReadOptions())[0].number

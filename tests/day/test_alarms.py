@@ -57,7 +57,7 @@ def test_a_drop_opens_one_alarm_that_outlasts_the_night_and_restarts_and_closes_
 
 @pytest.mark.parametrize(
     ("sensitivity", "factor", "kinds"),
-    [(1, 0.8, []), (3, 0.8, ["low"]), (0, 0.1, []), (1, 2.2, ["high"])],
+    [(1, 0.6, []), (3, 0.6, ["low"]), (0, 0.1, []), (1, 2.2, ["high"])],
 )
 def test_an_owner_sets_how_far_a_count_must_be(site, sensitivity, factor, kinds):
     site.home.settings().path.write_text(f"[alarms]\nsensitivity = {sensitivity}\n")

@@ -3,13 +3,14 @@ import os
 import shutil
 import signal
 import subprocess
+from itertools import takewhile
 
 import psutil
 import pytest
 
 from nightfleet.local_fleet import NIGHTFLEET
 from tests.fleet.doors import VILLAGES, write_doors
-from tests.fleet.shell import refusal, run
+from tests.fleet.shell import ask, refusal, run
 
 
 def left_behind(out):
@@ -68,3 +69,27 @@ def test_ctrl_c_in_the_night_leaves_no_process_behind(tmp_path):
 def test_the_demo_never_clears_a_folder_that_it_did_not_make(tmp_path):
     (tmp_path / "fleet").mkdir()
     assert "no demo made it" in refusal("demo", "--out", tmp_path)
+
+
+@pytest.mark.slow
+def test_the_traffic_demo_plays_a_day_with_forecasts_alarms_and_a_scorecard(tmp_path):
+    options = ["--out", tmp_path, "--rounds", "4", "--keep-running"]
+    command = [*NIGHTFLEET, "demo", "traffic", *options]
+    with subprocess.Popen(command, text=True, stdout=subprocess.PIPE) as process:
+        try:
+            said = "".join(takewhile(lambda line: "The day is over" not in line, process.stdout))
+            print(said)
+            home = ("--home", tmp_path / "fleet/devices/owner-1")
+            alarms, card = (
+                ask("agent", "alarms", *home),
+                ask("agent", "scorecard", "traffic", *home),
+            )
+            assert "Alarm for" in run("agent", "status", *home)
+            run("agent", "report", *home)
+        finally:
+            process.send_signal(signal.SIGINT)
+
+    assert said.count(": forecast ") >= 24 and "rule's error" in said
+    assert [each["kind"] for each in alarms["alarms"]] == ["silent"]
+    assert "low" in [each["kind"] for each in alarms["closed"]]
+    assert len(card["days"]) == 1 and not left_behind(tmp_path)

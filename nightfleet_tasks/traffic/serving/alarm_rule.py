@@ -15,9 +15,9 @@ from nightfleet_tasks.traffic.records.clock import DAY, HOUR
 _ALLOWANCE, _LIMIT = 3.0, 5.0
 _VISIBLE = 2.0  # a fault that would be nearer than this does not show in that step
 _FEW = 5  # counts, between which a ratio says nothing
-# The least margins: times the root of a count, which is half of what chance alone gives; and
+# The least margins: times the root of a count, which is twice what chance alone gives; and
 # times the count, since a quarter more or less alarms no one, however regular the station is.
-_CHANCE, _SLIGHT = 0.64, 0.075
+_CHANCE, _SLIGHT = 2.5, 0.075
 _CALM = HOUR
 
 

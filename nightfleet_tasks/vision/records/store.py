@@ -6,6 +6,7 @@ from itertools import islice
 import numpy as np
 from sqlite_utils import Database, Migrations
 
+from nightfleet_core.day import tables
 from nightfleet_core.errors import Refusal
 from nightfleet_core.records import arrivals
 from nightfleet_core.records.imports import EARLIER
@@ -70,6 +71,16 @@ def give_labels_a_source(db: Database) -> None:
     db.execute("ALTER TABLE images DROP class")
 
 
+@migrations()
+def keep_guesses(db: Database) -> None:
+    tables.migrations.apply(db)
+    # The classes that a release and the simple rule gave an image. One that was seen has no maker.
+    db.execute(
+        """CREATE TABLE guesses (
+            key INTEGER PRIMARY KEY, day TEXT NOT NULL, maker INTEGER, guess TEXT, rule TEXT)"""
+    )
+
+
 class VisionUpkeep(arrivals.ArrivalUpkeep):
     """Takes images back, with the pixels and classes that only they needed."""
 
@@ -96,6 +107,12 @@ def tidy(db: Database) -> None:
         WHERE _origins.id IN (SELECT abs(origin) FROM {versions}))"""
     )
     db.conn.execute("DELETE FROM classes WHERE id NOT IN (SELECT class FROM named)")
+    gone = "FROM guesses WHERE key NOT IN (SELECT key FROM images)"
+    arrived = f"SELECT day FROM {arrivals.with_arrival(LABELS)} WHERE day NOTNULL"
+    db.conn.execute(
+        f"DELETE FROM _scores WHERE day IN (SELECT day {gone}) OR day NOT IN ({arrived})"
+    )
+    db.conn.execute(f"DELETE {gone}")
 
 
 def drop_old(db: Database, keep_days: int) -> int:
