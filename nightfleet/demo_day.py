@@ -77,7 +77,11 @@ def _with_faults(records: Records, times: Array) -> tuple[Records, str, str]:
     """The records, the busiest station, and what was done to them in words."""
     played = _between(records, times[0], times[-1] + 60).series
     busiest, *others = sorted(played, key=lambda name: -np.nansum(played[name].counts))
-    start, end, silent_from = (int(times[round(times.size * share)]) for share in (0.4, 0.55, 0.8))
+    # The drop starts at the peak of the day's first half, so that it is over before the day is.
+    early = played[busiest].times <= times[times.size // 2]
+    peak = played[busiest].times[np.argmax(np.nansum(played[busiest].counts, axis=1) * early)]
+    start, silent_from = int(peak), int(times[4 * times.size // 5])
+    end = start + (times[-1] - times[0]) // 10
     its = records.series[busiest]
     is_low = (its.times >= start) & (its.times < end)
     changed = {

@@ -18,6 +18,7 @@ _FEW = 5  # counts, between which a ratio says nothing
 # The least margins: times the root of a count, which is twice what chance alone gives; and
 # times the count, since a quarter more or less alarms no one, however regular the station is.
 _CHANCE, _SLIGHT = 2.5, 0.075
+_WIDEST = 0.3  # times the count, for a low one: a tenth is far, however irregular the station is
 _CALM = HOUR
 
 
@@ -34,7 +35,8 @@ class Expected(NamedTuple):
         known = self.forecast, self.least, self.most
         nearest = min(max(count, min(known)), max(known))
         floor = _FEW + math.sqrt(self.forecast)
-        margin = max(self.margin, _CHANCE * math.sqrt(self.forecast + 1), _SLIGHT * self.forecast)
+        margin = min(self.margin, _WIDEST * self.forecast) if count < nearest else self.margin
+        margin = max(margin, _CHANCE * math.sqrt(self.forecast + 1), _SLIGHT * self.forecast)
         width = math.log1p(margin / (self.forecast + floor))
         return math.log((count + floor) / (nearest + floor)) / width
 
