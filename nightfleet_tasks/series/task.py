@@ -146,6 +146,7 @@ class Series(Task[SeriesSettings, Records]):
 
     def sensors(self, db: Database, ask: Callable[[Json], Answer]) -> Iterable[Sensor]:
         return sensors(db, self.settings, ask)
+
     def watch(self, db: Database, served: Served, watching: Watching) -> None:
         watch(db, served, self.settings, watching)
 
