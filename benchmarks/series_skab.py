@@ -8,6 +8,7 @@ settings. With --tuning only those are scored, at several thresholds.
 
 import argparse
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +16,11 @@ import numpy as np
 from nightfleet.experiment import Experiment
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_tasks.series.evaluation.backtest import RULE_LIMIT, detection
+from nightfleet_tasks.series.training.calibration import Calibration
+from nightfleet_tasks.series.training.terms import SeriesTerms
+from nightfleet_tasks.series.training.windows import Frame
 
-MOST_FALSE_ALARMS = 0.2
+TRAIN_ROWS, MOST_FALSE_ALARMS = 400, 0.2
 
 
 def figures(machines, field, limit):
@@ -39,6 +43,19 @@ def best_limit(machines):
     return max(able, key=lambda limit: tried[limit]["f1"])
 
 
+def without_network(made, run):
+    """The same charts, with the row before as the forecast."""
+
+    def repeat(batch):
+        return {"prediction": batch["window"][:, :, -2]}
+
+    settings, terms = made.task.settings, SeriesTerms.of(run.night.terms)
+    for machine, tested in zip(made.records, run.backtest.machines, strict=True):
+        found = Calibration.of(machine.take(slice(TRAIN_ROWS)), terms, settings, repeat)
+        frame = Frame.of(machine, terms.sensors, found.scale, settings)
+        yield replace(tested, said=found.normal.score(frame, repeat, settings).scores[TRAIN_ROWS:])
+
+
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("data", type=Path)
@@ -46,7 +63,7 @@ def main():
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--tuning", action="store_true")
     given = parser.parse_args()
-    settings = {"train_rows": 400, "ignore": "anomaly"}
+    settings = {"train_rows": TRAIN_ROWS, "ignore": "anomaly"}
     print("F1, false alarms and missed rows: of the tuning runs, the others, and all.")
     for seed in range(given.seeds):
         made = Experiment(
@@ -64,6 +81,9 @@ def main():
             for limit in (4.5, 5, 5.5, 6, 6.5) if given.tuning else [made.task.settings.threshold]:
                 show(f"{method}, seed {seed}, above {limit}", parts, "said", limit)
             print(f"{spent:.0f} CPU seconds. {run.night.reason}")
+    plain = {each.name: each for each in without_network(made, run)}
+    plain_parts = {part: [plain[each.name] for each in its] for part, its in parts.items()}
+    show("the charts without a network", plain_parts, "said", made.task.settings.threshold)
     for limit in (RULE_LIMIT, best_limit(parts["tuning"])):
         show(f"simple rule, above {limit}", parts, "rule", limit)
     show("always on", parts, "rule", -1)

@@ -67,6 +67,12 @@ def test_a_row_with_a_class_is_not_taken_for_the_header(tmp_path, header, names)
     assert (len(machine), list(machine.columns)) == (80, names.split())
 
 
+def test_names_that_only_sound_like_roles_stay_sensors(tmp_path):
+    lines = [f"{row // 5},{20 + row % 2},0.{row}1,{row}.5,3\n" for row in range(10)]
+    first, _ = read(tmp_path, "id,T,NO,signal,value\n" + "".join(lines))
+    assert (first.name, list(first.columns)) == ("0", ["t", "no", "signal", "value"])
+
+
 def test_a_file_of_one_sensor_is_read(tmp_path):
     assert read(tmp_path, "flow\n1.5\n2\n")[0].columns["flow"].tolist() == [1.5, 2]
 

@@ -2,24 +2,24 @@
 
 import re
 from collections.abc import Callable
-from itertools import islice
 from pathlib import Path
+
+import numpy as np
 
 from nightfleet_core.tables.cells import number_readings
 from nightfleet_core.tables.column_names import bare, clean, is_missing, key, names
 from nightfleet_core.tables.dates import is_numeric_stamp, looks_dated
-from nightfleet_core.tables.header import HEADER_WITHIN
 from nightfleet_core.tables.notes import listed, quoted
 from nightfleet_core.tables.options import ReadOptions
-from nightfleet_core.tables.table import Table
 from nightfleet_core.tables.time_columns import (
     TIME_ROLES,
     TimeColumns,
-    dated_columns,
     find_time_columns,
 )
+from nightfleet_tasks.series.records.header import is_number, open_table
 
 MOST_COLUMNS, LONGEST_NAME = 256, 100
+VALUE = ""  # the name of the column of values, in a file with a row for each reading
 
 _NUMBERINGS = names("index row row_no row_number unnamed_0 id no nr 序号")
 _ROLES = {
@@ -40,6 +40,7 @@ _ROLES = {
     "label": (),
 }
 _CLOCK = re.compile(r"\d\d?:\d\d:\d\d([.,]\d+)?")
+_FRACTION = re.compile(r"-?\d*[.,]\d+")
 _OTHER_TASKS = {"hours", "counts", "gender_code", "outcome_code"}
 
 
@@ -48,14 +49,16 @@ class Layout:
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
         # Windows need no time of day, so a time in UTC may stay there.
-        self.table = table = _opened(path, options.with_(timezone=options.timezone or "UTC"))
+        self.table = table = open_table(
+            path, options.with_(timezone=options.timezone or "UTC"), _ROLES
+        )
         if stray := _OTHER_TASKS & options.model_dump(exclude_defaults=True).keys():
             option = min(stray).replace("_", "-")
             raise table.refusal(f"sensor rows take no --{option}. Leave it out.")
         self.time = self._time_columns()
         self.order = None if self.time else self._order_column()
         self.device = table.find("device")
-        sensor, value = table.find("sensor"), table.find("value")
+        sensor, value = self._sensor_column(), table.find("value")
         is_timed = self.time is not None or self.order is not None
         # With a row for each reading, one column names the sensor and another holds its value.
         self.pair = (
@@ -124,23 +127,45 @@ class Layout:
             return table.find("order")
         if (given := table.given("time")) is not None:
             return next(iter(given), None)
-        return next((at for at in table.named("order") if self._mostly(at, _is_count)), None)
+        return next(filter(self._runs_one_way, table.named("order")), None)
+
+    def _runs_one_way(self, at: int) -> bool:
+        """A column called T may hold a temperature, and one called step a pedometer's count."""
+        cells = _known(self.table.sample(at))
+        if not self._mostly(at, is_number):
+            return self._mostly(at, is_clock)
+        numbers = [next(iter(number_readings(cell).values())) for cell in filter(is_number, cells)]
+        steps = np.diff(numbers)
+        rises, falls = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
+        return bool(4 * min(rises, falls) <= max(rises, falls))
+
+    def _sensor_column(self) -> int | None:
+        """One called signal may hold readings itself."""
+        at = self.table.find("sensor")
+        if at is None or self.table.given("sensor") or self._key(at) == "sensorid":
+            return at
+        return None if self._mostly(at, is_number) else at
 
     def _machine_columns(self, sensor: int | None) -> list[int]:
         if (given := self.table.given("machine")) is not None:
             return given
-        usual = self.table.named("machine")
-        if sensor is not None and not self._mostly(sensor, _is_number):
-            usual.append(sensor)
-        return usual[:1]
+        usual = [*self.table.named("machine"), *([] if sensor is None else [sensor])]
+        for at in range(0 if self.pair else len(self.table.names)):
+            cells = self.table.sample(at)
+            # An id that repeats numbers no rows.
+            if self._key(at) in ("id", "unit") and 0 < 2 * len(set(cells)) <= len(cells):
+                usual.append(at)
+        return [at for at in usual if at != self.device][:1]
 
     def _reading_columns(self) -> dict[int, str]:
         table = self.table
-        if self.pair:
-            return {self.pair[1]: "value"}
-        taken, found = {*self.when, self.device, *self.machine}, dict[int, str]()
+        taken = {*self.when, self.device, *self.machine, *(self.pair or ())}
+        found = {self.pair[1]: VALUE} if self.pair else {}
         for at, header in enumerate(table.names):
-            if at in taken or not clean(header) or key(bare(header)) in _NUMBERINGS:
+            # NO is a gas too.
+            has_fractions = any(map(_FRACTION.fullmatch, table.sample(at)))
+            is_numbering = self._key(at) in _NUMBERINGS and not has_fractions
+            if at in taken or is_numbering or not clean(header):
                 continue
             if (name := self.name_for(header)) in found.values():
                 raise table.refusal(f"two columns are named {quoted(name)}. Rename one.")
@@ -150,7 +175,8 @@ class Layout:
                 f"it has {len(found):,} columns of readings, and the limit is {MOST_COLUMNS}. "
                 "Leave out those that are not needed."
             )
-        if unknown := self._renamed.keys() - {clean(header).lower() for header in table.names}:
+        unknown = self._renamed.keys() - {clean(header).lower() for header in table.names}
+        if unknown and not self.pair:
             raise table.refusal(
                 f"--channel names {listed(sorted(unknown))}, and it has {listed(table.names)}."
             )
@@ -164,7 +190,10 @@ class Layout:
             if cells := _known([*map(clean, dict.fromkeys(chunk.columns[at]))]):
                 break
         # By distinct cells, so that a sensor which began with a run of faults is one all the same.
-        return not cells or 2 * sum(map(_is_number, set(cells))) > len(set(cells))
+        return not cells or 2 * sum(map(is_number, set(cells))) > len(set(cells))
+
+    def _key(self, at: int) -> str:
+        return key(bare(self.table.names[at]))
 
     def _mostly(self, at: int, test: Callable[[str], bool]) -> bool:
         cells = _known(self.table.sample(at))
@@ -177,33 +206,12 @@ class Layout:
         return name, value
 
 
-def _opened(path: Path, options: ReadOptions) -> Table:
-    """With neither dates nor usual names to go by, a row with a class can pass for the header."""
-    table = Table(path, options, _ROLES)
-    if options.header_line is not None or not any(map(_is_number, table.names)):
-        return table
-    if table.source.header_line is not None or (table.has_header and dated_columns(table)):
-        return table
-    for line, cells in islice(table.source.rows(), HEADER_WITHIN):
-        if 2 * sum(bool(cell.strip()) for cell in cells) > len(table.names):
-            numbers = [cell.strip() for cell in cells if _is_number(cell)]
-            # Whole numbers may name columns, as those of channels do, but each only one.
-            is_header = all(map(str.isdigit, numbers)) and len(set(numbers)) == len(numbers)
-            is_header &= len(numbers) < len(cells) and not any(map(looks_dated, cells))
-            return Table(path, options.with_(header_line=line if is_header else 0), _ROLES)
-    return table
-
-
 def _known(cells: list[str]) -> list[str]:
     return [cell for cell in cells if not is_missing(cell)]
 
 
-def _is_number(cell: str) -> bool:
-    return not is_missing(clean(cell)) and bool(number_readings(cell))
-
-
 def _is_count(cell: str) -> bool:
-    return _is_number(cell) or is_clock(cell)
+    return is_number(cell) or is_clock(cell)
 
 
 def is_clock(cell: str) -> bool:

@@ -17,7 +17,7 @@ from nightfleet_core.tables.table import RowChunk
 from nightfleet_core.tables.times import NO_OFFSET, Times
 from nightfleet_core.task import joined
 from nightfleet_core.values import Array, Arrays
-from nightfleet_tasks.series.records.columns import MOST_COLUMNS, Layout, is_clock
+from nightfleet_tasks.series.records.columns import MOST_COLUMNS, VALUE, Layout, is_clock
 from nightfleet_tasks.series.records.machine import Machine, Records, as_text
 
 MOST_CELLS, MOST_MACHINES = 50_000_000, 1000
@@ -206,14 +206,16 @@ class _SensorFile:
                 "--column machine=NAME --column sensor=."
             )
         self._check_size(len(ticks) * len(rows_of) * len(self._owners))
-        values, columns = long.columns["value"], dict[str, Array]()
+        values, columns = long.columns[VALUE], dict[str, Array]()
         blank = None if values.dtype == object else np.nan
         for sensor, rows in rows_of.items():
             name = self.layout.name_for(sensor)
             columns.setdefault(name, np.full(len(ticks), blank))[which[rows]] = values[rows]
             if len(np.unique(which[rows])) < len(rows):
                 self.table.notes.say("Of a sensor's readings of one time, the last one counts.")
-        return replace(long.take(first), columns=columns)
+        wide = long.take(first)  # other columns, such as a label, go by a time's first row
+        del wide.columns[VALUE]
+        return replace(wide, columns=wide.columns | columns)
 
 
 def _text(cell: str) -> str | None:
