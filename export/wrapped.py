@@ -15,7 +15,7 @@ class Wrapped(Model):
     def __init__(self, network: object) -> None:
         super().__init__()
         if not isinstance(network, nn.Module):
-            raise Refusal(f"it gives a {type(network).__name__}. Return a torch.nn.Module.")
+            raise Refusal(f"it gives the type {type(network).__name__}. Return a torch.nn.Module.")
         self.network = network
 
     def output_shape(self, port: Port) -> tuple[int, ...]:
@@ -29,7 +29,7 @@ class Wrapped(Model):
             error.add_note(f"Check that the network takes {port.dtype} examples of {shape}.")
             raise
         if not isinstance(output, Tensor):
-            raise Refusal(f"the network gives a {type(output).__name__}. Return one tensor.")
+            raise Refusal(f"the network gives the type {type(output).__name__}. Return one tensor.")
         if output.shape[:1] != (2,):
             raise Refusal(
                 f"the network gives the shape {tuple(output.shape)} for 2 examples. Its first "

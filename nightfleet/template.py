@@ -44,7 +44,7 @@ from torch import nn
 
 
 def build(inputs: int, outputs: int) -> nn.Module:
-    """In a Sequential, the linear layers are pruned by themselves. No dropout or batch norm."""
+    """Any torch module. Its hidden layers are pruned on the devices that need it."""
     return nn.Sequential(
         nn.Linear(inputs, 32),
         nn.ReLU(),

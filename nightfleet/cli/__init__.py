@@ -23,6 +23,7 @@ _COMMANDS = {
     "release": "nightfleet.cli.release:release",
     "agent": "nightfleet.cli.agent:agent",
     "profile": "nightfleet.cli.profile:profile",
+    "model": "nightfleet.cli.model:model",
     "task": "nightfleet.cli.task:task",
     "completion": "nightfleet.cli.completion:completion",
 }
@@ -34,8 +35,10 @@ _EXTRAS = {
     "holidays",
     "jinja2",
     "markupsafe",
+    "onnx",
     "prometheus_client",
     "scipy",
+    "torch",
     "tzlocal",
     "uvicorn",
 }

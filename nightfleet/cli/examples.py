@@ -77,6 +77,8 @@ agent predict series --machine pump-2
 profile list
 profile show raspberry-pi-4 --toml
 profile probe
+model check my_network:build --input 3,224,224 --out checked
+model check my_network:build --input 128 --ids 30000
 task list
 task new occupancy
 """.strip().splitlines()
