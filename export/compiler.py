@@ -17,6 +17,7 @@ from export.tracing.record import trace
 from export.translate import translate
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import LOSS, PEERS, SUMMARY, WEIGHT, Compiled, GraphName
+from nightfleet_core.models.onnx_file import readers
 
 _WIDTHS = (
     "Pruning gives each of `layers` any width, so list every weight that touches its units, "
@@ -53,6 +54,11 @@ def _compile(model: Model) -> Compiled:
     frozen, shared = frozen_weights(model), shared_weights(model)
     # Scoring it would take exchanges of its own, which one device cannot ask for.
     weights = frozen | shared
+    if model.features:
+        # Only the frozen part is rounded, so that its features can be kept as the float ones are.
+        weights = {name: weights[name] for name in readers(graphs["features"])}
+        if int8 := int8_graph(graphs["features"], weights):
+            graphs["int8_features"] = int8
     if PEERS not in model.inputs and (int8 := int8_graph(graphs["release"], weights)):
         graphs["int8"] = int8
     return Compiled(layout_of(model), graphs, shared, frozen, costs_of(model, traces))

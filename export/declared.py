@@ -54,6 +54,7 @@ def layout_of(model: Model) -> Layout:
         private=private,
         layers=dict(layers_of(model)),
         features=dict(model.features),
+        preparation=dict(model.preparation),
         draws=parts_of(model).draws,
         idle=parts_of(model).idle,
         state=state_names_of(model),
@@ -115,6 +116,14 @@ def _check_declarations(model: Model) -> None:
         ],
         "names both an input and an output or a target. Rename one": [
             name for name in model.inputs if name in model.outputs or name in model.targets
+        ],
+        'must have the axis "batch" and then fixed lengths, since the model has `features`': [
+            name
+            for name, port in ({**model.inputs, **model.features} if model.features else {}).items()
+            if port.shape[:1] != ("batch",) or any(isinstance(n, str) for n in port.shape[1:])
+        ],
+        "is one of `features`, and also an input or a target. Rename it": [
+            name for name in model.features if name in model.inputs or name in model.targets
         ],
         f"must be an output of a model that has the input `{PEERS}`": [
             SUMMARY for name in model.inputs if name == PEERS and SUMMARY not in model.outputs

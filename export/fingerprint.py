@@ -1,8 +1,9 @@
-"""A digest of everything that decides what a blueprint compiles to. It imports none of it."""
+"""A digest of everything that decides what a blueprint compiles to. It builds nothing."""
 
 import ast
 import hashlib
 import json
+import pkgutil
 from collections.abc import Iterator
 from importlib import metadata
 from importlib.machinery import ModuleSpec, PathFinder
@@ -27,8 +28,20 @@ def fingerprint(blueprint: Blueprint) -> str:
         blueprint.model_dump_json(),
         [_version(tool) for tool in _TOOLS],
         [hashlib.sha256(source).hexdigest() for source in sources],
+        list(_digests_of_files(blueprint)),
     ]
     return hashlib.sha256(json.dumps(described).encode()).hexdigest()[:32]
+
+
+def _digests_of_files(blueprint: Blueprint) -> Iterator[str]:
+    if blueprint.files is None:
+        return
+    for path in pkgutil.resolve_name(blueprint.files)(**blueprint.arguments):
+        try:
+            with Path(path).open("rb") as file:
+                yield hashlib.file_digest(file, "sha256").hexdigest()
+        except OSError as error:
+            raise Refusal(f"Cannot read {path}, which the model needs: {error.strerror}.") from error
 
 
 def _version(tool: str) -> str:

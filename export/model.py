@@ -34,6 +34,9 @@ class Model(nn.Module):
     # What a frozen first part makes of the inputs. Devices compute it once for each example.
     features: Mapping[str, Port] = {}
 
+    # What a device needs to make the inputs, beside their shapes: how a photo is cropped, say.
+    preparation: Mapping[str, object] = {}
+
     def extract(self, inputs: Tensors) -> Tensors:
         """Compute the declared `features`, which `forward` then gets in place of the inputs."""
         raise NotImplementedError

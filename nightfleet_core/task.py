@@ -21,7 +21,7 @@ from nightfleet_core.day.outputs import Departure, Sensor
 from nightfleet_core.errors import Refusal
 from nightfleet_core.footprint import Footprint, Usage
 from nightfleet_core.methods.optimiser import Recipe
-from nightfleet_core.models.graphs import Blueprint
+from nightfleet_core.models.graphs import Blueprint, Layout
 from nightfleet_core.models.scaling import PortScale
 from nightfleet_core.models.served import Served
 from nightfleet_core.privacy.floor import LEAST_CROWD
@@ -185,6 +185,20 @@ class Dataset(ABC):
         return {}
 
 
+EXAMPLE_KEYS = "example keys"
+TOO_FEW_FEATURES = "It has had time for the features of too few examples, and will go on with them."
+
+
+@dataclass(frozen=True)
+class Keyed:
+    """A night's examples by their keys, under which a device keeps their features."""
+
+    keys: Array  # each a hash of all that its inputs are made from; the most wanted come first
+    inputs_of: Callable[[int], Arrays | None]  # by key, as a batch of one; None if it is gone
+    # Of the examples with these keys. Its batches hold `EXAMPLE_KEYS`, and need no inputs.
+    dataset_of: Callable[[Array], Dataset]
+
+
 def joined(batches: Iterable[Arrays]) -> Arrays:
     """Put batches with the same names end to end."""
     parts = list(batches)
@@ -272,9 +286,13 @@ class Task(ABC, Generic[Settings, Records]):
 
     @abstractmethod
     def load(self, db: Database) -> Records:
-        """The records that a night needs."""
+        """The records that a night needs. They may read more from `db`, which stays open."""
 
     # By night
+
+    def checked_settings(self) -> Settings:
+        """The settings as a new job keeps them, once all that they name has been found."""
+        return self.settings
 
     def offer(self, records: Records) -> Offer:
         """Tell the coordinator what this device brings to a night, or refuse to take part."""
@@ -307,6 +325,13 @@ class Task(ABC, Generic[Settings, Records]):
     @abstractmethod
     def dataset(self, records: Records, terms: Terms) -> Dataset:
         """Make one device's records into the examples of a night."""
+
+    def keyed(self, records: Records, terms: Terms, layout: Layout) -> Keyed | None:
+        """In place of `dataset`, for a model with `features`. `upkeep.keys` goes with it.
+
+        Without it, an example's features are known by its inputs, and kept for one night.
+        """
+        return None
 
     def private_dataset(self, records: Records, terms: Terms) -> Dataset:
         """The examples of a private job, by person, for a task that `protects` someone."""

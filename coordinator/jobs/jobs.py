@@ -44,10 +44,11 @@ def make_job(
         check_country(task.settings.country)
     if task.settings.timezone is not None:
         check_timezone(task.settings.timezone)
+    kept = task.checked_settings() if will_run else task.settings
     fields = {
         "name": check_name(name, "job"),
         "task": task_name,
-        "settings": task.settings.model_dump(mode="json", exclude_unset=True),
+        "settings": kept.model_dump(mode="json", exclude_unset=True),
         "method": method,
         "method_settings": chosen.settings.model_dump(mode="json"),
         "tuning": _checked_tuning(tuning or {}, task),

@@ -188,10 +188,11 @@ class Store:
         arrays |= prefixed("moment/", state.moments) | prefixed("unsent/", state.unsent.steps)
         arrays |= prefixed("step/", state.unsent.sizes) | prefixed("own/", state.own)
         arrays |= prefixed("trained/", state.trained) | prefixed("unshared/", state.unshared)
-        if not (arrays or state.notes or state.int8_for):
+        if not (arrays or state.notes or state.int8_for or state.int8_time):
             return
         described = json.dumps(
             {"rows": state.rows, "notes": state.notes, "int8_for": state.int8_for}
+            | ({"int8_time": state.int8_time} if state.int8_time else {})
         )
         with self._lock, transaction(self._db):
             self._db.execute(
@@ -226,6 +227,7 @@ class Store:
             mask=named("mask/", arrays),
             notes=described["notes"],
             int8_for=described.get("int8_for", ""),
+            int8_time=described.get("int8_time", {}),
             moments=named("moment/", arrays),
             unsent=Change(named("step/", arrays), named("unsent/", arrays)),
             trained=named("trained/", arrays),

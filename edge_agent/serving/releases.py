@@ -13,9 +13,10 @@ from edge_agent.health.reasons import reason_for
 from edge_agent.home.database import Store
 from edge_agent.rules import Serving
 from nightfleet_core.errors import Refusal
+from nightfleet_core.models.graphs import Layout
 from nightfleet_core.models.private import PrivateState
 from nightfleet_core.models.pruning import mask_to_serve, prune
-from nightfleet_core.models.runtime import Session
+from nightfleet_core.models.runtime import Run, Session
 from nightfleet_core.models.served import Served
 from nightfleet_core.models.unshared import with_unshared
 from nightfleet_core.models.weights import find_flaw, loader, unpack
@@ -24,7 +25,7 @@ from nightfleet_core.protocol.messages import ABILITIES, Brief, Plan, Serve, Wit
 from nightfleet_core.storage.blobs import Blobs
 from nightfleet_core.values import Arrays
 
-_TIMINGS = 7
+_TIMINGS, _MOST_TIMING_MS = 7, 300
 
 
 @dataclass(frozen=True)
@@ -138,40 +139,40 @@ def check_release(
 ) -> None:
     """Raise unless the release loads here, answers with finite numbers, and does so in time."""
     served = installed.served
-    session, question = open_file(served.file()), _one_question(served)
+    run, question = served.open(open_file), one_question(served.layout, served.private)
     # The weights too, since an operator such as Max can hide a NaN from one question.
-    numbers = served.weights | served.private.weights | session.run(question)
+    numbers = served.weights | served.private.weights | run(question)
     if not all(np.isfinite(array).all() for array in numbers.values()):
         raise Refusal("The model's weights or answers are not finite.")
     if latency_ms is None:
         return
-    if (taken := answer_ms(session, question, _TIMINGS, latency_ms)) > latency_ms:
+    if (taken := answer_ms(run, question, _TIMINGS, latency_ms)) > latency_ms:
         raise Refusal(
             f"The model takes {taken:.3g} ms to answer, and the device's profile allows "
             f"{latency_ms:g} ms. Raise latency_ms or least_ratio in the profile."
         )
 
 
-def answer_ms(session: Session, question: Arrays, tries: int, enough: float = 0) -> float:
+def answer_ms(run: Run, question: Arrays, tries: int, enough: float = 0) -> float:
     """The best try, by this thread's own clock, so that a busy moment decides nothing."""
     timings = []
     for _ in range(tries):
         started = time.thread_time()
-        session.run(question)
+        run(question)
         timings.append(1000 * (time.thread_time() - started))
-        if timings[-1] <= enough:
+        if timings[-1] <= enough or (len(timings) > 2 and sum(timings) > _MOST_TIMING_MS):
             break
     return min(timings)
 
 
-def _one_question(served: Served) -> Arrays:
+def one_question(layout: Layout, private: PrivateState) -> Arrays:
     """Ones, since a model may divide by an input. Other free axes count the private rows."""
-    rows = max(1, len(served.private.rows))
+    rows = max(1, len(private.rows))
 
     def length(axis: int | str) -> int:
         return axis if isinstance(axis, int) else 1 if axis == "batch" else rows
 
-    ports = served.layout.inputs.items()
+    ports = layout.inputs.items()
     return {
         name: np.full([*map(length, port.shape)], port.ids != 1, port.dtype) for name, port in ports
     }

@@ -12,7 +12,7 @@ from edge_agent.serving.releases import Installed, stored_release
 from nightfleet_core.errors import Refusal, explain
 from nightfleet_core.plugins import find_task
 from nightfleet_core.protocol.messages import SummaryWanted
-from nightfleet_core.storage.blobs import write_atomically
+from nightfleet_core.storage.blobs import holds, write_atomically
 from nightfleet_core.task import Answer, PeerSum
 from nightfleet_core.values import Array
 
@@ -49,8 +49,7 @@ class Shelf:
     def write_files(self) -> None:
         """At each start: a kill may have come between a release's commit and its file."""
         for job, installed in self._installed.items():
-            path = self._home.model_file(job)
-            if not path.exists() or path.read_bytes() != installed.served.file():
+            if not holds(self._home.model_file(job), installed.served.file_in_pieces()):
                 self.publish(job, installed)
 
     def publish(self, job: str, installed: Installed | None) -> None:
@@ -60,7 +59,7 @@ class Shelf:
             log.info("No longer serving %s.", job)
         else:
             path.parent.mkdir(exist_ok=True)
-            write_atomically(path, installed.served.file(), mode=0o644)
+            write_atomically(path, installed.served.file_in_pieces(), mode=0o644)
             log.info("Serving release %d of %s.", installed.served.release, job)
         changed = installed or self._installed.get(job)
         in_order = self._installed | {job: installed}

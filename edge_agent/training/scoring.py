@@ -4,28 +4,30 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
-from edge_agent.serving.releases import answer_ms
+from edge_agent.serving.releases import answer_ms, one_question
 from edge_agent.training.exchanging import alone
-from edge_agent.training.tonight import Tonight
+from edge_agent.training.features import Features
+from edge_agent.training.tonight import Tonight, time_limit
 from nightfleet_core import gate
 from nightfleet_core.errors import Refusal
 from nightfleet_core.methods.method import Exchanging
-from nightfleet_core.models.graphs import LOSS
-from nightfleet_core.models.onnx_file import assemble
+from nightfleet_core.models.graphs import LOSS, GraphName
 from nightfleet_core.models.private import PrivateState
 from nightfleet_core.models.pruning import mask_to_serve, prune
-from nightfleet_core.models.runtime import Session
+from nightfleet_core.models.runtime import Run, opened
 from nightfleet_core.models.weights import loader, pack, prefixed
 from nightfleet_core.protocol.messages import Score, Scored, Tally, Train
+from nightfleet_core.task import EXAMPLE_KEYS
 from nightfleet_core.values import Array, Arrays, Json
 
 MOST_TIME = 0.8  # of the float model's, for one question
 MOST_EXTRA_LOSS = 0.005  # as a share of its loss on the held-out records
 _TIMINGS = 30
+_PRECISIONS: tuple[GraphName, ...] = ("release", "int8")
 
 
 def score(order: Score, tonight: Tonight) -> Exchanging[tuple[Scored, Arrays | None]]:
@@ -42,6 +44,7 @@ def score(order: Score, tonight: Tonight) -> Exchanging[tuple[Scored, Arrays | N
     if current:
         theirs = yield from held_out.measure(current, at_dusk)
 
+    private = replace(private, int8_time=held_out.time_int8(candidate, private) if ours else {})
     int8 = bool(ours) and held_out.prefers_int8(candidate, private, ours[LOSS])
     notes = tonight.dataset.notes(ours) if ours else private.notes
     private = replace(
@@ -97,8 +100,26 @@ class HeldOut:
         return _joined(measures)
 
     def measure_baseline(self) -> Arrays:
-        dataset = self.tonight.dataset
-        return _joined(dataset.measure(each, dataset.baseline(each)) for each in self._batches())
+        return self._measure_by(self.tonight.dataset.baseline)
+
+    def time_int8(self, whole: Arrays, private: PrivateState) -> Json:
+        """The share of the float graph's time that the int8 one takes here. It is timed once."""
+        graphs = self.order.kit.graphs
+        # A simulated device has no clock to time it by, and must not depend on one.
+        if "int8" not in graphs or self.tonight.place.latency_ms is None:
+            return {}
+        case = f"{graphs['int8'].sha256} at {self.order.ratio}"
+        if case in private.int8_time:
+            return private.int8_time
+        question = one_question(self.tonight.plan.layout, private)
+        try:
+            plain, int8 = (
+                answer_ms(self._open(name, whole, private), question, _TIMINGS)
+                for name in _PRECISIONS
+            )
+        except Refusal:  # this machine's onnxruntime may lack an operator
+            return {}
+        return {case: int8 / max(plain, 1e-6)}
 
     def calibrate(self, whole: Arrays, private: PrivateState) -> Json:
         engine, weights = self.tonight.engine, cache(lambda: self._as_served(whole, private))
@@ -106,21 +127,17 @@ class HeldOut:
 
     def prefers_int8(self, whole: Arrays, private: PrivateState, losses: Array) -> bool:
         """Whether the int8 graph is quicker here and about as good as the float one's `losses`."""
-        place, dataset, graphs = self.tonight.place, self.tonight.dataset, self.order.kit.graphs
-        # A simulated device has no clock to time it by, and must not depend on one.
-        if "int8" not in graphs or place.latency_ms is None:
+        if not any(share <= MOST_TIME for share in private.int8_time.values()):
             return False
-        files = map(place.blobs.get, (graphs["release"], graphs["int8"]))
-        weights = loader(place.blobs, self.order.kit.frozen)() | self._as_served(whole, private)
-        plain, int8 = (assemble(file, weights, {}) for file in files)
         try:
-            ours = Session(int8)
-            question = {name: array[:1] for name, array in next(iter(dataset.held_out())).items()}
-            plain_ms = answer_ms(Session(plain), question, _TIMINGS)
-            if answer_ms(ours, question, _TIMINGS) > MOST_TIME * plain_ms:
+            if not isinstance(features := self.tonight.engine, Features):
+                run = self._open("int8", whole, private)
+            elif rounded := self._rounded(features):
+                run = partial(rounded.run, "predict", self._as_served(whole, private))
+            else:
                 return False
-            found = _joined(dataset.measure(each, ours.run(each)) for each in self._batches())[LOSS]
-        except Refusal:  # this machine's onnxruntime may lack an operator
+            found = self._measure_by(run)[LOSS]
+        except Refusal:
             return False
         return bool(found.mean() - losses.mean() <= MOST_EXTRA_LOSS * abs(losses.mean()))
 
@@ -130,6 +147,25 @@ class HeldOut:
         if "held out" not in remembered:
             remembered["held out"] = hashlib.sha256(pack(next(self._batches(), {}))).hexdigest()
         return str(remembered["held out"])
+
+    def _open(self, graph: GraphName, whole: Arrays, private: PrivateState) -> Run:
+        blobs, kit = self.tonight.place.blobs, self.order.kit
+        weights = loader(blobs, kit.frozen)() | self._as_served(whole, private)
+        return opened(blobs.get(kit.graphs[graph]), weights)
+
+    def _rounded(self, features: Features) -> Features | None:
+        """The held-out examples' features in int8, which are kept too. None if time ran out."""
+        tonight, rounded = self.tonight, replace(features, graph="int8_features")
+        if features.keyed is None:
+            return rounded
+        keys = np.concatenate([batch[EXAMPLE_KEYS] for batch in self._batches()])
+        # Tonight's other features may have come under this same order.
+        has_time = time_limit(tonight.place, tonight.is_wanted, self.order, share=0.5)
+        ready = rounded.prepare(tonight.plan.brief.job, keys, has_time)
+        return rounded if len(ready) == len(keys) else None
+
+    def _measure_by(self, run: Run) -> Arrays:
+        return _joined(self.tonight.dataset.measure(each, run(each)) for each in self._batches())
 
     def _batches(self) -> Iterator[Arrays]:
         return self.tonight.while_wanted(self.order.turn, self.tonight.dataset.held_out())

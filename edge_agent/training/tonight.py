@@ -14,7 +14,7 @@ from nightfleet_core.models.unshared import with_unshared
 from nightfleet_core.models.weights import unpack
 from nightfleet_core.plugins import AnyTask
 from nightfleet_core.privacy.floor import coarse
-from nightfleet_core.protocol.messages import Plan, Turn
+from nightfleet_core.protocol.messages import Plan, Score, Train, Turn
 from nightfleet_core.storage.blobs import Blob
 from nightfleet_core.task import Dataset
 from nightfleet_core.values import Arrays
@@ -24,6 +24,20 @@ _EXAMPLES_OF_A_PERSON = 50
 
 class Superseded(Exception):
     """Raised to end an order whose reply the coordinator no longer waits for."""
+
+
+def time_limit(
+    place: Workplace, is_wanted: Callable[[Turn], bool], order: Train | Score, share: float = 1
+) -> Callable[[], bool]:
+    """Tells whether the order leaves more time for features, and ends one that is not wanted."""
+    ends_at = place.clock() + share * order.features_seconds
+
+    def has_time() -> bool:
+        if not is_wanted(order.turn):
+            raise Superseded
+        return place.clock() <= ends_at
+
+    return has_time
 
 
 @dataclass(frozen=True)

@@ -10,18 +10,21 @@ import numpy as np
 from edge_agent.health.reasons import reason_for
 from edge_agent.serving.releases import task_of
 from edge_agent.training.exchanging import Bond, Payloads, payloads_of
+from edge_agent.training.features import Features
 from edge_agent.training.held_sum import HeldSum, hold, hold_update, keep_what_is_left_out
 from edge_agent.training.round import Round
 from edge_agent.training.scoring import HeldOut, score, tallies_of
-from edge_agent.training.tonight import Superseded, Tonight
+from edge_agent.training.tonight import Superseded, Tonight, time_limit
 from edge_agent.training.workplace import Workplace
 from nightfleet_core.errors import Refusal
 from nightfleet_core.methods.method import Exchanging
 from nightfleet_core.methods.update import Update
+from nightfleet_core.models.graphs import Engine
 from nightfleet_core.plugins import AnyTask, make_method, replacing_package
 from nightfleet_core.privacy.floor import LEAST_CROWD
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.storage.database import DatabaseRefusal
+from nightfleet_core.task import Dataset
 from nightfleet_core.values import Arrays
 
 Outcome = m.Reply | m.Part | None
@@ -114,6 +117,7 @@ class Trainer:
             self.rest()
             if surveyed_night != number:
                 records = self._place.load_records(task)
+            dataset, engine = self._examples_for(order, plan, task, records)
             self._built_for = number, order.kit
             self._tonight = Tonight(
                 self._place,
@@ -121,11 +125,28 @@ class Trainer:
                 plan,
                 task,
                 make_method(plan.brief.method, plan.brief.method_settings),
-                (task.private_dataset if plan.brief.privacy else task.dataset)(records, plan.terms),
-                self._place.open_engine(order.kit),
+                dataset,
+                engine,
                 _few_in(task, records),
             )
         return self._tonight
+
+    def _examples_for(
+        self, order: m.Train | m.Score, plan: m.Plan, task: AnyTask, records: Any
+    ) -> tuple[Dataset, Engine]:
+        """The night's dataset, and the engine that takes its batches."""
+        place, layout, keyed = self._place, plan.layout, None
+        make_dataset = task.private_dataset if plan.brief.privacy else task.dataset
+        if not layout.features:
+            return make_dataset(records, plan.terms), place.open_engine(order.kit)
+        if not plan.brief.privacy:
+            keyed = task.keyed(records, plan.terms, layout)
+        kept = place.open_features(task if keyed else None)
+        features = Features(order.kit, layout, place.open_engine, kept, keyed)
+        if keyed is None:
+            return make_dataset(records, plan.terms), features
+        has_time = time_limit(place, self._is_wanted, order)
+        return keyed.dataset_of(features.prepare(plan.brief.job, keyed.keys, has_time)), features
 
     def _train(self, order: m.Train, tonight: Tonight) -> Exchanging[m.Trained]:
         plan, private = tonight.plan, tonight.private_before(order.turn)

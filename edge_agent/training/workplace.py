@@ -1,9 +1,12 @@
 """What a device lends to its training: its records and files, within what its owner allows."""
 
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
+
+from sqlite_utils import Database
 
 from edge_agent.home.database import Store
 from edge_agent.home.folder import Home
@@ -17,7 +20,10 @@ from nightfleet_core.models.runtime import OnnxEngine, Session
 from nightfleet_core.models.weights import loader
 from nightfleet_core.plugins import AnyTask
 from nightfleet_core.protocol.messages import Brief, Kit, Serve
+from nightfleet_core.records.features import KeptFeatures
 from nightfleet_core.storage.blobs import Blob, Blobs
+
+_PATIENCE_MS = 200  # with an import that holds the database; the features are saved later
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,9 @@ class Workplace:
     permit: Callable[[Brief, Iterable[Blob]], None] = lambda brief, graphs: None
     open_release: Callable[[bytes], Session] = Session
     ledger: Ledger = field(default_factory=lambda: Ledger(None, clock=None))
+    # For a task whose examples have keys, or for None.
+    open_features: Callable[[AnyTask | None], KeptFeatures] = lambda _: KeptFeatures.in_scratch()
+    clock: Callable[[], float] = lambda: 0.0  # a simulated device never runs out of time
 
     def try_release(self, order: Serve) -> None:
         """Raise unless this device may serve the release, and can."""
@@ -45,10 +54,22 @@ class Workplace:
 def workplace_of(home: Home) -> Workplace:
     blobs, identity = home.blobs(), home.identity
 
+    held_open: dict[str, Database] = {}
+
+    def records_of(task: AnyTask) -> Database:
+        if task.name not in held_open:
+            held_open[task.name] = home.records(task)
+        return held_open[task.name]
+
     def load_records(task: AnyTask) -> Any:
-        with home.records(task) as db:
-            clear_for_training(home, type(task), db)
-            return task.load(db)
+        clear_for_training(home, type(task), db := records_of(task))
+        return task.load(db)
+
+    def open_features(task: AnyTask | None) -> KeptFeatures:
+        if task is None or task.upkeep.keys is None:
+            return KeptFeatures.in_scratch()
+        (db := home.records(task)).execute(f"pragma busy_timeout = {_PATIENCE_MS}")
+        return KeptFeatures(db, task.upkeep.keys)
 
     return Workplace(
         identity.name,
@@ -59,6 +80,8 @@ def workplace_of(home: Home) -> Workplace:
         identity.profile.latency_ms,
         partial(_permit, home),
         ledger=Ledger(home.folder / LEDGER_FILE),
+        open_features=open_features,
+        clock=time.monotonic,
     )
 
 

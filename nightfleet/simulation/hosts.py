@@ -8,6 +8,7 @@ from typing import Any
 
 from edge_agent.training.trainer import Outcome, Trainer
 from edge_agent.training.workplace import Workplace
+from nightfleet.simulation.kept_features import own_folder
 from nightfleet.simulation.workplaces import Workplaces
 from nightfleet_core.errors import Refusal
 from nightfleet_core.protocol import messages as m
@@ -36,8 +37,11 @@ class Host:
     def rest(self, name: str) -> None:
         self._devices[name][1].rest()
 
-    def forget_files(self) -> None:
-        self._blobs.keep_only(())
+    def forget_files(self, but: set[Blob]) -> None:
+        self._blobs.keep_only(but)
+
+    def keep_features_in(self, folder: str) -> None:
+        self._workplaces.features_folder = folder
 
     def carry_out(self, name: str, packet: bytes, files: list[bytes]) -> list[bytes]:
         """Return the encoded outcome and, after a reply, the device's database and its files."""
@@ -55,7 +59,8 @@ class Host:
 class _Line:
     call: Call
     turn: m.Turn | None = None
-    files: set[Blob] = field(default_factory=set)  # that the host was sent in this turn
+    files: set[Blob] = field(default_factory=set)  # that the host holds
+    lasting: set[Blob] = field(default_factory=set)  # which it keeps from turn to turn
 
 
 class HostedTrainer:
@@ -72,8 +77,12 @@ class HostedTrainer:
     def start(self, chore: m.Order | m.Sum) -> None:
         line = self._line
         if chore.turn != line.turn:
-            line.turn, line.files = chore.turn, set()
-            line.call("forget_files")
+            line.turn, line.files = chore.turn, {*line.lasting}
+            line.call("forget_files", {*line.lasting})
+        if isinstance(chore, m.Train | m.Score):
+            if "features" in chore.kit.graphs and not line.lasting:
+                line.call("keep_features_in", own_folder())
+            line.lasting = {*chore.kit.lasting}
         new = set(chore.blobs()) - line.files
         line.files |= new
         files = [self._place.blobs.get(blob) for blob in new]

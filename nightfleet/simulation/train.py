@@ -15,6 +15,7 @@ from firmware_profiles.probe import usable_cores
 from nightfleet.simulation import cluster, on_processes
 from nightfleet.simulation.fleet import AMPLE, SimulatedFleet
 from nightfleet.simulation.hosts import Call
+from nightfleet.simulation.kept_features import on_kept_features
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.served import Served
 from nightfleet_core.models.state_dict import as_state_dict
@@ -130,4 +131,6 @@ def _candidate(fleet: SimulatedFleet, night: Night, device: str) -> Served | Non
     order = serve_order(candidate_of(night.with_(lineup=lineup), night.release or 0), device)
     if order is None:
         return None
-    return stored_release(order, fleet.blobs, fleet.places[device].store).served
+    assert night.kit is not None
+    place = fleet.places[device]
+    return on_kept_features(stored_release(order, fleet.blobs, place.store).served, night.kit, place)

@@ -6,6 +6,7 @@ from typing import Any
 
 from edge_agent.home.database import Store
 from edge_agent.training.workplace import Workplace, engine_for
+from nightfleet.simulation.kept_features import features_in, own_folder
 from nightfleet_core.models.graphs import Engine
 from nightfleet_core.models.runtime import Session
 from nightfleet_core.protocol.messages import Kit
@@ -18,6 +19,7 @@ class Workplaces:
     def __init__(self, records: Mapping[str, Any]) -> None:
         """`records` are looked up anew each night."""
         self._records = records
+        self.features_folder: str | None = None  # on a host, that of the driver
         self._engines: dict[tuple[Blob, ...], Engine] = {}
         self._open_release = lru_cache(maxsize=4)(Session)  # most devices serve the same file
 
@@ -35,4 +37,5 @@ class Workplaces:
             lambda _: self._records[name],
             open_engine,
             open_release=self._open_release,
+            open_features=lambda _: features_in(self.features_folder or own_folder()),
         )

@@ -12,6 +12,7 @@ leaves as `gradient/NAME`. Frozen weights are no inputs: they join a graph when 
 | `summary`          | weights, inputs                   | `summary`                             |
 | `summary_gradient` | weights, inputs, `peers_gradient` | gradients of their inner product      |
 | `features`         | inputs                            | what a frozen first part makes        |
+| `int8_features`    | inputs                            | the same, as `int8` rounds it         |
 
 With `features`, `train` and `predict` take its results in place of the inputs. A `train` graph also
 gives the next value of each running statistic, and takes `noise` if the model draws random numbers.
@@ -28,7 +29,7 @@ from nightfleet_core.models.statistics import STATISTIC
 from nightfleet_core.values import Arrays, Json, Value
 
 GraphName = Literal[
-    "train", "predict", "release", "int8", "summary", "summary_gradient", "features"
+    "train", "predict", "release", "int8", "summary", "summary_gradient", "features", "int8_features"
 ]
 
 WEIGHT = "weight/"
@@ -46,6 +47,9 @@ class Blueprint(Value):
 
     builder: str  # "package.module:Class"
     arguments: Json
+    # "package.module:function", which takes the same arguments and gives the paths of all files
+    # that the builder reads. A change in those is then noticed without building the model.
+    files: str | None = None
 
 
 class Port(Value):
@@ -118,6 +122,7 @@ class Layout(Value):
     private: dict[str, Private] = {}
     layers: dict[str, Layer] = {}  # from the input on
     features: dict[str, Port] = {}
+    preparation: Json = {}  # what a device needs besides, to make the inputs
     draws: bool = False  # whether training takes random numbers
     idle: tuple[str, ...] = ()  # weights that no gradient reaches; as in torch, they do not decay
     state: StateNames = StateNames()

@@ -10,16 +10,18 @@ import numpy as np
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import WEIGHT
+from nightfleet_core.models.rounding import with_rounded
 from nightfleet_core.values import Array, Arrays
 
 _MODEL_GRAPH, _MODEL_METADATA = 7, 14
 _GRAPH_NODE, _GRAPH_INITIALIZER, _GRAPH_INPUT, _PORT_NAME = 1, 5, 11, 1
-_NODE_INPUT, _NODE_ATTRIBUTE, _NODE_DOMAIN = 1, 5, 7
+_PORT_TYPE, _TYPE_TENSOR, _TYPE_ELEMENT, _TYPE_SHAPE, _SHAPE_AXIS, _AXIS_LENGTH = 2, 1, 1, 2, 1, 1
+_NODE_INPUT, _NODE_OPERATOR, _NODE_ATTRIBUTE, _NODE_DOMAIN = 1, 4, 5, 7
 _ATTRIBUTE_INTEGER, _ATTRIBUTE_NOTE = 3, 13
 _STANDARD_DOMAINS = (memoryview(b""), memoryview(b"ai.onnx"))
 _TENSOR_DIMS, _TENSOR_TYPE, _TENSOR_NAME, _TENSOR_BYTES, _TENSOR_LOCATION = 1, 2, 8, 9, 14
 _ENTRY_KEY, _ENTRY_VALUE = 1, 2
-_TYPES = {"float32": 1, "uint8": 2, "int32": 6, "int64": 7, "bool": 9}
+_TYPES = {"float32": 1, "uint8": 2, "int8": 3, "int32": 6, "int64": 7, "bool": 9}
 
 # Starts the note on an attribute that is a pruned width, such as a depthwise layer's `group`.
 # The note goes on with the axis and the name of a weight that has this width.
@@ -47,11 +49,17 @@ _DAMAGED = "This is not an ONNX graph, or it is cut short. Fetch or compile it a
 
 def assemble(release_graph: bytes, weights: Arrays, metadata: Mapping[str, str]) -> bytes:
     """Join a graph, the weights that it reads but does not take, and a description into a file."""
+    return b"".join(in_pieces(release_graph, weights, metadata))
+
+
+def in_pieces(release_graph: bytes, weights: Arrays, metadata: Mapping[str, str]) -> _Pieces:
+    """The file of `assemble`, with each weight still where it lies."""
     graph = b"".join(_messages(memoryview(release_graph), _MODEL_GRAPH))
     if not graph:
         raise Refusal(_DAMAGED)
     # onnxruntime warns of a weight that nothing reads, so only those that are read go in.
     needed = sorted(_weights_lacking(memoryview(graph)))
+    weights = with_rounded(weights, needed)
     if missing := [name for name in needed if name not in weights]:
         raise Refusal(
             f"The release lacks weights that its graph needs: {', '.join(missing)}. "
@@ -71,7 +79,24 @@ def assemble(release_graph: bytes, weights: Arrays, metadata: Mapping[str, str])
         _field(_MODEL_METADATA, _field(_ENTRY_KEY, key) + _field(_ENTRY_VALUE, value))
         for key, value in sorted(metadata.items())
     )
-    return b"".join([*header, *_nested(_MODEL_GRAPH, [graph, *chain(*tensors)]), *entries])
+    return [*header, *_nested(_MODEL_GRAPH, [graph, *chain(*tensors)]), *entries]
+
+
+def with_inputs(model: bytes, weights: Arrays) -> bytes:
+    """The graph takes these weights as inputs. Protobuf merges a field that comes twice."""
+    ports = (_field(_GRAPH_INPUT, _port(WEIGHT + name, each)) for name, each in weights.items())
+    return model + _field(_MODEL_GRAPH, b"".join(ports))
+
+
+def readers(model: bytes) -> dict[str, set[str]]:
+    """For each weight that the graph lacks, the operators that read it."""
+    graph = memoryview(b"".join(_messages(memoryview(model), _MODEL_GRAPH)))
+    found: dict[str, set[str]] = {name: set() for name in _weights_lacking(graph)}
+    for node in _messages(graph, _GRAPH_NODE):
+        for name in _texts(node, _NODE_INPUT):
+            if name.startswith(WEIGHT):
+                found.get(name.removeprefix(WEIGHT), set()).update(_texts(node, _NODE_OPERATOR))
+    return found
 
 
 def lacks_weights(model: bytes) -> bool:
@@ -95,8 +120,7 @@ def find_danger(model: bytes) -> str | None:
 
 def _weights_lacking(graph: memoryview) -> set[str]:
     def names(part: int, field: int) -> set[str]:
-        found = (name for each in _messages(graph, part) for name in _messages(each, field))
-        return {str(name, "utf-8", "replace") for name in found}
+        return {name for each in _messages(graph, part) for name in _texts(each, field)}
 
     lacking = names(_GRAPH_NODE, _NODE_INPUT) - names(_GRAPH_INPUT, _PORT_NAME)
     return {name.removeprefix(WEIGHT) for name in lacking if name.startswith(WEIGHT)}
@@ -118,6 +142,16 @@ def _with_widths(
         else _field(number, value)
         for number, value in _fields(message)
     )
+
+
+def _texts(message: memoryview, field: int) -> Iterator[str]:
+    return (str(text, "utf-8", "replace") for text in _messages(message, field))
+
+
+def _port(name: str, array: Array) -> bytes:
+    axes = b"".join(_field(_SHAPE_AXIS, _field(_AXIS_LENGTH, length)) for length in array.shape)
+    tensor = _field(_TYPE_ELEMENT, _TYPES[array.dtype.name]) + _field(_TYPE_SHAPE, axes)
+    return _field(_PORT_NAME, name) + _field(_PORT_TYPE, _field(_TYPE_TENSOR, tensor))
 
 
 def _tensor(name: str, array: Array) -> _Pieces:

@@ -2,16 +2,22 @@
 
 import os
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import WEIGHT, GraphName
-from nightfleet_core.models.onnx_file import assemble, find_danger, lacks_weights
+from nightfleet_core.models.onnx_file import assemble, find_danger, lacks_weights, readers, with_inputs
+from nightfleet_core.models.weights import prefixed
 from nightfleet_core.values import Arrays
 
 _FATAL_ONLY = 4  # lesser faults reach us as exceptions, and would be shown twice
+_LARGE_WEIGHT = 2**18  # numbers
+_READ_AS_THEY_LIE = {"Conv", "Gemm", "MatMul", "Gather"}
+
+Run = Callable[[Arrays], Arrays]
 
 
 class Session:
@@ -42,6 +48,25 @@ class Session:
         return dict(zip(self._outputs, results, strict=True))
 
 
+def opened(graph: bytes, weights: Arrays, open_file: Callable[[bytes], Session] = Session) -> Run:
+    """Open a graph with the weights that it lacks, of which the large ones stay where they lie.
+
+    Of a weight that is built in, onnxruntime keeps a copy, and makes three more while it loads.
+    It is quicker for that, but least so in the late layers, which have the large weights.
+    """
+    large = {
+        name: weights[name]
+        for name, operators in sorted(readers(graph).items())
+        if name in weights
+        and weights[name].size >= _LARGE_WEIGHT
+        and weights[name].dtype == np.float32
+        and operators <= _READ_AS_THEY_LIE
+    }
+    session = open_file(assemble(with_inputs(graph, large), weights, {}))
+    lent = prefixed(WEIGHT, large)
+    return lambda arrays: session.run(arrays | lent)
+
+
 class OnnxEngine:
     """The `Engine` of devices. A graph costs no memory until its first run."""
 
@@ -51,19 +76,21 @@ class OnnxEngine:
         threads: int = 1,
         frozen: Callable[[], Arrays] = dict,
     ) -> None:
-        """`frozen` loads the frozen weights, of which an open graph keeps its own copy."""
+        """`frozen` loads the frozen weights, for a graph that reads some."""
         self._graphs = graphs
         self._frozen = frozen
         self._threads = threads
-        self._sessions: dict[GraphName, Session] = {}
+        self._opened: dict[GraphName, Run] = {}
 
     def run(self, graph: GraphName, weights: Arrays, arrays: Arrays) -> Arrays:
-        if graph not in self._sessions:
-            model = self._graphs[graph]
-            whole = assemble(model, self._frozen(), {}) if lacks_weights(model) else model
-            self._sessions[graph] = Session(whole, self._threads)
-        named = {WEIGHT + name: weight for name, weight in weights.items()}
-        return self._sessions[graph].run(arrays | named)
+        if graph not in self._opened:
+            model, open_file = self._graphs[graph], partial(Session, threads=self._threads)
+            self._opened[graph] = (
+                opened(model, self._frozen(), open_file)
+                if lacks_weights(model)
+                else open_file(model).run
+            )
+        return self._opened[graph](arrays | prefixed(WEIGHT, weights))
 
 
 def _open(model: bytes, threads: int) -> Any:
@@ -80,10 +107,12 @@ def _open(model: bytes, threads: int) -> Any:
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.add_session_config_entry("session.load_model_format", "ONNX")
     try:
-        return onnxruntime.InferenceSession(
+        session = onnxruntime.InferenceSession(
             model, options, providers=["CPUExecutionProvider"], enable_fallback=False
         )
     except Exception as error:
         raise Refusal(
             f"onnxruntime {onnxruntime.__version__} cannot open the graph: {error}"
         ) from error
+    session._model_bytes = None  # kept for a fallback to other providers, which is off
+    return session

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from nightfleet_core.models.graphs import Layout
-from nightfleet_core.models.onnx_file import assemble
+from nightfleet_core.models.onnx_file import in_pieces
 from nightfleet_core.models.private import PrivateState
-from nightfleet_core.models.runtime import Session
+from nightfleet_core.models.runtime import Run, Session, opened
+from nightfleet_core.storage.blobs import Pieces
 from nightfleet_core.terms import Terms
 from nightfleet_core.values import Arrays
 
@@ -24,10 +25,17 @@ class Served:
     private: PrivateState
     terms: Terms
     metadata: Mapping[str, str]
-    frozen: Callable[[], Arrays] = dict  # loaded only while the file is put together
+    frozen: Callable[[], Arrays] = dict
+    # Takes weights and inputs. With it a simulation computes features once, for all its methods.
+    shortcut: Callable[[Arrays, Arrays], Arrays] | None = None
 
     def run(self, inputs: Arrays) -> Arrays:
-        return self._session.run(inputs)
+        if self.shortcut is not None:
+            return self.shortcut(self.weights | self.private.weights, inputs)
+        return self._run(inputs)
+
+    def open(self, open_file: Callable[[bytes], Session] = Session) -> Run:
+        return opened(self.graph, self._all_weights(), open_file)
 
     def for_rows(self, rows: Sequence[str]) -> "Served":
         """The same release for these stations, of which some may have opened since its night."""
@@ -39,6 +47,9 @@ class Served:
 
     def file(self) -> bytes:
         """A standalone ONNX file, which needs nothing of nightfleet."""
+        return b"".join(self.file_in_pieces())
+
+    def file_in_pieces(self) -> Pieces:
         layout = self.layout.model_dump(mode="json")
         described = {
             "release": self.release,
@@ -46,14 +57,18 @@ class Served:
             "outputs": layout["outputs"],
             "calendar": self.terms.calendar.model_dump(mode="json"),
         }
+        if self.layout.preparation:
+            described["preparation"] = self.layout.preparation
         if self.private.rows:
             described["rows"] = self.private.rows
         if self.private.notes:
             described["notes"] = self.private.notes
         metadata = {key: json.dumps(value) for key, value in described.items()}
-        weights = self.frozen() | self.weights | self.private.weights
-        return assemble(self.graph, weights, {**metadata, **self.metadata})
+        return in_pieces(self.graph, self._all_weights(), {**metadata, **self.metadata})
+
+    def _all_weights(self) -> Arrays:
+        return self.frozen() | self.weights | self.private.weights
 
     @cached_property
-    def _session(self) -> Session:
-        return Session(self.file())
+    def _run(self) -> Run:
+        return self.open()

@@ -1,5 +1,6 @@
 """Weights on the wire and on disk, where they are safetensors."""
 
+import json
 from collections.abc import Callable
 
 import numpy as np
@@ -9,6 +10,9 @@ from safetensors import SafetensorError
 from nightfleet_core.errors import Refusal
 from nightfleet_core.storage.blobs import Blob, Blobs
 from nightfleet_core.values import Array, Arrays
+
+_HEADER_AT = 8  # behind its own length
+_TYPES = {"F32": "<f4", "I64": "<i8", "I32": "<i4", "U8": "u1", "BOOL": "?"}
 
 
 def pack(weights: Arrays) -> bytes:
@@ -26,8 +30,23 @@ def unpack(data: bytes) -> Arrays:
 
 
 def loader(blobs: Blobs, weights: Blob | None) -> Callable[[], Arrays]:
-    """What reads these weights each time that it is called, so that nobody has to hold them."""
-    return lambda: unpack(blobs.get(weights)) if weights else {}
+    """What gives these weights as they lie in their file, so that nobody has to hold a copy."""
+    return lambda: _in_place(blobs.view(weights)) if weights else {}
+
+
+def _in_place(file: memoryview) -> Arrays:
+    """As `unpack`, but read-only. The library would copy each array."""
+    try:
+        end = _HEADER_AT + int.from_bytes(file[:_HEADER_AT], "little")
+        header, numbers = json.loads(bytes(file[_HEADER_AT:end])), file[end:]
+        return {
+            name: np.frombuffer(
+                numbers[slice(*entry["data_offsets"])], _TYPES[entry["dtype"]]
+            ).reshape(entry["shape"])
+            for name, entry in header.items()
+        }
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise Refusal(f"The weights are not a readable safetensors file: {error}") from error
 
 
 def find_flaw(weights: Arrays, like: Arrays) -> str | None:

@@ -264,6 +264,7 @@ class Train(Patched):
     exchange_every: int = Field(1, ge=1)
     at_home: bool = False  # go on from your own weights, which no sum has taken in
     is_afresh: bool = False  # the release that the night starts from has nothing for you
+    features_seconds: float = Field(0.0, ge=0)  # that may go into features which are missing
     # For a private job: the coordinator's time, and its copy of the device's ledger.
     clock: float = Field(0.0, ge=0, lt=2**35)
     spent: tuple[Spending, ...] = Field((), max_length=MAX_NIGHTS)
@@ -303,6 +304,7 @@ class Score(Patched):
     at_home: bool = False  # the candidate is your own weights
     current_at_home: bool = False  # and so is what you serve
     judges: bool = False  # tell only your verdict, and keep as your own whichever wins
+    features_seconds: float = Field(0.0, ge=0)
 
     def blobs(self) -> list[Blob]:
         return [*self.kit.blobs(), self.candidate, *([self.current] if self.current else [])]

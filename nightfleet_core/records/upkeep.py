@@ -86,6 +86,10 @@ class Upkeep:
     The caller holds the transaction, and calls `tidy` after each of the others.
     """
 
+    # A query whose column `key` lists what `Task.keyed` could give. Only their features are kept,
+    # and `tidy` must call `records.features.drop_all_but` with it.
+    keys: str | None = None
+
     def tables(self, db: Database) -> Sequence[Sourced]:
         """The tables that imports fill."""
         return ()

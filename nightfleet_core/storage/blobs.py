@@ -5,11 +5,12 @@ power cut, and a program drops the damaged ones when it starts.
 """
 
 import hashlib
+import mmap
 import os
 import re
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -19,6 +20,8 @@ from nightfleet_core.errors import Refusal
 from nightfleet_core.values import Value
 
 MAX_BLOB_BYTES = 256 * 2**20
+
+Pieces = Sequence[bytes | memoryview]  # a file's contents, not yet joined
 
 _OUR_FILE = re.compile(r"([0-9a-f]{64})(\.[0-9a-f]{16}\.part|\.\w{8})?")
 
@@ -46,6 +49,10 @@ class Blobs(ABC):
     @abstractmethod
     def get(self, blob: Blob) -> bytes: ...
 
+    def view(self, blob: Blob) -> memoryview:
+        """As `get`, but without a copy: all who view a file share one, which can be paged out."""
+        return memoryview(self.get(blob))
+
     @abstractmethod
     def read(self, blob: Blob, offset: int, size: int) -> bytes: ...
 
@@ -68,10 +75,7 @@ class Blobs(ABC):
     def keep_only(self, blobs: Iterable[Blob]) -> None: ...
 
     def is_sound(self, blob: Blob) -> bool:
-        try:
-            return self.has(blob) and bool(self.get(blob))
-        except Refusal:
-            return False
+        return self.has(blob)
 
 
 class MemoryBlobs(Blobs):
@@ -132,17 +136,26 @@ class FolderBlobs(Blobs):
         blob = Blob.of(data)
         if not self.is_sound(blob):
             self._flushed.discard(blob.sha256)
-            _replace(self._path(blob), data, 0o600, flushes=False)
+            _replace(self._path(blob), [data], 0o600, flushes=False)
         return blob
 
     def get(self, blob: Blob) -> bytes:
         path = self._path(blob)
         data = path.read_bytes() if path.exists() else b""
         if hashlib.sha256(data).hexdigest() != blob.sha256:
-            # With the damaged copy gone, the next message that needs the file fetches it again.
-            path.unlink(missing_ok=True)
-            raise Refusal(f"The file {path} is damaged or missing. Check the disk.")
+            raise _dropped(path)
         return data
+
+    def view(self, blob: Blob) -> memoryview:
+        if not self.is_sound(blob):
+            raise _dropped(self._path(blob))
+        with self._path(blob).open("rb") as file:
+            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+    def is_sound(self, blob: Blob) -> bool:
+        if self.has(blob) and _digest_of(self._path(blob)) != blob.sha256:
+            _dropped(self._path(blob))
+        return self.has(blob)
 
     def read(self, blob: Blob, offset: int, size: int) -> bytes:
         with self._path(blob).open("rb") as file:
@@ -159,7 +172,8 @@ class FolderBlobs(Blobs):
 
     def keep_received(self, blob: Blob, sender: str) -> bool:
         part = self._part(blob, sender)
-        if (matches := Blob.of(part.read_bytes()) == blob) and not self.is_sound(blob):
+        matches = part.stat().st_size == blob.size and _digest_of(part) == blob.sha256
+        if matches and not self.is_sound(blob):
             self._flushed.discard(blob.sha256)
             part.replace(self._path(blob))
         part.unlink(missing_ok=True)
@@ -197,26 +211,48 @@ class FolderBlobs(Blobs):
         return self._folder / f"{blob.sha256}.{tag}.part"
 
 
+def _dropped(path: Path) -> Refusal:
+    """With the damaged copy gone, the next message that needs the file fetches it again."""
+    path.unlink(missing_ok=True)
+    return Refusal(f"The file {path} is damaged or missing. Check the disk.")
+
+
+def _digest_of(path: Path) -> str | None:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except FileNotFoundError:
+        return None
+
+
+def holds(path: Path, pieces: Pieces) -> bool:
+    """Whether the file has these contents. Neither is read into memory whole."""
+    digest = hashlib.sha256()
+    for piece in pieces:
+        digest.update(piece)
+    return _digest_of(path) == digest.hexdigest()
+
+
 def write_if_changed(path: Path, data: bytes) -> bool:
     """Whether it wrote. So a program can start on a full disk, and spares an SD card."""
-    if path.exists() and path.read_bytes() == data:
+    if holds(path, [data]):
         return False
     write_atomically(path, data)
     return True
 
 
-def write_atomically(path: Path, data: bytes, mode: int = 0o600) -> None:
+def write_atomically(path: Path, data: bytes | Pieces, mode: int = 0o600) -> None:
     """After a crash or a power cut, `path` holds either what it held before or all of `data`."""
-    _replace(path, data, mode, flushes=True)
+    _replace(path, [data] if isinstance(data, bytes) else data, mode, flushes=True)
     _flush(path.parent)
 
 
-def _replace(path: Path, data: bytes, mode: int, *, flushes: bool) -> None:
+def _replace(path: Path, pieces: Pieces, mode: int, *, flushes: bool) -> None:
     descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=f"{path.name}.")
     try:
         with os.fdopen(descriptor, "wb") as file:
             os.fchmod(descriptor, mode)
-            file.write(data)
+            file.writelines(pieces)
             file.flush()
             if flushes:
                 os.fsync(descriptor)

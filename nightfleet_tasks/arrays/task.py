@@ -16,16 +16,16 @@ from sqlite_utils import Database
 from nightfleet_core.errors import Refusal
 from nightfleet_core.footprint import TYPICAL_EXAMPLES, Usage
 from nightfleet_core.methods.optimiser import Recipe
-from nightfleet_core.models.graphs import LOSS, Blueprint, Port
+from nightfleet_core.models.graphs import LOSS, Blueprint, Layout, Port
 from nightfleet_core.models.served import Served
 from nightfleet_core.privacy.floor import coarse
 from nightfleet_core.records import arrivals
 from nightfleet_core.records.wording import counted
 from nightfleet_core.seeds import Rng
 from nightfleet_core.tables.options import ReadOptions
-from nightfleet_core.task import Answer, AskPeers, Ingested, Question, Task, TaskSettings
+from nightfleet_core.task import EXAMPLE_KEYS, TOO_FEW_FEATURES, Answer, AskPeers, Ingested, Keyed, Question, Task, TaskSettings
 from nightfleet_core.terms import Holdings, Offer, Terms
-from nightfleet_core.values import Arrays, Json
+from nightfleet_core.values import Array, Arrays, Json
 from nightfleet_tasks.arrays.records import EXAMPLES, Example, Examples, Shapes, by_name, migrations
 from nightfleet_tasks.arrays.training import SCORING_BATCH, ArrayDataset, Batching
 from nightfleet_tasks.arrays.upkeep import ArrayUpkeep
@@ -186,6 +186,22 @@ class ArrayTask(ExampleTask):
     def dataset(self, records: Examples, terms: Terms) -> ArrayDataset:
         return _TaskDataset(self, records)
 
+    def keyed(self, records: Examples, terms: Terms, layout: Layout) -> Keyed | None:
+        if type(self).dataset is not ArrayTask.dataset:  # then a batch may not be what is stored
+            return None
+        rows = {key: row for row, key in enumerate(records.keys.tolist())}
+
+        def dataset_of(keys: Array) -> ArrayDataset:
+            if len(keys) < min(FEWEST_EXAMPLES, len(records)):
+                raise Refusal(TOO_FEW_FEATURES)
+            return _TaskDataset(self, records.take(np.isin(records.keys, keys)), has_keys=True)
+
+        return Keyed(
+            records.keys,
+            lambda key: by_name(self.inputs, records.features[rows[key], None]),
+            dataset_of,
+        )
+
     def predict(
         self, db: Database, served: Served, question: Question, ask_peers: AskPeers
     ) -> ArrayAnswer:
@@ -210,9 +226,9 @@ class ArrayTask(ExampleTask):
 
 
 class _TaskDataset(ArrayDataset):
-    def __init__(self, task: ArrayTask, records: Examples) -> None:
+    def __init__(self, task: ArrayTask, records: Examples, *, has_keys: bool = False) -> None:
         arrays = by_name(task.inputs, records.features) | by_name(task.targets, records.targets)
-        super().__init__(records, arrays)
+        super().__init__(records, arrays | ({EXAMPLE_KEYS: records.keys} if has_keys else {}))
         self._task = task
 
     def baseline(self, batch: Arrays) -> Arrays:

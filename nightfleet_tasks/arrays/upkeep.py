@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 from sqlite_utils import Database
 
-from nightfleet_core.records import arrivals
+from nightfleet_core.records import arrivals, features
 from nightfleet_core.records.upkeep import Doubt, Selection
 from nightfleet_core.records.wording import counted
 from nightfleet_core.values import Array, Arrays
@@ -111,11 +111,14 @@ class FarUpkeep(arrivals.ArrivalUpkeep, ABC):
 class ArrayUpkeep(FarUpkeep):
     """Judges an `ArrayTask`'s examples by the smallest and the largest value of each array."""
 
+    keys: str = "SELECT key FROM examples"
+
     def __init__(self, shapes: Callable[[], Shapes]) -> None:
         super().__init__(EXAMPLES)
         self._shapes = shapes
 
     def tidy(self, db: Database) -> None:
+        features.drop_all_but(db, self.keys)
         db.register_function(hash_of)
         db.conn.execute(
             """DELETE FROM accepted WHERE hash NOT IN (SELECT hash_of(numbers) FROM examples

@@ -78,6 +78,12 @@ class Phase(ABC):
         """For how many seconds from now answers are waited for."""
         return self.job.deadline_seconds
 
+    @property
+    def features_seconds(self) -> float:
+        """How long a device may compute features. Fetching and training need the other half."""
+        has_features = self.night.layout is not None and self.night.layout.features
+        return round(max(0.0, self.deadline) / 2, 1) if has_features else 0.0
+
     def flaw_in(self, device: str, reply: Any) -> str | None:
         """Why a reply of the expected kind does not count, if it does not."""
         return None

@@ -82,6 +82,7 @@ class Scoring(Phase):
             current_at_home=device in served.home,
             judges=at_home or night.all_judge,
             patches=night.patches_to(weights),
+            features_seconds=self.features_seconds,
         )
 
 

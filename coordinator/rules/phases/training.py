@@ -33,6 +33,7 @@ class Training(Phase):
         self._method = find_method(night.job.method)
         self._checks = UpdateChecks(night, context.blobs)
         self._unsteady: set[str] = set()  # dropped out of this round's secure sum
+        self._is_equipping = False  # while devices may fetch frozen weights and compute features
 
     @property
     def quorum(self) -> int:
@@ -42,7 +43,8 @@ class Training(Phase):
 
     @property
     def deadline(self) -> float:
-        return min(self.job.deadline_seconds, (self.night.dawn or math.inf) - self.now)
+        left = (self.night.dawn or math.inf) - self.now
+        return min(left, max(self.job.deadline_seconds, left / 2 if self._is_equipping else 0))
 
     def flaw_in(self, device: str, reply: m.Reply) -> str | None:
         return self._checks.flaw_in(device, reply) if isinstance(reply, m.Trained) else None
@@ -62,6 +64,7 @@ class Training(Phase):
         # A spare would take part in every exchange, so none could be left behind.
         drawn = sample(night, self.context.presence, self.now, with_spares=not exchanges)
         asked = [name for name in drawn if name in fleet and name not in self._unsteady]
+        self._is_equipping = night.round == 1 and bool(night.kit and night.kit.frozen)
         updates, poll = yield from self.ask(
             {name: self._order_for(fleet[name]) for name in asked},
             m.Trained,
@@ -69,6 +72,7 @@ class Training(Phase):
             enough=self.job.sample,
             late=() if exchanges else night.late,
         )
+        self._is_equipping = False
         is_short, is_private = len(updates) < self.quorum, self.job.privacy is not None
         # A crash must not cost the fleet its night, but a private try is paid for.
         if is_short and self.has_crash and not is_private and self.redo():
@@ -163,6 +167,7 @@ class Training(Phase):
             clock=night.started_at or 0.0,
             spent=device.spent.get(self.job.task, ()) if is_private else (),
             exchange_every=night.exchange_every,
+            features_seconds=self.features_seconds,
         )
 
     @cached_property
