@@ -17,7 +17,7 @@ RUN python3 -m venv /opt/nightfleet \
 
 FROM agent-build AS coordinator-build
 RUN /source/deploy/cpu-torch.sh /opt/nightfleet/bin/python \
-    && pip install --no-cache-dir --constraint /source/requirements.lock '/source[coordinator]'
+    && pip install --no-cache-dir --constraint /source/requirements.lock '/source[backbones,coordinator]'
 
 FROM base AS agent
 COPY --from=agent-build /opt/nightfleet /opt/nightfleet

@@ -41,7 +41,9 @@ def _digests_of_files(blueprint: Blueprint) -> Iterator[str]:
             with Path(path).open("rb") as file:
                 yield hashlib.file_digest(file, "sha256").hexdigest()
         except OSError as error:
-            raise Refusal(f"Cannot read {path}, which the model needs: {error.strerror}.") from error
+            raise Refusal(
+                f"Cannot read {path}, which the model needs: {error.strerror}."
+            ) from error
 
 
 def _version(tool: str) -> str:

@@ -89,7 +89,9 @@ class Features:
         numbers = np.frombuffer(b"".join(rows), "<f4").reshape(len(rows), ends[-1])
         return {
             name: part.reshape(len(rows), *shape)
-            for (name, shape), part in zip(shapes.items(), np.hsplit(numbers, ends[:-1]), strict=True)
+            for (name, shape), part in zip(
+                shapes.items(), np.hsplit(numbers, ends[:-1]), strict=True
+            )
         }
 
     def _by_key(self, key: int) -> bytes:

@@ -133,4 +133,6 @@ def _candidate(fleet: SimulatedFleet, night: Night, device: str) -> Served | Non
         return None
     assert night.kit is not None
     place = fleet.places[device]
-    return on_kept_features(stored_release(order, fleet.blobs, place.store).served, night.kit, place)
+    return on_kept_features(
+        stored_release(order, fleet.blobs, place.store).served, night.kit, place
+    )

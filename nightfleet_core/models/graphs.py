@@ -29,7 +29,14 @@ from nightfleet_core.models.statistics import STATISTIC
 from nightfleet_core.values import Arrays, Json, Value
 
 GraphName = Literal[
-    "train", "predict", "release", "int8", "summary", "summary_gradient", "features", "int8_features"
+    "train",
+    "predict",
+    "release",
+    "int8",
+    "summary",
+    "summary_gradient",
+    "features",
+    "int8_features",
 ]
 
 WEIGHT = "weight/"

@@ -22,7 +22,9 @@ class PrivateState:
     moments: Arrays = field(default_factory=dict)  # the optimiser's, between rounds of one night
     unsent: Change = field(default_factory=Change)  # what rounding left out of tonight's updates
     int8_for: str = ""  # the hash of the weights that proved quicker and no worse in int8
-    int8_time: Json = field(default_factory=dict)  # by graph and ratio, as a share of the float time
+    int8_time: Json = field(
+        default_factory=dict
+    )  # by graph and ratio, as a share of the float time
     unshared: Arrays = field(default_factory=dict)  # single weights that no sum took in
     # Whole weights, for when no sum can take them in:
     trained: Arrays = field(default_factory=dict)  # as tonight's last round left them

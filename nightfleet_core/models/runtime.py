@@ -9,7 +9,13 @@ import numpy as np
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import WEIGHT, GraphName
-from nightfleet_core.models.onnx_file import assemble, find_danger, lacks_weights, readers, with_inputs
+from nightfleet_core.models.onnx_file import (
+    assemble,
+    find_danger,
+    lacks_weights,
+    readers,
+    with_inputs,
+)
 from nightfleet_core.models.weights import prefixed
 from nightfleet_core.values import Arrays
 

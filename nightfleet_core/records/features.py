@@ -8,6 +8,7 @@ from typing import Any
 from sqlite_utils import Database
 
 from nightfleet_core.storage.database import transaction
+from nightfleet_core.storage.faults import is_busy
 
 KEPT_USERS = 6  # a removed job tells no one, so only those who asked last keep their features
 
@@ -79,7 +80,7 @@ class KeptFeatures:
                 for statement, rows in statements:
                     self._db.conn.executemany(statement, rows)
         except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
+            if not is_busy(error):
                 raise
             return False
         return True

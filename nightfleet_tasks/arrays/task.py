@@ -23,7 +23,17 @@ from nightfleet_core.records import arrivals
 from nightfleet_core.records.wording import counted
 from nightfleet_core.seeds import Rng
 from nightfleet_core.tables.options import ReadOptions
-from nightfleet_core.task import EXAMPLE_KEYS, TOO_FEW_FEATURES, Answer, AskPeers, Ingested, Keyed, Question, Task, TaskSettings
+from nightfleet_core.task import (
+    EXAMPLE_KEYS,
+    TOO_FEW_FEATURES,
+    Answer,
+    AskPeers,
+    Ingested,
+    Keyed,
+    Question,
+    Task,
+    TaskSettings,
+)
 from nightfleet_core.terms import Holdings, Offer, Terms
 from nightfleet_core.values import Array, Arrays, Json
 from nightfleet_tasks.arrays.records import EXAMPLES, Example, Examples, Shapes, by_name, migrations

@@ -9,13 +9,14 @@ from sqlite_utils import Database
 
 from nightfleet_core.footprint import Usage
 from nightfleet_core.methods.optimiser import Recipe
-from nightfleet_core.models.graphs import Blueprint
+from nightfleet_core.models.graphs import Blueprint, Layout
 from nightfleet_core.models.served import Served
 from nightfleet_core.reports.elements import Section
 from nightfleet_core.tables.options import ReadOptions
-from nightfleet_core.task import Answer, AskPeers, Ingested, Inspection, Question, Task
+from nightfleet_core.task import Answer, AskPeers, Ingested, Inspection, Keyed, Question, Task
 from nightfleet_core.terms import Agreement, Holdings, Offer, Terms
 from nightfleet_core.values import Json
+from nightfleet_tasks.vision.backbones.fetching import full_name
 from nightfleet_tasks.vision.records import store
 from nightfleet_tasks.vision.records.images import Records
 from nightfleet_tasks.vision.records.pixels import common_shape, shape_of
@@ -25,7 +26,7 @@ from nightfleet_tasks.vision.serving.answers import VisionAnswer, VisionQuestion
 from nightfleet_tasks.vision.serving.device_report import device_report
 from nightfleet_tasks.vision.serving.keeping import keep_score
 from nightfleet_tasks.vision.settings import VisionSettings
-from nightfleet_tasks.vision.training.dataset import VisionDataset
+from nightfleet_tasks.vision.training.dataset import VisionDataset, keyed
 from nightfleet_tasks.vision.training.terms import VisionTerms, agree, carry_over, offer
 from nightfleet_tasks.vision.training.usage import typical_terms, usage
 
@@ -79,7 +80,13 @@ class Vision(Task[VisionSettings, Records]):
         return store.drop_old(db, keep_days)
 
     def load(self, db: Database) -> Records:
-        return store.newest(db, self.settings.window, self.settings.side)
+        settings = self.settings
+        return store.newest(db, settings.window, settings.side, with_copies=bool(settings.backbone))
+
+    def checked_settings(self) -> VisionSettings:
+        if self.settings.backbone is None:
+            return self.settings
+        return self.settings.with_(backbone=full_name(self.settings.backbone))
 
     def offer(self, records: Records) -> Offer:
         return offer(records)
@@ -92,6 +99,17 @@ class Vision(Task[VisionSettings, Records]):
 
     def blueprint(self, terms: Terms) -> Blueprint:
         """It names the classes, so that a night never starts from a release of other ones."""
+        if self.settings.backbone is not None:
+            return Blueprint(
+                builder="nightfleet_tasks.vision.backbones.model:BackboneModel",
+                files="nightfleet_tasks.vision.backbones.fetching:files_of",
+                arguments={
+                    "backbone": self.settings.backbone,
+                    "train_blocks": self.settings.train_blocks,
+                    "classes": list(VisionTerms.of(terms).classes),
+                    "units": self.settings.units[-1],
+                },
+            )
         return Blueprint(
             builder=f"nightfleet_tasks.vision.model:{_SMALL_MODELS[self.settings.norm]}",
             arguments=VisionTerms.of(terms).model_dump(mode="json")
@@ -110,6 +128,9 @@ class Vision(Task[VisionSettings, Records]):
     def dataset(self, records: Records, terms: Terms) -> VisionDataset:
         return VisionDataset(records, VisionTerms.of(terms), self.settings.epochs)
 
+    def keyed(self, records: Records, terms: Terms, layout: Layout) -> Keyed:
+        return keyed(records, VisionTerms.of(terms), self.settings.epochs, layout)
+
     def metadata(self, terms: Terms) -> dict[str, str]:
         return {"classes": json.dumps(VisionTerms.of(terms).classes)}
 
@@ -117,7 +138,7 @@ class Vision(Task[VisionSettings, Records]):
         self, db: Database, served: Served, question: Question, ask_peers: AskPeers
     ) -> VisionAnswer:
         assert isinstance(question, VisionQuestion)
-        return answer(served, read_photo(question.image))
+        return answer(served, read_photo(question.image, large=bool(served.layout.features)))
 
     def keep_score(self, db: Database, served: Served, answers: Sequence[Answer]) -> bool:
         return keep_score(db, served)

@@ -90,5 +90,5 @@ def _score_device(hand: Hand, served: Served | None, ratio: float) -> DeviceScor
         commonest = np.bincount(hand.images.labels).argmax()
         return DeviceScore(hand, np.full(len(hand.test), commonest), ratio, 0)
     places = VisionTerms.of(served.terms).places_of(hand.classes)
-    guesses = probabilities_of(served, hand.test.pixels)[:, places].argmax(1)
+    guesses = probabilities_of(served, hand.test)[:, places].argmax(1)
     return DeviceScore(hand, guesses, ratio, sum(each.size for each in served.weights.values()))

@@ -10,6 +10,7 @@ from nightfleet_core.errors import Refusal
 from nightfleet_core.seeds import Rng, rng_for
 from nightfleet_core.study import Dealing
 from nightfleet_core.values import Array
+from nightfleet_tasks.vision.records.copies import Copy
 from nightfleet_tasks.vision.records.images import Images, Records
 from nightfleet_tasks.vision.records.pixels import (
     Shape,
@@ -165,7 +166,10 @@ class Dealer:
         pixels = np.empty_like(images.pixels)
         for each in np.unique(like):
             pixels[like == each] = turn(images.pixels[like == each], self._degrees(each))
-        return Images(pixels, images.labels)
+        if images.copies is None or self.dealing.groups == 1:
+            return Images(pixels, images.labels, images.copies)
+        turns = zip(images.copies, map(self._degrees, like.tolist()), strict=True)
+        return Images(pixels, images.labels, np.array([copy.turned(by) for copy, by in turns]))
 
     def _degrees(self, group: int) -> float:
         return group * 360 / max(4, self.dealing.groups)
@@ -174,18 +178,20 @@ class Dealer:
         return np.array_split(np.arange(len(self.source.classes)), self.groups)[group]
 
 
-def read_image_set(path: Path, side: int, square: bool) -> ImageSet:
+def read_image_set(path: Path, side: int, square: bool, with_copies: bool = False) -> ImageSet:
     """All images get one shape. Without a part for testing, a fixed fifth becomes that part."""
     with open_images(path) as found:
         classes, notes = found.classes, list(found.notes)
-        small = _shrunk(found.train, side)
+        small, copies = _shrunk(found.train, side, with_copies)
         shape = common_shape(map(shape_of, small))
         if square and shape.height != shape.width:
             shape = shape.squared()
-            notes.append(f"So that they can be turned, images are stretched to {shape.in_words()}.")
-        train = Images(_fitted(small, shape), found.places(found.train))
+            how = "cropped to squares" if with_copies else f"stretched to {shape.in_words()}"
+            notes.append(f"So that they can be turned, images are {how}.")
+        train = Images(_fitted(small, shape), found.places(found.train), copies)
         if found.test is not None and len(found.test.labels):
-            test = Images(_fitted(_shrunk(found.test, side), shape), found.places(found.test))
+            small, copies = _shrunk(found.test, side, with_copies)
+            test = Images(_fitted(small, shape), found.places(found.test), copies)
             rows = np.arange(len(test))
         else:
             is_test = rng_for("test images").permutation(len(train)) % _TEST_ONE_IN == 0
@@ -195,10 +201,13 @@ def read_image_set(path: Path, side: int, square: bool) -> ImageSet:
     return ImageSet(tuple(classes), train, test, rows, tuple(classes.values()), tuple(notes))
 
 
-def _shrunk(part: Split, side: int) -> Array | list[Array]:
+def _shrunk(part: Split, side: int, with_copies: bool) -> tuple[Array | list[Array], Array | None]:
+    if with_copies:
+        pairs = [(shrink(kept.small, side), Copy.of(kept)) for kept in part.kept()]
+        return [small for small, _ in pairs], np.array([copy for _, copy in pairs])
     if isinstance(part.images, np.ndarray):
-        return fit(part.images, shape_of(part.images).within(side))
-    return [shrink(image, side) for image in part.images]
+        return fit(part.images, shape_of(part.images).within(side)), None
+    return [shrink(image, side) for image in part.images], None
 
 
 def _fitted(images: Array | list[Array], shape: Shape) -> Array:

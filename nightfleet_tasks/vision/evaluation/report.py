@@ -105,10 +105,12 @@ def _has_drifted(runs: Sequence[VisionBacktest]) -> bool:
 
 def _overview(dealer: Dealer, runs: Sequence[VisionBacktest]) -> Section:
     source, dealing = dealer.source, dealer.dealing
+    backbone = dealer.settings.backbone
+    seen = f"seen through {backbone}" if backbone else shape_of(source.images.pixels).in_words()
     about = (
         f"How often a device's own pruned model named the class, on {_tested(runs[0]):,} test "
         "images in all, dealt as that device's last training images were. The images are "
-        f"{shape_of(source.images.pixels).in_words()}, of {len(source.classes):,} classes."
+        f"{seen}, of {len(source.classes):,} classes."
     )
     if dealer.groups == 1:
         about += " They are dealt alike to all devices."

@@ -10,12 +10,13 @@ import numpy as np
 
 from nightfleet_core.study import Report, Study, TrainedFleet
 from nightfleet_core.tables.options import ReadOptions
+from nightfleet_core.values import Array
 from nightfleet_tasks.vision.evaluation.backtest import VisionBacktest, score
 from nightfleet_tasks.vision.evaluation.dealing import Dealer, Hand, ImageSet, read_image_set
 from nightfleet_tasks.vision.evaluation.report import report
 from nightfleet_tasks.vision.evaluation.synthetic import write_synthetic
+from nightfleet_tasks.vision.records.copies import is_jpeg, require_pillow
 from nightfleet_tasks.vision.records.images import Images, Records
-from nightfleet_tasks.vision.records.reading.photos import require_pillow
 from nightfleet_tasks.vision.records.store import as_stored
 
 
@@ -38,7 +39,8 @@ class VisionStudy(Study[Records, VisionBacktest]):
 
     def read(self, data: Path, options: ReadOptions) -> ImageSet:
         is_turned = self.dealing.split == "rotation" and self.dealing.groups > 1
-        return read_image_set(data, self.task.settings.side, square=is_turned)
+        settings = self.task.settings
+        return read_image_set(data, settings.side, is_turned, with_copies=bool(settings.backbone))
 
     def partition(self, records: Records, devices: int | None) -> dict[str, Records]:
         return dict(self._deal(records, devices))
@@ -46,10 +48,7 @@ class VisionStudy(Study[Records, VisionBacktest]):
     def pool(self, records: Records, devices: int | None) -> Records:
         """Under drift, the hands of the first deal."""
         hands = self._deal(records, devices)
-        dealt = [hand.images for hand in hands.values()]
-        pixels = np.concatenate([images.pixels for images in dealt])
-        labels = np.concatenate([images.labels for images in dealt])
-        return _Pool(records.classes, Images(pixels, labels), hands)
+        return _Pool(records.classes, Images.joined([h.images for h in hands.values()]), hands)
 
     def true_group(self, records: Records) -> int | None:
         return records.group if isinstance(records, Hand) else None
@@ -67,19 +66,18 @@ class VisionStudy(Study[Records, VisionBacktest]):
         return Records(records.classes, as_stored(records.images, window))
 
     def write(self, records: Records, folder: Path) -> list[Path]:
-        images, path = records.images, folder / "images.npz"
         folder.mkdir(parents=True, exist_ok=True)
+        images, path = records.images, folder / "images.npz"
+        if images.copies is not None:
+            return [_as_files(records, folder)]
         np.savez(path, x_train=images.pixels, y_train=images.labels, classes=records.classes)
         return [path]
 
     def sample_question(self, records: Records) -> dict[str, str | bytes]:
         """An image that was held out, if there is one."""
-        require_pillow()
-        from PIL import Image
-
-        image, file = records.images.pixels[records.images.held_out.argmax()], io.BytesIO()
-        Image.fromarray(image.squeeze()).save(file, "PNG")
-        return {"image": file.getvalue()}
+        images, row = records.images, records.images.held_out.argmax()
+        image = images.pixels[row] if images.copies is None else images.copies[row].pixels()
+        return {"image": _as_png(image)}
 
     def backtest(self, trained: TrainedFleet[Records], test_from: date) -> VisionBacktest:
         hands: dict[str, Hand] = {}
@@ -104,3 +102,28 @@ class VisionStudy(Study[Records, VisionBacktest]):
     def _dealer(self, records: Records) -> Dealer:
         assert isinstance(records, ImageSet)
         return Dealer(records, self.dealing, self.task.settings, self.seed)
+
+
+def _as_files(records: Records, folder: Path) -> Path:
+    """Class folders of the large copies, unless they are an array's."""
+    copies, labels = records.images.copies, records.images.labels
+    assert copies is not None
+    if not any(is_jpeg(copy.read()) for copy in copies):
+        pixels = [copy.pixels() for copy in copies]
+        if len({each.shape for each in pixels}) == 1:
+            np.savez(folder / "images.npz", x_train=pixels, y_train=labels, classes=records.classes)
+            return folder / "images.npz"
+    for row, (copy, label) in enumerate(zip(copies, labels, strict=True)):
+        is_as_read = copy.degrees is None and is_jpeg(copy.read())
+        path = folder / "train" / records.classes[label] / f"{row}.{'jpg' if is_as_read else 'png'}"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(copy.read() if is_as_read else _as_png(copy.pixels()))
+    return folder
+
+
+def _as_png(image: Array) -> bytes:
+    require_pillow()
+    from PIL import Image
+
+    Image.fromarray(image.squeeze()).save(file := io.BytesIO(), "PNG")
+    return file.getvalue()

@@ -2,8 +2,8 @@
 
 import hashlib
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -21,12 +21,19 @@ class Images:
 
     pixels: Array  # bytes, with the axes (image, height, width, channel)
     labels: Array  # for each image, a place in the classes of its `Records`
+    copies: Array | None = None  # for a backbone: each image's `Copy`
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def take(self, rows: Array) -> "Images":
-        return Images(self.pixels[rows], self.labels[rows])
+        copies = None if self.copies is None else self.copies[rows]
+        return Images(self.pixels[rows], self.labels[rows], copies)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Images"]) -> "Images":
+        columns = zip(*((each.pixels, each.labels, each.copies) for each in parts), strict=True)
+        return cls(*(np.concatenate(each) for each in columns if each[0] is not None))
 
     @cached_property
     def keys(self) -> Array:
@@ -44,6 +51,7 @@ class Records:
 
     classes: tuple[str, ...]
     images: Images  # oldest first
+    too_small: int = field(default=0, kw_only=True)  # photos that a backbone has to leave out
 
 
 def key_of(image: Array) -> int:

@@ -11,9 +11,10 @@ import numpy as np
 from nightfleet_core.values import Array
 
 MIN_SIDE = 4  # what two poolings need
-MAX_SIDE = 64  # a larger image is shrunk as it is read
+MAX_SIDE = 64  # of the small copy, by which an image is known and which the small model takes
+LARGE_SIDES = (384, 768)  # the most that the large copy has, on its shorter and its longer side
 
-_LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
+LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
 _VALUES_AT_ONCE = 2**20  # so that floats never cost much memory
 
 
@@ -29,6 +30,11 @@ class Shape(NamedTuple):
         scale = min(1.0, side / max(self.height, self.width))
         height, width = (max(MIN_SIDE, round(scale * length)) for length in self[:2])
         return Shape(height, width, self.channels)
+
+    def large(self) -> "Shape":
+        """That of an image's large copy."""
+        (shorter, longer), (most_short, most_long) = sorted(self[:2]), LARGE_SIDES
+        return self.within(min(most_long, most_short * longer // shorter))
 
     def squared(self) -> "Shape":
         side = round(math.sqrt(self.height * self.width))
@@ -61,7 +67,7 @@ def fit(images: Array, shape: Shape) -> Array:
     for start in range(0, len(images), at_once):
         some = images[start : start + at_once].astype(np.float32)
         if some.shape[3] > shape.channels:
-            some = some @ _LUMA
+            some = some @ LUMA
         planes = down @ some.transpose(0, 3, 1, 2) @ across.T
         fitted[start : start + at_once] = np.rint(planes).transpose(0, 2, 3, 1)
     return fitted

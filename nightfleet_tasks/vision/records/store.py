@@ -1,6 +1,7 @@
-"""A device's images in SQLite."""
+"""A device's images in SQLite. Each has a small copy, and a photo a large one too."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -8,13 +9,14 @@ from sqlite_utils import Database, Migrations
 
 from nightfleet_core.day import tables
 from nightfleet_core.errors import Refusal
-from nightfleet_core.records import arrivals
+from nightfleet_core.records import arrivals, features
 from nightfleet_core.records.imports import EARLIER
 from nightfleet_core.records.intake import Intake
 from nightfleet_core.records.origins import adopt_earlier
 from nightfleet_core.records.sourced import Sourced
+from nightfleet_core.records.wording import counted
 from nightfleet_core.terms import Holdings
-from nightfleet_core.values import Array
+from nightfleet_tasks.vision.records.copies import Copy, Kept, packed
 from nightfleet_tasks.vision.records.images import (
     MAX_CLASSES,
     Images,
@@ -22,17 +24,23 @@ from nightfleet_tasks.vision.records.images import (
     in_natural_order,
     key_of,
 )
-from nightfleet_tasks.vision.records.pixels import MAX_SIDE, Shape, common_shape, fit, shrink
+from nightfleet_tasks.vision.records.pixels import MAX_SIDE, Shape, common_shape, fit
 
 # The pixels lie apart, in `images`, so that another label costs no second copy of them.
 LABELS = Sourced("labels", ("key",), ("class",))
 
 migrations = Migrations("vision")
 
+MAX_LARGE_BYTES = 2**30  # of all large copies; beyond that the oldest photos keep only a small one
+TOO_SMALL = (
+    f"only as copies of {MAX_SIDE} pixels, which are too small for a backbone. An earlier version "
+    "imported them, or newer photos took their room. Import them again, to use them with one."
+)
+
 # Within one import the keys shuffle the images, so that the newest are not all of the last class.
-_NEWEST = f"""SELECT key, class, first FROM {arrivals.with_arrival(LABELS)}
-    ORDER BY first DESC, key DESC LIMIT ?"""
-_INSERTED_AT_ONCE = 10_000
+_NEWEST_FIRST = "ORDER BY first DESC, key DESC"
+_WHOLE = "key NOT IN (SELECT key FROM shrunk)"
+_INSERTED_AT_ONCE = 1000
 
 
 @migrations()
@@ -81,27 +89,44 @@ def keep_guesses(db: Database) -> None:
     )
 
 
+@migrations()
+def keep_large_copies(db: Database) -> None:
+    db.execute("CREATE TABLE large (key INTEGER PRIMARY KEY, size INTEGER NOT NULL, copy BLOB)")
+    db.execute("CREATE INDEX large_by_size ON large (size)")
+    db.execute("CREATE TABLE shrunk (key INTEGER PRIMARY KEY)")  # photos without a large copy
+    db.execute(f"INSERT INTO shrunk SELECT key FROM images WHERE max(height, width) = {MAX_SIDE}")
+
+
 class VisionUpkeep(arrivals.ArrivalUpkeep):
     """Takes images back, with the pixels and classes that only they needed."""
+
+    keys: str = f"SELECT key FROM images WHERE {_WHOLE}"
 
     def tidy(self, db: Database) -> None:
         tidy(db)
 
+    def cautions(self, db: Database) -> list[str]:
+        count = db["shrunk"].count
+        return [f"It holds {counted(count, 'photos')} {TOO_SMALL}"] if count else []
 
-def add_images(db: Database, classes: Sequence[str], images: Iterable[tuple[Array, int]]) -> Intake:
+
+def add_images(db: Database, classes: Sequence[str], images: Iterable[tuple[Kept, int]]) -> Intake:
     intake, ids = Intake(db), _class_ids(db, classes)
     named = [(id_, intake.into.id) for id_ in ids]
     db.conn.executemany("INSERT OR IGNORE INTO named VALUES (?, ?)", named)
     labels = ((_keep_pixels(db, image), ids[label]) for image, label in images)
     while batch := list(islice(labels, _INSERTED_AT_ONCE)):
         intake.add(LABELS, batch)
+        _make_room(db)
     return intake
 
 
 def tidy(db: Database) -> None:
     """Drop the pixels that no label names, and the classes of imports that nothing is left of."""
     versions = f"(SELECT * FROM labels UNION ALL SELECT * FROM {LABELS.versions})"
-    db.conn.execute(f"DELETE FROM images WHERE key NOT IN (SELECT key FROM {versions})")
+    for table in ("images", "large", "shrunk"):
+        db.conn.execute(f"DELETE FROM {table} WHERE key NOT IN (SELECT key FROM {versions})")
+    features.drop_all_but(db, VisionUpkeep.keys)
     db.conn.execute(
         f"""DELETE FROM named WHERE import NOT IN (SELECT value FROM _origins, json_each(imports)
         WHERE _origins.id IN (SELECT abs(origin) FROM {versions}))"""
@@ -126,11 +151,15 @@ def holdings(db: Database) -> Holdings:
     return Holdings(counts=counts, newest=arrivals.newest_day(db, LABELS))
 
 
-def newest(db: Database, count: int, side: int) -> Records:
-    """The newest images, fitted one by one to their commonest shape."""
-    query = f"""SELECT key, class, height, width, channels FROM ({_NEWEST}) JOIN images USING (key)
+def newest(db: Database, count: int, side: int, *, with_copies: bool = False) -> Records:
+    """The newest images, fitted one by one to their commonest shape. Copies are read when used."""
+    chosen = f"""SELECT key, class, first FROM {arrivals.with_arrival(LABELS)}
+        WHERE {_WHOLE if with_copies else 1} {_NEWEST_FIRST} LIMIT ?"""
+    query = f"""SELECT key, class, height, width, channels FROM ({chosen}) JOIN images USING (key)
         ORDER BY first, key"""
-    rows = db.execute(query, [count]).fetchall()
+    rows, too_small = db.execute(query, [count]).fetchall(), with_copies * db["shrunk"].count
+    if not rows and too_small:
+        raise Refusal(f"It holds its photos {TOO_SMALL}")
     if not rows:
         raise Refusal("It has no images. Add some: nightfleet agent ingest vision FILE")
     shape = common_shape(Shape(*row[2:]).within(side) for row in rows)
@@ -141,7 +170,10 @@ def newest(db: Database, count: int, side: int) -> Records:
     ids = dict(db.execute("SELECT name, id FROM classes").fetchall())
     classes = in_natural_order(ids)
     places = {ids[name]: place for place, name in enumerate(classes)}
-    return Records(tuple(classes), Images(pixels, np.array([places[row[1]] for row in rows])))
+    copies = [Copy(key, partial(_best_copy, db, key)) for key, *_ in rows]
+    labels = np.array([places[row[1]] for row in rows])
+    images = Images(pixels, labels, np.array(copies) if with_copies else None)
+    return Records(tuple(classes), images, too_small=too_small)
 
 
 def as_stored(images: Images, count: int) -> Images:
@@ -150,11 +182,35 @@ def as_stored(images: Images, count: int) -> Images:
     return images.take(len(images) - 1 - from_the_end[-count:])
 
 
-def _keep_pixels(db: Database, image: Array) -> int:
-    small = shrink(image, MAX_SIDE)
-    row = (key := key_of(small), *small.shape, small.tobytes())
-    db.conn.execute("INSERT OR IGNORE INTO images VALUES (?,?,?,?,?)", row)
+def _keep_pixels(db: Database, image: Kept) -> int:
+    row = (key := key_of(image.small), *image.small.shape, image.small.tobytes())
+    is_new = db.conn.execute("INSERT OR IGNORE INTO images VALUES (?,?,?,?,?)", row).rowcount
+    was_shrunk = db.conn.execute("DELETE FROM shrunk WHERE key = ?", [key]).rowcount
+    # A copy is never replaced, since its features are kept under the same key.
+    if image.large is not None and (is_new or was_shrunk):
+        db.conn.execute("INSERT INTO large VALUES (?,?,?)", (key, len(image.large), image.large))
     return key
+
+
+def _make_room(db: Database) -> None:
+    if db.execute("SELECT total(size) FROM large").fetchone()[0] <= MAX_LARGE_BYTES:
+        return
+    # A tenth more than is needed, so that not each live photo costs this search.
+    db.conn.execute(
+        f"""INSERT INTO shrunk SELECT key FROM (SELECT key, sum(size) OVER ({_NEWEST_FIRST}) AS held
+        FROM {arrivals.with_arrival(LABELS)} JOIN large USING (key)) WHERE held > ?""",
+        [0.9 * MAX_LARGE_BYTES],
+    )
+    db.conn.execute(f"DELETE FROM large WHERE NOT {_WHOLE}")
+    features.drop_all_but(db, VisionUpkeep.keys)
+
+
+def _best_copy(db: Database, key: int) -> bytes | None:
+    query = f"""SELECT copy, pixels, height, width, channels FROM images LEFT JOIN large USING (key)
+        WHERE key = ? AND {_WHOLE}"""
+    for large, small, *shape in db.execute(query, [key]).fetchall():
+        return large or packed(np.frombuffer(small, np.uint8).reshape(shape))
+    return None
 
 
 def _class_ids(db: Database, classes: Sequence[str]) -> list[int]:

@@ -26,8 +26,11 @@ def _holdings(records: Records) -> Section:
         "images for a night": f"{len(images):,}",
         "of which held out": f"{images.held_out.sum():,}",
         "classes": f"{np.count_nonzero(counts):,}",
-        "shape": shape_of(images.pixels).in_words(),
     }
+    if images.copies is None:
+        figures["shape"] = shape_of(images.pixels).in_words()
+    if records.too_small:
+        figures["too small for a backbone"] = f"{records.too_small:,}"
     names = [records.classes[label] for label in drawn]
     chart = Bars("The commonest classes", names, {"images": counts[drawn].tolist()}, "", "images")
     return Section("Images", [Headlines(figures), chart])
@@ -40,7 +43,7 @@ def _accuracy(records: Records, served: Served) -> Section:
         return Section(title, [Text("None is held out yet. About one image in ten is.")])
     truth = np.array(records.classes)[images.labels]
     guesses = np.array(VisionTerms.of(served.terms).classes)[
-        probabilities_of(served, images.pixels).argmax(1)
+        probabilities_of(served, images).argmax(1)
     ]
     rows = []
     for name in (records.classes[label] for label in np.unique(images.labels)):

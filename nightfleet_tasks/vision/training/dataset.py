@@ -6,9 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from nightfleet_core.errors import Refusal
+from nightfleet_core.models.graphs import Layout
 from nightfleet_core.seeds import Rng
-from nightfleet_core.task import Dataset
+from nightfleet_core.task import EXAMPLE_KEYS, TOO_FEW_FEATURES, Dataset, Keyed
 from nightfleet_core.values import Array, Arrays, Json
+from nightfleet_tasks.vision.records.framing import framed
 from nightfleet_tasks.vision.records.images import Records
 from nightfleet_tasks.vision.records.pixels import as_input, fit
 from nightfleet_tasks.vision.training.terms import MIN_TRAINING_IMAGES, VisionTerms
@@ -24,7 +26,12 @@ class VisionDataset(Dataset):
 
     def __init__(self, records: Records, terms: VisionTerms, epochs: int) -> None:
         images = records.images
-        self._pixels = fit(images.pixels, terms.shape)
+        if images.copies is None:
+            pixels = fit(images.pixels, terms.shape)
+            self._inputs = lambda rows: {"images": as_input(pixels[rows])}
+        else:
+            keys = np.array([copy.key for copy in images.copies], np.int64)
+            self._inputs = lambda rows: {EXAMPLE_KEYS: keys[rows]}
         self._labels = terms.places_of(records.classes)[images.labels]
         self._classes, self._epochs = len(terms.classes), epochs
         # A class that was ingested after the night's survey waits for the next night.
@@ -71,4 +78,24 @@ class VisionDataset(Dataset):
         """Of even sizes, since a last batch of one image would be a noisy step."""
         for some in np.array_split(rows, count) if count else ():
             labels = self._labels[some, None] == np.arange(self._classes)
-            yield {"images": as_input(self._pixels[some]), "labels": labels.astype(np.float32)}
+            yield self._inputs(some) | {"labels": labels.astype(np.float32)}
+
+
+def keyed(records: Records, terms: VisionTerms, epochs: int, layout: Layout) -> Keyed:
+    """The images as a backbone takes them, the newest first."""
+    images = records.images
+    assert images.copies is not None
+    copies = {copy.key: copy for copy in images.copies}
+    keys = np.array([copy.key for copy in images.copies], np.int64)
+
+    def inputs_of(key: int) -> Arrays | None:
+        pixels = copies[key].pixels()
+        return None if pixels is None else {"images": as_input(framed(pixels, layout)[None])}
+
+    def dataset_of(ready: Array) -> VisionDataset:
+        some = images.take(np.isin(keys, ready))
+        if len(some) < len(images) and np.count_nonzero(~some.held_out) < MIN_TRAINING_IMAGES:
+            raise Refusal(TOO_FEW_FEATURES)
+        return VisionDataset(Records(records.classes, some), terms, epochs)
+
+    return Keyed(keys[::-1], inputs_of, dataset_of)

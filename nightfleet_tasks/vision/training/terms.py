@@ -16,6 +16,7 @@ from nightfleet_tasks.vision.records.images import (
     in_natural_order,
 )
 from nightfleet_tasks.vision.records.pixels import MAX_SIDE, MIN_SIDE, Shape, common_shape, shape_of
+from nightfleet_tasks.vision.records.store import TOO_SMALL
 
 MIN_TRAINING_IMAGES = 8  # a signature's noise is measured between eight parts
 MAX_OFFERED_BYTES = 32 * 1024  # of class names, since an offer travels in one packet
@@ -48,6 +49,8 @@ class VisionTerms(Value):
 
 def offer(records: Records) -> Offer:
     if (count := np.count_nonzero(~records.images.held_out)) < MIN_TRAINING_IMAGES:
+        if records.too_small:
+            raise Refusal(f"It holds nearly all its photos {TOO_SMALL}")
         raise Refusal(
             f"It has {count} images to train on, and a night needs {MIN_TRAINING_IMAGES}. "
             "Add more: nightfleet agent ingest vision FILE"

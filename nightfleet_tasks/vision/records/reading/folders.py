@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from nightfleet_core.values import Array
+from nightfleet_tasks.vision.records.copies import Kept
 from nightfleet_tasks.vision.records.reading.labelled_images import (
     MAX_IMAGES,
     Found,
@@ -18,7 +19,7 @@ from nightfleet_tasks.vision.records.reading.labelled_images import (
     check_count,
     class_name,
 )
-from nightfleet_tasks.vision.records.reading.photos import SUFFIXES, decode
+from nightfleet_tasks.vision.records.reading.photos import SUFFIXES, decode, keep
 
 MAX_ENTRIES = 4 * MAX_IMAGES  # files and folders of any kind
 
@@ -54,7 +55,7 @@ def read_one_photo(file: Path, label: str) -> Found:
     if not file.is_file():
         raise Unreadable("--label is for one photo, and this is no file. Leave it out.")
     labels = np.array([class_name(label)], object)
-    return Found("one photo", Split(_Photos(file.parent, [file.name]), labels))
+    return Found("one photo", _SplitOfPhotos(_Photos(file.parent, [file.name]), labels))
 
 
 def _names_of_parts(folders: Mapping[str, Path]) -> list[str]:
@@ -85,6 +86,13 @@ class _Photos:
         return (decode(self.root / file, file) for file in self.files)
 
 
+class _SplitOfPhotos(Split):
+    images: _Photos
+
+    def kept(self) -> Iterator[Kept]:
+        return (keep(self.images.root / file, file) for file in self.images.files)
+
+
 class _Walk:
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -101,7 +109,7 @@ class _Walk:
                 files += found
                 labels += [class_name(each.name)] * len(found)
                 check_count(len(files))
-        return Split(_Photos(self._root, files), np.array(labels, object))
+        return _SplitOfPhotos(_Photos(self._root, files), np.array(labels, object))
 
     def folders_in(self, folder: Path) -> list[Path]:
         entries = [Path(entry) for entry in self._entries_in(folder)]

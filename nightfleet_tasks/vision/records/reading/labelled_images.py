@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from nightfleet_core.values import Array
+from nightfleet_tasks.vision.records.copies import Kept
 from nightfleet_tasks.vision.records.images import MAX_CLASS_NAME, MAX_CLASSES, in_natural_order
 
 MAX_IMAGES = 1_000_000
@@ -28,6 +29,9 @@ class Split:
 
     images: Iterable[Array]  # bytes with the axes (height, width, channel), which may differ
     labels: Array  # whole numbers or text, as they were read
+
+    def kept(self) -> Iterator[Kept]:
+        return map(Kept.of, self.images)
 
 
 @dataclass(frozen=True)
@@ -69,8 +73,8 @@ class Found:
         places = {label: place for place, label in enumerate(self.classes.values())}
         return np.array([places[label] for label in part.labels.tolist()], int)
 
-    def labelled(self, part: Split) -> Iterator[tuple[Array, int]]:
-        return zip(part.images, self.places(part).tolist(), strict=True)
+    def labelled(self, part: Split) -> Iterator[tuple[Kept, int]]:
+        return zip(part.kept(), self.places(part).tolist(), strict=True)
 
 
 def paired(images: Array, labels: Array) -> Split:

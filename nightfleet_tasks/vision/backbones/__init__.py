@@ -1,0 +1,1 @@
+"""Pretrained backbones, from their files to a model. Only the coordinator and `simulate` run it."""
