@@ -17,7 +17,7 @@ class VisionSettings(TaskSettings):
         None,
         min_length=1,
         max_length=1000,
-        description="a pretrained network: a name on the hub, such as resnet18.a1_in1k, or a folder",
+        description="a pretrained network: a folder, or a hub name such as resnet18.a1_in1k",
     )
     train_blocks: Annotated[int, ADDED_LATER] = Field(
         0, ge=0, le=100, description="how many of the backbone's last blocks train too"

@@ -35,7 +35,7 @@ def read_photo(data: bytes, *, large: bool = False) -> Array:
 
 
 def keep(file: Path, name: str) -> Kept:
-    """A plain JPEG that is small enough is its own large copy. No EXIF, and so no place, is kept."""
+    """A plain JPEG that is small enough is its own large copy. EXIF is never kept."""
     small = decode(file, name)
     from PIL import Image
 
