@@ -39,8 +39,11 @@ def _fill(entry: CacheEntry, blueprint: Blueprint, seed: int) -> None:
 
     if entry.may_be_stale or not entry.has_graphs():
         # Graphs serve every seed, so none may shape them.
-        model, is_from_outside = built_from_outside_data(lambda: build(blueprint, seed=0))
-        if (is_from_outside and blueprint.files is None) or entry.may_be_stale:
+        if blueprint.files is None:
+            model, is_from_outside = built_from_outside_data(lambda: build(blueprint, seed=0))
+        else:  # the fingerprint covers them
+            model, is_from_outside = build(blueprint, seed=0), False
+        if is_from_outside or entry.may_be_stale:
             entry.note_outside_data(digest_of(model))
         if not entry.has_graphs():
             from export.compiler import compile_model

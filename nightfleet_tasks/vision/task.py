@@ -117,7 +117,8 @@ class Vision(Task[VisionSettings, Records]):
         )
 
     def recipe(self) -> Recipe:
-        return Recipe(rate=0.004)
+        # Pretrained blocks lose what they know at the rate that suits new weights.
+        return Recipe(rate=0.0005 if self.settings.train_blocks else 0.004)
 
     def usage(self, examples: int | None, details: Json) -> Usage:
         return usage(self.settings, examples, details)

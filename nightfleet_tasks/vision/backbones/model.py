@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from export.model import Model, Tensors
-from nightfleet_core.models.graphs import Layer, Port
+from nightfleet_core.models.graphs import Port
 from nightfleet_tasks.vision.backbones.cutting import Cut, cut_before
 from nightfleet_tasks.vision.backbones.loading import load
 from nightfleet_tasks.vision.records.framing import Framing
@@ -52,13 +52,6 @@ class BackboneModel(Model):
         by_class = ("batch", len(classes))
         self.targets = {"labels": Port(shape=by_class, meaning="1 at the image's class")}
         self.outputs = {"probabilities": Port(shape=by_class, meaning="of each of `classes`")}
-        self.layers = {
-            "hidden": Layer(
-                units=units,
-                incoming={"hidden.weight": 0, "hidden.bias": 0},
-                outgoing={"head.weight": 1},
-            )
-        }
 
     def extract(self, inputs: Tensors) -> Tensors:
         images = (inputs["images"] - self.mean) / self.deviation
