@@ -29,14 +29,13 @@ class PlainInstall:
     added_mb: float
 
 
-def install_plain(folder: Path) -> PlainInstall:
+def install_plain(folder: Path, extras: str = "") -> PlainInstall:
     """`pip install .` into a new environment, whose files no other process shares."""
     venv.create(folder, with_pip=True)
     before = disk_mb(folder)
     pip = [folder / "bin" / "python", "-m", "pip", "install", "--quiet"]
-    subprocess.run(
-        [*pip, "--constraint", ROOT / "requirements.lock", ROOT], check=True, stdout=sys.stderr
-    )
+    locked = ["--constraint", ROOT / "requirements.lock", f"{ROOT}{extras}"]
+    subprocess.run([*pip, *locked], check=True, stdout=sys.stderr)
     return PlainInstall(folder / "bin" / "nightfleet", disk_mb(folder) - before)
 
 

@@ -110,7 +110,7 @@ def _of_kernel(node: NodeProto, large: Arrays) -> _Rewrite | None:
         ends = [end or _TO_THE_END for end in (place + 1 - size) * gaps]
         shifted.append(op("Slice", whole, *map(new.constant, (place * gaps, ends, sides, strides))))
     patches = op("Concat", *shifted, axis=-1)
-    steps, step = (WEIGHT + form + kernel.removeprefix(WEIGHT) for form in (STEPS, STEP))
+    steps, step = (form + kernel.removeprefix(WEIGHT) for form in (STEPS, STEP))
     result = new.multiplied([patches, x_step, zero], steps, step, bias)
     op("Transpose", result, perm=[0, len(size) + 1, *sides])
     return new

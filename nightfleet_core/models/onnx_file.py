@@ -10,7 +10,7 @@ import numpy as np
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import WEIGHT
-from nightfleet_core.models.rounding import with_rounded
+from nightfleet_core.models.rounding import STEPS, rounded
 from nightfleet_core.values import Array, Arrays
 
 _MODEL_GRAPH, _MODEL_METADATA = 7, 14
@@ -59,17 +59,18 @@ def in_pieces(release_graph: bytes, weights: Arrays, metadata: Mapping[str, str]
         raise Refusal(_DAMAGED)
     # onnxruntime warns of a weight that nothing reads, so only those that are read go in.
     needed = sorted(_weights_lacking(memoryview(graph)))
-    weights = with_rounded(weights, needed)
-    if missing := [name for name in needed if name not in weights]:
+    kernels = sorted(_weights_lacking(memoryview(graph), STEPS))
+    if missing := [name for name in (*needed, *kernels) if name not in weights]:
         raise Refusal(
             f"The release lacks weights that its graph needs: {', '.join(missing)}. "
             "The weights and the graph must come from the same model."
         )
     if WIDTH_OF.encode() in graph:
         graph = _with_widths(memoryview(graph), weights)
-    tensors = (
-        _nested(_GRAPH_INITIALIZER, _tensor(WEIGHT + each, weights[each])) for each in needed
-    )
+    arrays = {WEIGHT + name: weights[name] for name in needed}
+    for name in kernels:
+        arrays |= rounded(name, weights[name])
+    tensors = (_nested(_GRAPH_INITIALIZER, _tensor(*each)) for each in arrays.items())
     header = (
         _field(number, value)
         for number, value in _fields(memoryview(release_graph))
@@ -100,7 +101,8 @@ def readers(model: bytes) -> dict[str, set[str]]:
 
 
 def lacks_weights(model: bytes) -> bool:
-    return any(map(_weights_lacking, _messages(memoryview(model), _MODEL_GRAPH)))
+    graphs = _messages(memoryview(model), _MODEL_GRAPH)
+    return any(_weights_lacking(graph) or _weights_lacking(graph, STEPS) for graph in graphs)
 
 
 def find_danger(model: bytes) -> str | None:
@@ -118,12 +120,12 @@ def find_danger(model: bytes) -> str | None:
     return None
 
 
-def _weights_lacking(graph: memoryview) -> set[str]:
+def _weights_lacking(graph: memoryview, prefix: str = WEIGHT) -> set[str]:
     def names(part: int, field: int) -> set[str]:
         return {name for each in _messages(graph, part) for name in _texts(each, field)}
 
     lacking = names(_GRAPH_NODE, _NODE_INPUT) - names(_GRAPH_INPUT, _PORT_NAME)
-    return {name.removeprefix(WEIGHT) for name in lacking if name.startswith(WEIGHT)}
+    return {name.removeprefix(prefix) for name in lacking if name.startswith(prefix)}
 
 
 def _with_widths(

@@ -3,13 +3,11 @@
 The graph could round them itself, but onnxruntime would then hold five copies while it loads.
 """
 
-from collections.abc import Iterable
-
 import numpy as np
 
-from nightfleet_core.values import Arrays
+from nightfleet_core.values import Array, Arrays
 
-# A graph reads them as weights of these names, followed by the kernel's.
+# A graph reads them by these names, followed by the kernel's.
 STEPS = "int8/steps/"  # a matrix: a row for each place and input channel, a column for each unit
 STEP = "int8/step/"  # for each unit, the size of one step
 
@@ -19,18 +17,12 @@ LEAST_STEP = 1e-20
 _UNITS_AT_ONCE = 32  # so that no whole float copy is made
 
 
-def with_rounded(weights: Arrays, needed: Iterable[str]) -> Arrays:
-    """The weights, and the rounded forms of them that are needed."""
-    rounded = {}
-    for name in (each.removeprefix(STEPS) for each in needed if each.startswith(STEPS)):
-        if (kernel := weights.get(name)) is None:
-            continue
-        rows = kernel.reshape(len(kernel), -1)
-        step = np.maximum(np.maximum(rows.max(1), -rows.min(1)) / MOST_STEPS, LEAST_STEP)
-        steps = np.empty(rows.shape, np.int8)
-        for start in range(0, len(rows), _UNITS_AT_ONCE):
-            some = slice(start, start + _UNITS_AT_ONCE)
-            steps[some] = np.rint(rows[some] / step[some, None])
-        by_place = np.moveaxis(steps.reshape(kernel.shape), (1, 0), (-2, -1))
-        rounded |= {STEP + name: step, STEPS + name: by_place.reshape(-1, len(kernel))}
-    return weights | rounded
+def rounded(name: str, kernel: Array) -> Arrays:
+    rows = kernel.reshape(len(kernel), -1)
+    step = np.maximum(np.maximum(rows.max(1), -rows.min(1)) / MOST_STEPS, LEAST_STEP)
+    steps = np.empty(rows.shape, np.int8)
+    for start in range(0, len(rows), _UNITS_AT_ONCE):
+        some = slice(start, start + _UNITS_AT_ONCE)
+        steps[some] = np.rint(rows[some] / step[some, None])
+    by_place = np.moveaxis(steps.reshape(kernel.shape), (1, 0), (-2, -1))
+    return {STEP + name: step, STEPS + name: by_place.reshape(-1, len(kernel))}
