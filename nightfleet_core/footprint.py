@@ -28,7 +28,7 @@ _FOR_PRODUCT, _FOR_NUMBER, _FOR_PATCH, _FOR_CALL = 0.95, 4, 60, 1.6e5
 # onnxruntime holds more than the arrays that are needed, and up to a point twice as much.
 _SLACK, _DOUBLED_BYTES = 1.2, 24e6
 _SESSION_BYTES = 5e5
-_FROZEN_COPIES = 2
+_FROZEN_COPIES = 1.25  # large weights are read where they lie, and small ones are copied
 _RECORD_COPIES = 3  # as loaded, as scaled, and on the way
 
 
@@ -130,7 +130,8 @@ def footprint_of(costs: Costs, usage: Usage, ratio: float) -> Footprint:
         step_work=making + model.work("train", batch),
         preparing_work=usage.preparing_work,
         scoring_work=held_out * (making / batch + model.work("predict", scored) / scored),
-        answer_work=model.work("features", 1) + model.work("predict", 1),
+        # No ratio makes a frozen first part quicker, so it is left to the trial, which times it.
+        answer_work=model.work("predict", 1),
         signature_steps=usage.steps if usage.signature_steps is None else usage.signature_steps,
         exchange_work=usage.exchange_work
         + model.work("summary", batch)

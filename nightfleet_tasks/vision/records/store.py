@@ -176,6 +176,14 @@ def newest(db: Database, count: int, side: int, *, with_copies: bool = False) ->
     return Records(tuple(classes), images, too_small=too_small)
 
 
+def one_image(db: Database, key: int) -> Images:
+    """Without its label."""
+    query = "SELECT pixels, height, width, channels FROM images WHERE key = ?"
+    small, *shape = db.execute(query, [key]).fetchone()
+    pixels = np.frombuffer(small, np.uint8).reshape(1, *shape)
+    return Images(pixels, np.array([-1]), np.array([Copy(key, partial(_best_copy, db, key))]))
+
+
 def as_stored(images: Images, count: int) -> Images:
     """What `newest` gives after one import of these images: each once, in the order of keys."""
     _, from_the_end = np.unique(images.keys[::-1], return_index=True)

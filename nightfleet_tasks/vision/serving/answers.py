@@ -41,7 +41,7 @@ def probabilities_of(served: Served, images: Images) -> Array:
     """A row for each image, and a column for each of the release's classes."""
     batches: Iterable[Array]
     if served.layout.features and images.copies is not None:
-        # One that is taken back meanwhile is shown by its small copy.
+        # A photo that has no large copy is shown by its small one.
         photos = zip((copy.pixels() for copy in images.copies), images.pixels, strict=True)
         batches = ((small if photo is None else photo)[None] for photo, small in photos)
     else:

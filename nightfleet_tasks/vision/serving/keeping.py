@@ -2,7 +2,6 @@
 
 from datetime import date
 
-import numpy as np
 from sqlite_utils import Database
 
 from nightfleet_core.day.scores import KEPT_DAYS, Score, maker_id, put_scores
@@ -10,7 +9,7 @@ from nightfleet_core.day.tables import keep_note, noted
 from nightfleet_core.models.served import Served
 from nightfleet_core.records.arrivals import with_arrival
 from nightfleet_core.values import Value
-from nightfleet_tasks.vision.records.store import LABELS
+from nightfleet_tasks.vision.records.store import LABELS, one_image
 from nightfleet_tasks.vision.serving.answers import probabilities_of
 from nightfleet_tasks.vision.training.terms import VisionTerms
 
@@ -64,9 +63,7 @@ def _begin(db: Database, maker: int) -> Keeping:
 
 
 def _guess(db: Database, served: Served, key: int) -> str:
-    query = "SELECT pixels, height, width, channels FROM images WHERE key = ?"
-    pixels, *shape = db.execute(query, [key]).fetchone()
-    [chances] = probabilities_of(served, np.frombuffer(pixels, np.uint8).reshape(1, *shape))
+    [chances] = probabilities_of(served, one_image(db, key))
     return VisionTerms.of(served.terms).classes[chances.argmax()]
 
 

@@ -9,6 +9,7 @@ from nightfleet_tasks.vision.training.dataset import BATCH, RECENT_IMAGES
 from nightfleet_tasks.vision.training.terms import VisionTerms
 
 _HELD_OUT = 0.1
+_HELD_FEATURES = 16e6  # bytes at most; the others stay on disk
 
 
 def typical_terms(settings: VisionSettings) -> VisionTerms:
@@ -21,12 +22,14 @@ def usage(settings: VisionSettings, images: int | None, details: Json) -> Usage:
     terms = offered(VisionTerms, details, typical_terms(settings))
     batches = math.ceil(images * (1 - _HELD_OUT) / BATCH)
     colours = "grey" if terms.channels == 1 else "colour"
+    kind = f"{colours} images of {terms.width} x {terms.height}"
     return Usage(
-        basis=f"{images:,} {colours} images of {terms.width} x {terms.height}",
+        basis=f"{images:,} {'photos' if settings.backbone else kind}",
         examples=images,
         steps=settings.epochs * batches,
         batch=images * (1 - _HELD_OUT) / batches,
         signature_steps=min(batches, RECENT_IMAGES // BATCH),
-        record_bytes=images * (math.prod(terms.shape) + 300),
+        record_bytes=images * (math.prod(terms.shape) + 300)
+        + _HELD_FEATURES * bool(settings.backbone),
         preparing_work=5e9 + 2e6 * images,
     )
