@@ -13,11 +13,14 @@ from nightfleet_core.models.costs import Costs
 from nightfleet_core.plugins import AnyTask
 from nightfleet_core.values import Json
 
-_AGENT_BYTES = 120 * MB  # the agent and the night's process, before any record or graph
+_AGENT_BYTES = 155 * MB  # the agent and the night's process, before any record or graph
 _SUSTAINED = 0.85  # the share of its probed rate that a core keeps up over a night
-_WHOLE_COPIES, _TRAINED_COPIES = 5, 11  # of the weights in memory: as sent, and as trained
+_WHOLE_COPIES, _TRAINED_COPIES = 6, 18  # of the weights in memory: as sent, and as trained
 _OPTIMISER_WORK = 170  # for each weight, in each step
+_NIGHT_WORK = 1.5e11  # of starting the night's process, and of opening the release
 _ROUND_WORK, _TRANSFER_WORK = 1e9, 3000  # for a round's messages and records, and for each weight
+# For each kept weight: to check, pack and store it, in each round and some times more at the end.
+_HANDLING_WORK, _LAST_HANDLINGS = 2e4, 3
 _GRAPH_BYTES = 64 * 1024
 _SCORED_ROUNDS, _LAST_SCORES = 10, 2  # along the night; then the candidate and its rival
 
@@ -66,6 +69,7 @@ def needs_of(profile: Profile, work: Workload, whole: Footprint, kept: Footprint
     once, each_round, scoring = (part / rate for part in _work(work, whole, kept))
     passes = min(work.rounds, _SCORED_ROUNDS) + _LAST_SCORES
     compute = once + work.rounds * each_round + passes * scoring
+    compute += (_NIGHT_WORK + _LAST_HANDLINGS * _HANDLING_WORK * kept.weights) / rate
 
     # A device is sent the whole model, and sends back what it kept.
     down, up = FLOAT_BYTES * whole.weights, FLOAT_BYTES * kept.weights
@@ -125,6 +129,6 @@ def _work(work: Workload, whole: Footprint, kept: Footprint) -> tuple[float, flo
     training = whole_steps * step(whole) + (kept.steps - whole_steps) * step(kept)
     return (
         kept.preparing_work + signature * step(whole),
-        training + _ROUND_WORK + _TRANSFER_WORK * whole.weights,
+        training + _ROUND_WORK + _TRANSFER_WORK * whole.weights + _HANDLING_WORK * kept.weights,
         kept.scoring_work,
     )
