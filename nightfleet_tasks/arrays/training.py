@@ -17,6 +17,11 @@ _LARGE_EXAMPLE, _BATCH_OF_LARGE = 20_000, 8  # in numbers: a photo, whose step t
 _SCORED_NUMBERS = 2**17
 
 
+def batch_for(numbers: int) -> int:
+    """How many examples of this size a training step takes."""
+    return BATCH if numbers < _LARGE_EXAMPLE else _BATCH_OF_LARGE
+
+
 class Batching(NamedTuple):
     """How a round goes through its examples."""
 
@@ -28,7 +33,7 @@ class Batching(NamedTuple):
     @classmethod
     def of(cls, examples: int, numbers: int) -> "Batching":
         """For so many training examples, each with so many numbers in its inputs."""
-        batch = BATCH if numbers < _LARGE_EXAMPLE else _BATCH_OF_LARGE
+        batch = batch_for(numbers)
         scored, wanted = max(batch, _SCORED_NUMBERS // numbers), FEWEST_STEPS * batch
         passes = math.ceil(wanted / max(examples, wanted / 5))
         return cls(batch, min(SCORING_BATCH, scored), passes, math.ceil(passes * examples / batch))
