@@ -188,11 +188,13 @@ class Store:
         arrays |= prefixed("moment/", state.moments) | prefixed("unsent/", state.unsent.steps)
         arrays |= prefixed("step/", state.unsent.sizes) | prefixed("own/", state.own)
         arrays |= prefixed("trained/", state.trained) | prefixed("unshared/", state.unshared)
+        arrays |= prefixed("measured/", state.statistics)
         if not (arrays or state.notes or state.int8_for or state.int8_time):
             return
         described = json.dumps(
             {"rows": state.rows, "notes": state.notes, "int8_for": state.int8_for}
             | ({"int8_time": state.int8_time} if state.int8_time else {})
+            | ({"statistics_for": state.statistics_for} if state.statistics else {})
         )
         with self._lock, transaction(self._db):
             self._db.execute(
@@ -233,4 +235,6 @@ class Store:
             trained=named("trained/", arrays),
             own=named("own/", arrays),
             unshared=named("unshared/", arrays),
+            statistics=named("measured/", arrays),
+            statistics_for=described.get("statistics_for", ""),
         )

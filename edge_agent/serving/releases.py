@@ -115,12 +115,12 @@ def open_release(order: Serve, blobs: Blobs, private: PrivateState) -> Installed
     if order.at_home and find_flaw(weights, ordered):
         raise Refusal("Its own model is lost, and the next night trains a new one.")
     mask = mask_to_serve(private.mask, weights, plan.layout, order.ratio)
-    private = replace(private.at_dawn(), mask=mask)
+    private = replace(private.at_dawn().for_weights(order.weights.sha256), mask=mask)
     served = Served(
         release=order.release,
         graph=blobs.get(int8 or order.graph),
         layout=plan.layout,
-        weights=prune(weights, plan.layout, mask),
+        weights=private.with_statistics(prune(weights, plan.layout, mask)),
         private=private.for_rows(rows, plan.layout.private, plan.terms.seed),
         terms=plan.terms,
         metadata=metadata | task.metadata(plan.terms),

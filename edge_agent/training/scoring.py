@@ -5,12 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from itertools import islice
 
 import numpy as np
 
 from edge_agent.serving.releases import answer_ms, one_question
 from edge_agent.training.exchanging import alone
 from edge_agent.training.features import Features
+from edge_agent.training.stepping import Stepping
 from edge_agent.training.tonight import Tonight, time_limit
 from nightfleet_core import gate
 from nightfleet_core.errors import Refusal
@@ -19,23 +21,30 @@ from nightfleet_core.models.graphs import LOSS, GraphName
 from nightfleet_core.models.private import PrivateState
 from nightfleet_core.models.pruning import mask_to_serve, prune
 from nightfleet_core.models.runtime import Run, opened
+from nightfleet_core.models.statistics import statistics_in
 from nightfleet_core.models.weights import loader, pack, prefixed
 from nightfleet_core.protocol.messages import Score, Scored, Tally, Train
+from nightfleet_core.seeds import rng_for
 from nightfleet_core.task import EXAMPLE_KEYS
 from nightfleet_core.values import Array, Arrays, Json
 
 MOST_TIME = 0.8  # of the float model's, for one question
 MOST_EXTRA_LOSS = 0.005  # as a share of its loss on the held-out records
 _TIMINGS = 30
+_MEASURING_STEPS = 30  # at the usual momentum, they leave 4% of the pooled statistics
 _PRECISIONS: tuple[GraphName, ...] = ("release", "int8")
 
 
 def score(order: Score, tonight: Tonight) -> Exchanging[tuple[Scored, Arrays | None]]:
     """The reply, and the measures that may leave only in a secure sum, if one follows."""
     held_out = HeldOut(tonight, order)
-    private = tonight.private_before(order.turn)
+    private = tonight.private_before(order.turn).for_weights("")
     at_dusk = tonight.private_before(order.turn._replace(round=0))
+    at_dusk = at_dusk.for_weights(order.current.sha256 if order.current else "")
     candidate = tonight.weights(order.candidate, private, order.at_home)
+    if tonight.plan.is_pruned and statistics_in(candidate) and not order.at_home:
+        measured = held_out.measure_statistics(candidate, private)
+        private = replace(private, statistics=measured, statistics_for=order.candidate.sha256)
     own = at_dusk.own if order.current_at_home else {}
     is_against_own = order.judges and order.current_at_home
     current = own if is_against_own else order.current and tonight.weights(order.current, at_dusk)
@@ -141,6 +150,17 @@ class HeldOut:
             return False
         return bool(found.mean() - losses.mean() <= MOST_EXTRA_LOSS * abs(losses.mean()))
 
+    def measure_statistics(self, whole: Arrays, private: PrivateState) -> Arrays:
+        """On training records. A unit's level depends on which units before it are kept."""
+        tonight, weights = self.tonight, self._as_served(whole, private)
+        rng = rng_for(tonight.plan.terms.seed, "statistics")
+        noise = rng if tonight.plan.layout.draws else None
+        engine = Stepping(tonight.engine, noise, statistics_in(weights))
+        batches = islice(tonight.dataset.batches(rng, rng), _MEASURING_STEPS)
+        for batch in tonight.while_wanted(self.order.turn, batches):
+            engine.run("train", weights | engine.statistics, batch)
+        return engine.statistics
+
     def digest(self) -> str:
         """The same for as long as the held-out records are."""
         remembered = self.tonight.remembered
@@ -173,7 +193,7 @@ class HeldOut:
     def _as_served(self, whole: Arrays, private: PrivateState) -> Arrays:
         layout = self.tonight.plan.layout
         mask = mask_to_serve(private.mask, whole, layout, self.order.ratio)
-        return prune(whole, layout, mask) | private.weights
+        return private.with_statistics(prune(whole, layout, mask)) | private.weights
 
 
 def _joined(batches: Iterable[Arrays]) -> Arrays:

@@ -149,7 +149,8 @@ class Trainer:
         return keyed.dataset_of(features.prepare(plan.brief.job, keyed.keys, has_time)), features
 
     def _train(self, order: m.Train, tonight: Tonight) -> Exchanging[m.Trained]:
-        plan, private = tonight.plan, tonight.private_before(order.turn)
+        plan = tonight.plan
+        private = tonight.private_before(order.turn).for_weights(order.weights.sha256)
         start = tonight.weights(order.weights, private, order.at_home)
         measures: Arrays = {}
         if order.score_first and not order.at_home and not plan.is_apart:

@@ -7,6 +7,8 @@ import numpy as np
 
 from nightfleet_core.models.changes import Change
 from nightfleet_core.models.graphs import Private
+from nightfleet_core.models.statistics import statistics_in
+from nightfleet_core.models.weights import find_flaw
 from nightfleet_core.seeds import rng_for
 from nightfleet_core.values import Arrays, Json
 
@@ -26,6 +28,8 @@ class PrivateState:
         default_factory=dict
     )  # by graph and ratio, as a share of the float time
     unshared: Arrays = field(default_factory=dict)  # single weights that no sum took in
+    statistics: Arrays = field(default_factory=dict)  # of its own units, where devices prune
+    statistics_for: str = ""  # the hash of the weights that they were measured with
     # Whole weights, for when no sum can take them in:
     trained: Arrays = field(default_factory=dict)  # as tonight's last round left them
     own: Arrays = field(default_factory=dict)  # that passed the gate on this device
@@ -33,6 +37,16 @@ class PrivateState:
     def at_dawn(self) -> "PrivateState":
         """Without what only the night's next round would need."""
         return replace(self, moments={}, unsent=Change(), trained={})
+
+    def for_weights(self, sha256: str) -> "PrivateState":
+        """Without running statistics that were measured with other weights."""
+        is_stale = sha256 != self.statistics_for
+        return replace(self, statistics={}, statistics_for="") if is_stale else self
+
+    def with_statistics(self, kept: Arrays) -> Arrays:
+        """Pruned weights with this device's own running statistics, if it has some that fit."""
+        is_misfit = find_flaw(self.statistics, statistics_in(kept))
+        return kept if is_misfit else kept | self.statistics
 
     def for_rows(
         self, rows: Sequence[str], declared: Mapping[str, Private], seed: int

@@ -93,6 +93,7 @@ class Plan(Value):
     base: int | None  # the night whose release this one starts from
     compress: bool = False  # whether an update should be a rounded change
     is_apart: bool = False  # no sum can be made tonight, so each device trains and judges alone
+    is_pruned: bool = False  # by any device, so the pooled running statistics fit none
 
 
 def _at_most(limit: int) -> AfterValidator:

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from coordinator.jobs.jobs import make_job
 from export.declared import build
+from nightfleet.simulation.fleet import AMPLE
 from nightfleet_core.models.graphs import Blueprint
 from nightfleet_core.models.weights import unpack
 from nightfleet_core.protocol import messages as m
@@ -38,6 +39,20 @@ def test_running_statistics_are_those_of_the_pooled_records(aggregation, compres
     assert_allclose(weights["statistic/norm.running_mean"], own.mean((0, 1)), rtol=1e-4)
     pooled = own.var(1, ddof=1).mean(0) + own.mean(1).var(0)
     assert_allclose(weights["statistic/norm.running_var"], pooled, rtol=2e-3)
+
+
+def test_where_any_device_prunes_each_serves_statistics_of_its_own():
+    fleet = Fleet(profiles={"east": AMPLE.with_(least_ratio=0.5)})
+    job, mean = make_job("toys", "deep", "fedavg", {}, 3), "statistic/norm.running_mean"
+    own = np.stack([each.x[:96].mean(0) for each in records_of(fleet)])
+
+    assert fleet.run_night(job).state == "released"
+
+    assert fleet.served("east").weights["head.0.bias"].shape == (4,)
+    assert_allclose([fleet.served(name).weights[mean] for name in DEVICES], own, rtol=1e-4)
+    release = fleet.store.current_release("toys")
+    private = fleet.places["east"].store.private_of_release("toys", release.night)
+    assert private.statistics and not private.for_weights("of a later night").statistics
 
 
 def test_a_release_answers_as_torch_does_in_eval_mode():

@@ -102,6 +102,7 @@ def equip(night: Night, model: Compiled, current: Release | None, blobs: Blobs) 
         base=base.night if base else None,
         compress=night.job.compress,
         is_apart=night.is_apart,
+        is_pruned=any(night.pruned.values()),
     )
     kit = m.Kit(
         plan=blobs.put(plan.model_dump_json().encode()),
