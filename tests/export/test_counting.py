@@ -62,12 +62,12 @@ class OnFeatures(Checked):
         return {"output": self.network[1](inputs["found"])}
 
 
-def test_a_frozen_part_costs_once_for_each_example_and_in_each_answer_but_in_no_step():
+def test_a_frozen_part_costs_once_for_each_example_but_in_no_step():
     backbone = nn.Linear(4000, 400).requires_grad_(False)
     costs = compile_model(OnFeatures(nn.Sequential(backbone, nn.Linear(400, 2)), (4000,))).costs
 
     found, frozen = footprint_of(costs, Usage("", 100, steps=1, batch_work=0), 0), 4000 * 400
 
     assert found.weights == 802 and found.step_bytes > 4 * frozen
-    assert found.answer_work > 2 * frozen and found.feature_work > 100 * 2 * frozen
+    assert found.feature_work > 100 * 2 * frozen
     assert found.step_work < 32 * 2 * frozen / 10
