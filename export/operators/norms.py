@@ -82,6 +82,8 @@ def _column(w: Writer, values: Term) -> Term:
 
 @rule("norm_by_rows")
 def _by_rows(w: Writer, out: Slot, x: Slot, scale: Slot, shift: Slot, eps: float) -> str:
+    if not w.learns:  # converters know it with one output
+        return w.op("LayerNormalization", x, scale, shift, axis=-len(scale.shape), epsilon=eps)
     return _rows(w, x, scale, shift, len(scale.shape), eps)[0]
 
 

@@ -1,6 +1,7 @@
 """Pooling, upsampling and padding with an image's own pixels."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -19,7 +20,7 @@ from export.stand_ins.table import (
     with_gradient,
 )
 
-# `kind` is one of `export.operators.images.blends.KINDS`, which gets one row of `settings` for each side.
+# `kind` is one of the `KINDS` of blends, and `settings` has that one's numbers for each side.
 _resample = whole(
     "resample(Tensor x, int[] sides, bool learns, str kind, float[] settings) -> Tensor",
     lambda x, sides, *_: x.new_empty([*x.shape[:2], *sides]),
@@ -63,6 +64,10 @@ def _resampled(x: Tensor, sides: list[int], kind: str, *columns: Any) -> Any:
     rows = zip(*(each_axis(column, len(sides)) for column in columns), strict=True)
     how = kind, [float(setting) for row in rows for setting in row]
     return _learn_resampled(x, sides, how) if is_learning(x) else _resample(x, sides, False, *how)
+
+
+def _is_any_free(lengths: Sequence[Any]) -> bool:
+    return not all(isinstance(length, int) for length in lengths)
 
 
 def _windows(
@@ -120,7 +125,7 @@ def _wanted_sides(x: Tensor, rank: int, wanted: Any) -> list[int]:
 
 def _adaptive_means(rank: int, input: Tensor, output_size: Any) -> Any:
     sides = _wanted_sides(input, rank, output_size)
-    if set(sides) == {1} and not all(isinstance(side, int) for side in input.shape[-rank:]):
+    if set(sides) == {1} and _is_any_free(input.shape[-rank:]):
         return input.mean(list(range(-rank, 0)), keepdim=True)
     return _resampled(input, sides, "area")
 
@@ -193,7 +198,7 @@ def _interpolate(
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
 ) -> Any:
-    if antialias or input.dtype != torch.float32:
+    if antialias or input.dtype != torch.float32 or _is_any_free(input.shape[2:]):
         return NotImplemented
     given = sides_of(input)
     if size is None:
@@ -210,7 +215,7 @@ def _interpolate(
 
 @stands_in_for(functional.pad)
 def _pad(input: Tensor, pad: Any, mode: str = "constant", value: float | None = None) -> Any:
-    if mode == "constant":
+    if mode == "constant" or _is_any_free(input.shape[-(len(pad) // 2) :]):
         return NotImplemented
     before, after = list(pad[-2::-2]), list(pad[::-2])
     axes = zip(input.shape[-len(before) :], before, after, strict=True)

@@ -93,6 +93,9 @@ SLOW = {
         nn.Conv2d(2, 2, 3, 1, 1, groups=2),
         nn.Conv2d(2, 2, 5, 2, 2, groups=2),
         nn.Conv2d(2, 3, 7, 2, 3),
+        nn.Conv2d(2, 2, (4, 3), padding="same", dilation=(1, 2)),
+        nn.Conv2d(2, 2, 3, padding=3),
+        nn.Conv2d(2, 1, (2, 3), padding=(0, 1)),
         nn.AvgPool2d(2),
         resized(scale_factor=2, mode="bilinear"),
     ),
@@ -140,6 +143,7 @@ SLOW = {
         nn.MaxPool2d(2, 2, 1, ceil_mode=True),
         nn.MaxPool2d((3, 2), (1, 3), (1, 0), 2),
         lambda x: fn.max_pool2d(x - x.detach() + x.detach().ceil(), 3, 2, 1),  # ties
+        nn.MaxPool2d(2, 4, 0, 2, ceil_mode=True),
         nn.AvgPool2d(2, ceil_mode=True),
         nn.AvgPool2d(4, 3, 1, ceil_mode=True),
         nn.AvgPool2d(4, 3, 1, ceil_mode=True, count_include_pad=False),

@@ -1,10 +1,10 @@
 """Convolutions and transposed ones. Each is the other's gradient."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from export.operators.arrangement import reshaped
+from export.operators.arrangement import reshaped, transposed
 from export.operators.images.kernels import Dense, Depthwise
 from export.operators.images.layout import batch_first, batch_last, by_channel
 from export.operators.images.strips import Side
@@ -12,6 +12,8 @@ from export.operators.table import rule, rules
 from export.trace import Slot
 from export.writer import Writer
 from nightfleet_core.models.onnx_file import WIDTH_OF
+
+_MANY_PIXELS = 400  # from here on, mirroring a kernel costs less than what it saves
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,27 @@ class _Layer:
         before, after = self.pads[: len(self.stride)], self.pads[len(self.stride) :]
         axes = zip(*lengths, self.stride, self.dilation, before, after, strict=True)
         return [Side(*numbers) for numbers in axes]
+
+    def mirrored(self, w: Writer) -> "_Layer | None":
+        """The convolution that passes the gradient back, if that is the cheaper way.
+
+        Both gradients then use the same strips, and none have to be added up.
+        """
+        reach = [side.dilation * (side.size - 1) for side in self.sides]
+        pads = [each - pad for each, pad in zip(reach * 2, self.pads, strict=True)]
+        is_large = self.groups == 1 and math.prod(self.made.shape[2:]) >= _MANY_PIXELS
+        is_even = self.given.shape[1] == self.made.shape[1] and {*self.stride} == {1}
+        if not (is_even and (is_large or not self.groups) and any(reach) and min(pads) >= 0):
+            return None
+        kernel = replace(self.kernel, name=f"{self.kernel.name}/mirrored")
+        w.fill(kernel, self.mirror(w, self.kernel))
+        return replace(self, given=self.made, made=self.given, kernel=kernel, pads=pads)
+
+    def mirror(self, w: Writer, kernel: Slot | str) -> str:
+        taps = math.prod(self.kernel.shape[2:])
+        flat = reshaped(w, kernel, [*self.kernel.shape[:2], taps])
+        flipped = w.op("Gather", flat, w.integers(range(taps)[::-1]), axis=2)
+        return transposed(w, flipped, [1, 0, 2]) if self.groups else flipped
 
     def products(self, w: Writer) -> Dense | Depthwise:
         parts = w, self.given.shape, self.kernel, self.sides
@@ -68,10 +91,15 @@ def _gradients(
     w: Writer, out: list[Slot], upstream: Slot, x: Slot, kernel: Slot, is_back: bool, *how: Any
 ) -> list[str]:
     """Of the input, the kernel and the bias. One that nothing reads is dropped."""
-    given, made = (upstream, x) if is_back else (x, upstream)
-    products = _Layer(given, made, kernel, *how).products(w)
-    of_x = (products.forward if is_back else products.back)(batch_last(w, upstream))
-    of_kernel = products.of_kernel(batch_last(w, given), batch_last(w, made), again=not is_back)
+    layer = _Layer(upstream, x, kernel, *how) if is_back else _Layer(x, upstream, kernel, *how)
+    gradient, images = batch_last(w, upstream), batch_last(w, x)
+    if forward := layer if is_back else layer.mirrored(w):
+        products = forward.products(w)
+        of_x, of_kernel = products.forward(gradient), products.of_kernel(gradient, images)
+        of_kernel = of_kernel if is_back else layer.mirror(w, of_kernel)
+    else:
+        products = layer.products(w)
+        of_x, of_kernel = products.back(gradient), products.of_kernel(images, gradient, again=True)
     return [
         batch_first(w, of_x, x.shape),
         reshaped(w, of_kernel, kernel.shape),

@@ -12,8 +12,10 @@ from export.operators.arrangement import reshaped, transposed
 from export.operators.images.strips import Side, Strips, rows_read
 from export.trace import Length, Slot
 from export.writer import Writer
+from nightfleet_core.values import Array
 
 _MANY_PIXELS = 100  # from here on, turning a kernel's gradient costs less than turning the patches
+_PIECE = 800  # pixels, whose patches for a usual batch still fit a processor's cache
 _TALLEST_TILE = 14  # rows; a taller one multiplies more zeros, and a lower one copies more rows
 
 
@@ -51,18 +53,24 @@ class Dense:
         image = reshaped(w, upstream, [1, self._units, self._height, strips.run])
         return strips.added_up(self._moving_down("ConvTranspose", image))
 
-    def of_kernel(self, x: str, upstream: str, *, again: bool) -> str:
-        w, groups, rows = self._w, self._groups, self._rows(upstream)
-        patches = self._patches(self._strips.of(x, again=again))
-        if groups > 1:
-            rows = reshaped(w, rows, [groups, self._units // groups, -1])
-            patches = reshaped(w, patches, [groups, self._channels // groups * self._taps, -1])
+    def of_kernel(self, x: str, upstream: str, *, again: bool = False) -> str:
+        w, strips = self._w, self._strips.of(x, again=again)
+        if self._groups > 1:
+            rows = reshaped(w, upstream, [self._groups, self._units // self._groups, -1])
+            deep = self._channels // self._groups * self._taps
+            patches = reshaped(w, self._patches(strips), [self._groups, deep, -1])
             return w.op("MatMul", rows, transposed(w, patches, [0, 2, 1]))
         if self._pixels < _MANY_PIXELS or self._taps == 1:
-            return w.op("Gemm", rows, patches, transB=1)
+            return w.op("Gemm", self._rows(upstream), self._patches(strips), transB=1)
+        pieces = np.array_split(range(self._height), min(self._height, -(-self._pixels // _PIECE)))
+        parts, total = [self._rows(upstream)], []
+        if len(pieces) > 1:
+            sizes = w.integers([len(piece) * self._strips.run for piece in pieces])
+            parts = w.op_with_outputs(len(pieces), "Split", *parts, sizes, axis=1)
+        for piece, part in zip(pieces, parts, strict=True):
+            total = [w.op("Gemm", self._patches(strips, piece), part, *total, transB=1)]
         # With two axes, onnxruntime would fold the transpose back into the product.
-        turned = w.op("Unsqueeze", w.op("Gemm", patches, rows, transB=1), w.integers([0]))
-        return transposed(w, turned, [0, 2, 1])
+        return transposed(w, w.op("Unsqueeze", *total, w.integers([0])), [0, 2, 1])
 
     def _moving_down(self, kind: str, image: str) -> str:
         column = reshaped(self._w, self._kernel, [*self._kernel.shape[:2], self._taps, 1])
@@ -74,14 +82,15 @@ class Dense:
     def _rows(self, made: str) -> str:
         return reshaped(self._w, made, [self._units, self._height * self._strips.run])
 
-    def _patches(self, strips: str) -> str:
+    def _patches(self, strips: str, rows: Array | None = None) -> str:
         """A row for each number of a unit's kernel, of all that this number is multiplied by."""
         w, run = self._w, self._strips.run
+        rows = np.arange(self._height) if rows is None else rows
         if 1 not in (self._height, self._taps):
-            under = np.add.outer(np.arange(self._taps), np.arange(self._height) * self._step)
+            under = np.add.outer(np.arange(self._taps), rows * self._step)
             strips = reshaped(w, strips, [self._channels, self._strips.count, run])
             strips = w.op("Gather", strips, w.constant(under, "int64"), axis=1)
-        return reshaped(w, strips, [self._channels * self._taps, self._height * run])
+        return reshaped(w, strips, [self._channels * self._taps, len(rows) * run])
 
 
 class Depthwise:
@@ -107,7 +116,7 @@ class Depthwise:
         turned = transposed(self._w, self._matrix(), [0, 1, 3, 2])
         return self._strips.added_up(self._w.op("MatMul", turned, self._made(upstream)))
 
-    def of_kernel(self, x: str, upstream: str, *, again: bool) -> str:
+    def of_kernel(self, x: str, upstream: str, *, again: bool = False) -> str:
         w, strips = self._w, self._tiled(self._strips.of(x, again=again), self._deep)
         found = w.op("MatMul", self._made(upstream), transposed(w, strips, [0, 1, 3, 2]))
         if self._tiles > 1:
@@ -140,7 +149,7 @@ class Depthwise:
         return self._w.op("Pad", rows, self._w.integers([0, 0, 0, 0, wanted - found, 0]))
 
 
-def _tiles(downs: list[Side]) -> tuple[np.ndarray, np.ndarray]:
+def _tiles(downs: list[Side]) -> tuple[Array, Array]:
     """The rows that each tile reads, and the band.
 
     For each row that a tile makes and each that it reads, the band has the kernel's row, or -1.

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from export.operators.arrangement import reshaped
 from export.operators.images.layout import batch_first, batch_last
@@ -46,28 +47,31 @@ def _max_pool_back(w: Writer, out: Slot, upstream: Slot, x: Slot, *window: Numbe
     return batch_first(w, gradient, x.shape) if len(sides) < 3 else reshaped(w, gradient, x.shape)
 
 
-def _attributes(x: Slot, sides: Numbers, *window: Numbers) -> dict[str, list[int]]:
-    """`ceil_mode` becomes more padding at the end."""
+def _attributes(x: Slot, sides: Numbers, *window: Numbers) -> dict[str, Any]:
+    """`ceil_mode` becomes more padding at the end, as long as onnxruntime allows that much."""
     size, stride, pads, dilation = map(list, window)
     after = [
         max(pad, (made - 1) * step + apart * (wide - 1) + 1 - given - pad)
         for given, made, wide, step, pad, apart in zip(x.shape[2:], sides, *window, strict=True)
     ]
-    return {"kernel_shape": size, "strides": stride, "pads": pads + after, "dilations": dilation}
+    how = {"kernel_shape": size, "strides": stride, "dilations": dilation}
+    if all(pad < wide for pad, wide in zip(after, size, strict=True)):
+        return how | {"pads": pads + after}
+    return how | {"pads": pads * 2, "ceil_mode": 1}
 
 
-def _with_places(w: Writer, x: Slot, how: dict[str, list[int]]) -> list[str]:
+def _with_places(w: Writer, x: Slot, how: dict[str, Any]) -> list[str]:
     """The batch becomes one more side, unless that would make four."""
     rank = len(x.shape) - 2
     if rank == 3:
         return _maxima_and_places(w, x, how)
-    wider = {name: [*numbers, 1] for name, numbers in how.items()}
+    wider = how | {name: [*how[name], 1] for name in ("kernel_shape", "strides", "dilations")}
     wider["pads"] = [*how["pads"][:rank], 0, *how["pads"][rank:], 0]
     images = reshaped(w, batch_last(w, x), [1, *x.shape[1:], x.shape[0]])
     return _maxima_and_places(w, images, wider)
 
 
-def _maxima_and_places(w: Writer, x: Slot | str, how: dict[str, list[int]]) -> list[str]:
+def _maxima_and_places(w: Writer, x: Slot | str, how: dict[str, Any]) -> list[str]:
     # `storage_order` only keeps this node apart from one that gives the maxima alone.
     return w.op_with_outputs(2, "MaxPool", x, storage_order=0, **how)
 

@@ -42,6 +42,13 @@ def _resample_back(
     return batch_first(w, _blended(w, batch_last(w, upstream), shape, 1, blends), out.shape)
 
 
+@rule("pixel_shuffle")
+def _pixel_shuffle(w: Writer, out: Slot, x: Slot, factor: int) -> str:
+    images = x if len(x.shape) == 4 else reshaped(w, x, [math.prod(x.shape[:-3]), *x.shape[-3:]])
+    shuffled = w.op("DepthToSpace", images, blocksize=factor, mode="CRD")
+    return shuffled if images is x else reshaped(w, shuffled, out.shape)
+
+
 def _rows(settings: list[float], x: Slot) -> Settings:
     count = len(settings) // len(x.shape[2:])
     return [settings[axis * count : (axis + 1) * count] for axis in range(len(x.shape[2:]))]
