@@ -112,6 +112,9 @@ def _transposed_convolution(
         + 1
         for axis, (side, size) in enumerate(zip(sides_of(input), sides_of(weight), strict=True))
     ]
+    # ONNX allows less output padding than a stride. Blank input makes up the rest.
+    if any(blanks := [more // step for more, step in zip(extra, stride, strict=True)]):
+        input = functional.pad(input, [n for count in reversed(blanks) for n in (0, count)])
     require_equal(input.shape[1], weight.shape[0], _CHANNELS)
     shape = [input.shape[0], _times(weight.shape[1], groups), *sides]
     return _apply(input, weight, bias, shape, True, (stride, padding * 2, dilation), groups)

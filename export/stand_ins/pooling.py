@@ -215,7 +215,7 @@ def _interpolate(
 
 @stands_in_for(functional.pad)
 def _pad(input: Tensor, pad: Any, mode: str = "constant", value: float | None = None) -> Any:
-    if mode == "constant" or _is_any_free(input.shape[-(len(pad) // 2) :]):
+    if mode == "constant" or min(pad) < 0 or _is_any_free(input.shape[-(len(pad) // 2) :]):
         return NotImplemented
     before, after = list(pad[-2::-2]), list(pad[::-2])
     axes = zip(input.shape[-len(before) :], before, after, strict=True)

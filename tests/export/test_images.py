@@ -103,7 +103,7 @@ SLOW = {
         IMAGE,
         nn.ConvTranspose2d(4, 3, 2, 2),
         nn.ConvTranspose2d(4, 3, 4, 2, 1),
-        nn.ConvTranspose2d(4, 3, 3),
+        nn.ConvTranspose2d(4, 3, 3, output_padding=(0, 1), dilation=2),
         nn.ConvTranspose2d(4, 3, 1, 3, output_padding=2),
         nn.ConvTranspose2d(4, 6, (3, 2), (2, 3), (2, 0), (1, 2), 2, dilation=(2, 1)),
         nn.ConvTranspose2d(4, 4, 4, 2, 1, groups=4),

@@ -102,7 +102,7 @@ def reversed_blend(blend: Blend, given: int) -> Blend:
     rows, columns = rows[order], columns[order]
     sources = places[rows, columns]
     turns = np.arange(len(sources)) - np.searchsorted(sources, sources)
-    back = np.zeros((given, turns.max() + 1), np.int64)
+    back = np.zeros((given, turns.max(initial=0) + 1), np.int64)
     parts = np.zeros(back.shape, np.float32)
     back[sources, turns], parts[sources, turns] = rows, shares[rows, columns]
     return back, parts

@@ -95,7 +95,7 @@ def _ordinary(w: Writer, out: Slot, x: Slot, kind: str, rows: Settings) -> str |
         return w.op("AveragePool", x, kernel_shape=size, strides=size)
     if kind == "mean":
         return _average_pool(w, x, made, *columns.astype(int))
-    if kind in _EDGES and (columns[0] >= 0).all() and (made - given >= columns[0]).all():
+    if kind in _EDGES:
         before, after = columns[0].astype(int), (made - given - columns[0]).astype(int)
         pads = w.constant([0, 0, *before, 0, 0, *after], "int64")
         return w.op("Pad", x, pads, mode=_EDGES[kind])
