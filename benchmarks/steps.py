@@ -1,6 +1,6 @@
 """A training step of ordinary networks, optimiser included, against torch's on one thread.
 
-    python benchmarks/steps.py [NAME...] [--runs 3]
+    python benchmarks/steps.py [NAME...] [--runs 3] [--pixels 64]
 
 Each side runs in a process of its own. The time is the median CPU time of a step, and the memory is
 that process's peak. Our side imports no torch.
@@ -22,15 +22,23 @@ from nightfleet_core.models.graphs import Blueprint, Compiled
 SECONDS, FEWEST_STEPS = 1.0, 3
 
 
-def checked(name: str) -> object:
+def shape_of(name: str, pixels: int) -> tuple[int, ...]:
+    """With 0 for `pixels`, an image keeps its case's own size."""
+    from networks import CASES
+
+    shape = CASES[name].shape
+    return (shape[0], pixels, pixels) if pixels and len(shape) == 3 else shape
+
+
+def checked(name: str, pixels: int) -> object:
     from networks import CASES
 
     from export.wrapped import Checked
 
-    return Checked(CASES[name].build(), CASES[name].shape, CASES[name].ids)
+    return Checked(CASES[name].build(), shape_of(name, pixels), CASES[name].ids)
 
 
-def ours(name: str, batch: int) -> Callable[[], None]:
+def ours(name: str, batch: int, pixels: int) -> Callable[[], None]:
     import numpy as np
 
     from edge_agent.training.stepping import Stepping
@@ -40,7 +48,7 @@ def ours(name: str, batch: int) -> Callable[[], None]:
     from nightfleet_core.models.statistics import statistics_in, without_statistics
     from nightfleet_core.models.weights import named
 
-    model, rng = compiled_for(name), np.random.default_rng(0)
+    model, rng = compiled_for(name, pixels), np.random.default_rng(0)
     ports = {"input": model.layout.inputs["input"], "target": model.layout.outputs["output"]}
     arrays = {
         key: rng.integers(1, port.ids, (batch, *port.shape[1:]))
@@ -62,12 +70,12 @@ def ours(name: str, batch: int) -> Callable[[], None]:
     return step
 
 
-def theirs(name: str, batch: int) -> Callable[[], None]:
+def theirs(name: str, batch: int, pixels: int) -> Callable[[], None]:
     import torch
     from networks import CASES
 
     case = CASES[name]
-    network, shape = case.build(), (batch, *case.shape)
+    network, shape = case.build(), (batch, *shape_of(name, pixels))
     x = torch.randint(1, case.ids, shape) if case.ids else torch.randn(shape)
     with torch.no_grad():
         target = torch.randn_like(network(x))
@@ -81,13 +89,14 @@ def theirs(name: str, batch: int) -> Callable[[], None]:
     return step
 
 
-def compiled_for(name: str) -> Compiled:
+def compiled_for(name: str, pixels: int = 0) -> Compiled:
+    return compiled(
+        Blueprint(builder="steps:checked", arguments={"name": name, "pixels": pixels}), 0
+    )
 
-    return compiled(Blueprint(builder="steps:checked", arguments={"name": name}), 0)
 
-
-def measure(side: str, name: str, batch: int) -> None:
-    step, times = {"ours": ours, "torch": theirs}[side](name, batch), []
+def measure(side: str, name: str, batch: int, pixels: int) -> None:
+    step, times = {"ours": ours, "torch": theirs}[side](name, batch, pixels), []
     step()
     while len(times) < FEWEST_STEPS or sum(times) < SECONDS:
         start = time.process_time()
@@ -97,8 +106,9 @@ def measure(side: str, name: str, batch: int) -> None:
     print(json.dumps([1000 * statistics.median(times), int(status["VmHWM"].split()[0]) / 1024]))
 
 
-def apart(side: str, name: str, batch: int) -> list[float]:
+def apart(side: str, name: str, batch: int, pixels: int) -> list[float]:
     command = [sys.executable, __file__, "--side", side, "--batch", str(batch), name]
+    command += ["--pixels", str(pixels)]
     settings = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     return json.loads(subprocess.run(command, env=settings, stdout=-1, check=True).stdout)
 
@@ -109,16 +119,20 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--side", help=argparse.SUPPRESS)
     parser.add_argument("--batch", type=int)
+    parser.add_argument("--pixels", type=int, default=0)
     given = parser.parse_args()
     if given.side:
-        return measure(given.side, given.names[0], given.batch)
+        return measure(given.side, given.names[0], given.batch, given.pixels)
     from networks import CASES
 
     print("| network | batch | ms | torch's | ratio | MB | torch's | ratio |")
     for name in given.names or CASES:
-        compiled_for(name)
+        compiled_for(name, given.pixels)
         batch = given.batch or CASES[name].batch
-        runs = [[apart(side, name, batch) for side in ("ours", "torch")] for _ in range(given.runs)]
+        runs = [
+            [apart(side, name, batch, given.pixels) for side in ("ours", "torch")]
+            for _ in range(given.runs)
+        ]
         cells = [name, str(batch)]
         for figure in (0, 1):
             pairs = [(one[figure], other[figure]) for one, other in runs]

@@ -153,6 +153,7 @@ def _replace_index(w: Writer, out: Slot, x: Slot, part: Slot, dim: int, index: L
 
 @rule("constant_pad_nd")
 def _pad(w: Writer, out: Slot, x: Slot, pad: Sequence[Length], value: Any = 0) -> str:
-    axes = [-1 - index for index in range(len(pad) // 2)]
-    amounts = w.integers([*pad[::2], *pad[1::2]])
-    return w.op("Pad", x, amounts, w.cast(value, out.dtype), w.integers(axes))
+    # With a list of axes, onnxruntime 1.32 would move a transpose past it and get that wrong.
+    rest = [0] * (len(x.shape) - len(pad) // 2)
+    amounts = w.integers([*rest, *pad[-2::-2], *rest, *pad[::-2]])
+    return w.op("Pad", x, amounts, w.cast(value, out.dtype))

@@ -57,7 +57,7 @@ def _by_batch_back(
 
 
 def _centred(w: Writer, x: Slot) -> tuple[Term, Term, Term]:
-    """Each channel's row less its mean, that mean, and its variance. `x` itself need not be kept."""
+    """Each channel's row less its mean, that mean, and its variance. `x` need not be kept."""
     rows = Term(w, by_channel(w, x))
     mean = _along_rows(w, "ReduceMean", rows)
     centred = rows - _column(w, mean)

@@ -1,7 +1,7 @@
 """Pooling, upsampling and padding with an image's own pixels."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -171,19 +171,22 @@ def _unpooled(
     sides = [(side - 1) * step + wide - 2 * pad for side, wide, step, pad in axes]
     sides = list(output_size[-rank:]) if output_size else sides
     blank = input.new_zeros(*input.shape[:-rank], math.prod(sides))
-    return blank.scatter(-1, indices.flatten(-rank), input.flatten(-rank)).unflatten(-1, sides)
+    return blank.scatter(-1, indices.flatten(-rank), input.flatten(-rank)).view(
+        *blank.shape[:-1], *sides
+    )
 
 
+_POOLS: dict[str, Callable[..., Any]] = {
+    "max_pool{}d": _maxima,
+    "max_pool{}d_with_indices": _maxima,
+    "avg_pool{}d": _means,
+    "adaptive_avg_pool{}d": _adaptive_means,
+    "adaptive_max_pool{}d": _adaptive_maxima,
+    "lp_pool{}d": _power_means,
+    "max_unpool{}d": _unpooled,
+}
 for _rank in (1, 2, 3):
-    for _name, _stand_in in {
-        "max_pool{}d": _maxima,
-        "max_pool{}d_with_indices": _maxima,
-        "avg_pool{}d": _means,
-        "adaptive_avg_pool{}d": _adaptive_means,
-        "adaptive_max_pool{}d": _adaptive_maxima,
-        "lp_pool{}d": _power_means,
-        "max_unpool{}d": _unpooled,
-    }.items():
+    for _name, _stand_in in _POOLS.items():
         STAND_INS[getattr(functional, _name.format(_rank))] = partial(_stand_in, _rank)
     STAND_INS[getattr(torch, f"max_pool{_rank}d")] = partial(_maxima, _rank)
 

@@ -41,6 +41,17 @@ def folded(x):
     return fn.fold(fn.unfold(x, **how).sin(), x.shape[2:], **how)
 
 
+class Between(nn.Module):
+    """A step between two convolutions, which hand it images with the batch last."""
+
+    def __init__(self, step):
+        super().__init__()
+        self.first, self.step, self.last = nn.Conv2d(4, 4, 1), step, nn.Conv2d(4, 2, 1)
+
+    def forward(self, x):
+        return self.last(self.step(self.first(x)))
+
+
 def resized(*arguments, **options):
     return lambda x: fn.interpolate(x, *arguments, **options)
 
@@ -63,6 +74,11 @@ QUICK = {
         nn.AdaptiveAvgPool2d((3, 4)),
         resized(scale_factor=2, mode="bilinear"),
     ),
+    "steps between convolutions": lambda: (
+        IMAGE,
+        Between(nn.ZeroPad2d((0, 1, 2, -1))),
+        Between(lambda x: x.relu() * x.mean((2, 3), True).sigmoid() + torch.arange(9.0)),
+    ),
     "norms": lambda: (IMAGE, nn.BatchNorm2d(4), nn.GroupNorm(2, 4), nn.LayerNorm((7, 9))),
 }
 SLOW = {
@@ -79,6 +95,19 @@ SLOW = {
         nn.Conv2d(4, 6, 1, groups=2),
         *(nn.Conv2d(4, 2, 3, 1, 2, padding_mode=m) for m in ("reflect", "replicate", "circular")),
         lambda x: fn.conv2d(x[0], x[0, None, :, :2, :3])[None] + x.mean((1, 2, 3), True),
+    ),
+    "more steps between convolutions": lambda: (
+        IMAGE,
+        Between(lambda x: x.softmax(1) + x.log_softmax(-1) + x.cumsum(2)),
+        Between(lambda x: x * x.amax(1, True) + x.mean(0) + x.sum((1, 2))[:, None, None]),
+        Between(lambda x: torch.cat(x.chunk(2, 1)[::-1], 1)[:, :, 1::2, :-2].flip(3)),
+        Between(lambda x: x.repeat(1, 1, 2, 1).roll(2, 3).transpose(2, 3)),
+        Between(lambda x: x + x[:, 0, None] * x[-1, :, :1] + x.gather(1, x.argmax(1, True))),
+        Between(lambda x: torch.where(x > 0, x, x / x.shape[0]).clamp(-0.1, 0.4)),
+        Between(lambda x: (x @ x.mT @ x).flatten(2).mT.sin().mT.view(x.shape)),
+        Between(lambda x: fn.normalize(x) + x.std((2, 3), keepdim=True)),
+        Between(nn.Sequential(nn.PReLU(4), nn.Mish(), nn.Dropout2d(), nn.ReLU6(inplace=True))),
+        Between(nn.BatchNorm2d(4).requires_grad_(False)),
     ),
     "depthwise convolutions": lambda: (
         IMAGE,

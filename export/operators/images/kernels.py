@@ -63,10 +63,11 @@ class Dense:
         if self._pixels < _MANY_PIXELS or self._taps == 1:
             return w.op("Gemm", self._rows(upstream), self._patches(strips), transB=1)
         pieces = np.array_split(range(self._height), min(self._height, -(-self._pixels // _PIECE)))
-        parts, total = [self._rows(upstream)], []
+        parts = [self._rows(upstream)]
         if len(pieces) > 1:
             sizes = w.integers([len(piece) * self._strips.run for piece in pieces])
             parts = w.op_with_outputs(len(pieces), "Split", *parts, sizes, axis=1)
+        total: list[str] = []
         for piece, part in zip(pieces, parts, strict=True):
             total = [w.op("Gemm", self._patches(strips, piece), part, *total, transB=1)]
         # With two axes, onnxruntime would fold the transpose back into the product.
