@@ -48,7 +48,9 @@ def _compile(model: Model) -> Compiled:
     if model.features:
         names += ["features", "release"]
     traces = {name: trace_of(model, name) for name in names}
-    graphs = {name: translate(traces[name], name) for name in names if name != "release"}
+    graphs: dict[GraphName, bytes] = {
+        name: translate(traces[name], name) for name in names if name != "release"
+    }
     graphs["release"] = translate(traces.get("release", traces["predict"]), "release", model.inputs)
     check(model, graphs, {point for each in traces.values() for point in each.turning_points})
     frozen, shared = frozen_weights(model), shared_weights(model)

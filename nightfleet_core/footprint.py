@@ -89,7 +89,7 @@ class Sized:
     def count(self, formula: str, batch: float = 1) -> int:
         kept = {axis: kept_units(units, self.ratio) for axis, units in self.costs.widths.items()}
         known = {**self.lengths, **kept, "batch": batch}
-        return round(value_of(formula, defaultdict(lambda: _UNKNOWN_LENGTH, known)))
+        return int(value_of(formula, defaultdict(lambda: _UNKNOWN_LENGTH, known)))
 
     def work(self, graph: str, batch: float) -> float:
         cost = self.costs.graphs.get(graph, GraphCost())

@@ -24,7 +24,7 @@ _PLAIN_OPTIONS = None, False, torch.preserve_format, torch.contiguous_format
 _ALGEBRA = "_add", "_sub", "_mul", "_eq", "_ne", "_lt", "_le", "_gt", "_ge", "_sym_max"
 
 
-class WithoutNumbers(FakeTensorMode):
+class WithoutNumbers(FakeTensorMode):  # type: ignore[no-untyped-call]
     """While it is entered, torch works out only the shapes of its results."""
 
     def dispatch(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

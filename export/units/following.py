@@ -2,7 +2,7 @@
 
 import sys
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, MutableMapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,10 +60,10 @@ class Following(TorchDispatchMode):
     def __init__(self, rule_for: Callable[[Any, str], Rule | None]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._rule_for = rule_for
-        self.axes = WeakIdKeyDictionary()
+        self.axes: MutableMapping[Tensor, Axes] = WeakIdKeyDictionary()
 
     def axes_of(self, tensor: Tensor) -> Axes:
-        known: Axes | None = self.axes.get(tensor)
+        known = self.axes.get(tensor)
         return fresh(tensor.shape, _CONSTANT) if known is None else known
 
     def __torch_dispatch__(

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from typing import Any
 
 Terms = Mapping[tuple[str, ...], float]  # the factor of each product of axes
 
@@ -16,12 +17,14 @@ def spelled(terms: Terms) -> str:
     return "+".join(products) or "0"
 
 
-def value_of(formula: int | str, lengths: Mapping[str, float]) -> int:
-    if isinstance(formula, int) or formula in lengths:
-        return lengths.get(formula, formula)  # type: ignore[arg-type, return-value]
-    return sum(  # type: ignore[return-value]
-        math.prod((lengths[axis] for axis in axes), start=factor)
-        for axes, factor in _terms(formula)
+def value_of(formula: int | str, lengths: Mapping[str, Any]) -> Any:
+    """Lengths may be numbers, or torch's stand-ins for free ones."""
+    if isinstance(formula, int):
+        return formula
+    if formula in lengths:
+        return lengths[formula]
+    return sum(
+        factor * math.prod(lengths[axis] for axis in axes) for axes, factor in _terms(formula)
     )
 
 
