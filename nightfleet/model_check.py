@@ -5,7 +5,7 @@ import math
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import reduce
 from pathlib import Path
 
@@ -14,13 +14,15 @@ import torch
 
 from edge_agent.training.stepping import Stepping
 from export.check import gradient_error
-from export.compiler import compile_graphs
-from export.declared import check_model, frozen_weights, layout_of, shared_weights
+from export.compiler import compile_model
+from export.declared import check_model
 from export.faults import explain
 from export.layers import pruning_of
 from export.parts import training
 from export.torch_engine import TorchEngine
 from export.wrapped import Checked
+from firmware_profiles.fitting import fit_step
+from firmware_profiles.profile import shipped_profiles
 from nightfleet_core.errors import Refusal
 from nightfleet_core.methods.optimiser import AdamW, Recipe
 from nightfleet_core.models.graphs import GRADIENT, NOISE, NOISE_LENGTH, Compiled
@@ -60,6 +62,10 @@ class Examined:
             "idle": [name.removeprefix("network.") for name in self.compiled.layout.idle],
             "layers": {name: layer.units for name, layer in pruning.layers.items()},
             "left_whole": dict(pruning.left_out),
+            "profiles": {
+                each.name: asdict(fit_step(self.compiled, self.batch, each))
+                for each in shipped_profiles()
+            },
         }
 
     def file(self) -> bytes:
@@ -73,11 +79,10 @@ def examine(name: str, shape: tuple[int, ...], ids: int | None, batch: int) -> E
     torch.manual_seed(0)
     try:
         model = build(name, shape, ids)
-        graphs = compile_graphs(model)
+        compiled = compile_model(model)
     except Exception as error:
         raise Refusal(f'Cannot compile "{name}": {explain(error)}') from error
-    compiled = Compiled(layout_of(model), graphs, shared_weights(model), frozen_weights(model))
-    engine, arrays = OnnxEngine(graphs, frozen=compiled.frozen.copy), _batch(model, batch)
+    engine, arrays = OnnxEngine(compiled.graphs, frozen=compiled.frozen.copy), _batch(model, batch)
     expected = TorchEngine(model).run("train", compiled.weights, arrays)
     if not all(np.isfinite(each).all() for each in expected.values()):  # it may take logarithms
         arrays["input"] = np.abs(arrays["input"]) % 0.9 + 0.1

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from nightfleet.cli.light_options import json_option
-from nightfleet.cli.output import show
+from nightfleet.cli.output import show, table
 from nightfleet_core.errors import Refusal
 from nightfleet_core.records.wording import counted
 from nightfleet_core.values import Json
@@ -99,9 +99,22 @@ def _in_words(name: str, found: "Examined", figures: Json) -> str:
             f"No gradient reaches {_some(idle)}, so training leaves that alone. "
             "With `requires_grad` off it would travel only once."
         )
+    header = ("profile", "step, ms", "memory, MB", "answer, ms", "ratio", "bound by")
+    rows = [_row(profile, fit) for profile, fit in figures["profiles"].items()]
+    lines += [
+        "",
+        "Estimates for the whole model, and the smallest ratio that fits:",
+        table(header, rows),
+    ]
     if "model" in figures:
-        lines.append(f"The module in eval() mode: {figures['model']}")
+        lines.append(f"\nThe module in eval() mode: {figures['model']}")
     return "\n".join(lines)
+
+
+def _row(profile: str, fit: Json) -> list[object]:
+    costs = (f"{fit[key]:,.{int(fit[key] < 10)}f}" for key in ("step_ms", "memory_mb", "answer_ms"))
+    ratio = "none fits" if fit["ratio"] is None else f"{fit['ratio']:g}"
+    return [profile, *costs, ratio, fit["limit"]]
 
 
 def _some(names: list[str]) -> str:

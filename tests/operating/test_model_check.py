@@ -48,6 +48,8 @@ def test_it_reports_one_document_and_writes_the_module_in_eval_mode(run, tmp_pat
     assert found["gradient_error"] < 1e-4
     assert found["prunable_share"] == pytest.approx((104 + 16 + 16) / (36 + 104 + 16 + 18))
     assert found["step_ms"] > 0 and found["torch_step_ms"] > 0
+    slow, quick = (found["profiles"][f"raspberry-pi-{n}"]["step_ms"] for n in (3, 5))
+    assert slow > quick
     ids = torch.tensor([[0, 8, 3], [2, 2, 7]])
     [answer] = Session((tmp_path / "made/model.onnx").read_bytes()).run({"input": ids}).values()
     np.testing.assert_allclose(answer, build().eval()(ids).detach(), atol=1e-5)
