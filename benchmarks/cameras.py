@@ -12,21 +12,27 @@ import shutil
 import sys
 import tempfile
 import threading
+import time
 from contextlib import ExitStack
 from http.client import HTTPConnection
 from pathlib import Path
 
 import numpy as np
 import psutil
-from real_night import PeakMemory, install_plain
+from real_night import PeakMemory, disk_mb, install_plain
 
 from coordinator.jobs import jobs
 from coordinator.jobs.waiting import wait_for_night
 from coordinator.records import Job
+from edge_agent.home.folder import Home
 from edge_agent.records.ingesting import ingest
+from edge_agent.serving.releases import open_release
 from edge_agent.serving.shelf import Shelf
 from nightfleet.local_fleet import LocalFleet
+from nightfleet_core.models.private import PrivateState
 from nightfleet_core.tables.options import ReadOptions
+from nightfleet_tasks.vision.records.reading.photos import read_photo
+from nightfleet_tasks.vision.serving.answers import answer
 
 DEVICES = ("east", "north", "west")
 LATER_PHOTOS = 10
@@ -74,6 +80,19 @@ def measure_night(fleet: LocalFleet, job: Job, title: str) -> None:
         print(line, flush=True)
 
 
+def compare_precisions(home: Home, tests: list[Path]) -> None:
+    """The same release in both, whichever the device chose."""
+    [order], blobs = home.store().serving().values(), home.blobs()
+    for int8_for in ("", order.weights.sha256):
+        served = open_release(order, blobs, PrivateState(int8_for=int8_for)).served
+        started = time.process_time()
+        said = [answer(served, read_photo(each.read_bytes(), large=True)).class_ for each in tests]
+        ms = 1000 * (time.process_time() - started) / len(tests)
+        right = np.mean([name == each.parent.name for name, each in zip(said, tests, strict=True)])
+        size = sum(map(len, served.file_in_pieces())) / 1e6
+        print(f"{served.metadata['precision']}: {right:.1%}, {ms:.0f} ms a photo, {size:.0f} MB")
+
+
 def main(options: argparse.Namespace, scratch: Path) -> None:
     if (agent := options.agent) is None:
         agent = install_plain(scratch / "venv", "[vision]").nightfleet
@@ -92,6 +111,9 @@ def main(options: argparse.Namespace, scratch: Path) -> None:
         for name in DEVICES:
             ask(fleet, name, tests[0])
         measure_night(fleet, job, "second night")
+        home = fleet.agents[DEVICES[0]]
+        print(f"Its records take {disk_mb(home.folder / 'records'):.0f} MB.")
+        compare_precisions(home, tests)
 
         for place, (name, home) in enumerate(fleet.agents.items()):
             later = deal(tests[place :: len(tests) // LATER_PHOTOS], scratch / f"{name}-later")

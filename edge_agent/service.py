@@ -25,7 +25,7 @@ from edge_agent.serving.peers import Peers
 from edge_agent.serving.releases import change_release
 from edge_agent.serving.scorekeeper import Scorekeeper
 from edge_agent.serving.shelf import Shelf
-from edge_agent.training.process import TrainerProcess, check_apart
+from edge_agent.training.process import TrainerProcess
 from edge_agent.uplink.sealed_mqtt import SealedMqtt
 from nightfleet_core import memory
 from nightfleet_core.inbox import Call, Inbox
@@ -224,7 +224,7 @@ class _Service:
 
     def _do(self, chore: Chore) -> Done:
         if isinstance(chore, m.Serve | m.Withdraw):
-            check = partial(check_apart, self._home)
+            check = self._trainer.check
             with self._scorekeeper.handing_over():
                 return change_release(chore, self._store, self._blobs, check, self._shelf.publish)
         if isinstance(chore, Rest):

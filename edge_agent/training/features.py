@@ -10,6 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
+from nightfleet_core import memory
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import Engine, GraphName, Layout
 from nightfleet_core.protocol.messages import Kit
@@ -61,7 +62,9 @@ class Features:
                     ready.add(key)
         finally:
             self._save()
-            self._extractor = None  # and with it the memory of the frozen part
+            if self._extractor is not None:
+                self._extractor = None
+                memory.give_back()
         if done := len(ready) - (len(wanted) - lacked):
             log.info("Computed the %s of %d examples.", self.graph.replace("_", " "), done)
         return keys[np.isin(keys, list(ready))]

@@ -49,12 +49,19 @@ class TrainerProcess:
         self._home = home
         self._is_wanted = is_wanted
         self._child: tuple[subprocess.Popen[bytes], Connection] | None = None
+        self._tried: m.Serve | None = None  # the candidate that has just passed its trial here
+
+    def check(self, order: m.Serve) -> None:
+        """Raise unless this device may serve the release, and can."""
+        tried, self._tried = self._tried, None
+        if tried is None or tried.with_(release=order.release) != order:
+            check_apart(self._home, order)
 
     def ask(self, chore: m.Order | m.Sum) -> Outcome:
         if not self._is_wanted(chore.turn):
             return None
         try:
-            return self._round_trip(chore)
+            outcome = self._round_trip(chore)
         except (_Lost, OSError) as error:
             self.rest()
             reason = str(error)
@@ -62,6 +69,9 @@ class TrainerProcess:
                 reason = f"It cannot start training: {error.strerror}."
             log.warning("%s", reason)
             return m.Declined(turn=chore.turn, reason=reason, crashed=isinstance(error, _Died))
+        if isinstance(chore, m.Trial) and isinstance(outcome, m.Tried):
+            self._tried = chore.candidate
+        return outcome
 
     def rest(self) -> None:
         if self._child is not None:

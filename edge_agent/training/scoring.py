@@ -170,8 +170,8 @@ class HeldOut:
 
     def _open(self, graph: GraphName, whole: Arrays, private: PrivateState) -> Run:
         blobs, kit = self.tonight.place.blobs, self.order.kit
-        weights = loader(blobs, kit.frozen)() | self._as_served(whole, private)
-        return opened(blobs.get(kit.graphs[graph]), weights)
+        frozen, own = loader(blobs, kit.frozen), self._as_served(whole, private)
+        return opened(blobs.get(kit.graphs[graph]), lambda: frozen() | own)
 
     def _rounded(self, features: Features) -> Features | None:
         """The held-out examples' features in int8, which are kept too. None if time ran out."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from nightfleet_core import memory
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import WEIGHT, GraphName
 from nightfleet_core.models.onnx_file import (
@@ -21,6 +22,7 @@ from nightfleet_core.values import Arrays
 
 _FATAL_ONLY = 4  # lesser faults reach us as exceptions, and would be shown twice
 _LARGE_WEIGHT = 2**18  # numbers
+_LARGE_FILE = 2**21  # bytes
 _READ_AS_THEY_LIE = {"Conv", "Gemm", "MatMul", "Gather"}
 
 Run = Callable[[Arrays], Arrays]
@@ -54,12 +56,23 @@ class Session:
         return dict(zip(self._outputs, results, strict=True))
 
 
-def opened(graph: bytes, weights: Arrays, open_file: Callable[[bytes], Session] = Session) -> Run:
+def opened(
+    graph: bytes, load: Callable[[], Arrays], open_file: Callable[[bytes], Session] = Session
+) -> Run:
     """Open a graph with the weights that it lacks, of which the large ones stay where they lie.
 
     Of a weight that is built in, onnxruntime keeps a copy, and makes three more while it loads.
     It is quicker for that, but least so in the late layers, which have the large weights.
     """
+    file, lent = _built_in_and_lent(graph, load())
+    session, is_large = open_file(file), len(file) > _LARGE_FILE
+    del file
+    if is_large:
+        memory.give_back()
+    return lambda arrays: session.run(arrays | lent)
+
+
+def _built_in_and_lent(graph: bytes, weights: Arrays) -> tuple[bytes, Arrays]:
     large = {
         name: weights[name]
         for name, operators in sorted(readers(graph).items())
@@ -68,9 +81,7 @@ def opened(graph: bytes, weights: Arrays, open_file: Callable[[bytes], Session] 
         and weights[name].dtype == np.float32
         and operators <= _READ_AS_THEY_LIE
     }
-    session = open_file(assemble(with_inputs(graph, large), weights, {}))
-    lent = prefixed(WEIGHT, large)
-    return lambda arrays: session.run(arrays | lent)
+    return assemble(with_inputs(graph, large), weights, {}), prefixed(WEIGHT, large)
 
 
 class OnnxEngine:
@@ -92,7 +103,7 @@ class OnnxEngine:
         if graph not in self._opened:
             model, open_file = self._graphs[graph], partial(Session, threads=self._threads)
             self._opened[graph] = (
-                opened(model, self._frozen(), open_file)
+                opened(model, self._frozen, open_file)
                 if lacks_weights(model)
                 else open_file(model).run
             )

@@ -35,7 +35,7 @@ class Served:
         return self._run(inputs)
 
     def open(self, open_file: Callable[[bytes], Session] = Session) -> Run:
-        return opened(self.graph, self._all_weights(), open_file)
+        return opened(self.graph, self._all_weights, open_file)
 
     def for_rows(self, rows: Sequence[str]) -> "Served":
         """The same release for these stations, of which some may have opened since its night."""
