@@ -64,7 +64,7 @@ def _begin(db: Database, maker: int) -> Keeping:
 
 def _guess(db: Database, served: Served, key: int) -> str:
     [chances] = probabilities_of(served, one_image(db, key))
-    return VisionTerms.of(served.terms).classes[chances.argmax()]
+    return VisionTerms.of(served.terms).classes[int(chances.argmax())]
 
 
 def _drop_old(db: Database, keeping: Keeping) -> None:

@@ -1,7 +1,7 @@
 """One device's images for one night. They stay bytes, and become floats a batch at a time."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -26,6 +26,7 @@ class VisionDataset(Dataset):
 
     def __init__(self, records: Records, terms: VisionTerms, epochs: int) -> None:
         images = records.images
+        self._inputs: Callable[[Array], Arrays]
         if images.copies is None:
             pixels = fit(images.pixels, terms.shape)
             self._inputs = lambda rows: {"images": as_input(pixels[rows])}
