@@ -153,6 +153,9 @@ def _torchs_step(model: Checked, arrays: Arrays) -> Callable[[], None]:
     batch = {name: torch.from_numpy(array) for name, array in arrays.items()}
     trained = [each for each in model.parameters() if each.requires_grad]
     optimiser = torch.optim.AdamW(trained, _RATE)
+    for each in trained:
+        each.grad = torch.zeros_like(each)
+    optimiser.step()  # which sets up its moments
 
     def step() -> None:
         optimiser.zero_grad()

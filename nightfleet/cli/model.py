@@ -1,5 +1,6 @@
 """`nightfleet model`"""
 
+import gc
 import math
 import re
 import sys
@@ -48,6 +49,8 @@ def check(
     FUNCTION takes no arguments, and gives a torch module of one input and one output.
     """
     lengths = _shape_from(shape)
+    gc.disable()  # it would spend seconds searching torch's modules
+    click.get_current_context().call_on_close(gc.enable)
     from nightfleet.model_check import examine
     from nightfleet_tasks.arrays.training import batch_for
 
