@@ -1,16 +1,16 @@
 """How soon an output follows its record, and whether a stream through Mosquitto is all stored.
 
-.venv/bin/python benchmarks/live.py [RECORDS] [TRIES]
+.venv/bin/python benchmarks/live.py [--only-stream TASK]
 
 A real agent serves travel and traffic from synthetic records. Its site's broker is a Mosquitto with
 default settings, and each record is a message of its own.
 """
 
+import argparse
 import csv
 import json
 import socket
 import statistics
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -35,7 +35,7 @@ from nightfleet_core.tables.options import ReadOptions
 
 START, DAYS = datetime(2024, 3, 4), 21
 RESIDENTS, STATIONS, STEPS_A_DAY = 1000, 80, 96
-RATE, BURST = 1000, 3000
+STREAM, RATE, BURST, TRIES = 100_000, 1000, 3000, 5
 KINDS = {"travel": "events", "traffic": "readings"}
 
 Record = dict[str, object]
@@ -74,7 +74,7 @@ def as_file(path: Path, records: list[Record]) -> Path:
 
 
 class Bench:
-    def __init__(self, fleet: LocalFleet, port: int) -> None:
+    def __init__(self, fleet: LocalFleet, port: int, *, serves: bool) -> None:
         self.records = {"travel": openings(), "traffic": readings()}
         self.residents = RESIDENTS
         doors = as_file(fleet.folder / "doors.csv", self.next("travel", DAYS * RESIDENTS))
@@ -89,7 +89,7 @@ class Bench:
         fleet.start_agent("east")
         fleet.wait_until_connected()
         store = fleet.coordinator.store()
-        for task in KINDS:
+        for task in KINDS if serves else ():
             jobs.add(store, job := jobs.make_job(task, task, None, {}, 2, paused=True))
             night, _ = wait_for_night(
                 fleet.coordinator, store.add_night(job).number, lambda _: None
@@ -179,7 +179,8 @@ class Bench:
         print(
             f"{task}: {stored:,} of {size:,} stored; sent in {sent - started:.1f} s, the last in "
             f"{time.monotonic() - sent:.1f} s later; CPU {self.cpu() - cpu:.1f} s; "
-            f"RSS {max(peak, self.agent.memory_info().rss) / 1e6:.0f} MB"
+            f"RSS {max(peak, self.agent.memory_info().rss) / 1e6:.0f} MB; "
+            f"notices: {self.home.activity().notices or 'none'}"
         )
 
     def kill_during_a_burst(self, fleet: LocalFleet, delays: list[float]) -> None:
@@ -197,36 +198,44 @@ class Bench:
         print(f"killed {len(delays)} times: {stored:,} of {size:,} stored")
 
     def until_stored(self, task: str, count: int) -> int:
-        deadline = time.monotonic() + 180
+        deadline = time.monotonic() + 900
         while (stored := self.stored(task)) < count and time.monotonic() < deadline:
             time.sleep(0.5)
         return stored
 
 
-def main(folder: Path, size: int = 100_000, tries: int = 7) -> None:
+def measure_all(bench: Bench, fleet: LocalFleet) -> None:
+    bench.latency("a door record", TRIES, lambda: bench.newcomer(by_hand=False))
+    bench.latency("an import by hand", TRIES, lambda: bench.newcomer(by_hand=True))
+    bench.latency("a counter's reading", TRIES, lambda: bench.interval(1))
+    bench.latency(f"{STATIONS} readings at once", TRIES, lambda: bench.interval(STATIONS))
+    bench.until_idle()
+    before = bench.cpu()
+    time.sleep(30)
+    print(f"idle: {(bench.cpu() - before) / 30:.2%} of a core")
+    for task in KINDS:
+        bench.stream(task, BURST, None)
+        bench.stream(task, STREAM, RATE)
+    bench.kill_during_a_burst(fleet, [0, 0.1, 0.3])
+
+
+def main(folder: Path, only_stream: str | None) -> None:
     [port] = free_ports(1)
     (folder / "site.conf").write_text(f"listener {port} 127.0.0.1\nallow_anonymous true\n")
     broker = start_child([find_mosquitto(), "-c", folder / "site.conf"], folder / "site.log")
     try:
         with LocalFleet(folder) as fleet:
-            bench = Bench(fleet, port)
-            bench.latency("a door record", tries, lambda: bench.newcomer(by_hand=False))
-            bench.latency("an import by hand", tries, lambda: bench.newcomer(by_hand=True))
-            bench.latency("a counter's reading", tries, lambda: bench.interval(1))
-            bench.latency(f"{STATIONS} readings at once", tries, lambda: bench.interval(STATIONS))
-            bench.until_idle()
-            before = bench.cpu()
-            time.sleep(30)
-            print(f"idle: {(bench.cpu() - before) / 30:.2%} of a core")
-            for task in KINDS:
-                bench.stream(task, BURST, None)
-                bench.stream(task, size, RATE)
-            print("notices:", *bench.home.activity().notices or ["none"])
-            bench.kill_during_a_burst(fleet, [0, 0.1, 0.3])
+            bench = Bench(fleet, port, serves=only_stream is None)
+            if only_stream is None:
+                measure_all(bench, fleet)
+            else:
+                bench.stream(only_stream, STREAM, RATE)
     finally:
         stop_children([broker])
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--only-stream", choices=KINDS, help="into an agent that serves nothing")
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch), *map(int, sys.argv[1:]))
+        main(Path(scratch), parser.parse_args().only_stream)

@@ -101,7 +101,7 @@ class _Text(NamedTuple):
 
 
 class _Batch:
-    """Opening a file costs a hundred times what a row does, so like messages are read as one.
+    """Opening a file costs far more than a row does, so like messages are read as one.
 
     The reader goes by a file's contents. So the joined reading holds only if its notes are those
     of a message that was read alone. Otherwise each half is tried, down to single messages.

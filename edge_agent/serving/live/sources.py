@@ -30,6 +30,8 @@ MAX_QUESTIONS, MAX_QUESTIONS_BYTES = 1000, 2 * MAX_FILE_BYTES  # that wait in me
 
 _GATHER_SECONDS = 0.05  # for the other stations' counts of the same interval
 _JOINED_AT_ONCE, _SINGLE_AT_ONCE = 2500, 100  # no other import can write meanwhile
+# A batch costs much the same whatever its size, unless refusals have it read message by message.
+_SOUND_BACKLOG_AT_ONCE = 20_000
 
 
 @dataclass(frozen=True)
@@ -80,17 +82,21 @@ class TopicSource(SourceWorker):
     def __init__(self, line: str, source: Source, around: Surroundings) -> None:
         super().__init__(f"The source {source.topic}", source, around)
         self.topic, self._line = source.topic or "", line
+        self._joined_at_once = _JOINED_AT_ONCE
 
     def step(self) -> float | None:
         source, spool = self.source, self.around.spool
         options = self.options()
         time.sleep(_GATHER_SECONDS)
         joins = find_task(source.task).joins_messages and not source.ask
-        if not (waiting := spool.oldest(self._line, _JOINED_AT_ONCE if joins else _SINGLE_AT_ONCE)):
+        at_once = self._joined_at_once if joins else _SINGLE_AT_ONCE
+        if not (waiting := spool.oldest(self._line, at_once)):
             return None
         refusals = self._answer(waiting) if source.ask else self._import(waiting, options)
         # After a crash just here they come again, and nothing is added twice.
         spool.done(self._line, waiting)
+        is_sound_backlog = len(waiting) >= _JOINED_AT_ONCE and not refusals
+        self._joined_at_once = _SOUND_BACKLOG_AT_ONCE if is_sound_backlog else _JOINED_AT_ONCE
         for why in refusals:
             self.around.reply(f"refused/{source.task}", json.dumps({"error": why}))
         if refusals:
