@@ -36,7 +36,7 @@ class ByRules(NamedTuple):
 
     release: int = 3
     terms = TERMS
-    run, file = staticmethod(rules), staticmethod(bytes)
+    run, file_in_pieces = staticmethod(rules), staticmethod(bytes)
 
 
 def listens(port):
