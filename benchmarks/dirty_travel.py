@@ -51,7 +51,9 @@ def spoil(clean: Path, dirty: Path) -> set[Key]:
 
 
 def hits_of(data: Path) -> dict[Key, bool]:
-    experiment = Experiment("travel", None, SETTINGS, rounds=None, seed=0, compress=True)
+    experiment = Experiment(
+        "travel", None, SETTINGS, rounds=None, seed=0, compress=True, fleet_only=True
+    )
     experiment.read(data, ReadOptions(), TEST_FROM)
     print(data.name, *experiment.study.notes or ["Nothing is set aside."], sep="\n  ")
     hits = {}

@@ -26,10 +26,12 @@ def train(
     seed: int = 0,
     aggregation: Aggregation = "secure",
 ) -> TrainedFleet[Any]:
-    """Train on what lies before `test_from`. The result holds the candidate even if it is held."""
+    """Train on what lies before `test_from`. The result holds the candidate, better or not."""
     settings = task.settings.model_dump(mode="json", exclude_unset=True)
     protection = simulated_protection(method, aggregation)
-    job = make_job(task.name, task.name, method, settings, rounds, seed=seed, **protection)
+    job = make_job(
+        task.name, task.name, method, settings, rounds, seed=seed, fleet_only=True, **protection
+    )
     return run_night(job, study, records, test_from, devices)[1]
 
 

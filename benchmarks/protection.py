@@ -96,7 +96,9 @@ if __name__ == "__main__":
     settings = {"country": "MX"}
     if arguments.what == "private" and not arguments.validate:
         settings["held_out_from"] = str(VALID_FROM)
-    experiment = Experiment("travel", "fedavg", settings, rounds=None, seed=0, compress=True)
+    experiment = Experiment(
+        "travel", "fedavg", settings, rounds=None, seed=0, compress=True, fleet_only=True
+    )
     experiment.read(arguments.data, ReadOptions(), TEST_FROM)
     if arguments.validate:
         experiment.records = experiment.study.before(experiment.records, experiment.test_from)

@@ -151,7 +151,13 @@ def main() -> None:
     given = parser.parse_args()
     settings = dict(assignment.split("=") for assignment in given.set)
     experiment = Experiment(
-        given.task, given.method, settings, rounds=given.rounds, seed=0, devices=given.devices
+        given.task,
+        given.method,
+        settings,
+        rounds=given.rounds,
+        seed=0,
+        devices=given.devices,
+        fleet_only=True,
     )
     experiment.read(given.data, ReadOptions())
     {"steps": steps, "nights": nights}[given.what](experiment)

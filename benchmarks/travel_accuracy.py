@@ -77,7 +77,9 @@ CASES = {
 
 def measure(name: str, records: Records, seed: int) -> None:
     case = CASES[name]
-    experiment = Experiment("travel", "fedavg", case.settings, rounds=None, seed=seed)
+    experiment = Experiment(
+        "travel", "fedavg", case.settings, rounds=None, seed=seed, fleet_only=True
+    )
     experiment.records, experiment.test_from = case.cut(records), TEST_FROM
     runs, nights = [], []
     for method in ("fedavg", "local", "central"):

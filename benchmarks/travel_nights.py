@@ -96,7 +96,9 @@ def main() -> None:
     parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE")
     arguments = parser.parse_args()
     settings = settings_from(arguments.set, country="MX")
-    experiment = Experiment("travel", "fedavg", settings, rounds=None, seed=0, compress=True)
+    experiment = Experiment(
+        "travel", "fedavg", settings, rounds=None, seed=0, compress=True, fleet_only=True
+    )
     records = experiment.study.read(arguments.data, ReadOptions())
     if arguments.villages:
         records = {village: records[village] for village in arguments.villages.split(",")}

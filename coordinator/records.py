@@ -9,7 +9,7 @@ from nightfleet_core.methods.combiner import Lineup
 from nightfleet_core.models.graphs import Blueprint, Layout
 from nightfleet_core.privacy.budget import MAX_NIGHTS, Budget, Spending
 from nightfleet_core.privacy.floor import LEAST_CROWD
-from nightfleet_core.protocol.messages import Brief, Hello, Kit, Patch, Turn
+from nightfleet_core.protocol.messages import Brief, Hello, Kit, Patch, Tally, Turn
 from nightfleet_core.storage.blobs import Blob
 from nightfleet_core.terms import Offer, Terms
 from nightfleet_core.values import Json, Value
@@ -53,6 +53,7 @@ class Job(Value):
     aggregation: Aggregation = "secure"
     privacy: Budget | None = None
     compress: bool = False  # whether weights travel as rounded changes
+    fleet_only: bool = False  # whether devices serve its model even where another is better
     paused: bool = False
     scheduled_since: float = 0.0  # no night is made up from before this moment
 
@@ -152,6 +153,8 @@ class Night(Value):
     baseline_metrics: Metrics = {}
     by_device: dict[str, Metrics] = {}  # the candidate's, on each device's held-out records
     baseline_by_device: dict[str, Metrics] = {}
+    figures: dict[str, Tally] = {}  # those of `day.fleet_figures`, summed over the devices
+    alone_by_device: dict[str, float] = {}  # each one's gain over training alone, if not secure
     release: int | None = None
     reason: str = ""
 

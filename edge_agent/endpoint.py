@@ -88,7 +88,9 @@ class AgentEndpoint:
         return isinstance(done, m.Upload | m.Scored | Serving)
 
     def needed_blobs(self) -> list[Blob]:
-        served = [blob for order in self._store.serving().values() for blob in order.blobs()]
+        serving = self._store.serving()
+        orders = [*serving.values(), *filter(None, map(self._store.previous, serving))]
+        served = [blob for order in orders for blob in order.blobs()]
         return [*served, *self.rules.needed_blobs(), *self._courier.awaited()]
 
     def _admits(self, peer: str, message: m.Message) -> bool:

@@ -161,6 +161,7 @@ class _Service:
                 self._bulletins.renew(self._watch.records, bool(self._feeds.problems), time.time())
                 rules.hold(self._bulletins.current.holdings, now)
             notices = self._watch.notices(self._fleet_clock())
+            notices |= self._shelf.notices(self._watch.records.crowds)
             if self._bulletins.current.feeds_fail:
                 notices["feeds"] = FEEDS_FAIL
             for words in {*notices.values()} - {*rules.hello.notices.values()}:

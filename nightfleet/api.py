@@ -83,6 +83,7 @@ def simulate(
     aggregation: Aggregation | None = None,
     privacy: Mapping[str, float] | None = None,
     compress: bool = True,
+    fleet_only: bool = False,
     ray: str | None = None,
     one_process: bool = False,
     reading: ReadOptions | None = None,
@@ -113,6 +114,7 @@ def simulate(
         dealing=dict(dealing or {}),
         protection={"aggregation": aggregation, "privacy": privacy},
         compress=compress,
+        fleet_only=fleet_only,
         one_process=one_process,
     )
     names = experiment.rivals(None if compare is None else ",".join(compare))

@@ -68,6 +68,7 @@ class Experiment:
         dealing: Json | None = None,
         protection: Json | None = None,
         compress: bool = False,
+        fleet_only: bool = False,
         one_process: bool = False,
     ) -> None:
         """Checks the choices before any record is read. Rivals have no noise and no robust mean."""
@@ -96,6 +97,7 @@ class Experiment:
             start=self.checkpoint and self.checkpoint.start,
             seed=seed,
             compress=compress,
+            fleet_only=fleet_only,
             **simulated_protection(method) | {k: v for k, v in (protection or {}).items() if v},
         )
         if not self.study.is_dealt and (stray := sorted((dealing or {}).keys() - {"groups"})):
@@ -176,6 +178,7 @@ class Experiment:
             start=job.start,
             seed=job.seed,
             compress=job.compress,
+            fleet_only=job.fleet_only,
             **simulated_protection(method, job.aggregation),
         )
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from nightfleet.choices import report_on_choices
 from nightfleet.experiment import Experiment, Run
 from nightfleet.spread import report_over, scores_in
 from nightfleet_core.errors import Refusal
@@ -41,6 +42,7 @@ def prepare_folder(out: Path) -> None:
 def results_of(experiment: Experiment, chosen: Run, rivals: Sequence[Run]) -> Results:
     job, study, night = experiment.job, experiment.study, chosen.night
     made = study.report(chosen.backtest, [rival.backtest for rival in rivals])
+    choices = report_on_choices(chosen, rivals)
     spread = Report({}, [], [])
     if later := experiment.later_scores:
         spread = report_over({job.seed: scores_in(made.figures, job.method), **later})
@@ -70,10 +72,11 @@ def results_of(experiment: Experiment, chosen: Run, rivals: Sequence[Run]) -> Re
             "notes": list(study.notes),
             **made.figures,
             **spread.figures,
+            **choices.figures,
         }
     )
     period = f", tested from {experiment.test_from}" if is_dated else ""
-    sections, notice = [*spread.sections, *made.sections], None
+    sections, notice = [*spread.sections, *made.sections, *choices.sections], None
     if experiment.is_synthetic:
         sections += made.individuals
         notice = "Synthetic data: it says nothing of a real site."
@@ -88,7 +91,11 @@ def results_of(experiment: Experiment, chosen: Run, rivals: Sequence[Run]) -> Re
         notice=notice,
     )
     remarks = [night.remark] if night.remark else []
-    return Results(report, [*study.notes, *pruning, *remarks, *made.summary, *spread.summary], page)
+    return Results(
+        report,
+        [*study.notes, *pruning, *remarks, *made.summary, *choices.summary, *spread.summary],
+        page,
+    )
 
 
 def _pruning_in_words(shares: Mapping[float, float]) -> str:

@@ -17,13 +17,14 @@ from pydantic import ConfigDict, Field, model_validator
 from sqlite_utils import Database, Migrations
 
 from nightfleet_core.day.alarms import Watching
+from nightfleet_core.day.choice import NAMES, Model
 from nightfleet_core.day.outputs import Departure, Sensor
 from nightfleet_core.errors import Refusal
 from nightfleet_core.footprint import Footprint, Usage
 from nightfleet_core.methods.optimiser import Recipe
 from nightfleet_core.models.graphs import Blueprint, Layout
 from nightfleet_core.models.scaling import PortScale
-from nightfleet_core.models.served import Served
+from nightfleet_core.models.served import Rule, Served
 from nightfleet_core.privacy.floor import LEAST_CROWD
 from nightfleet_core.records.imports import scratch
 from nightfleet_core.records.upkeep import Doubt, Upkeep
@@ -91,10 +92,18 @@ class Answer(Value):
     """What a device says to a question. Its fields are the JSON of `agent predict`."""
 
     release: int
+    # The agent fills these in.
+    model: Model = "fleet"
+    why_model: str = ""
 
     @abstractmethod
     def in_words(self) -> str:
         """The answer as `agent predict` prints it."""
+
+    def in_full(self) -> str:
+        """With a line on the model, unless that is the fleet's."""
+        model = f"\nThe device serves {NAMES[self.model]}. {self.why_model}"
+        return self.in_words() + model * (self.model != "fleet")
 
 
 @dataclass(frozen=True)
@@ -175,6 +184,13 @@ class Dataset(ABC):
 
         `loss` must be among them, with one value for each example: it decides on a release.
         """
+
+    def clusters(self) -> Sequence[Array]:
+        """Which held-out losses err together: for each way, such as by day, a label for each.
+
+        Without any, they count as ten runs of neighbours.
+        """
+        return ()
 
     def notes(self, measures: Arrays) -> Json:
         """What to keep with a release on this device, from its measures on `held_out`."""
@@ -358,6 +374,13 @@ class Task(ABC, Generic[Settings, Records]):
         return []
 
     # By day
+
+    def simple_rule(self, terms: Terms) -> Rule | None:
+        """What a device serves where every model is worse: all outputs, from the inputs alone.
+
+        Without it, `Dataset.baseline` is served if that gives every example the same outputs.
+        """
+        return None
 
     def metadata(self, terms: Terms) -> dict[str, str]:
         """What a program without nightfleet needs, to use a release's ONNX file."""

@@ -22,7 +22,7 @@ Record = TypeVar("Record", bound=Value)
 
 _HEAVY_FIELDS = (
     *("devices", "ratios", "pruned", "limits", "few", "terms", "base", "lineup", "patches"),
-    *("by_device", "baseline_by_device"),
+    *("by_device", "baseline_by_device", "alone_by_device"),
 )
 
 migrations = Migrations("coordinator")
@@ -218,13 +218,13 @@ class Store:
         )
         return nights[0] if nights else None
 
-    def nights(self, job: str) -> list[Night]:
+    def nights(self, job: str, most: int = -1) -> list[Night]:
         """Those that have ended, newest first, without most of what they say of each device."""
         fields = "".join(f", '$.{field}'" for field in _HEAVY_FIELDS)
         rows = self.db.execute(
             f"select json_remove(record{fields}) from nights "
-            "where is_over and job = ? order by number desc",
-            [job],
+            "where is_over and job = ? order by number desc limit ?",
+            [job, most],
         )
         return [Night.model_validate_json(record) for (record,) in rows]
 

@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 from coordinator.home.database import Store
 from coordinator.home.schedule import next_start
 from coordinator.records import Device, Job, Metrics, Night, Outcome, Release, State
+from coordinator.watching.days import RECENT_NIGHTS, DaysView
 from nightfleet_core.privacy.floor import DEAD_AFTER_WEEKS
 from nightfleet_core.terms import Holdings
 from nightfleet_core.values import Value
@@ -71,6 +72,7 @@ class JobView(Job):
     next_night: str | None
     release: int | None
     last_night: NightView | None
+    by_day: DaysView
 
     @classmethod
     def of(cls, job: Job, store: Store, now: float) -> "JobView":
@@ -80,6 +82,7 @@ class JobView(Job):
             next_night=moment(next_start(job, now), job.timezone),
             release=release.number if release else None,
             last_night=NightView.of(night) if night else None,
+            by_day=DaysView.of(store.nights(job.name, RECENT_NIGHTS)),
         )
 
 

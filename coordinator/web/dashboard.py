@@ -57,6 +57,7 @@ def show_overview(visitor: Reader) -> Response:
         last_nights=[(job, store.last_night(job.name)) for job in jobs],
         next_night=min(starts, key=datetime.fromisoformat, default=None),
         charts=[chart for chart in charts if chart],
+        left=_left(visitor, store),
         attention=attention,
         troubled={name for _, name, _ in attention},
     )
@@ -124,6 +125,9 @@ def show_job(visitor: Reader, name: str) -> Response:
         ended=ended,
         scored=scored,
         chart=figures.quality_by_night(job.name, ended),
+        left=[each.text for each in _left(visitor, store) if each.subject == job.name],
+        scorecard=figures.scorecard(job.by_day, ended),
+        choices=figures.choices(job.by_day),
         releases=releases_of(store, job.name)[::-1],
         groups=scored and figures.group_sizes(scored),
         gains=scored and figures.gains_of(scored),
@@ -193,6 +197,11 @@ def change_job(visitor: Admin, fields: Fields, action: str) -> Response:
 def _device_concerns(visitor: Visitor, store: Store) -> list[Concern]:
     found = concerns(store, visitor.home.watching(), time.time())
     return [each for each in found if each.kind in ("silent", "stale", "unconfirmed")]
+
+
+def _left(visitor: Visitor, store: Store) -> list[Concern]:
+    found = concerns(store, visitor.home.watching(), time.time())
+    return [each for each in found if each.kind == "left"]
 
 
 def _notes_by_device(

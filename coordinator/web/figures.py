@@ -5,11 +5,23 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from coordinator.records import Metrics, Night
-from nightfleet_core.reports.elements import Bars, Lines, Table
+from coordinator.watching.days import DaysView, ScorecardView
+from nightfleet_core.day.choice import catching_up
+from nightfleet_core.reports.elements import Bars, Element, Headlines, Lines, Table, Text
 
 MAX_ROWS = 100  # of a table
 
 _LABELS = {"accuracy": "accuracy, %", "mae": "mean absolute error", "loss": "loss"}
+_MOST_NIGHTS = 92  # in a chart of the scorecard
+_SCORECARD = {
+    "mae": ("Mean error", "{:,.4g}"),
+    "baseline_mae": ("The simple rule's", "{:,.4g}"),
+    "bias": ("Bias", "{:+.1%}"),
+    "coverage": ("In the interval", "{:.1%}"),
+    "accuracy": ("Right choices", "{:.1%}"),
+    "baseline_accuracy": ("Right by the rule", "{:.1%}"),
+}
+_SERVING = {"fleet": "Serve the fleet's model", "own": "Their own", "rule": "The simple rule"}
 
 
 class Quality:
@@ -64,6 +76,59 @@ def quality_by_night(job: str, newest_first: Sequence[Night]) -> Lines | None:
         quality.label,
         {at: nights[at].name for at in range(last, -1, -max(1, math.ceil(last / 3)))},
     )
+
+
+def scorecard(days: DaysView, newest_first: Sequence[Night]) -> list[Element]:
+    """The newest sum of the devices' scorecards, and charts of the earlier ones."""
+    if days.scorecard is None:
+        return [
+            Text(
+                "No recent night has brought a scorecard. Devices add their finished days to a "
+                "night's scores if they are enough for a secure sum, and the job is not private. "
+                "`nightfleet agent scorecard` on a device shows its own."
+            )
+        ]
+    newest = days.scorecard.figures
+    shown = {
+        k: form.format(newest[name]) for name, (k, form) in _SCORECARD.items() if name in newest
+    }
+    if "reminders" in newest:
+        shown["Reminders right"] = f"{newest['right_reminders'] / newest['reminders']:.1%}"
+    about = (
+        f"What {days.scorecard.devices:,} devices answered, against what then happened, on the "
+        f"days that they told of in {days.scorecard.night}. A bias below zero means that the "
+        "forecasts ran low."
+    )
+    cards = [*filter(None, map(ScorecardView.of, newest_first[:_MOST_NIGHTS]))][::-1]
+    last = len(cards) - 1
+    ticks = {float(at): cards[at].night for at in range(last, -1, -max(1, math.ceil(last / 3)))}
+
+    def chart(title: str, name: str, unit: str, scale: int) -> Lines:
+        series = {
+            label: [scale * each.figures.get(key, math.nan) for each in cards]
+            for label, key in (("served", name), ("simple rule", f"baseline_{name}"))
+        }
+        return Lines(title, range(len(cards)), series, "night", unit, ticks)
+
+    charts = ("Mean error", "mae", "error", 1), ("Bias", "bias", "%", 100)
+    return [
+        Text(about),
+        Headlines(shown),
+        *(chart(*its) for its in charts if last and its[1] in newest),
+    ]
+
+
+def choices(days: DaysView) -> list[Element]:
+    """How many devices serve which model, and what the fleet's gains over training alone."""
+    shown = {_SERVING[model]: f"{count:,}" for model, count in days.serving.items()}
+    about = (
+        "Each device compares the fleet's model, one that it trains alone and the simple rule on "
+        "its held-out records. It serves the fleet's unless another is better beyond noise. "
+    )
+    if days.gain_over_alone is not None:
+        shown["Gain over training alone"] = f"{days.gain_over_alone:+.1%}"
+        about += f"The gain is in held-out loss. {catching_up(days.own_training or 0)}"
+    return [Text(about), Headlines(shown)] if shown else []
 
 
 def quality_by_round(night: Night) -> list[Lines | Table]:

@@ -9,6 +9,7 @@ from prometheus_client import CollectorRegistry, Gauge, generate_latest
 from coordinator.home.folder import Home
 from coordinator.records import OUTCOMES
 from coordinator.watching.concerns import Concern, concerns
+from coordinator.watching.days import RECENT_NIGHTS, DaysView
 
 
 def measure(home: Home) -> bytes:
@@ -35,7 +36,22 @@ def measure(home: Home) -> bytes:
     ended = gauge("last_night_end_timestamp_seconds", "When that night ended", "name")
     took_part = gauge("last_night_devices", "Devices that took part in it", "name")
     quality = gauge("last_night_metric", "Its candidate on held-out records", "name", "metric")
+    card = gauge("scorecard", "The devices' answers, as last told in a sum", "name", "figure")
+    carded = gauge("scorecard_devices", "Devices in that sum", "name")
+    serving = gauge("devices_serving", "Devices that chose each model", "name", "model")
+    gain = gauge("gain_over_alone_ratio", "By which the fleet's held-out loss is lower", "name")
+    own = gauge("own_training_ratio", "Steps trained alone, over a first night's", "name")
     for job in store.jobs():
+        days = DaysView.of(store.nights(job.name, RECENT_NIGHTS))
+        if days.scorecard is not None:
+            carded.labels(job.name).set(days.scorecard.devices)
+            for figure, value in days.scorecard.figures.items():
+                card.labels(job.name, figure).set(value)
+        for model, count in days.serving.items():
+            serving.labels(job.name, model).set(count)
+        if days.gain_over_alone is not None:
+            gain.labels(job.name).set(days.gain_over_alone)
+            own.labels(job.name).set(days.own_training or 0)
         current, night = store.current_release(job.name), store.last_night(job.name)
         release.labels(job.name).set(current.number if current else 0)
         if night is not None:

@@ -3,10 +3,12 @@
 import json
 from collections.abc import Mapping
 
+from edge_agent.home.database import Store
 from edge_agent.home.folder import Activity, Home
 from edge_agent.home.status_note import STATUS_FILE
 from edge_agent.records.alarms import listed_alarms
 from edge_agent.records.standing import Standing
+from nightfleet_core.day.choice import NAMES, choice_of
 from nightfleet_core.records.upkeep import summary_of
 from nightfleet_core.storage.blobs import write_if_changed
 from nightfleet_core.storage.lock import is_running
@@ -28,11 +30,28 @@ def note_status(
     write_if_changed(home.folder / STATUS_FILE, json.dumps(note).encode())
 
 
+def choices_of(store: Store) -> dict[str, Json]:
+    """For each job, the model in service, why, and the figures of the last comparison."""
+    found = {}
+    for job, order in store.serving().items():
+        compared = store.comparison(order)
+        model, why = choice_of(order, compared, store.fallback(job, order.night))
+        gain = compared and compared.gain_in_words()
+        found[job] = {
+            "model": model,
+            "why_model": why,
+            "in_words": " ".join(filter(None, [f"It answers with {NAMES[model]}.", why, gain])),
+            "comparison": compared and compared.figures(),
+        }
+    return found
+
+
 def _status(
     home: Home, activity: Activity | None, records: Standing, serving: Mapping[str, int]
 ) -> Json:
     notices = [*(activity.notices if activity else ()), *records.faults.values()]
     notices += [home.settings().problem, *records.cautions]
+    choices = choices_of(home.store())
     return {
         "name": home.identity.name,
         "version": VERSION,
@@ -51,6 +70,7 @@ def _status(
         "notices": [each for each in dict.fromkeys(notices) if each],
         "serving": {
             job: {"release": release, "file": str(home.model_file(job).absolute())}
+            | choices.get(job, {})
             for job, release in sorted(serving.items())
         },
     }

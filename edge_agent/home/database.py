@@ -9,9 +9,8 @@ from typing import Any
 
 from sqlite_utils import Database, Migrations
 
-from nightfleet_core.models.changes import Change
+from nightfleet_core.day.choice import Comparison, Fallback
 from nightfleet_core.models.private import PrivateState
-from nightfleet_core.models.weights import named, pack, prefixed, unpack
 from nightfleet_core.protocol.messages import Serve, SummaryWanted
 from nightfleet_core.storage.database import (
     check_database,
@@ -24,6 +23,8 @@ from nightfleet_core.storage.database import (
 RELEASED = 2**31
 KEPT_RELEASES = 20  # twice what a rollback can reach
 KEPT_SUMS, KEPT_SUMMARIES = 5000, 2000
+
+_IN_SERVICE = "serving where job = ?1 and json_extract(record, '$.night') = ?2"
 
 migrations = Migrations("agent")
 
@@ -52,6 +53,15 @@ def remember_sums(db: Database) -> None:
             primary key (job, key, release))"""
     )
     db.execute("create index kept_summaries on summaries (job) where summary not null")
+
+
+@migrations()
+def keep_other_models(db: Database) -> None:
+    db.table("own").create(
+        {"job": str, "night": int, "described": str, "arrays": bytes}, pk=("job", "night")
+    )
+    db.execute("alter table serving add column previous text")
+    db.execute("alter table serving add column fallback text")
 
 
 class Store:
@@ -149,9 +159,14 @@ class Store:
                 f"delete from private where job = ? and round = {RELEASED} and night > ?",
                 [order.job, order.night],
             )
+            # Neither a release that was left nor one that was rolled back is one to go back to.
             self._db.execute(
-                "insert into serving values (?1, ?2) on conflict do update set record = ?2",
-                [order.job, order.model_dump_json()],
+                """insert into serving (job, record) values (?1, ?2) on conflict do update set
+                record = ?2, fallback = iif(json_extract(record, '$.night') = ?3, fallback, null),
+                previous = case when json_extract(record, '$.night') > ?3 then null
+                    when json_extract(record, '$.night') = ?3 or fallback not null then previous
+                    else record end""",
+                [order.job, order.model_dump_json(), order.night],
             )
             self._db.execute(
                 f"""delete from private where job = :job and round = {RELEASED} and night != :night
@@ -160,8 +175,53 @@ class Store:
                 {"job": order.job, "night": order.night},
             )
 
+    def previous(self, job: str) -> Serve | None:
+        """The last release that was served to its end."""
+        row = self._row("select previous from serving where job = ? and previous not null", job)
+        return Serve.model_validate_json(row[0]) if row else None
+
+    def fallback(self, job: str, night: int | None) -> Fallback | None:
+        """From that night's release, if it is the one in service."""
+        row = self._row(f"select fallback from {_IN_SERVICE} and fallback not null", job, night)
+        return Fallback.model_validate_json(row[0]) if row else None
+
+    def fall_back(self, order: Serve, fallback: Fallback) -> None:
+        with self._lock, transaction(self._db):
+            self._db.execute(
+                f"update serving set fallback = ?3 where rowid = (select rowid from {_IN_SERVICE})",
+                [order.job, order.night, fallback.model_dump_json()],
+            )
+
+    def comparison(self, order: Serve) -> Comparison | None:
+        """The one that went with a release, without loading any weights."""
+        query = f"select described from private where job = ? and night = ? and round = {RELEASED}"
+        row = self._row(query, order.job, order.night)
+        return Comparison.of(json.loads(row[0]).get("comparison", {})) if row else None
+
+    def own_model(self, job: str, compared: Comparison | None) -> PrivateState | None:
+        """The model trained alone that went into a comparison, in the state of a device at home."""
+        query = "select described, arrays from own where job = ? and night = ?"
+        row = self._row(query, job, compared and compared.own_night)
+        return PrivateState.unpack(*row) if row else None
+
+    def keep_own_model(self, job: str, night: int, state: PrivateState) -> None:
+        """Earlier ones stay for the newest two releases, and for those that they stand in for."""
+        with self._lock, transaction(self._db):
+            self._db.execute(
+                f"""delete from own where job = :job and night not in (
+                    select ifnull(json_extract(described, '$.comparison.own_night'), 0)
+                    from private where job = :job and (round < {RELEASED}
+                    or json_extract(described, '$.comparison.chosen') = 'own'
+                    or night in (select night from private where job = :job and round = {RELEASED}
+                        order by night desc limit 2)))""",
+                {"job": job},
+            )
+            row = [job, night, *state.pack()]
+            self._db.execute("insert or replace into own values (?, ?, ?, ?)", row)
+
     def withdraw(self, job: str) -> None:
         with self._lock, transaction(self._db):
+            self._db.execute("delete from own where job = ?", [job])
             self._db.execute("delete from serving where job = ?", [job])
             self._db.execute(f"delete from private where job = ? and round = {RELEASED}", [job])
 
@@ -184,22 +244,14 @@ class Store:
         return earlier or PrivateState()
 
     def keep_private(self, job: str, night: int, round_: int, state: PrivateState) -> None:
-        arrays = prefixed("weight/", state.weights) | prefixed("mask/", state.mask)
-        arrays |= prefixed("moment/", state.moments) | prefixed("unsent/", state.unsent.steps)
-        arrays |= prefixed("step/", state.unsent.sizes) | prefixed("own/", state.own)
-        arrays |= prefixed("trained/", state.trained) | prefixed("unshared/", state.unshared)
-        arrays |= prefixed("measured/", state.statistics)
-        if not (arrays or state.notes or state.int8_for or state.int8_time):
+        if not (
+            state.arrays() or state.notes or state.int8_for or state.int8_time or state.comparison
+        ):
             return
-        described = json.dumps(
-            {"rows": state.rows, "notes": state.notes, "int8_for": state.int8_for}
-            | ({"int8_time": state.int8_time} if state.int8_time else {})
-            | ({"statistics_for": state.statistics_for} if state.statistics else {})
-        )
         with self._lock, transaction(self._db):
             self._db.execute(
                 "insert or replace into private values (?, ?, ?, ?, ?)",
-                [job, night, round_, described, pack(arrays)],
+                [job, night, round_, *state.pack()],
             )
             self._db.execute(  # left from before the night started again
                 "delete from private where job = ? and night = ? and round > ? and round < ?",
@@ -220,21 +272,5 @@ class Store:
     def _newest_private(self, where: str, job: str, *values: int) -> PrivateState | None:
         query = f"""select described, arrays from private where job = ? and {where}
             order by night desc, round desc limit 1"""
-        if (row := self._row(query, job, *values)) is None:
-            return None
-        described, arrays = json.loads(row[0]), unpack(row[1])
-        return PrivateState(
-            rows=tuple(described["rows"]),
-            weights=named("weight/", arrays),
-            mask=named("mask/", arrays),
-            notes=described["notes"],
-            int8_for=described.get("int8_for", ""),
-            int8_time=described.get("int8_time", {}),
-            moments=named("moment/", arrays),
-            unsent=Change(named("step/", arrays), named("unsent/", arrays)),
-            trained=named("trained/", arrays),
-            own=named("own/", arrays),
-            unshared=named("unshared/", arrays),
-            statistics=named("measured/", arrays),
-            statistics_for=described.get("statistics_for", ""),
-        )
+        row = self._row(query, job, *values)
+        return PrivateState.unpack(*row) if row else None

@@ -226,7 +226,7 @@ class _Handler(BaseHTTPRequestHandler):
                 answer = self.server.predict(task, job, asked | {field: body})
                 del body
         if self.headers.get("Accept") == "text/plain":
-            self._reply(answer.in_words(), kind="text/plain; charset=utf-8")
+            self._reply(answer.in_full(), kind="text/plain; charset=utf-8")
         else:
             self._reply(answer.model_dump_json())
 

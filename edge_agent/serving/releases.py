@@ -3,8 +3,10 @@
 import json
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date, datetime
+from functools import partial
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -12,18 +14,19 @@ import numpy as np
 from edge_agent.health.reasons import reason_for
 from edge_agent.home.database import Store
 from edge_agent.rules import Serving
+from nightfleet_core.day.choice import NAMES, Choice, Comparison, Fallback, Model, choice_of
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import Layout
 from nightfleet_core.models.private import PrivateState
 from nightfleet_core.models.pruning import mask_to_serve, prune
 from nightfleet_core.models.runtime import Run, Session
-from nightfleet_core.models.served import Served
+from nightfleet_core.models.served import Rule, Served
 from nightfleet_core.models.unshared import with_unshared
 from nightfleet_core.models.weights import find_flaw, loader, unpack
 from nightfleet_core.plugins import AnyTask, find_method, find_task, make_task
 from nightfleet_core.protocol.messages import ABILITIES, Brief, Plan, Serve, Withdraw
 from nightfleet_core.storage.blobs import Blobs
-from nightfleet_core.values import Arrays
+from nightfleet_core.values import Arrays, Json
 
 _TIMINGS, _MOST_TIMING_MS = 7, 300
 
@@ -35,19 +38,32 @@ class Installed:
     brief: Brief
     task: AnyTask
     served: Served
-    is_own: bool = False  # whether its weights were trained on this device alone
+    order: Serve
+    choice: Choice
+    fallback: Fallback | None = None
+    fleet_only: bool = False
 
     def today(self) -> date:
         return self.now().date()
 
     def now(self) -> datetime:
-        """In the zone that the operator named for the job, or else in the device's own.
+        return now_for(self.brief, self.task)
 
-        A device that is left on UTC goes by the zone in which the job is scheduled.
-        """
-        own = datetime.now().astimezone()
-        zone = self.task.settings.timezone or (own.tzname() == "UTC" and self.brief.timezone)
-        return own.astimezone(ZoneInfo(zone)) if zone else own
+    @property
+    def comparison(self) -> Comparison | None:
+        return Comparison.of(self.served.as_released.private.comparison)
+
+    @property
+    def rule(self) -> Rule | None:
+        """The simple rule, if this task can serve it."""
+        outputs = self.comparison.rule_outputs if self.comparison else {}
+        constant = partial(_the_same_for_each, outputs) if outputs else None
+        return self.task.simple_rule(self.served.terms) or constant
+
+    @property
+    def summarises(self) -> bool:
+        """Whatever it serves itself: its peers' model counts on it, and so do the floors."""
+        return find_method(self.brief.method).exchanges and not self.order.at_home
 
     @property
     def exchanges(self) -> bool:
@@ -57,7 +73,24 @@ class Installed:
     def why_alone(self) -> str | None:
         if not find_method(self.brief.method).exchanges:
             return f"the method {self.brief.method} does not exchange"
-        return "its model is its own, since too few devices can share one" if self.is_own else None
+        if self.order.at_home:
+            return "its model is its own, since too few devices can share one"
+        return None if self.choice.model == "fleet" else f"it serves {NAMES[self.choice.model]}"
+
+
+def now_for(brief: Brief, task: AnyTask) -> datetime:
+    """In the zone that the operator named for the job, or else in the device's own.
+
+    A device that is left on UTC goes by the zone in which the job is scheduled.
+    """
+    own = datetime.now().astimezone()
+    zone = task.settings.timezone or (own.tzname() == "UTC" and brief.timezone)
+    return own.astimezone(ZoneInfo(zone)) if zone else own
+
+
+def _the_same_for_each(outputs: Json, inputs: Arrays) -> Arrays:
+    size = len(next(iter(inputs.values())))
+    return {name: np.array([each] * size, np.float32) for name, each in outputs.items()}
 
 
 def change_release(
@@ -74,7 +107,7 @@ def change_release(
             check(order)
             installed = stored_release(order, blobs, store)
             blobs.flush(order.blobs())
-            store.serve(order, installed.served.private)
+            store.serve(order, installed.served.as_released.private)
             publish(order.job, installed)
         else:
             store.withdraw(order.job)
@@ -104,6 +137,7 @@ def open_release(order: Serve, blobs: Blobs, private: PrivateState) -> Installed
     metadata = {
         "precision": "int8" if int8 else "float32",
         "job": order.job,
+        "model": "own" if order.at_home else "fleet",
         "task": plan.brief.task,
         "ratio": json.dumps(order.ratio),
         "settings": json.dumps(plan.brief.settings),
@@ -126,19 +160,50 @@ def open_release(order: Serve, blobs: Blobs, private: PrivateState) -> Installed
         metadata=metadata | task.metadata(plan.terms),
         frozen=loader(blobs, order.frozen),
     )
-    return Installed(plan.brief, task, served, order.at_home)
+    choice = choice_of(order, None, None)
+    return Installed(plan.brief, task, served, order, choice, fleet_only=plan.fleet_only)
 
 
 def stored_release(order: Serve, blobs: Blobs, store: Store) -> Installed:
-    base = Plan.model_validate_json(blobs.get(order.plan)).base
-    return open_release(order, blobs, store.private_to_serve(order, base))
+    """With the model that this device has chosen for it, or has fallen back to."""
+    plan = Plan.model_validate_json(blobs.get(order.plan))
+    private = store.private_to_serve(order, plan.base)
+    released = open_release(
+        order, blobs, replace(private, comparison={}) if plan.fleet_only else private
+    )
+    fallback = store.fallback(order.job, order.night)
+    choice = choice_of(order, released.comparison, fallback)
+    if choice.model == released.choice.model:
+        return replace(released, choice=choice, fallback=fallback)
+    if (served := stand_in(released, choice.model, blobs, store)) is None:
+        lost = f"It would serve {NAMES[choice.model]}, but that does not open."
+        return replace(released, choice=released.choice._replace(why=lost), fallback=fallback)
+    return replace(released, served=served, choice=choice, fallback=fallback)
+
+
+def stand_in(installed: Installed, model: Model, blobs: Blobs, store: Store) -> Served | None:
+    """Another model in place of the release's, if this device has it."""
+    order, released, compared = installed.order, installed.served.as_released, installed.comparison
+    served = None
+    with suppress(Refusal):
+        if model == "rule" and (rule := installed.rule):
+            notes = compared.rule_notes if compared else {}
+            served = replace(released, rule=rule, private=replace(released.private, notes=notes))
+        elif model == "own" and (own := store.own_model(order.job, compared)):
+            served = open_release(order.with_(at_home=True), blobs, own).served
+        elif model == "previous" and (before := store.previous(order.job)):
+            found = open_release(before, blobs, store.private_of_release(order.job, before.night))
+            served = found.served if found.brief.settings == installed.brief.settings else None
+    return served and replace(
+        served, metadata={**served.metadata, "model": model}, in_place_of=released
+    )
 
 
 def check_release(
     installed: Installed, latency_ms: float | None, open_file: Callable[[bytes], Session] = Session
 ) -> None:
     """Raise unless the release loads here, answers with finite numbers, and does so in time."""
-    served = installed.served
+    served = installed.served.as_released
     run, question = served.open(open_file), one_question(served.layout, served.private)
     # The weights too, since an operator such as Max can hide a NaN from one question.
     numbers = served.weights | served.private.weights | run(question)

@@ -155,7 +155,8 @@ class Scorekeeper:
             with self._changed:
                 held = self._answers.get(name, {}).items()
                 self._answers[name] = {key: its for key, its in held if answers.get(key) is not its}
-        return is_left
+        # Not amid a backlog, since the next model would forecast none of it.
+        return is_left or self._shelf.reconsider(installed, db)
 
     def _answers_of(self, installed: Installed) -> dict[_Asked, Answer]:
         with self._changed:

@@ -6,16 +6,18 @@ which night, and gives it to any other sum only blurred. The difference is then 
 """
 
 import hmac
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from edge_agent.home.database import Store
+from edge_agent.training.held_out import HeldOut, tallies_of
 from edge_agent.training.round import Round
-from edge_agent.training.scoring import HeldOut, tallies_of
+from edge_agent.training.telling import Told
 from edge_agent.training.tonight import Tonight
 from nightfleet_core.errors import Refusal
+from nightfleet_core.gate import FIGURES
 from nightfleet_core.methods.update import Update, find_flaw_in_update
 from nightfleet_core.models.pruning import restore
 from nightfleet_core.models.statistics import (
@@ -65,12 +67,20 @@ class HeldSum:
     store: Store
     measures: HeldMeasures
     change: HeldChange | None = None
+    news: Sequence[Told] = ()
     _is_given_again: bool = False  # unblurred, because the night and the members are the same
     _members: str = ""
     _given_first: list[str] = field(default_factory=list)  # subjects that no earlier sum had
 
     def __post_init__(self) -> None:
         self.party = Party(self.device)
+
+    @property
+    def tallied(self) -> tuple[str, ...]:
+        declared = (
+            FIGURES + name for told in self.news if told.is_declared for name in told.tallies
+        )
+        return (*self.measures.by_name, *declared)
 
     def take_step(self, order: m.SumStep, blobs: Blobs) -> m.Dealt | m.Concealed | m.Revealed:
         match order:
@@ -108,14 +118,19 @@ class HeldSum:
         )
 
     def _tallies(self, order: m.Conceal) -> Array:
-        names = tuple(self.measures.by_name) if order.tallied is None else order.tallied
+        names = self.tallied if order.tallied is None else order.tallied
         measures = self.measures.by_name if names else {}
         if measures and self._needs_blur(self.measures.subject):
             # The same examples for each model, so that their scores still compare.
             size = max(map(len, measures.values()))
             is_kept = self._draws(self.measures.subject, order.turn, size).max(0) < _KEPT_SHARE
             measures = {name: each[is_kept[: len(each)]] for name, each in measures.items()}
-        return fixed_point.encode_tallies(tallies_of(measures), names)
+        tallies = tallies_of({name: measures[name] for name in names if name in measures})
+        for told in self.news:
+            if all(FIGURES + name in names for name in told.tallies):
+                tallies |= {FIGURES + name: each for name, each in told.tallies.items()}
+                self._given_first += told.subjects
+        return fixed_point.encode_tallies(tallies, names)
 
     def _draws(self, subject: str, turn: m.Turn, size: int) -> Array:
         """Two secret rows from 0 to 1. One lasts, so that no mean over many sums undoes a blur."""

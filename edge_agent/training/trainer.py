@@ -11,9 +11,10 @@ from edge_agent.health.reasons import reason_for
 from edge_agent.serving.releases import task_of
 from edge_agent.training.exchanging import Bond, Payloads, payloads_of
 from edge_agent.training.features import Features
+from edge_agent.training.held_out import HeldOut, tallies_of
 from edge_agent.training.held_sum import HeldSum, hold, hold_update, keep_what_is_left_out
 from edge_agent.training.round import Round
-from edge_agent.training.scoring import HeldOut, score, tallies_of
+from edge_agent.training.scoring import score
 from edge_agent.training.tonight import Superseded, Tonight, time_limit
 from edge_agent.training.workplace import Workplace
 from nightfleet_core.errors import Refusal
@@ -174,11 +175,12 @@ class Trainer:
         return reply.with_(spent=spent)
 
     def _score(self, order: m.Score, tonight: Tonight) -> Exchanging[m.Scored]:
-        reply, measures = yield from score(order, tonight)
-        if measures is None:
+        reply, secret = yield from score(order, tonight)
+        if secret is None:
             return reply
-        self._held = hold(order, tonight, measures)
-        return reply.with_(keys=self._held.party.keys)
+        self._held = hold(order, tonight, secret.measures)
+        self._held.news = secret.news
+        return reply.with_(keys=self._held.party.keys, tallied=self._held.tallied)
 
     def _try(self, order: m.Trial) -> m.Tried:
         self.rest()

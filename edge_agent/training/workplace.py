@@ -1,7 +1,9 @@
 """What a device lends to its training: its records and files, within what its owner allows."""
 
+import sqlite3
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -14,6 +16,7 @@ from edge_agent.home.ledger import LEDGER_FILE, Ledger
 from edge_agent.home.settings import SETTINGS_FILE
 from edge_agent.records.safekeeping import clear_for_training
 from edge_agent.serving.releases import check_release, stored_release
+from nightfleet_core.day.scores import DayScore, recent_scores
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import Engine
 from nightfleet_core.models.runtime import OnnxEngine, Session
@@ -24,6 +27,7 @@ from nightfleet_core.records.features import KeptFeatures
 from nightfleet_core.storage.blobs import Blob, Blobs
 
 _PATIENCE_MS = 200  # with an import that holds the database; the features are saved later
+TOLD_DAYS = 8  # of the scorecard, for a device that has missed some nights
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,7 @@ class Workplace:
     # For a task whose examples have keys, or for None.
     open_features: Callable[[AnyTask | None], KeptFeatures] = lambda _: KeptFeatures.in_scratch()
     clock: Callable[[], float] = lambda: 0.0  # a simulated device never runs out of time
+    recent_scores: Callable[[AnyTask], list[DayScore]] = lambda task: []
 
     def try_release(self, order: Serve) -> None:
         """Raise unless this device may serve the release, and can."""
@@ -71,6 +76,11 @@ def workplace_of(home: Home) -> Workplace:
         (db := home.records(task)).execute(f"pragma busy_timeout = {_PATIENCE_MS}")
         return KeptFeatures(db, task.upkeep.keys)
 
+    def scores(task: AnyTask) -> list[DayScore]:
+        with suppress(Refusal, sqlite3.Error), home.records(task) as db:
+            return recent_scores(db, TOLD_DAYS)
+        return []
+
     return Workplace(
         identity.name,
         home.store(),
@@ -82,6 +92,7 @@ def workplace_of(home: Home) -> Workplace:
         ledger=Ledger(home.folder / LEDGER_FILE),
         open_features=open_features,
         clock=time.monotonic,
+        recent_scores=scores,
     )
 
 

@@ -67,6 +67,7 @@ _job_options = stacked(
     click.option("--tag", "tags", multiple=True, help="Only devices that have this tag take part."),
     options.protection_options,
     options.compress_option,
+    options.fleet_only_option,
 )
 
 
@@ -77,10 +78,10 @@ def _changes(typed: Json, old: Job | None) -> Json:
     settings = options.settings_from(typed.pop("assignments"), **of_task)
     of_method = options.settings_from(typed.pop("method_assignments"))
     typed["at"] = typed["at"] and typed["at"].time()
-    compress = {} if typed["compress"] is None else {"compress": typed["compress"]}
+    flags = {name: typed[name] for name in ("compress", "fleet_only") if typed[name] is not None}
     tuning = options.take_tuning(typed)
     nested = {"settings": settings, "method_settings": of_method, "tuning": tuning}
-    return options.given(typed) | protection | compress | nested
+    return options.given(typed) | protection | flags | nested
 
 
 def _take_checkpoint(typed: Json) -> Checkpoint | None:

@@ -55,6 +55,7 @@ _DAY = click.DateTime(["%Y-%m-%d"])
 )
 @options.protection_options
 @options.compress_option
+@options.fleet_only_option
 @options.ray_option
 @click.option("--one-process", is_flag=True, help="Train a large fleet here too, to debug a task.")
 @click.option(
@@ -79,6 +80,7 @@ def simulate(
     ratios: list[float],
     compare: str | None,
     compress: bool | None,
+    fleet_only: bool | None,
     ray: str | None,
     one_process: bool,
     show_individuals: bool,
@@ -109,6 +111,7 @@ def simulate(
         dealing=options.given(dealing),
         protection=options.take_protection(reading),
         compress=compress is not False,
+        fleet_only=bool(fleet_only),
         one_process=one_process,
     )
     experiment.shows_individuals = show_individuals

@@ -83,6 +83,7 @@ def experiment_of(setup: Setup, images: ImageSet) -> Experiment:
         method_settings=told,
         ratios=setup.ratios,
         dealing=setup.dealing.model_dump(),
+        fleet_only=True,
     )
     experiment.records, experiment.test_from = images, experiment.study.default_test_from(images)
     return experiment

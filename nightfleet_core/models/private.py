@@ -1,5 +1,6 @@
 """The part of a model that never leaves its device."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -8,9 +9,11 @@ import numpy as np
 from nightfleet_core.models.changes import Change
 from nightfleet_core.models.graphs import Private
 from nightfleet_core.models.statistics import statistics_in
-from nightfleet_core.models.weights import find_flaw
+from nightfleet_core.models.weights import find_flaw, named, pack, prefixed, unpack
 from nightfleet_core.seeds import rng_for
 from nightfleet_core.values import Arrays, Json
+
+_DESCRIBED = ("rows", "notes", "int8_for", "int8_time", "statistics_for", "comparison")
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class PrivateState:
     unshared: Arrays = field(default_factory=dict)  # single weights that no sum took in
     statistics: Arrays = field(default_factory=dict)  # of its own units, where devices prune
     statistics_for: str = ""  # the hash of the weights that they were measured with
+    comparison: Json = field(default_factory=dict)  # a `day.choice.Comparison`, if it has made one
     # Whole weights, for when no sum can take them in:
     trained: Arrays = field(default_factory=dict)  # as tonight's last round left them
     own: Arrays = field(default_factory=dict)  # that passed the gate on this device
@@ -68,3 +72,35 @@ class PrivateState:
             weights[name] = new
         moments = self.moments if tuple(rows) == self.rows else {}
         return replace(self, rows=tuple(rows), weights=weights, moments=moments)
+
+    def arrays(self) -> Arrays:
+        arrays = prefixed("weight/", self.weights) | prefixed("mask/", self.mask)
+        arrays |= prefixed("moment/", self.moments) | prefixed("unsent/", self.unsent.steps)
+        arrays |= prefixed("step/", self.unsent.sizes) | prefixed("own/", self.own)
+        arrays |= prefixed("measured/", self.statistics)
+        return arrays | prefixed("trained/", self.trained) | prefixed("unshared/", self.unshared)
+
+    def pack(self) -> tuple[str, bytes]:
+        """As JSON and safetensors."""
+        described = {name: getattr(self, name) for name in _DESCRIBED}
+        return json.dumps(described), pack(self.arrays())
+
+    @classmethod
+    def unpack(cls, text: str, packed: bytes) -> "PrivateState":
+        described, arrays = json.loads(text), unpack(packed)
+        return cls(
+            rows=tuple(described["rows"]),
+            weights=named("weight/", arrays),
+            mask=named("mask/", arrays),
+            notes=described["notes"],
+            int8_for=described.get("int8_for", ""),
+            int8_time=described.get("int8_time", {}),
+            statistics=named("measured/", arrays),
+            statistics_for=described.get("statistics_for", ""),
+            comparison=described.get("comparison", {}),
+            moments=named("moment/", arrays),
+            unsent=Change(named("step/", arrays), named("unsent/", arrays)),
+            trained=named("trained/", arrays),
+            own=named("own/", arrays),
+            unshared=named("unshared/", arrays),
+        )

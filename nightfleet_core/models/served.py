@@ -13,6 +13,8 @@ from nightfleet_core.storage.blobs import Pieces
 from nightfleet_core.terms import Terms
 from nightfleet_core.values import Arrays
 
+Rule = Callable[[Arrays], Arrays]  # gives a model's outputs from its inputs, without any weights
+
 
 @dataclass(frozen=True)
 class Served:
@@ -28,8 +30,17 @@ class Served:
     frozen: Callable[[], Arrays] = dict
     # Takes weights and inputs. With it a simulation computes features once, for all its methods.
     shortcut: Callable[[Arrays, Arrays], Arrays] | None = None
+    in_place_of: "Served | None" = None  # the release's own model, if the device serves another
+    rule: Rule | None = None  # which answers instead of the weights
+
+    @property
+    def as_released(self) -> "Served":
+        """The model that the release names. Peers exchange under it, whatever each serves."""
+        return self.in_place_of or self
 
     def run(self, inputs: Arrays) -> Arrays:
+        if self.rule is not None:
+            return self.rule(inputs)
         if self.shortcut is not None:
             return self.shortcut(self.weights | self.private.weights, inputs)
         return self._run(inputs)
@@ -50,6 +61,8 @@ class Served:
         return b"".join(self.file_in_pieces())
 
     def file_in_pieces(self) -> Pieces:
+        if self.rule and self.in_place_of:  # a rule has no file of its own
+            return self.in_place_of.file_in_pieces()
         layout = self.layout.model_dump(mode="json")
         described = {
             "release": self.release,

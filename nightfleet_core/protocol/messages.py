@@ -94,6 +94,7 @@ class Plan(Value):
     compress: bool = False  # whether an update should be a rounded change
     is_apart: bool = False  # no sum can be made tonight, so each device trains and judges alone
     is_pruned: bool = False  # by any device, so the pooled running statistics fit none
+    fleet_only: bool = False  # no device serves another model than the one that it is sent
 
 
 def _at_most(limit: int) -> AfterValidator:
@@ -115,11 +116,12 @@ class Kit(Value):
     plan: PlanFile
     graphs: dict[GraphName, GraphFile]
     frozen: Blob | None = None  # the weights that no night changes
+    untrained: Blob | None = None  # from which a device starts a model of its own
 
     @property
     def lasting(self) -> list[Blob]:
         """The files that the next night is likely to need too."""
-        return [*self.graphs.values(), *([self.frozen] if self.frozen else [])]
+        return [*self.graphs.values(), *filter(None, (self.frozen, self.untrained))]
 
     def blobs(self) -> list[Blob]:
         return [self.plan, *self.lasting]
@@ -199,6 +201,11 @@ class Hello(Message):
 
     def checksum(self) -> int:
         return zlib.crc32(self.model_dump_json().encode())
+
+
+def leaving(job: str, release: int) -> str:
+    """The subject of the notice that a device has left a release, which did badly by day."""
+    return f"left {release} {job}"
 
 
 class Beat(Message):
@@ -306,6 +313,8 @@ class Score(Patched):
     current_at_home: bool = False  # and so is what you serve
     judges: bool = False  # tell only your verdict, and keep as your own whichever wins
     features_seconds: float = Field(0.0, ge=0)
+    own_rounds: float = Field(0.0, ge=0, le=10_000)  # for how many rounds' steps to train alone
+    wants_figures: bool = False  # of the scorecard and the choice, each summed over the floors
 
     def blobs(self) -> list[Blob]:
         return [*self.kit.blobs(), self.candidate, *([self.current] if self.current else [])]
@@ -320,6 +329,7 @@ class Scored(Message):
     rival_metrics: Tallies = {}
     baseline_metrics: Tallies = {}
     excess_loss: Tally = Tally()  # the candidate's loss less its rival's, example by example
+    figures: Tallies = {}  # those of `day.fleet_figures`
     keys: SumKeys | None = None
     tallied: Tallied = ()
     verdict: Verdict | None = None

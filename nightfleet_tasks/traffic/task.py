@@ -13,7 +13,7 @@ from nightfleet_core.errors import Refusal
 from nightfleet_core.footprint import Usage
 from nightfleet_core.methods.optimiser import Recipe
 from nightfleet_core.models.graphs import Blueprint
-from nightfleet_core.models.served import Served
+from nightfleet_core.models.served import Rule, Served
 from nightfleet_core.reports.elements import Section
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.task import Answer, AskPeers, Ingested, Inspection, Question, RoundCost, Task
@@ -35,7 +35,7 @@ from nightfleet_tasks.traffic.settings import TrafficSettings
 from nightfleet_tasks.traffic.training.dataset import BATCH_WINDOWS, TrafficDataset
 from nightfleet_tasks.traffic.training.terms import TrafficTerms, agree, make_offer
 from nightfleet_tasks.traffic.training.usage import count_weights, typical_terms, usage
-from nightfleet_tasks.traffic.training.windows import SUMMARY_SHAPE, windows_type
+from nightfleet_tasks.traffic.training.windows import SUMMARY_SHAPE, usual_day, windows_type
 
 _FLOAT_BYTES = 4
 
@@ -164,6 +164,9 @@ class Traffic(Task[TrafficSettings, Records]):
                 "only two devices."
             )
         return cautions
+
+    def simple_rule(self, terms: Terms) -> Rule | None:
+        return None if self.settings.last_hour_only else usual_day
 
     def metadata(self, terms: Terms) -> dict[str, str]:
         agreed = TrafficTerms.of(terms)

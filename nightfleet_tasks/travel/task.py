@@ -13,7 +13,7 @@ from nightfleet_core.errors import Refusal
 from nightfleet_core.footprint import Usage
 from nightfleet_core.methods.optimiser import Recipe
 from nightfleet_core.models.graphs import Blueprint
-from nightfleet_core.models.served import Served
+from nightfleet_core.models.served import Rule, Served
 from nightfleet_core.reports.elements import Section
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.task import Answer, AskPeers, Ingested, Inspection, Question, Task
@@ -32,6 +32,7 @@ from nightfleet_tasks.travel.settings import TravelSettings
 from nightfleet_tasks.travel.training.dataset import SIDE_WEIGHT, TravelDataset
 from nightfleet_tasks.travel.training.diary import MOST_UNFINISHED, whole_days
 from nightfleet_tasks.travel.training.features import PLACES
+from nightfleet_tasks.travel.training.habit import rules
 from nightfleet_tasks.travel.training.private_dataset import PrivateTravelDataset
 from nightfleet_tasks.travel.training.terms import crowd, first_held_out, first_needed, offer
 from nightfleet_tasks.travel.training.usage import usage
@@ -153,6 +154,9 @@ class Travel(Task[TravelSettings, Records]):
 
     def private_dataset(self, records: Records, terms: Terms) -> PrivateTravelDataset:
         return PrivateTravelDataset(records, self.settings, terms)
+
+    def simple_rule(self, terms: Terms) -> Rule | None:
+        return None if self.settings.plain else rules
 
     def metadata(self, terms: Terms) -> dict[str, str]:
         hours = [edge / 60 if edge % 60 else edge // 60 for edge in self.settings.edge_minutes]

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 from edge_agent.serving.releases import stored_release
-from edge_agent.training import scoring
+from edge_agent.training import held_out
 from nightfleet.experiment import Experiment
 from nightfleet.simulation.fleet import SimulatedFleet
 
@@ -21,8 +21,8 @@ def experiment(tmp_path_factory):
 
 
 def served_after_a_night(experiment, monkeypatch, *, most_time, most_extra_loss):
-    monkeypatch.setattr(scoring, "MOST_TIME", most_time)
-    monkeypatch.setattr(scoring, "MOST_EXTRA_LOSS", most_extra_loss)
+    monkeypatch.setattr(held_out, "MOST_TIME", most_time)
+    monkeypatch.setattr(held_out, "MOST_EXTRA_LOSS", most_extra_loss)
     name, records = next(iter(experiment.study.partition(experiment.records, 4).items()))
     fleet = SimulatedFleet({name: experiment.study.before(records, experiment.test_from)})
     place = fleet.places[name] = replace(fleet.places[name], latency_ms=1e6)

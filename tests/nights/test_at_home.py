@@ -131,8 +131,9 @@ def test_a_device_keeps_its_own_model_until_the_shared_one_has_caught_up():
 
     night = fleet.run_night(toy_job())
     assert (night.state, "their own model is still better" in night.reason) == ("released", True)
-    np.testing.assert_array_equal(weights(fleet, "east"), own)
-    assert any(not fleet.run_night(toy_job()).lineup.home for _ in range(5))
+    np.testing.assert_allclose(weights(fleet, "east"), own, atol=0.1)
+    assert not np.allclose(flat(fleet.served("east").as_released.weights), own, atol=0.1)
+    assert any("still better" not in fleet.run_night(toy_job()).reason for _ in range(8))
     np.testing.assert_array_equal(weights(fleet, "east"), weights(fleet, "south"))
 
 

@@ -1,5 +1,6 @@
 """The devices of one secure sum: of tallies and, where they trained together, of their changes."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from itertools import accumulate
 
@@ -58,8 +59,8 @@ class Cohort:
         self.members = sorted(self._graph)
 
     def conceal(self, turn: m.Turn, dealt: Mapping[str, m.Dealt]) -> dict[str, m.Conceal]:
-        if not self._are_enough_scorers():  # a device at home is in the sum, but scores nothing
-            self._tallied, self._totals[1] = (), fixed_point.encode_tallies({}, ())
+        self._tallied = self._over_the_floor()
+        self._totals[1] = fixed_point.encode_tallies({}, self._tallied)
         return {
             name: m.Conceal(
                 turn=turn,
@@ -86,7 +87,7 @@ class Cohort:
         left = set(self.members)
         counts = ((len(left & {name, *near}), len(near) + 1) for name, near in self._graph.items())
         lacks_shares = any(0 < holders < threshold(dealt_to) for holders, dealt_to in counts)
-        return not lacks_shares and (not self._tallied or self._are_enough_scorers())
+        return not lacks_shares and self._over_the_floor() == self._tallied
 
     def reveal(self, turn: m.Turn) -> dict[str, m.Order]:
         summed = set(self.members)
@@ -104,8 +105,13 @@ class Cohort:
         self.tallies = tallies or {}
         return tallies is not None
 
-    def _are_enough_scorers(self) -> bool:
-        return is_enough(map(self._crowd_of, self._scorers.keys() & self.members))
+    def _over_the_floor(self) -> tuple[str, ...]:
+        """The tallies that enough members have: one at home, or a new one, may lack some."""
+        crowds = defaultdict(list)
+        for member in self._scorers.keys() & self.members:
+            for name in set(self._scorers[member]):
+                crowds[name].append(self._crowd_of(member))
+        return tuple(name for name in self._tallied if is_enough(crowds[name]))
 
 
 class TrainedCohort(Cohort):

@@ -103,13 +103,15 @@ def equip(night: Night, model: Compiled, current: Release | None, blobs: Blobs) 
         compress=night.job.compress,
         is_apart=night.is_apart,
         is_pruned=any(night.pruned.values()),
+        fleet_only=night.job.fleet_only,
     )
+    untrained = blobs.put(pack(model.weights))
     kit = m.Kit(
         plan=blobs.put(plan.model_dump_json().encode()),
         graphs={name: blobs.put(graph) for name, graph in model.graphs.items()},
         frozen=frozen,
+        untrained=None if night.is_apart or night.job.fleet_only else untrained,
     )
-    untrained = blobs.put(pack(model.weights))
     night = night.model_copy(
         update={"kit": kit, "layout": model.layout, "untrained": untrained, "base": base}
     )

@@ -1,6 +1,7 @@
 """The scoring: what held-out records make of the candidate, in a sum or on each device."""
 
-from collections.abc import Collection, Mapping
+import math
+from collections.abc import Mapping
 
 from coordinator.records import Night, Outcome
 from coordinator.rules.phases.cohort import Cohort
@@ -8,12 +9,15 @@ from coordinator.rules.phases.phase import Phase, Step, Steps
 from coordinator.rules.phases.secure_sum import DoAgain, add_up, follow_sum
 from coordinator.rules.phases.trial import testers
 from coordinator.rules.phases.verdict import (
+    added_up,
     judge,
     judge_at_home,
     mean_metrics,
     summed_scores,
     without_extremes,
 )
+from nightfleet_core.day.choice import NAMES
+from nightfleet_core.day.fleet_figures import KNOWN, choices_in, gain_in
 from nightfleet_core.gate import PASSING
 from nightfleet_core.methods.combiner import Lineup
 from nightfleet_core.methods.robust import ROBUST
@@ -21,9 +25,31 @@ from nightfleet_core.plugins import find_method, find_task
 from nightfleet_core.privacy.floor import FEWEST_IN_A_SUM, LEAST_CROWD, is_enough
 from nightfleet_core.protocol import messages as m
 
+# Of the steps that a device takes for the fleet, it takes this share again alone.
+OWN_SHARE = 0.2
+
 
 class Scoring(Phase):
     """Has the devices score the candidate against what they serve, and applies the gate."""
+
+    @property
+    def deadline(self) -> float:
+        return self.job.deadline_seconds + 2 * self._own_rounds * self._round_seconds
+
+    @property
+    def _round_seconds(self) -> float:
+        taken = self.now - (self.night.started_at or 0.0)
+        return min(max(taken, 0) / max(1, self.night.round - 1), self.job.deadline_seconds)
+
+    @property
+    def _own_rounds(self) -> float:
+        """As far as the window has room for them."""
+        night, job = self.night, self.job
+        if job.fleet_only or night.all_judge or len(night.devices) < 2:
+            return 0.0
+        drawn = min(1.0, (job.sample or math.inf) / len(night.devices))
+        room = ((night.dawn or math.inf) - self.now) / max(self._round_seconds, 1e-3)
+        return max(0.0, min(OWN_SHARE * drawn * (night.round - 1), room))
 
     def run(self) -> Steps[Step]:
         night = self.night
@@ -81,6 +107,8 @@ class Scoring(Phase):
             at_home=at_home,
             current_at_home=device in served.home,
             judges=at_home or night.all_judge,
+            own_rounds=0.0 if at_home or device in night.late else self._own_rounds,
+            wants_figures=True,
             patches=night.patches_to(weights),
             features_seconds=self.features_seconds,
         )
@@ -95,7 +123,6 @@ def conclude(
     shared_rival = rival if night.base and night.base.lineup.shared else baseline
     told = {name: each.verdict for name, each in replies.items() if each.verdict}
     verdicts = {k: v for k, v in told.items() if night.all_judge or k in night.lineup.home}
-    stayers = {name for name in told.keys() - verdicts.keys() if told[name] not in PASSING}
     shown = {} if night.job.is_secure else replies
     scores = [summed] if summed else list(shown.values())
     outcome: Outcome = "held"
@@ -104,21 +131,27 @@ def conclude(
         is_robust = night.job.aggregation in ROBUST
         outcome, reason = judge(without_extremes(scores) if is_robust else scores, shared_rival)
         reasons.append(reason)
+        figures = added_up(score.figures for score in scores)
         night = night.with_(
             by_round=night.by_round | {night.round - 1: mean_metrics(s.metrics for s in scores)},
             rival_metrics=mean_metrics(score.rival_metrics for score in scores),
             baseline_metrics=mean_metrics(score.baseline_metrics for score in scores),
             by_device={name: mean_metrics([each.metrics]) for name, each in shown.items()},
             baseline_by_device={k: mean_metrics([v.baseline_metrics]) for k, v in shown.items()},
+            figures={name: figures[name] for name in KNOWN if name in figures},
+            alone_by_device={k: its[0] for k, v in shown.items() if (its := gain_in(v.figures))},
         )
     if verdicts:
         at_home, reason = judge_at_home(verdicts.values(), rival)
         outcome = outcome if scores else at_home
         reasons += [_why_at_home(night, len(verdicts)), reason]
     if outcome == "released":
-        night = night.with_(lineup=lineup_at_dawn(night, verdicts, stayers, bool(scores)))
-        if stayers:
-            reasons.append(f"On {len(stayers):,} of the devices, their own model is still better.")
+        night = night.with_(lineup=lineup_at_dawn(night, verdicts, bool(scores)))
+        reasons += [
+            f"On {count:,} of the devices, {words} is still better."
+            for model, words in (("own", "their own model"), ("rule", NAMES["rule"]))
+            if (count := choices_in(night.figures).get(model))
+        ]
     return night.with_(reason=" ".join(reasons)), outcome
 
 
@@ -135,16 +168,11 @@ def _why_at_home(night: Night, devices: int) -> str:
     return f"{who} weights at home, since {floor_in_words(night.job.task)}."
 
 
-def lineup_at_dawn(
-    night: Night, verdicts: Mapping[str, m.Verdict], stayers: Collection[str], is_summed: bool
-) -> Lineup:
-    """Nobody is given weights that no gate has passed, in a sum of scores or on that device.
-
-    The `stayers` train the shared model, and serve their own until the shared one is as good.
-    """
+def lineup_at_dawn(night: Night, verdicts: Mapping[str, m.Verdict], is_summed: bool) -> Lineup:
+    """Nobody is given weights that no gate has passed, in a sum of scores or on that device."""
     before, lineup = night.base.lineup if night.base else Lineup(), night.lineup
     home = {name for name, each in verdicts.items() if each in PASSING or before.of(name)}
-    home |= before.home & {*lineup.home, *stayers} if is_summed else before.home
+    home |= before.home & lineup.home if is_summed else before.home
     if is_summed:
         unmoved = lineup.home - home
         lineup = lineup.with_(own={k: v for k, v in lineup.own.items() if k not in unmoved})

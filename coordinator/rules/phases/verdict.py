@@ -17,14 +17,22 @@ _COMPARED: dict[Verdict, str] = {
 }
 
 
-def mean_metrics(tallies: Iterable[Mapping[str, Tally]]) -> Metrics:
-    """Each metric's mean over all the devices' examples."""
+def added_up(tallies: Iterable[Mapping[str, Tally]]) -> dict[str, Tally]:
     totals: defaultdict[str, Tally] = defaultdict(Tally)
     for by_name in tallies:
         for name, tally in by_name.items():
             totals[name] += tally
-    means = {name: tally.total / tally.count for name, tally in totals.items() if tally.count}
-    return {name: mean for name, mean in means.items() if math.isfinite(mean)}
+    return {
+        name: Tally(count=min(its.count, 2**52), total=its.total)
+        for name, its in totals.items()
+        if math.isfinite(its.total)
+    }
+
+
+def mean_metrics(tallies: Iterable[Mapping[str, Tally]]) -> Metrics:
+    """Each metric's mean over all the devices' examples."""
+    totals = added_up(tallies)
+    return {name: tally.total / tally.count for name, tally in totals.items() if tally.count}
 
 
 def without_extremes(scores: list[Scored]) -> list[Scored]:
@@ -80,5 +88,6 @@ def summed_scores(turn: Turn, tallies: Mapping[str, Tally]) -> Scored:
         metrics=of(gate.OURS),
         rival_metrics=of(gate.RIVALS),
         baseline_metrics=of(gate.BASELINES),
+        figures=of(gate.FIGURES),
         excess_loss=tallies.get(gate.EXCESS, Tally()),
     )

@@ -62,4 +62,4 @@ def _ask(home: Home, task: str, job: str | None, question: dict[str, Any], as_js
         show(json.loads(text) if as_json else None, text, as_json)
     else:
         answer = shelf.predict(task, job, question, no_fleet)
-        show(answer.model_dump(mode="json"), answer.in_words(), as_json)
+        show(answer.model_dump(mode="json"), answer.in_full(), as_json)

@@ -51,4 +51,5 @@ def _status_in_words(found: dict[str, Any]) -> list[str]:
         lines.append("No records yet: nightfleet agent ingest TASK FILE")
     for job, served in found["serving"].items():
         lines.append(f"Serves release {served['release']} of {job}: {served['file']}")
+        lines += [f"  {served['in_words']}"] if "in_words" in served else []
     return lines if found["serving"] else [*lines, "No release yet."]

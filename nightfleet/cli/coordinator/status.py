@@ -34,6 +34,7 @@ def status(home: Path, as_json: bool) -> None:
     lines += ["", _devices_in_words(view.devices)]
     lines += [each.text for each in found if each.kind in ("silent", "stale")]
     lines += ["", *map(last_night_in_words, view.jobs)]
+    lines += [each.text for each in found if each.kind == "left"]
     if not view.jobs:
         lines.append("No job yet: nightfleet job add NAME --task TASK")
     lines += [

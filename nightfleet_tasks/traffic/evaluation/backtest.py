@@ -142,9 +142,14 @@ def _on_one_grid(
     times = terms.grid.start(origins)
     moments = _moments(terms, calendar, open_steps)
     needed = np.concatenate([times, *moments.values()])
-    fleet = [Forecaster(its.served, its.tracks, origins_at(its.tracks, needed)) for its in owners]
+    serving = [Forecaster(its.served, its.tracks, origins_at(its.tracks, needed)) for its in owners]
+    fleet = [
+        Forecaster(released, its.tracks, origins_at(its.tracks, needed)) if released else same
+        for its, same in zip(owners, serving, strict=True)
+        for released in [its.served.in_place_of]
+    ]
     exchanges = trained.exchanges and len(fleet) > 1
-    made = _forecast(fleet, times, exchanges, is_ours)
+    made = _forecast(serving, fleet if exchanges else (), times, is_ours)
     ahead = steps_ahead(terms, origins)
     for counts in made.values():
         counts.swapaxes(1, 2)[~np.isin(ahead, tested)] = np.nan
@@ -191,29 +196,47 @@ def _check_size(days: range, values: int) -> None:
         )
 
 
-def _forecast(fleet: Sequence[Forecaster], times: Array, exchanges: bool, kept: Array) -> Arrays:
+def _forecast(
+    serving: Sequence[Forecaster], exchanging: Sequence[Forecaster], times: Array, kept: Array
+) -> Arrays:
     blocks = []
     for start in range(0, times.size, _BLOCK_ORIGINS):
         block = times[start : start + _BLOCK_ORIGINS]
-        alone = [device.forecast(origins_at(device.tracks, block)) for device in fleet]
-        made = _with_peers(fleet, block, alone) if exchanges else alone
+        alone = [device.forecast(origins_at(device.tracks, block)) for device in serving]
+        made = _with_peers(serving, exchanging, block, alone) if exchanging else alone
         arrays = {
             "forecast": side_by_side([each.counts for each in made]),
             "margins": side_by_side([each.margins for each in made]),
         }
-        if exchanges:
+        if exchanging:
             arrays["alone"] = side_by_side([each.counts for each in alone])
         blocks.append({name: array[:, kept] for name, array in arrays.items()})
     return {name: np.concatenate([arrays[name] for arrays in blocks]) for name in blocks[0]}
 
 
 def _with_peers(
-    fleet: Sequence[Forecaster], times: Array, alone: Sequence[Forecasts]
+    serving: Sequence[Forecaster],
+    exchanging: Sequence[Forecaster],
+    times: Array,
+    alone: Sequence[Forecasts],
 ) -> list[Forecasts]:
-    total = np.sum([each.summary for each in alone], axis=0, dtype=np.float64)
+    """A device that serves another model gives the release's summary, and forecasts alone."""
+    devices = list(zip(serving, exchanging, alone, strict=True))
+    total = np.sum(
+        [
+            (
+                own if device is released else released.forecast(origins_at(device.tracks, times))
+            ).summary
+            for device, released, own in devices
+        ],
+        axis=0,
+        dtype=np.float64,
+    )
     return [
         device.forecast(origins_at(device.tracks, times), total - own.summary)
-        for device, own in zip(fleet, alone, strict=True)
+        if device is released
+        else own
+        for device, released, own in devices
     ]
 
 

@@ -11,7 +11,7 @@ from nightfleet_core.seeds import Rng
 from nightfleet_core.task import Dataset
 from nightfleet_core.terms import Terms
 from nightfleet_core.values import Array, Arrays, Json, Value
-from nightfleet_tasks.traffic.records.clock import MINUTE
+from nightfleet_tasks.traffic.records.clock import DAY, MINUTE
 from nightfleet_tasks.traffic.records.series import Records, or_zero
 from nightfleet_tasks.traffic.training.terms import TrafficTerms
 from nightfleet_tasks.traffic.training.tracks import (
@@ -71,6 +71,7 @@ class TrafficDataset(Dataset):
         )
         self._training_present = _present(training, agreed, terms)
         self._held_out_present = _present(held_out, agreed, terms)
+        self._held_out_steps = held_out
         self._held_out = origins_at(tracks, agreed.grid.start(held_out))
         self._averages = [HistoricalAverage(its.flows, its.terms, terms.calendar) for its in tracks]
         levels = [average.levels for average in self._averages]
@@ -146,6 +147,13 @@ class TrafficDataset(Dataset):
         if "margin" in outputs:
             measures["error_in_margins"] = (errors / outputs["margin"])[scored]
         return measures
+
+    def clusters(self) -> list[Array]:
+        """By day, or by as many days as a window forecasts."""
+        grid = self._terms.grid
+        is_scored = [~np.isnan(each["counts"]).all(axis=(1, 2)) for each in self.held_out()]
+        days = grid.day(self._held_out_steps)[np.concatenate(is_scored)]
+        return [(days - days[:1]) // math.ceil(self._terms.steps_out * grid.interval / DAY)]
 
     def notes(self, measures: Arrays) -> Json:
         means = np.concatenate([average.levels for average in self._averages]).tolist()

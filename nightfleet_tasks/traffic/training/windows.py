@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nightfleet_core.models.graphs import PEERS, Blueprint
+from nightfleet_core.models.graphs import PEERS, SUMMARY, Blueprint
 from nightfleet_core.values import Array, Arrays, Json
 from nightfleet_core.workdays import Calendar
 from nightfleet_tasks.traffic.records.clock import DAY, MINUTE
@@ -193,6 +193,18 @@ class LastHourWindows(Windows):
     @staticmethod
     def _slots(terms: TrafficTerms) -> int:
         return DAY // max(terms.grid.interval, _FINEST_RHYTHM)
+
+
+def usual_day(inputs: Arrays) -> Arrays:
+    """The simple rule, in the form of the model's outputs. It draws on no other station."""
+    unrelated = np.zeros((*inputs["usual"].shape[:2], _RANK), np.float32)
+    return {
+        "forecast": inputs["usual"],
+        "margin": inputs["unit"],
+        SUMMARY: np.zeros((len(unrelated), *SUMMARY_SHAPE), np.float32),
+        "query": unrelated,
+        "key": unrelated,
+    }
 
 
 def windows_type(terms: TrafficTerms) -> type[Windows]:

@@ -36,8 +36,14 @@ class TravelDataset(Dataset):
         ]
         self._shelf = self._training_examples(samplers, cut)
         self._training = self._shelf.size
-        for sampler in samplers:
-            self._shelf.extend(sampler.examples(sampler.days[sampler.days >= cut]))
+        self._whose: list[Array] = []  # the day and the resident of each held-out example
+        for place, sampler in enumerate(samplers):
+            drawn: list[tuple[int, Array]] = []
+            self._shelf.extend(sampler.examples(sampler.days[sampler.days >= cut], drawn))
+            for day, residents in drawn:
+                self._whose.append(
+                    np.stack([0 * residents + day, residents * len(samplers) + place])
+                )
         self.examples = self._training
         self.steps = math.ceil(self._training / batch_size(self._training))
 
@@ -54,6 +60,9 @@ class TravelDataset(Dataset):
     def held_out(self) -> Iterator[Arrays]:
         rows, size = np.arange(self._training, self._shelf.size), _BATCH_SIZES[1]
         return (self._shelf.take(rows[start : start + size]) for start in range(0, len(rows), size))
+
+    def clusters(self) -> list[Array]:
+        return list(np.hstack(self._whose))
 
     def baseline(self, batch: Arrays) -> Arrays:
         """Habit, and the like rules for the other heads.
@@ -109,7 +118,10 @@ class Sampler:
         rounding = 3 * len(self.days) + 1
         self.most_examples = int(days_out * self._share * (1 + HOME_SHARE)) + rounding
 
-    def examples(self, days: Array) -> Iterator[Arrays]:
+    def examples(
+        self, days: Array, drawn: list[tuple[int, Array]] | None = None
+    ) -> Iterator[Arrays]:
+        """Each day and its residents are added to `drawn`."""
         for day in days.tolist():
             past, today = self.diary.past(day), self.diary.on(day)
             rng = rng_for(self._seed, self.diary.community.village, day)
@@ -117,6 +129,8 @@ class Sampler:
             kept = rng.permutation(out)[: math.ceil(self._share * len(out))]
             home, weights = _draw_home(past, out, int(len(kept) * HOME_SHARE) + 1, rng)
             if len(residents := np.append(kept, home)):
+                if drawn is not None:
+                    drawn.append((day, residents))
                 made = features(past, residents)
                 weight = np.append(np.ones(len(kept)), self._share * weights)[:, None]
                 targets = targets_of(today, residents, made.places, past.settings.slots)

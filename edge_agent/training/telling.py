@@ -1,0 +1,45 @@
+"""What a device adds to a night's scores: its scorecard, and which model it serves.
+
+Each is given to one sum only, so that no two sums can be subtracted.
+"""
+
+from dataclasses import dataclass
+
+from edge_agent.serving.releases import now_for
+from edge_agent.training.tonight import Tonight
+from nightfleet_core.day.choice import Comparison
+from nightfleet_core.day.fleet_figures import Tallies, tallies_of_choice, tallies_of_days
+from nightfleet_core.day.scores import total_of
+
+
+@dataclass(frozen=True)
+class Told:
+    """Tallies that go into a sum together or not at all."""
+
+    tallies: Tallies
+    subjects: list[str]  # by which the device remembers that it has given them
+    is_declared: bool = True  # else it joins others' sum unannounced, and counts for no floor
+
+
+def news_of(tonight: Tonight, compared: Comparison | None, held_out: str) -> list[Told]:
+    """`held_out` names the records on which the models were compared."""
+    store, brief, news = tonight.place.store, tonight.plan.brief, []
+
+    def is_new(subject: str) -> bool:
+        return not brief.is_secure or store.first_members_for(subject) is None
+
+    if compared is not None and is_new(subject := f"choice {brief.job} {held_out}"):
+        has_left = store.fallback(brief.job, tonight.plan.base) is not None
+        news.append(Told(tallies_of_choice(compared, has_left), [subject]))
+    today = now_for(brief, tonight.task).date()
+    days = [
+        (subject, each.score)
+        for each in tonight.place.recent_scores(tonight.task)
+        if each.maker.job == brief.job and each.date < today
+        if store.first_members_for(subject := f"scorecard {brief.task} {each.date}") is None
+    ]
+    if days:
+        subjects, scores = zip(*days, strict=True)
+        # That a few residents have a day to tell of would show that they were not away.
+        news.append(Told(tallies_of_days(total_of(scores)), [*subjects], tonight.few is None))
+    return news
