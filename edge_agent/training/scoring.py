@@ -72,7 +72,7 @@ def score(order: Score, tonight: Tonight) -> Exchanging[tuple[Scored, Secret | N
     if order.wants_figures and ours and brief.privacy is None:  # no noise would cover them
         news = news_of(tonight, compared, held_out.digest())
         if compared is not None and own_losses is not None:
-            had = np.full(own_losses.size, compared.own_training)
+            had = own_losses * compared.own_training
             gains = {FLEET_LOSS: ours[LOSS], OWN_LOSS: own_losses, OWN_TRAINING: had}
     if not brief.is_secure:
         tonight.place.store.note_sum([each for told in news for each in told.subjects], "")

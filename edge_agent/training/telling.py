@@ -28,7 +28,7 @@ def news_of(tonight: Tonight, compared: Comparison | None, held_out: str) -> lis
     def is_new(subject: str) -> bool:
         return not brief.is_secure or store.first_members_for(subject) is None
 
-    if compared is not None and is_new(subject := f"choice {brief.job} {held_out}"):
+    if compared is not None and is_new(subject := f"choice {brief.task} {held_out}"):
         has_left = store.fallback(brief.job, tonight.plan.base) is not None
         news.append(Told(tallies_of_choice(compared, has_left), [subject]))
     today = now_for(brief, tonight.task).date()

@@ -8,7 +8,7 @@ from nightfleet_core.protocol.messages import Tally
 
 Tallies = dict[str, Tally]
 
-# Of held-out examples: the losses of both models, and `Comparison.own_training`.
+# Of held-out examples: the losses of both models, and the own one's times `own_training`.
 FLEET_LOSS, OWN_LOSS, OWN_TRAINING = "fleet", "alone", "had"
 
 _DEVICES, _LEFT = "days", "left"
@@ -65,6 +65,6 @@ def gain_in(tallies: Mapping[str, Tally]) -> tuple[float, float] | None:
     ours, theirs, had = (
         tallies.get(each, Tally()) for each in (FLEET_LOSS, OWN_LOSS, OWN_TRAINING)
     )
-    if not (theirs.total and had.count):
+    if not theirs.total:
         return None
-    return (theirs.total - ours.total) / abs(theirs.total), had.total / had.count
+    return (theirs.total - ours.total) / abs(theirs.total), had.total / theirs.total

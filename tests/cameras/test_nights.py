@@ -13,7 +13,7 @@ from PIL import Image
 from coordinator.jobs.jobs import make_job
 from edge_agent.records import changes
 from edge_agent.records.ingesting import ingest
-from edge_agent.training import scoring
+from edge_agent.training import held_out
 from nightfleet import ArrayTask, Model, Port, Task
 from nightfleet.experiment import Experiment
 from nightfleet.simulation import train
@@ -76,8 +76,8 @@ def test_an_import_that_holds_the_database_does_not_hold_up_a_night(fleet, backb
 
 
 def test_a_release_answers_as_timm_would_and_int8_is_tried_once(fleet, backbone, monkeypatch):
-    monkeypatch.setattr(scoring, "MOST_TIME", np.inf)
-    monkeypatch.setattr(scoring, "MOST_EXTRA_LOSS", np.inf)
+    monkeypatch.setattr(held_out, "MOST_TIME", np.inf)
+    monkeypatch.setattr(held_out, "MOST_EXTRA_LOSS", np.inf)
     job = job_on(backbone, rounds=1)
     [held_out] = fleet.computed_in_a_night(job, "int8_features")
     assert held_out > 0
