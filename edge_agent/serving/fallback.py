@@ -18,7 +18,7 @@ WATCHED_DAYS = 14
 # One day's cases err together, so their own spread is not enough: the gap must also be wide.
 _WIDE, _STANDARD_ERRORS, _FEWEST_CASES = 0.2, 3.0, 12
 _GROSS = 2.0  # the same share, for a day that has fewer cases
-_FEWEST_DAYS = 5  # for a narrow gap
+_NARROW, _FEWEST_DAYS = 0.05, 5  # and for a gap that lasts
 
 
 def bad_stretch(days: Sequence[DayScore], maker: Maker, rule_error: float | None) -> Score | None:
@@ -45,7 +45,9 @@ def bad_stretch(days: Sequence[DayScore], maker: Maker, rule_error: float | None
             return stretch
     gaps = np.array([each.excess.total for each in scores])
     noise = noise_in(gaps, [np.arange(gaps.size)]) if gaps.size >= _FEWEST_DAYS else None
-    return total_of(scores) if noise is not None and gaps.mean() > noise else None
+    stretch = total_of(scores)
+    is_wide = gaps.sum() > _NARROW * stretch.baseline_loss
+    return stretch if is_wide and noise is not None and gaps.mean() > noise else None
 
 
 def has_beaten_the_rule(
