@@ -6,7 +6,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date, datetime
-from functools import partial
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -14,7 +13,15 @@ import numpy as np
 from edge_agent.health.reasons import reason_for
 from edge_agent.home.database import Store
 from edge_agent.rules import Serving
-from nightfleet_core.day.choice import NAMES, Choice, Comparison, Fallback, Model, choice_of
+from nightfleet_core.day.choice import (
+    NAMES,
+    Choice,
+    Comparison,
+    Fallback,
+    Model,
+    choice_of,
+    constant_rule,
+)
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import Layout
 from nightfleet_core.models.private import PrivateState
@@ -26,7 +33,7 @@ from nightfleet_core.models.weights import find_flaw, loader, unpack
 from nightfleet_core.plugins import AnyTask, find_method, find_task, make_task
 from nightfleet_core.protocol.messages import ABILITIES, Brief, Plan, Serve, Withdraw
 from nightfleet_core.storage.blobs import Blobs
-from nightfleet_core.values import Arrays, Json
+from nightfleet_core.values import Arrays
 
 _TIMINGS, _MOST_TIMING_MS = 7, 300
 
@@ -57,8 +64,7 @@ class Installed:
     def rule(self) -> Rule | None:
         """The simple rule, if this task can serve it."""
         outputs = self.comparison.rule_outputs if self.comparison else {}
-        constant = partial(_the_same_for_each, outputs) if outputs else None
-        return self.task.simple_rule(self.served.terms) or constant
+        return self.task.simple_rule(self.served.terms) or constant_rule(outputs)
 
     @property
     def summarises(self) -> bool:
@@ -86,11 +92,6 @@ def now_for(brief: Brief, task: AnyTask) -> datetime:
     own = datetime.now().astimezone()
     zone = task.settings.timezone or (own.tzname() == "UTC" and brief.timezone)
     return own.astimezone(ZoneInfo(zone)) if zone else own
-
-
-def _the_same_for_each(outputs: Json, inputs: Arrays) -> Arrays:
-    size = len(next(iter(inputs.values())))
-    return {name: np.array([each] * size, np.float32) for name, each in outputs.items()}
 
 
 def change_release(

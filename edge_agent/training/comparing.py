@@ -11,7 +11,7 @@ from edge_agent.training.exchanging import alone
 from edge_agent.training.held_out import HeldOut
 from edge_agent.training.own_model import train_alone
 from edge_agent.training.tonight import Superseded, Tonight
-from nightfleet_core.day.choice import Comparison, Model
+from nightfleet_core.day.choice import Comparison, Model, constant_rule
 from nightfleet_core.gate import noise_in
 from nightfleet_core.logs import LOCAL
 from nightfleet_core.models.graphs import LOSS
@@ -48,6 +48,7 @@ class Contest:
         rule = tonight.task.simple_rule(tonight.plan.terms)
         simple = self._held_out.measure_by(rule) if rule else self.baseline
         outputs = {} if rule else self._constant_baseline()
+        rule = rule or constant_rule(outputs)
         own = None if self.order.judges else self._own_model()
         released: Model = "own" if self.order.judges else "fleet"
         rivals: dict[Model, Arrays] = {"own": own.measures} if own else {}
@@ -57,7 +58,7 @@ class Contest:
         better = [
             name
             for name, its in rivals.items()
-            if name != "rule" or rule or outputs
+            if name != "rule" or rule
             # The benefit of the doubt is the fleet's, for all the other records that it has seen.
             if (
                 losses[name] < losses[released]
@@ -72,7 +73,7 @@ class Contest:
             losses=losses,
             noise={name: width for name, width in noise.items() if width is not None},
             rule_error=_mean(simple["mae"]) if "mae" in simple and "rule" in rivals else None,
-            rule_notes=self._notes_of_rule(rule, simple) if rule or outputs else {},
+            rule_notes=self._notes_of_rule(rule, simple) if rule else {},
             rule_outputs=outputs,
         )
         if own is None:
@@ -148,9 +149,9 @@ class Contest:
         size = len(self.ours[LOSS])
         return list(self.tonight.dataset.clusters()) or [np.arange(size) * _RUNS // size]
 
-    def _notes_of_rule(self, rule: Rule | None, measures: Arrays) -> Json:
+    def _notes_of_rule(self, rule: Rule, measures: Arrays) -> Json:
         dataset = self.tonight.dataset
-        return dataset.notes(measures) | dataset.calibrate(rule or dataset.baseline)
+        return dataset.notes(measures) | dataset.calibrate(rule)
 
     def _constant_baseline(self) -> Json:
         """One example's outputs, if the baseline gives all of them and the same to every one."""

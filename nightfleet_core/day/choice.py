@@ -2,8 +2,11 @@
 
 from typing import Literal, NamedTuple
 
+import numpy as np
+
+from nightfleet_core.models.served import Rule
 from nightfleet_core.protocol.messages import Serve
-from nightfleet_core.values import Json, Value
+from nightfleet_core.values import Arrays, Json, Value
 
 Model = Literal["fleet", "own", "rule", "previous"]
 
@@ -73,6 +76,16 @@ class Comparison(Value):
             "gain_over_alone": self.gain_over("own") if self.released == "fleet" else None,
             "own_training": self.own_training,
         }
+
+
+def constant_rule(outputs: Json) -> Rule | None:
+    """Gives every example these outputs, if there are any."""
+
+    def rule(inputs: Arrays) -> Arrays:
+        size = len(next(iter(inputs.values())))
+        return {name: np.array([each] * size, np.float32) for name, each in outputs.items()}
+
+    return rule if outputs else None
 
 
 def catching_up(own_training: float) -> str:

@@ -79,8 +79,8 @@ def test_a_release_answers_as_timm_would_and_int8_is_tried_once(fleet, backbone,
     monkeypatch.setattr(held_out, "MOST_TIME", np.inf)
     monkeypatch.setattr(held_out, "MOST_EXTRA_LOSS", np.inf)
     job = job_on(backbone, rounds=1)
-    [rounded] = fleet.computed_in_a_night(job, "int8_features")
-    assert rounded > 0
+    [scored] = fleet.computed_in_a_night(job, "int8_features")
+    assert scored > 0
     rounded = fleet.served("east", job)
     exact = replace(rounded, graph=fleet.blobs.get(fleet.night.kit.graphs["release"]))
     assert fleet.computed_in_a_night(job, "int8_features") == [0]
