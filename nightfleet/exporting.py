@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from coordinator.records import Release
 from coordinator.rules.releases import serve_order
 from edge_agent.serving.releases import Installed, open_release
@@ -82,4 +84,11 @@ class Export:
         if self.scale_by is None:
             return task.scales(terms, None) if self.fold_scaling else {}
         with task.in_scratch(self.scale_by, ReadOptions()) as (db, _):
-            return task.scales(terms, task.load(db))
+            scales = task.scales(terms, task.load(db))
+        for name in sorted(scales.keys() & installed.served.layout.inputs.keys()):
+            if unknown := np.flatnonzero(scales[name].spreads == 0).tolist():
+                self.tell(
+                    f"{self.scale_by} gives no scale for the places {unknown} of `{name}`, counted "
+                    "from 0, so the model ignores them. Check the names of its columns."
+                )
+        return scales

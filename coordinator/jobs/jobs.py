@@ -61,7 +61,7 @@ def make_job(
     except ValidationError as error:
         raise Refusal(f"An option is out of range. {explain(error)}") from error
     check_timezone(job.timezone)
-    _check_protection(job, task, chosen)
+    _check_combination(job, task, chosen)
     if will_run:  # a device only sizes jobs, and may lack what their combiners import
         combiner_type(chosen, job.aggregation)
     return job
@@ -80,7 +80,7 @@ def _checked_tuning(given: Json, task: AnyTask) -> Json:
     return tuning.model_dump(exclude_none=True)
 
 
-def _check_protection(job: Job, task: AnyTask, method: Method) -> None:
+def _check_combination(job: Job, task: AnyTask, method: Method) -> None:
     if job.is_secure and method.reads_updates:
         raise Refusal(
             f"The method {job.method} reads single updates, which secure aggregation hides. "
@@ -88,6 +88,11 @@ def _check_protection(job: Job, task: AnyTask, method: Method) -> None:
         )
     if job.is_secure and (job.sample or FEWEST_IN_A_SUM) < FEWEST_IN_A_SUM:
         raise Refusal(f"A secure sum needs {FEWEST_IN_A_SUM} devices. Give a larger --sample.")
+    if job.start is not None and not method.allows_checkpoint:
+        raise Refusal(
+            f"{job.method} draws its own first weights, so the checkpoint would be lost. Choose "
+            "another method, or go without --start-from."
+        )
     if job.privacy is not None and task.protects is None:
         raise Refusal(f"The task {job.task} has no private training. Leave out --epsilon.")
     if job.privacy is not None and job.tuning:

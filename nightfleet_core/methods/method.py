@@ -91,6 +91,7 @@ class Method(ABC):
     combiner: ClassVar[str | type] = "nightfleet_core.methods.combiner:Combiner"  # the mean
     settings_type: ClassVar[type[MethodSettings]] = MethodSettings
     allows_privacy: ClassVar[bool] = False  # a private job's noisy step may replace its training
+    allows_checkpoint: ClassVar[bool] = True  # its first round trains the job's initial weights
     exchanges: ClassVar[bool] = False  # devices add up arrays inside each step
     needs_untrained: ClassVar[bool] = False  # devices are also sent the job's initial weights
     reads_updates: ClassVar[bool] = False  # single ones, which secure aggregation hides

@@ -55,7 +55,8 @@ def _keys(weights: Iterable[str], names: StateNames) -> dict[str, str]:
 
 def _unwrapped(state: Arrays, keys: Collection[str], names: StateNames) -> Arrays:
     """Earlier versions exported the names that devices use, so those are taken too."""
-    for prefix in (*_WRAPPERS, names.prefix):
+    # Either wrapper may lie inside the other.
+    for prefix in (*_WRAPPERS, *_WRAPPERS, names.prefix):
         if not any(key in keys for key in state):
             state = {key.removeprefix(prefix): array for key, array in state.items()}
     return state

@@ -21,7 +21,7 @@ from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.task import Answer, AskPeers, Ingested, Inspection, Question, Task
 from nightfleet_core.terms import Agreement, Holdings, Offer, Terms
 from nightfleet_core.values import Json
-from nightfleet_tasks.series.records import doubts, store, upkeep
+from nightfleet_tasks.series.records import doubts, renaming, store, upkeep
 from nightfleet_tasks.series.records.machine import Records
 from nightfleet_tasks.series.records.reading import read_machines
 from nightfleet_tasks.series.serving.answers import SeriesAnswer, SeriesQuestion, answer
@@ -71,8 +71,9 @@ class Series(Task[SeriesSettings, Records]):
     @classmethod
     def ingest(cls, db: Database, file: Path, options: ReadOptions) -> Ingested:
         machines, notes = read_machines(file, options)
+        machines, renamed = renaming.as_held(db, machines)
         taken, news = store.add(db, machines)
-        return Ingested("rows", taken.added, taken.known, [*notes, *news], taken.replaced)
+        return Ingested("rows", taken.added, taken.known, [*notes, *renamed, *news], taken.replaced)
 
     @classmethod
     def holdings(cls, db: Database) -> Holdings:
@@ -135,6 +136,8 @@ class Series(Task[SeriesSettings, Records]):
                 "Each machine has its own scale, which stays on its device. Give a file with the "
                 "rows of one machine: --scale-by FILE"
             )
+        if len(records[0]) < FEWEST_ROWS:
+            raise Refusal(f"A scale needs {FEWEST_ROWS} rows. Give a longer file to --scale-by.")
         agreed = SeriesTerms.of(terms)
         return Calibration.of(records[0], agreed, self.settings).of_ports(agreed, self.settings)
 

@@ -181,6 +181,12 @@ def test_a_wrong_checkpoint_is_refused_and_no_job_is_added(home, module, tmp_pat
     assert not home.store().jobs()
 
 
+def test_a_method_that_would_shuffle_the_checkpoint_is_refused(home, module, tmp_path):
+    save_model(module, file := tmp_path / "start.safetensors")
+    with pytest.raises(Refusal, match="the checkpoint would be lost"):
+        add_job(home, "--start-from", file, "--method", "ifca", "--method-set", "groups=2")
+
+
 def test_a_simulation_starts_from_all_but_the_head_and_gives_the_whole_model_back(tmp_path):
     other = torch.nn.DataParallel(tangled.build(2, 5).half())
     save_model(other, file := tmp_path / "start.safetensors")

@@ -8,9 +8,12 @@ import numpy as np
 import pytest
 
 import nightfleet
+from coordinator.jobs.jobs import make_job
+from edge_agent.serving.releases import stored_release
 from export.converters.conversion import Conversion
 from nightfleet.experiment import Experiment
 from nightfleet.results import write_results
+from nightfleet.simulation.fleet import SimulatedFleet
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.runtime import Session
 from nightfleet_core.records.imports import scratch
@@ -19,7 +22,7 @@ from nightfleet_core.tables.options import ReadOptions
 from nightfleet_tasks.series.evaluation.synthetic import ROWS, write_pumps
 from nightfleet_tasks.series.serving.answers import SeriesQuestion
 from nightfleet_tasks.series.task import Series
-from nightfleet_tasks.series.training.calibration import Calibration
+from nightfleet_tasks.series.training.calibration import Calibration, kept_with
 from nightfleet_tasks.series.training.terms import SeriesTerms
 from tests.fleet.shell import run
 
@@ -116,6 +119,45 @@ def test_an_export_with_a_machines_scale_takes_its_readings_as_they_are(night):
     assert np.allclose((found - scale.centres) / scale.spreads, scaled["prediction"], atol=1e-3)
     with pytest.raises(Refusal, match="--scale-by FILE"):
         made.task.scales(served.terms, None)
+    with pytest.raises(Refusal, match="A scale needs 50 rows"):
+        made.task.scales(served.terms, (rows,))
+
+
+def test_a_renamed_machine_and_sensor_keep_their_limits_until_the_next_night(night, tmp_path):
+    made, chosen = night
+    db, served = device(night, tmp_path, 1290), chosen.trained.served["site-1"]
+    [before] = made.task.predict(db, served, SeriesQuestion(), None).machines
+    Series.upkeep.rename(db, "station", before.machine, "east")
+    Series.upkeep.rename(db, "channel", before.sensor, "bar")
+    [after] = made.task.predict(db, served, SeriesQuestion(), None).machines
+    assert after == before.with_(machine="east")
+
+
+def test_later_nights_go_on_from_the_release_and_set_the_limits_anew(night):
+    made, _ = night
+    by_device = made.study.partition(made.records, None)
+
+    def rows_of_device(name, stop, without=()):
+        early = [each.take(slice(stop - 400, stop)) for each in by_device[name]]
+        kept = [name for name in early[0].columns if name not in without]
+        return tuple(replace(m, columns={n: m.columns[n] for n in kept}) for m in early)
+
+    def night_on(stop, without=()):
+        for name in by_device:
+            fleet.replace_records(name, rows_of_device(name, stop, without))
+        ended, store = fleet.run_night(job), fleet.places["site-1"].store
+        assert ended.state == "released", ended.reason
+        served = stored_release(store.serving()[job.name], fleet.blobs, store).served
+        return ended, kept_with(served, "site-1/pump-1").scale
+
+    fleet, job = SimulatedFleet(by_device), make_job("pumps", "series", None, {}, 3)
+    first, before = night_on(400)
+    second, after = night_on(1200, without=["power"])
+    assert (second.base.number, second.blueprint) == (first.release, first.blueprint)
+    sensors = second.terms.details["sensors"]
+    assert after.is_known.tolist() == [name != "power" for name in sensors]
+    warming = sensors.index("temperature")
+    assert after.centres[warming] > before.centres[warming] + before.spreads[warming]
 
 
 def test_a_new_machine_is_judged_once_it_has_enough_rows(night, tmp_path):

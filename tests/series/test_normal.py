@@ -45,6 +45,12 @@ def test_drift_rest_blanks_and_gaps_raise_no_alarm():
     assert scores.max() < SETTINGS.threshold
 
 
+def test_a_running_total_raises_no_alarm_however_far_it_goes():
+    rng = rng_for("total")
+    columns = {"energy": rng.random(6000).cumsum(), "hum": rng.normal(size=6000)}
+    assert scored(columns).scores.max() < SETTINGS.threshold
+
+
 @pytest.mark.parametrize(
     ("sensor", "fault", "reason"),
     [

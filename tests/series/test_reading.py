@@ -86,6 +86,35 @@ def test_machines_under_an_unknown_header_are_asked_about(tmp_path):
     assert [len(each) for each in read(tmp_path, text, column=["machine="])] == [40]
 
 
+@pytest.mark.parametrize(
+    ("header", "cells", "step", "sign"),
+    [("flow", "1", 0.01, "its rows take turns"), ("sensor,value", "flow,1", 0, "one time differ")],
+)
+def test_machines_in_turn_or_with_a_row_for_each_reading_are_asked_about_too(
+    tmp_path, header, cells, step, sign
+):
+    lines = [
+        f"{1740988800 + row // 2 + row % 2 * step},{'pq'[row % 2]},{cells}\n" for row in range(40)
+    ]
+    text = f"time,Pumpe,{header}\n" + "".join(lines)
+    with pytest.raises(Refusal, match=f'{sign} in "Pumpe"'):
+        read(tmp_path, text)
+    assert [len(each) for each in read(tmp_path, text, column=["machine=Pumpe"])] == [20, 20]
+
+
+def test_weekdays_a_switch_called_run_and_a_current_called_id_name_no_machines(tmp_path):
+    lines = [f"{t},{t:%a},{t.day % 2},{t.day % 3}.5\n" for t in times(80, step=86_400)]
+    [machine] = read(tmp_path, "time,name,run,Id\n" + "".join(lines))
+    assert list(machine.columns) == ["name", "run", "id"]
+    assert len(read(tmp_path, "run,flow\n0,5\n1,5\n2,5\n")) == 3
+
+
+def test_the_fields_of_an_influx_export_are_its_sensors(tmp_path):
+    lines = [f"{t},1.5,{field},pump\n" for field in ("flow", "heat") for t in times(3)]
+    [machine] = read(tmp_path, "_time,_value,_field,_measurement\n" + "".join(lines))
+    assert list(filter(machine.has_numbers, machine.columns)) == ["flow", "heat"]
+
+
 def test_a_fast_sensor_keeps_all_its_rows_and_an_overlap_counts_once(tmp_path):
     lines = [f"{t},{flow}\n" for t in times(3, step=1) for flow in (5, 5, 6)]
     [machine] = read(tmp_path, "time,flow\n" + "".join(lines + lines[3:]))

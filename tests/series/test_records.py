@@ -92,6 +92,40 @@ def test_a_machine_or_a_day_is_removed_and_old_days_go(agent, home, tmp_path):
     assert list(held(home)["p"].columns) == ["flow"]
 
 
+def test_a_rename_holds_for_later_files_and_merges_only_what_agrees(agent, home, tmp_path):
+    def add(header, *rows):
+        file = table(tmp_path / f"{len([*tmp_path.iterdir()])}.csv", f"time,{header}", rows)
+        return ingest(home, "series", [file], ReadOptions())[0].number
+
+    def rename(*names):
+        return agent("rename", "series", *names, "--yes")
+
+    def stored():
+        return {(n, c): its.tolist() for n, m in held(home).items() for c, its in m.columns.items()}
+
+    first, second, third, fourth = times(4)
+    add("fluss", (first, 1))
+    assert rename("--station", "", "--to", "p") == {"renamed": 1}
+    number = add("machine,flow", (second, "q", 2))
+    rename("--channel", "Fluss", "--to", "flow")
+    rename("--station", "q", "--to", "p")
+    add("machine,fluss,flow", (third, "q", 3, ""))
+    assert stored() == {("p", "flow"): [1, 2, 3]}
+    agent("undo", number, "--yes")
+    assert stored() == {("p", "flow"): [1, 3]}
+
+    with pytest.raises(Refusal, match="--channel fluss --lift"):
+        add("fluss,flow", (fourth, 4, 5))
+    with pytest.raises(Refusal, match="--station q --lift"):
+        add("machine,flow", (fourth, "p", 4), (fourth, "q", 5))
+    rename("--station", "q", "--lift")
+    assert [each["old"] for each in rename("--list")["renames"]] == ["", "fluss"]
+    add("machine,flow,heat", (first, "q", 7, 8))
+    for names in (("--station", "q", "--to", "p"), ("--channel", "heat", "--to", "flow")):
+        with pytest.raises(Refusal, match="a merge would lose"):
+            rename(*names)
+
+
 def test_a_night_loads_the_newest_rows_or_the_first(agent, home, tmp_path):
     agent("ingest", "series", hourly(tmp_path / "rows.csv", 72))
     assert held(home, history=50)["p"].time_of(0) == "2025-03-03T22:00:00"

@@ -71,6 +71,7 @@ class Ifca(_Baseline):
     """In each round a device tries every group's model and trains the best (Ghosh et al., 2020)."""
 
     combiner = "nightfleet_core.methods.baselines.combine:AverageByChoice"
+    allows_checkpoint = False
 
     def train(self, device: Device, weights: Arrays) -> Exchanging[Update]:
         models, tried = device.choices(), list(islice(device.recent_batches(), _TRIED_BATCHES))

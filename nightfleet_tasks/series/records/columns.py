@@ -17,6 +17,7 @@ from nightfleet_core.tables.time_columns import (
     find_time_columns,
 )
 from nightfleet_tasks.series.records.header import is_number, open_table
+from nightfleet_tasks.series.records.machine import SWITCHES
 
 MOST_COLUMNS, LONGEST_NAME = 256, 100
 VALUE = ""  # the name of the column of values, in a file with a row for each reading
@@ -35,12 +36,15 @@ _ROLES = {
         "machine machine_id machine_name asset asset_id equipment equipment_id unit_id unit_number "
         "unit_nr station station_id pump_id turbine_id engine_id run run_id subject subject_id"
     ),
-    "sensor": names("sensor sensor_id sensor_name tag_name metric variable measurement signal"),
+    "sensor": names(
+        "sensor sensor_id sensor_name tag_name tag entity_id field metric variable measurement "
+        "signal"
+    ),
     "value": names("value reading wert valeur valor 值 数值"),
     "label": (),
 }
 _CLOCK = re.compile(r"\d\d?:\d\d:\d\d([.,]\d+)?")
-_FRACTION = re.compile(r"-?\d*[.,]\d+")
+_FRACTION = re.compile(r"-?\d*[.,]0*[1-9]\d*")
 _OTHER_TASKS = {"hours", "counts", "gender_code", "outcome_code"}
 
 
@@ -140,22 +144,34 @@ class Layout:
         return bool(4 * min(rises, falls) <= max(rises, falls))
 
     def _sensor_column(self) -> int | None:
-        """One called signal may hold readings itself."""
+        """One called signal may hold readings itself, and one called tag a class."""
         at = self.table.find("sensor")
         if at is None or self.table.given("sensor") or self._key(at) == "sensorid":
             return at
+        if self._key(at) == "tag" and self.table.find("value") is None:
+            return None
         return None if self._mostly(at, is_number) else at
 
     def _machine_columns(self, sensor: int | None) -> list[int]:
         if (given := self.table.given("machine")) is not None:
             return given
-        usual = [*self.table.named("machine"), *([] if sensor is None else [sensor])]
+        usual = [at for at in self.table.named("machine") if not self._says_running(at)]
+        usual += [] if sensor is None else [sensor]
         for at in range(0 if self.pair else len(self.table.names)):
             cells = self.table.sample(at)
-            # An id that repeats numbers no rows.
-            if self._key(at) in ("id", "unit") and 0 < 2 * len(set(cells)) <= len(cells):
+            # An id that repeats numbers no rows. One with fractions is a motor's current, Id.
+            repeats = 0 < 2 * len(set(cells)) <= len(cells)
+            if self._key(at) in ("id", "unit") and repeats and not self._has_fractions(at):
                 usual.append(at)
         return [at for at in usual if at != self.device][:1]
+
+    def _says_running(self, at: int) -> bool:
+        """A column called run may hold a switch, and no number of a run."""
+        return self._key(at) == "run" and all(
+            cell.lower() in ("0", "1", *SWITCHES)
+            for chunk in self.table.scan()
+            for cell in _known([*map(clean, set(chunk.columns[at]))])
+        )
 
     def _reading_columns(self) -> dict[int, str]:
         table = self.table
@@ -163,8 +179,7 @@ class Layout:
         found = {self.pair[1]: VALUE} if self.pair else {}
         for at, header in enumerate(table.names):
             # NO is a gas too.
-            has_fractions = any(map(_FRACTION.fullmatch, table.sample(at)))
-            is_numbering = self._key(at) in _NUMBERINGS and not has_fractions
+            is_numbering = self._key(at) in _NUMBERINGS and not self._has_fractions(at)
             if at in taken or is_numbering or not clean(header):
                 continue
             if (name := self.name_for(header)) in found.values():
@@ -191,6 +206,10 @@ class Layout:
                 break
         # By distinct cells, so that a sensor which began with a run of faults is one all the same.
         return not cells or 2 * sum(map(is_number, set(cells))) > len(set(cells))
+
+    def _has_fractions(self, at: int) -> bool:
+        """Some programs write whole numbers as 1.0."""
+        return any(map(_FRACTION.fullmatch, self.table.sample(at)))
 
     def _key(self, at: int) -> str:
         return key(bare(self.table.names[at]))

@@ -10,7 +10,6 @@ import numpy as np
 
 from nightfleet_core.tables.cells import LONGEST_LABEL, label, needed_identifier
 from nightfleet_core.tables.column_names import clean, is_missing
-from nightfleet_core.tables.notes import quoted
 from nightfleet_core.tables.numbers import Numbers
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.tables.table import RowChunk
@@ -18,6 +17,11 @@ from nightfleet_core.tables.times import NO_OFFSET, Times
 from nightfleet_core.task import joined
 from nightfleet_core.values import Array, Arrays
 from nightfleet_tasks.series.records.columns import MOST_COLUMNS, VALUE, Layout, is_clock
+from nightfleet_tasks.series.records.hidden_machines import (
+    ask_about_rival_readings,
+    ask_about_shared_times,
+    ask_about_turns,
+)
 from nightfleet_tasks.series.records.machine import Machine, Records, as_text
 
 MOST_CELLS, MOST_MACHINES = 50_000_000, 1000
@@ -25,7 +29,6 @@ LARGEST = 1e15  # beyond it lies an overflow, such as 3.4e38
 
 _FRACTION = re.compile(r"(?::\d\d:\d\d|^\d{9,10})[.,](\d+)|^\d{10}(\d{3})(?:[.,]\d+)?$")
 _INFINITE = re.compile(r"\s*[+-]?inf(inity)?\s*", re.I)
-_MANY_REPEATS = 0.3  # of a machine's rows, from which they may be those of several
 
 
 def read_machines(path: Path, options: ReadOptions) -> tuple[Records, list[str]]:
@@ -156,16 +159,19 @@ class _SensorFile:
         )
         lines, steps = its["line"], np.diff(machine.ticks)
         if self.layout.pair:
+            ask_about_rival_readings(self.layout, machine, its["sensor"])
             return self._unfolded(machine, its["sensor"])
         if np.count_nonzero(steps < 0) > np.count_nonzero(steps > 0):
             machine, lines = machine.take(slice(None, None, -1)), lines[::-1]
         if not machine.is_dated:
             if 2 * np.count_nonzero(steps == 0) >= len(steps):  # an order may start again
-                self._ask_about_hidden_machines(machine)
+                ask_about_shared_times(self.layout, machine)
             return machine
         machine = self._without_repeats(machine, lines)
-        self._ask_about_hidden_machines(machine)
-        return machine.take(np.argsort(machine.ticks, kind="stable"))
+        machine = machine.take(np.argsort(machine.ticks, kind="stable"))
+        ask_about_shared_times(self.layout, machine)
+        ask_about_turns(self.layout, machine)
+        return machine
 
     def _without_repeats(self, machine: Machine, lines: Array) -> Machine:
         """Rows in a run may share a time, as a fast sensor's do. One that comes again is a copy."""
@@ -177,22 +183,6 @@ class _SensorFile:
             kept[row] = first_run.setdefault(cells, runs[row]) == runs[row]
         self.table.notes.at(lines[~kept], "Left out, as a copy of another row")
         return machine.take(kept)
-
-    def _ask_about_hidden_machines(self, machine: Machine) -> None:
-        """Machines side by side would read as one that jumps between their levels."""
-        if not (repeats := len(machine) - len(np.unique(machine.ticks))):
-            return
-        if repeats >= max(_MANY_REPEATS * len(machine), 10) and self.table.given("machine") is None:
-            for at, name in self.layout.readings.items():
-                labels = machine.labels(name).tolist()
-                pairs = len(set(zip(labels, machine.ticks.tolist(), strict=True)))
-                if 5 * len(set(labels)) <= len(labels) and pairs >= 0.99 * len(labels):
-                    header = quoted(self.table.names[at])
-                    raise self.table.refusal(
-                        f"rows of one time differ in {header}. Does it name machines? Then add "
-                        f"--column machine={header}. If it does not, add --column machine=."
-                    )
-        self.table.notes.say("Rows that share a time all count, in the file's order.")
 
     def _unfolded(self, long: Machine, sensors: Array) -> Machine:
         """A row for each time, and a column for each sensor. Of two readings the later holds."""
@@ -212,7 +202,7 @@ class _SensorFile:
             name = self.layout.name_for(sensor)
             columns.setdefault(name, np.full(len(ticks), blank))[which[rows]] = values[rows]
             if len(np.unique(which[rows])) < len(rows):
-                self.table.notes.say("Of a sensor's readings of one time, the last one counts.")
+                self.table.notes.say("Left out all readings but the last of one sensor and time.")
         wide = long.take(first)  # other columns, such as a label, go by a time's first row
         del wide.columns[VALUE]
         return replace(wide, columns=wide.columns | columns)

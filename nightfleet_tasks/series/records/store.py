@@ -7,7 +7,7 @@ import numpy as np
 from sqlite_utils import Database, Migrations
 
 from nightfleet_core.errors import Refusal
-from nightfleet_core.records import imports
+from nightfleet_core.records import imports, renamings
 from nightfleet_core.records.intake import Intake
 from nightfleet_core.records.sourced import Row, Sourced
 from nightfleet_core.tables.notes import listed, quoted
@@ -39,6 +39,12 @@ def create_tables(db: Database) -> None:
     _ROWS.prepare(db)
     db.execute("CREATE TABLE columns (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE)")
     db.execute("CREATE TABLE accepted (machine TEXT, day INTEGER, PRIMARY KEY (machine, day))")
+
+
+@migrations()
+def keep_renamings(db: Database) -> None:
+    for table in renamings.TABLES:
+        db.execute(f"CREATE TABLE {table} WITHOUT ROWID")
 
 
 def columns(db: Database) -> dict[str, str]:
@@ -89,7 +95,7 @@ def add(db: Database, records: Records) -> tuple[Intake, list[str]]:
             )
         for batch in _as_rows(db, machine, names, intake.into):
             intake.add(into, batch)
-    notes = [f"New columns on this device: {listed(new)} (--channel renames one)."]
+    notes = [f"New columns on this device: {listed(new)} (`agent rename` merges two)."]
     return intake, notes if new and held else []
 
 

@@ -1,23 +1,24 @@
-"""Counts a device's sensor rows, takes them out again, and takes in those that were set aside."""
+"""Counts a device's sensor rows, renames them, takes them out, and takes in those set aside."""
 
 import numpy as np
 from sqlite_utils import Database
 
 from nightfleet_core.day.alarms import withdraw_alarms
 from nightfleet_core.day.tables import has_tables
+from nightfleet_core.records import renamings
 from nightfleet_core.records.sourced import Sourced
 from nightfleet_core.records.stray_days import BELIEVED, first_to_keep, gap_cautions
-from nightfleet_core.records.upkeep import Doubt, Selection, Upkeep
+from nightfleet_core.records.upkeep import Doubt, Renaming, Selection, Subject, Upkeep
 from nightfleet_core.terms import Holdings
 from nightfleet_core.values import Array
-from nightfleet_tasks.series.records import doubts, store
+from nightfleet_tasks.series.records import doubts, renaming, store
 from nightfleet_tasks.series.records.machine import DAY, MICRO, NAMELESS
 
 _KEY = "machine, file, time, turn"
 
 
 class SeriesUpkeep(Upkeep):
-    """Doubts, accepts and removes sensor rows. To the commands, a machine is a station."""
+    """Doubts, accepts, renames and removes rows. To the commands, a machine is a station."""
 
     def tables(self, db: Database) -> list[Sourced]:
         return [store.rows(db)]
@@ -49,6 +50,17 @@ class SeriesUpkeep(Upkeep):
             store.rows(db).erase(db, f"({_KEY}) IN ({chosen})", [name, *selection.seconds()])
             for name in _machines_in(db, selection)
         )
+
+    def rename(self, db: Database, subject: Subject, old: str, new: str) -> int:
+        if subject == "village":
+            return super().rename(db, subject, old, new)
+        return renaming.rename(db, subject, old, new)
+
+    def renamings(self, db: Database) -> list[Renaming]:
+        return renamings.in_force(db)
+
+    def lift_renaming(self, db: Database, subject: Subject, old: str) -> Renaming:
+        return renamings.lift(db, subject, old)
 
     def doubts(self, db: Database) -> list[Doubt]:
         found = [doubt for name in store.machines(db) for doubt in doubts.find(db, name)]

@@ -1,15 +1,16 @@
 """Runs a release over a machine's rows: for a question, a report or a backtest."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from sqlite_utils import Database
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.served import Served
+from nightfleet_core.records import renamings
 from nightfleet_core.tables.notes import quoted
 from nightfleet_core.values import Array
-from nightfleet_tasks.series.records import doubts
+from nightfleet_tasks.series.records import doubts, store
 from nightfleet_tasks.series.records.machine import Machine
 from nightfleet_tasks.series.settings import FEWEST_ROWS, SeriesSettings
 from nightfleet_tasks.series.training.calibration import Calibration, kept_with
@@ -30,13 +31,18 @@ class Scorer:
     settings: SeriesSettings
     calibration: Calibration
     is_provisional: bool = False  # calibrated on the spot, since no night has had this machine
+    renamed: dict[str, str] = field(default_factory=dict)  # columns, since the release's night
 
     @classmethod
     def on_device(
         cls, db: Database, served: Served, settings: SeriesSettings, name: str
     ) -> "Scorer":
-        if (kept := kept_with(served, name)) and kept.is_complete:
-            return cls(served, settings, kept)
+        former = [old for old, new in renamings.former_names(db, "station").items() if new == name]
+        for known_as in (name, *former):
+            if (kept := kept_with(served, known_as)) and kept.is_complete:
+                held, columns = store.columns(db), renamings.former_names(db, "channel")
+                renamed = {old: new for old, new in columns.items() if old not in held}
+                return cls(served, settings, kept, renamed=renamed)
         count, first = settings.train_rows or settings.history, bool(settings.train_rows)
         machine = doubts.believed(db, name, count, oldest=first)
         if len(machine) < count and not settings.target:
@@ -63,7 +69,8 @@ class Scorer:
         return SeriesTerms.of(self.served.terms)
 
     def frame(self, machine: Machine) -> Frame:
-        return Frame.of(machine, self.terms.sensors, self.calibration.scale, self.settings)
+        sensors = [self.renamed.get(name, name) for name in self.terms.sensors]
+        return Frame.of(machine, sensors, self.calibration.scale, self.settings)
 
     def scores(self, frame: Frame) -> Scores:
         """For each row, without a target."""

@@ -1,5 +1,7 @@
 """What a device keeps of each machine beside a release: its scales and what is normal for it."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from pydantic import ValidationError
 
@@ -9,6 +11,7 @@ from nightfleet_core.models.served import Served
 from nightfleet_core.values import Json, Value
 from nightfleet_tasks.series.records.machine import Machine
 from nightfleet_tasks.series.settings import SeriesSettings
+from nightfleet_tasks.series.training.control_charts import FEWEST_POINTS
 from nightfleet_tasks.series.training.normal import Normal
 from nightfleet_tasks.series.training.terms import SeriesTerms
 from nightfleet_tasks.series.training.windows import FARTHEST, Frame, Run, Scale
@@ -39,6 +42,7 @@ class Calibration(Value):
         if settings.target:
             target = None if terms.classes else Scale.of(training, [settings.target], limits)
             return cls(scale=scale, target=target)
+        scale = _without_totals(scale, training, terms.sensors)
         if run is None:
             return cls(scale=scale)
         frame = Frame.of(machine, terms.sensors, scale, settings)
@@ -57,6 +61,14 @@ class Calibration(Value):
             centres, spreads = np.array([said.centres, said.spreads])
             ports["prediction"] = PortScale(centres, spreads, f"{meaning}, as recorded")
         return ports
+
+
+def _without_totals(scale: Scale, machine: Machine, sensors: Sequence[str]) -> Scale:
+    """A running total has no normal level, and in the end would raise an alarm for good."""
+    steps = (np.diff(its[~np.isnan(its)]) for its in map(machine.numbers, sensors))
+    is_total = [len(by) >= FEWEST_POINTS and by.min() >= 0 and np.median(by) > 0 for by in steps]
+    spreads, grains = np.where(is_total, 0, [scale.spreads, scale.grains]).tolist()
+    return scale.with_(spreads=spreads, grains=grains) if any(spreads) else scale
 
 
 def held_out_from(machine: Machine, settings: SeriesSettings) -> int:

@@ -10,6 +10,7 @@ from nightfleet_tasks.series.training.windows import SCORING_BATCH
 _TYPICAL_ROWS, _TYPICAL_SENSORS = 10_000, tuple("abcdefgh")
 _HELD_OUT = 0.2
 _SIGNATURE_STEPS = 8
+_BYTES, _CHART_BYTES = 40, 180  # for each reading; the charts are of one machine at a time
 
 
 def typical_terms(settings: SeriesSettings) -> SeriesTerms:
@@ -20,6 +21,7 @@ def typical_terms(settings: SeriesSettings) -> SeriesTerms:
 def usage(settings: SeriesSettings, rows: int | None, details: Json) -> Usage:
     rows = rows or settings.train_rows or _TYPICAL_ROWS
     sensors = len(offered(SeriesTerms, details, typical_terms(settings)).sensors)
+    charted = 0 if settings.target else min(rows, settings.train_rows or settings.history)
     return Usage(
         basis=f"{rows:,} rows of {sensors} sensors",
         examples=rows,
@@ -28,6 +30,6 @@ def usage(settings: SeriesSettings, rows: int | None, details: Json) -> Usage:
         held_out=rows * _HELD_OUT,
         scoring_batch=SCORING_BATCH,
         signature_steps=_SIGNATURE_STEPS,
-        record_bytes=40 * rows * sensors,
+        record_bytes=(_BYTES * rows + _CHART_BYTES * charted) * sensors,
         preparing_work=5e9 + 3e4 * rows * sensors,
     )

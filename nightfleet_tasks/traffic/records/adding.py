@@ -10,7 +10,7 @@ import numpy as np
 from sqlite_utils import Database
 
 from nightfleet_core.errors import Refusal
-from nightfleet_core.records import imports
+from nightfleet_core.records import imports, renamings
 from nightfleet_core.records.intake import Intake
 from nightfleet_core.records.origins import Origins
 from nightfleet_core.records.upkeep import Subject
@@ -27,7 +27,7 @@ _FEWEST_CLASHES = 3  # fewer are a correction, such as of the unfinished end of 
 
 
 def add_links(db: Database, file: CounterFile) -> Ingested:
-    renamed = store.aliases(db, "station")
+    renamed = renamings.aliases(db, "station")
     ends = (sorted(renamed.get(name, name) for name in link) for link in file.links())
     links = sorted({(one, other) for one, other in ends if one != other})
     intake = Intake(db)
@@ -48,7 +48,7 @@ def add_readings(
 
     `counts` go in instead of the file's own numbers, if those are running totals.
     """
-    ids, renamed = store.stations(db), store.aliases(db, "station")
+    ids, renamed = store.stations(db), renamings.aliases(db, "station")
     _refuse_unlike_namesakes(db, file)
     places = _channel_places(db, held_channels(db, file))
     into, intake = store.readings(db), Intake(db)
@@ -64,13 +64,13 @@ def add_readings(
             _refuse_other_counts(db, into.values, rows)
         intake.add(into, rows)
     intake.note_overlap()
-    store.note_names_of_file(db, "station", file.stations)
-    store.note_names_of_file(db, "channel", file.channels)
+    renamings.note_names_of_file(db, "station", file.stations)
+    renamings.note_names_of_file(db, "channel", file.channels)
     review(db)
     notes = [
         *file.notes,
         *_renamings("station", file.stations, renamed),
-        *_renamings("channel", file.channels, store.aliases(db, "channel")),
+        *_renamings("channel", file.channels, renamings.aliases(db, "channel")),
     ]
     if intake.replaced:
         known = counted(intake.replaced, "known readings")
@@ -80,7 +80,7 @@ def add_readings(
 
 def held_channels(db: Database, file: CounterFile) -> list[str]:
     """The names under which the device holds this file's channels."""
-    renamed = store.aliases(db, "channel")
+    renamed = renamings.aliases(db, "channel")
     return [renamed.get(name, name) for name in file.channels]
 
 
@@ -94,11 +94,11 @@ def _merged(names: Iterable[str], renamed: Mapping[str, str]) -> Iterator[tuple[
 
 def _refuse_unlike_namesakes(db: Database, file: CounterFile) -> None:
     """Two names that were made one must agree, or one's counts would replace the other's."""
-    for old, other in _merged(file.channels, store.aliases(db, "channel")):
+    for old, other in _merged(file.channels, renamings.aliases(db, "channel")):
         pair = [file.channels.index(old), file.channels.index(other)]
         if any(_differ(*chunk.counts[:, pair].T) for chunk in file.readings()):
             raise _merged_but_unlike("channel", old, other)
-    for old, other in _merged(file.stations, store.aliases(db, "station")):
+    for old, other in _merged(file.stations, renamings.aliases(db, "station")):
         one, two = _of_station(file, old), _of_station(file, other)
         _, ours, theirs = np.intersect1d(one.times, two.times, return_indices=True)
         if _differ(one.counts[ours], two.counts[theirs]):
@@ -154,7 +154,7 @@ def _refuse_another_counter(
     db: Database, file: CounterFile, column: str, into: imports.Import
 ) -> None:
     """Two counters' files often share their header, and nothing else in them names a station."""
-    ids, renamed, origins = store.stations(db), store.aliases(db, "station"), Origins(db)
+    ids, renamed, origins = store.stations(db), renamings.aliases(db, "station"), Origins(db)
 
     @cache
     def other_source(origin: int) -> str | None:

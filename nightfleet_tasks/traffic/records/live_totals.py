@@ -13,7 +13,7 @@ import numpy as np
 from sqlite_utils import Database
 
 from nightfleet_core.errors import Refusal
-from nightfleet_core.records import imports
+from nightfleet_core.records import imports, renamings
 from nightfleet_core.tables.notes import quoted
 from nightfleet_core.values import Array
 from nightfleet_tasks.traffic.records import store
@@ -29,7 +29,7 @@ _OF_COUNTER = "station = ? AND channel = ?"
 
 def counts_from_totals(db: Database, file: CounterFile, channels: list[str]) -> Readings:
     """The intervals that these totals complete, and that have no count yet."""
-    renamed = store.aliases(db, "station")
+    renamed = renamings.aliases(db, "station")
     given = defaultdict[tuple[str, int], dict[int, float]](dict)
     for chunk in file.readings():
         for row, place in np.argwhere(~np.isnan(chunk.counts)).tolist():

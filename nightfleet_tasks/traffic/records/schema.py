@@ -2,6 +2,7 @@
 
 from sqlite_utils import Database, Migrations
 
+from nightfleet_core.records import renamings
 from nightfleet_core.records.origins import adopt_earlier
 from nightfleet_tasks.traffic.records import kept, store
 from nightfleet_tasks.traffic.records.review import review
@@ -39,11 +40,7 @@ def give_records_a_source(db: Database) -> None:
         # Readings that once stood alone. The feed may since have caught up with their time.
         "once_lone (time INTEGER, station INTEGER, PRIMARY KEY (time, station))",
         "stale (station INTEGER, day INTEGER, PRIMARY KEY (station, day))",  # until the next review
-        # The name under which a station or a channel of a file, or only of a release, is held.
-        """aliases (subject TEXT, old TEXT, new TEXT NOT NULL, is_for_files INTEGER NOT NULL,
-            PRIMARY KEY (subject, old))""",
-        # Names that a renaming gave, and that no file has used since.
-        "coined (subject TEXT, name TEXT, PRIMARY KEY (subject, name))",
+        *renamings.TABLES,
     ):
         db.execute(f"CREATE TABLE {table} WITHOUT ROWID")
     db.execute("CREATE INDEX doubts_by_station ON doubts (station, time)")

@@ -11,7 +11,6 @@ from sqlite_utils import Database
 
 from nightfleet_core.records.sourced import Sourced
 from nightfleet_core.records.stray_days import BELIEVED, latest_possible
-from nightfleet_core.records.upkeep import Subject
 from nightfleet_core.values import Array
 from nightfleet_tasks.traffic.records.clock import DAY
 from nightfleet_tasks.traffic.records.reading import Readings
@@ -41,22 +40,6 @@ def channels(db: Database) -> dict[str, str]:
 
 def channel_ids(db: Database) -> list[int]:
     return [id_ for (id_,) in db.execute("SELECT id FROM channels ORDER BY id")]
-
-
-def aliases(db: Database, subject: Subject) -> dict[str, str]:
-    """The names under which those of files are held."""
-    query = "SELECT old, new FROM aliases WHERE subject = ? AND is_for_files"
-    return dict(db.execute(query, [subject]))
-
-
-def former_names(db: Database, subject: Subject) -> dict[str, str]:
-    """With those that no file has used, which a release may know all the same."""
-    return dict(db.execute("SELECT old, new FROM aliases WHERE subject = ?", [subject]))
-
-
-def note_names_of_file(db: Database, subject: Subject, names: Iterable[str]) -> None:
-    used = [(subject, name) for name in set(names) - set(aliases(db, subject))]
-    db.conn.executemany("DELETE FROM coined WHERE subject = ? AND name = ?", used)
 
 
 def links(db: Database) -> list[Link]:

@@ -8,11 +8,11 @@ from sqlite_utils import Database
 
 from nightfleet_core.day.alarms import rename_subject
 from nightfleet_core.errors import Refusal
+from nightfleet_core.records import renamings
 from nightfleet_core.records.sourced import Sourced
 from nightfleet_core.records.stray_days import first_to_keep, gap_cautions
 from nightfleet_core.records.upkeep import Doubt, Renaming, Selection, Subject, Upkeep
 from nightfleet_core.records.wording import counted
-from nightfleet_core.tables.cells import BadCell, label, needed_identifier
 from nightfleet_core.tables.notes import listed, quoted
 from nightfleet_tasks.traffic.records import doubts, kept, store
 from nightfleet_tasks.traffic.records.clock import DAY, as_date
@@ -60,38 +60,18 @@ class TrafficUpkeep(Upkeep):
         """A name that the device holds already takes in the other's readings, if they agree."""
         if subject == "village":
             return super().rename(db, subject, old, new)
-        try:
-            new = needed_identifier(new) if subject == "station" else label(new).lower()
-        except BadCell as fault:
-            raise Refusal(f"The new name is {quoted(new)}, {fault}. Nothing changed.") from None
-        old = old if subject == "station" else old.lower()
-        if new in ("", old):
-            raise Refusal(f"Give the {subject} {quoted(old)} another name. Nothing changed.")
+        old, new = renamings.checked_names(subject, old, new)
         is_held = new in (store.stations if subject == "station" else store.channels)(db)
         renamed = (_rename_station if subject == "station" else _rename_channel)(db, old, new)
-        _redirect(db, subject, old, new, is_held)
+        renamings.redirect(db, subject, old, new, is_held)
         db.execute(f"UPDATE OR IGNORE totals SET {subject} = ? WHERE {subject} = ?", [new, old])
         return renamed
 
     def renamings(self, db: Database) -> list[Renaming]:
-        subjects: list[Subject] = ["station", "channel"]
-        return [
-            Renaming(subject, old, new)
-            for subject in subjects
-            for old, new in store.aliases(db, subject).items()
-        ]
+        return renamings.in_force(db)
 
     def lift_renaming(self, db: Database, subject: Subject, old: str) -> Renaming:
-        old, renamed = old if subject == "station" else old.lower(), store.aliases(db, subject)
-        if old not in renamed:
-            raise Refusal(
-                f"Imports do not rename the {subject} {quoted(old)}. They rename "
-                f"{listed(renamed) or 'none'}. Nothing changed."
-            )
-        # The release in service may still know the records by the old name.
-        query = "UPDATE aliases SET is_for_files = 0 WHERE subject = ? AND old = ?"
-        db.execute(query, [subject, old])
-        return Renaming(subject, old, renamed[old])
+        return renamings.lift(db, subject, old)
 
     def doubts(self, db: Database) -> list[Doubt]:
         return doubts.find(db)
@@ -151,21 +131,6 @@ def _check_held(subject: Subject, name: str, held: Collection[str]) -> None:
         raise Refusal(
             f"This device has no {subject} {quoted(name)}. It has {others}. Nothing changed."
         )
-
-
-def _redirect(db: Database, subject: Subject, old: str, new: str, is_held: bool) -> None:
-    """Later imports follow only a name that files have used. Any other is free again."""
-    query = "DELETE FROM coined WHERE subject = ? AND name = ?"
-    is_for_files = not db.execute(query, [subject, old]).rowcount
-    if not is_held and store.aliases(db, subject).get(new) != old:
-        db.execute("INSERT OR IGNORE INTO coined VALUES (?, ?)", [subject, new])
-    db.execute("UPDATE aliases SET new = ?3 WHERE subject = ?1 AND new = ?2", [subject, old, new])
-    db.execute(
-        """INSERT INTO aliases VALUES (?1, ?2, ?3, ?4)
-        ON CONFLICT DO UPDATE SET new = ?3, is_for_files = ?4 WHERE NOT is_for_files""",
-        [subject, old, new, is_for_files],
-    )
-    db.execute("DELETE FROM aliases WHERE old = new")
 
 
 def _rename_station(db: Database, old: str, new: str) -> int:

@@ -8,6 +8,7 @@ import numpy as np
 from sqlite_utils import Database
 
 from nightfleet_core.models.served import Served
+from nightfleet_core.records import renamings
 from nightfleet_core.values import Array
 from nightfleet_tasks.traffic.records import store
 from nightfleet_tasks.traffic.records.clock import DAY
@@ -114,7 +115,7 @@ class History:
 def under_present_names(db: Database, served: Served) -> Served:
     """A renamed station keeps what the release learned of it."""
     private = served.private
-    rows = _present(private.rows, store.former_names(db, "station"), store.stations(db))
+    rows = _present(private.rows, renamings.former_names(db, "station"), store.stations(db))
     if rows == private.rows:
         return served
     names = dict(zip(private.rows, rows, strict=True))
@@ -124,7 +125,7 @@ def under_present_names(db: Database, served: Served) -> Served:
 
 def held_names(db: Database, channels: Sequence[str]) -> tuple[str, ...]:
     """What this device calls a release's channels."""
-    return _present(channels, store.former_names(db, "channel"), store.channels(db))
+    return _present(channels, renamings.former_names(db, "channel"), store.channels(db))
 
 
 def _present(

@@ -14,6 +14,7 @@ from sqlite_utils import Database
 from nightfleet_core.day.scores import KEPT_DAYS, maker_id
 from nightfleet_core.day.tables import keep_note, noted
 from nightfleet_core.models.served import Served
+from nightfleet_core.records import renamings
 from nightfleet_core.values import Array, Value
 from nightfleet_tasks.traffic.records import store
 from nightfleet_tasks.traffic.records.clock import DAY, MINUTE, as_seconds
@@ -199,7 +200,7 @@ def _keep_answers(
     db: Database, answers: Sequence[TrafficAnswer], maker: int, sealed: Mapping[int, int]
 ) -> None:
     """Only of steps whose readings had not come, by the stations' `sealed` times."""
-    stations, former = store.stations(db), store.former_names(db, "channel")
+    stations, former = store.stations(db), renamings.former_names(db, "channel")
     channels = dict(zip(store.channels(db), store.channel_ids(db), strict=True))
     query = "SELECT start, station, channel, seconds, numbers FROM forecasts WHERE maker = ?1"
     query += f" AND start > ?2 - {DAY} AND start <= ?2 AND start + seconds > ?2"
