@@ -183,8 +183,9 @@ def test_a_wrong_checkpoint_is_refused_and_no_job_is_added(home, module, tmp_pat
 
 def test_a_method_that_would_shuffle_the_checkpoint_is_refused(home, module, tmp_path):
     save_model(module, file := tmp_path / "start.safetensors")
+    ifca = "--method", "ifca", "--method-set", "groups=2", "--aggregation", "mean"
     with pytest.raises(Refusal, match="the checkpoint would be lost"):
-        add_job(home, "--start-from", file, "--method", "ifca", "--method-set", "groups=2")
+        add_job(home, "--start-from", file, *ifca)
 
 
 def test_a_simulation_starts_from_all_but_the_head_and_gives_the_whole_model_back(tmp_path):

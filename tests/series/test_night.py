@@ -12,6 +12,7 @@ from coordinator.jobs.jobs import make_job
 from edge_agent.serving.releases import stored_release
 from export.converters.conversion import Conversion
 from nightfleet.experiment import Experiment
+from nightfleet.exporting import Export
 from nightfleet.results import write_results
 from nightfleet.simulation.fleet import SimulatedFleet
 from nightfleet_core.errors import Refusal
@@ -133,7 +134,9 @@ def test_a_renamed_machine_and_sensor_keep_their_limits_until_the_next_night(nig
     assert after == before.with_(machine="east")
 
 
-def test_later_nights_go_on_from_the_release_and_set_the_limits_anew(night):
+@pytest.fixture(scope="module")
+def two_nights(night):
+    """Before the second, the pumps run on and lose their sensor of power."""
     made, _ = night
     by_device = made.study.partition(made.records, None)
 
@@ -151,13 +154,24 @@ def test_later_nights_go_on_from_the_release_and_set_the_limits_anew(night):
         return ended, kept_with(served, "site-1/pump-1").scale
 
     fleet, job = SimulatedFleet(by_device), make_job("pumps", "series", None, {}, 3)
-    first, before = night_on(400)
-    second, after = night_on(1200, without=["power"])
+    return fleet, night_on(400), night_on(1200, without=["power"])
+
+
+def test_a_second_night_goes_on_from_the_release_and_sets_the_scales_anew(two_nights):
+    _, (first, before), (second, after) = two_nights
     assert (second.base.number, second.blueprint) == (first.release, first.blueprint)
     sensors = second.terms.details["sensors"]
     assert after.is_known.tolist() == [name != "power" for name in sensors]
     warming = sensors.index("temperature")
     assert after.centres[warming] > before.centres[warming] + before.spreads[warming]
+
+
+def test_an_export_tells_of_a_sensor_that_its_file_gives_no_scale(night, two_nights, tmp_path):
+    (made, _), (fleet, *_), told = night, two_nights, []
+    [file] = made.study.write(fleet.records["site-1"][:1], tmp_path)
+    release = fleet.store.current_release("pumps")
+    Export(release, fleet.blobs, told.append, scale_by=file).write_to(tmp_path)
+    assert "no scale for the places [2] of `window`" in told[0]
 
 
 def test_a_new_machine_is_judged_once_it_has_enough_rows(night, tmp_path):
