@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from nightfleet_tasks.traffic.records import screening
 from nightfleet_tasks.traffic.records.clock import DAY, HOUR
 from nightfleet_tasks.traffic.records.screening import Verdict, screen
 from nightfleet_tasks.traffic.records.series import Series
@@ -97,3 +98,21 @@ def test_without_hindsight_no_later_reading_changes_a_verdict(seed):
 
     assert whole.any()
     assert (whole[:cut] == screen(Series(times[:cut], counts[:cut]), hindsight=False)).all()
+
+
+@pytest.mark.parametrize("hindsight", [True, False])
+def test_the_shortcut_for_sound_counts_changes_no_verdict(monkeypatch, hindsight):
+    rng, stations = np.random.default_rng(0), []
+    for _ in range(24):
+        sound = STATION.series["a"]
+        counts = rng.poisson(sound.counts * rng.choice([0.03, 0.3, 1, 10])).astype(np.float32)
+        at = rng.integers(len(counts))
+        fault = rng.choice([0, counts[at, 0], 3 * counts[at, 0] + 30, 1500, 9999])
+        counts[at : at + rng.choice([1, 2, 5, 30])] = fault
+        is_kept = rng.random(len(counts)) > rng.choice([0, 0.3])
+        stations.append(Series(sound.times[is_kept], counts[is_kept]))
+    screener = screening.Screener(hindsight=hindsight)
+    quick = [screener.screen(each).tolist() for each in stations]
+    monkeypatch.setattr(screening._Channel, "may_doubt", lambda *_: True)
+    assert quick == [screen(each, hindsight=hindsight).tolist() for each in stations]
+    assert {verdict for each in quick for [verdict] in each} >= {*Verdict} - {Verdict.LONE}

@@ -8,6 +8,7 @@ from nightfleet_core.tables.options import ReadOptions
 from nightfleet_tasks.traffic.records import series as records_module
 from nightfleet_tasks.traffic.records.clock import DAY, day_number
 from nightfleet_tasks.traffic.records.series import Records, natural_order
+from nightfleet_tasks.traffic.records.stations import tables_of
 from nightfleet_tasks.traffic.task import Traffic
 from tests.traffic.builders import (
     assert_same,
@@ -127,3 +128,12 @@ def test_inspect_sees_past_stamps_that_are_seconds_off(file):
 def test_stations_sort_by_the_value_of_their_numbers(prefix, numbers):
     names = sorted((f"{prefix}{number}" for number in numbers), key=natural_order)
     assert names == [f"{prefix}{number}" for number in sorted(numbers)]
+
+
+@pytest.mark.parametrize("odd_count", [np.nan, 0.1, 2.0**40])
+def test_stations_that_are_read_together_get_the_rows_that_each_gets_alone(tmp_path, odd_count):
+    records = together(owner(["a", "b"], range(2)), owner(["c"], range(1), late=7))
+    records.series["b"].counts[5, 0] = odd_count
+    db, period = device(records, tmp_path), (0, day_number(day(1)) * DAY + 7200)
+    for station, table in zip([1, 3, 2, 9], tables_of(db, [1, 3, 2, 9], period), strict=True):
+        np.testing.assert_array_equal(table, *tables_of(db, [station], period), strict=True)

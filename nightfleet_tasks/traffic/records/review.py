@@ -1,5 +1,6 @@
 """Brings `doubts` and `days` in line with the readings, wherever those changed."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from operator import itemgetter
@@ -7,16 +8,18 @@ from operator import itemgetter
 import numpy as np
 from sqlite_utils import Database
 
+from nightfleet_core.values import Array
 from nightfleet_tasks.traffic.records import store
 from nightfleet_tasks.traffic.records.clock import DAY
 from nightfleet_tasks.traffic.records.screening import (
     SPELL,
+    Screener,
     Verdict,
     reach_of,
-    screen,
     spells_that_see,
 )
 from nightfleet_tasks.traffic.records.series import Series
+from nightfleet_tasks.traffic.records.stations import tables_of
 
 _SPELLS_AT_ONCE = 8
 
@@ -24,12 +27,16 @@ _Doubted = tuple[int, int, int, float, int]  # a row of `doubts`
 
 
 def review(db: Database) -> None:
-    days: set[int] = set()
+    days, due, screener = set[int](), defaultdict[range, list[int]](list), Screener()
     for station, rows in groupby(db.execute("SELECT * FROM stale ORDER BY 1"), itemgetter(0)):
         changed = [day for _, day in rows]
         days.update(changed)
         for spells in _runs(spell for day in changed for spell in spells_that_see(day)):
-            days |= _review_station(db, station, spells)
+            due[spells].append(station)
+    for spells, stations in due.items():
+        reach = reach_of(spells[0])[0], reach_of(spells[-1])[1]
+        for station, table in zip(stations, tables_of(db, stations, reach), strict=True):
+            days |= _review_station(db, station, spells, table, screener)
     _tally(db, days)
     db.execute("DELETE FROM stale")
 
@@ -41,15 +48,13 @@ def _runs(spells: Iterable[int]) -> Iterator[range]:
             yield range(start, min(start + _SPELLS_AT_ONCE, run[-1] + 1))
 
 
-def _review_station(db: Database, station: int, spells: range) -> set[int]:
+def _review_station(
+    db: Database, station: int, spells: range, table: Array, screener: Screener
+) -> set[int]:
     """Return the days on which its doubts changed."""
-    ids, selected = store.channel_ids(db), ", ".join(["time", *store.channels(db).values()])
-    within = "WHERE station = ? AND time >= ? AND time < ?"
-    reach = station, reach_of(spells[0])[0], reach_of(spells[-1])[1]
-    rows = db.execute(f"SELECT {selected} FROM readings {within} ORDER BY time", reach).fetchall()
-    table = np.array(rows, np.float64).reshape(-1, 1 + len(ids))
+    ids, within = store.channel_ids(db), "WHERE station = ? AND time >= ? AND time < ?"
     times, counts = table[:, 0].astype(np.int64), table[:, 1:]
-    verdicts = screen(Series(times, counts.astype(np.float32)), spells)
+    verdicts = screener.screen(Series(times, counts.astype(np.float32)), spells)
 
     judged = station, spells.start * SPELL, spells.stop * SPELL
     # What an owner accepts is a count. If another takes its place, that one is judged anew.

@@ -6,6 +6,7 @@ beside it. A crowd or a closure lasts and varies. A fault stands alone, or repea
 
 from collections.abc import Iterable, Mapping
 from enum import IntEnum
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -34,7 +35,7 @@ SPELL, LOOKS_BACK, LOOKS_AHEAD = 14 * DAY, 21 * DAY, NEW_NORMAL
 
 _EARLIER_DAYS = np.array([7, 14, 21, *range(1, 7), *range(8, 14)])  # the same weekday comes first
 _LATER_DAYS = -np.array([7, *range(1, 7)])
-_SAME_WEEKDAYS = 4
+_SAME_WEEKDAYS, _LAST_WEEK_AND_DAY = 4, [1, 4]  # among the columns of `_other_days`
 
 _SPIKE_FACTOR, _SPIKE_MARGIN, _SPIKE_SHARE_OF_LEVEL = 2.5, 30, 0.3
 _RAISED_FACTOR, _TAIL_FACTOR = 1.25, 8
@@ -54,15 +55,28 @@ def screen(series: Series, spells: Iterable[int] | None = None, *, hindsight: bo
 
     Without `hindsight`, it is the verdict that held when the count was the newest.
     """
-    verdicts = np.zeros(series.counts.shape, np.int8)
-    for spell in np.unique(series.times // SPELL).tolist() if spells is None else spells:
-        edges = [spell * SPELL, (spell + 1) * SPELL, *reach_of(spell)]
-        start, stop, first, last = np.searchsorted(series.times, edges)
-        if start < stop:
-            around = slice(first, last if hindsight else stop)
-            judged = _screen(series.times[around], series.counts[around], hindsight)
-            verdicts[start:stop] = judged[start - first : stop - first]
-    return verdicts
+    return Screener(hindsight=hindsight).screen(series, spells)
+
+
+class Screener:
+    """Screens station after station. Most have the same times, which are then studied once."""
+
+    def __init__(self, *, hindsight: bool = True) -> None:
+        self._hindsight = hindsight
+        # A new reading reopens at most two spells.
+        self._studied = lru_cache(2)(lambda key: _Times(np.frombuffer(key, np.int64), hindsight))
+
+    def screen(self, series: Series, spells: Iterable[int] | None = None) -> Array:
+        verdicts = np.zeros(series.counts.shape, np.int8)
+        for spell in np.unique(series.times // SPELL).tolist() if spells is None else spells:
+            edges = [spell * SPELL, (spell + 1) * SPELL, *reach_of(spell)]
+            start, stop, first, last = np.searchsorted(series.times, edges)
+            if start < stop:
+                around = slice(first, last if self._hindsight else stop)
+                times = self._studied(to_minute(series.times[around]).astype(np.int64).tobytes())
+                wanted = slice(start - first, stop - first)
+                verdicts[start:stop] = times.screen(series.counts[around], wanted)
+        return verdicts
 
 
 def reach_of(spell: int) -> tuple[int, int]:
@@ -74,24 +88,36 @@ def spells_that_see(day: int) -> range:
     return range((day * DAY - LOOKS_AHEAD) // SPELL, (day * DAY + LOOKS_BACK) // SPELL + 1)
 
 
-def _screen(times: Array, counts: Array, hindsight: bool) -> Array:
-    verdicts = np.zeros(counts.shape, np.int8)
-    times = to_minute(times)
-    if not (interval := commonest_interval(times)):
-        verdicts[_is_code(counts) & (counts >= _LEAST_SURE_CODE)] = Verdict.SPIKE
-        return verdicts
-    lone = _lone(times, interval, hindsight)
-    others: dict[bytes, Array] = {}  # most channels have their counts in the same rows
-    for channel, its in enumerate(counts.T):
-        # A misdated count must not vouch for another, but only hindsight can tell which it is.
-        rows = np.flatnonzero(~np.isnan(its) & ~(lone & hindsight))
-        if (key := rows.tobytes()) not in others:
-            others = {key: _other_days(times[rows], interval, hindsight)}
-        if rows.size:
-            judged = _Channel(times[rows], its[rows], others[key], interval, hindsight)
-            verdicts[rows, channel] = judged.verdicts()
-    verdicts[lone] = Verdict.LONE
-    return np.where(np.isnan(counts), np.int8(Verdict.BELIEVED), verdicts)
+class _Times:
+    """What a station's times say, whatever was counted at them."""
+
+    def __init__(self, times: Array, hindsight: bool) -> None:
+        self._times, self._hindsight, self._interval = times, hindsight, commonest_interval(times)
+        self._lone = np.zeros(len(times), bool)
+        if self._interval:
+            self._lone = _lone(times, self._interval, hindsight)
+        self._others: dict[bytes, Array] = {}  # most channels have their counts in the same rows
+
+    def screen(self, counts: Array, wanted: slice) -> Array:
+        """The verdicts of the wanted rows."""
+        verdicts = np.zeros(counts.shape, np.int8)
+        interval, hindsight = self._interval, self._hindsight
+        if not interval:
+            verdicts[_is_code(counts) & (counts >= _LEAST_SURE_CODE)] = Verdict.SPIKE
+            return verdicts[wanted]
+        for channel, its in enumerate(counts.T):
+            # A misdated count must not vouch for another, but only hindsight can tell which it is.
+            rows = np.flatnonzero(~np.isnan(its) & ~(self._lone & hindsight))
+            if (key := rows.tobytes()) not in self._others:
+                self._others = {key: _other_days(self._times[rows], interval, hindsight)}
+            if rows.size:
+                judged = _Channel(
+                    self._times[rows], its[rows], self._others[key], interval, hindsight
+                )
+                if judged.may_doubt((rows >= wanted.start) & (rows < wanted.stop)):
+                    verdicts[rows, channel] = judged.verdicts()
+        verdicts[self._lone] = Verdict.LONE
+        return np.where(np.isnan(counts), np.int8(Verdict.BELIEVED), verdicts)[wanted]
 
 
 def _is_code(counts: Array) -> Array:
@@ -129,7 +155,31 @@ class _Channel:
         self._runs = _Runs(~self._repeats)
         self._is_code = _is_code(counts)
         self._is_sure_code = self._is_code & (counts >= _LEAST_SURE_CODE)
-        self._range = self._range_of(others)
+        self._usable = np.append(np.where(self._is_sure_code, np.nan, counts), np.float32("nan"))
+        self._others = others
+
+    @cached_property
+    def _range(self) -> _Range:
+        return self._range_of(self._others)
+
+    def may_doubt(self, is_wanted: Array) -> bool:
+        """False only if `verdicts` would believe all of these, at a fraction of its cost."""
+        counts, is_zero = self._counts, self._counts == 0
+        if (is_wanted & self._is_monotonous()).any():
+            return True
+        # `high` is at least the lesser of any two other days, so few counts need their range.
+        floor = np.minimum(*self._usable[self._others[:, _LAST_WEEK_AND_DAY].T], dtype=float)
+        may_be_high = is_wanted & ~(counts <= _SPIKE_FACTOR * floor + _SPIKE_MARGIN)
+        rows = np.flatnonzero(may_be_high | is_zero)
+        if not rows.size:
+            return False
+        usual, quiet = self._range_of(self._others[rows]), np.zeros(len(counts))
+        least_limit = _SPIKE_FACTOR * usual.high + _SPIKE_MARGIN
+        is_high = counts[rows] > np.where(np.isnan(least_limit), _MARGIN_WITHOUT_PAST, least_limit)
+        quiet[rows] = or_zero(usual.quiet)
+        missed = self._runs.total(quiet, self._hindsight)[rows] + 1  # sums round otherwise here
+        is_empty = is_zero[rows] & (usual.middle > 0) & (missed >= _MISSED_COUNTS)
+        return bool((is_wanted[rows] & (is_high | is_empty)).any())
 
     def verdicts(self) -> Array:
         kinds = [self._zeros(), self._stuck(), self._spikes()]
@@ -189,10 +239,13 @@ class _Channel:
         # Some stations do repeat themselves, as one that rounds its counts does.
         telling = np.where(usual.repeats < 0.5, np.maximum(or_zero(outside), 0), 0)
         is_far = runs.total(telling**2, self._hindsight) >= _STUCK_DEVIATIONS**2
-        # Small counts often repeat by chance: about once in 2.5 times their square root.
-        surprise = (runs.length(self._hindsight) - 1) * np.log(2.5 * np.sqrt(counts + 1))
-        is_stuck = is_far & (surprise >= _STUCK_SURPRISE)
-        return np.asarray(is_stuck & (counts > 0) & self._repeats)
+        return np.asarray(is_far & self._is_monotonous())
+
+    def _is_monotonous(self) -> Array:
+        """Small counts often repeat by chance: about once in 2.5 times their square root."""
+        counts = self._counts
+        surprise = (self._runs.length(self._hindsight) - 1) * np.log(2.5 * np.sqrt(counts + 1))
+        return np.asarray((surprise >= _STUCK_SURPRISE) & (counts > 0) & self._repeats)
 
     def _beside(self, values: Array, by: int) -> Array:
         """The value of the reading before each (1) or after it (-1), if that is a near one."""
@@ -201,8 +254,7 @@ class _Channel:
         return np.concatenate([none, near] if by > 0 else [near, none])
 
     def _range_of(self, rows: Array) -> _Range:
-        counts = np.append(np.where(self._is_sure_code, np.nan, self._counts), np.float32("nan"))
-        table = counts[rows]
+        table = self._usable[rows]
         ordered, on_weekday = _Ordered(table), _Ordered(table[:, :_SAME_WEEKDAYS])
         # One odd day to each side is passed over, where there are enough.
         odd = (ordered.sizes >= 5).astype(int)
@@ -289,9 +341,10 @@ def _lone(times: Array, interval: int, hindsight: bool) -> Array:
 
 def _at_time_of_day(held: Array, times: Array, days: Array, interval: int) -> Array:
     """For each time and each of so many days before it, the row of that reading, or -1."""
-    wanted, reach = times[:, None] - days * DAY, min(interval, DAY) // 2
+    # A row for each day, since rising times are found far sooner.
+    wanted, reach = times - days[:, None] * DAY, min(interval, DAY) // 2
     rows = np.minimum(np.searchsorted(held, wanted - reach, "right"), len(held) - 1)
-    return np.where(np.abs(held[rows] - wanted) < reach, rows, -1)
+    return np.where(np.abs(held[rows] - wanted) < reach, rows, -1).T
 
 
 def _mean_of_last_day(times: Array, values: Array) -> Array:
