@@ -14,7 +14,7 @@ from edge_agent.health.doctor.from_afar import Diagnoses
 from edge_agent.health.status import note_status
 from edge_agent.health.watch import Watch
 from edge_agent.home.folder import Activity, Home
-from edge_agent.home.status_note import STATUS_FILE, stamp_of
+from edge_agent.home.status_note import stamp_of
 from edge_agent.records.forgetting import catch_all_up
 from edge_agent.records.retention import drop_old_records
 from edge_agent.records.safekeeping import Safekeeping
@@ -51,8 +51,7 @@ STOP_SECONDS = 5.0
 def run(home: Home, api_port: int | None) -> None:
     memory.share_one_heap()
     with running_on(home.folder, "agent"):
-        for stale in (STATUS_FILE, "activity.json"):  # older versions wrote the second too
-            (home.folder / stale).unlink(missing_ok=True)
+        home.drop_leftovers()
         home.set_damaged_store_aside()
         home.blobs().drop_damaged()
         catch_all_up(home)

@@ -33,13 +33,14 @@ class ReleaseChanged:
 
 @dataclass(frozen=True)
 class AlarmChanged:
-    """An alarm opened or closed. Its task, subject and `since` name it."""
+    """An alarm opened or closed."""
 
     task: str
     subject: str
     since: str  # ISO 8601
     text: str
     is_open: bool
+    number: int = 0  # after an undo, another alarm may have the same subject and `since`
 
 
 Event = RecordsChanged | ReleaseChanged | AlarmChanged

@@ -1,11 +1,13 @@
 """The agent's folder: who the device is, and where its keys, records and models lie."""
 
 import os
+import shutil
 import sqlite3
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from pydantic import ValidationError
 from sqlite_utils import Database
@@ -13,7 +15,7 @@ from sqlite_utils import Database
 from edge_agent.home.database import Store
 from edge_agent.home.events import Events, RecordsChanged
 from edge_agent.home.settings import SettingsFile
-from edge_agent.home.status_note import IMPORT_MARK, read_note
+from edge_agent.home.status_note import IMPORT_MARK, STATUS_FILE, read_note
 from firmware_profiles.profile import Profile
 from nightfleet_core.errors import Refusal, explain
 from nightfleet_core.plugins import AnyTask, find_task, installed
@@ -30,6 +32,7 @@ PLACES_FILE = "outputs.json"
 IDENTITY_FILE = "device.json"
 
 _DATABASE_FILE = "agent.db"
+_SCRATCH = ".scratch-"
 
 
 class Identity(Value):
@@ -107,6 +110,17 @@ class Home:
         if os.geteuid() == 0 and (owner := self.folder.stat()).st_uid != 0:
             with suppress(PermissionError):  # a container's root may lack the right
                 os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
+
+    def scratch(self) -> TemporaryDirectory[str]:
+        """For records on their way in. Only a running agent has any."""
+        return TemporaryDirectory(dir=self.folder, prefix=_SCRATCH)
+
+    def drop_leftovers(self) -> None:
+        """What an agent leaves behind, above all if it is killed. It may name households."""
+        for name in (STATUS_FILE, "activity.json"):  # older versions wrote the second too
+            (self.folder / name).unlink(missing_ok=True)
+        for path in self.folder.glob(f"{_SCRATCH}*"):
+            shutil.rmtree(path, ignore_errors=True)
 
     def settings(self) -> SettingsFile:
         return SettingsFile(self.folder)

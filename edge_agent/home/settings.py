@@ -157,6 +157,14 @@ class Settings(Section):
             raise ValueError("a file holds either the newest answer or a line for each event")
         return outputs
 
+    @field_validator("outputs")
+    @classmethod
+    def _no_address_has_two_tokens(cls, outputs: list[Output]) -> list[Output]:
+        tokens = {(each.url, each.token) for each in outputs if each.url}
+        if len(tokens) > len(dict(tokens)):
+            raise ValueError("outputs with the same url share its queue; give them the same token")
+        return outputs
+
 
 class SettingsFile:
     """The settings in force, which follow the file.

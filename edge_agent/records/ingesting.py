@@ -2,7 +2,6 @@
 
 import logging
 import sqlite3
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -192,7 +191,7 @@ class _Importer:
 
     def _new_lines(self, db: Database, id_: int, file: Fingerprint, old_size: int) -> _Taken:
         def read_old_lines() -> None:
-            with tempfile.TemporaryDirectory(dir=self._home.folder, prefix="incoming-") as scratch:
+            with self._home.scratch() as scratch:
                 old = file.copy_beginning(old_size, Path(scratch))
                 try:
                     self._fill(db, id_, old, self._task.ingest)

@@ -4,7 +4,6 @@ import gzip
 import io
 import json
 import re
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -46,7 +45,7 @@ def ingest_payloads(
     """All of them or none."""
     for payload in payloads:
         _check_size(payload, options.label)
-    with tempfile.TemporaryDirectory(dir=home.folder, prefix="incoming-") as scratch:
+    with home.scratch() as scratch:
         files = [Path(scratch, str(number)) for number in range(len(payloads))]
         texts = [_as_text(payload, options) for payload in payloads]
         for file, payload, text in zip(files, payloads, texts, strict=True):
@@ -71,7 +70,7 @@ def ingest_each(
     """Each payload, with its label, goes in or stays out by itself. Return why some stayed out."""
     joins, alike = find_task(task).joins_messages, dict[object, list[_Text]]()
     with (
-        tempfile.TemporaryDirectory(dir=home.folder, prefix="incoming-") as scratch,
+        home.scratch() as scratch,
         feeding(home, task, options, feed) as fed,
     ):
         batch = _Batch(fed, Path(scratch, "message"))

@@ -165,13 +165,13 @@ class Scorekeeper:
                 for key, answer in self._answers.get(installed.brief.task, {}).items()
                 if key[0] in (None, installed.brief.job)
                 and answer.release == installed.served.release
+                and answer.model == installed.choice.model  # a stand-in has the same release
             }
 
     def _tell(self, task: str, db: Database) -> None:
         """Only what is committed. A kill in between may tell it twice, under the same name."""
         if tables.has_tables(db):
             with transaction(db):
-                for each in alarms.untold(db):
-                    is_open = each.until is None
-                    changed = AlarmChanged(task, each.subject, each.since, each.text, is_open)
-                    self._home.events.announce(changed)
+                for number, each in alarms.untold(db):
+                    told = each.subject, each.since, each.text, each.until is None
+                    self._home.events.announce(AlarmChanged(task, *told, number))

@@ -85,10 +85,10 @@ def rename_subject(db: Database, old: str, new: str) -> None:
         raise_alarm(db, new, each.kind, each.since, each.text)
 
 
-def untold(db: Database) -> Iterator[Alarm]:
+def untold(db: Database) -> Iterator[tuple[int, Alarm]]:
     """Each opening and closing that is still to be told. It counts as told once the next is asked.
 
-    The caller holds the transaction.
+    Each comes with its alarm's number. The caller holds the transaction.
     """
     rows = db.execute(
         f"""SELECT id, told, {_COLUMNS} FROM _alarms
@@ -97,9 +97,9 @@ def untold(db: Database) -> Iterator[Alarm]:
     for id_, told, *fields in rows.fetchall():
         alarm = Alarm(*fields)
         if told < _OPENED:
-            yield alarm._replace(until=None)
+            yield id_, alarm._replace(until=None)
         if alarm.until is not None:
-            yield alarm
+            yield id_, alarm
         told = _OPENED if alarm.until is None else _CLOSED
         db.conn.execute("UPDATE _alarms SET told = ? WHERE id = ?", [told, id_])
         db.conn.execute("DELETE FROM _alarms WHERE id = ? AND is_withdrawn", [id_])

@@ -25,8 +25,8 @@ def create_tables(db: Database) -> None:
     )
     db.execute(
         """CREATE TABLE _alarms (
-            id INTEGER PRIMARY KEY, subject TEXT NOT NULL, kind TEXT NOT NULL, since TEXT NOT NULL,
-            until TEXT, text TEXT NOT NULL, told INTEGER NOT NULL DEFAULT 0,
+            id INTEGER PRIMARY KEY AUTOINCREMENT, subject TEXT NOT NULL, kind TEXT NOT NULL,
+            since TEXT NOT NULL, until TEXT, text TEXT NOT NULL, told INTEGER NOT NULL DEFAULT 0,
             is_withdrawn INTEGER NOT NULL DEFAULT 0)"""
     )
     db.execute("CREATE UNIQUE INDEX _open_alarms ON _alarms (subject) WHERE until ISNULL")

@@ -20,8 +20,9 @@ from edge_agent.serving.live.feeds import Feeds
 from edge_agent.serving.releases import Installed
 from edge_agent.serving.shelf import Shelf, no_fleet
 from nightfleet.local_fleet import free_ports
+from nightfleet_core.day.choice import Choice
 from nightfleet_core.processes import start_child, stop_children
-from nightfleet_core.protocol.messages import Brief
+from nightfleet_core.protocol.messages import Brief, Serve
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_tasks.travel.training.habit import rules
 from tests.fleet import shell
@@ -35,7 +36,7 @@ class ByRules(NamedTuple):
     """A release that answers as the simple rules of travel do, and needs no compiling."""
 
     release: int = 3
-    terms = TERMS
+    terms, in_place_of = TERMS, None
     run, file_in_pieces = staticmethod(rules), staticmethod(bytes)
 
 
@@ -155,7 +156,10 @@ class Device:
         brief = Brief.model_construct(
             job=task.name, task=task.name, method="fedavg", timezone="UTC"
         )
-        self.releases[task.name] = Installed(brief, task, ByRules(release))
+        order = Serve.model_construct(job=task.name, release=release)
+        self.releases[task.name] = Installed(
+            brief, task, ByRules(release), order, Choice("fleet", "")
+        )
         if self.feeds:
             self.shelf.publish(task.name, self.releases[task.name])
 

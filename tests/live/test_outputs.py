@@ -3,6 +3,7 @@
 import socket
 from dataclasses import replace
 from datetime import date
+from pathlib import Path
 
 import pytest
 
@@ -13,6 +14,8 @@ from edge_agent.home.settings import SettingsFile
 from edge_agent.records.forgetting import forget
 from edge_agent.serving.live import places
 from edge_agent.serving.live.forgetting import renew_from_a_command
+from edge_agent.serving.scorekeeper import Scorekeeper
+from nightfleet_core.day import alarms
 from tests.live.scenes import eventually, output
 from tests.travel.builders import MONDAY, travel, trip
 
@@ -174,3 +177,45 @@ def test_a_slip_in_an_output_is_named_without_its_secret(tmp_path, keys, cause):
     (tmp_path / "settings.toml").write_text(output(file="a", **keys))
     problem = SettingsFile(tmp_path).problem
     assert (cause in problem, "a-secret" in problem) == (True, False)
+
+
+def test_outputs_that_share_an_address_each_get_their_answer_there(device, hook):
+    hook.status = 503
+    device.with_residents(ann=7, bo=8).start(
+        output(question={"household": "ann"}, url=hook.url),
+        output(question={"household": "bo"}, url=hook.url),
+        output(file="last.json"),
+    )
+    eventually(lambda: device.lines("last.json"))
+    hook.status = 200
+    eventually(lambda: hook.taken and hook.taken[-1]["household"] == "bo")
+    assert [each["household"] for each in hook.taken] == ["ann", "bo"]
+
+
+def test_an_address_has_one_token(tmp_path):
+    outputs = [output(url="http://host/", token="a"), output(url="http://host/", on="alarm")]
+    (tmp_path / "settings.toml").write_text("\n".join(outputs))
+    assert "the same token" in SettingsFile(tmp_path).problem
+
+
+def test_an_alarm_that_was_undone_and_opens_again_is_sent_again(device):
+    device.start(output(on="alarm", file="alarms.jsonl"))
+    with device.home.records(travel()) as db:
+        for _ in range(2):
+            alarms.raise_alarm(db, "North", "low", "2025-03-03T08:00", "It is low.")
+            Scorekeeper(device.home, device.shelf)._tell("travel", db)
+            alarms.withdraw_alarms(db, "subject = ?", ["North"])
+            Scorekeeper(device.home, device.shelf)._tell("travel", db)
+    device.home.events.announce(alarm("last"))
+    eventually(lambda: "last" in str(device.lines("alarms.jsonl")))
+    assert [each["state"] for each in device.lines("alarms.jsonl")[:-1]] == ["open", "closed"] * 2
+
+
+def test_a_forget_reaches_what_a_killed_agent_left_behind(device):
+    device.with_residents(**{ANN: 7, BO: 7})
+    with device.home.scratch() as scratch:
+        for path in (Path(scratch, "message"), device.folder / "status.json"):
+            path.write_text(ANN)
+        forget(device.home, ANN)
+        renew_from_a_command(device.home)
+        assert not device.holds_bytes(ANN)

@@ -6,8 +6,10 @@ import sys
 import pytest
 
 from edge_agent.home import queues
+from edge_agent.records.forgetting import forget
 from edge_agent.records.payloads import ingest_each
 from edge_agent.serving.live import reception
+from edge_agent.serving.live.subscriptions import widest
 from nightfleet.local_fleet import free_ports
 from nightfleet_core.processes import start_child, stop_children
 from nightfleet_core.tables.options import ReadOptions
@@ -194,4 +196,68 @@ def test_photos_are_asked_about_and_their_answers_go_out(device, broker, monkeyp
         "gate": 3,
         "a.jpg": 5,
     }
-    assert broker.on("nightfleet/answer/vision/7") == [{"release": 1, "prediction": 4}]
+    assert [each["prediction"] for each in broker.on("nightfleet/answer/vision/7")] == [4]
+
+
+def asking(*topics):
+    return "\n".join(source(task="travel", topic=each, ask=True) for each in topics)
+
+
+def answered(device, broker, topic):
+    """For whom answers have gone out, once a later question on that topic has its own."""
+    broker.send(topic, {"household": "last", "date": "today"})
+    eventually(lambda: "last" in [each["household"] for each in device.lines("seen")])
+    return [each["household"] for each in device.lines("seen") if each["household"] != "last"]
+
+
+ANN, SEEN = {"household": "ann", "date": "today"}, output(on="question", file="seen")
+
+
+@pytest.mark.parametrize("topic", ["ask/#", "#"])
+def test_a_message_comes_once_though_an_earlier_or_another_topic_fits_it(device, broker, topic):
+    device.with_residents(ann=7, last=8)
+    device.start(broker.settings, asking("ask/+"), SEEN).connected(broker)
+    device.start(broker.settings, asking(topic), SEEN).connected(broker)
+    broker.listen("nightfleet/answer/travel")
+    broker.send("ask/1", ANN)
+    broker.send("nightfleet/predict/travel", ANN)
+    assert answered(device, broker, "ask/1") == ["ann"]
+    device.connected(broker)
+    assert len(broker.on("nightfleet/answer/travel")) == 1
+
+
+def test_only_a_topic_that_another_takes_in_whole_is_left_out():
+    assert widest(("a/#", "a", "a/+/#", "a/b", "a/#", "b/+", "b/c")) == ("a/#", "b/+")
+    assert widest(("+/#", "#")) and widest(("#", "a/#", "+")) == ("#",)
+    for apart in (("a/+", "+/b"), ("a/+/#", "a"), ("#", "$SYS/a"), ("+/+/#", "a/#")):
+        assert widest(apart) == apart
+
+
+def test_a_question_that_is_read_again_after_a_fault_is_answered_once(device, broker, monkeypatch):
+    def fail_once(*_):
+        monkeypatch.undo()
+        raise OSError(28, "No space left on device")
+
+    device.with_residents(ann=7, last=8)
+    device.start(broker.settings, asking("ask"), SEEN).connected(broker)
+    monkeypatch.setattr(queues.Spool, "done", fail_once)
+    broker.send("ask", ANN, ANN)
+    eventually(lambda: device.lines("seen"))
+    assert answered(device, broker, "ask") == ["ann", "ann"]
+
+
+def test_a_residents_question_waits_for_an_output_since_no_sensor_shows_it(device, broker):
+    device.with_residents(ann=7, last=8)
+    device.start(broker.settings, "[home_assistant]\ndiscovery = true", asking("ask"))
+    device.connected(broker)
+    broker.send("ask", ANN)
+    device.says("Its questions wait")
+
+
+def test_a_forget_takes_the_last_refused_message_out_of_the_notices(device, broker):
+    device.with_residents(ann=7).start(broker.settings, asking("ask"), SEEN).connected(broker)
+    broker.send("ask", {"household": "zq8x", "date": "today"})
+    assert "zq8x" in device.says("Messages refused: 1.")
+    forget(device.home, "zq8x")
+    eventually(lambda: not list(device.folder.glob("outputs.[do]*")))
+    assert "zq8x" not in device.says("Messages refused: 1.")

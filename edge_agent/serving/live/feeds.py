@@ -1,6 +1,7 @@
 """Follows settings.toml with a worker for each source and output, and tells what fails."""
 
 import threading
+from dataclasses import replace
 
 from edge_agent.home.events import Event
 from edge_agent.home.folder import Home
@@ -20,6 +21,7 @@ from edge_agent.serving.live.sources import (
     Surroundings,
     TopicSource,
 )
+from edge_agent.serving.live.subscriptions import former, widest
 from edge_agent.serving.live.workers import Problems
 from edge_agent.serving.shelf import Shelf
 from nightfleet_core.errors import Refusal
@@ -121,7 +123,7 @@ class Feeds:
         broker, site = settings.site_broker, self._site
         topics = [each.topic for each in settings.sources if each.topic]
         asking = [f"{broker.prefix}/predict/{to}" for to in ("+", "+/+")] if broker else []
-        wanted, status = tuple(dict.fromkeys(topics + asking)), status_topic(self._home, settings)
+        wanted, status = widest(tuple(topics + asking)), status_topic(self._home, settings)
         session = Session(wanted, status, self._receive, self._connected)
         if site is not None and (site.settings, site.session) != (broker, session):
             site.close()
@@ -133,6 +135,9 @@ class Feeds:
         elif self._site is None:
             self._prefix = broker.prefix
             self._own_topics = tuple(f"{broker.prefix}/{each}/" for each in _OWN_TOPICS)
+            others = former(self._spool, broker.address, wanted)
+            if not self._file.problem:  # else a source that is mistyped would lose its messages
+                session = replace(session, former_topics=others)
             self._site = Site(self._home, broker, session)
             self._site.start()
 
@@ -180,11 +185,11 @@ class Feeds:
             site.publish(f"{self._prefix}/{topic}", text)
 
     def _check_asking(self, task: str) -> None:
-        self._shelf.choose(task, None)
-        has_sensors = self._file.current.home_assistant.discovery
+        is_of_residents = self._shelf.choose(task, None).task.protects  # whom no sensor names
+        has_sensors = self._file.current.home_assistant.discovery and not is_of_residents
         if not (has_sensors or self._outputs.senders_for("question", task)):
             raise Refusal(f'Its questions wait, since no output of {task} has on = "question".')
 
-    def _answered(self, source: Source, about: str, answer: Answer) -> None:
-        self._outputs.answered(source.task, about, answer)
+    def _answered(self, source: Source, about: str, key: str, answer: Answer) -> None:
+        self._outputs.answered(source.task, about, key, answer)
         self._home_assistant.answered(source, about, answer)

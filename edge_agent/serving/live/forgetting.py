@@ -21,6 +21,7 @@ from edge_agent.serving.live.places import (
 from edge_agent.serving.live.site import Site
 from edge_agent.serving.shelf import Shelf, no_fleet
 from nightfleet_core.errors import Refusal
+from nightfleet_core.storage.lock import is_running
 from nightfleet_core.task import Answer
 
 _FAULTS = (Refusal, OSError, sqlite3.Error)
@@ -89,6 +90,9 @@ def renew_from_a_command(home: Home, predict: Predict | None = None) -> list[str
     def alone(task: str, job: str | None, asked: Mapping[str, object]) -> Answer:
         return shelf().predict(task, job, asked, no_fleet)
 
+    with suppress(OSError):
+        if not is_running(home.folder):
+            home.drop_leftovers()
     unsifted = sift(home, used, Outbox(home.folder), spool)
     answers = new_answers(used, settings, predict or alone)
     answers = {place: answer for place, answer in answers.items() if place.keeps_messages}

@@ -100,7 +100,8 @@ class HomeAssistant(Worker):
             return None
         status, name = status_topic(self._home, settings), f"sensors at {site.settings.address}"
         announced = cast(dict[str, list[str]], self._outbox.recall(name) or {})
-        for task in dict.fromkeys(["", *announced, *(installed("task") if status else ())]):
+        tasks = dict.fromkeys(["", *announced, *(installed("task") if status else ())])
+        for task in tasks:
             if fresh_until.get(task, 0) > time.monotonic():
                 continue
             fresh_until[task] = time.monotonic() + REFRESH_SECONDS
@@ -115,7 +116,7 @@ class HomeAssistant(Worker):
                     fresh_until[task] = time.monotonic() + self.longest_retry
                     raise
                 self._note(name, announced, task, [*wanted])
-        soonest = min(list(fresh_until.values()), default=0) - time.monotonic()
+        soonest = min(fresh_until.get(task, 0) for task in tasks) - time.monotonic()
         return soonest if status or announced else None
 
     def _note(self, name: str, announced: dict[str, list[str]], task: str, its: list[str]) -> None:

@@ -1,7 +1,6 @@
 """Turns the agent's events, and the clock, into what each output of settings.toml sends."""
 
 import math
-import secrets
 import threading
 import time
 from collections.abc import Callable
@@ -71,7 +70,7 @@ class _Answers(Worker):
             raise
         self._answered.add(number)
         for sender in senders:
-            sender.put(answer)
+            sender.put(answer, number)
 
 
 class Outputs:
@@ -132,7 +131,8 @@ class Outputs:
             state = "open" if event.is_open else "closed"
             told = {"state": state, "subject": event.subject, "since": event.since}
             with self._post.problems.noting("Queueing an alarm"):
-                self._tell("alarm", event.task, [*told.values()], told | {"text": event.text})
+                key = [*told.values(), str(event.number)]
+                self._tell("alarm", event.task, key, told | {"text": event.text})
             return
         trigger = "records" if isinstance(event, RecordsChanged) else "release"
         if answers := self._answers.get(event.task):
@@ -141,9 +141,9 @@ class Outputs:
             if reminders.output.task == event.task:
                 reminders.reconsider()
 
-    def answered(self, task: str, about: str, answer: Answer) -> None:
+    def answered(self, task: str, about: str, key: str, answer: Answer) -> None:
         told = {"about": about, **answer.model_dump(mode="json")}
-        self._tell("question", task, [secrets.token_hex(16)], told)
+        self._tell("question", task, [about, key], told)
 
     def senders_for(self, trigger: Trigger, task: str) -> list[Sender]:
         return [
@@ -166,6 +166,7 @@ class Outputs:
         # Renamed first, so that a forget during the renewal brings another.
         if self._home.forget_mark.exists():
             self._must_sift, self._renewed, self._renewing = True, None, Reminder(0, 2, longest=300)
+            self._post.problems.drop_quotes()
             self._home.forget_mark.replace(self._owed)
         if not self._owed.exists():
             return

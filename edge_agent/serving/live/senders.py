@@ -56,33 +56,35 @@ class Post:
 
 
 class Sender(Worker):
-    """Delivers a destination's events in order, or else just its newest answer."""
+    """Delivers a destination's events in order, or else each output's newest answer."""
 
     def __init__(self, place: Place, post: Post) -> None:
         super().__init__(f"The output to {place}", post.problems)
         self.place, self._post = place, post
         self._token: str | None = None
-        # An answer waits in memory only, since each start makes a new one.
-        self._answer: str | None = None
+        # By output. They wait in memory only, since each start makes new ones.
+        self._answers: dict[int | None, str] = {}
         self._changed = threading.Condition()
 
     @property
     def owes_an_answer(self) -> bool:
-        return self._answer is not None
+        return bool(self._answers)
 
     def belong_to(self, number: int, output: Output) -> None:
         self.subject = f"Output {number}, to {self.place}"
         self._token = output.token.get_secret_value() if output.token else None
         self.wake()
 
-    def put(self, answer: str) -> None:
-        """An empty answer withdraws the last one."""
+    def put(self, answer: str, output: int | None = None) -> None:
+        """An empty answer withdraws the last one. One of no output replaces all that wait."""
         with self._changed:
-            self._answer = answer
+            waiting = () if output is None else self._answers.items()
+            self._answers = {key: its for key, its in waiting if key not in (output, None)}
+            self._answers[output] = answer
             self.wake()
             # So that a program which hears of an answer on a topic finds it in the file too.
             if not (self.place.broker or self.place.is_url or self._post.is_forgetting()):
-                self._changed.wait_for(lambda: self._answer is None, _HEAD_START_SECONDS)
+                self._changed.wait_for(lambda: not self._answers, _HEAD_START_SECONDS)
 
     def count_lost(self, more: int, why: str) -> None:
         subject = f"The queue for {self.place}"
@@ -93,8 +95,11 @@ class Sender(Worker):
             return 0.2
         if self.place.broker and not ((site := self._post.site()) and site.is_up):
             return None  # that has its own notice, and a connection wakes it
-        if (answer := self._answer) is not None:
-            self._put_answer(answer)
+        with self._changed:
+            oldest = next(iter(self._answers.items()), None)
+        if oldest is not None:
+            self._put_answer(*oldest)
+            return 0
         if not self.place.takes_events:
             return None
         outbox = self._post.outbox
@@ -108,15 +113,15 @@ class Sender(Worker):
             self._send_events(waiting)
         return 0
 
-    def _put_answer(self, answer: str) -> None:
+    def _put_answer(self, output: int | None, answer: str) -> None:
         self._post.used.change(add=[self.place] if answer else [])
         try:
             put_answer(self._post.home, self.place, answer, self._post.site(), self._token)
         except Rejected as refusal:
             self.count_lost(1, str(refusal))
         with self._changed:
-            if self._answer is answer:
-                self._answer = None
+            if self._answers.get(output) is answer:
+                del self._answers[output]
                 self._changed.notify_all()
 
     def _send_events(self, waiting: list[Waiting]) -> None:

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -51,6 +51,8 @@ class Session:
     status_topic: str | None  # retains "online", or "offline" once the agent is gone
     on_message: Callable[[Message], None]
     on_connect: Callable[[bool], None]  # with whether the broker still had the session
+    # The broker keeps a subscription until it is ended, and may send a message once for each.
+    former_topics: tuple[str, ...] = field(default=(), compare=False)
 
 
 class Rejected(Refusal):
@@ -213,6 +215,8 @@ class Site:
                 client.asked_for[client.subscribe(topic, options=only_news)[1]] = topic
             else:
                 client.asked_for[client.subscribe(topic, 1)[1]] = topic
+        for topic in self.session.former_topics:
+            client.unsubscribe(topic)
         if client.protocol == MQTTv5:  # under 3.1.1, a broker may refuse it by hanging up
             client.subscribe(DROPPED_TOPIC)
         if self.session.status_topic:

@@ -1,5 +1,6 @@
 """The workers that take records or questions from a topic or a folder."""
 
+import hashlib
 import json
 import sqlite3
 import threading
@@ -44,7 +45,7 @@ class Surroundings:
     predict: Predict
     reply: Callable[[str, str], None]  # on the site's broker, under its prefix
     check_asking: Callable[[str], None]  # raises while a task's answers cannot be made or put out
-    answered: Callable[[Source, str, Answer], None]  # with the topic or the file that asked
+    answered: Callable[[Source, str, str, Answer], None]  # with what asked, and the question's key
 
 
 class SourceWorker(Worker):
@@ -68,10 +69,11 @@ class SourceWorker(Worker):
         zone, counts = source.timezone or saved.timezone, source.counts or saved.counts
         return saved.with_(timezone=zone, counts=counts)
 
-    def ask(self, about: str, payload: bytes) -> None:
-        task = self.source.task
+    def ask(self, about: str, payload: bytes, serial: int) -> None:
+        """`serial` tells a like question from this one, when a fault has it read again."""
+        task, key = self.source.task, f"{serial} {hashlib.sha256(payload).hexdigest()}"
         answer = answer_to(self.around.predict, task, question_in(task, payload))
-        self.around.answered(self.source, about, answer)
+        self.around.answered(self.source, about, key, answer)
 
 
 class TopicSource(SourceWorker):
@@ -101,11 +103,8 @@ class TopicSource(SourceWorker):
             self.around.reply(f"refused/{source.task}", json.dumps({"error": why}))
         if refusals:
             last = refusals[-1].replace(NOTHING_IMPORTED, "")
-            self.problems.count(
-                f"The topic {self.topic}",
-                len(refusals),
-                lambda count: f"Messages refused: {count}. The last: {last}",
-            )
+            subject, words = f"The topic {self.topic}", "Messages refused: {}.".format
+            self.problems.count(subject, len(refusals), words, quote=f" The last: {last}")
         return 0 if spool.oldest(self._line, 1) else None
 
     def _import(self, waiting: list[Waiting], options: ReadOptions) -> list[str]:
@@ -122,7 +121,7 @@ class TopicSource(SourceWorker):
         refusals = []
         for each in waiting:
             try:
-                self.ask(each.about, each.body)
+                self.ask(each.about, each.body, each.id)
             except Exception as error:
                 refusals.append(why_refused(error))
         return refusals
@@ -151,7 +150,7 @@ class FolderSource(SourceWorker):
 
     def _ask_about(self, path: Path) -> None:
         with path.open("rb") as file:
-            self.ask(source_of(path), file.read(MAX_FILE_BYTES + 1))
+            self.ask(source_of(path), file.read(MAX_FILE_BYTES + 1), path.stat().st_ctime_ns)
 
 
 class Questions(Worker):

@@ -21,6 +21,7 @@ class Problems:
     def __init__(self) -> None:
         self.current: dict[str, str] = {}  # replaced and never changed, so any thread may read it
         self._counts = Counter[str]()
+        self._unquoted: dict[str, str] = {}
         self._lock = threading.RLock()
 
     def note(self, subject: str, problem: str | None) -> None:
@@ -32,15 +33,22 @@ class Problems:
             elif subject in self.current:
                 self.current = {key: each for key, each in self.current.items() if key != subject}
 
-    def count(self, subject: str, more: int, words: Callable[[str], str]) -> None:
+    def count(self, subject: str, more: int, words: Callable[[str], str], quote: str = "") -> None:
         """For what is lost or refused, which stays told until the settings change."""
         with self._lock:
             self._counts[subject] += more
-            self.note(subject, words(f"{self._counts[subject]:,}"))
+            self._unquoted[subject] = words(f"{self._counts[subject]:,}")
+            self.note(subject, self._unquoted[subject] + quote)
+
+    def drop_quotes(self) -> None:
+        """They may name a household that has been forgotten since."""
+        with self._lock:
+            for subject, words in self._unquoted.items():
+                self.note(subject, words)
 
     def clear(self) -> None:
         with self._lock:
-            self.current, self._counts = {}, Counter()
+            self.current, self._counts, self._unquoted = {}, Counter(), {}
 
     @contextmanager
     def noting(self, subject: str) -> Iterator[None]:
