@@ -222,6 +222,7 @@ def test_a_message_comes_once_though_an_earlier_or_another_topic_fits_it(device,
     broker.send("ask/1", ANN)
     broker.send("nightfleet/predict/travel", ANN)
     assert answered(device, broker, "ask/1") == ["ann"]
+    eventually(lambda: broker.on("nightfleet/answer/travel"))
     device.connected(broker)
     assert len(broker.on("nightfleet/answer/travel")) == 1
 
