@@ -114,7 +114,7 @@ class HeldSum:
         trained, unit = np.delete(numbers, measured), order.unit / order.share
         return (
             fixed_point.encode_change(trained, unit, order.width, self.change.rounding),
-            fixed_point.encode_statistics(order.share * numbers[measured].astype(np.float64)),
+            fixed_point.encode_statistics(numbers[measured], order.share),
         )
 
     def _tallies(self, order: m.Conceal) -> Array:

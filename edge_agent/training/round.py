@@ -93,7 +93,9 @@ class Round:
         dataset, mask = self.tonight.dataset, mask_by_magnitude(weights, self.layout, self.ratio)
         kept, self.private = prune(weights, self.layout, mask), replace(self.private, mask=mask)
         people = self.while_wanted(dataset.people())
-        gradients = (self.loss_and_gradients(kept, batch)[1] for batch in people)
+        # Not `loss_and_gradients`, whose dropout is the same in every call.
+        engine, whole = self._stepping_tonight(), kept | self.private.weights
+        gradients = (named(GRADIENT, engine.run("train", whole, batch)) for batch in people)
         recipe = self.tonight.recipe
         progress = (self.order.turn.round - 0.5) / self.tonight.plan.rounds
         moved = noisy_step(self._moving(kept), gradients, dataset.examples, recipe, rho, progress)
@@ -108,7 +110,7 @@ class Round:
         optimiser = OPTIMISERS[recipe.optimiser](
             self._moving(kept) | private.weights, recipe, private.weights, moments
         )
-        engine = self._stepping(self.name, self.tonight.plan.base or 0, self.order.turn.round)
+        engine = self._stepping_tonight()
         engine.statistics, self._fits = statistics_in(kept), self._fits + 1
         for step in steps:
             found = yield from gradients(engine, kept | optimiser.weights | engine.statistics, step)
@@ -126,6 +128,9 @@ class Round:
     def _moving(self, weights: Arrays) -> Arrays:
         trained = without_statistics(weights)
         return {name: each for name, each in trained.items() if name not in self.layout.idle}
+
+    def _stepping_tonight(self) -> Stepping:
+        return self._stepping(self.name, self.tonight.plan.base or 0, self.order.turn.round)
 
     def _stepping(self, *purpose: str | int) -> Stepping:
         seed = self.tonight.plan.terms.seed

@@ -8,7 +8,7 @@ from statistics import median, median_low
 import numpy as np
 
 from nightfleet_core.methods.combiner import Aggregate, Combiner, Replies
-from nightfleet_core.models.statistics import places_of_statistics
+from nightfleet_core.models.statistics import places_of_statistics, statistics_in
 from nightfleet_core.models.weights import flat, shaped
 from nightfleet_core.protocol.messages import Trained
 from nightfleet_core.values import Array, Arrays
@@ -18,7 +18,10 @@ _BLOCK_NUMBERS = 2**22  # in memory at once
 
 
 def clipped_mean(combiner: Combiner, previous: Arrays, replies: Replies) -> Arrays:
-    """A mean in which no change is larger, and no device weighs more, than the median one."""
+    """A mean in which no change is larger, and no device weighs more, than the median one.
+
+    Running statistics have no common size to be clipped to, so each takes its median.
+    """
     change_in, measured = partial(_change_in, combiner, previous), places_of_statistics(previous)
     sizes = [
         float(np.sqrt(np.nanmean(np.square(np.delete(change_in(each), measured), dtype="f8"))))
@@ -31,7 +34,10 @@ def clipped_mean(combiner: Combiner, previous: Arrays, replies: Replies) -> Arra
         change, share = change_in(reply).astype(np.float64), min(reply.examples, most)
         total += share * (limit / size if size > limit else 1) * np.nan_to_num(change)
         whole += share * ~np.isnan(change)
-    return shaped(start + total / np.maximum(whole, 1), previous)
+    mean = shaped(start + total / np.maximum(whole, 1), previous)
+    if statistics_in(previous):
+        mean |= statistics_in(ROBUST["median"](combiner, previous, replies))
+    return mean
 
 
 def _without_extremes(

@@ -16,7 +16,7 @@ LARGEST_SUMMARY = 2.0**24
 
 _SUMMARY_UNIT = LARGEST_SUMMARY * (MOST_IN_AN_EXCHANGE + 1) / 2**63
 _LARGEST_TALLY, _FRACTION = 2.0**48, 2.0**40  # which leave room for 32,000 devices
-_LARGEST_STATISTIC, _FINE = 2.0**32, 2.0**-30  # for a device's share of one
+_LARGEST_STATISTIC = 2.0**62  # the devices' shares of a change add up to no more than that
 _MOST_DEVICES_BY_WIDTH = {1: 24, 2: 8000}  # so that rounding stays under a fifth of the change
 
 
@@ -61,13 +61,16 @@ def decode_change(total: Array, unit: float) -> Array:
     return np.asarray(total.view(f"<i{total.itemsize}") * unit)
 
 
-def encode_statistics(change: Array) -> Array:
-    units = np.rint(change.astype(np.float64).clip(-_LARGEST_STATISTIC, _LARGEST_STATISTIC) / _FINE)
-    return np.asarray(units.astype("<i8").view(WIDE))
+def encode_statistics(change: Array, share: float) -> Array:
+    """Whole parts, and then fractions: the variance of raw prices or pressures needs both."""
+    numbers = share * change.astype(np.float64).clip(-_LARGEST_STATISTIC, _LARGEST_STATISTIC)
+    whole, fraction = np.divmod(numbers, 1)
+    return np.concatenate([whole, np.rint(fraction * _FRACTION)]).astype("<i8").view(WIDE)
 
 
 def decode_statistics(total: Array) -> Array:
-    return decode_change(total, _FINE)
+    whole, fraction = np.split(total.view("<i8"), 2)
+    return np.asarray(whole + fraction / _FRACTION)
 
 
 def encode_tallies(tallies: Mapping[str, Tally], names: Sequence[str]) -> Array:

@@ -6,11 +6,15 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 from coordinator.jobs.jobs import make_job
+from edge_agent.training.round import Round
 from export.declared import build
 from nightfleet.simulation.fleet import AMPLE
-from nightfleet_core.models.graphs import Blueprint
+from nightfleet_core.methods.fedavg.train import FedAvg
+from nightfleet_core.models.graphs import NOISE, Blueprint
+from nightfleet_core.models.runtime import OnnxEngine
 from nightfleet_core.models.weights import unpack
 from nightfleet_core.protocol import messages as m
+from nightfleet_core.sums import fixed_point
 from tests.nights.scenes import DEVICES, Fleet, same_models
 
 
@@ -39,6 +43,24 @@ def test_running_statistics_are_those_of_the_pooled_records(aggregation, compres
     assert_allclose(weights["statistic/norm.running_mean"], own.mean((0, 1)), rtol=1e-4)
     pooled = own.var(1, ddof=1).mean(0) + own.mean(1).var(0)
     assert_allclose(weights["statistic/norm.running_var"], pooled, rtol=2e-3)
+
+
+def test_a_secure_sum_holds_statistics_of_any_size():
+    change = np.array([1e-7, -3.5, 1.1e10, 3e18], np.float32)
+    total = sum(fixed_point.encode_statistics(change, share) for share in (0.2, 0.3, 0.5))
+    assert_allclose(fixed_point.decode_statistics(total), change, rtol=1e-4)
+
+
+def test_one_device_cannot_spoil_the_statistics_under_clipping(monkeypatch):
+    honest, mean = Round.fit, "statistic/norm.running_mean"
+
+    def fit(device, *given):
+        weights = yield from honest(device, *given)
+        return weights | {mean: weights[mean] + 1e6 * (device.name == "east")}
+
+    monkeypatch.setattr(Round, "fit", fit)
+
+    assert abs(after(rounds=1, aggregation="clipped").served("west").weights[mean]).max() < 1e3
 
 
 def test_where_any_device_prunes_each_serves_statistics_of_its_own():
@@ -86,3 +108,22 @@ def test_weight_decay_leaves_a_detached_weight_alone():
 
 def test_dropout_repeats_from_the_seed():
     assert same_models(after(aggregation="mean"), after(aggregation="mean"))
+
+
+def test_a_private_round_draws_new_dropout_for_each_person(monkeypatch):
+    drawn, run = [], OnnxEngine.run
+
+    def noting(engine, graph, weights, arrays):
+        drawn.extend([arrays[NOISE].tobytes()] if graph == "train" else [])
+        return run(engine, graph, weights, arrays)
+
+    def train(method, device, weights):
+        device.tonight.dataset.people = lambda: device.tonight.dataset.batches(None, None)[:2]
+        yield from ()
+        return device.train_privately(weights, rho=1e6)
+
+    monkeypatch.setattr(OnnxEngine, "run", noting)
+    monkeypatch.setattr(FedAvg, "train", train)
+    Fleet().run_night(make_job("toys", "deep", "fedavg", {}, 2, aggregation="mean"))
+
+    assert len(set(drawn)) == len(drawn) >= 2 * 2 * len(DEVICES)

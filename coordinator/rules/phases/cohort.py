@@ -130,8 +130,9 @@ class TrainedCohort(Cohort):
         self._combiner, self._updates = combiner, updates
         self._width = fixed_point.width_for(len(updates), is_compressed=is_compressed)
         self._size, self._measured = flat(previous).size, places_of_statistics(previous)
-        self._totals[2] = np.zeros(self._measured.stop - self._measured.start, fixed_point.WIDE)
-        self._totals[0] = np.zeros(self._size - self._totals[2].size, f"<u{self._width}")
+        measured = self._measured.stop - self._measured.start
+        self._totals[0] = np.zeros(self._size - measured, f"<u{self._width}")
+        self._totals[2] = fixed_point.encode_statistics(np.zeros(measured), 0)
         self._shares: dict[str, float] = {}
         self._unit = 1.0
         self._is_summed = np.ones(0, bool)  # for each weight

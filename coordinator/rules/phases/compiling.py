@@ -12,6 +12,7 @@ from nightfleet_core.errors import Refusal
 from nightfleet_core.methods.combiner import Combiner, Lineup, make_combiner
 from nightfleet_core.methods.robust import ROBUST
 from nightfleet_core.models.graphs import Compiled
+from nightfleet_core.models.onnx_file import WIDTH_OF
 from nightfleet_core.models.state_dict import started_from
 from nightfleet_core.models.statistics import statistics_in
 from nightfleet_core.models.weights import find_flaw, pack, unpack
@@ -123,7 +124,8 @@ def _needs_of(model: Compiled) -> list[str]:
     takes_ids = any(port.ids for port in model.layout.inputs.values())
     is_plain = not (model.frozen or statistics_in(model.weights) or model.layout.draws or takes_ids)
     has_spans = any(layer.spans for layer in model.layout.layers.values())
-    return [] if is_plain and not has_spans else [m.ANY_MODEL]
+    has_widths = any(WIDTH_OF.encode() in graph for graph in model.graphs.values())
+    return [] if is_plain and not has_spans and not has_widths else [m.ANY_MODEL]
 
 
 def combiner_of(night: Night, blobs: Blobs) -> Combiner:
