@@ -6,28 +6,28 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from export.check_inputs import Lengths, disturbed, inputs_to_try, shape_of
 from export.declared import arguments_of, frozen_weights, shared_weights
 from export.layers import whole_widths
-from export.model import Model
+from export.model import Model, features_of
+from export.parts import parts_of
 from export.torch_engine import TorchEngine
 from nightfleet_core.errors import Refusal
-from nightfleet_core.models.formulas import axes_in, value_of
+from nightfleet_core.models.formulas import axes_in
 from nightfleet_core.models.graphs import (
     GRADIENT,
-    NOISE,
     PEERS,
     PEERS_GRADIENT,
     SUMMARY,
     WEIGHT,
     GraphName,
-    Port,
 )
 from nightfleet_core.models.onnx_file import assemble
 from nightfleet_core.models.pruning import MAX_RATIO, kept_units
 from nightfleet_core.models.runtime import OnnxEngine, Session
 from nightfleet_core.models.statistics import is_statistic
-from nightfleet_core.seeds import Rng, rng_for
-from nightfleet_core.values import Array, Arrays
+from nightfleet_core.seeds import rng_for
+from nightfleet_core.values import Arrays
 
 # Of an array's largest value. Rounding mostly stays far below this, and a wrong operator far above.
 _TOLERANCE = 1e-3
@@ -39,7 +39,6 @@ _NUDGE, _TIMES_TORCHS_OWN = 1e-6, 4
 _DRAWS = 3
 _MOST_NUMBERS = 2**22  # in one input of a check
 
-Lengths = Mapping[str, int]
 Results = dict[GraphName, Arrays]
 
 
@@ -49,8 +48,13 @@ def check(
     comparison = Comparison(model, graphs)
     for lengths in _lengths_to_try(model, turning_points):
         faults = (comparison.fault(lengths, draw) for draw in range(_DRAWS))
-        if (fault := next(faults)) and all(faults):
-            raise Refusal(fault)
+        try:
+            if (fault := next(faults)) and all(faults):
+                raise Refusal(fault)
+        except (IndexError, RuntimeError, ValueError):
+            # After a bare `squeeze()` torch may fail on one example. A graph keeps the batch.
+            if lengths.get("batch") != 1:
+                raise
 
 
 @dataclass
@@ -63,9 +67,17 @@ class Comparison:
     def __post_init__(self) -> None:
         self._frozen = frozen_weights(self.model)
         self._engine = OnnxEngine(self.graphs, frozen=lambda: self._frozen)
+        self._is_as_loaded = False
 
     def fault(self, lengths: Lengths, draw: int) -> str | None:
         weights, arrays, expected = _example(self.model, lengths, draw, self.graphs)
+        for name, buffer in self.model.named_buffers():
+            frozen = self._frozen.get(name)
+            if frozen is not None and buffer.numpy(force=True).tobytes() != frozen.tobytes():
+                return (
+                    f"its buffer `{name}` changes for some inputs only, or in `eval()`. A running "
+                    "statistic must change in every training step, and nowhere else."
+                )
         for graph, wanted in expected.items():
             found = self._run(graph, weights, arrays)
             if _difference(found, wanted, wanted):
@@ -80,6 +92,21 @@ class Comparison:
             summary = expected["summary"]
             if _difference(summary, expected["predict"], expected["predict"]):
                 return f"its output `{SUMMARY}` is not what its `summary` method gives."
+        return self._fault_once_loaded(weights, arrays, expected["release"])
+
+    def _fault_once_loaded(self, weights: Arrays, arrays: Arrays, expected: Arrays) -> str | None:
+        """Graphs and their reference both swap the module's weights, so both may miss one."""
+        own = parts_of(self.model).changing
+        if self._is_as_loaded or any(weights[name].shape != own[name].shape for name in own):
+            return None
+        loaded = TorchEngine(self.model).answer_once_loaded(weights, self._frozen, arrays)
+        if difference := _difference(loaded, expected, expected):
+            return (
+                f"it answers otherwise once weights are loaded into it: {difference}. Read each "
+                "weight from its module in `forward`. Do not keep one in a plain list or a "
+                "closure (use nn.ParameterList), or merge weights in `eval()`."
+            )
+        self._is_as_loaded = True
         return None
 
     def _run(self, graph: GraphName, weights: Arrays, arrays: Arrays) -> Arrays:
@@ -115,10 +142,10 @@ def _example(
         ports[PEERS_GRADIENT] = ports[PEERS]
     weights = {}
     for name in [name for name in ports if name.startswith(WEIGHT)]:
-        shape, name = _shape(ports.pop(name), lengths), name.removeprefix(WEIGHT)
+        shape, name = shape_of(ports.pop(name), lengths), name.removeprefix(WEIGHT)
         start = initial[name][tuple(map(slice, shape))] if name in initial else np.zeros(shape)
-        weights[name] = _disturbed(start, rng, keeps_sign=is_statistic(name))
-    kinds = _inputs_to_try(model, ports, lengths, rng)
+        weights[name] = disturbed(start, rng, keeps_sign=is_statistic(name))
+    kinds = inputs_to_try(model, ports, lengths, rng)
     for arrays, is_last in zip(kinds, (False, False, True), strict=True):
         try:
             results = _torchs_results(model, graphs, weights, arrays)
@@ -134,50 +161,12 @@ def _example(
     )
 
 
-def _disturbed(start: Array, rng: Rng, *, keeps_sign: bool) -> Array:
-    """A layer that starts at zero would hide every fault below it."""
-    noise = rng.random(start.shape, np.float32) * 2 - 1
-    if keeps_sign:
-        return np.asarray(np.where(start == 0, 0.1 * noise, start * (1 + 0.2 * noise)), "float32")
-    return np.asarray(start + noise * min(0.1, float(start.std()) or 0.1), "float32")
-
-
-def _inputs_to_try(
-    model: Model, ports: Mapping[str, Port], lengths: Lengths, rng: Rng
-) -> Iterator[Arrays]:
-    """Of both signs at first. But models take logarithms, of an input or of what it leaves of 1."""
-    signed, positive, shares = {}, {}, {}
-    for name, port in ports.items():
-        shape = _shape(port, lengths)
-        if port.ids or name == NOISE:
-            drawn = _ids(port.ids, shape, rng) if port.ids else rng.random(shape, np.float32)
-            signed[name] = positive[name] = shares[name] = drawn
-            continue
-        positive[name] = np.asarray(rng.uniform(0.1, 1, shape), "float32")
-        shares[name] = positive[name] / math.prod(
-            each for each in port.shape if isinstance(each, int)
-        )
-        is_target = name in model.targets
-        signed[name] = (
-            positive[name] if is_target else np.asarray(rng.normal(size=shape), "float32")
-        )
-    yield from (signed, positive, shares)
-
-
-def _ids(count: int, shape: list[int], rng: Rng) -> Array:
-    """Some repeat, and some are 0, which often means padding."""
-    ids = rng.integers(count, size=shape)
-    if ids.ndim > 1 and shape[-1] > 2:
-        ids[..., -1], ids[..., 1] = 0, ids[..., 0]
-    return np.asarray(ids)
-
-
 def _torchs_results(
     model: Model, graphs: Collection[GraphName], weights: Arrays, arrays: Arrays
 ) -> Results:
     engine, results = TorchEngine(model), Results()
     for graph in graphs:
-        if graph == "release" and not model.features:
+        if graph == "release" and not features_of(model):
             results[graph] = results["predict"]
             continue
         try:
@@ -194,10 +183,6 @@ def _nudged(weights: Arrays) -> Arrays:
         name: each * (1 + np.float32(_NUDGE) * (2 * rng.random(each.shape, np.float32) - 1))
         for name, each in weights.items()
     }
-
-
-def _shape(port: Port, lengths: Lengths) -> list[int]:
-    return [value_of(axis, lengths) for axis in port.shape]
 
 
 def _lengths_to_try(model: Model, turning_points: Collection[tuple[str, int]]) -> Iterator[Lengths]:
@@ -219,7 +204,7 @@ def _lengths_to_try(model: Model, turning_points: Collection[tuple[str, int]]) -
     # A trace holds one side of each branch, so try the lengths that would take the other.
     for axis, length in [*((axis, 1) for axis in others), *sorted(turning_points)]:
         lengths = usual | {axis: length}
-        largest = max(math.prod(_shape(port, lengths)) for port in model.inputs.values())
+        largest = max(math.prod(shape_of(port, lengths)) for port in model.inputs.values())
         if length <= widths.get(axis, length) and (length == 1 or largest <= _MOST_NUMBERS):
             yield lengths
 
@@ -230,9 +215,10 @@ def _difference(found: Arrays, expected: Arrays, nudged: Arrays) -> str | None:
     if nudged is not expected:
         tolerance += _TIMES_TORCHS_OWN * gradient_error(nudged, expected)
     for name, array in found.items():
-        if array.shape != expected[name].shape:
+        # Of one example, a bare `squeeze()` drops the batch in torch, and not in a graph.
+        if array.squeeze().shape != expected[name].squeeze().shape:
             return f"`{name}` has the shape {array.shape}, not {expected[name].shape}"
-        gap = np.abs(array - expected[name]).max(initial=0)
+        gap = np.abs(array.squeeze() - expected[name].squeeze()).max(initial=0)
         allowed = tolerance * sizes[name] + _NEGLIGIBLE * max(sizes.values())
         if not gap <= allowed and not gap <= allowed + _TIMES_TORCHS_OWN * np.abs(
             nudged[name] - expected[name]

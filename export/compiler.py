@@ -8,7 +8,7 @@ from export.declared import arguments_of, frozen_weights, layout_of, shared_weig
 from export.faults import explain
 from export.int8 import int8_graph
 from export.layers import FixedWidths, check_widths_stay_free, declared_layers, layers_of, leave_out
-from export.model import Model, Tensors
+from export.model import Model, Tensors, features_of
 from export.operators import RULES
 from export.parts import parts_of
 from export.torch_engine import compute
@@ -45,7 +45,7 @@ def _compile(model: Model) -> Compiled:
     names: list[GraphName] = ["predict", "train"]
     if PEERS in model.inputs:
         names += ["summary", "summary_gradient"]
-    if model.features:
+    if features_of(model):
         names += ["features", "release"]
     traces = {name: trace_of(model, name) for name in names}
     graphs: dict[GraphName, bytes] = {
@@ -56,7 +56,7 @@ def _compile(model: Model) -> Compiled:
     frozen, shared = frozen_weights(model), shared_weights(model)
     # Scoring it would take exchanges of its own, which one device cannot ask for.
     weights = frozen | shared
-    if model.features:
+    if features_of(model):
         # Only the frozen part is rounded, so that its features can be kept as the float ones are.
         weights = {name: weights[name] for name in readers(graphs["features"])}
         if int8 := int8_graph(graphs["features"], weights):
@@ -96,7 +96,7 @@ def _check_is_frozen(traced: Trace) -> None:
 
 
 def _check_shapes(model: Model, traced: Trace) -> None:
-    ports = {**model.features, **model.outputs}
+    ports = {**features_of(model), **model.outputs}
     promised = {name: port.shape for name, port in ports.items()} | {LOSS: ()}
     if PEERS in model.inputs:
         promised[SUMMARY] = model.inputs[PEERS].shape

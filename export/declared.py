@@ -1,11 +1,13 @@
 """Builds a model, and reads from its declarations what each graph takes."""
 
 import importlib
+import random
 
+import numpy as np
 import torch
 
 from export.layers import check_layers, free_shape, layers_of
-from export.model import Model, Tensors
+from export.model import Model, Tensors, declared, features_of
 from export.parts import parts_of
 from export.state_names import state_names_of
 from nightfleet_core.errors import Refusal
@@ -31,6 +33,9 @@ def build(blueprint: Blueprint, seed: int) -> Model:
     module, _, name = blueprint.builder.partition(":")
     builder = getattr(importlib.import_module(module), name)
     torch.manual_seed(seed % 2**64)
+    # A frozen weight that differs from build to build would have every night start afresh.
+    np.random.seed(seed % 2**32)
+    random.seed(seed)
     model = builder(**blueprint.arguments)
     if not isinstance(model, Model):
         raise Refusal(f"it makes a {type(model).__name__}. Derive it from export.model.Model.")
@@ -53,8 +58,8 @@ def layout_of(model: Model) -> Layout:
         outputs=dict(model.outputs),
         private=private,
         layers=dict(layers_of(model)),
-        features=dict(model.features),
-        preparation=dict(model.preparation),
+        features=features_of(model),
+        preparation=declared(model, "preparation"),
         draws=parts_of(model).draws,
         idle=parts_of(model).idle,
         state=state_names_of(model),
@@ -78,7 +83,7 @@ def arguments_of(model: Model, graph: GraphName) -> dict[str, Port]:
     """Everything that a graph is given, weights last."""
     parts = parts_of(model)
     ports = dict(
-        model.features if model.features and graph in ("train", "predict") else model.inputs
+        features_of(model) if features_of(model) and graph in ("train", "predict") else model.inputs
     )
     if graph == "train":
         ports |= model.targets
@@ -96,7 +101,7 @@ def arguments_of(model: Model, graph: GraphName) -> dict[str, Port]:
 
 
 def _check_declarations(model: Model) -> None:
-    weights = dict(model.named_parameters())
+    weights, features = dict(model.named_parameters()), features_of(model)
     faults = {
         "is not float32. Devices compute in nothing else, so call .float() on the model": [
             name
@@ -119,11 +124,11 @@ def _check_declarations(model: Model) -> None:
         ],
         'must have the axis "batch" and then fixed lengths, since the model has `features`': [
             name
-            for name, port in ({**model.inputs, **model.features} if model.features else {}).items()
+            for name, port in (features and {**model.inputs, **features}).items()
             if port.shape[:1] != ("batch",) or any(isinstance(n, str) for n in port.shape[1:])
         ],
         "is one of `features`, and also an input or a target. Rename it": [
-            name for name in model.features if name in model.inputs or name in model.targets
+            name for name in features if name in model.inputs or name in model.targets
         ],
         f"must be an output of a model that has the input `{PEERS}`": [
             SUMMARY for name in model.inputs if name == PEERS and SUMMARY not in model.outputs

@@ -1,6 +1,7 @@
 """What a torch model declares, so that it can be compiled."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -31,15 +32,13 @@ class Model(nn.Module):
     private: Mapping[str, float] = {}
     row_axis: str = "stations"
 
+    # These three are optional, and have no default, which would hide a module of the same name.
     # What a frozen first part makes of the inputs. Devices compute it once for each example.
-    features: Mapping[str, Port] = {}
-
+    features: Mapping[str, Port]
+    # Computes the declared `features`, which `forward` then gets in place of the inputs.
+    extract: Callable[[Tensors], Tensors]
     # What a device needs to make the inputs, beside their shapes: how a photo is cropped, say.
-    preparation: Mapping[str, object] = {}
-
-    def extract(self, inputs: Tensors) -> Tensors:
-        """Compute the declared `features`, which `forward` then gets in place of the inputs."""
-        raise NotImplementedError
+    preparation: Mapping[str, object]
 
     def forward(self, inputs: Tensors) -> Tensors:
         """Compute the declared outputs. Further entries, such as logits, reach only `loss`."""
@@ -52,3 +51,13 @@ class Model(nn.Module):
     def summary(self, inputs: Tensors) -> Tensor:
         """What this device adds to an exchange, in the shape of `peers` and without reading it."""
         raise NotImplementedError
+
+
+def features_of(model: Model) -> dict[str, Port]:
+    return {name: each for name, each in declared(model, "features").items() if type(each) is Port}
+
+
+def declared(model: Model, name: str) -> dict[str, Any]:
+    """An optional declaration. A model may also use its name for something of its own."""
+    found = getattr(model, name, None)
+    return dict(found) if isinstance(found, Mapping) else {}

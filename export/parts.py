@@ -3,12 +3,15 @@
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from typing import Any
+from unittest import mock
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
+from torch.distributions import Distribution
 
-from export.model import Model, Tensors
+from export.model import Model, Tensors, features_of
 from export.noise import Drawing
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import PEERS, SUMMARY, Port
@@ -59,14 +62,32 @@ def _in_modes(model: nn.Module, modes: Mapping[str, bool]) -> Iterator[None]:
     # In `eval()` torch has a fused transformer, which cannot be traced and blanks padded places.
     was_fused = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)
-    for name, module in model.named_modules():
-        module.training = modes.get(name, module.training)
     try:
-        yield
+        model.train()  # where modules drop what they have worked out from earlier weights
+        for name, module in model.named_modules():
+            module.training = modes.get(name, module.training)
+        # A distribution would look at the values of its arguments.
+        with mock.patch.object(Distribution, "_validate_args", False):
+            yield
     finally:
         torch.backends.mha.set_fastpath_enabled(was_fused)
         for module, mode in before.items():
             module.training = mode
+
+
+def call_with(caller: nn.Module, replaced: Mapping[str, Tensor | None], *arguments: Any) -> Any:
+    """Call a module with other tensors in place of these of its `model`, and of those tied to them.
+
+    Left to find ties, torch would swap a module that has two names twice, and never swap it back.
+    """
+    places = {
+        f"{path}.{name}": each
+        for path, module in caller.named_modules()
+        for name, each in (module._parameters | module._buffers).items()
+    }
+    by_id = {id(places[f"model.{name}"]): each for name, each in replaced.items()}
+    swaps: Any = {name: by_id[id(each)] for name, each in places.items() if id(each) in by_id}
+    return torch.func.functional_call(caller, swaps, arguments, tie_weights=False)
 
 
 def _sort(model: Model) -> Parts:
@@ -103,7 +124,6 @@ def _training_modes(model: Model) -> dict[str, bool]:
         if hasattr(each, "running_mean") and (flags := _own_flags(each)) and not any(flags)
     }
     with _in_modes(model, {}):
-        model.train()
         return {name: each.training and name not in resting for name, each in modules.items()}
 
 
@@ -141,14 +161,14 @@ def _one_step(model: Model, modes: Mapping[str, bool]) -> tuple[Tensors, tuple[s
         torch.manual_seed(0)
         inputs, targets = (
             {name: example(port) for name, port in ports.items()}
-            for ports in (model.features or model.inputs, model.targets)
+            for ports in (features_of(model) or model.inputs, model.targets)
         )
-    copies = {f"model.{name}": each.clone() for name, each in model.named_buffers()}
+    copies = {name: each.clone() for name, each in model.named_buffers()}
     for name in model.private:
         row = model.get_parameter(name).shape[1:]
-        copies[f"model.{name}"] = torch.zeros(3, *row, requires_grad=True)
+        copies[name] = torch.zeros(3, *row, requires_grad=True)
     with _in_modes(model, modes), Drawing(None) as drawing:
-        after, idle = torch.func.functional_call(Step(), copies, (inputs, targets))
+        after, idle = call_with(Step(), copies, inputs, targets)
     return after, idle, drawing.count > 0
 
 

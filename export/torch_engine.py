@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from export.model import Model, Tensors
+from export.model import Model, Tensors, features_of
 from export.noise import Drawing
-from export.parts import COUNTER, evaluating, parts_of, training
+from export.parts import COUNTER, call_with, evaluating, parts_of, training
 from export.widths import fitted_to_widths
 from nightfleet_core.models.graphs import (
     GRADIENT,
@@ -35,6 +35,27 @@ class TorchEngine:
         results = compute(self._model, graph, self._tensors(weights), self._tensors(arrays))
         return {name: result.numpy() for name, result in results.items()}
 
+    def answer_once_loaded(self, weights: Arrays, frozen: Arrays, arrays: Arrays) -> Arrays:
+        """What its user gets, who loads these whole weights into the module and calls `eval()`.
+
+        `frozen` must be the module's own: they are put back, in case `eval()` has changed them.
+        """
+        model, parts = self._model, parts_of(self._model)
+        own = {name: each.detach().numpy().copy() for name, each in parts.changing.items()}
+
+        def load(values: Arrays) -> None:
+            model.train()
+            for name, tensor in (parts.changing | parts.frozen).items():
+                tensor.detach().numpy()[...] = values[name]
+
+        with evaluating(model), Drawing(None), sdpa_kernel(SDPBackend.MATH), torch.no_grad():
+            try:
+                load(weights | frozen)
+                results = _Graphs(model).eval()("release", {}, self._tensors(arrays))
+                return {name: each.detach().numpy().copy() for name, each in results.items()}
+            finally:
+                load(own | frozen)
+
     def _tensors(self, arrays: Arrays) -> Tensors:
         return {
             name: torch.tensor(array, dtype=self._types.get(name, torch.float32))
@@ -55,11 +76,7 @@ def compute(model: Model, graph: GraphName, weights: Tensors, batch: Tensors) ->
         if parts.draws:
             modes.enter_context(Drawing(batch[NOISE] if graph == "train" else None))
             modes.enter_context(sdpa_kernel(SDPBackend.MATH))
-        results = torch.func.functional_call(
-            _Graphs(model),
-            {f"model.{name}": each for name, each in replaced.items()},  # type: ignore[misc]
-            (graph, trained, batch),
-        )
+        results = call_with(_Graphs(model), replaced, graph, trained, batch)
     return {name: each.detach() if each.requires_grad else each for name, each in results.items()}
 
 
@@ -75,16 +92,16 @@ class _Graphs(nn.Module):
             return self._compute(graph, weights, batch)
 
     def _compute(self, graph: GraphName, weights: Tensors, batch: Tensors) -> Tensors:
-        model = self.model
+        model, features = self.model, features_of(self.model)
         inputs = {name: batch[name] for name in model.inputs if name in batch}
-        if model.features and graph in ("train", "predict"):
-            inputs = {name: batch[name] for name in model.features}
-        elif model.features:
+        if features and graph in ("train", "predict"):
+            inputs = {name: batch[name] for name in features}
+        elif features:
             inputs = model.extract(inputs)
         sources = {GRADIENT + name: weight for name, weight in weights.items()}
         match graph:
             case "features":
-                return {name: inputs[name] for name in model.features}
+                return {name: inputs[name] for name in features}
             case "predict" | "release" | "int8":
                 outputs = model(inputs)
                 return {name: outputs[name] for name in model.outputs}

@@ -16,7 +16,9 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from export.stand_ins import STAND_INS
+from export.stand_ins.table import stands_in_for
 from export.tracing.origin import origin_in
+from nightfleet_core.errors import Refusal
 
 
 @contextmanager
@@ -41,6 +43,17 @@ def while_tracing(model: nn.Module, after_each: Callable[[], None]) -> Iterator[
 
 def _len(sized: Any) -> int:
     return sized.shape[0] if isinstance(sized, Tensor) else builtins.len(sized)
+
+
+@stands_in_for(Tensor.data.__set__)  # type: ignore[attr-defined]
+def _set_data(tensor: Tensor, values: Tensor) -> None:
+    """No operator runs for `tensor.data = values`, so a trace would miss it."""
+    if tensor.requires_grad:
+        raise Refusal(
+            "it changes a weight while it runs, which only the optimiser may. Compute with a "
+            "changed copy instead, as torch.nn.utils.parametrize does."
+        )
+    tensor.copy_(values.detach())
 
 
 class _Functions(TorchFunctionMode):

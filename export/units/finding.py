@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from export.faults import explain
-from export.model import Model, Tensors
+from export.model import Model, Tensors, features_of
 from export.parts import parts_of
 from export.torch_engine import compute
 from export.units.axes import NO_LAYER, Axes, Axis, fresh, join, keep_whole, runs_of
@@ -103,7 +103,7 @@ def _example(model: Model) -> tuple[Tensors, Tensors]:
         return torch.rand(shape, generator=generator)
 
     noise = Port(shape=(NOISE_LENGTH,), meaning="")
-    ports = {**(model.features or model.inputs), **model.targets, NOISE: noise}
+    ports = {**(features_of(model) or model.inputs), **model.targets, NOISE: noise}
     weights = {name: each.detach() for name, each in parts_of(model).changing.items()}
     weights |= {name: torch.zeros(_FREE_LENGTH, *weights[name].shape[1:]) for name in model.private}
     return weights, {name: draw(port) for name, port in ports.items()}

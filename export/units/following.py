@@ -61,6 +61,7 @@ class Following(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self._rule_for = rule_for
         self.axes: MutableMapping[Tensor, Axes] = WeakIdKeyDictionary()
+        self._counted: MutableMapping[Tensor, Axis] = WeakIdKeyDictionary()  # by places along it
 
     def axes_of(self, tensor: Tensor) -> Axes:
         known = self.axes.get(tensor)
@@ -77,6 +78,11 @@ class Following(TorchDispatchMode):
             [each for each in tree_leaves(result) if isinstance(each, Tensor)],
             self.axes_of,
         )
+        # Pruning renumbers units. Most models never read the places that `max` also gives.
+        counted = (self._counted[each] for each in use.tensors if each in self._counted)
+        use.keep_whole(counted, "its units are chosen by their numbers, as experts are.")
+        if use.operator in ("max", "min") and len(use.results) == 2 and use.first:
+            self._counted[use.results[1]] = use.first[use.given["dim"]]
         rule = self._rule_for(func, use.operator)
         if (found := rule(use) if rule else None) is None:
             use.keep_whole(axis for each in use.tensors for axis in self.axes_of(each))

@@ -197,6 +197,7 @@ def marked(module):
     [
         (two_layers(lambda x: x.view(-1, 8)), r"does not run with fewer units.*x\.view\(-1, 8\)"),
         (two_layers(lambda x: x.roll(1, 1)), r"pass through `roll`.*x\.roll\(1, 1\)"),
+        (two_layers(lambda x: x * x.max(1, True).indices), "chosen by their numbers"),
         (two_layers(lambda x: x * torch.arange(x.shape[1])), "the result of `arange`"),
         (two_layers(lambda x: x.view(len(x), 2, -1).mT.flatten(1)), "several axes"),
         (two_layers(lambda x: fn.layer_norm(x, (8,))), r"normalized_shape=\[8\]"),
@@ -230,6 +231,10 @@ def test_a_model_that_is_wrong_only_when_pruned_compiles_whole():
 
     assert (layout_of(model).layers, pruning_of(model).share) == ({}, 0)
     assert "does not compile pruned" in pruning_of(model).left_out["layers.0"]
+
+
+def test_the_largest_of_some_units_leaves_them_prunable():
+    assert pruning_of(Checked(two_layers(lambda x: x - x.max(1, True).values), ROW)).layers
 
 
 def test_the_share_counts_the_weights_that_a_layer_touches():

@@ -60,6 +60,11 @@ def sampled(x, spread):
     return drawn * kept if spread.training else mean
 
 
+def from_distribution(x, spread):
+    mean, log = spread(x).chunk(2, -1)
+    return torch.distributions.Normal(mean, log.exp()).rsample()
+
+
 def encoder(**options):
     layer = nn.TransformerEncoderLayer(4, 2, 6, batch_first=True, **options)
     return nn.TransformerEncoder(layer, 1, enable_nested_tensor=False)
@@ -74,6 +79,11 @@ OF_NUMBERS = {
     "plain recurrence with relu": lambda: recurrent(nn.RNN, nonlinearity="relu"),
     "own attention": lambda: Around(own_attention, nn.Linear(4, 12)),
     "sampling": lambda: Around(sampled, nn.Linear(4, 6)),
+    "a distribution": lambda: Around(from_distribution, nn.Linear(4, 2)),
+    "a bare squeeze": lambda: Around(lambda x, a: a(x[:, 0]).squeeze(), nn.Linear(4, 1)),
+    "a bare squeeze that torch fails on for one example": lambda: Around(
+        lambda x, a: a(x).squeeze().softmax(1), nn.Linear(4, 1)
+    ),
     "dropouts": lambda: nn.Sequential(
         nn.Linear(4, 4), nn.Dropout1d(), nn.AlphaDropout(0.2), nn.PReLU(5), nn.GLU()
     ),

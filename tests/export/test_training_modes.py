@@ -105,3 +105,16 @@ def test_a_refusal_names_the_module_and_the_line(kind, cause, code):
 def test_a_norm_without_a_momentum_is_refused():
     with pytest.raises(Refusal, match="has momentum=None"):
         check_model(Checked(nn.BatchNorm1d(4, momentum=None), (4,)))
+
+
+def test_a_model_may_call_modules_of_its_own_as_the_optional_declarations_are_called():
+    class Named(Checked):
+        def __init__(self):
+            super().__init__(nn.Identity(), (4,))
+            self.preparation, self.features, self.extract = nn.Tanh(), nn.PReLU(), nn.Tanh()
+
+        def forward(self, inputs):
+            return {"output": self.extract(self.features(self.preparation(inputs["input"])))}
+
+    check_model(model := Named())
+    assert set(compile_graphs(model)) == {"train", "predict", "release"}
