@@ -27,7 +27,7 @@ PATIENCE_SECONDS = 20.0  # for which a reader or a new release waits while it ca
 _REST = 10  # times the CPU time of its last turn, so that a busy feed costs a tenth of a core
 _GIVE_WAY_SECONDS = 0.15  # after each day of a backlog: SQLite's writers try ten times a second
 _RETRY_SECONDS = 60.0
-_MOST_ANSWERS = 32
+_MANY_ANSWERS, _MOST_ANSWERS = 32, 256  # that wait to be kept: so many hasten the next turn
 
 _Asked = tuple[str | None, str, int]  # the job, the question, and how often records had changed
 
@@ -56,13 +56,16 @@ class Scorekeeper:
     def predict(
         self, task: str, job: str | None, asked: Mapping[str, object], ask_fleet: AskFleet
     ) -> Answer:
-        """The shelf's answer, which is only held on to. It is kept when records next change."""
+        """The shelf's answer, which is only held on to. The next turn keeps it."""
         answer = self._shelf.predict(task, job, asked, ask_fleet)
         if self._shelf.choose(task, job).task.scores_answers:
             with self._changed:
                 answers = self._answers.setdefault(task, {})
                 answers.pop(key := (job, repr(asked), self._changes), None)
                 answers[key] = answer
+                if len(answers) == _MANY_ANSWERS:
+                    self._rest_until = 0
+                    self._look_at(task, 0)
                 if len(answers) > _MOST_ANSWERS:
                     del answers[next(iter(answers))]
         return answer
@@ -91,9 +94,8 @@ class Scorekeeper:
 
     def _look_at(self, task: str, after: float) -> None:
         with self._changed:
-            if (due := time.monotonic() + after) < self._due.get(task, math.inf):
-                self._due[task] = due
-                self._changed.notify()
+            self._due[task] = min(time.monotonic() + after, self._due.get(task, math.inf))
+            self._changed.notify()
 
     def _work(self) -> None:
         while True:
