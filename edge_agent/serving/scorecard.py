@@ -112,7 +112,8 @@ def scorecard_remarks(card: Json) -> list[str]:
 
 
 def _maker(made_by: Json) -> str:
-    return str(made_by["release"]) + (f" ({made_by['model']})" * (made_by["model"] != FLEET))
+    release, model = made_by["release"], made_by["model"]
+    return str(release) if model == FLEET else f"{release} ({model})"
 
 
 def alarms_table(alarms: Sequence[Json]) -> Table:
@@ -148,7 +149,7 @@ def _on_page(card: Json) -> list[Element]:
         for name, (header, form, needs) in _COLUMNS.items()
         if total[needs] and total[name] is not None
     }
-    ticks = {
+    ticks: dict[float, str] = {
         place: days[place]["date"][5:] for place in range(0, len(days), len(days) // _TICKS + 1)
     }
 
@@ -157,7 +158,7 @@ def _on_page(card: Json) -> list[Element]:
             label: [math.nan if day[key] is None else scale * day[key] for day in days]
             for label, key in (("served", name), ("simple rule", f"baseline_{name}"))
         }
-        return Lines(title, range(len(days)), series, "day", unit, {**ticks})
+        return Lines(title, range(len(days)), series, "day", unit, ticks)
 
     charts = [
         chart(*its)

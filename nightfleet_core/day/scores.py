@@ -114,7 +114,10 @@ def maker_id(db: Database, served: Served) -> int:
     query = "SELECT id FROM _makers WHERE (job, release, model) = (?, ?, ?)"
     if row := db.execute(query, maker).fetchone():
         return int(row[0])
-    return int(db.conn.execute("INSERT INTO _makers VALUES (NULL, ?, ?, ?)", maker).lastrowid)
+    [(id_,)] = db.execute(
+        "INSERT INTO _makers VALUES (NULL, ?, ?, ?) RETURNING id", maker
+    ).fetchall()
+    return int(id_)
 
 
 class DayScore(NamedTuple):

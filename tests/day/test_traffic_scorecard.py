@@ -139,6 +139,7 @@ def test_each_release_is_scored_only_on_days_that_it_has_not_seen(trained, site)
     assert made_by == {D14: [1], D15: [1], D16: [2]}
 
 
+@pytest.mark.slow
 def test_old_forecasts_go_and_their_scores_stay_as_long_as_the_records(site, monkeypatch, tmp_path):
     monkeypatch.setattr(keeping, "KEPT_DAYS", 3)
     site.ingest(during(14, 20))

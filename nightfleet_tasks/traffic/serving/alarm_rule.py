@@ -46,7 +46,7 @@ class Far(NamedTuple):
 
     channel: str
     since: int
-    count: float
+    counted: float
     expected: float
 
 

@@ -151,10 +151,10 @@ class _Watcher:
                 words = f"{channel}: it is stuck at {count:,.0f}, from {_clock(start)} on."
                 self._raise(name, "stuck", start, words)
             elif far and name not in self._open:
-                evidence.fault = far.channel, (far.count + 1) / (far.expected + 1)
-                kind = "low" if far.count < far.expected else "high"
+                evidence.fault = far.channel, (far.counted + 1) / (far.expected + 1)
+                kind = "low" if far.counted < far.expected else "high"
                 words = (
-                    f"{far.channel}: {far.count:,.0f} at {_clock(start)} is far "
+                    f"{far.channel}: {far.counted:,.0f} at {_clock(start)} is far "
                     f"{'below' if kind == 'low' else 'above'} the {far.expected:,.0f} expected."
                 )
                 self._raise(name, kind, far.since, words)

@@ -150,7 +150,8 @@ def _score(db: Database, settings: TravelSettings, village: str, day: int) -> Sc
     is_right = probabilities.argmax(axis=2) == actual
     is_reminded = outcomes[0, :, :slots].max(axis=1) >= settings.reminder_chance
     departures = np.bincount(trips.slot, minlength=slots)
-    score = Score.of_numbers(*expected.sum(axis=1, dtype=np.float64), departures)
+    ours, rule = expected.sum(axis=1, dtype=np.float64)
+    score = Score.of_numbers(ours, rule, departures)
     score += Score.of_choices(*is_right[:, actual >= 0])
     score += Score.of_cases(*-np.log(outcomes[:, np.arange(len(rows)), actual].clip(_TINY)))
     right = int((is_reminded & is_right[0]).sum())
