@@ -57,12 +57,12 @@ class Drawing(TorchDispatchMode):
             case "rand", [like]:
                 return self._uniform(like)
             case "uniform_", [like, *bounds]:
-                low, high = (*bounds, *(0, 1)[len(bounds) :])
+                low, high = [*bounds, *(0, 1)[len(bounds) :]][:2]
                 return low + (high - low) * self._uniform(like)
             case "randn", [like]:
                 return self._normal(like)
             case "normal_", [like, *moments]:
-                mean, deviation = (*moments, *(0, 1)[len(moments) :])
+                mean, deviation = [*moments, *(0, 1)[len(moments) :]][:2]
                 return mean + deviation * self._normal(like)
             case "normal", [mean, deviation, *shape]:
                 return mean + deviation * self._normal(shape[0] if shape else mean + deviation)

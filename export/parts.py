@@ -102,7 +102,7 @@ def _sort(model: Model) -> Parts:
                 "Make it float32, and keep its shape."
             )
     parameters = dict(model.named_parameters())
-    trained = {name: each for name, each in parameters.items() if each.requires_grad}
+    trained: Tensors = {name: each for name, each in parameters.items() if each.requires_grad}
     rest = (parameters | buffers).items()
     frozen = {name: each for name, each in rest if name not in trained and name not in changed}
     statistics = {STATISTIC + name: buffers[name] for name in changed}

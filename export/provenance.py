@@ -35,7 +35,7 @@ def digest_of(model: Model) -> str:
         digest.update(repr(list(plain)).encode())
     for name, tensor in _tensors_of(model).items():
         digest.update(f"{name} {tensor.requires_grad}".encode())
-        digest.update(tensor.detach().contiguous().numpy())
+        digest.update(tensor.detach().contiguous().numpy().tobytes())
     return digest.hexdigest()
 
 

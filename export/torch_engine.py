@@ -100,7 +100,7 @@ class _Graphs(nn.Module):
             inputs = model.extract(inputs)
         sources = {GRADIENT + name: weight for name, weight in weights.items()}
         match graph:
-            case "features":
+            case "features" | "int8_features":
                 return {name: inputs[name] for name in features}
             case "predict" | "release" | "int8":
                 outputs = model(inputs)

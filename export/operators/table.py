@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import TypeVar
 
 Rule = Callable[..., str | list[str]]
 RULES: dict[str, Rule] = {}
+SomeRule = TypeVar("SomeRule", bound=Rule)
 
 
-def rule(*operators: str) -> Callable[[Rule], Rule]:
-    def register(function: Rule) -> Rule:
+def rule(*operators: str) -> Callable[[SomeRule], SomeRule]:
+    def register(function: SomeRule) -> SomeRule:
         RULES.update(dict.fromkeys(operators, function))
         return function
 

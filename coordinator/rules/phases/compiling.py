@@ -84,7 +84,6 @@ def equip(night: Night, model: Compiled, current: Release | None, blobs: Blobs) 
         remark = f"A file of release {current.number} is damaged, so the night started afresh."
         remark = f"{night.remark} {remark} Check the coordinator's disk.".strip()
         night, current = night.with_(remark=remark), None
-    assert night.brief is not None and night.terms is not None
     frozen = blobs.put(pack(model.frozen)) if model.frozen else None
     is_alike = (
         current and current.frozen == frozen and _can_start_from(current, night, model, blobs)
@@ -95,6 +94,7 @@ def equip(night: Night, model: Compiled, current: Release | None, blobs: Blobs) 
             f"its settings, method, model or checkpoint are not those of release {current.number}"
         )
         night = night.with_(remark=f"{night.remark} It started afresh, since {cause}.".strip())
+    assert night.brief is not None and night.terms is not None
     plan = m.Plan(
         brief=night.brief.with_(needs=(*night.brief.needs, *_needs_of(model))),
         terms=night.terms,
