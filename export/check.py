@@ -134,17 +134,23 @@ def _example(
     model: Model, lengths: Lengths, draw: int, graphs: Collection[GraphName]
 ) -> tuple[Arrays, Arrays, Results]:
     rng, initial = rng_for("check", draw), shared_weights(model)
-    ports, lengths = (
-        {**model.inputs, **arguments_of(model, "train")},
-        {**whole_widths(model), **lengths},
-    )
+    lengths, weights = {**whole_widths(model), **lengths}, {}
+    for key, port in arguments_of(model, "train").items():
+        if (name := key.removeprefix(WEIGHT)) != key:
+            shape = shape_of(port, lengths)
+            start = initial[name][tuple(map(slice, shape))] if name in initial else np.zeros(shape)
+            weights[name] = disturbed(start, rng, keeps_sign=is_statistic(name))
+    return weights, *finite_example(model, weights, lengths, graphs, draw)
+
+
+def finite_example(
+    model: Model, weights: Arrays, lengths: Lengths, graphs: Collection[GraphName], draw: int = 0
+) -> tuple[Arrays, Results]:
+    """Random arrays for which torch gives finite results with these weights, and those results."""
+    rng, given = rng_for("inputs", draw), {**model.inputs, **arguments_of(model, "train")}
+    ports = {name: port for name, port in given.items() if not name.startswith(WEIGHT)}
     if PEERS in ports:
         ports[PEERS_GRADIENT] = ports[PEERS]
-    weights = {}
-    for name in [name for name in ports if name.startswith(WEIGHT)]:
-        shape, name = shape_of(ports.pop(name), lengths), name.removeprefix(WEIGHT)
-        start = initial[name][tuple(map(slice, shape))] if name in initial else np.zeros(shape)
-        weights[name] = disturbed(start, rng, keeps_sign=is_statistic(name))
     kinds = inputs_to_try(model, ports, lengths, rng)
     for arrays, is_last in zip(kinds, (False, False, True), strict=True):
         try:
@@ -154,7 +160,7 @@ def _example(
                 raise
             continue
         if all(np.isfinite(each).all() for result in results.values() for each in result.values()):
-            return weights, arrays, results
+            return arrays, results
     raise Refusal(
         "torch itself gives values that are not finite, for inputs between 0 and 1, so its graphs "
         "cannot be checked. Guard its logarithms and divisions."

@@ -9,23 +9,21 @@ from dataclasses import asdict, dataclass
 from functools import reduce
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from edge_agent.training.stepping import Stepping
-from export.check import gradient_error
+from export.check import finite_example, gradient_error
 from export.compiler import compile_model
 from export.declared import check_model
 from export.faults import explain
 from export.layers import pruning_of
-from export.parts import training
-from export.torch_engine import TorchEngine
+from export.parts import parts_of, training
 from export.wrapped import Checked
 from firmware_profiles.fitting import fit_step
 from firmware_profiles.profile import shipped_profiles
 from nightfleet_core.errors import Refusal
 from nightfleet_core.methods.optimiser import AdamW, Recipe
-from nightfleet_core.models.graphs import GRADIENT, NOISE, NOISE_LENGTH, Compiled
+from nightfleet_core.models.graphs import GRADIENT, Compiled
 from nightfleet_core.models.onnx_file import assemble
 from nightfleet_core.models.runtime import OnnxEngine
 from nightfleet_core.models.statistics import statistics_in, without_statistics
@@ -79,31 +77,33 @@ def examine(name: str, shape: tuple[int, ...], ids: int | None, batch: int) -> E
     torch.manual_seed(0)
     try:
         model = build(name, shape, ids)
-        compiled = compile_model(model)
+        return _measure(model, compile_model(model), batch)
     except Exception as error:
         raise Refusal(f'Cannot compile "{name}": {explain(error)}') from error
-    engine, arrays = OnnxEngine(compiled.graphs, frozen=compiled.frozen.copy), _batch(model, batch)
-    expected = TorchEngine(model).run("train", compiled.weights, arrays)
-    if not all(np.isfinite(each).all() for each in expected.values()):  # it may take logarithms
-        arrays["input"] = np.abs(arrays["input"]) % 0.9 + 0.1
-        expected = TorchEngine(model).run("train", compiled.weights, arrays)
-    error = gradient_error(engine.run("train", compiled.weights, arrays), expected)
-    ours = _milliseconds(_our_step(compiled, engine, arrays))
-    with training(model):
-        return Examined(
-            model, compiled, batch, error, ours, _milliseconds(_torchs_step(model, arrays))
-        )
 
 
 def build(name: str, shape: tuple[int, ...], ids: int | None) -> Checked:
     model = Checked(_function_called(name)(), shape, ids)
     check_model(model)
-    if (size := 4 * sum(each.numel() for each in model.parameters())) > MAX_BLOB_BYTES:
-        raise Refusal(
-            f"its weights take {size / 2**20:,.0f} MiB, and a fleet carries files of up to "
-            f"{MAX_BLOB_BYTES // 2**20} MiB. Use a smaller network."
-        )
+    parts = parts_of(model)
+    for kind, tensors in (("shared", parts.changing), ("frozen", parts.frozen)):
+        if (size := sum(each.nbytes for each in tensors.values())) > MAX_BLOB_BYTES:
+            raise Refusal(
+                f"its {kind} weights take {size / 2**20:,.0f} MiB, and a fleet carries files of "
+                f"up to {MAX_BLOB_BYTES // 2**20} MiB. Use a smaller network."
+            )
     return model
+
+
+def _measure(model: Checked, compiled: Compiled, batch: int) -> Examined:
+    """On the module's own weights, and on inputs of a kind that it gives finite results for."""
+    engine = OnnxEngine(compiled.graphs, frozen=compiled.frozen.copy)
+    arrays, results = finite_example(model, compiled.weights, {"batch": batch}, ["train"])
+    error = gradient_error(engine.run("train", compiled.weights, arrays), results["train"])
+    ours = _milliseconds(_our_step(compiled, engine, arrays))
+    with training(model):
+        theirs = _milliseconds(_torchs_step(model, arrays))
+    return Examined(model, compiled, batch, error, ours, theirs)
 
 
 def _function_called(name: str) -> Callable[[], object]:
@@ -126,15 +126,6 @@ def _function_called(name: str) -> Callable[[], object]:
     if not callable(found):
         raise Refusal(f"{function} is no function. Name one that returns a torch module.")
     return found
-
-
-def _batch(model: Checked, size: int) -> Arrays:
-    rng, arrays = rng_for("model check"), {}
-    for name, port in {**model.inputs, **model.targets}.items():
-        shape = [size, *map(int, port.shape[1:])]
-        drawn = rng.integers(port.ids, size=shape) if port.ids else rng.normal(size=shape)
-        arrays[name] = drawn.astype(port.dtype)
-    return arrays | {NOISE: rng.random(NOISE_LENGTH, np.float32)}
 
 
 def _our_step(compiled: Compiled, graphs: OnnxEngine, arrays: Arrays) -> Callable[[], None]:

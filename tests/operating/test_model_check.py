@@ -24,6 +24,13 @@ def build():
     hidden = nn.Linear(12, 8), nn.BatchNorm1d(8), nn.Dropout(), Shifted()
     return nn.Sequential(words, nn.Flatten(), *hidden, nn.Linear(8, 2))
 
+class Coded(nn.Embedding):
+    def forward(self, x):
+        return super().forward(x[:, 0].long())
+
+def coded():
+    return Coded(4, 2)
+
 def pair():
     return nn.GRU(3, 2)
 
@@ -53,6 +60,10 @@ def test_it_reports_one_document_and_writes_the_module_in_eval_mode(run, tmp_pat
     ids = torch.tensor([[0, 8, 3], [2, 2, 7]])
     [answer] = Session((tmp_path / "made/model.onnx").read_bytes()).run({"input": ids}).values()
     np.testing.assert_allclose(answer, build().eval()(ids).detach(), atol=1e-5)
+
+
+def test_a_module_that_takes_no_negative_numbers_is_tried_without(run):
+    assert "No layer can be pruned" in run("my_network:coded --input 3").stdout
 
 
 @pytest.mark.parametrize(

@@ -75,7 +75,7 @@ def _sieve(home: Home) -> Iterator[Callable[[bytes], bool]]:
                 return False
             if event.get("task") not in tasks or event["event"] == "alarm":
                 return True
-            task, household = event["task"], event.get("household")
+            task, household = event["task"], event.get("household", "")
             holds = tasks[task].upkeep.holds
             return bool(household) and holds(records(task), household, event.get("village", ""))
 
