@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -5,6 +7,7 @@ from benchmarks.one_night import release_onto
 from edge_agent.records.backup import back_up, restore
 from edge_agent.records.retention import drop_old_records
 from edge_agent.serving.shelf import Shelf, no_fleet
+from nightfleet_core.day.choice import Choice
 from nightfleet_core.task import PeerSum
 from nightfleet_tasks.traffic.records.clock import as_seconds
 from nightfleet_tasks.traffic.serving import keeping
@@ -157,3 +160,10 @@ def test_old_forecasts_go_and_their_scores_stay_as_long_as_the_records(site, mon
     back_up(site.home, tmp_path / "backup.tar.gz")
     restored = restore(tmp_path / "backup.tar.gz", tmp_path / "elsewhere" / "home").home
     assert Site(restored, "traffic").days() == site.days()
+
+
+def test_a_model_that_stands_in_is_not_scored_for_the_answers_of_the_one_it_replaced(site):
+    keeper, installed = site.keeper(), Shelf(site.home).choose("traffic", None)
+    keeper.predict("traffic", None, {}, no_fleet)
+    assert keeper._answers_of(installed)
+    assert not keeper._answers_of(replace(installed, choice=Choice("previous", "")))
