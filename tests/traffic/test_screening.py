@@ -113,6 +113,6 @@ def test_the_shortcut_for_sound_counts_changes_no_verdict(monkeypatch, hindsight
         stations.append(Series(sound.times[is_kept], counts[is_kept]))
     screener = screening.Screener(hindsight=hindsight)
     quick = [screener.screen(each).tolist() for each in stations]
-    monkeypatch.setattr(screening._Channel, "may_doubt", lambda *_: True)
+    monkeypatch.setattr(screening.counts.Channel, "may_doubt", lambda *_: True)
     assert quick == [screen(each, hindsight=hindsight).tolist() for each in stations]
     assert {verdict for each in quick for [verdict] in each} >= {*Verdict} - {Verdict.LONE}
