@@ -46,6 +46,10 @@ class AlarmChanged:
 Event = RecordsChanged | ReleaseChanged | AlarmChanged
 
 
+class NotTaken(Exception):
+    """A listener cannot act on an event yet, and has told why in a way of its own."""
+
+
 class Events:
     """Passes each event to every listener in this process, on the thread that announces it.
 
@@ -63,10 +67,11 @@ class Events:
     def listen(self, listener: Callable[[Event], None]) -> None:
         self._listeners.append(listener)
 
-    def announce(self, event: Event) -> None:
+    def announce(self, event: Event) -> bool:
+        """Return whether every listener took it."""
         if isinstance(event, RecordsChanged):
             self._leave_mark(event.task)
-        self._tell(event)
+        return self._tell(event)
 
     def look_for_marks(self) -> None:
         """Tell of other processes' changes. The first look tells of all, for those made earlier."""
@@ -92,9 +97,13 @@ class Events:
     def _mark(self, task: str) -> Path:
         return self._marks / f"{file_name_of(task)}.changed"
 
-    def _tell(self, event: Event) -> None:
+    def _tell(self, event: Event) -> bool:
+        is_taken = True
         for listener in self._listeners:
             try:
                 listener(event)
-            except Exception:  # what was announced has happened all the same
-                log.exception("A listener met an error")
+            except Exception as error:  # what was announced has happened all the same
+                is_taken = False
+                if not isinstance(error, NotTaken):
+                    log.exception("A listener met an error")
+        return is_taken

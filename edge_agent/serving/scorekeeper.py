@@ -26,7 +26,7 @@ SETTLE_SECONDS = 1.0  # outputs go first, and the stations of one step come toge
 PATIENCE_SECONDS = 20.0  # for which a reader or a new release waits while it catches up
 _REST = 10  # times the CPU time of its last turn, so that a busy feed costs a tenth of a core
 _GIVE_WAY_SECONDS = 0.15  # after each day of a backlog: SQLite's writers try ten times a second
-_RETRY_SECONDS = 60.0
+_RETRY_SECONDS, _RETELL_SECONDS = 60.0, 10.0
 _MANY_ANSWERS, _MOST_ANSWERS = 32, 256  # that wait to be kept: so many hasten the next turn
 
 _Asked = tuple[str | None, str, int]  # the job, the question, and how often records had changed
@@ -176,4 +176,6 @@ class Scorekeeper:
             with transaction(db):
                 for number, each in alarms.untold(db):
                     told = each.subject, each.since, each.text, each.until is None
-                    self._home.events.announce(AlarmChanged(task, *told, number))
+                    if not self._home.events.announce(AlarmChanged(task, *told, number)):
+                        self._look_at(task, _RETELL_SECONDS)
+                        break  # the later ones wait too, so that they come in order

@@ -98,8 +98,8 @@ def untold(db: Database) -> Iterator[tuple[int, Alarm]]:
         alarm = Alarm(*fields)
         if told < _OPENED:
             yield id_, alarm._replace(until=None)
+            db.conn.execute(f"UPDATE _alarms SET told = {_OPENED} WHERE id = ?", [id_])
         if alarm.until is not None:
             yield id_, alarm
-        told = _OPENED if alarm.until is None else _CLOSED
-        db.conn.execute("UPDATE _alarms SET told = ? WHERE id = ?", [told, id_])
+            db.conn.execute(f"UPDATE _alarms SET told = {_CLOSED} WHERE id = ?", [id_])
         db.conn.execute("DELETE FROM _alarms WHERE id = ? AND is_withdrawn", [id_])

@@ -4,6 +4,7 @@ import socket
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -219,3 +220,26 @@ def test_a_forget_reaches_what_a_killed_agent_left_behind(device):
         forget(device.home, ANN)
         renew_from_a_command(device.home)
         assert not device.holds_bytes(ANN)
+
+
+@pytest.mark.parametrize("fault", ["a slip", "no broker", "a full disk"])
+def test_an_alarm_that_cannot_be_queued_goes_out_once_it_can(device, monkeypatch, fault):
+    def tell():
+        (keeper := Scorekeeper(device.home, device.shelf))._tell("travel", db)
+        return keeper._due
+
+    sound = output(on="alarm", file="alarms.jsonl")
+    slips = {"a slip": output(on="alarms", file="a"), "no broker": output(on="alarm", topic="a")}
+    device.start(slips.get(fault, sound))
+    with device.home.records(travel()) as db:
+        alarms.raise_alarm(db, "North", "low", "2025-03-03T08:00", "It is low.")
+        alarms.close_alarm(db, "North", "2025-03-03T09:00")
+        with monkeypatch.context() as patch:
+            if fault == "a full disk":
+                patch.setattr(queues.Outbox, "add", Mock(side_effect=OSError("No space left")))
+            assert "travel" in tell()
+        device.says("Queueing an alarm")
+        device.start(sound)
+        assert not tell()
+    eventually(lambda: len(device.lines("alarms.jsonl")) == 2)
+    assert [each["state"] for each in device.lines("alarms.jsonl")] == ["open", "closed"]

@@ -160,8 +160,8 @@ class Feeds:
                 raise Refusal("One was damaged, and what waited in it is lost. Check the disk.")
 
     def _hear(self, event: Event) -> None:
-        self._outputs.hear(event)
         self._home_assistant.refresh(event.task)
+        self._outputs.hear(event)
 
     def _connected(self, is_resumed: bool) -> None:
         self._losses.connected(is_resumed)

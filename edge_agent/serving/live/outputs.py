@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from edge_agent.home.events import AlarmChanged, Event, RecordsChanged
+from edge_agent.home.events import AlarmChanged, Event, NotTaken, RecordsChanged
 from edge_agent.home.folder import Home
 from edge_agent.home.live_settings import Output, Trigger
 from edge_agent.home.queues import Outbox, Spool
@@ -95,15 +95,17 @@ class Outputs:
         self._must_sift = self._owed.exists()
         self._renewing = Reminder(0, 2, longest=300)
         self._renewed: list[Place] | None = None
+        self._is_set_up = self._are_all_known = False
 
     def follow(self, settings: Settings, *, are_all_known: bool) -> None:
+        self._is_set_up = False
         self._settings, self._renewed, self._renewing.due_at = settings, None, 0
         outputs: _Numbered = {}
         for number, output in enumerate(settings.outputs, 1):
             outputs[number] = output, list(map(self._sender, places_of(output, settings)))
             for sender in outputs[number][1]:
                 sender.belong_to(number, output)
-        self._outputs = outputs
+        self._outputs, self._are_all_known, self._is_set_up = outputs, are_all_known, True
         asking = {number: its for number, its in outputs.items() if not its[0].tells_events}
         for task in {output.task for output, _ in asking.values()} - self._answers.keys():
             self._answers[task] = _Answers(task, self._predict, self._post.problems)
@@ -128,11 +130,7 @@ class Outputs:
 
     def hear(self, event: Event) -> None:
         if isinstance(event, AlarmChanged):
-            state = "open" if event.is_open else "closed"
-            told = {"state": state, "subject": event.subject, "since": event.since}
-            with self._post.problems.noting("Queueing an alarm"):
-                key = [*told.values(), str(event.number)]
-                self._tell("alarm", event.task, key, told | {"text": event.text})
+            self._queue_alarm(event)
             return
         trigger = "records" if isinstance(event, RecordsChanged) else "release"
         if answers := self._answers.get(event.task):
@@ -199,6 +197,27 @@ class Outputs:
 
     def _is_forgetting(self) -> bool:
         return self._home.forget_mark.exists() or self._must_sift
+
+    def _queue_alarm(self, alarm: AlarmChanged) -> None:
+        state = "open" if alarm.is_open else "closed"
+        told = {"state": state, "subject": alarm.subject, "since": alarm.since}
+        with self._post.problems.noting("Queueing an alarm"):
+            if self._lacks_a_place(alarm.task):
+                raise Refusal("It waits until settings.toml is right.")
+            key = [*told.values(), str(alarm.number)]
+            self._tell("alarm", alarm.task, key, told | {"text": alarm.text})
+            return
+        raise NotTaken
+
+    def _lacks_a_place(self, task: str) -> bool:
+        """Whether a slip in the settings may hide where that task's alarms are to go."""
+        if not self._is_set_up:
+            return True
+        wanted = [its for its in self._settings.outputs if its.task == task and "alarm" in its.on]
+        if not self.senders_for("alarm", task):
+            return bool(wanted) or not self._are_all_known
+        lacks_broker = self._settings.site_broker is None and any(each.topic for each in wanted)
+        return lacks_broker and not self._are_all_known
 
     def _tell(self, event: Trigger, task: str, key: list[str], told: dict[str, str]) -> None:
         if senders := self.senders_for(event, task):
