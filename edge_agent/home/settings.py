@@ -2,9 +2,10 @@
 
 import ipaddress
 import re
+import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, NamedTuple, Self
 
 from pydantic import (
     AfterValidator,
@@ -24,7 +25,9 @@ from nightfleet_core.toml_file import checked, read_toml
 from nightfleet_core.values import Json
 
 SETTINGS_FILE = "settings.toml"
+SAVING_SECONDS = 10.0  # for which an editor may leave the file empty, or gone
 
+_EMPTY = f"{SETTINGS_FILE} has just become empty, and may be being saved."
 _TOKEN = re.compile("[!-~]{16,}")
 _TIME = r"([01]?\d|2[0-3]|24(?=:00)):([0-5]\d)"
 _WINDOW = re.compile(rf"\s*{_TIME}\s*(?:-|\u2013|to)\s*{_TIME}\s*", re.ASCII)
@@ -166,6 +169,14 @@ class Settings(Section):
         return outputs
 
 
+class _Version(NamedTuple):
+    """Tells one state of the file from another."""
+
+    inode: int
+    changed_ns: int
+    size: int
+
+
 class SettingsFile:
     """The settings in force, which follow the file.
 
@@ -176,28 +187,47 @@ class SettingsFile:
         self.path = home / SETTINGS_FILE
         self.current = Settings()
         self.problem = ""
-        self._seen: object = None
+        self._seen: _Version | None = None
+        self._blank_since: float | None = None
         self.refresh()
 
     def refresh(self) -> bool:
         """Read the file again if it has changed, and say whether it has."""
-        seen = None
-        with suppress(OSError):
-            found = self.path.stat()
-            seen = found.st_ino, found.st_ctime_ns, found.st_size
-        if seen == self._seen:
+        seen = self._version()
+        if self._may_be_saving(seen) or (seen == self._seen and self.problem != _EMPTY):
             return False
-        self._seen = seen
         fields: Json = {}
         try:
             fields = read_toml(self.path) if seen else {}
+            if not fields and self._version() != seen:  # it was emptied just now
+                return False
             self.current, self.problem = checked(Settings, fields, self.path), ""
         except OSError as error:
             self.problem = f"Cannot read {self.path}: {error.strerror}."
         except Refusal as refusal:
             self.problem = str(refusal)
             self._take_sound_sections(fields)
+        self._seen, self._blank_since = seen, None
         return True
+
+    def _version(self) -> _Version | None:
+        with suppress(OSError):
+            found = self.path.stat()
+            return _Version(found.st_ino, found.st_ctime_ns, found.st_size)
+        return None
+
+    def _may_be_saving(self, seen: _Version | None) -> bool:
+        """To follow a file without settings would delete the queues of all that it named."""
+        if (seen and seen.size) or (seen == self._seen and self.problem != _EMPTY):
+            self._blank_since = None
+            return False
+        if self._blank_since is None:
+            if seen and self._seen is None:  # no earlier settings can stay in force
+                if abs(time.time() - seen.changed_ns / 1e9) >= SAVING_SECONDS:
+                    return False
+                self.problem = _EMPTY
+            self._blank_since = time.monotonic()
+        return time.monotonic() < self._blank_since + SAVING_SECONDS
 
     def _take_sound_sections(self, fields: Json) -> None:
         """So that a slip in one section does not move the local API at the next start."""

@@ -83,6 +83,6 @@ def test_the_settings_follow_the_file_and_outlast_a_broken_one(tmp_path):
     assert file.problem
     assert file.current.conditions.highest_temperature_c == 70
 
-    file.path.unlink()
+    file.path.write_text("# Nothing is set.")
     assert file.refresh()
     assert (file.current, file.problem) == (Settings(), "")

@@ -14,6 +14,7 @@ from edge_agent.home.folder import Home
 from edge_agent.home.settings import SettingsFile
 from edge_agent.records.forgetting import forget
 from edge_agent.serving.live import places
+from edge_agent.serving.live.feeds import Feeds
 from edge_agent.serving.live.forgetting import renew_from_a_command
 from edge_agent.serving.scorekeeper import Scorekeeper
 from nightfleet_core.day import alarms
@@ -243,3 +244,24 @@ def test_an_alarm_that_cannot_be_queued_goes_out_once_it_can(device, monkeypatch
         assert not tell()
     eventually(lambda: len(device.lines("alarms.jsonl")) == 2)
     assert [each["state"] for each in device.lines("alarms.jsonl")] == ["open", "closed"]
+
+
+@pytest.mark.parametrize("saving", ["empties", "renames", "empties as the agent starts"])
+def test_settings_that_are_blank_for_a_moment_delete_no_queue(device, hook, monkeypatch, saving):
+    def look():
+        if feeds._file.refresh():
+            feeds._follow_settings()
+        return feeds._outputs.outbox.lines()
+
+    monkeypatch.setattr(Feeds, "_run", lambda _: None)
+    hook.status, path = 503, device.folder / "settings.toml"
+    device.start(text := output(on="alarm", url=hook.url)).home.events.announce(alarm())
+    path.unlink() if saving == "renames" else path.write_text("")
+    feeds = device.start().feeds if "starts" in saving else device.feeds
+    assert look()
+    path.write_text(text)
+    assert look() and not feeds._file.problem
+    path.write_text("")
+    assert look()
+    monkeypatch.setattr("edge_agent.home.settings.SAVING_SECONDS", 0)
+    assert not look()
