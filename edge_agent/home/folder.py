@@ -14,7 +14,7 @@ from sqlite_utils import Database
 
 from edge_agent.home.database import Store
 from edge_agent.home.events import Events, RecordsChanged
-from edge_agent.home.settings import SettingsFile
+from edge_agent.home.settings import SETTINGS_FILE, SettingsFile
 from edge_agent.home.status_note import IMPORT_MARK, STATUS_FILE, read_note
 from firmware_profiles.profile import Profile
 from nightfleet_core.errors import Refusal, explain
@@ -33,6 +33,7 @@ IDENTITY_FILE = "device.json"
 
 _DATABASE_FILE = "agent.db"
 _SCRATCH = ".scratch-"
+_OLDER_SCRATCH = "incoming-" + "[a-z0-9_]" * 8
 
 
 class Identity(Value):
@@ -119,8 +120,18 @@ class Home:
         """What an agent leaves behind, above all if it is killed. It may name households."""
         for name in (STATUS_FILE, "activity.json"):  # older versions wrote the second too
             (self.folder / name).unlink(missing_ok=True)
-        for path in self.folder.glob(f"{_SCRATCH}*"):
+        older = filter(self._is_older_scratch, self.folder.glob(_OLDER_SCRATCH))
+        for path in (*self.folder.glob(f"{_SCRATCH}*"), *older):
             shutil.rmtree(path, ignore_errors=True)
+
+    def _is_older_scratch(self, path: Path) -> bool:
+        """An owner's own folder, such as `incoming-counters`, may have a name like it."""
+        with suppress(OSError):
+            names, settings = [each.name for each in path.iterdir()], self.folder / SETTINGS_FILE
+            is_named = settings.exists() and path.name.encode() in settings.read_bytes()
+            has_messages = len(names) == 1 or all(map(str.isdigit, names))
+            return has_messages and not is_named and not path.stat().st_mode & 0o077
+        return False
 
     def settings(self) -> SettingsFile:
         return SettingsFile(self.folder)

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from datetime import datetime
 
 from sqlite_utils import Database
 
@@ -28,6 +29,7 @@ _REST = 10  # times the CPU time of its last turn, so that a busy feed costs a t
 _GIVE_WAY_SECONDS = 0.15  # after each day of a backlog: SQLite's writers try ten times a second
 _RETRY_SECONDS, _RETELL_SECONDS = 60.0, 10.0
 _MANY_ANSWERS, _MOST_ANSWERS = 32, 256  # that wait to be kept: so many hasten the next turn
+_NO_JOB = "It is no longer watched, since the device serves no job for it."
 
 _Asked = tuple[str | None, str, int]  # the job, the question, and how often records had changed
 
@@ -141,6 +143,7 @@ class Scorekeeper:
         try:
             installed = self._shelf.choose(name, None)
         except NothingServed:
+            self._close_alarms(db)
             return False
         task, served = installed.task, installed.served
         self._settings.refresh()
@@ -159,6 +162,17 @@ class Scorekeeper:
                 self._answers[name] = {key: its for key, its in held if answers.get(key) is not its}
         # Not amid a backlog, since the next model would forecast none of it.
         return is_left or self._shelf.reconsider(installed, db)
+
+    def _close_alarms(self, db: Database) -> None:
+        """Without a job nothing would ever close them. A release that does not open may mend."""
+        found = alarms.open_alarms(db)
+        if found and self._shelf.troubles.keys().isdisjoint(self._home.store().serving()):
+            now = datetime.now().isoformat(timespec="seconds")
+            with transaction(db):
+                for each in found:
+                    text = f"{each.text} {_NO_JOB}"
+                    alarms.raise_alarm(db, each.subject, each.kind, each.since, text)
+                    alarms.close_alarm(db, each.subject, now)
 
     def _answers_of(self, installed: Installed) -> dict[_Asked, Answer]:
         with self._changed:

@@ -144,3 +144,11 @@ def test_a_running_agent_tells_each_opening_and_closing_once_whatever_its_owner_
     eventually(lambda: len(heard) == 4)
     assert heard == [("a", True), ("a", False), ("north", True), ("north", False)]
     assert told(site) == [] and site.count("_alarms") == 0
+
+
+def test_alarms_close_when_their_job_is_removed(site):
+    site.ingest(until(f"{D14}T10:00", dropped(f"{D14}T08:00", f"{D15}T09:00")))
+    assert site.alarms()["alarms"]
+    site.home.store().withdraw("traffic")
+    [closed] = (found := site.alarms())["closed"]
+    assert found["alarms"] == [] and "no longer watched" in closed["text"]

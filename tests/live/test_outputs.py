@@ -18,7 +18,7 @@ from edge_agent.serving.live.feeds import Feeds
 from edge_agent.serving.live.forgetting import renew_from_a_command
 from edge_agent.serving.scorekeeper import Scorekeeper
 from nightfleet_core.day import alarms
-from tests.live.scenes import eventually, output
+from tests.live.scenes import eventually, output, source
 from tests.travel.builders import MONDAY, travel, trip
 
 TODAY = (date.today() - MONDAY).days
@@ -265,3 +265,14 @@ def test_settings_that_are_blank_for_a_moment_delete_no_queue(device, hook, monk
     assert look()
     monkeypatch.setattr("edge_agent.home.settings.SAVING_SECONDS", 0)
     assert not look()
+
+
+def test_what_older_agents_left_behind_goes_and_an_owners_folders_stay(device):
+    folders = {"k2_x9abc": 0o700, "counters": 0o700, "archives": 0o755}
+    for name, mode in folders.items():
+        (folder := device.folder / f"incoming-{name}").mkdir()
+        (folder / "0").write_text(ANN)
+        folder.chmod(mode)
+    device.home.settings().path.write_text(source(task="travel", folder="incoming-counters"))
+    device.home.drop_leftovers()
+    assert {path.name[9:] for path in device.folder.glob("incoming-*")} == {"counters", "archives"}
