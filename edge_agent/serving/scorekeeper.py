@@ -2,6 +2,7 @@
 
 import logging
 import math
+import secrets
 import sqlite3
 import threading
 import time
@@ -44,12 +45,12 @@ class Scorekeeper:
         self._changes = 0
         self._rest_until = 0.0
         self._answers: dict[str, dict[_Asked, Answer]] = {}
-        self._is_started = False
+        self._run, self._started_at = "", 0.0
         self.faults: dict[str, str] = {}  # by task
         self.turns = 0  # after each, the open alarms may be others
 
     def start(self) -> None:
-        self._is_started = True
+        self._run, self._started_at = secrets.token_hex(8), time.monotonic()
         self._home.events.listen(self._hear)
         for task in self._home.tasks(faults={}):
             self._look_at(task.name, SETTLE_SECONDS)
@@ -125,12 +126,12 @@ class Scorekeeper:
         try:
             with self._working, self._home.records(find_task(name)) as db:
                 is_left = self._keep(name, db)
-                if self._is_started:
+                if self._run:
                     self._tell(name, db)
                 self.turns += 1
         except Exception as error:  # a task's hooks may be a user's code
             fault = f"The scorecard and the alarms for {name} are behind: {error}"
-            if self.faults.get(name) != fault and self._is_started:
+            if self.faults.get(name) != fault and self._run:
                 is_known = isinstance(error, Refusal | OSError | sqlite3.OperationalError)
                 log.warning("%s", fault, exc_info=not is_known)
             self.faults = self.faults | {name: fault}
@@ -153,7 +154,9 @@ class Scorekeeper:
                 tables.migrations.apply(db)
             answers = self._answers_of(installed)
             is_left = task.keep_score(db, served, list(answers.values()))
-            wait = task.watch(db, served, alarms.Watching(wanted.sensitivity, time.time()))
+            uptime = time.monotonic() - self._started_at
+            watching = alarms.Watching(wanted.sensitivity, time.time(), self._run, uptime)
+            wait = task.watch(db, served, watching)
         if wait is not None:
             self._look_at(name, wait)
         if not is_left:

@@ -18,7 +18,9 @@ class Watching:
     """What a task needs, to look for alarms."""
 
     sensitivity: float  # at 2, half the usual evidence raises an alarm
-    clock: float  # seconds, by which only the time that passes between records is told
+    clock: float  # seconds since 1970, by a clock that may jump
+    run: str = ""  # names this start of the agent; a command, which hears no feed, has none
+    uptime: float = 0  # seconds since that start, by a clock that never jumps
 
 
 class Alarm(NamedTuple):

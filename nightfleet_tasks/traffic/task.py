@@ -24,6 +24,7 @@ from nightfleet_tasks.traffic.records.clock import DAY, MINUTE, as_date
 from nightfleet_tasks.traffic.records.inspection import inspect_counts, inspect_links
 from nightfleet_tasks.traffic.records.live_totals import counts_from_totals
 from nightfleet_tasks.traffic.records.reading import CounterFile
+from nightfleet_tasks.traffic.records.repeated_hour import Key, with_both_passes
 from nightfleet_tasks.traffic.records.series import Records, night_days
 from nightfleet_tasks.traffic.records.upkeep import TrafficUpkeep, drop_old
 from nightfleet_tasks.traffic.serving import answers, keeping
@@ -73,7 +74,7 @@ class Traffic(Task[TrafficSettings, Records]):
 
     @classmethod
     def ingest_live(cls, db: Database, file: Path, options: ReadOptions) -> Ingested:
-        counters = CounterFile(file, options, keeps_totals=True)
+        counters = CounterFile(file, options, is_live=True)
         if counters.kind == "links":
             return adding.add_links(db, counters)
         known, given = store.channels(db), adding.held_channels(db, counters)
@@ -83,8 +84,12 @@ class Traffic(Task[TrafficSettings, Records]):
                 f'"{new[0]}" is none of this device\'s channels ({", ".join(known)}). Give each '
                 "message a station_id, and name its counts with --column count=NAME."
             )
-        counts = counts_from_totals(db, counters, given) if options.counts == "cumulative" else None
-        return adding.add_readings(db, counters, may_correct=False, counts=counts)
+        counts, revised = None, set[Key]()
+        if options.counts == "cumulative":
+            counts = counts_from_totals(db, counters, given)
+        elif counters.in_repeated_hour:
+            counts, revised = with_both_passes(db, counters, given)
+        return adding.add_readings(db, counters, may_correct=False, counts=counts, revised=revised)
 
     @classmethod
     def holdings(cls, db: Database) -> Holdings:
@@ -199,7 +204,7 @@ class Traffic(Task[TrafficSettings, Records]):
         return keeping.keep_score(db, served, given)
 
     def watch(self, db: Database, served: Served, watching: Watching) -> float | None:
-        return watch(db, served, watching)
+        return watch(db, served, watching, self.settings.timezone)
 
     def device_report(self, db: Database, served: Served | None) -> list[Section]:
         return device_sections(db, served)

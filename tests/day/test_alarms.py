@@ -1,14 +1,21 @@
 import json
 import time
+from types import SimpleNamespace
 from urllib.request import urlopen
+from zoneinfo import ZoneInfo
 
 import pytest
 
 from edge_agent.home.events import AlarmChanged
 from edge_agent.serving import scorekeeper
 from edge_agent.serving.api import serving_api
+from nightfleet_core.day.alarms import Watching
+from nightfleet_core.storage.database import transaction
 from nightfleet_tasks.traffic.records.clock import HOUR
-from tests.day.sites import D14, D15, during, steps_of
+from nightfleet_tasks.traffic.records.repeated_hour import note_doubled
+from nightfleet_tasks.traffic.serving.silence import Pace
+from nightfleet_tasks.traffic.task import Traffic
+from tests.day.sites import D14, D15, D16, during, steps_of
 from tests.fleet.shell import eventually
 from tests.traffic.builders import keeping, scaled, seconds, together, with_counts
 
@@ -99,21 +106,66 @@ def test_a_station_whose_file_always_comes_later_is_soon_waited_for(site):
     assert len(told(site)) == 2
 
 
-def test_a_feed_that_stops_is_one_alarm_but_a_closing_time_is_none(site, monkeypatch):
-    def after(hours):
-        later = time.time() + hours * HOUR
-        with monkeypatch.context() as patch:
-            patch.setattr(time, "time", lambda: later)
-            return told(site)
+class Listening:
+    """A running agent's scorekeeper, whose clocks move only when they are told to."""
 
-    site.ingest(until(f"{D14}T20:00", during(14, 15)))
-    for step in steps_of(keeping(during(14, 15), between(f"{D14}T20:00", f"{D15}T00:00"))):
-        site.ingest(step)
-        site.alarms()
-    assert after(8) == []
-    assert after(9.1) == [("all stations", "silent", f"{D15}T06:00", None)]
+    def __init__(self, site, monkeypatch):
+        self.site, self.wall, self.steady = site, time.time(), 0.0
+        clocks = SimpleNamespace(time=lambda: self.wall, monotonic=lambda: self.steady)
+        monkeypatch.setattr(scorekeeper, "time", clocks)
+        monkeypatch.setattr(scorekeeper.Scorekeeper, "_work", lambda _: None)
+        self.restart()
+
+    def restart(self, hours_later=0):
+        self.wall, self.steady = self.wall + hours_later * HOUR, self.steady + hours_later * HOUR
+        self.keeper = self.site.keeper()
+        self.keeper.start()
+        return self.after(0)
+
+    def after(self, hours):
+        self.wall, self.steady = self.wall + hours * HOUR, self.steady + hours * HOUR
+        return [(its["subject"], its["since"]) for its in self.site.alarms(self.keeper)["alarms"]]
+
+    def hears_an_evening(self):
+        self.site.ingest(until(f"{D14}T20:00", during(14, 15)))
+        for step in steps_of(keeping(during(14, 15), between(f"{D14}T20:00", f"{D15}T00:00"))):
+            self.site.ingest(step)
+            self.after(0)
+        return self
+
+
+def test_a_feed_that_stops_is_one_alarm_but_a_closing_time_or_a_clock_jump_is_none(
+    site, monkeypatch
+):
+    agent = Listening(site, monkeypatch).hears_an_evening()
+    agent.wall += 100 * HOUR
+    assert agent.after(8) == told(site) == []
+    assert agent.after(1.1) == [("all stations", f"{D15}T06:00:00")]
     site.ingest(during(15, 16))
     assert site.alarms()["alarms"] == []
+
+
+def test_the_time_for_which_an_agent_was_stopped_is_no_silence(site, monkeypatch):
+    agent = Listening(site, monkeypatch).hears_an_evening()
+    assert agent.restart(hours_later=25) == agent.after(7) == []
+    assert agent.after(3) == [("all stations", f"{D16}T06:00:00")]
+
+
+@pytest.mark.parametrize(
+    ("present", "minutes"),
+    [("2025-10-26T03:00", 105), ("2025-03-30T02:00", 105), ("2025-10-19T03:00", 45)],
+)
+@pytest.mark.parametrize("zone", [None, ZoneInfo("Europe/Berlin")])
+def test_a_feed_is_given_an_hour_more_when_the_clocks_change(present, minutes, zone):
+    pace = Pace(present=seconds(present), clock=0, strides=(900,) * 3, run="one")
+    assert pace.wait_until(pace.present + 2700, Watching(1, 0, "one"), zone) == 60 * minutes
+
+
+def test_counts_that_came_twice_raise_no_alarm_and_their_day_is_scored(site):
+    with site.home.records(Traffic) as db, transaction(db):
+        note_doubled(db, range(seconds(f"{D14}T07:00"), seconds(f"{D14}T11:00"), HOUR))
+    site.ingest(until(f"{D14}T11:00", dropped(f"{D14}T06:00", f"{D14}T11:00", 2.2)))
+    assert told(site) == [] and site.days()[D14]["values"]
 
 
 def test_a_running_agent_tells_each_opening_and_closing_once_whatever_its_owner_does(

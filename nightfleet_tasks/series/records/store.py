@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 from sqlite_utils import Database, Migrations
@@ -10,6 +11,7 @@ from nightfleet_core.errors import Refusal
 from nightfleet_core.records import imports, renamings
 from nightfleet_core.records.intake import Intake
 from nightfleet_core.records.sourced import Row, Sourced
+from nightfleet_core.tables.clock_changes import come_twice
 from nightfleet_core.tables.notes import listed, quoted
 from nightfleet_core.values import Array
 from nightfleet_tasks.series.records.columns import MOST_COLUMNS
@@ -94,7 +96,8 @@ def add(db: Database, records: Records) -> tuple[Intake, list[str]]:
                 f"{theirs}. Give --column time=NAME, or name another machine with --station."
             )
         for batch in _as_rows(db, machine, names, intake.into):
-            intake.add(into, batch)
+            may_repeat = intake.into.is_live and machine.is_dated
+            intake.add(into, _with_free_turns(db, into, batch) if may_repeat else batch)
     notes = [f"New columns on this device: {listed(new)} (`agent rename` merges two)."]
     return intake, notes if new and held else []
 
@@ -131,6 +134,21 @@ def _as_rows(
     for start in range(0, len(machine), _AT_ONCE):
         cells = (array[start : start + _AT_ONCE].tolist() for array in arrays)
         yield [(machine.name, file, *row) for row in zip(*cells, strict=True)]
+
+
+def _with_free_turns(db: Database, into: Sourced, batch: list[Row]) -> list[Row]:
+    """In the hour that comes twice, a live row with other readings corrects nothing. It is new."""
+    times, shifts = np.array([(row[2], row[4]) for row in batch], np.int64).T
+    differs = " OR ".join(f"{name} != ?{place}" for place, name in enumerate(into.values, 5))
+    query = f"SELECT 1 FROM rows WHERE {into.at_key} AND ({differs})"
+    taken = set[Row]()
+    for at in np.flatnonzero(come_twice(times // MICRO, None) & (shifts == 0)).tolist():
+        row = batch[at]
+        while row[:4] in taken or db.execute(query, row).fetchone():
+            row = (*row[:3], cast(int, row[3]) + 1, *row[4:])
+        batch[at] = row
+        taken.add(row[:4])
+    return batch
 
 
 def days_of(db: Database, machine: str) -> tuple[Array, Array]:

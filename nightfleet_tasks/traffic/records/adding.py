@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import combinations
 
@@ -20,6 +20,7 @@ from nightfleet_core.task import Ingested
 from nightfleet_core.values import Array
 from nightfleet_tasks.traffic.records import store
 from nightfleet_tasks.traffic.records.reading import CounterFile, Readings
+from nightfleet_tasks.traffic.records.repeated_hour import Key, note_doubled
 from nightfleet_tasks.traffic.records.review import review
 from nightfleet_tasks.traffic.records.series import Series, check_size
 
@@ -42,11 +43,17 @@ def add_links(db: Database, file: CounterFile) -> Ingested:
 
 
 def add_readings(
-    db: Database, file: CounterFile, *, may_correct: bool = True, counts: Readings | None = None
+    db: Database,
+    file: CounterFile,
+    *,
+    may_correct: bool = True,
+    counts: Readings | None = None,
+    revised: Collection[Key] = (),
 ) -> Ingested:
     """A later file's count replaces the one held: exports get corrected. A blank erases nothing.
 
-    `counts` go in instead of the file's own numbers, if those are running totals.
+    `counts` go in instead of the file's own numbers, if those are running totals or the second
+    pass of an hour. Only the `revised` ones may then replace what is held.
     """
     ids, renamed = store.stations(db), renamings.aliases(db, "station")
     _refuse_unlike_namesakes(db, file)
@@ -61,9 +68,11 @@ def add_readings(
         names = [renamed.get(name, name) for name in chunk.station]
         rows = _rows(db, Readings(names, chunk.time, held), ids)
         if not may_correct:
-            _refuse_other_counts(db, into.values, rows)
+            free = {(time, ids[name]) for name, time in revised}
+            _refuse_other_counts(db, into.values, (row for row in rows if row[:2] not in free))
         intake.add(into, rows)
     intake.note_overlap()
+    note_doubled(db, file.doubled)
     renamings.note_names_of_file(db, "station", file.stations)
     renamings.note_names_of_file(db, "channel", file.channels)
     review(db)

@@ -21,6 +21,7 @@ from nightfleet_tasks.traffic.records.clock import DAY, MINUTE, to_minute
 from nightfleet_tasks.traffic.records.reading import CounterFile, Readings
 from nightfleet_tasks.traffic.records.reading.cumulative import moves_of
 from nightfleet_tasks.traffic.records.reading.sheet import commonest
+from nightfleet_tasks.traffic.records.repeated_hour import note_doubled
 from nightfleet_tasks.traffic.records.rhythm import TELLING_GAPS, commonest_interval
 
 _KEPT_EDGES, _KEPT_OTHERS = 100, 2 * TELLING_GAPS
@@ -35,9 +36,14 @@ def counts_from_totals(db: Database, file: CounterFile, channels: list[str]) -> 
         for row, place in np.argwhere(~np.isnan(chunk.counts)).tolist():
             station = renamed.get(chunk.station[row], chunk.station[row])
             given[station, place][int(chunk.time[row])] = float(chunk.counts[row, place])
+    # Where the clocks went back, the first total holds. The hour's last interval gets the rest.
+    twice = defaultdict[tuple[str, int], dict[int, float]](dict)
+    for station, time, _, place, total in reversed(file.in_repeated_hour):
+        twice[renamed.get(station, station), place][time] = total
     found = defaultdict[tuple[str, int], list[float]](lambda: [np.nan] * len(channels))
     for (station, place), totals in given.items():
-        for time, count in _Counter(db, station, channels[place]).take(totals):
+        counter = _Counter(db, station, channels[place])
+        for time, count in counter.take(totals | counter.first_of(twice[station, place])):
             found[station, time][place] = count
     counts = np.array([*found.values()], np.float64).reshape(-1, len(channels))
     return Readings([key[0] for key in found], np.array([key[1] for key in found], int), counts)
@@ -56,6 +62,12 @@ class _Counter:
         column = store.channels(db).get(channel, "NULL")
         self._counted = f"""SELECT time FROM readings WHERE {column} NOTNULL
             AND station = (SELECT id FROM stations WHERE name = ?)"""
+
+    def first_of(self, totals: dict[int, float]) -> dict[int, float]:
+        """For times that come twice: the totals that are held, and else these."""
+        first = {time: self._totals.get(time, total) for time, total in totals.items()}
+        note_doubled(self._db, (time for time, total in totals.items() if first[time] != total))
+        return first
 
     def take(self, totals: dict[int, float]) -> Iterator[tuple[int, float]]:
         if any(self._totals.get(time, total) != total for time, total in totals.items()):

@@ -75,3 +75,14 @@ def keep_running_totals(db: Database) -> None:
 @migrations()
 def keep_forecasts(db: Database) -> None:
     kept.create_tables(db)
+
+
+@migrations()
+def keep_repeated_hours(db: Database) -> None:
+    # Live counts of the hour that comes twice, as they came; and the times that did come twice.
+    db.execute(
+        """CREATE TABLE passes (station TEXT, time INTEGER, channel TEXT, utc_offset INTEGER,
+            count REAL, import INTEGER)"""
+    )
+    db.execute("CREATE INDEX passes_by_time ON passes (time)")
+    db.execute("CREATE TABLE doubled (time INTEGER PRIMARY KEY)")

@@ -20,6 +20,7 @@ from nightfleet_tasks.traffic.records.review import review
 from nightfleet_tasks.traffic.records.series import natural_order
 
 _READINGS = "readings", "readings_versions"
+_AS_THEY_CAME = "totals", "passes"  # live numbers, from which readings are made
 
 
 class TrafficUpkeep(Upkeep):
@@ -31,7 +32,10 @@ class TrafficUpkeep(Upkeep):
     def tidy(self, db: Database) -> None:
         """Also drops the stations and the channels that no reading is left of."""
         review(db)
-        db.execute("DELETE FROM totals WHERE import IN (SELECT id FROM _imports WHERE is_undone)")
+        for table in _AS_THEY_CAME:
+            db.execute(
+                f"DELETE FROM {table} WHERE import IN (SELECT id FROM _imports WHERE is_undone)"
+            )
         db.execute(
             """DELETE FROM stations WHERE NOT EXISTS (SELECT 1 FROM readings WHERE station = id)
             AND id NOT IN (SELECT station FROM readings_versions)"""
@@ -47,10 +51,11 @@ class TrafficUpkeep(Upkeep):
     def remove(self, db: Database, selection: Selection) -> int:
         """A whole station takes its links with it."""
         removed = store.readings(db).erase(db, *_selecting(db, selection))
-        db.execute(
-            "DELETE FROM totals WHERE time >= ? AND time < ? AND station = coalesce(?, station)",
-            [*selection.seconds(), selection.station],
-        )
+        chosen = "time >= ? AND time < ? AND station = coalesce(?, station)"
+        for table in _AS_THEY_CAME:
+            db.execute(
+                f"DELETE FROM {table} WHERE {chosen}", [*selection.seconds(), selection.station]
+            )
         kept.remove(db, *selection.seconds(), selection.station)
         if not (selection.first or selection.last):
             removed += store.LINKS.erase(db, "?1 ISNULL OR ?1 IN (one, other)", [selection.station])
@@ -64,7 +69,10 @@ class TrafficUpkeep(Upkeep):
         is_held = new in (store.stations if subject == "station" else store.channels)(db)
         renamed = (_rename_station if subject == "station" else _rename_channel)(db, old, new)
         renamings.redirect(db, subject, old, new, is_held)
-        db.execute(f"UPDATE OR IGNORE totals SET {subject} = ? WHERE {subject} = ?", [new, old])
+        for table in _AS_THEY_CAME:
+            db.execute(
+                f"UPDATE OR IGNORE {table} SET {subject} = ? WHERE {subject} = ?", [new, old]
+            )
         return renamed
 
     def renamings(self, db: Database) -> list[Renaming]:
@@ -109,7 +117,8 @@ def drop_old(db: Database, keep_days: int) -> int:
         return 0
     end = int(days[days < first][-1]) + 1
     dropped = store.readings(db).erase(db, "time < ?", [end * DAY])
-    db.execute("DELETE FROM totals WHERE time < ?", [end * DAY])
+    for table in (*_AS_THEY_CAME, "doubled"):
+        db.execute(f"DELETE FROM {table} WHERE time < ?", [end * DAY])
     kept.drop_before(db, end * DAY)
     TrafficUpkeep().tidy(db)
     return dropped

@@ -1,12 +1,15 @@
 """When readings that usually come have stayed away for too long to be chance."""
 
 from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
 import numpy as np
 from sqlite_utils import Database
 
+from nightfleet_core.day.alarms import Watching
+from nightfleet_core.tables.clock_changes import change_between
 from nightfleet_core.values import Array, Value
-from nightfleet_tasks.traffic.records.clock import DAY, MINUTE
+from nightfleet_tasks.traffic.records.clock import DAY, HOUR, MINUTE
 from nightfleet_tasks.traffic.training.grid import Grid
 
 GIVEN_UP_AFTER = 28 * DAY
@@ -16,6 +19,7 @@ _DAYS_BACK = np.arange(1, 15)
 _SURPRISE = 9.0  # three steps of a station that never misses one
 _SHORTEST = 30 * MINUTE
 _ARRIVALS = 3
+_LONGEST_AWAY = 6 * DAY  # after which no reading of a week before is left to go by
 
 
 class Silence(NamedTuple):
@@ -53,22 +57,39 @@ def silence(
 class Pace(Value):
     """How a device's readings have lately arrived, from which it tells that all have stopped.
 
-    Only the time that passes is taken from the clock, so old records and other zones do no harm.
+    It goes by the time for which a running agent has heard nothing. So old records, other zones,
+    a clock that jumps and an agent that was stopped do no harm.
     """
 
     present: int  # the end of the newest reading
     clock: float  # when that arrived
     strides: tuple[int, ...] = ()  # how far each of the last arrivals took the present
+    run: str = ""
+    uptime: float = 0  # of that run, since which it has waited
+    away: int = 0  # seconds from the arrival until that run began to wait
 
-    def after(self, present: int, clock: float) -> "Pace":
-        if present == self.present:
+    def after(self, present: int, watching: Watching) -> "Pace":
+        waiting = self.with_(run=watching.run, uptime=watching.uptime)
+        if present != self.present:
+            strides = (*self.strides, present - self.present) if present > self.present else ()
+            return waiting.with_(
+                present=present, clock=watching.clock, strides=strides[-_ARRIVALS:], away=0
+            )
+        if watching.run in ("", self.run):
             return self
-        strides = (*self.strides, present - self.present) if present > self.present else ()
-        return Pace(present=present, clock=clock, strides=strides[-_ARRIVALS:])
+        return waiting.with_(away=int(np.clip(watching.clock - self.clock, 0, _LONGEST_AWAY)))
 
-    def wait_until(self, time: int, clock: float) -> float | None:
+    @property
+    def waits_from(self) -> int:
+        """On the records' clock."""
+        return self.present + self.away
+
+    def wait_until(self, time: int, watching: Watching, zone: ZoneInfo | None) -> float | None:
         """The seconds until readings up to that time are overdue, if there is a pace to go by."""
-        if len(self.strides) < _ARRIVALS:
+        if len(self.strides) < _ARRIVALS or not watching.run:
             return None
-        usual = LATE_ALLOWANCE * float(np.median(self.strides))
-        return self.clock + max(time - self.present, usual) - clock
+        patience = max(time - self.waits_from, LATE_ALLOWANCE * float(np.median(self.strides)))
+        # A repeated hour does not move the present, and readings after a skipped one are doubted.
+        if change_between(self.present - HOUR, self.waits_from + int(patience), zone):
+            patience += HOUR
+        return self.uptime + patience - watching.uptime

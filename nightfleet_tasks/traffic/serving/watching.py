@@ -5,6 +5,7 @@ import math
 from collections import defaultdict
 from dataclasses import asdict
 from functools import partial
+from zoneinfo import ZoneInfo
 
 import numpy as np
 from sqlite_utils import Database
@@ -20,6 +21,7 @@ from nightfleet_tasks.traffic.records.screening import Verdict
 from nightfleet_tasks.traffic.serving.alarm_rule import Evidence, Expected
 from nightfleet_tasks.traffic.serving.history import Group, History
 from nightfleet_tasks.traffic.serving.keeping import Keeping
+from nightfleet_tasks.traffic.serving.miscounts import miscounted
 from nightfleet_tasks.traffic.serving.scoring import STEPS_AROUND
 from nightfleet_tasks.traffic.serving.silence import GIVEN_UP_AFTER, LATE_ALLOWANCE, Pace, silence
 from nightfleet_tasks.traffic.training.grid import on_grid
@@ -28,13 +30,14 @@ from nightfleet_tasks.traffic.training.terms import TrafficTerms
 _GIVEN_UP = "It has been silent for four weeks, and is taken to be closed."
 
 
-def watch(db: Database, served: Served, watching: Watching) -> float | None:
+def watch(db: Database, served: Served, watching: Watching, timezone: str | None) -> float | None:
+    zone = ZoneInfo(timezone) if timezone else None
     history, keeping = History(db, TrafficTerms.of(served.terms)), noted(db, Keeping)
     if keeping is None or not history.groups:
         return None
     present, before = history.present(), noted(db, Pace)
-    pace = before.after(present, watching.clock) if before else None
-    keep_note(db, pace := pace or Pace(present=present, clock=watching.clock))
+    pace = (before or Pace(present=present, clock=watching.clock)).after(present, watching)
+    keep_note(db, pace)
     if not watching.sensitivity:
         db.execute("UPDATE followed SET watched = forecast, evidence = NULL")
         for alarm in open_alarms(db):
@@ -44,20 +47,22 @@ def watch(db: Database, served: Served, watching: Watching) -> float | None:
         close_alarm(db, ALL_STATIONS, _iso(present))
     is_behind = bool(db.execute("SELECT 1 FROM unscored").fetchone())
     for group in history.groups:
-        watcher = _Watcher(db, group, watching.sensitivity)
+        watcher = _Watcher(db, group, watching.sensitivity, zone)
         watcher.read_on(max(keeping.since, keeping.first_day * DAY), before or pace)
         if not is_behind:
             watcher.miss_until(present, history.newest_times())
-    return None if is_behind else _watch_the_feed(db, history, pace, watching)
+    return None if is_behind else _watch_the_feed(db, history, pace, watching, zone)
 
 
-def _watch_the_feed(db: Database, history: History, pace: Pace, watching: Watching) -> float | None:
+def _watch_the_feed(
+    db: Database, history: History, pace: Pace, watching: Watching, zone: ZoneInfo | None
+) -> float | None:
     """When no station reports, the fault is one, and so is the alarm."""
     group, newest = history.groups[0], history.newest_times()
     station, grid = max(sorted(group.stations), key=newest.__getitem__), group.terms.grid
-    missed = np.arange(*grid.step_at(pace.present + np.array([0, 8 * DAY])))
+    missed = np.arange(*grid.step_at(pace.waits_from + np.array([0, 8 * DAY])))
     found = silence(db, store.stations(db)[station], grid, missed, watching.sensitivity)
-    if found is None or (wait := pace.wait_until(found.certain_at, watching.clock)) is None:
+    if found is None or (wait := pace.wait_until(found.certain_at, watching, zone)) is None:
         return None
     if wait > 0:
         return wait
@@ -69,8 +74,10 @@ def _watch_the_feed(db: Database, history: History, pace: Pace, watching: Watchi
 class _Watcher:
     """Of the stations that share one length of step."""
 
-    def __init__(self, db: Database, group: Group, sensitivity: float) -> None:
-        self._db, self._group, self._sensitivity = db, group, sensitivity
+    def __init__(
+        self, db: Database, group: Group, sensitivity: float, zone: ZoneInfo | None
+    ) -> None:
+        self._db, self._group, self._sensitivity, self._zone = db, group, sensitivity, zone
         self._grid = group.terms.grid
         self._open = {alarm.subject: alarm.kind for alarm in open_alarms(db)}
         rows = db.execute(
@@ -82,6 +89,7 @@ class _Watcher:
         self._marks = {name: (forecast, watched) for name, _, forecast, watched, _ in ours}
         self._evidence = {name: Evidence(**json.loads(its or "{}")) for name, *_, its in ours}
         self._kept: dict[tuple[int, int, str], Array] = {}
+        self._upset = set[int]()
 
     def read_on(self, since: int, before: Pace) -> None:
         """Weigh each station's steps that have been forecast and read since the last look."""
@@ -102,6 +110,7 @@ class _Watcher:
         counts = on_grid(records, grid, channels).of(list(due)).at(np.arange(first, last))
         self._load_forecasts(start, end)
         stuck = self._stuck(start, end)
+        self._upset = miscounted(self._db, grid, range(first, last), self._zone)
         for place, (name, steps) in enumerate(due.items()):
             read = [
                 (step, {its: count for its, count in zip(channels, row, strict=True) if count >= 0})
@@ -142,6 +151,9 @@ class _Watcher:
             self._miss(name, before + 1, number)
             if self._open.get(name) == "silent":
                 self._close(name, start)
+            before = number
+            if number in self._upset:
+                continue
             expecting = partial(self._expected, id_, start)
             far = evidence.weigh(step, counts, expecting, self._sensitivity)
             if repeated := stuck.get((id_, number)):
@@ -160,7 +172,6 @@ class _Watcher:
                 self._raise(name, kind, far.since, words)
             elif name in self._open and evidence.is_back(step):
                 self._close(name, evidence.last_far or start)
-            before = number
         self._db.conn.execute(
             "UPDATE followed SET watched = ?, evidence = ? WHERE station = ?",
             [int(grid.start(before)), json.dumps(asdict(evidence)), id_],

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from nightfleet_core.tables.cells import needed_identifier
+from nightfleet_core.tables.clock_changes import come_twice
 from nightfleet_core.tables.column_names import key
 from nightfleet_core.tables.dates import DAY, is_numeric_stamp
 from nightfleet_core.tables.options import ReadOptions
@@ -29,7 +30,7 @@ from nightfleet_tasks.traffic.records.reading.naming import (
     given_station,
     renamed,
 )
-from nightfleet_tasks.traffic.records.reading.repeats import settle_repeats
+from nightfleet_tasks.traffic.records.reading.repeats import doubled_times, settle_repeats
 from nightfleet_tasks.traffic.records.reading.sheet import Sheet, load
 from nightfleet_tasks.traffic.records.reading.totals import TOTAL_WORDS
 
@@ -46,14 +47,24 @@ class Readings:
     counts: Array  # float64 (rows, channels), NaN where missing
 
 
+class Pass(NamedTuple):
+    """One number of the hour that comes twice when the clocks go back."""
+
+    station: str
+    time: int
+    offset: int  # from UTC, or `NO_OFFSET`
+    channel: int  # its place among the file's
+    number: float
+
+
 class CounterFile:
     """A file of counts, or of links between stations.
 
     Opening a file of counts reads all of it: only then is it known which columns are totals.
     """
 
-    def __init__(self, path: Path, options: ReadOptions, *, keeps_totals: bool = False) -> None:
-        self._table, self._keeps_totals = Table(path, options, ROLES), keeps_totals
+    def __init__(self, path: Path, options: ReadOptions, *, is_live: bool = False) -> None:
+        self._table, self._is_live = Table(path, options, ROLES), is_live
         self._ends = self._link_columns()
         self.kind: Literal["counts", "links"] = "links" if self._ends else "counts"
         self.channels: tuple[str, ...] = ()
@@ -61,6 +72,8 @@ class CounterFile:
         # Whether the stations are named only by headers, which two counters' files may share.
         self.named_by_header = False
         self._wide: list[str] = []  # the stations, where each has a column
+        self.doubled: list[int] = []  # the times that it has twice, as the clocks went back
+        self.in_repeated_hour: list[Pass] = []  # of a live message, before any are added up
         self._sheet = None if self._ends else self._read_counts()
 
     @property
@@ -170,8 +183,24 @@ class CounterFile:
         self.channels, self.headers = renamed(table, self.channels, self.headers)
 
         cumulative = table.options.counts == "cumulative"
-        sheet = settle_repeats(table, sheet, times.zone, add=not cumulative)
-        return differences(table, sheet) if cumulative and not self._keeps_totals else sheet
+        if self._is_live:
+            self.in_repeated_hour = self._passes(sheet.take(come_twice(sheet.time, times.zone)))
+        rows, sheet = sheet, settle_repeats(table, sheet, times.zone, add=not cumulative)
+        if len(sheet.time) < len(rows.time):
+            self.doubled = doubled_times(rows, times.zone)
+        return differences(table, sheet) if cumulative and not self._is_live else sheet
+
+    def _passes(self, sheet: Sheet) -> list[Pass]:
+        return [
+            Pass(
+                self._wide[column] if self._wide else sheet.stations[sheet.station[row]],
+                int(sheet.time[row]),
+                int(sheet.offset[row]),
+                0 if self._wide else column,
+                float(sheet.values[row, column]),
+            )
+            for row, column in np.argwhere(~np.isnan(sheet.values)).tolist()
+        ]
 
     def _without_total_rows(self, sheet: Sheet) -> Sheet:
         totals = [i for i, name in enumerate(sheet.stations) if key(name) in TOTAL_WORDS]

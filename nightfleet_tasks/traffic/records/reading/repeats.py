@@ -1,24 +1,17 @@
 """Settles rows that share a station and a time."""
 
-from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from nightfleet_core.errors import Refusal
+from nightfleet_core.tables.clock_changes import come_twice
 from nightfleet_core.tables.dates import DAY
 from nightfleet_core.tables.notes import quoted
 from nightfleet_core.tables.table import Table
 from nightfleet_core.tables.times import NO_OFFSET
 from nightfleet_core.values import Array
 from nightfleet_tasks.traffic.records.reading.sheet import Sheet, starts_of_runs
-
-# With no zone given, an hour may come twice when it does so in one of these.
-ZONES_WITH_SUMMER_TIME = (
-    *("Europe/London", "Europe/Berlin", "Europe/Helsinki", "America/New_York"),
-    *("America/Mexico_City", "America/Santiago", "America/Sao_Paulo", "Australia/Sydney"),
-    *("Asia/Jerusalem", "Africa/Cairo"),
-)
 
 
 def settle_repeats(table: Table, sheet: Sheet, zone: ZoneInfo | None, *, add: bool) -> Sheet:
@@ -44,6 +37,14 @@ def settle_repeats(table: Table, sheet: Sheet, zone: ZoneInfo | None, *, add: bo
     return sheet.take(starts).with_values(np.where(np.isnan(most) | (not add), most, summed))
 
 
+def doubled_times(sheet: Sheet, zone: ZoneInfo | None) -> list[int]:
+    """The times of the repeated hour at which a station has two rows that differ."""
+    sheet = sheet.take(come_twice(sheet.time, zone)).in_order()
+    is_repeat = (np.diff(sheet.station) == 0) & (np.diff(sheet.time) == 0)
+    differs = (np.abs(np.diff(sheet.values, axis=0)) > 0).any(axis=1) | (np.diff(sheet.offset) != 0)
+    return list(np.unique(sheet.time[1:][is_repeat & differs]).tolist())
+
+
 def _merge_rows(
     table: Table, sheet: Sheet, starts: Array, zone: ZoneInfo | None, add: bool
 ) -> Sheet:
@@ -57,8 +58,8 @@ def _merge_rows(
     may_be_twice = (sizes > 1) & (sheet.offset[starts] == NO_OFFSET)
     # Equal counts in that hour are two readings too, once others show that the file repeats it.
     may_be_twice &= np.isin(time // DAY, time[differs] // DAY)
-    moments = [t for t in np.unique(time[may_be_twice]).tolist() if _comes_twice(t, zone)]
-    twice = may_be_twice & np.isin(time, moments)
+    twice = may_be_twice.copy()
+    twice[twice] = come_twice(time[twice], zone)
     twice[group[third_value]] = False
 
     if (conflicts := differs & ~twice).any():
@@ -76,15 +77,6 @@ def _merge_rows(
         readings = np.add.reduceat(~np.isnan(sheet.values), starts, dtype=np.int32)
         most = np.where(twice[:, None] & (readings > 1), least + most, most)
     return sheet.take(starts).with_values(most)
-
-
-def _comes_twice(seconds: int, zone: ZoneInfo | None) -> bool:
-    clock = datetime(1970, 1, 1) + timedelta(seconds=seconds)
-    zones = [zone] if zone else map(ZoneInfo, ZONES_WITH_SUMMER_TIME)
-    return any(
-        clock.replace(tzinfo=each).timestamp() < clock.replace(tzinfo=each, fold=1).timestamp()
-        for each in zones
-    )
 
 
 def _note_twice(table: Table, lines: Array) -> None:
