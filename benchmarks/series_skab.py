@@ -67,7 +67,14 @@ def main():
     print("F1, false alarms and missed rows: of the tuning runs, the others, and all.")
     for seed in range(given.seeds):
         made = Experiment(
-            "series", None, settings, rounds=None, seed=seed, compress=True, one_process=True
+            "series",
+            None,
+            settings,
+            rounds=None,
+            seed=seed,
+            compress=True,
+            one_process=True,
+            fleet_only=True,
         )
         made.read(given.data, ReadOptions())
         chosen = {machine.name for machine in made.records[::3]}

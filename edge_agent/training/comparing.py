@@ -80,7 +80,9 @@ class Contest:
             kept = self._earlier.model_dump(include={"own_night", "own_training"})
             return compared.with_(**kept), None
         notes = tonight.dataset.notes(own.measures)
-        state = replace(own.state, notes=notes | self._held_out.calibrate(own.state.own, own.state))
+        if compared.chosen == "own" or rule:  # else it is never served, not even as a fallback
+            notes |= self._held_out.calibrate(own.state.own, own.state)
+        state = replace(own.state, notes=notes)
         tonight.place.store.keep_own_model(tonight.plan.brief.job, night, state)
         return compared.with_(own_night=night, own_training=own.training), own.measures[LOSS]
 

@@ -10,6 +10,7 @@ from urllib.parse import urlencode
 import httpx
 import pytest
 from hatchling.builders.wheel import WheelBuilder
+from prometheus_client.parser import text_string_to_metric_families
 
 from coordinator.home import audit
 from coordinator.home.folder import Home
@@ -18,9 +19,11 @@ from coordinator.members.accounts import Access
 from coordinator.records import Device, Job, Night, Release
 from coordinator.web.server import serving_http
 from nightfleet.local_fleet import LOOPBACK, free_ports
+from nightfleet_core.day.fleet_figures import tallies_of_days
+from nightfleet_core.day.scores import Score
 from nightfleet_core.methods.combiner import Lineup
 from nightfleet_core.models.graphs import Blueprint
-from nightfleet_core.protocol.messages import Hello
+from nightfleet_core.protocol.messages import Hello, Tally, leaving
 from nightfleet_core.storage.blobs import Blob
 from nightfleet_core.terms import Holdings
 
@@ -34,6 +37,20 @@ def hostile(word):
 
 JOB, DEVICE = hostile("job"), hostile("Device")
 CROWD = [DEVICE, *(hostile(f"{'eF'[number % 2]}{number}") for number in range(120))]
+DAYS = Score(
+    values=10, error=20, baseline_error=50, predicted=90, actual=100, intervals=5, covered=4
+)
+FIGURES = tallies_of_days(DAYS) | {
+    name: Tally(count=60, total=total)
+    for name, total in {
+        "days": 0,
+        "own": 2,
+        "rule": 1,
+        "fleet": 95,
+        "alone": 100,
+        "had": 40,
+    }.items()
+}
 
 # Each page, and the hostile words that it must show just as they were written.
 PAGES = {
@@ -82,6 +99,8 @@ def furnish(home):
         baseline_metrics=baseline,
         by_device={name: {"accuracy": number / 200} for number, name in enumerate(CROWD)},
         baseline_by_device=dict.fromkeys(CROWD[:-1], baseline),
+        figures=FIGURES,
+        alone_by_device={DEVICE: 0.031},
         release=1,
         reason=hostile("reason"),
     )
@@ -105,7 +124,7 @@ def furnish(home):
         holdings={job.task: Holdings(counts={hostile("kind"): 1200, "days": 9}, newest=date.min)},
         serving={JOB: 2},
         trouble={JOB: hostile("trouble")},
-        notices={"disk": hostile("notice")},
+        notices={"disk": hostile("notice"), leaving(JOB, 2): "It has left release 2."},
     )
     for name in CROWD:
         store.add_device(name)
@@ -173,6 +192,28 @@ def assert_stays_text(response, words):
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path[:14] + path[14:][-7:])
 def test_hostile_names_and_reasons_stay_text_on_every_page(client, path):
     assert_stays_text(client.get(path), PAGES[path])
+
+
+def test_the_fleets_days_and_a_release_that_was_left_reach_the_pages_and_prometheus(client):
+    left = "release 2 did worse than the simple rule by day, and 120 devices fell back"
+    job = Page(client.get("/job", params={"name": JOB}).text).words
+    assert left in Page(client.get("/").text).words
+    assert [
+        each for each in (left, "-10.0%", "+5.0%", "only 40%", "+3.1%") if each not in job
+    ] == []
+    samples = {
+        (
+            each.name,
+            each.labels.get("figure") or each.labels.get("model") or each.labels.get("kind"),
+        ): each.value
+        for family in text_string_to_metric_families(client.get("/metrics").text)
+        for each in family.samples
+    }
+    assert samples["nightfleet_scorecard", "baseline_mae"] == 5
+    assert samples["nightfleet_scorecard", "coverage"] == 0.8
+    assert samples["nightfleet_devices_serving", "fleet"] == 57
+    assert samples["nightfleet_gain_over_alone_ratio", None] == 0.05
+    assert samples["nightfleet_concerns", "left"] == 1
 
 
 def test_a_hostile_name_stays_text_on_its_invite(client):
