@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from nightfleet.experiment import Run
 from nightfleet_core.day.choice import NAMES, Comparison, catching_up
 from nightfleet_core.plugins import find_task
-from nightfleet_core.reports.elements import Section, Table, Text
+from nightfleet_core.reports.elements import Element, Section, Table, Text
 from nightfleet_core.study import Report
 
 _MOST_ROWS = 100
@@ -39,7 +39,7 @@ def report_on_choices(chosen: Run, rivals: Sequence[Run]) -> Report:
     header = ("device", "serves", "fleet's model", "own model", "simple rule", "gain over alone")
     alone = [its.own_training for its in compared.values() if its.released == "fleet"]
     caveat = catching_up(max(alone)) if any(alone) else ""
-    parts = [
+    parts: list[Element] = [
         Text(" ".join([_HOW, *summary, caveat])),
         *[Table(header, rows[:_MOST_ROWS])] * bool(rows),
     ]

@@ -36,7 +36,7 @@ def choices_of(store: Store) -> dict[str, Json]:
     for job, order in store.serving().items():
         compared = store.comparison(order)
         model, why = choice_of(order, compared, store.fallback(job, order.night))
-        gain = compared and compared.gain_in_words()
+        gain = compared.gain_in_words() if compared else None
         found[job] = {
             "model": model,
             "why_model": why,

@@ -96,7 +96,7 @@ class Shelf:
             return False
         days, compared = recent_scores(db, WATCHED_DAYS), installed.comparison
         maker = Maker(order.job, installed.served.release, installed.choice.model)
-        if (stretch := bad_stretch(days, maker, compared and compared.rule_error)) is None:
+        if (stretch := bad_stretch(days, maker, compared.rule_error if compared else None)) is None:
             return False
         left = *(installed.fallback.left if installed.fallback else ()), installed.choice.model
         fallback = fallback_from(left, stretch, self._fit_to_serve(installed, days))

@@ -112,7 +112,7 @@ class Contest:
             at_home = self._measured(self.at_dusk, 1.0)
             if stored is None or self._beats(at_home.measures, self.ours):
                 return at_home
-        return stored and self._measured(stored, self._earlier.own_training)
+        return self._measured(stored, self._earlier.own_training) if stored else None
 
     def _trained_on(self, earlier: _Own | None) -> _Own | None:
         """Tonight's steps are dropped if they made it worse, as the fleet's would be."""

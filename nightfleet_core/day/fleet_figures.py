@@ -28,11 +28,11 @@ KNOWN = (FLEET_LOSS, OWN_LOSS, OWN_TRAINING, _DEVICES, _LEFT, *_STAND_INS, *_PAI
 def tallies_of_days(score: Score) -> Tallies:
     pairs = _PAIRS.items()
     sums = {name: Tally(count=getattr(score, a), total=getattr(score, b)) for name, (a, b) in pairs}
-    return sums | {_DEVICES: Tally(count=1)}
+    return sums | {_DEVICES: Tally(count=1, total=score.baseline_predicted)}
 
 
 def tallies_of_choice(compared: Comparison, has_left: bool) -> Tallies:
-    flags = {name: compared.chosen == name for name in _STAND_INS}
+    flags: dict[str, bool] = {name: compared.chosen == name for name in _STAND_INS}
     return {name: Tally(count=1, total=flag) for name, flag in {**flags, _LEFT: has_left}.items()}
 
 
@@ -40,7 +40,7 @@ def scorecard_in(tallies: Mapping[str, Tally]) -> tuple[Score, int] | None:
     """With the number of devices that it is of."""
     if not tallies.keys() >= {*_PAIRS, _DEVICES}:
         return None
-    sums: dict[str, float] = {}
+    sums = {"baseline_predicted": tallies[_DEVICES].total}
     for name, (count, total) in _PAIRS.items():
         sums |= {count: tallies[name].count, total: tallies[name].total}
     whole = {name: round(sums[name]) for name in ("covered", "right_reminders")}

@@ -12,7 +12,7 @@ from nightfleet_core.day.scores import DayScore, Maker, Score
 from nightfleet_core.models.weights import pack, unpack
 from nightfleet_core.protocol.messages import Plan, SummaryWanted
 from tests.day.sites import D14, D15, during
-from tests.traffic.builders import scaled
+from tests.traffic.builders import day, scaled
 
 MAKER = Maker("job", 1, "fleet")
 
@@ -53,7 +53,7 @@ def live(site, records):
 
 def summary_under(site, release):
     shelf = Shelf(site.home)
-    wanted = SummaryWanted(request=1, job="traffic", release=release, key=f"{D14}T09:00:00")
+    wanted = SummaryWanted(request=1, job="traffic", release=release, key=f"{day(13)}T09:00:00")
     return shelf.summary(shelf.exchanging(wanted), wanted)
 
 
@@ -61,6 +61,7 @@ def test_a_bad_release_is_left_within_a_day_and_the_next_one_is_served(site):
     judge_first_release(site, loss=8)
     bad = plant(site)
     summary = summary_under(site, bad.release)
+    assert summary is not None
     live(site, during(14, 15))
 
     answer = site.ask()

@@ -44,6 +44,7 @@ def keeping_scores(errors, fleet=None):
     fleet = fleet or Fleet()
     for name, error in errors.items():
         score = Score(values=10, error=error, baseline_error=50, predicted=90, actual=100, cases=1)
+        score = score.with_(baseline_predicted=120)
         days = [DayScore(MONDAY, Maker("toys", 1, "fleet"), {"": score}, False)]
         fleet.places[name] = replace(fleet.places[name], recent_scores=lambda _, its=days: its)
         fleet.start_agent(name)
@@ -97,8 +98,8 @@ def test_scorecards_are_told_once_and_only_by_enough_devices():
     keeping_scores({"south": 30}, fleet).run_night(toy_job(rounds=1))
     card = by_day(fleet).scorecard
     assert (card.devices, card.figures["values"]) == (3, 30)
-    shown = [card.figures[name] for name in ("mae", "baseline_mae", "bias")]
-    assert shown == pytest.approx([2, 5, -0.1])
+    shown = [card.figures[name] for name in ("mae", "baseline_mae", "bias", "baseline_bias")]
+    assert shown == pytest.approx([2, 5, -0.1, 0.2])
 
     assert "error" not in keeping_scores({"west": 40}, fleet).run_night(toy_job(rounds=1)).figures
 

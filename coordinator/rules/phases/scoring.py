@@ -28,6 +28,8 @@ from nightfleet_core.protocol import messages as m
 # Of the steps that a device takes for the fleet, it takes this share again alone.
 OWN_SHARE = 0.2
 
+_STAND_INS = {"own": "their own model", "rule": NAMES["rule"]}
+
 
 class Scoring(Phase):
     """Has the devices score the candidate against what they serve, and applies the gate."""
@@ -149,8 +151,8 @@ def conclude(
         night = night.with_(lineup=lineup_at_dawn(night, verdicts, bool(scores)))
         reasons += [
             f"On {count:,} of the devices, {words} is still better."
-            for model, words in (("own", "their own model"), ("rule", NAMES["rule"]))
-            if (count := choices_in(night.figures).get(model))
+            for model, count in choices_in(night.figures).items()
+            if count and (words := _STAND_INS.get(model))
         ]
     return night.with_(reason=" ".join(reasons)), outcome
 
