@@ -70,16 +70,16 @@ def warm(race, tmp_path, monkeypatch):
 
 @pytest.fixture
 def package(tmp_path, monkeypatch):
-    """Writes modules into the package `mine`, and gives the blueprint of its `model`."""
+    """Writes modules into the package `homemade`, and gives the blueprint of its `model`."""
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("NIGHTFLEET_CACHE", str(tmp_path / "cache"))
-    (tmp_path / "mine").mkdir()
+    (tmp_path / "homemade").mkdir()
 
     def write(**sources):
         for name, source in sources.items():
-            (tmp_path / "mine" / f"{name}.py").write_text(source)
+            (tmp_path / "homemade" / f"{name}.py").write_text(source)
         invalidate_caches()
-        return Blueprint(builder="mine.model:make", arguments={})
+        return Blueprint(builder="homemade.model:make", arguments={})
 
     return write
 
@@ -117,7 +117,7 @@ def test_a_model_compiles_where_no_cache_can_be_kept(tmp_path, monkeypatch):
 
 
 def test_the_key_follows_the_arguments_and_the_modules_that_the_model_imports(package):
-    package(__init__="raise SystemExit", layers="from mine.sizes import N", sizes="N = 1")
+    package(__init__="raise SystemExit", layers="from homemade.sizes import N", sizes="N = 1")
     blueprint = package(model="from . import layers", unrelated="")
     key = fingerprint(blueprint)
 
