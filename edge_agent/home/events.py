@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from nightfleet_core.day.alarms import Alarm
 from nightfleet_core.plugins import installed
 from nightfleet_core.protocol.names import file_name_of
 
@@ -36,10 +37,7 @@ class AlarmChanged:
     """An alarm opened or closed."""
 
     task: str
-    subject: str
-    since: str  # ISO 8601
-    text: str
-    is_open: bool
+    alarm: Alarm
     number: int = 0  # after an undo, another alarm may have the same subject and `since`
 
 

@@ -192,7 +192,6 @@ class Scorekeeper:
         if tables.has_tables(db):
             with transaction(db):
                 for number, each in alarms.untold(db):
-                    told = each.subject, each.since, each.text, each.until is None
-                    if not self._home.events.announce(AlarmChanged(task, *told, number)):
+                    if not self._home.events.announce(AlarmChanged(task, each, number)):
                         self._look_at(task, _RETELL_SECONDS)
                         break  # the later ones wait too, so that they come in order

@@ -93,15 +93,16 @@ def untold(db: Database) -> Iterator[tuple[int, Alarm]]:
     Each comes with its alarm's number. The caller holds the transaction.
     """
     rows = db.execute(
-        f"""SELECT id, told, {_COLUMNS} FROM _alarms
+        f"""SELECT id, told, is_withdrawn, {_COLUMNS} FROM _alarms
         WHERE told < iif(until ISNULL, {_OPENED}, {_CLOSED}) ORDER BY id"""
     )
-    for id_, told, *fields in rows.fetchall():
+    for id_, told, is_withdrawn, *fields in rows.fetchall():
         alarm = Alarm(*fields)
         if told < _OPENED:
             yield id_, alarm._replace(until=None)
             db.conn.execute(f"UPDATE _alarms SET told = {_OPENED} WHERE id = ?", [id_])
         if alarm.until is not None:
-            yield id_, alarm
+            why = ", since its records have changed" if is_withdrawn else ""
+            yield id_, alarm._replace(text=f"The alarm is over{why}. It said: {alarm.text}")
             db.conn.execute(f"UPDATE _alarms SET told = {_CLOSED} WHERE id = ?", [id_])
         db.conn.execute("DELETE FROM _alarms WHERE id = ? AND is_withdrawn", [id_])

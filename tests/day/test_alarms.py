@@ -178,7 +178,8 @@ def test_a_running_agent_tells_each_opening_and_closing_once_whatever_its_owner_
     heard, keeper = [], site.keeper()
     site.home.events.listen(
         lambda event: (
-            isinstance(event, AlarmChanged) and heard.append((event.subject, event.is_open))
+            isinstance(event, AlarmChanged)
+            and heard.append((event.alarm.subject, not event.alarm.until))
         )
     )
     keeper.start()

@@ -1,6 +1,7 @@
 from edge_agent.home.events import AlarmChanged, RecordsChanged
 from edge_agent.home.folder import Home
 from edge_agent.records.ingesting import ingest
+from nightfleet_core.day.alarms import Alarm
 from nightfleet_core.tables.options import ReadOptions
 from tests.records.homes import new_home
 
@@ -26,6 +27,8 @@ def test_a_listener_that_fails_keeps_no_other_from_hearing(tmp_path):
     events, heard = new_home(tmp_path / "home").events, []
     events.listen(lambda event: 1 / 0)
     events.listen(heard.append)
-    alarm = AlarmChanged("traffic", "North", "2025-03-03T08:00", "It is silent.", is_open=True)
+    alarm = AlarmChanged(
+        "traffic", Alarm("North", "silent", "2025-03-03T08:00", None, "It is silent.")
+    )
     events.announce(alarm)
     assert heard == [alarm]

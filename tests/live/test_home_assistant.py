@@ -9,7 +9,7 @@ from jinja2 import Template
 from edge_agent.home.events import AlarmChanged, RecordsChanged
 from edge_agent.records.changes import removing
 from edge_agent.records.payloads import ingest_each
-from nightfleet_core.day.alarms import raise_alarm
+from nightfleet_core.day.alarms import Alarm, raise_alarm
 from nightfleet_core.errors import Refusal
 from nightfleet_core.records.upkeep import Selection
 from nightfleet_core.storage.database import transaction
@@ -100,7 +100,7 @@ def test_an_alarm_is_a_problem_and_a_broker_that_restarts_gets_all_again(station
     shows(broker, "Alarm of traffic", "OFF")
     with stations.home.records(Traffic) as db, transaction(db):
         raise_alarm(db, "#", "silent", "2025-03-03T08:00", "It is silent.")
-    stations.home.events.announce(AlarmChanged("traffic", "#", "", "", is_open=True))
+    stations.home.events.announce(AlarmChanged("traffic", Alarm("#", "silent", "", None, "")))
     assert shows(broker, "Alarm of traffic", "ON")["Alarm of traffic"][1]["open"] == 1
     broker.start()
     shows(broker, "Alarm of traffic", "ON")

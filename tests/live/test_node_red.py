@@ -9,6 +9,7 @@ import pytest
 
 from edge_agent.home.events import AlarmChanged
 from nightfleet.local_fleet import free_ports
+from nightfleet_core.day.alarms import Alarm
 from nightfleet_core.processes import start_child, stop_children
 from tests.fleet.shell import eventually, fetch
 
@@ -56,5 +57,6 @@ def test_the_example_flow_brings_records_in_and_passes_reminders_and_alarms_on(
     assert fetch(f"{node_red}/door", json.dumps(opening).encode(), **as_json)[0] == 200
     eventually(lambda: [each for each in broker.on("lobby/board") if each["residents"] == 2])
 
-    device.home.events.announce(AlarmChanged("traffic", "North", "", "It is silent.", True))
+    alarm = Alarm("North", "silent", "", None, "It is silent.")
+    device.home.events.announce(AlarmChanged("traffic", alarm))
     assert eventually(lambda: notified().get("notify/caretaker")) == "east, North: It is silent."

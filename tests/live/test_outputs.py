@@ -26,7 +26,8 @@ ANN, BO = "ann-zq8x7w6v", "bo-k9j8h7g6"
 
 
 def alarm(subject="North", is_open=True):
-    return AlarmChanged("travel", subject, "2025-03-03T08:00", "It is silent.", is_open)
+    times = "2025-03-03T08:00", None if is_open else "2025-03-03T09:00"
+    return AlarmChanged("travel", alarms.Alarm(subject, "silent", *times, "It is silent."))
 
 
 def test_answers_follow_records_and_releases_each_to_its_own_output(device, hook):
@@ -243,7 +244,11 @@ def test_an_alarm_that_cannot_be_queued_goes_out_once_it_can(device, monkeypatch
         device.start(sound)
         assert not tell()
     eventually(lambda: len(device.lines("alarms.jsonl")) == 2)
-    assert [each["state"] for each in device.lines("alarms.jsonl")] == ["open", "closed"]
+    fields = "state", "kind", "until", "text"
+    assert [[each[name] for name in fields] for each in device.lines("alarms.jsonl")] == [
+        ["open", "low", None, "It is low."],
+        ["closed", "low", "2025-03-03T09:00", "The alarm is over. It said: It is low."],
+    ]
 
 
 @pytest.mark.parametrize("saving", ["empties", "renames", "empties as the agent starts"])

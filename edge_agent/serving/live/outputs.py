@@ -22,6 +22,7 @@ from edge_agent.serving.shelf import NothingServed, Shelf
 from nightfleet_core.errors import Refusal
 from nightfleet_core.protocol.pace import Reminder
 from nightfleet_core.task import Answer
+from nightfleet_core.values import Json
 
 _Numbered = dict[int, tuple[Output, list[Sender]]]
 
@@ -198,14 +199,14 @@ class Outputs:
     def _is_forgetting(self) -> bool:
         return self._home.forget_mark.exists() or self._must_sift
 
-    def _queue_alarm(self, alarm: AlarmChanged) -> None:
-        state = "open" if alarm.is_open else "closed"
-        told = {"state": state, "subject": alarm.subject, "since": alarm.since}
+    def _queue_alarm(self, changed: AlarmChanged) -> None:
+        alarm = changed.alarm
+        state = "open" if alarm.until is None else "closed"
         with self._post.problems.noting("Queueing an alarm"):
-            if self._lacks_a_place(alarm.task):
+            if self._lacks_a_place(changed.task):
                 raise Refusal("It waits until settings.toml is right.")
-            key = [*told.values(), str(alarm.number)]
-            self._tell("alarm", alarm.task, key, told | {"text": alarm.text})
+            key = [state, alarm.subject, alarm.since, str(changed.number)]
+            self._tell("alarm", changed.task, key, {"state": state, **alarm._asdict()})
             return
         raise NotTaken
 
@@ -219,7 +220,7 @@ class Outputs:
         lacks_broker = self._settings.site_broker is None and any(each.topic for each in wanted)
         return lacks_broker and not self._are_all_known
 
-    def _tell(self, event: Trigger, task: str, key: list[str], told: dict[str, str]) -> None:
+    def _tell(self, event: Trigger, task: str, key: list[str], told: Json) -> None:
         if senders := self.senders_for(event, task):
             self._post.send(senders, [self._post.letter(event, task, key, told)])
 
