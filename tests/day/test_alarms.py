@@ -97,6 +97,28 @@ def test_a_station_is_silent_after_three_missed_steps_and_its_interval_widens(si
     assert told(site) == [("a", "silent", f"{D14}T19:00", f"{D14}T19:00")]
 
 
+@pytest.mark.parametrize("kind", ["silent", "low"])
+def test_an_alarm_whose_closing_is_undone_is_listed_once(site, kind):
+    fault = f"{D14}T18:00", f"{D15}T09:00"
+    silent = with_a(lambda its: keeping(its, lambda times: ~between(*fault)(times)))
+    records = silent if kind == "silent" else dropped(*fault)
+    site.ingest(until(f"{D15}T00:00", records))
+    assert told(site) == [("a", kind, fault[0], None)]
+    morning = site.ingest(during(15, 16, records))
+    assert told(site) == [("a", kind, *fault)]
+    site.run("undo", morning, "--yes")
+    assert told(site) == [("a", kind, fault[0], None)]
+    site.ingest(during(15, 16, records))
+    assert told(site) == [("a", kind, *fault)]
+
+
+def test_a_silence_goes_with_the_import_that_showed_it(site):
+    number = site.ingest(during(14, 15).of(["b"]))
+    assert [kind for _, kind, *_ in told(site)] == ["silent"]
+    site.run("undo", number, "--yes")
+    assert told(site) == []
+
+
 @pytest.mark.slow
 def test_a_station_whose_file_always_comes_later_is_soon_waited_for(site):
     for first in range(14, 18):

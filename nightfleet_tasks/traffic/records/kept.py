@@ -51,6 +51,10 @@ def tidy(db: Database) -> None:
         db.execute("DELETE FROM forecasts WHERE station NOT IN (SELECT id FROM stations)")
     newest = f"""(SELECT max(time) FROM readings
         WHERE readings.station = followed.station AND time < forecast + {DAY})"""
+    gone_back = db.execute(
+        f"""SELECT name, {newest}, watched FROM followed JOIN stations ON id = station
+        WHERE {newest} < watched - 30"""
+    ).fetchall()
     db.execute(
         f"""UPDATE followed SET forecast = {newest}, watched = min(watched, {newest}),
         evidence = NULL WHERE coalesce({newest} < forecast, 1)"""
@@ -65,6 +69,27 @@ def tidy(db: Database) -> None:
             AND time >= iif(kind = 'silent', -1e18, strftime('%s', since) - 30))""",
         [ALL_STATIONS],
     )
+    # One station is silent only beside others that report.
+    alarms.withdraw_alarms(
+        db,
+        """kind = 'silent' AND until ISNULL AND subject != ? AND (SELECT count(*) FROM stations) > 1
+        AND NOT EXISTS (SELECT 1 FROM stations CROSS JOIN readings ON station = stations.id
+            WHERE time >= strftime('%s', since) - 30)""",
+        [ALL_STATIONS],
+    )
+    for station, last, watched in gone_back:
+        _take_back_closings(db, station, last + 30, watched)
+
+
+def _take_back_closings(db: Database, station: str, after: int, watched: int) -> None:
+    """The readings that closed them are gone. A silence that still holds is found anew."""
+    is_undone = f"strftime('%s', until) + 0 BETWEEN {after + 1:d} AND {watched:d}"
+    query = f"SELECT kind, since, text FROM _alarms WHERE subject = ? AND {is_undone}"
+    lasting = db.execute(f"{query} AND kind != 'silent' AND NOT is_withdrawn", [station]).fetchall()
+    where = f"subject = ? AND ({is_undone} OR kind = 'silent' AND until ISNULL)"
+    alarms.withdraw_alarms(db, where, [station])
+    for kind, since, text in lasting:
+        alarms.raise_alarm(db, station, kind, since, text)
 
 
 def remove(db: Database, start: int, end: int, station: str | None) -> None:
