@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from importlib import resources
-from itertools import groupby
+from itertools import groupby, zip_longest
 
 from nightfleet_core.reports.category_charts import draw_bars, draw_marks
 from nightfleet_core.reports.elements import (
@@ -31,6 +31,7 @@ _META = Markup(
     "content=\"default-src 'none'; style-src 'unsafe-inline'; img-src data:\">"
 )
 _FIGURE = re.compile(r"[-+−±<>≈]?\s?\.?\d.{0,30}|[-–—]?|n/a")
+_SENTENCE = 50  # characters, from which a cell leaves a phone no room for its row
 
 
 def render(
@@ -108,10 +109,15 @@ def _table(table: Table) -> Markup:
         if not _FIGURE.fullmatch(cell)
     }
 
+    has_sentences = any(len(cell) >= _SENTENCE for row in table.rows for cell in row[1:])
+    labels = table.header if has_sentences else [None] * len(table.header)
+
     def row_of(kind: str, cells: Sequence[str]) -> Markup:
         looks = (None if column in worded else "figure" for column in range(len(cells)))
-        return tag("tr", (tag(kind, a, class_=b) for a, b in zip(cells, looks, strict=True)))
+        columns = zip_longest(cells, looks, labels[: len(cells)])
+        return tag("tr", (tag(kind, a, class_=b, data_label=c) for a, b, c in columns))
 
     head = tag("thead", row_of("th", table.header))
     body = tag("tbody", (row_of("td", row) for row in table.rows))
-    return tag("div", tag("table", head, body), class_="table", tabindex=0)  # to scroll by keys
+    whole = tag("table", head, body, class_="sentences" if has_sentences else None)
+    return tag("div", whole, class_="table", tabindex=0)  # to scroll by keys
