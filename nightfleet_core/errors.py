@@ -1,5 +1,6 @@
 """The one error that is shown to a person instead of a traceback."""
 
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -13,11 +14,17 @@ class Refusal(Exception):
     """
 
 
-def explain(error: "ValidationError") -> str:
+def dotted(place: Sequence[int | str]) -> str:
+    return ".".join(map(str, place))
+
+
+def explain(
+    error: "ValidationError", name_of: Callable[[Sequence[int | str]], str] = dotted
+) -> str:
     """Put pydantic's findings in one line, each behind the name of its field."""
     findings = []
     for finding in error.errors(include_url=False)[:5]:
-        field = ".".join(str(part) for part in finding["loc"])
+        field = name_of(finding["loc"])
         cause = finding["msg"].removeprefix("Value error, ")
         findings.append(f"{field}: {cause}" if field else cause)
     return "; ".join(findings)

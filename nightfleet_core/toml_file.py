@@ -3,12 +3,13 @@
 import difflib
 import json
 import tomllib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
-from nightfleet_core.errors import Refusal, explain
+from nightfleet_core.errors import Refusal, dotted, explain
 from nightfleet_core.values import Json
 
 MAX_TOML_BYTES = 64 * 1024
@@ -46,7 +47,17 @@ def checked(model: type[Model], fields: Json, path: Path) -> Model:
     try:
         return model.model_validate(fields)
     except ValidationError as error:
-        raise Refusal(f"{path} is wrong. {explain(error).rstrip('.')}.") from error
+        raise Refusal(f"{path} is wrong. {explain(error, _named).rstrip('.')}.") from error
+
+
+def _named(place: Sequence[int | str]) -> str:
+    """People count from 1, and know the first of [[outputs]] as Output 1."""
+    match place:
+        case [str(tables), int(index), *keys]:
+            table = f"{tables.removesuffix('s').capitalize()} {index + 1}"
+            key = dotted([each for each in keys if isinstance(each, str)])
+            return f"{table}, {key}" if key else table
+    return dotted(place)
 
 
 def _unknown_key(model: type[BaseModel], fields: Json) -> str | None:

@@ -48,7 +48,7 @@ class Watch:
         least = self.settings.current.conditions.least_free_disk_mb
         if self.settings.problem:
             found["settings"] = (
-                f"Its {SETTINGS_FILE} is wrong, so it sits out until that is mended."
+                f"Its {SETTINGS_FILE} is wrong, so it trains in no night until that is mended."
             )
         # An import takes room for a moment, and must not make the notice come and go.
         margin = min(SPARE_DISK_MB, least) if self._is_disk_low else 0

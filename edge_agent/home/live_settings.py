@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
@@ -119,7 +119,11 @@ class Output(Section):
     @field_validator("on", mode="before")
     @classmethod
     def _one_is_a_list(cls, given: object) -> object:
-        return [given] if isinstance(given, str) else given
+        listed = [given] if isinstance(given, str) else given
+        for each in listed if isinstance(listed, list) else ():
+            if each not in (known := get_args(Trigger)):
+                raise ValueError(f"{each!r:.40} is not one of {', '.join(map(repr, known))}")
+        return listed
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:

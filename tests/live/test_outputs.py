@@ -71,6 +71,13 @@ def test_alarms_wait_in_order_through_a_restart_and_a_dead_address_stalls_nothin
     eventually(lambda: hook.taken == device.lines("alarms.jsonl"))
 
 
+@pytest.mark.parametrize("on", ["alarm", "records"])
+def test_a_file_whose_folder_is_missing_is_told_in_plain_words(device, on):
+    device.with_residents(ann=7)
+    device.start(output(on=on, file="nodir/f.json")).home.events.announce(alarm())
+    assert "Errno" not in device.says("nodir does not exist. Make it")
+
+
 def test_a_full_queue_drops_the_oldest_and_says_so(device, hook, monkeypatch):
     monkeypatch.setattr(queues, "OUTBOX_MESSAGES", 2)
     hook.status = 500
@@ -164,7 +171,7 @@ def test_a_forget_reaches_the_queue_and_the_files(device, hook, clock, is_runnin
 @pytest.mark.parametrize(
     ("keys", "cause"),
     [
-        ({"on": "alarms"}, "'alarm'"),
+        ({"on": "alarms"}, "Output 1, on: 'alarms' is not one of 'records', 'release', 'alarm'"),
         ({"on": ["alarm", "records"]}, "an output apart"),
         ({"on": "departure", "every_minutes": 5}, "an output apart"),
         ({"on": "departure", "question": {"date": "today"}}, "take the date out"),

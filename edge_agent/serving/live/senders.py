@@ -3,7 +3,8 @@
 import json
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from edge_agent.home.folder import Home
@@ -19,6 +20,7 @@ from edge_agent.serving.live.places import (
 )
 from edge_agent.serving.live.site import Rejected, Site
 from edge_agent.serving.live.workers import Problems, Worker
+from nightfleet_core.errors import Refusal
 from nightfleet_core.values import Json
 
 _AT_ONCE = 100
@@ -116,7 +118,8 @@ class Sender(Worker):
     def _put_answer(self, output: int | None, answer: str) -> None:
         self._post.used.change(add=[self.place] if answer else [])
         try:
-            put_answer(self._post.home, self.place, answer, self._post.site(), self._token)
+            with self._in_plain_words():
+                put_answer(self._post.home, self.place, answer, self._post.site(), self._token)
         except Rejected as refusal:
             self.count_lost(1, str(refusal))
         with self._changed:
@@ -134,8 +137,21 @@ class Sender(Worker):
                 messages = [(place.name, body.decode()) for body in bodies]
                 connected_to(place, self._post.site()).deliver(messages, retain=False)
             else:
-                append_events(self._post.home.folder / place.name, bodies)
+                with self._in_plain_words():
+                    append_events(self._post.home.folder / place.name, bodies)
         except Rejected as refusal:
             waiting = [max(waiting, key=lambda each: len(each.body))]
             self.count_lost(1, str(refusal))
         self._post.outbox.remove(waiting)
+
+    @contextmanager
+    def _in_plain_words(self) -> Iterator[None]:
+        """The system's own words would name a temporary file, which the owner never saw."""
+        try:
+            yield
+        except OSError as error:
+            cause = f"It cannot be written: {error.strerror or error}."
+            folder = (self._post.home.folder / self.place.name).parent
+            if isinstance(error, FileNotFoundError) and not folder.exists():
+                cause = f"The folder {folder} does not exist. Make it, or name another file."
+            raise Refusal(f"{cause} It is tried again.") from error
