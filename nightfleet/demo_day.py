@@ -80,7 +80,7 @@ def _with_faults(records: Records, times: Array) -> tuple[Records, str, str]:
     # The drop starts at the peak of the day's first half, so that it is over before the day is.
     early = played[busiest].times <= times[times.size // 2]
     peak = played[busiest].times[np.argmax(np.nansum(played[busiest].counts, axis=1) * early)]
-    start, silent_from = int(peak), int(times[4 * times.size // 5])
+    start, away, back = int(peak), *(int(times[fifths * times.size // 5]) for fifths in (3, 4))
     end = start + (times[-1] - times[0]) // 10
     its = records.series[busiest]
     is_low = (its.times >= start) & (its.times < end)
@@ -89,8 +89,10 @@ def _with_faults(records: Records, times: Array) -> tuple[Records, str, str]:
     }
     words = f"As a made-up fault, {busiest} drops to a tenth at {as_time(start):%H:%M}"
     if len(others) > 1:
-        changed |= _between(records.of(others[:1]), 0, silent_from).series
-        words += f", and {others[0]} falls silent at {as_time(silent_from):%H:%M}"
+        its = records.series[others[0]]
+        is_heard = (to_minute(its.times) < away) | (to_minute(its.times) >= back)
+        changed[others[0]] = Series(its.times[is_heard], its.counts[is_heard])
+        words += f", and {others[0]} is silent from {as_time(away):%H:%M} to {as_time(back):%H:%M}"
     return replace(records, series={**records.series, **changed}), busiest, f"{words}."
 
 

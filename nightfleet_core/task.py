@@ -245,6 +245,7 @@ class Task(ABC, Generic[Settings, Records]):
     crowd_of: ClassVar[str | None] = None
     has_fixed_model: ClassVar[bool] = False  # whether `blueprint` reads nothing of its terms
     takes_folders: ClassVar[bool] = False  # whether `ingest` reads a folder as one import
+    rule_in_words: ClassVar[str] = "the task's baseline"  # its simple rule, for the scorecard
     scores_answers: ClassVar[bool] = False  # whether `keep_score` is handed what was answered
     # Whether live messages of one shape mean the same as the rows of one file, which is faster.
     joins_messages: ClassVar[bool] = False

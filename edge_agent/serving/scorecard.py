@@ -1,7 +1,7 @@
 """A device's scorecard and alarms, as its API, its commands and its own page show them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import groupby
 
@@ -44,12 +44,14 @@ def daily_scores(home: Home, task: str, days: int = 14) -> list[DayScore]:
 
 
 def scorecard_of(home: Home, keeper: Scorekeeper, task: str, days: int) -> Json:
-    progress = _progress(keeper, task := find_task(task).name)
+    found = find_task(task)
+    progress = _progress(keeper, task := found.name)
     scores = daily_scores(home, task, days)
     listed = [
         {"date": str(date), **_summed(list(its))} for date, its in groupby(scores, lambda s: s.date)
     ]
-    return {"task": task, "days": listed, "total": _summed(scores), **progress}
+    about = {"task": task, "rule": found.rule_in_words}
+    return {**about, "days": listed, "total": _summed(scores), **progress}
 
 
 def alarms_of(home: Home, keeper: Scorekeeper) -> Json:
@@ -101,7 +103,7 @@ def scorecard_table(card: Json, days: int) -> Table:
 
 
 def scorecard_remarks(card: Json) -> list[str]:
-    remarks = ["The rule is the task's simple one, which needs no model."]
+    remarks = [f"The rule is {card['rule']}.", *_verdicts(card)]
     if bias := card["total"]["bias"]:
         remarks.append(
             f"In all, the forecasts ran {abs(bias):.1%} {'high' if bias > 0 else 'low'}."
@@ -109,6 +111,26 @@ def scorecard_remarks(card: Json) -> list[str]:
     if card["total"]["outdated"]:
         remarks.append("* Its records changed after its forecasts were dropped.")
     return remarks
+
+
+def _verdicts(card: Json) -> Iterator[str]:
+    """Who won in all, and on how many days, which shows whether that may be chance."""
+    for name, sign, form, words in (
+        ("mae", -1, _MEAN, "with an error of"),
+        ("accuracy", 1, _SHARE, "being right in"),
+    ):
+        if not (days := [day for day in card["days"] if day[name] is not None]):
+            continue
+        *leads, lead = (
+            sign * (each[name] - each[f"baseline_{name}"]) for each in (*days, card["total"])
+        )
+        ours, theirs = (form.format(card["total"][key]) for key in (name, f"baseline_{name}"))
+        outcome = "tied with" if ours == theirs else "beat" if lead > 0 else "lost to"
+        how_often = f"They won on {sum(each > 0 for each in leads):,} of {len(days):,} days."
+        yield (
+            f"The forecasts {outcome} it, {words} {ours} against {theirs}. "
+            + (how_often if len(days) > 1 else "On one day, that may be chance.")
+        )
 
 
 def _maker(made_by: Json) -> str:

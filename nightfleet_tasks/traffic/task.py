@@ -49,6 +49,7 @@ class Traffic(Task[TrafficSettings, Records]):
     """The task that forecasts each station's next counts."""
 
     name = "traffic"
+    rule_in_words = "the usual count at that time, on recent days of the same kind"
     version = 1
     default_method = "fedstgd"
     default_rounds = 50

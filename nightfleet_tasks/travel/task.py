@@ -42,6 +42,7 @@ class Travel(Task[TravelSettings, Records]):
     """The task that predicts when a community's residents go out."""
 
     name = "travel"
+    rule_in_words = "each resident's habit"
     version = 1
     default_rounds = 8
     settings_type = TravelSettings

@@ -37,6 +37,7 @@ class Vision(Task[VisionSettings, Records]):
     """The task that names the class of an image."""
 
     name = "vision"
+    rule_in_words = "the device's commonest class"
     version = 1
     default_method = "mscfl"
     settings_type = VisionSettings

@@ -84,12 +84,11 @@ def test_the_traffic_demo_plays_a_day_with_forecasts_alarms_and_a_scorecard(tmp_
                 ask("agent", "alarms", *home),
                 ask("agent", "scorecard", "traffic", *home),
             )
-            assert "Alarm for" in run("agent", "status", *home)
             run("agent", "report", *home)
         finally:
             process.send_signal(signal.SIGINT)
 
     assert said.count(": forecast ") >= 24 and "rule's error" in said
-    assert [each["kind"] for each in alarms["alarms"]] == ["silent"]
-    assert "low" in [each["kind"] for each in alarms["closed"]]
+    assert alarms["alarms"] == []
+    assert {"low", "silent"} <= {each["kind"] for each in alarms["closed"]}
     assert len(card["days"]) == 1 and not left_behind(tmp_path)
