@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from coordinator.records import Aggregation
-from nightfleet.experiment import Experiment, Run
+from nightfleet.experiment import Experiment, Run, is_fleet_only
 from nightfleet.results import Results, prepare_folder, results_of, write_results
 from nightfleet.simulation.cluster import connected_to
 from nightfleet_core.errors import Refusal
@@ -83,7 +83,7 @@ def simulate(
     aggregation: Aggregation | None = None,
     privacy: Mapping[str, float] | None = None,
     compress: bool = True,
-    fleet_only: bool = False,
+    fleet_only: bool | None = None,
     ray: str | None = None,
     one_process: bool = False,
     reading: ReadOptions | None = None,
@@ -94,10 +94,12 @@ def simulate(
     Without `data`, the records are synthetic. `tell=print` follows the rounds. From 32 devices on,
     other processes import the task and train it, unless `one_process` is set. `tuning` holds
     any of `optimiser`, `rate`, `weight_decay` and `momentum`. With several `seeds`, the report has
-    the spread under `over_seeds`, and all else is of the first.
+    the spread under `over_seeds`, and all else is of the first. A method named in `method` or
+    `compare` is tested as it is. Otherwise, or with `fleet_only=False`, each device chooses.
     """
     if not ratios or not all(0 <= ratio <= MAX_RATIO for ratio in ratios):
         raise Refusal(f"Give one or more ratios, each between 0 and {MAX_RATIO}.")
+    beside = None if compare is None else ",".join(compare)
     experiment = Experiment(
         task,
         method,
@@ -114,10 +116,10 @@ def simulate(
         dealing=dict(dealing or {}),
         protection={"aggregation": aggregation, "privacy": privacy},
         compress=compress,
-        fleet_only=fleet_only,
+        fleet_only=is_fleet_only(fleet_only, method, beside),
         one_process=one_process,
     )
-    names = experiment.rivals(None if compare is None else ",".join(compare))
+    names = experiment.rivals(beside)
     with TemporaryDirectory() as scratch, connected_to(ray, one_process):
         if data is None:
             experiment.synthesise(Path(scratch))

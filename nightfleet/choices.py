@@ -13,7 +13,7 @@ _MOST_ROWS = 100
 _HOW = (
     "Each device compares the fleet's model, one that it trained alone and the task's simple rule "
     "by their loss on its held-out records. It serves the fleet's unless another is better beyond "
-    "noise, and the test is of what it serves. With --fleet-only, all serve the method's model."
+    "noise, and the test is of what it serves. To test a method's own model, name it in --method."
 )
 
 

@@ -43,6 +43,15 @@ def study_of(task: str) -> type[Study[Any, Any]]:
     return cast(type[Study[Any, Any]], pkgutil.resolve_name(name))
 
 
+def is_fleet_only(asked: bool | None, method: str | None, compare: str | None) -> bool:
+    """Whoever names a method wants its own figures, and not those of what a device prefers."""
+    return bool(method or _methods_in(compare or "")) if asked is None else asked
+
+
+def _methods_in(compare: str) -> list[str]:
+    return [name for name in compare.replace(",", " ").split() if name != "none"]
+
+
 class Experiment:
     """A task with its records and its split, on which methods are simulated and tested."""
 
@@ -107,8 +116,8 @@ class Experiment:
             )
 
     def rivals(self, compare: str | None = None) -> list[str]:
-        names = self.study.rivals if compare is None else compare.replace(",", " ").split()
-        others = [name for name in dict.fromkeys(names) if name not in ("none", self.job.method)]
+        names = self.study.rivals if compare is None else _methods_in(compare)
+        others = [name for name in dict.fromkeys(names) if name != self.job.method]
         return [self._job_of(name).method for name in others]
 
     def read(self, data: Path, options: ReadOptions, test_from: date | None = None) -> None:

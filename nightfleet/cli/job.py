@@ -67,7 +67,7 @@ _job_options = stacked(
     click.option("--tag", "tags", multiple=True, help="Only devices that have this tag take part."),
     options.protection_options,
     options.compress_option,
-    options.fleet_only_option,
+    options.fleet_only_option("each chooses"),
 )
 
 

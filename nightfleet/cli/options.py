@@ -27,12 +27,6 @@ rounds_option = click.option("--rounds", type=int, help="Rounds in a night. Defa
 seed_option = click.option(
     "--seed", type=click.IntRange(0, 2**32 - 1), default=0, show_default=True
 )
-fleet_only_option = click.option(
-    "--fleet-only/--no-fleet-only",
-    default=None,
-    help="Devices serve the fleet's model even where their own or the simple rule is better, and "
-    "train none alone. Default: each chooses.",
-)
 compress_option = click.option(
     "--compress/--no-compress",
     default=None,
@@ -53,6 +47,15 @@ method_set_option = click.option(
     multiple=True,
     help="A setting of the method.",
 )
+
+
+def fleet_only_option(default: str) -> Callable[[Command], Command]:
+    return click.option(
+        "--fleet-only/--no-fleet-only",
+        default=None,
+        help="Devices serve the fleet's model even where their own or the simple rule is better, "
+        f"and train none alone. Default: {default}.",
+    )
 
 
 def _choose_log_format(ctx: click.Context, option: click.Parameter, name: str) -> None:

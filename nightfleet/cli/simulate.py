@@ -10,7 +10,7 @@ from nightfleet.cli import options
 from nightfleet.cli.bars import counting_lines
 from nightfleet.cli.light_options import json_option
 from nightfleet.cli.output import note, say, show
-from nightfleet.experiment import Experiment
+from nightfleet.experiment import Experiment, is_fleet_only
 from nightfleet.results import prepare_folder, write_results
 from nightfleet.simulation.cluster import connected_to
 
@@ -55,7 +55,7 @@ _DAY = click.DateTime(["%Y-%m-%d"])
 )
 @options.protection_options
 @options.compress_option
-@options.fleet_only_option
+@options.fleet_only_option("on if --method or --compare names a method")
 @options.ray_option
 @click.option("--one-process", is_flag=True, help="Train a large fleet here too, to debug a task.")
 @click.option(
@@ -111,7 +111,7 @@ def simulate(
         dealing=options.given(dealing),
         protection=options.take_protection(reading),
         compress=compress is not False,
-        fleet_only=bool(fleet_only),
+        fleet_only=is_fleet_only(fleet_only, method, compare),
         one_process=one_process,
     )
     experiment.shows_individuals = show_individuals
