@@ -99,7 +99,7 @@ class Shapes:
         wanted = ports if with_targets else self.inputs
         try:
             if file.read(len(_OWN_FORMAT)) == _OWN_FORMAT:
-                rows = np.frombuffer(file.read(), "<f4").reshape(-1, _width(ports))
+                rows = np.frombuffer(file.read(), "<f4").reshape(-1, width_of(ports))
                 examples: Iterable[Example] = (by_name(ports, row) for row in rows)
             else:
                 file.seek(0)
@@ -121,7 +121,7 @@ class Shapes:
             raise Refusal(f"There is no example in {name}. Check that it is of this task's format.")
 
     def add(self, db: Database, examples: Iterable[Array]) -> Intake:
-        intake, mark, width = Intake(db), self.mark, _width(self.inputs)
+        intake, mark, width = Intake(db), self.mark, width_of(self.inputs)
         rows = (
             (hash_of(b"%d %b" % (mark, each[:width].tobytes())), mark, each.tobytes())
             for each in examples
@@ -134,8 +134,8 @@ class Shapes:
         """At least one block of examples, with a hash of each one's numbers, and its day."""
         query = f"""SELECT key, day FROM {arrivals.with_arrival(EXAMPLES)} WHERE shapes = ?
             ORDER BY first DESC, key"""
-        days, inputs = dict(db.execute(query, [self.mark]).fetchall()), _width(self.inputs)
-        width = inputs + _width(self.targets)
+        days, inputs = dict(db.execute(query, [self.mark]).fetchall()), width_of(self.inputs)
+        width = inputs + width_of(self.targets)
         query = """SELECT examples.key, numbers FROM json_each(?) AS wanted
             JOIN examples ON examples.key = wanted.value ORDER BY wanted.key"""
         blocks = len(days) // max(100, _JUDGED_AT_ONCE // width) + 1
@@ -197,5 +197,5 @@ def _shape(port: Port) -> tuple[int, ...]:
     return tuple(map(int, port.shape[1:]))
 
 
-def _width(ports: Mapping[str, Port]) -> int:
+def width_of(ports: Mapping[str, Port]) -> int:
     return sum(math.prod(_shape(port)) for port in ports.values())

@@ -3,7 +3,7 @@
 import io
 import math
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from inspect import getattr_static
 from itertools import islice
 from pathlib import Path
@@ -36,6 +36,7 @@ from nightfleet_core.task import (
 )
 from nightfleet_core.terms import Holdings, Offer, Terms
 from nightfleet_core.values import Array, Arrays, Json
+from nightfleet_tasks.arrays.keeping import ArrayGuesser
 from nightfleet_tasks.arrays.records import EXAMPLES, Example, Examples, Shapes, by_name, migrations
 from nightfleet_tasks.arrays.training import SCORING_BATCH, ArrayDataset, Batching
 from nightfleet_tasks.arrays.upkeep import ArrayUpkeep
@@ -229,6 +230,27 @@ class ArrayTask(ExampleTask):
             release=served.release, predictions=self.describe_each(outputs), outputs=listed
         )
 
+    def keep_score(self, db: Database, served: Served, answers: Sequence[Answer]) -> bool:
+        if type(self).dataset is not ArrayTask.dataset:  # then a batch may not be what is stored
+            return False
+        return ArrayGuesser(db, served, self.shapes(), self.checked_measure).keep_score()
+
+    def checked_measure(self, batch: Arrays, outputs: Arrays) -> Arrays:
+        found = self.measure(batch, outputs)
+        shape = (len(next(iter(batch.values()))),)
+        if not isinstance(found, Mapping) or LOSS not in found:
+            raise Refusal(
+                f'`measure` of the task {self.name} gives no "{LOSS}", which decides on a '
+                "release. Return a dict that has it, with one number for each example."
+            )
+        for name, values in found.items():
+            if np.shape(values) != shape:
+                raise Refusal(
+                    f'`measure` of the task {self.name} must give "{name}" as one number '
+                    "for each example. Leave the mean over the batch to nightfleet."
+                )
+        return {name: np.asarray(values, np.float32) for name, values in found.items()}
+
     def describe_each(self, batch: Arrays) -> list[str]:
         """`describe` for each example of a batch of outputs or targets."""
         rows = zip(*(batch[name] for name in self.targets), strict=True)
@@ -246,17 +268,4 @@ class _TaskDataset(ArrayDataset):
         return {name: self.usual(name, len(batch[name])) for name in self._task.targets}
 
     def measure(self, batch: Arrays, outputs: Arrays) -> Arrays:
-        found = self._task.measure(batch, outputs)
-        shape = (len(next(iter(batch.values()))),)
-        if not isinstance(found, Mapping) or LOSS not in found:
-            raise Refusal(
-                f'`measure` of the task {self._task.name} gives no "{LOSS}", which decides on a '
-                "release. Return a dict that has it, with one number for each example."
-            )
-        for name, values in found.items():
-            if np.shape(values) != shape:
-                raise Refusal(
-                    f'`measure` of the task {self._task.name} must give "{name}" as one number '
-                    "for each example. Leave the mean over the batch to nightfleet."
-                )
-        return {name: np.asarray(values, np.float32) for name, values in found.items()}
+        return self._task.checked_measure(batch, outputs)

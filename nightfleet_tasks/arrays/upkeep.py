@@ -1,13 +1,14 @@
 """Sets aside examples and rows that hold a far value, and takes them in on request."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 from sqlite_utils import Database
 
+from nightfleet_core.day import guesses
 from nightfleet_core.records import arrivals, features
 from nightfleet_core.records.upkeep import Doubt, Selection
 from nightfleet_core.records.wording import counted
@@ -66,13 +67,13 @@ class FarUpkeep(arrivals.ArrivalUpkeep, ABC):
         """The records in at least one block, the newest first."""
 
     def doubts(self, db: Database) -> list[Doubt]:
-        found = [doubt for block in self._judged(db) for doubt in block.doubts(self._held.table)]
+        found = [doubt for block in self.verdicts(db) for doubt in block.doubts(self._held.table)]
         return sorted(found, key=lambda doubt: doubt.last or "", reverse=True)
 
     def accept(self, db: Database, selection: Selection) -> int:
         selection.allow()
         (start, end), chosen = selection.seconds(), []
-        for block in self._judged(db):
+        for block in self.verdicts(db):
             arrived = block.days.astype("datetime64[s]").astype(np.int64)
             chosen += block.hashes[block.aside & (arrived >= start) & (arrived < end)].tolist()
         db.conn.executemany("INSERT OR IGNORE INTO accepted VALUES (?)", zip(chosen))
@@ -81,7 +82,7 @@ class FarUpkeep(arrivals.ArrivalUpkeep, ABC):
     def believed(self, db: Database, count: int | None = None) -> Examples:
         """The newest records that are not set aside, in the order of their hashes."""
         parts = []
-        for block in self._judged(db):
+        for block in self.verdicts(db):
             parts.append(block.rows.take(~block.aside))
             if count is not None and sum(map(len, parts)) >= count:
                 break
@@ -93,14 +94,15 @@ class FarUpkeep(arrivals.ArrivalUpkeep, ABC):
         if arrivals.count_days(db, self._held) <= keep_days:
             return 0
         doubted, sound = set[np.datetime64](), set[np.datetime64]()
-        for block in self._judged(db):
+        for block in self.verdicts(db):
             doubted.update(np.unique(block.days[block.aside]))
             sound.update(np.unique(block.days[~block.aside]))
         dropped = arrivals.drop_old(db, self._held, keep_days + len(doubted - sound))
         self.tidy(db)
         return dropped
 
-    def _judged(self, db: Database) -> Iterator[Judged]:
+    def verdicts(self, db: Database) -> Generator[Judged, None, None]:
+        """As `judge`, but what was accepted is not far."""
         accepted = [hash_ for (hash_,) in db.execute("SELECT hash FROM accepted")]
         for block in self.judge(db):
             for far in block.far.values():
@@ -119,6 +121,7 @@ class ArrayUpkeep(FarUpkeep):
 
     def tidy(self, db: Database) -> None:
         features.drop_all_but(db, self.keys)
+        guesses.tidy(db, EXAMPLES)
         db.register_function(hash_of)
         db.conn.execute(
             """DELETE FROM accepted WHERE hash NOT IN (SELECT hash_of(numbers) FROM examples

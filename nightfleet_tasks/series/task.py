@@ -1,7 +1,7 @@
 """The series task: a class, a number or an alarm from windows of each machine's sensor rows."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +26,7 @@ from nightfleet_tasks.series.records.machine import Records
 from nightfleet_tasks.series.records.reading import read_machines
 from nightfleet_tasks.series.serving.answers import SeriesAnswer, SeriesQuestion, answer
 from nightfleet_tasks.series.serving.device_report import device_report
+from nightfleet_tasks.series.serving.keeping import keep_score
 from nightfleet_tasks.series.serving.sensors import sensors
 from nightfleet_tasks.series.serving.watching import watch
 from nightfleet_tasks.series.settings import FEWEST_ROWS, SeriesSettings
@@ -149,6 +150,10 @@ class Series(Task[SeriesSettings, Records]):
 
     def sensors(self, db: Database, ask: Callable[[Json], Answer]) -> Iterable[Sensor]:
         return sensors(db, self.settings, ask)
+
+    def keep_score(self, db: Database, served: Served, answers: Sequence[Answer]) -> bool:
+        keep_score(db, served, self.settings)
+        return False
 
     def watch(self, db: Database, served: Served, watching: Watching) -> None:
         watch(db, served, self.settings, watching)

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -32,6 +32,7 @@ from nightfleet_core.terms import Agreement, Holdings, Offer, Terms
 from nightfleet_core.values import Json
 from nightfleet_tasks.arrays.records import Examples
 from nightfleet_tasks.arrays.task import FEWEST_EXAMPLES, ExampleSettings, ExampleTask
+from nightfleet_tasks.table.keeping import RowGuesser
 from nightfleet_tasks.table.records import importing, store
 from nightfleet_tasks.table.records.store import DEVICE, LARGEST, Columns
 from nightfleet_tasks.table.records.upkeep import TableUpkeep
@@ -189,6 +190,9 @@ class TableTask(ExampleTask):
             return answer.with_(prediction=float(scale.values(outputs)[0]))
         chances = dict(zip(self.columns().classes, outputs["prediction"][0].tolist(), strict=True))
         return answer.with_(prediction=max(chances, key=chances.__getitem__), probabilities=chances)
+
+    def keep_score(self, db: Database, served: Served, answers: Sequence[Answer]) -> bool:
+        return RowGuesser(db, served, self.columns()).keep_score()
 
     def device_report(self, db: Database, served: Served | None) -> list[Section]:
         scale = Scaling.of(self.load(db))

@@ -24,7 +24,7 @@ from nightfleet_tasks.vision.records.reading.photos import read_photo
 from nightfleet_tasks.vision.records.reading.source import open_images
 from nightfleet_tasks.vision.serving.answers import VisionAnswer, VisionQuestion, answer
 from nightfleet_tasks.vision.serving.device_report import device_report
-from nightfleet_tasks.vision.serving.keeping import keep_score
+from nightfleet_tasks.vision.serving.keeping import ImageGuesser
 from nightfleet_tasks.vision.settings import VisionSettings
 from nightfleet_tasks.vision.training.dataset import VisionDataset, keyed
 from nightfleet_tasks.vision.training.terms import VisionTerms, agree, carry_over, offer
@@ -143,7 +143,7 @@ class Vision(Task[VisionSettings, Records]):
         return answer(served, read_photo(question.image, large=bool(served.layout.features)))
 
     def keep_score(self, db: Database, served: Served, answers: Sequence[Answer]) -> bool:
-        return keep_score(db, served)
+        return ImageGuesser(db, served).keep_score()
 
     def device_report(self, db: Database, served: Served | None) -> list[Section]:
         return device_report(self.load(db), served)

@@ -36,3 +36,18 @@ def test_a_fault_that_comes_and_goes_is_one_alarm_which_goes_with_its_rows(tmp_p
     assert site.alarms()["closed"] == [closed]
     site.run("undo", number, "--yes")
     assert site.alarms()["closed"] == []
+
+
+@pytest.mark.slow
+def test_a_real_release_with_a_target_is_scored_as_it_answers(tmp_path):
+    def linked(start, stop):
+        return [(time, flow, flow / 2) for time, flow, _ in rows(start, stop)]
+
+    site = Site.after_a_night(tmp_path, "series", linked(0, 800), target="pressure", window=4)
+    assert site.days() == {}
+    errors = []
+    for row in linked(800, 803):
+        site.ingest([row])
+        errors.append(abs(site.ask().machines[0].prediction - row[2]))
+    [card] = site.days().values()
+    assert (card["values"], card["mae"]) == (3, pytest.approx(np.mean(errors), abs=1e-4))

@@ -89,7 +89,8 @@ def _rename_machine(db: Database, old: str, new: str, is_held: bool) -> int:
     else:
         for table in (rows.table, rows.versions):
             db.execute(f"UPDATE {table} SET machine = ? WHERE machine = ?", [new, old])
-    db.execute("UPDATE OR IGNORE accepted SET machine = ? WHERE machine = ?", [new, old])
+    for table in ("accepted", "guesses"):
+        db.execute(f"UPDATE OR IGNORE {table} SET machine = ? WHERE machine = ?", [new, old])
     if has_tables(db):
         rename_subject(db, old or NAMELESS, new)
     return int(renamed)

@@ -49,6 +49,17 @@ def keep_renamings(db: Database) -> None:
         db.execute(f"CREATE TABLE {table} WITHOUT ROWID")
 
 
+@migrations()
+def keep_guesses(db: Database) -> None:
+    # What a release and the simple rule made of a row's target: a class as text, or a number.
+    db.execute(
+        """CREATE TABLE guesses (
+            machine TEXT, file INTEGER, time INTEGER, turn INTEGER, day TEXT NOT NULL,
+            maker INTEGER NOT NULL, target TEXT NOT NULL, guess, rule,
+            PRIMARY KEY (machine, file, time, turn)) WITHOUT ROWID"""
+    )
+
+
 def columns(db: Database) -> dict[str, str]:
     """For each sensor or label, the column of `rows` that holds it."""
     return {name: f"c{id_}" for id_, name in db.execute("SELECT id, name FROM columns ORDER BY id")}

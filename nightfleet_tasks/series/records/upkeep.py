@@ -30,6 +30,7 @@ class SeriesUpkeep(Upkeep):
                 SELECT 1 FROM rows WHERE rows.machine = accepted.machine)"""
         )
         if has_tables(db):  # an alarm goes with the rows that raised it
+            _drop_scores_without_rows(db)
             began = "(strftime('%s', since) + 0)"
             rows = "SELECT 1 FROM rows WHERE machine = iif(subject = ?, '', subject)"
             withdraw_alarms(
@@ -99,6 +100,27 @@ def drop_old(db: Database, keep_days: int) -> int:
     if dropped:
         SeriesUpkeep().tidy(db)
     return dropped
+
+
+def _drop_scores_without_rows(db: Database) -> None:
+    """A day that has some guesses left is scored again."""
+    gone = f"""FROM guesses WHERE NOT EXISTS (SELECT 1 FROM rows
+        WHERE ({_KEY}) = (guesses.machine, guesses.file, guesses.time, guesses.turn))"""
+    db.conn.execute(f"DELETE FROM _scores WHERE day IN (SELECT day {gone})")
+    db.conn.execute(f"DELETE {gone}")
+    if not (scored := db.execute("SELECT DISTINCT day FROM _scores").fetchall()):
+        return
+    held = set(_arrival_days(db))
+    query = f"""SELECT (time / {MICRO} + shift) / {DAY} FROM rows
+        WHERE machine = ? AND file = 0 AND time >= ? AND time < ? ORDER BY time {{}} LIMIT 1"""
+    for name in store.machines(db):
+        for day in store.days_of(db, name)[0].tolist():  # of UTC, which touches two of the site's
+            given = [name, day * DAY * MICRO, (day + 1) * DAY * MICRO]
+            held.update(db.execute(query.format(way), given).fetchone()[0] for way in ("", "DESC"))
+    dates = {str(doubts.as_date(day)) for day in held}
+    db.conn.executemany(
+        "DELETE FROM _scores WHERE day = ?", [its for its in scored if its[0] not in dates]
+    )
 
 
 def _machines_in(db: Database, selection: Selection) -> list[str]:

@@ -15,8 +15,8 @@ from nightfleet_tasks.series.serving.scoring import Scorer, Uncalibrated
 from nightfleet_tasks.series.settings import SeriesSettings
 from nightfleet_tasks.series.training.normal import REASONS
 
-_LOOK_BACK = 1000  # rows, as for an answer
-_MOST_NEW = 20_000  # of a larger batch, only the newest rows are watched
+LOOK_BACK = 1000  # rows, as for an answer
+MOST_NEW = 20_000  # of a larger batch, only the newest rows are watched
 _CALM = 6  # times `smoothing`: the normal rows in a row that close an alarm
 
 Key = tuple[int, int, int]  # a row's file, time and turn
@@ -36,7 +36,7 @@ def watch(db: Database, served: Served, settings: SeriesSettings, watching: Watc
         key, calm = before.get(name, (None, 0))
         newest, count = _news(db, name, key)
         if count:
-            machine = doubts.believed(db, name, count + _LOOK_BACK + settings.window)
+            machine = doubts.believed(db, name, count + LOOK_BACK + settings.window)
             if machine.is_dated and len(machine):  # a misdated row must not hide those before it
                 times = np.rint(machine.ticks * MICRO).astype(np.int64)
                 newest = 0, int(times[-1]), int((times == times[-1]).sum()) - 1
@@ -59,7 +59,7 @@ def _news(db: Database, name: str, seen: Key | None) -> tuple[Key, int]:
     newest = db.execute(f"{rows} ORDER BY 1 DESC, 2 DESC, 3 DESC LIMIT 1", [name]).fetchone()
     if seen is None:
         return newest, 1
-    later = f"SELECT count(*) FROM ({rows} AND (file, time, turn) > (?, ?, ?) LIMIT {_MOST_NEW})"
+    later = f"SELECT count(*) FROM ({rows} AND (file, time, turn) > (?, ?, ?) LIMIT {MOST_NEW})"
     return newest, db.execute(later, [name, *seen]).fetchone()[0]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from sqlite_utils import Database
 
+from nightfleet_core.day import guesses
 from nightfleet_tasks.arrays.upkeep import FarUpkeep, Judged, far_values
 from nightfleet_tasks.table.records import store
 from nightfleet_tasks.table.records.store import Columns
@@ -21,6 +22,7 @@ class TableUpkeep(FarUpkeep):
 
     def tidy(self, db: Database) -> None:
         store.tidy(db)
+        guesses.tidy(db, store.ROWS)
 
     def judge(self, db: Database) -> Iterator[Judged]:
         columns = self._columns()

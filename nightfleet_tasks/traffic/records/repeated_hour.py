@@ -49,8 +49,8 @@ def with_both_passes(
     for cell in given | revised:
         for place in (place for place, name in enumerate(channels) if name == cell[2]):
             rows[cell[:2]][place] = sums[cell]
-    names, times = zip(*rows, strict=True)
-    counts = Readings(list(names), np.array(times), np.array([*rows.values()]))
+    stations, times = zip(*rows, strict=True)
+    counts = Readings(list(stations), np.array(times), np.array([*rows.values()]))
     return counts, {cell[:2] for cell in revised}
 
 

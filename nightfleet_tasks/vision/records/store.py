@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 from sqlite_utils import Database, Migrations
 
-from nightfleet_core.day import tables
+from nightfleet_core.day import guesses, tables
 from nightfleet_core.errors import Refusal
 from nightfleet_core.records import arrivals, features
 from nightfleet_core.records.imports import EARLIER
@@ -82,11 +82,7 @@ def give_labels_a_source(db: Database) -> None:
 @migrations()
 def keep_guesses(db: Database) -> None:
     tables.migrations.apply(db)
-    # The classes that a release and the simple rule gave an image. One that was seen has no maker.
-    db.execute(
-        """CREATE TABLE guesses (
-            key INTEGER PRIMARY KEY, day TEXT NOT NULL, maker INTEGER, guess TEXT, rule TEXT)"""
-    )
+    guesses.create_table(db)
 
 
 @migrations()
@@ -132,12 +128,7 @@ def tidy(db: Database) -> None:
         WHERE _origins.id IN (SELECT abs(origin) FROM {versions}))"""
     )
     db.conn.execute("DELETE FROM classes WHERE id NOT IN (SELECT class FROM named)")
-    gone = "FROM guesses WHERE key NOT IN (SELECT key FROM images)"
-    arrived = f"SELECT day FROM {arrivals.with_arrival(LABELS)} WHERE day NOTNULL"
-    db.conn.execute(
-        f"DELETE FROM _scores WHERE day IN (SELECT day {gone}) OR day NOT IN ({arrived})"
-    )
-    db.conn.execute(f"DELETE {gone}")
+    guesses.tidy(db, LABELS)
 
 
 def drop_old(db: Database, keep_days: int) -> int:
