@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from coordinator.broker.supervisor import Broker
+from coordinator.home.settings import Watching
 from coordinator.jobs import jobs
 from coordinator.jobs.cautions import cautions_for
 from coordinator.jobs.waiting import wait_for_night
@@ -31,6 +32,7 @@ from nightfleet_core.study import TrainedFleet
 from nightfleet_tasks.traffic.evaluation.study import TrafficStudy
 
 MAX_AGENTS = 40  # each is a process of about 100 MB
+_ANY_AGE = 36_500  # days: the demo's records are old ones, and no feed has stalled
 _MARK = "made-by-the-demo"
 
 Tell = Callable[[str], None]
@@ -66,6 +68,7 @@ def run_demo(
         )
 
     with LocalFleet(folder, broker) as fleet:
+        fleet.coordinator.watch(Watching(stale_days=_ANY_AGE))
         kind = Broker(fleet.coordinator).kind
         tell(f"Starting a coordinator, its broker ({kind}) and {len(by_device)} agents.")
         _start_agents(fleet, experiment, by_device)
@@ -179,8 +182,24 @@ def _stay(
     if activity is not None:
         tell(f"  curl http://{activity.api}/status")
     try:
-        if isinstance(study := experiment.study, TrafficStudy):
-            play_day(fleet.agents, study, by_device, experiment.test_from, tell)
+        study, first = experiment.study, experiment.test_from
+        if isinstance(study, TrafficStudy) and play_day(
+            fleet.agents, study, by_device, first, tell
+        ):
+            _end_day(fleet, experiment.job.name, tell)
         threading.Event().wait()
     except KeyboardInterrupt:
         tell("Stopping the fleet.")
+
+
+def _end_day(fleet: LocalFleet, job: str, tell: Tell) -> None:
+    """Scorecards leave the devices only in a night's secure sum."""
+    tell("\nA second night runs, whose scores bring the devices' scorecards to the dashboard.")
+    store = fleet.coordinator.store()
+    night = store.add_night(store.job(job))
+    assert night is not None
+    tell(wait_for_night(fleet.coordinator, night.number, lambda _: None)[0].in_words())
+    folder = shlex.quote(str(next(iter(fleet.agents.values())).folder))
+    tell("\nThe day is over, and the fleet keeps running. Try the dashboard, and:")
+    for command in ("alarms --closed", "report"):
+        tell(f"  nightfleet agent {command} --home {folder}")

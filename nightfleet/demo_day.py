@@ -35,11 +35,11 @@ def play_day(
     by_device: Mapping[str, Records],
     first: date,
     tell: Callable[[str], None],
-) -> None:
-    """The first device is followed. Its faults show in its alarms, and in its scorecard."""
+) -> bool:
+    """Return whether there was a day to play. The first device is followed, and has the faults."""
     name, own = next(iter(by_device.items()))
     if (times := _times(own, day_number(first) * DAY)).size < _FEWEST_STEPS:
-        return
+        return False
     own, station, faults = _with_faults(own, times)
     tell(f"\nPlaying {first} into the agents, a step at a time, and following {name}. {faults}")
     home, by_device, told = homes[name], {**by_device, name: own}, set[tuple[str, str, bool]]()
@@ -61,9 +61,7 @@ def play_day(
     shown = scorecard_table(card, len(card["days"]))
     tell(f"\n$ nightfleet agent scorecard traffic --home {folder}")
     tell("\n".join([table(shown.header, shown.rows), *scorecard_remarks(card)]))
-    tell("\nThe day is over, and the fleet keeps running. Try:")
-    for command in ("alarms --closed", "report"):
-        tell(f"  nightfleet agent {command} --home {folder}")
+    return True
 
 
 def _times(records: Records, start: int) -> Array:

@@ -8,11 +8,13 @@ from coordinator.records import Metrics, Night
 from coordinator.watching.days import DaysView, ScorecardView
 from nightfleet_core.day.choice import catching_up
 from nightfleet_core.reports.elements import Bars, Element, Headlines, Lines, Table, Text
+from nightfleet_core.reports.markup import tag
 
 MAX_ROWS = 100  # of a table
 
 _LABELS = {"accuracy": "accuracy, %", "mae": "mean absolute error", "loss": "loss"}
 _MOST_NIGHTS = 92  # in a chart of the scorecard
+_LEAST_SPAN = 0.1
 _SCORECARD = {
     "mae": ("Mean error", "{:,.4g}"),
     "baseline_mae": ("The simple rule's", "{:,.4g}"),
@@ -75,19 +77,20 @@ def quality_by_night(job: str, newest_first: Sequence[Night]) -> Lines | None:
         "night",
         quality.label,
         {at: nights[at].name for at in range(last, -1, -max(1, math.ceil(last / 3)))},
+        least_span=_LEAST_SPAN,
     )
 
 
 def scorecard(days: DaysView, newest_first: Sequence[Night]) -> list[Element]:
     """The newest sum of the devices' scorecards, and charts of the earlier ones."""
     if days.scorecard is None:
-        return [
-            Text(
-                "No recent night has brought a scorecard. Devices add their finished days to a "
-                "night's scores if they are enough for a secure sum, and the job is not private. "
-                "`nightfleet agent scorecard` on a device shows its own."
-            )
-        ]
+        why = (
+            "No recent night has brought a scorecard. The first comes with the night after devices "
+            "have served for a day, if they are enough for a secure sum and the job is not "
+            "private. "
+        )
+        command = tag("code", "nightfleet agent scorecard")
+        return [tag("p", why, command, " on a device shows its own.", class_="prose")]
     newest = days.scorecard.figures
     shown = {
         k: form.format(newest[name]) for name, (k, form) in _SCORECARD.items() if name in newest
@@ -108,7 +111,7 @@ def scorecard(days: DaysView, newest_first: Sequence[Night]) -> list[Element]:
             label: [scale * each.figures.get(key, math.nan) for each in cards]
             for label, key in (("served", name), ("simple rule", f"baseline_{name}"))
         }
-        return Lines(title, range(len(cards)), series, "night", unit, ticks)
+        return Lines(title, range(len(cards)), series, "night", unit, ticks, least_span=_LEAST_SPAN)
 
     charts = ("Mean error", "mae", "error", 1), ("Bias", "bias", "%", 100)
     return [

@@ -67,7 +67,7 @@ def axis_for(
     low, high = (float(known.min()), float(known.max())) if known.size else (0.0, 0.0)
     if high - low <= max(1e-9 * abs(high), 1 / _LARGEST):
         room = max(abs(high) / 10, 1 if whole or abs(high) < 1 / _LARGEST else 0)
-        low, high = low - room if low else 0.0, high + room
+        low, high = low - room if low or ticks else 0.0, high + room
     if ticks:
         return Axis(low, high, dict(sorted(ticks.items())))
 

@@ -71,6 +71,7 @@ class Lines:
     y_label: str
     x_ticks: Mapping[float, str] | None = None
     band: Band | None = None
+    least_span: float = 0  # of the y axis, as a share of the values, so that a slight gap looks so
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,9 @@ def draw_lines(chart: Lines, palette: Palette) -> Markup:
     everything = np.array([*series.values(), *band])
     if np.isnan(everything).all():
         return empty_card(chart.title)
-    x, y = axis_for(xs, chart.x_ticks, tight=True), axis_for(everything)
+    middle = (np.nanmin(everything) + np.nanmax(everything)) / 2
+    room = middle * (1 + np.array([-0.5, 0.5]) * chart.least_span) if chart.least_span else []
+    x, y = axis_for(xs, chart.x_ticks, tight=True), axis_for(np.append(everything, room))
 
     marked = len(xs) <= _MOST_MARKS
     legend, data = palette.legend(series, None if marked else STROKE), []

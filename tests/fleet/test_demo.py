@@ -8,6 +8,8 @@ from itertools import takewhile
 import psutil
 import pytest
 
+from coordinator.home.folder import Home
+from coordinator.watching.days import ScorecardView
 from nightfleet.local_fleet import NIGHTFLEET
 from tests.fleet.doors import VILLAGES, write_doors
 from tests.fleet.shell import ask, refusal, run
@@ -85,6 +87,9 @@ def test_the_traffic_demo_plays_a_day_with_forecasts_alarms_and_a_scorecard(tmp_
                 ask("agent", "scorecard", "traffic", *home),
             )
             run("agent", "report", *home)
+            hub = Home.open(tmp_path / "fleet/coordinator")
+            assert ScorecardView.of(hub.store().last_night("traffic")).devices == 3
+            assert "no new record" not in run("coordinator", "status", "--home", hub.folder)
         finally:
             process.send_signal(signal.SIGINT)
 
