@@ -100,6 +100,7 @@ class ArrayAnswer(Answer):
 class ArrayTask(ExampleTask):
     """A task whose records are examples: named arrays of fixed shapes, from files of any format."""
 
+    rule_in_words = "the device's mean of each target"
     inputs: ClassVar[Mapping[str, Port]]
     targets: ClassVar[Mapping[str, Port]]  # the model's outputs have these names and shapes too
     model: ClassVar[str]  # "package.module:Class", a `Model` that takes no arguments

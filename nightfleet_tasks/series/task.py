@@ -42,6 +42,7 @@ class Series(Task[SeriesSettings, Records]):
     """The task that predicts a class or a number from sensor rows, or learns what is normal."""
 
     name = "series"
+    rule_in_words = "the device's commonest class, or for a number the machine's mean"
     settings_type = SeriesSettings
     question_type = SeriesQuestion
     migrations = store.migrations

@@ -65,6 +65,7 @@ class TableAnswer(Answer):
 class TableTask(ExampleTask):
     """A task that predicts one column of a table from other columns of numbers."""
 
+    rule_in_words = "the device's commonest class, or for a number its mean"
     features: ClassVar[tuple[str, ...]]  # columns of numbers
     target: ClassVar[str]
     classes: ClassVar[tuple[str, ...]] = ()  # what the target may be; without any, it is a number
