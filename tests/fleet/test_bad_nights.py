@@ -110,6 +110,7 @@ def test_what_an_owner_forbids_is_declined_without_a_restart(fleet, lines, reaso
     assert (night.took_part, reason in night.absences["west"]) == (("east",), True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("clock", "words"), [("+300", "ahead of"), ("@1970-01-02 00:00:00", "behind")]
 )

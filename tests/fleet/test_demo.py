@@ -52,6 +52,7 @@ def test_the_report_opens_in_a_browser_and_says_that_it_is_synthetic(demo, tmp_p
     assert "http://" not in page.replace("http://www.w3.org", "")
 
 
+@pytest.mark.slow
 def test_ctrl_c_in_the_night_leaves_no_process_behind(tmp_path):
     data = write_doors(tmp_path / "doors.csv", *VILLAGES)
     command = [*NIGHTFLEET, "demo", "--data", data, "--out", tmp_path, "--rounds", "5000"]

@@ -135,6 +135,7 @@ def test_messages_are_records_also_those_sent_while_the_agent_was_away(site):
     site.publish("counters", '{"station_id": "a", "time": "2024-04-12 09:00", "count": 5}', qos=1)
     site.fleet.start_agent("east")
 
+    eventually(site.home.activity)
     eventually(lambda: (count(site), count(site, "traffic", "readings")) == (before + 3, 1))
     assert b"no column holds the time" in eventually(
         lambda: site.heard.get("nightfleet/refused/travel")

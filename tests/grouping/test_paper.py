@@ -21,6 +21,7 @@ def lab_of(data, folder):
     return Lab([data], folder / "runs", TINY, METHODS, lambda line: None)
 
 
+@pytest.mark.slow
 def test_training_in_the_true_groups_is_mscfl_when_that_finds_them(stripes, tmp_path):
     lab = lab_of(stripes, tmp_path)
     [ours], [oracle] = (lab.outcomes(method, split="labels") for method in ("mscfl", TRUE_GROUPS))
@@ -51,6 +52,7 @@ def test_a_setup_is_run_again_only_for_other_images_or_a_damaged_file(
         lab_of(stripes, tmp_path).outcomes("fedavg")
 
 
+@pytest.mark.slow
 def test_the_timing_reads_whole_updates_although_a_secure_sum_is_the_default(stripes, tmp_path):
     [_, table] = EXPERIMENTS["timing"](lab_of(stripes, tmp_path)).parts
     assert {"mscfl", "oneshot"} <= {row[0] for row in table.rows}

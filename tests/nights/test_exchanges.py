@@ -88,7 +88,7 @@ def test_on_a_slow_link_exchanges_grow_fewer_and_the_job_says_so_beforehand(wind
     assert "(west)" in timing
     assert (night := fleet.run_night(job)).state == "released"
     if every is None:
-        assert "over its uplink budget" in night.absences["west"]
+        assert "over its window budget" in night.absences["west"]
     else:
         assert len(fleet.sent(m.Part, "west", round=2)) == 2 * 4 // every + 2  # a key, and a score
 

@@ -26,6 +26,7 @@ def readings(tmp_path_factory):
         yield folder / "pumps.csv"
 
 
+@pytest.mark.slow
 def test_the_example_runs_a_real_night_and_answers(readings, tmp_path):
     assert "Release 1 is out" in run("demo", "pumps", "--data", readings, "--out", tmp_path)
     errors = json.loads((tmp_path / "report.json").read_text())["mae"]

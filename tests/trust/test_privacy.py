@@ -168,6 +168,7 @@ def test_a_private_night_on_synthetic_records_beats_the_rules_and_settles(tmp_pa
     assert night.by_round[8]["slot_loss"] < night.baseline_metrics["slot_loss"] - 0.03
 
 
+@pytest.mark.slow
 def test_a_private_model_of_other_slots_passes_its_trial_on_a_device_that_prunes(tmp_path):
     experiment = travel(tmp_path, slot_edges="0,07:20", history_days=1)
     profiles = {"east": AMPLE.with_(least_ratio=0.5)}

@@ -57,6 +57,7 @@ def api(upright):
         yield request
 
 
+@pytest.mark.slow
 def test_the_demo_finds_its_two_groups_and_beats_one_model_for_all(demo):
     report = json.loads((demo / "report.json").read_text())
     assert (report["state"], report["synthetic"]) == ("released", True)
