@@ -39,7 +39,9 @@ def stored_costs(job: Job) -> Costs | None:
 
 
 def compiled_costs(job: Job) -> Costs:
-    return compiled(_blueprint(job.task, job.settings), job.seed).costs
+    """A job that is only sized has not yet looked for the files that its settings name."""
+    settings = make_task(job.task, job.settings).checked_settings()
+    return compiled(_blueprint(job.task, settings.model_dump(exclude_unset=True)), job.seed).costs
 
 
 def _blueprint(name: str, settings: Json) -> Blueprint:

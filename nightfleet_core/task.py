@@ -307,6 +307,10 @@ class Task(ABC, Generic[Settings, Records]):
 
     # By night
 
+    def has_pretrained_start(self) -> bool:
+        """Whether weights that train are pretrained, so that no method may draw them anew."""
+        return False
+
     def checked_settings(self) -> Settings:
         """The settings as a new job keeps them, once all that they name has been found."""
         return self.settings

@@ -93,6 +93,11 @@ def _check_combination(job: Job, task: AnyTask, method: Method) -> None:
             f"{job.method} draws its own first weights, so the checkpoint would be lost. Choose "
             "another method, or go without --start-from."
         )
+    if task.has_pretrained_start() and not method.allows_checkpoint:
+        raise Refusal(
+            f"{job.method} draws its own first weights, so the pretrained ones that train would "
+            "be lost. Choose another method, or keep them all frozen."
+        )
     if job.privacy is not None and task.protects is None:
         raise Refusal(f"The task {job.task} has no private training. Leave out --epsilon.")
     if job.privacy is not None and job.tuning:

@@ -14,22 +14,49 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from export.model import Model, Tensors
+from nightfleet_core.losses import LossSettings
 from nightfleet_core.models.graphs import Layer, Port
 from nightfleet_core.models.statistics import STATISTIC
+from nightfleet_core.values import Json
 
 _KERNEL = 5
 _LEAST_CONTRAST = 0.003  # a variance, which keeps a blank image's noise from being amplified
 _PADDED_BELOW = 24  # pixels: a smaller image would be used up by unpadded convolutions
 
 
-class VisionModel(Model):
+class Classifier(Model):
+    """What the vision models share: their labels, their probabilities and the job's loss."""
+
+    def __init__(self, classes: Sequence[str], loss: Json | None) -> None:
+        super().__init__()
+        self._loss = LossSettings(**loss or {})
+        by_class = ("batch", len(classes))
+        self.targets = {"labels": Port(shape=by_class, meaning="1 at the image's class")}
+        self.outputs = {"probabilities": Port(shape=by_class, meaning="of each of `classes`")}
+
+    def loss(self, outputs: Tensors, batch: Tensors) -> Tensor:
+        given = batch["labels"], outputs["probabilities"], outputs["log_probabilities"]
+        return torch.mean(self._loss.loss_of_classes(*given))
+
+    def _outputs_of(self, logits: Tensor) -> Tensors:
+        logs = torch.log_softmax(logits, 1)
+        return {"probabilities": logs.exp(), "log_probabilities": logs}
+
+
+class VisionModel(Classifier):
     """A small convolutional network that names an image's class."""
 
     def __init__(
-        self, height: int, width: int, channels: int, classes: Sequence[str], units: Sequence[int]
+        self,
+        height: int,
+        width: int,
+        channels: int,
+        classes: Sequence[str],
+        units: Sequence[int],
+        loss: Json | None = None,
     ) -> None:
         """`units` are those of the two convolutions and of the dense layer."""
-        super().__init__()
+        super().__init__(classes, loss)
         first, second, dense = units
         self.padding = _KERNEL // 2 if min(height, width) < _PADDED_BELOW else 0
         positions = self._left_of(height) * self._left_of(width)
@@ -45,9 +72,6 @@ class VisionModel(Model):
                 meaning="grey, or red, green and blue; from 0 for black to 1 for white",
             )
         }
-        by_class = ("batch", len(classes))
-        self.targets = {"labels": Port(shape=by_class, meaning="1 at the image's class")}
-        self.outputs = {"probabilities": Port(shape=by_class, meaning="of each of `classes`")}
         self.layers = {
             "first": _layer("first", first, feeds="second"),
             "second": _layer("second", second, feeds="dense"),
@@ -64,11 +88,7 @@ class VisionModel(Model):
             maps = torch.relu(self._scaled(functional.max_pool2d(maps, 2), layer))
         hidden = maps.flatten(1) @ self.dense.weight.flatten(1).T
         hidden = torch.relu(self._scaled(hidden, self.dense))
-        logs = torch.log_softmax(self.head(hidden), 1)
-        return {"probabilities": logs.exp(), "log_probabilities": logs}
-
-    def loss(self, outputs: Tensors, batch: Tensors) -> Tensor:
-        return -(batch["labels"] * outputs["log_probabilities"]).sum(1).mean()
+        return self._outputs_of(self.head(hidden))
 
     def _scaled(self, values: Tensor, layer: "_Units") -> Tensor:
         by_unit = (slice(None), *[None] * (values.ndim - 2))

@@ -4,13 +4,14 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from nightfleet_core.task import ADDED_LATER, TaskSettings
+from nightfleet_core.losses import LossSettings
+from nightfleet_core.task import ADDED_LATER
 from nightfleet_tasks.vision.records.pixels import MAX_SIDE, MIN_SIDE
 
 _UNITS = (16, 32, 128)
 
 
-class VisionSettings(TaskSettings):
+class VisionSettings(LossSettings):
     """What an operator may set for the vision task."""
 
     backbone: Annotated[str | None, ADDED_LATER] = Field(
@@ -47,6 +48,7 @@ class VisionSettings(TaskSettings):
 
     @model_validator(mode="after")
     def _suits_its_model(self) -> Self:
+        self.check_loss(of_classes=True)
         if self.train_blocks and self.backbone is None:
             raise ValueError("train_blocks needs a backbone.")
         if self.backbone is not None and self.norm != "example":

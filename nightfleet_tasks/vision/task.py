@@ -109,17 +109,24 @@ class Vision(Task[VisionSettings, Records]):
                     "train_blocks": self.settings.train_blocks,
                     "classes": list(VisionTerms.of(terms).classes),
                     "units": self.settings.units[-1],
+                    **self.settings.loss_arguments(),
                 },
             )
         return Blueprint(
             builder=f"nightfleet_tasks.vision.model:{_SMALL_MODELS[self.settings.norm]}",
             arguments=VisionTerms.of(terms).model_dump(mode="json")
-            | {"units": self.settings.units},
+            | {"units": self.settings.units, **self.settings.loss_arguments()},
         )
 
     def recipe(self) -> Recipe:
-        # Pretrained blocks lose what they know at the rate that suits new weights.
-        return Recipe(rate=0.0005 if self.settings.train_blocks else 0.004)
+        if self.has_pretrained_start():
+            # Its blocks lose what they know under decay, or at the rate that suits new weights.
+            return Recipe(rate=0.0005)
+        # Without decay a head's weights grow night after night, until the gate holds them all.
+        return Recipe(rate=0.004, weight_decay=1.0 if self.settings.backbone else 0.0)
+
+    def has_pretrained_start(self) -> bool:
+        return self.settings.train_blocks > 0
 
     def usage(self, examples: int | None, details: Json) -> Usage:
         return usage(self.settings, examples, details)
@@ -128,10 +135,10 @@ class Vision(Task[VisionSettings, Records]):
         return typical_terms(self.settings).model_dump(mode="json")
 
     def dataset(self, records: Records, terms: Terms) -> VisionDataset:
-        return VisionDataset(records, VisionTerms.of(terms), self.settings.epochs)
+        return VisionDataset(records, VisionTerms.of(terms), self.settings)
 
     def keyed(self, records: Records, terms: Terms, layout: Layout) -> Keyed:
-        return keyed(records, VisionTerms.of(terms), self.settings.epochs, layout)
+        return keyed(records, VisionTerms.of(terms), self.settings, layout)
 
     def metadata(self, terms: Terms) -> dict[str, str]:
         return {"classes": json.dumps(VisionTerms.of(terms).classes)}

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 import torch
+from safetensors.torch import save_file
 
 from nightfleet_core.errors import Refusal
 from nightfleet_tasks.vision.backbones.cutting import cut_before
@@ -18,7 +19,9 @@ from nightfleet_tasks.vision.backbones.loading import import_timm, load
         ({"model_args": {"checkpoint_path": "weights.pth"}}, "reads other files"),
         ({"num_classes": 7}, "holds no weights of a resnet18"),
         ({"pretrained_cfg": {"input_size": [3, 9000, 9000]}}, "at most 1,024 pixels"),
-        ({"pretrained_cfg": {"crop_pct": 0}}, "config.json is wrong"),
+        ({"pretrained_cfg": {"crop_pct": 0}}, "cannot use the config.json"),
+        ({"pretrained_cfg": {"interpolation": "nearest"}}, "cannot use the config.json"),
+        ({"pretrained_cfg": {"mean": [0.5, 0.5]}}, "for each channel"),
     ],
 )
 def test_a_wrong_description_is_refused(backbone, tmp_path, change, cause):
@@ -26,6 +29,15 @@ def test_a_wrong_description_is_refused(backbone, tmp_path, change, cause):
     config.write_text(json.dumps(json.loads(config.read_text()) | change))
     with pytest.raises(Refusal, match=cause):
         load(str(config.parent))
+
+
+def test_a_network_is_built_for_the_inputs_that_its_description_gives(tmp_path):
+    network = import_timm().create_model("test_vit", img_size=64, in_chans=1)
+    save_file(network.state_dict(), tmp_path / "model.safetensors")
+    inputs = {"input_size": [1, 64, 64], "mean": [0.5], "std": [0.5]}
+    config = {"architecture": "test_vit", "pretrained_cfg": inputs}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert load(str(tmp_path)).network(torch.rand(1, 1, 64, 64)).shape == (1, network.num_features)
 
 
 @pytest.mark.parametrize("name", ["test_efficientnet", "test_vit"])

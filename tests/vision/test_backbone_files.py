@@ -6,10 +6,12 @@ import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from unittest.mock import Mock
 
 import pytest
 
 from coordinator.jobs.jobs import make_job
+from nightfleet import typical_costs
 from nightfleet.local_fleet import free_ports
 from nightfleet_core.errors import Refusal
 from nightfleet_core.plugins import make_task
@@ -22,8 +24,9 @@ def kept_as(backbone):
 
 def test_a_folder_is_kept_by_its_whole_path_and_must_be_timms(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(Refusal, match="no folder, and no name on the hub"):
-        kept_as("./mine")
+    for name in ("./mine", "~no one/mine", "/" + "long" * 100):
+        with pytest.raises(Refusal, match="no folder, and no name on the hub"):
+            kept_as(name)
     (folder := tmp_path / "mine").mkdir()
     for config, cause in (("{", "Cannot read"), ('{"model_type": "vit"}', "not timm's")):
         (folder / "config.json").write_text(config)
@@ -48,10 +51,30 @@ def test_a_name_means_the_same_with_and_without_its_owner(monkeypatch):
     assert kept_as("someone/theirs") == "someone/theirs"
 
 
+def test_a_job_that_is_only_sized_finds_its_backbone_by_the_same_name(monkeypatch):
+    monkeypatch.setattr(fetching, "files_of", lambda name: None)
+    monkeypatch.setattr(typical_costs, "compiled", compiled := Mock())
+    settings = {"backbone": "resnet18.a1_in1k"}
+    typical_costs.compiled_costs(make_job("any", "vision", None, settings, None, will_run=False))
+    assert compiled.call_args.args[0].arguments["backbone"] == "timm/resnet18.a1_in1k"
+
+
+def test_ifca_may_shuffle_a_new_head_but_no_pretrained_block():
+    def job(train_blocks):
+        settings = {"backbone": "any", "train_blocks": train_blocks}
+        options = {"will_run": False, "aggregation": "mean"}
+        return make_job("cam", "vision", "ifca", settings, None, {"groups": 2}, **options)
+
+    assert job(0).method == "ifca"
+    with pytest.raises(Refusal, match="the pretrained ones that train would be lost"):
+        job(1)
+
+
 def test_blocks_need_a_backbone_and_a_job_without_one_tells_devices_nothing_new():
     with pytest.raises(Refusal, match="train_blocks needs a backbone"):
         make_task("vision", {"train_blocks": 1})
-    assert not {"backbone", "train_blocks"} & make_task("vision", {}).settings.for_brief().keys()
+    later = {"backbone", "train_blocks", "loss", "label_smoothing", "focal_gamma", "huber_delta"}
+    assert not later & make_task("vision", {}).settings.for_brief().keys()
 
 
 class _EmptyHub(BaseHTTPRequestHandler):

@@ -11,6 +11,7 @@ from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.terms import UNDATED
 from nightfleet_tasks.vision.evaluation.study import VisionStudy
 from nightfleet_tasks.vision.records.images import Images, Records
+from nightfleet_tasks.vision.settings import VisionSettings
 from nightfleet_tasks.vision.task import Vision
 from nightfleet_tasks.vision.training.dataset import VisionDataset
 from nightfleet_tasks.vision.training.terms import VisionTerms
@@ -108,13 +109,15 @@ def test_a_device_with_too_few_images_says_so(db):
 
 def test_a_batch_has_the_fleets_shape_and_the_fleets_numbers_for_classes():
     own = records(60, classes=("cat", "ingested later"), shape=(16, 12, 3))
-    [batch] = VisionDataset(own, AGREED, epochs=1).batches(rng_for(0), rng_for(0))
+    [batch] = VisionDataset(own, AGREED, VisionSettings(epochs=1)).batches(rng_for(0), rng_for(0))
     assert batch["images"].shape[1:] == (1, 8, 8)
     assert batch["labels"].tolist() == [[0, 0, 1]] * np.sum(~own.images.held_out[::2])
 
 
 def test_a_tenth_is_held_out_and_stays_so_as_images_are_added():
-    few, many = (VisionDataset(records(count), AGREED, epochs=2) for count in (300, 2000))
+    few, many = (
+        VisionDataset(records(count), AGREED, VisionSettings(epochs=2)) for count in (300, 2000)
+    )
     trained = seen(many.batches(rng_for(0), rng_for(0)))
     assert set(seen(few.held_out())) < set(held_out := seen(many.held_out()))
     assert len(held_out) == pytest.approx(200, abs=40)
@@ -125,7 +128,7 @@ def test_a_tenth_is_held_out_and_stays_so_as_images_are_added():
 @pytest.mark.parametrize("count", [12, 100, 300, 2000])
 def test_the_recent_images_come_once_in_eight_equal_parts(count):
     own = records(count)
-    batches = list(VisionDataset(own, AGREED, epochs=3).recent(rng_for(0)))
+    batches = list(VisionDataset(own, AGREED, VisionSettings(epochs=3)).recent(rng_for(0)))
     newest = own.images.pixels[~own.images.held_out][-512:].astype(np.float32) / 255
     assert sorted(seen(batches)) == sorted(image.tobytes() for image in newest)
     assert len(batches) % 8 == 0
@@ -133,7 +136,7 @@ def test_the_recent_images_come_once_in_eight_equal_parts(count):
 
 
 def test_the_baseline_answers_with_the_devices_shares_of_the_classes():
-    dataset = VisionDataset(records(1000, classes=("ant", "cat")), AGREED, epochs=1)
+    dataset = VisionDataset(records(1000, classes=("ant", "cat")), AGREED, VisionSettings(epochs=1))
     batch = next(dataset.held_out())
     guess = dataset.baseline(batch)
     assert guess["probabilities"][0] == pytest.approx([0.5, 0, 0.5], abs=0.02)

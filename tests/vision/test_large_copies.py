@@ -48,6 +48,14 @@ def test_a_photo_is_kept_large_and_upright_but_bounded_and_without_its_exif(tmp_
     assert TASK.upkeep.cautions(device.db) == []
 
 
+def test_a_damaged_copy_is_refused_in_words(tmp_path):
+    photo(tmp_path / "cat/plain.jpg", smooth(240, 320))
+    (device := Device(TASK)).ingest(tmp_path)
+    device.db.execute("UPDATE large SET copy = substr(copy, 1, 1000)")
+    with pytest.raises(Refusal, match="stored images is damaged"):
+        copies(device)[0].pixels()
+
+
 def test_large_arrays_need_no_pillow(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "PIL", None)
     (device := Device(TASK)).ingest(npz(tmp_path, x_train=noise(1, 300, 280, 3), y_train=[0]))
@@ -100,6 +108,7 @@ def test_an_old_home_says_that_its_copies_are_small_until_the_photos_come_again(
         ((320, 240), {"crop_pct": 0.8}, (66, 50), (13, 5)),
         ((20, 30), {"crop_pct": 1.0, "interpolation": "bilinear"}, (40, 60), (0, 10)),
         ((320, 100), {"crop_pct": 0.8, "crop_mode": "squash"}, (50, 50), (5, 5)),
+        ((320, 240), {"crop_pct": 1.15}, (45, 34), (2, -3)),
     ],
 )
 def test_a_photo_is_framed_as_pillow_would(photo_size, framing, resized, corner):

@@ -31,8 +31,8 @@ class Files(NamedTuple):
 def full_name(backbone: str) -> str:
     """A folder's absolute path, or OWNER/NAME on the hub. It refuses what cannot be had."""
     _require_timm()
-    if (folder := Path(backbone).expanduser()).is_dir():
-        name = str(folder.resolve())
+    if folder := _as_folder(backbone):
+        name = str(folder)
     elif not (on_hub := _HUB_NAME.fullmatch(backbone)):
         raise Refusal(
             f"The backbone {backbone} is no folder, and no name on the hub. Give {_KIND}."
@@ -61,6 +61,13 @@ def read_config(file: Path) -> Json:
     if not isinstance(config, dict) or not isinstance(config.get("architecture"), str):
         raise Refusal(f'{file} names no "architecture", so it is not timm\'s. Give {_KIND}.')
     return config
+
+
+def _as_folder(backbone: str) -> Path | None:
+    try:
+        return folder.resolve() if (folder := Path(backbone).expanduser()).is_dir() else None
+    except (OSError, RuntimeError):  # a name that is too long, or the home of an unknown user
+        return None
 
 
 def _in_folder(folder: str, name: str) -> Path:

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
-from pydantic import Field, ValidationError
+from pydantic import Field, PositiveFloat, ValidationError
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from nightfleet_core.errors import Refusal, explain
-from nightfleet_tasks.vision.backbones.fetching import files_of, read_config
+from nightfleet_core.values import Json
+from nightfleet_tasks.vision.backbones.fetching import CONFIG, files_of, read_config
 from nightfleet_tasks.vision.records.framing import Framing
 
 MAX_INPUT_SIDE = 1024
@@ -26,7 +27,7 @@ class Described(Framing):
 
     input_size: tuple[int, int, int]
     mean: tuple[float, ...] = Field(min_length=1)
-    std: tuple[float, ...] = Field(min_length=1)
+    std: tuple[PositiveFloat, ...] = Field(min_length=1)
 
 
 @dataclass(frozen=True)
@@ -50,23 +51,36 @@ def load(name: str) -> Backbone:
         raise Refusal(f'{files.config} sets "{reading[0]}", which reads other files. Remove it.')
     if "num_classes" in config:
         arguments["num_classes"] = config["num_classes"]
-    network = timm.create_model(architecture, pretrained=False, **arguments)
+    usual = timm.get_pretrained_cfg(architecture)
+    inputs = _inputs_of(name, config, usual.to_dict() if usual else {})
     try:
-        inputs = Described(**network.pretrained_cfg | config.get("pretrained_cfg", config))
+        # timm takes the channels from this, and a transformer's number of patches.
+        sizes = {"input_size": inputs.input_size}
+        network = timm.create_model(
+            architecture, pretrained=False, pretrained_cfg_overlay=sizes, **arguments
+        )
         network.load_state_dict(load_file(files.weights))
-    except ValidationError as error:
-        raise Refusal(f"{files.config} is wrong. {explain(error)}") from error
     except (SafetensorError, RuntimeError) as error:
         cause = " ".join(str(error).split())[:300]
         raise Refusal(f"{files.weights} holds no weights of a {architecture}: {cause}") from error
+    network.reset_classifier(0)
+    return Backbone(network, inputs)
+
+
+def _inputs_of(name: str, config: Json, usual: Json) -> Described:
+    try:
+        inputs = Described(**usual | (config.get("pretrained_cfg") or config))
+    except ValidationError as error:
+        raise Refusal(f"cannot use the {CONFIG} of {name}. {explain(error)}") from error
     channels, *sides = inputs.input_size
     if channels not in (1, 3) or not 0 < min(sides) <= max(sides) <= MAX_INPUT_SIDE:
         raise Refusal(
             f"the backbone {name} takes inputs of {inputs.input_size}. Choose one for 1 or 3 "
             f"channels, and at most {MAX_INPUT_SIDE:,} pixels a side."
         )
-    network.reset_classifier(0)
-    return Backbone(network, inputs)
+    if not {len(inputs.mean), len(inputs.std)} <= {1, channels}:
+        raise Refusal(f'the {CONFIG} of {name} needs one "mean" and "std" for each channel.')
+    return inputs
 
 
 def import_timm() -> Any:

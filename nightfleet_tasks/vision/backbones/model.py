@@ -6,23 +6,33 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from export.model import Model, Tensors
+from export.model import Tensors
 from nightfleet_core.models.graphs import Port
+from nightfleet_core.values import Json
 from nightfleet_tasks.vision.backbones.cutting import Cut, cut_before
 from nightfleet_tasks.vision.backbones.loading import load
+from nightfleet_tasks.vision.model import Classifier
 from nightfleet_tasks.vision.records.framing import Framing
 
+# Features never vary, so without it the head learns them by heart and grows too sure of itself.
+_DROPOUT = 0.4
 
-class BackboneModel(Model):
+
+class BackboneModel(Classifier):
     """A pretrained network that describes an image, and a small one that names its class."""
 
     mean: Tensor
     deviation: Tensor
 
     def __init__(
-        self, backbone: str, train_blocks: int, classes: Sequence[str], units: int
+        self,
+        backbone: str,
+        train_blocks: int,
+        classes: Sequence[str],
+        units: int,
+        loss: Json | None = None,
     ) -> None:
-        super().__init__()
+        super().__init__(classes, loss)
         loaded = load(backbone)
         self.backbone, inputs = loaded.network.eval().requires_grad_(False), loaded.inputs
         self.register_buffer("mean", torch.tensor(inputs.mean)[:, None, None])
@@ -49,9 +59,6 @@ class BackboneModel(Model):
         self.features = {
             "features": Port(shape=("batch", *features.shape[1:]), meaning="of the frozen part")
         }
-        by_class = ("batch", len(classes))
-        self.targets = {"labels": Port(shape=by_class, meaning="1 at the image's class")}
-        self.outputs = {"probabilities": Port(shape=by_class, meaning="of each of `classes`")}
 
     def extract(self, inputs: Tensors) -> Tensors:
         images = (inputs["images"] - self.mean) / self.deviation
@@ -62,11 +69,8 @@ class BackboneModel(Model):
         described = self._described(inputs["features"])
         # Backbones differ a hundredfold in the size of their features, and one rate must suit all.
         level = functional.layer_norm(described, described.shape[1:])
-        logs = torch.log_softmax(self.head(torch.relu(self.hidden(level))), 1)
-        return {"probabilities": logs.exp(), "log_probabilities": logs}
-
-    def loss(self, outputs: Tensors, batch: Tensors) -> Tensor:
-        return -(batch["labels"] * outputs["log_probabilities"]).sum(1).mean()
+        level = functional.dropout(level, _DROPOUT, self.training)
+        return self._outputs_of(self.head(torch.relu(self.hidden(level))))
 
     def _described(self, features: Tensor) -> Tensor:
         """One vector for each image."""

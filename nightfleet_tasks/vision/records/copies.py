@@ -19,6 +19,7 @@ from nightfleet_tasks.vision.records.pixels import MAX_SIDE, fit, shape_of, shri
 
 _JPEG = b"\xff\xd8"
 _SHAPE = struct.Struct(">3H")  # before compressed pixels, which need no Pillow
+_DAMAGED = "One of its stored images is damaged. Check the disk."
 
 
 class Kept(NamedTuple):
@@ -75,11 +76,14 @@ def _unpacked(data: bytes) -> Array:
         require_pillow()
         from PIL import Image
 
-        with Image.open(io.BytesIO(data), formats=["JPEG"]) as image:
-            return np.atleast_3d(np.asarray(image))
+        try:
+            with Image.open(io.BytesIO(data), formats=["JPEG"]) as image:
+                return np.atleast_3d(np.asarray(image))
+        except OSError as error:
+            raise Refusal(_DAMAGED) from error
     shape = _SHAPE.unpack_from(data)
     if (pixels := decompress(data[_SHAPE.size :], math.prod(shape))) is None:
-        raise Refusal("One of its stored images is damaged. Check the disk.")
+        raise Refusal(_DAMAGED)
     return np.frombuffer(pixels, np.uint8).reshape(shape)
 
 

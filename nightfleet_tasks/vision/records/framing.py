@@ -17,7 +17,7 @@ class Framing(Value):
 
     crop_pct: float = Field(0.875, ge=0.25, le=2)  # the share of the resized photo that is kept
     crop_mode: Literal["center", "squash"] = "center"  # squash gives up the proportions
-    interpolation: str = "bicubic"  # all but bilinear count as this
+    interpolation: Literal["bicubic", "bilinear"] = "bicubic"
 
 
 def input_shape(layout: Layout) -> Shape:
@@ -29,7 +29,7 @@ def framed(photo: Array, layout: Layout) -> Array:
     """Bytes with the axes (height, width, channels), as the photo has them."""
     framing, shape = Framing(**layout.preparation), input_shape(layout)
     old, kept = photo.shape[:2], shape[:2]
-    resized = [max(side, math.floor(side / framing.crop_pct)) for side in kept]
+    resized = [max(1, math.floor(side / framing.crop_pct)) for side in kept]
     if framing.crop_mode == "center":
         new, tight = max(zip(resized, old, strict=True), key=lambda pair: pair[0] / pair[1])
         resized = [new * side // tight for side in old]
@@ -45,6 +45,9 @@ def framed(photo: Array, layout: Layout) -> Array:
 @lru_cache(maxsize=8)
 def _shares(old: int, new: int, kept: int, is_linear: bool) -> Array:
     """For the `kept` middle pixels of a resized line, how much each old pixel counts."""
+    if new < kept:  # timm pads it with black
+        before = (kept - new) // 2
+        return np.pad(_shares(old, new, new, is_linear), [(before, kept - new - before), (0, 0)])
     middles = (np.arange(kept) + round((new - kept) / 2) + 0.5) * (old / new)
     far = abs(np.arange(old) + 0.5 - middles[:, None]) / max(1, old / new)
     if is_linear:

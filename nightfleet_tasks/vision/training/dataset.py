@@ -13,6 +13,7 @@ from nightfleet_core.values import Array, Arrays, Json
 from nightfleet_tasks.vision.records.framing import framed
 from nightfleet_tasks.vision.records.images import Records
 from nightfleet_tasks.vision.records.pixels import as_input, fit
+from nightfleet_tasks.vision.settings import VisionSettings
 from nightfleet_tasks.vision.training.terms import MIN_TRAINING_IMAGES, VisionTerms
 
 BATCH = 32
@@ -24,7 +25,7 @@ _TINY = 1e-7  # keeps the loss of a sure mistake finite
 class VisionDataset(Dataset):
     """One device's images for one night."""
 
-    def __init__(self, records: Records, terms: VisionTerms, epochs: int) -> None:
+    def __init__(self, records: Records, terms: VisionTerms, settings: VisionSettings) -> None:
         images = records.images
         self._inputs: Callable[[Array], Arrays]
         if images.copies is None:
@@ -34,7 +35,7 @@ class VisionDataset(Dataset):
             keys = np.array([copy.key for copy in images.copies], np.int64)
             self._inputs = lambda rows: {EXAMPLE_KEYS: keys[rows]}
         self._labels = terms.places_of(records.classes)[images.labels]
-        self._classes, self._epochs = len(terms.classes), epochs
+        self._classes, self._settings = len(terms.classes), settings
         # A class that was ingested after the night's survey waits for the next night.
         known = self._labels >= 0
         self._training = np.flatnonzero(known & ~images.held_out)
@@ -43,10 +44,10 @@ class VisionDataset(Dataset):
         if self.examples < MIN_TRAINING_IMAGES:
             raise Refusal("Too few of its images are of the classes that this night agreed on.")
         self._batches_an_epoch = math.ceil(self.examples / BATCH)
-        self.steps = epochs * self._batches_an_epoch
+        self.steps = settings.epochs * self._batches_an_epoch
 
     def batches(self, own: Rng, shared: Rng) -> Iterator[Arrays]:
-        for _ in range(self._epochs):
+        for _ in range(self._settings.epochs):
             yield from self._in_batches(own.permutation(self._training), self._batches_an_epoch)
 
     def recent(self, rng: Rng) -> Iterator[Arrays]:
@@ -62,12 +63,14 @@ class VisionDataset(Dataset):
         """The device's own shares of the classes, whatever the image shows."""
         counts = np.bincount(self._labels[self._training], minlength=self._classes)
         shares = (counts + 1 / self._classes) / (self.examples + 1)
-        return {"probabilities": np.tile(shares, (len(batch["labels"]), 1))}
+        rows = np.tile(shares, (len(batch["labels"]), 1))
+        return {"probabilities": self._settings.smoothed(rows)}
 
     def measure(self, batch: Arrays, outputs: Arrays) -> Arrays:
         probabilities, labels = outputs["probabilities"], batch["labels"]
+        logs = np.log(np.maximum(probabilities, _TINY))
         return {
-            "loss": -np.log(np.maximum((probabilities * labels).sum(1), _TINY)),
+            "loss": self._settings.loss_of_classes(labels, probabilities, logs),
             "accuracy": (probabilities.argmax(1) == labels.argmax(1)).astype(np.float32),
         }
 
@@ -82,7 +85,7 @@ class VisionDataset(Dataset):
             yield self._inputs(some) | {"labels": labels.astype(np.float32)}
 
 
-def keyed(records: Records, terms: VisionTerms, epochs: int, layout: Layout) -> Keyed:
+def keyed(records: Records, terms: VisionTerms, settings: VisionSettings, layout: Layout) -> Keyed:
     """The images as a backbone takes them, the newest first."""
     images = records.images
     assert images.copies is not None
@@ -97,6 +100,6 @@ def keyed(records: Records, terms: VisionTerms, epochs: int, layout: Layout) -> 
         some = images.take(np.isin(keys, ready))
         if len(some) < len(images) and np.count_nonzero(~some.held_out) < MIN_TRAINING_IMAGES:
             raise Refusal(TOO_FEW_FEATURES)
-        return VisionDataset(Records(records.classes, some), terms, epochs)
+        return VisionDataset(Records(records.classes, some), terms, settings)
 
     return Keyed(keys[::-1], inputs_of, dataset_of)

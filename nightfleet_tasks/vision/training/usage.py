@@ -4,11 +4,12 @@ import math
 
 from nightfleet_core.footprint import Usage, offered
 from nightfleet_core.values import Json
+from nightfleet_tasks.vision.records.images import HELD_OUT_ONE_IN
 from nightfleet_tasks.vision.settings import VisionSettings
 from nightfleet_tasks.vision.training.dataset import BATCH, RECENT_IMAGES
 from nightfleet_tasks.vision.training.terms import VisionTerms
 
-_HELD_OUT = 0.1
+_HELD_OUT = 1 / HELD_OUT_ONE_IN
 _HELD_FEATURES = 16e6  # bytes at most; the others stay on disk
 
 
