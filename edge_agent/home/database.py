@@ -170,6 +170,8 @@ class Store:
             )
             self._db.execute(
                 f"""delete from private where job = :job and round = {RELEASED} and night != :night
+                and night is not (select json_extract(previous, '$.night') from serving
+                    where job = :job)
                 and night not in (select night from private where job = :job and round = {RELEASED}
                     order by night desc limit {KEPT_RELEASES})""",
                 {"job": order.job, "night": order.night},

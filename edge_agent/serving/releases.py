@@ -21,6 +21,7 @@ from nightfleet_core.day.choice import (
     Model,
     choice_of,
     constant_rule,
+    valid_under,
 )
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import Layout
@@ -168,10 +169,8 @@ def open_release(order: Serve, blobs: Blobs, private: PrivateState) -> Installed
 def stored_release(order: Serve, blobs: Blobs, store: Store) -> Installed:
     """With the model that this device has chosen for it, or has fallen back to."""
     plan = Plan.model_validate_json(blobs.get(order.plan))
-    private = store.private_to_serve(order, plan.base)
-    released = open_release(
-        order, blobs, replace(private, comparison={}) if plan.fleet_only else private
-    )
+    private = valid_under(plan, store.private_to_serve(order, plan.base))
+    released = open_release(order, blobs, private)
     fallback = store.fallback(order.job, order.night)
     choice = choice_of(order, released.comparison, fallback)
     if choice.model == released.choice.model:

@@ -130,6 +130,7 @@ class Shelf:
             "the simple rule by day."
             for job, each in self._installed.items()
             if each.fallback and each.brief.privacy is None
+            if each.order.at_home or "fleet" in each.fallback.left  # else only its own did badly
             if not each.task.protects or crowds.get(each.brief.task, 0) >= LEAST_CROWD
             for number in [each.order.release]
         }

@@ -158,11 +158,14 @@ class Contest:
     def _constant_baseline(self) -> Json:
         """One example's outputs, if the baseline gives all of them and the same to every one."""
         dataset, wanted = self.tonight.dataset, self.tonight.plan.layout.outputs
-        outputs = dataset.baseline(next(iter(dataset.held_out())))
-        is_constant = outputs.keys() >= wanted.keys() and all(
-            len(outputs[name]) > 1 and (outputs[name] == outputs[name][0]).all() for name in wanted
-        )
-        return {name: outputs[name][0].tolist() for name in wanted} if is_constant else {}
+        first: Arrays = {}
+        for outputs in map(dataset.baseline, dataset.held_out()):
+            if not outputs.keys() >= wanted.keys():
+                return {}
+            first = first or {name: outputs[name][0] for name in wanted}
+            if not all((outputs[name] == its).all() for name, its in first.items()):
+                return {}
+        return {name: its.tolist() for name, its in first.items() if len(self.ours[LOSS]) > 1}
 
 
 def _mean(values: Array) -> float:

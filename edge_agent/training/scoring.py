@@ -15,7 +15,7 @@ from nightfleet_core.methods.method import Exchanging
 from nightfleet_core.models.graphs import LOSS
 from nightfleet_core.models.statistics import statistics_in
 from nightfleet_core.models.weights import prefixed
-from nightfleet_core.protocol.messages import Score, Scored
+from nightfleet_core.protocol.messages import Score, Scored, Tally
 from nightfleet_core.values import Arrays
 
 
@@ -72,8 +72,8 @@ def score(order: Score, tonight: Tonight) -> Exchanging[tuple[Scored, Secret | N
     if order.wants_figures and ours and brief.privacy is None:  # no noise would cover them
         news = news_of(tonight, compared, held_out.digest())
         if compared is not None and own_losses is not None:
-            had = own_losses * compared.own_training
-            gains = {FLEET_LOSS: ours[LOSS], OWN_LOSS: own_losses, OWN_TRAINING: had}
+            gains = {FLEET_LOSS: ours[LOSS], OWN_LOSS: own_losses}
+            news.append(Told({OWN_TRAINING: Tally(count=1, total=compared.own_training)}, []))
     if not brief.is_secure:
         tonight.place.store.note_sum([each for told in news for each in told.subjects], "")
         return Scored(

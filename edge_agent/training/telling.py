@@ -29,7 +29,8 @@ def news_of(tonight: Tonight, compared: Comparison | None, held_out: str) -> lis
         return not brief.is_secure or store.first_members_for(subject) is None
 
     if compared is not None and is_new(subject := f"choice {brief.task} {held_out}"):
-        has_left = store.fallback(brief.job, tonight.plan.base) is not None
+        fallback = store.fallback(brief.job, tonight.plan.base)
+        has_left = fallback is not None and "fleet" in fallback.left
         news.append(Told(tallies_of_choice(compared, has_left), [subject]))
     today = now_for(brief, tonight.task).date()
     days = [
@@ -38,8 +39,9 @@ def news_of(tonight: Tonight, compared: Comparison | None, held_out: str) -> lis
         if each.maker.job == brief.job and each.date < today
         if store.first_members_for(subject := f"scorecard {brief.task} {each.date}") is None
     ]
-    if days:
-        subjects, scores = zip(*days, strict=True)
-        # That a few residents have a day to tell of would show that they were not away.
-        news.append(Told(tallies_of_days(total_of(scores)), [*subjects], tonight.few is None))
+    # That a few residents have a day to tell of would show that they were not away. So their
+    # device declares none, and is always among those that the sum counts.
+    if days or (tonight.few is not None and brief.is_secure):
+        tallies = tallies_of_days(total_of(score for _, score in days))
+        news.append(Told(tallies, [subject for subject, _ in days], tonight.few is None))
     return news

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from edge_agent.training.workplace import Workplace
+from nightfleet_core.day.choice import valid_under
 from nightfleet_core.methods.method import Method
 from nightfleet_core.methods.optimiser import Recipe
 from nightfleet_core.methods.tuning import Tuning
@@ -73,6 +74,7 @@ class Tonight:
     def private_before(self, turn: Turn) -> PrivateState:
         plan = self.plan
         state = self.place.store.private_before(plan.brief.job, turn.night, turn.round, plan.base)
+        state = valid_under(plan, state)
         return state.for_rows(self.dataset.rows, plan.layout.private, plan.terms.seed)
 
     def keep(self, turn: Turn, state: PrivateState) -> None:

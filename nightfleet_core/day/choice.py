@@ -1,11 +1,13 @@
 """Which model a device serves of a release, and why: the fleet's, its own or the simple rule."""
 
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 
+from nightfleet_core.models.private import PrivateState
 from nightfleet_core.models.served import Rule
-from nightfleet_core.protocol.messages import Serve
+from nightfleet_core.protocol.messages import Plan, Serve
 from nightfleet_core.values import Arrays, Json, Value
 
 Model = Literal["fleet", "own", "rule", "previous"]
@@ -76,6 +78,12 @@ class Comparison(Value):
             "gain_over_alone": self.gain_over("own") if self.released == "fleet" else None,
             "own_training": self.own_training,
         }
+
+
+def valid_under(plan: Plan, private: PrivateState) -> PrivateState:
+    """Without a comparison that the plan rules out, or that was of the job's earlier model."""
+    is_stale = private.comparison.get("night", 0) < plan.first_night
+    return replace(private, comparison={}) if plan.fleet_only or is_stale else private
 
 
 def constant_rule(outputs: Json) -> Rule | None:

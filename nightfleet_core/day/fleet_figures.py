@@ -8,8 +8,9 @@ from nightfleet_core.protocol.messages import Tally
 
 Tallies = dict[str, Tally]
 
-# Of held-out examples: the losses of both models, and the own one's times `own_training`.
-FLEET_LOSS, OWN_LOSS, OWN_TRAINING = "fleet", "alone", "had"
+FLEET_LOSS, OWN_LOSS = "fleet", "alone"  # of held-out examples
+# Of devices. Weighted by examples or losses, it would show those of one that joined later.
+OWN_TRAINING = "had"
 
 _DEVICES, _LEFT = "days", "left"
 _STAND_INS: tuple[Model, ...] = ("own", "rule")
@@ -65,6 +66,6 @@ def gain_in(tallies: Mapping[str, Tally]) -> tuple[float, float] | None:
     ours, theirs, had = (
         tallies.get(each, Tally()) for each in (FLEET_LOSS, OWN_LOSS, OWN_TRAINING)
     )
-    if not theirs.total:
+    if not (theirs.total and had.count):
         return None
-    return (theirs.total - ours.total) / abs(theirs.total), had.total / theirs.total
+    return (theirs.total - ours.total) / abs(theirs.total), had.total / had.count

@@ -91,6 +91,7 @@ class Plan(Value):
     layout: Layout
     rounds: int
     base: int | None  # the night whose release this one starts from
+    first_night: int = 0  # on which the job last started afresh
     compress: bool = False  # whether an update should be a rounded change
     is_apart: bool = False  # no sum can be made tonight, so each device trains and judges alone
     is_pruned: bool = False  # by any device, so the pooled running statistics fit none

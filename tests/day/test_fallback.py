@@ -6,11 +6,17 @@ from datetime import date, timedelta
 import numpy as np
 import pytest
 
+from coordinator.home.folder import Home as Hub
+from coordinator.home.settings import Watching, new_settings
+from coordinator.jobs import jobs
+from coordinator.watching import webhook
+from edge_agent.home.database import KEPT_RELEASES
 from edge_agent.serving.fallback import bad_stretch
 from edge_agent.serving.shelf import Shelf
+from nightfleet_core.day.choice import Fallback
 from nightfleet_core.day.scores import DayScore, Maker, Score
 from nightfleet_core.models.weights import pack, unpack
-from nightfleet_core.protocol.messages import Plan, SummaryWanted
+from nightfleet_core.protocol.messages import Hello, Plan, SummaryWanted
 from tests.day.sites import D14, D15, during
 from tests.traffic.builders import day, scaled
 
@@ -89,6 +95,42 @@ def test_without_a_good_model_it_serves_the_simple_rule(site):
     live(site, during(15, 16))
     card = site.days()[D15]
     assert (site.ask().model, card["mae"]) == ("rule", card["baseline_mae"])
+
+
+def test_the_webhook_hears_once_that_a_release_was_left(site, trained, tmp_path, monkeypatch):
+    bad, posts = plant(site), []
+    live(site, during(14, 15))
+    hub = Hub.create(tmp_path / "hub", new_settings(None, None, 1, 2, "embedded"))
+    jobs.add(store := hub.store(), trained.job.with_(paused=True))
+    store.add_device("east")
+    notices = Shelf(site.home).notices({})
+    hello = Hello(version="1", profile={}, holdings={}, serving={}, notices=notices)
+    release = trained.fleet.store.current_release("traffic").with_(number=bad.release)
+    store.save([release, store.device("east").with_(hello=hello)])
+    monkeypatch.setattr(webhook, "post", lambda url, text, found: posts.append(text))
+    monkeypatch.setattr(Hub, "watching", lambda _: Watching(url="http://127.0.0.1:1"))
+
+    webhook.post_news(hub, now=0)
+    webhook.post_news(hub, now=0)
+    [text] = posts
+    assert "release 101 did worse than the simple rule by day, and 1 device fell back" in text
+
+
+def test_leaving_its_own_model_blames_no_release(site):
+    store = site.home.store()
+    store.fall_back(store.serving()["traffic"], Fallback(model="fleet", left=("own",), why=""))
+    assert Shelf(site.home).notices({}) == {}
+
+
+def test_the_previous_release_keeps_its_private_weights_through_many_bad_ones(site):
+    store = site.home.store()
+    good = store.serving()["traffic"]
+    private = store.private_of_release("traffic", good.night)
+    for night in range(good.night + 1, good.night + KEPT_RELEASES + 2):
+        store.serve(bad := good.with_(night=night), private)
+        store.fall_back(bad, Fallback(model="previous", left=("fleet",), why=""))
+    assert store.previous("traffic") == good
+    assert store.private_of_release("traffic", good.night).rows == private.rows != ()
 
 
 def test_a_job_for_the_fleets_model_alone_never_falls_back(site):

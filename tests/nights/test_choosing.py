@@ -9,11 +9,12 @@ import pytest
 from coordinator.jobs import jobs
 from coordinator.watching.days import DaysView
 from edge_agent.health.status import choices_of
+from edge_agent.training.comparing import Contest
 from nightfleet_core.day.scores import DayScore, Maker, Score
 from nightfleet_core.gate import noise_in
 from nightfleet_core.models.weights import flat
 from nightfleet_core.protocol import messages as m
-from tests.nights.scenes import DEVICES, Fleet, toy_job
+from tests.nights.scenes import DEVICES, Fleet, calm, toy_job
 
 MONDAY = date(2024, 1, 1)
 
@@ -90,6 +91,54 @@ def test_an_own_model_catches_up_and_goes_back_with_its_release(west_is_unlike_t
     np.testing.assert_equal(fleet.served("west").weights, served[1])
 
 
+def test_a_device_that_missed_a_fresh_start_drops_its_choice_and_its_own_model(
+    west_is_unlike_the_rest,
+):
+    fleet = Fleet()
+    fleet.run_night(toy_job())
+    fleet.kill_agent("west")
+    afresh = toy_job("fedprox", deadline_seconds=30)
+    assert fleet.run_night(afresh).base is None
+    fleet.run_night(afresh)
+    fleet.start_agent("west")
+    fleet.wait(seconds=5)
+    assert (fleet.releases()["west"], models(fleet)["west"]) == (3, "fleet")
+
+    fleet.run_night(afresh)
+    compared = choices_of(fleet.places["west"].store)["toys"]["comparison"]
+    assert compared["own_training"] == pytest.approx(0.2)
+
+
+def test_the_gain_is_left_out_where_it_would_show_the_loss_of_a_device_that_lacks_it(monkeypatch):
+    train = Contest._own_model
+    monkeypatch.setattr(
+        Contest,
+        "_own_model",
+        lambda its: None if its.tonight.place.device == "west" else train(its),
+    )
+    night = Fleet().run_night(toy_job(rounds=1))
+    assert night.state == "released"
+    assert night.figures["had"].count == 3
+    assert not {"fleet", "alone"} & night.figures.keys()
+
+
+def test_a_baseline_that_is_constant_in_one_batch_only_is_not_served(monkeypatch):
+    from toy_task import ToyDataset
+
+    def rule_outputs(step):
+        def baseline(dataset, batch):
+            return dict.fromkeys(outputs, np.full_like(batch["y"], step * len(batch["y"])))
+
+        monkeypatch.setattr(ToyDataset, "baseline", baseline)
+        night = (fleet := Fleet()).run_night(toy_job(rounds=1))
+        kept = fleet.places["west"].store.private_of_release("toys", night.number)
+        return kept.comparison["rule_outputs"]
+
+    outputs, batches = calm().served("west").layout.outputs, ([0, 1], [2, 3, 4])
+    monkeypatch.setattr(ToyDataset, "held_out", lambda its: map(its.batch, batches))
+    assert rule_outputs(step=0) and not rule_outputs(step=1)
+
+
 def test_scorecards_are_told_once_and_only_by_enough_devices():
     fleet = keeping_scores({"east": 10, "north": 20})
     fleet.run_night(toy_job(rounds=1))
@@ -104,9 +153,10 @@ def test_scorecards_are_told_once_and_only_by_enough_devices():
     assert "error" not in keeping_scores({"west": 40}, fleet).run_night(toy_job(rounds=1)).figures
 
 
-def test_a_few_residents_add_their_day_without_saying_that_they_have_one(monkeypatch):
+@pytest.mark.parametrize("away", [set(), {"west"}])
+def test_a_few_residents_add_their_day_without_saying_that_they_have_one(monkeypatch, away):
     monkeypatch.setattr("toy_task.Toy.protects", "a resident")
-    fleet = keeping_scores(dict.fromkeys(DEVICES, 10))
+    fleet = keeping_scores(dict.fromkeys({*DEVICES} - away, 10))
     fleet.records["west"].crowd = 1
     fleet.run_night(toy_job(rounds=1))
     assert by_day(fleet).scorecard.devices == 4

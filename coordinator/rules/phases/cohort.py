@@ -6,6 +6,8 @@ from itertools import accumulate
 
 import numpy as np
 
+from nightfleet_core.day.fleet_figures import FLEET_LOSS, OWN_LOSS
+from nightfleet_core.gate import FIGURES
 from nightfleet_core.methods.combiner import Combiner
 from nightfleet_core.models.statistics import about_own_mean, places_of_statistics
 from nightfleet_core.models.weights import flat, shaped
@@ -19,6 +21,8 @@ from nightfleet_core.sums.secure_sum import threshold, uncover
 from nightfleet_core.values import Array, Arrays
 
 CrowdOf = Callable[[str], int]
+
+_OF_THE_GATES_EXAMPLES = (FIGURES + FLEET_LOSS, FIGURES + OWN_LOSS)
 
 
 class Cohort:
@@ -111,7 +115,17 @@ class Cohort:
         for member in self._scorers.keys() & self.members:
             for name in set(self._scorers[member]):
                 crowds[name].append(self._crowd_of(member))
-        return tuple(name for name in self._tallied if is_enough(crowds[name]))
+        return tuple(
+            name for name in self._tallied if is_enough(crowds[name]) and self._hides_the_rest(name)
+        )
+
+    def _hides_the_rest(self, name: str) -> bool:
+        """Taken from the gate's tally of the same examples, it leaves those who lack it."""
+        if name not in _OF_THE_GATES_EXAMPLES:
+            return True
+        scorers = self._scorers.keys() & self.members
+        lacking = [self._crowd_of(each) for each in scorers if name not in self._scorers[each]]
+        return not lacking or is_enough(lacking)
 
 
 class TrainedCohort(Cohort):

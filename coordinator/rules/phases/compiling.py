@@ -101,6 +101,7 @@ def equip(night: Night, model: Compiled, current: Release | None, blobs: Blobs) 
         layout=model.layout,
         rounds=night.job.rounds,
         base=base.night if base else None,
+        first_night=_first_night_of(base, blobs) if base else night.number,
         compress=night.job.compress,
         is_apart=night.is_apart,
         is_pruned=any(night.pruned.values()),
@@ -118,6 +119,10 @@ def equip(night: Night, model: Compiled, current: Release | None, blobs: Blobs) 
     )
     lineup = lineup_at_dusk(night) if base else combiner_of(night, blobs).first_lineup()
     return night.model_copy(update={"lineup": lineup})
+
+
+def _first_night_of(release: Release, blobs: Blobs) -> int:
+    return m.Plan.model_validate_json(blobs.get(release.plan)).first_night
 
 
 def _needs_of(model: Compiled) -> list[str]:
