@@ -96,6 +96,12 @@ class CoordinatorEndpoint:
             self._bytes_down[device] += len(packet)
         return packets
 
+    def note_wait(self, now: float) -> None:
+        """Store whom the open night waits for, so that commands and pages can tell."""
+        wait = self.rules.open.phase.wait(now) if self.rules.open else None
+        if wait != self._store.wait():
+            self._store.set_wait(wait)
+
     @property
     def may_tidy(self) -> bool:
         """Only between rounds, since `needed_blobs` leaves out the updates of an open one."""

@@ -19,6 +19,7 @@ State = Literal["waiting", "survey", "compiling", "training", "scoring", "trial"
 Outcome = Literal["released", "held", "failed"]
 Aggregation = Literal["mean", "secure", "clipped", "trimmed", "median"]
 OUTCOMES = ("released", "held", "failed")
+CANCELLED = "It was cancelled."
 
 
 class Start(Value):
@@ -147,6 +148,7 @@ class Night(Value):
     testers: tuple[str, ...] = ()  # the few that try the candidate first
     by_round: dict[int, Metrics] = {}
     heard_by_round: dict[int, int] = {}  # how many updates each round combined
+    rounds_by_device: dict[str, int] = {}  # in how many rounds each one's update counted
     groups_by_round: dict[int, int] = {}  # how many each round left, under a method that groups
     drifted: tuple[str, ...] = ()
     rival_metrics: Metrics = {}
@@ -171,6 +173,11 @@ class Night(Value):
     def is_over(self) -> bool:
         return self.state in OUTCOMES
 
+    @property
+    def is_cancelled(self) -> bool:
+        """To programs it has failed, but nothing is wrong."""
+        return self.state == "failed" and self.reason.startswith(CANCELLED)
+
     def learns_as(self, earlier: Brief) -> bool:
         """Whether an earlier night's weights mean the same, however they were made and summed."""
         aside = {"needs", "timezone", "shows_updates", "tuning", "is_own_method"}
@@ -192,6 +199,8 @@ class Night(Value):
         return self.with_(state=outcome, reason=reason, ended_at=now, offers={})
 
     def in_words(self) -> str:
+        if self.is_cancelled:
+            return "Cancelled: devices keep what they serve."
         devices = "1 device" if len(self.devices) == 1 else f"{len(self.devices)} devices"
         return {
             "waiting": "Waiting for its turn.",
@@ -215,6 +224,17 @@ class Night(Value):
         return tuple(self.patches[each] for each in wanted if each in self.patches)
 
 
+class Wait(Value):
+    """Whose answers the running night is waiting for, and for how long."""
+
+    night: int
+    awaited: tuple[str, ...]
+    gone: tuple[str, ...]  # those of them that show no sign of life
+    answered: int
+    needed: int
+    ends_at: float
+
+
 class Device(Value):
     """What the coordinator knows of one enrolled device."""
 
@@ -228,6 +248,9 @@ class Device(Value):
     least_ratios: dict[str, float] = {}  # by job; raised when it proves too slow
     spent: dict[str, tuple[Spending, ...]] = {}  # by task: a copy of its privacy ledger
     tags: tuple[str, ...] = Field((), exclude=True)  # commands write them, in their own column
+    joined_at: float = Field(
+        0.0, exclude=True
+    )  # likewise; tells it from a machine that it replaced
 
     def spent_with(
         self, task: str, newest: Spending, now: float

@@ -229,6 +229,4 @@ class _Run:
         if self.now() < self._awaited_at + AWAITED_SECONDS:
             return
         self._awaited_at = self.now()
-        awaited = sorted(poll.awaited) if (poll := self.node.rules.poll) else []
-        if awaited != self._store.awaited():
-            self._store.set_awaited(awaited)
+        self.node.note_wait(self.now())

@@ -34,6 +34,7 @@ class AgentEndpoint:
         by_day: Callable[[ByDay], None] = lambda message: None,
         trouble: Mapping[str, str] = {},
         start: str = "",
+        home: str = "",
         hindrance: Callable[[m.Order], str | None] = lambda order: None,
     ) -> None:
         """`trouble` says, by job, why a stored release does not open. `start` names this run."""
@@ -57,6 +58,7 @@ class AgentEndpoint:
                 serving=serving,
                 trouble={job: why[: m.MAX_REASON_LENGTH] for job, why in trouble.items()},
                 start=start,
+                home=home if home.isprintable() and len(home) <= m.MAX_REASON_LENGTH else "",
             )
         )
 

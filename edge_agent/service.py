@@ -90,6 +90,7 @@ class _Service:
             self._by_day,
             self._shelf.troubles,
             start=secrets.token_hex(8),
+            home=str(home.folder.absolute()),
             hindrance=lambda order: self._watch.hindrance(order, self._fleet_clock()),
         )
         self._trainer = TrainerProcess(home, self._is_wanted)

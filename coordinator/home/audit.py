@@ -16,6 +16,9 @@ ACCESS_FILE = "access.db"
 MAX_ENTRIES = 100_000
 MAX_SUBJECT_LENGTH = 500
 
+# A stranger can cause these, so they make way for each other and not for an operator's acts.
+WRONG_PASSWORD, MAX_WRONG_PASSWORDS = "gave a wrong password", 1000
+
 migrations = Migrations("audit")
 
 
@@ -55,22 +58,38 @@ def record_all(
     rows = ((*head, subject[:MAX_SUBJECT_LENGTH]) for subject in subjects)
     with open_database(folder / ACCESS_FILE, migrations) as db, transaction(db):
         db.conn.executemany("insert into audit values (?, ?, ?, ?)", rows)
-        oldest = "(select max(rowid) from audit) - ?"
-        db.execute(f"delete from audit where rowid <= {oldest}", [MAX_ENTRIES])
+        is_wrong = action == WRONG_PASSWORD
+        db.execute(
+            "delete from audit where rowid in (select rowid from audit where (action = ?) = ? "
+            "order by rowid desc limit -1 offset ?)",
+            [WRONG_PASSWORD, is_wrong, MAX_WRONG_PASSWORDS if is_wrong else MAX_ENTRIES],
+        )
 
 
-def entries(folder: Path, limit: int, before: int | None = None) -> list[Entry]:
+def entries(
+    folder: Path, limit: int, before: int | None = None, find: str = "", action: str = ""
+) -> list[Entry]:
     """The newest entries, or those that are older than the one with the number `before`.
 
+    Each holds the text `find`, and is of that `action` if one is given.
     They go by time and not by number, since a restore writes earlier removals late.
     """
     query = (
-        "select rowid, * from audit where not :before or (at, rowid) < "
-        "(select at, rowid from audit where rowid = :before) "
+        "select rowid, * from audit where (not :before or (at, rowid) < "
+        "(select at, rowid from audit where rowid = :before)) and :action in ('', action) "
+        "and (:find = '' or instr(casefold(who || ' ' || action || ' ' || subject), :find)) "
         "order by at desc, rowid desc limit :limit"
     )
+    values = {"before": before or 0, "limit": limit, "find": find.casefold(), "action": action}
     with open_database(folder / ACCESS_FILE, migrations) as db:
-        return [Entry(*row) for row in db.execute(query, {"before": before or 0, "limit": limit})]
+        db.conn.create_function("casefold", 1, str.casefold)  # SQLite's lower() knows only ASCII
+        return [Entry(*row) for row in db.execute(query, values)]
+
+
+def actions(folder: Path) -> list[str]:
+    """Each kind of act that the log holds."""
+    with open_database(folder / ACCESS_FILE, migrations) as db:
+        return [each for (each,) in db.execute("select distinct action from audit order by 1")]
 
 
 def shell_user() -> str:

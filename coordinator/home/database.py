@@ -11,7 +11,7 @@ from typing import TypeVar
 from sqlite_utils import Database, Migrations
 
 from coordinator.home.schedule import end_of
-from coordinator.records import Device, Job, Night, Release
+from coordinator.records import Device, Job, Night, Release, Wait
 from nightfleet_core.errors import Refusal
 from nightfleet_core.plugins import find_method
 from nightfleet_core.privacy.floor import FEWEST_IN_A_SUM
@@ -22,7 +22,7 @@ Record = TypeVar("Record", bound=Value)
 
 _HEAVY_FIELDS = (
     *("devices", "ratios", "pruned", "limits", "few", "terms", "base", "lineup", "patches"),
-    *("by_device", "baseline_by_device", "alone_by_device"),
+    *("by_device", "baseline_by_device", "alone_by_device", "rounds_by_device"),
 )
 
 migrations = Migrations("coordinator")
@@ -111,6 +111,14 @@ def drop_exact_holdings(db: Database) -> None:
     )
 
 
+@migrations()
+def keep_more_of_devices_and_waits(db: Database) -> None:
+    db.execute("alter table devices add column joined_at real not null default 0")
+    db.table("former_tags").create({"name": str, "tags": str}, pk="name")  # of revoked devices
+    db.table("awaited").drop()
+    db.table("wait").create({"record": str})
+
+
 class Store:
     """The coordinator's database of devices, jobs, nights and releases."""
 
@@ -121,9 +129,11 @@ class Store:
         with transaction(self.db):
             for record in records:
                 if isinstance(record, Device):
-                    # Never inserted here, or a late write would bring back a revoked device.
-                    update = "update devices set record = ? where name = ?"
-                    self.db.execute(update, [record.model_dump_json(), record.name])
+                    # A late write must bring back neither a revoked device nor a replaced one.
+                    self.db.execute(
+                        "update devices set record = ? where name = ? and joined_at = ?",
+                        [record.model_dump_json(), record.name, record.joined_at],
+                    )
                     continue
                 table, keys = _place_of(record)
                 marks = ", ".join("?" * (len(keys) + 1))
@@ -144,13 +154,32 @@ class Store:
             return device
         raise Refusal(f'There is no device called "{name}". See: nightfleet coordinator status')
 
-    def add_device(self, name: str) -> None:
-        """One that replaces another of its name keeps that one's tags and history."""
-        record = Device(name=name).model_dump_json()
-        self.db.execute("insert or ignore into devices values (?, '[]', ?)", [name, record])
+    def add_device(self, name: str, now: float = 0.0) -> None:
+        """It has the tags of its name's last holder, and the privacy spent by one that it replaces.
+
+        All else was said of another machine.
+        """
+        with transaction(self.db):
+            spent = next((old.spent for old in self._devices("where name = ?", name)), {})
+            record = Device(name=name, spent=spent).model_dump_json()
+            row = [name, json.dumps(self.tags_of(name)), record, now]
+            self.db.execute("insert or replace into devices values (?, ?, ?, ?)", row)
+            self.db.execute("delete from former_tags where name = ?", [name])
 
     def remove_device(self, name: str) -> None:
-        self.db.execute("delete from devices where name = ?", [name])
+        with transaction(self.db):
+            self.db.execute(
+                "insert or replace into former_tags "
+                "select name, tags from devices where name = ? and tags != '[]'",
+                [name],
+            )
+            self.db.execute("delete from devices where name = ?", [name])
+
+    def tags_of(self, name: str) -> list[str]:
+        """Those of the device of that name, even if it has been revoked."""
+        both = "select name, tags from devices union all select name, tags from former_tags"
+        rows = self.db.execute(f"select tags from ({both}) where name = ?", [name]).fetchall()
+        return next((json.loads(tags) for (tags,) in rows), [])
 
     def unconfirmed(self) -> list[str]:
         """The devices that are off since a restore."""
@@ -266,18 +295,22 @@ class Store:
         return night
 
     def awaited(self) -> list[str]:
-        return [name for (name,) in self.db.execute("select device from awaited order by device")]
+        return list(wait.awaited) if (wait := self.wait()) else []
 
-    def set_awaited(self, devices: Iterable[str]) -> None:
+    def wait(self) -> Wait | None:
+        return next(iter(self._select(Wait, "wait")), None)
+
+    def set_wait(self, wait: Wait | None) -> None:
         with transaction(self.db):
-            self.db.execute("delete from awaited")
-            self.db.conn.executemany("insert into awaited values (?)", zip(devices, strict=True))
+            self.db.execute("delete from wait")
+            if wait is not None:
+                self.db.execute("insert into wait values (?)", [wait.model_dump_json()])
 
     def _devices(self, which: str, *values: str) -> list[Device]:
-        rows = self.db.execute(f"select record, tags from devices {which}", values).fetchall()
+        query = f"select record, tags, joined_at from devices {which}"
         return [
-            Device.model_validate_json(record).with_(tags=tuple(json.loads(tags)))
-            for record, tags in rows
+            Device.model_validate_json(record).with_(tags=tuple(json.loads(tags)), joined_at=at)
+            for record, tags, at in self.db.execute(query, values).fetchall()
         ]
 
     def _last_night(self) -> int:

@@ -162,10 +162,13 @@ def set_paused(store: Store, name: str, paused: bool) -> Job:
     return job
 
 
-def cancel(store: Store, name: str) -> list[Night]:
-    """Cancel the job's open nights. A stopped coordinator ends them when it next starts."""
+def cancel(store: Store, name: str, number: int | None = None) -> list[Night]:
+    """Cancel a job's open nights, or just one. A stopped coordinator ends them at its start."""
     job = store.job(name)
-    if not (nights := [night for night in store.open_nights() if night.job.name == job.name]):
+    nights = [night for night in store.open_nights() if night.job.name == job.name]
+    if number is not None and not (nights := [each for each in nights if each.number == number]):
+        raise Refusal("That night has ended already, so nothing was cancelled.")
+    if not nights:
         raise Refusal(f"No night of {name} is open.")
     for night in nights:
         store.cancel(night)

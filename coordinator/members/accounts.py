@@ -148,6 +148,12 @@ class Access:
         )
         return next(iter(self._select(source, _hash(secret), time.time())), None)
 
+    def logged_in(self) -> dict[str, int]:
+        """How many sessions each operator has."""
+        with self.opened() as db:
+            query = "select operator, count(*) from sessions where ends_at > ? group by 1"
+            return dict(db.execute(query, [time.time()]).fetchall())
+
     def by_token(self, token: str) -> Account | None:
         source = "where kind = 'token' and hash = ? and is_confirmed"
         return next(iter(self._select(source, _hash(token))), None)
@@ -249,7 +255,9 @@ def _hash(secret: str) -> str:
 
 
 def random_password() -> str:
-    return secrets.token_urlsafe(15)
+    """99 bits that can be read off a screen and typed on a phone: no capitals, no look-alikes."""
+    letters = "abcdefghjkmnpqrstuvwxyz23456789"
+    return "-".join("".join(secrets.choice(letters) for _ in range(4)) for _ in range(5))
 
 
 def hash_password(password: str) -> str:

@@ -4,6 +4,7 @@ import hashlib
 import hmac
 import json
 import secrets
+import unicodedata
 from collections.abc import Iterable
 from datetime import datetime
 from itertools import count as count_from
@@ -14,9 +15,21 @@ from nightfleet_core.errors import Refusal
 from nightfleet_core.protocol.enrolment import Invite
 from nightfleet_core.protocol.names import check_name
 from nightfleet_core.trust import keys
+from nightfleet_core.values import Value
 
 VALID_DAYS = 7
 MAX_COUNT = 100_000
+
+
+class OpenInvite(Value):
+    """An invite that can still be used. Its token is not known here."""
+
+    name: str
+    expires_at: float
+    uses_left: int
+    is_batch: bool
+    tags: tuple[str, ...]
+    replaces: bool  # whether its newcomer ousts the device of that name
 
 
 def invite(
@@ -78,6 +91,29 @@ def redeem(store: Store, shown: Invite, now: float) -> tuple[str, list[str]]:
     taken = {name for (name,) in store.db.execute(query)}
     numbered = (f"{shown.name}-{number}" for number in count_from(1))
     return next(name for name in numbered if name not in taken), json.loads(tags)
+
+
+def open_invites(store: Store, now: float) -> list[OpenInvite]:
+    """Those that expire last come first."""
+    rows = store.db.query(
+        "select name, expires_at, uses_left, is_batch, tags, replaces is not null as replaces "
+        "from invites where uses_left and expires_at >= ? order by expires_at desc",
+        [now],
+    )
+    return [OpenInvite(**row | {"tags": json.loads(row["tags"])}) for row in rows]
+
+
+def is_open(store: Store, made: Invite, now: float) -> bool:
+    """Whether this very invite can still be used, and not a later one for its name."""
+    query = "select 1 from invites where token_hash = ? and uses_left and expires_at >= ?"
+    return bool(store.db.execute(query, [hash_of(made.token), now]).fetchall())
+
+
+def withdraw(store: Store, name: str) -> None:
+    """Void an invite. A device of that name stays in the fleet."""
+    statement = "delete from invites where name = ? and uses_left"
+    if not store.db.execute(statement, [unicodedata.normalize("NFC", name)]).rowcount:
+        raise Refusal(f'No invite for "{name}" is open. It has been used or withdrawn.')
 
 
 def withdraw_those_of(store: Store, device: str) -> list[str]:

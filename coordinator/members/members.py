@@ -37,7 +37,7 @@ def enrol(home: Home, asked: Enrolment, now: float) -> Admission:
         store.db.execute("update keys set revoked = true where device = ?", [name])
         row = [keys.address_of(key), name, keys.as_bytes(key), invites.hash_of(asked.invite.token)]
         store.db.execute("insert into keys values (?, ?, ?, false, ?)", row)
-        store.add_device(name)
+        store.add_device(name, now)
         if tags:
             store.set_tags(name, tags)
         admission = _admission(home, name, key, now)

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from coordinator.records import Device, Night
+from coordinator.records import CANCELLED, Device, Night
 from coordinator.rules.effects import Effects
 from coordinator.rules.forecasts import Forecasts
 from coordinator.rules.night import NightRules
@@ -21,7 +21,6 @@ from nightfleet_core.storage.faults import is_disk_fault
 
 log = logging.getLogger(__name__)
 
-CANCELLED = "It was cancelled."
 ASKERS_A_SECOND = 20  # devices that fetch a changed list of removals
 
 

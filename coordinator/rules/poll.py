@@ -50,7 +50,7 @@ class Poll:
         self.excused: dict[str, str] = {}
         self._presence = presence
         self._effects = effects
-        self._closes_at = now + deadline
+        self.closes_at = now + deadline
         self._grace_ends_at = now + grace
         stretch = stretch_for(len(orders))
         self._repeat = Reminder(due_at=now + 3 * stretch, wait=6 * stretch, longest=30 * stretch)
@@ -79,8 +79,19 @@ class Poll:
         if self._repeat.is_due(now):
             self._effects.send.extend(self.awaited.items())
 
+    def gone(self, now: float) -> list[str]:
+        """The awaited devices that show no sign of life. An idle one needs a moment to wake."""
+        presence = self._presence
+        has_had_time = now - self._opened_at >= presence.silent_after
+        connected = set(presence.connected())
+        return sorted(
+            name
+            for name in self.awaited
+            if name not in connected or (has_had_time and not presence.is_responsive(name, now))
+        )
+
     def is_over(self, now: float, quorum: int) -> bool:
-        if not self.awaited or self.has_enough or now >= self._closes_at:
+        if not self.awaited or self.has_enough or now >= self.closes_at:
             return True
         if len(self.replies) < quorum or now < self._grace_ends_at:
             return False

@@ -45,8 +45,9 @@ class Presence:
             del self.devices[name]
             self._heard_at.pop(name, None)
         for name, device in stored.items():
-            if name not in self.devices:
+            if name not in self.devices or device.joined_at != self.devices[name].joined_at:
                 self.devices[name] = device
+                self._heard_at.pop(name, None)  # that was the machine which it replaces
                 self.lose(name)  # whatever was stored, it has not been heard yet
                 self.notice(name, "clone", None)
             elif device.tags != self.devices[name].tags:

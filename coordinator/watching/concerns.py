@@ -28,7 +28,7 @@ def concerns(store: Store, watching: Watching, now: float) -> list[Concern]:
     found, jobs, devices = [], store.jobs(), store.devices()
     for job in jobs:
         night = store.last_night(job.name)
-        if night is not None and night.state in ("failed", "held"):
+        if night is not None and night.state in ("failed", "held") and not night.is_cancelled:
             text = f"{job.name}, {night.name}: {night.in_words()}"
             found.append(Concern(kind=night.state, subject=job.name, since=night.name, text=text))
         if release := store.current_release(job.name):

@@ -1,5 +1,6 @@
 """How things stand, as the commands, the API and the pages all tell it."""
 
+import re
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal
@@ -22,6 +23,12 @@ def moment(timestamp: float | None, zone: str | None = None) -> str | None:
     return there.astimezone(there.tzinfo).isoformat(timespec="seconds")
 
 
+def natural_order(name: str) -> list[str | int]:
+    """A key by which gate-2 comes before gate-10."""
+    parts = re.split(r"([0-9]{1,99})", name.casefold())
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)]
+
+
 class NightView(Value):
     """A night as an operator sees it: its state, its outcome and its scores."""
 
@@ -29,6 +36,7 @@ class NightView(Value):
     job: str
     night: str
     state: State | Outcome
+    cancelled: bool  # its state is then `failed`
     in_words: str
     round: int
     devices: int  # that took part
@@ -47,6 +55,7 @@ class NightView(Value):
             job=night.job.name,
             night=night.name,
             state=night.state,
+            cancelled=night.is_cancelled,
             in_words=night.in_words(),
             round=min(night.round, night.job.rounds),
             devices=len(night.took_part),
@@ -160,6 +169,10 @@ class DeviceView(Value):
         cls, device: Device, is_running: bool, current: Sequence[Release], last: Sequence[Night]
     ) -> "DeviceView":
         name, hello = device.name, device.hello
+        # What came before it joined was said of the machine that it replaces.
+        served = hello.serving if hello else {}
+        current = [it for it in current if it.made_at >= device.joined_at or it.job in served]
+        last = [each for each in last if (each.ended_at or 0) >= device.joined_at]
         return cls(
             name=name,
             connected=is_running and device.connected,
@@ -171,7 +184,7 @@ class DeviceView(Value):
             bytes_up=device.bytes_up,
             bytes_down=device.bytes_down,
             notices=device.all_notices(),
-            serving=hello.serving if hello else {},
+            serving=served,
             ratios={each.job: each.ratios.get(name, 0.0) for each in current},
             pruned={each.job.name: each.pruned[name] for each in last if name in each.pruned},
             limits={each.job.name: each.limits[name] for each in last if name in each.limits},
@@ -185,7 +198,8 @@ def devices_of(store: Store, is_running: bool = True) -> list[DeviceView]:
     jobs = store.jobs()
     current = [each for job in jobs if (each := store.current_release(job.name))]
     last = [night for job in jobs if (night := store.last_night(job.name))]
-    return [DeviceView.of(device, is_running, current, last) for device in store.devices()]
+    devices = sorted(store.devices(), key=lambda each: natural_order(each.name))
+    return [DeviceView.of(device, is_running, current, last) for device in devices]
 
 
 class StatusView(Value):

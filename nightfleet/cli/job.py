@@ -267,5 +267,6 @@ def last_night_in_words(job: JobView) -> str:
     if (night := job.last_night) is None:
         return f"{job.name}{paused}: no night has ended yet."
     absences = [f"  {device} sat out: {why}" for device, why in night.absences.items()]
-    head = f"{job.name}{paused}, {night.night}: {night.state}. {night.reason}"
+    outcome = "cancelled." if night.cancelled else f"{night.state}. {night.reason}"
+    head = f"{job.name}{paused}, {night.night}: {outcome}"
     return "\n".join([head, *absences])

@@ -199,9 +199,11 @@ class Hello(Message):
     refused: dict[str, Count] = {}  # and which release that is
     notices: dict[str, Reason] = {}  # whatever else its operator should know, by subject
     start: str = Field("", max_length=32)  # drawn at each start, which tells a clone from its twin
+    home: Reason = ""  # its folder, for the commands that its operator is told to run
 
     def checksum(self) -> int:
-        return zlib.crc32(self.model_dump_json().encode())
+        """Without the folder, which changes only with a start, and which not every version has."""
+        return zlib.crc32(self.model_dump_json(exclude={"home"}).encode())
 
 
 def leaving(job: str, release: int) -> str:

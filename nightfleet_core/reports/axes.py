@@ -18,6 +18,7 @@ from nightfleet_core.values import Array
 
 _MOST_STEPS = 6
 _LARGEST = 1e150  # anything beyond is left out like infinity, so that no span overflows
+_ROUNDING = 0.01  # by which shares in percent may add up to over 100
 _PREFIXES = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"))
 
 # The least width of a plot in pixels: on a phone, and from page.css's container query upwards.
@@ -82,6 +83,21 @@ def axis_for(
     return Axis(
         low, high, {count * step: _tick_text(count * step, step, reach) for count in counts}
     )
+
+
+def value_axis(values: ArrayLike, label: str, least_span: float = 0) -> Axis:
+    """The axis of what a chart measures. One of percentages does not run on beyond 100.
+
+    `least_span` is a share of the values, so that a slight gap looks slight.
+    """
+    known = numbers(values).ravel()
+    low, high = float(np.nanmin(known)), float(np.nanmax(known))
+    room = (low + high) / 2 * (1 + np.array([-0.5, 0.5]) * least_span) if least_span else []
+    spread = np.append(known, room)
+    axis = axis_for(spread)
+    if "%" in label and high <= 100 + _ROUNDING < axis.high:
+        return axis_for([min(np.nanmin(spread), 90 if low > 100 - _ROUNDING else low), 100])
+    return axis
 
 
 def spell(value: float) -> str:

@@ -9,7 +9,6 @@ import numpy as np
 from nightfleet_core.reports.axes import (
     NARROW,
     Axis,
-    axis_for,
     card,
     empty_card,
     fits,
@@ -17,6 +16,7 @@ from nightfleet_core.reports.axes import (
     plane,
     rows,
     spell,
+    value_axis,
 )
 from nightfleet_core.reports.elements import Bars, Marks
 from nightfleet_core.reports.markup import Markup, percent, tag
@@ -42,7 +42,7 @@ def draw_bars(chart: Bars, palette: Palette) -> Markup:
     bars = list(_bars(chart, palette))
     if not bars:
         return empty_card(chart.title)
-    values = axis_for([0, *(bar.low for bar in bars), *(bar.high for bar in bars)])
+    values = value_axis([0, *(end for bar in bars for end in (bar.low, bar.high))], chart.y_label)
     middles = {index + 0.5: name for index, name in enumerate(chart.categories)}
     places = Axis(0, len(middles), middles)
     if _suit_columns(chart.categories):
@@ -60,7 +60,7 @@ def draw_marks(chart: Marks, palette: Palette) -> Markup:
     table = _table(chart)
     if np.isnan(table).all():
         return empty_card(chart.title)
-    x, places = axis_for(table), Axis(0, len(chart.categories), {})
+    x, places = value_axis(table, chart.x_label), Axis(0, len(chart.categories), {})
     spans, groups = [], []
     for index, row in enumerate(table.T):
         if not np.isnan(row).all():

@@ -97,6 +97,7 @@ class Heatmap:
     scale: tuple[float, float]  # the values of the lightest and the darkest colour
     scale_label: str
     dividers: Sequence[int] = ()  # a line is drawn before each of these rows and columns
+    names: Sequence[str] = ()  # of the rows, and of the columns of a square grid
 
 
 Chart = Bars | Marks | Lines | Dots | Heatmap

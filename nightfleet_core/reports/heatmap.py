@@ -1,18 +1,22 @@
 """A matrix as a picture. An embedded PNG stays small where a rectangle for each cell would not."""
 
 import base64
+import math
 import struct
 import zlib
+from collections.abc import Sequence
 
 import numpy as np
 
-from nightfleet_core.reports.axes import card, empty_card, numbers, spell
+from nightfleet_core.reports.axes import card, empty_card, numbers, spell, text_width
 from nightfleet_core.reports.elements import Heatmap
 from nightfleet_core.reports.markup import Markup, percent, tag
 from nightfleet_core.values import Array
 
 _MOST_CELLS = 400  # along each side: about the pixels that a card has for them
+_MOST_NAMES = 16  # along each side: what a phone has room for
 _LEVELS = 32
+_LONGEST_NAME = 84  # pixels
 _MISSING = _LEVELS  # the one colour that is transparent
 # Each step is darker than the last, so the order survives any colour blindness.
 _RAMP = ((247, 250, 232), (180, 224, 196), (84, 178, 196), (36, 106, 172), (16, 34, 92))
@@ -42,11 +46,24 @@ def draw_heatmap(chart: Heatmap) -> Markup:
         tag(
             "div",
             tag("p", chart.y_label, class_="y-label"),
+            _names(chart.names, "down"),
             picture,
+            _names(chart.names if width == height else (), "across"),
             tag("p", chart.x_label, class_="x-label"),
             class_="heatmap",
         ),
     )
+
+
+def _names(names: Sequence[str], side: str) -> Markup:
+    """Each at the middle of its row or column. Of too many, every nth is shown."""
+    stride = math.ceil(len(names) / _MOST_NAMES) or 1
+    shown = (
+        tag("li", name, title=name, style=f"--at:{percent(100 * (at + 0.5) / len(names))}")
+        for at, name in list(enumerate(names))[::stride]
+    )
+    room = min(max(map(text_width, names[::stride]), default=0), _LONGEST_NAME)
+    return tag("ol", shown, class_=side, style=f"--room:{math.ceil(room)}px")
 
 
 def _shrunk(values: Array) -> Array:

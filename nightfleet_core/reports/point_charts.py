@@ -5,7 +5,16 @@ from itertools import pairwise
 
 import numpy as np
 
-from nightfleet_core.reports.axes import Axis, axis_for, card, empty_card, numbers, plane, spell
+from nightfleet_core.reports.axes import (
+    Axis,
+    axis_for,
+    card,
+    empty_card,
+    numbers,
+    plane,
+    spell,
+    value_axis,
+)
 from nightfleet_core.reports.elements import Dots, Lines
 from nightfleet_core.reports.markup import Markup, join, percent, tag
 from nightfleet_core.reports.palette import BLOCK, STROKE, Palette, legend_key
@@ -24,9 +33,8 @@ def draw_lines(chart: Lines, palette: Palette) -> Markup:
     everything = np.array([*series.values(), *band])
     if np.isnan(everything).all():
         return empty_card(chart.title)
-    middle = (np.nanmin(everything) + np.nanmax(everything)) / 2
-    room = middle * (1 + np.array([-0.5, 0.5]) * chart.least_span) if chart.least_span else []
-    x, y = axis_for(xs, chart.x_ticks, tight=True), axis_for(np.append(everything, room))
+    x = axis_for(xs, chart.x_ticks, tight=True)
+    y = value_axis(everything, chart.y_label, chart.least_span)
 
     marked = len(xs) <= _MOST_MARKS
     legend, data = palette.legend(series, None if marked else STROKE), []

@@ -16,7 +16,7 @@ from coordinator.home import audit
 from coordinator.home.folder import Home
 from coordinator.home.settings import new_settings
 from coordinator.members.accounts import Access
-from coordinator.records import Device, Job, Night, Release
+from coordinator.records import Device, Job, Night, Release, Wait
 from coordinator.web.server import serving_http
 from nightfleet.local_fleet import LOOPBACK, free_ports
 from nightfleet_core.day.fleet_figures import tallies_of_days
@@ -129,7 +129,7 @@ def furnish(home):
     for name in CROWD:
         store.add_device(name)
     store.set_tags(DEVICE, [hostile("tag")])
-    store.set_awaited(CROWD)
+    store.set_wait(Wait(night=4, awaited=CROWD, gone=CROWD[:9], answered=0, needed=9, ends_at=now))
     store.db.execute("insert into keys (address, device, revoked) values ('a', ?, 0)", [DEVICE])
     store.db.execute("insert into unconfirmed values ('a')")
     one_group = Lineup(groups={DEVICE: 0})
@@ -199,7 +199,7 @@ def test_the_fleets_days_and_a_release_that_was_left_reach_the_pages_and_prometh
     job = Page(client.get("/job", params={"name": JOB}).text).words
     assert left in Page(client.get("/").text).words
     assert [
-        each for each in (left, "-10.0%", "+5.0%", "only 40%", "+3.1%") if each not in job
+        each for each in (left, "-10.0%", "+5.0%", "only 67%", "+3.1%") if each not in job
     ] == []
     samples = {
         (

@@ -94,6 +94,7 @@ def ordinary(rng):
             (0, 1),
             "shared units",
             [10, 20, 30],
+            [f"gateway-{number}" for number in range(1, 41)],
         ),
         Bars(
             "Error by step",

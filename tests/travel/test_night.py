@@ -149,3 +149,9 @@ def test_the_loss_that_decides_a_release_is_the_one_that_was_trained(tmp_path):
 
     assert_allclose(measured["loss"].mean(), engine.run("train", weights, batch)["loss"], rtol=1e-3)
     assert_equal(np.isnan(measured["accuracy"]), ~batch["slot"].any(1))
+
+
+def test_the_plain_models_baseline_is_right_as_often_as_a_blind_guess(tmp_path):
+    dataset = dataset_of(tmp_path, daily(14), plain=True)
+    batch = joined(dataset.held_out())
+    assert_allclose(dataset.measure(batch, dataset.baseline(batch))["accuracy"], 1 / 6)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, NamedTuple, TypeVar, cast
 
-from coordinator.records import Night
+from coordinator.records import Night, Wait
 from coordinator.rules.effects import Effects, Work
 from coordinator.rules.exchange import Exchange, PaddedExchange
 from coordinator.rules.phases.laggards import Laggards
@@ -153,6 +153,19 @@ class Phase(ABC):
     @property
     def poll(self) -> Poll | None:
         return self._awaited if isinstance(self._awaited, Poll) else None
+
+    def wait(self, now: float) -> Wait | None:
+        """How its poll stands, for the operator."""
+        if (poll := self.poll) is None:
+            return None
+        return Wait(
+            night=self.night.number,
+            awaited=tuple(sorted(poll.awaited)),
+            gone=tuple(poll.gone(now)),
+            answered=len(poll.replies),
+            needed=self._least_replies or self.quorum,
+            ends_at=poll.closes_at,
+        )
 
     def open(self, night: Night, now: float, *, is_patient: bool = False) -> Step | None:
         """Start a try. One that `is_patient` waits a while even for devices that seem gone."""

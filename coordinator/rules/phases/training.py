@@ -1,6 +1,7 @@
 """One round of training: its orders, and what becomes of its updates."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property, partial
 
@@ -205,5 +206,6 @@ def _after_round(night: Night, combined: Combined, blobs: Blobs) -> Night:
         drifted=tuple(sorted({*night.drifted, *lineup.drifted})),
         took_part=tuple(sorted({*night.took_part, *combined.devices})),
         by_round=night.by_round | ({night.round - 1: metrics} if metrics else {}),
+        rounds_by_device=dict(Counter(night.rounds_by_device) + Counter(list(combined.devices))),
         heard_by_round=night.heard_by_round | {night.round: len(combined.devices)},
     )

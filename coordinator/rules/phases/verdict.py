@@ -54,8 +54,12 @@ def judge(scores: list[Scored], rival: str) -> tuple[Outcome, str]:
         return "held", "The candidate's held-out loss is not finite."
     if not excess.is_possible:
         return "held", "A device sent scores that no records can have."
-    losses = f"its held-out loss is {ours:.4g}, against {theirs:.4g}"
-    reason = f"The candidate is {_COMPARED[verdict]} {rival}: {losses}."
+    reason = (
+        f"The candidate is {_COMPARED[verdict]} {rival}: on records that it did not train on, "
+        f"its error (the loss) is {ours:.4g}, against {theirs:.4g}."
+    )
+    if verdict == "same":
+        reason += " Chance alone can make such a gap."
     return "released" if verdict in gate.PASSING else "held", reason
 
 

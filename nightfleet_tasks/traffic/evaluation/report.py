@@ -208,6 +208,7 @@ def _dependence(runs: Sequence[TrafficBacktest]) -> list[Element]:
     shares = {name: _shares(*pair, firsts) for name, pair in tested.affinities.items()}
     darkest = max(2.0, math.ceil(np.quantile(list(shares.values()), 0.99)))
     owners = [tested.owners[first] for first in firsts]
+    names = [tested.stations[first] for first in firsts]
     dividers = [place for place, (a, b) in enumerate(pairwise(owners), 1) if a != b]
     text = (
         f"How much each station (a row) draws on each other (a column), as {tested.method} learned "
@@ -218,7 +219,9 @@ def _dependence(runs: Sequence[TrafficBacktest]) -> list[Element]:
     return [
         Text(text),
         *(
-            Heatmap(name, its.tolist(), "drawn on", "forecast", (0, darkest), "share", dividers)
+            Heatmap(
+                name, its.tolist(), "drawn on", "forecast", (0, darkest), "share", dividers, names
+            )
             for name, its in shares.items()
         ),
     ]

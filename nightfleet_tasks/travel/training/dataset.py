@@ -103,7 +103,9 @@ def _surprise(truth: Array, probabilities: Array) -> Array:
 
 
 def _hits(truth: Array, scores: Array) -> Array:
-    return np.where(truth.any(1), scores.argmax(1) == truth.argmax(1), np.nan)
+    """An even spread is right as often as a blind guess, and not only for the first choice."""
+    is_right, is_even = scores.argmax(1) == truth.argmax(1), np.ptp(scores, axis=1) == 0
+    return np.where(truth.any(1), np.where(is_even, 1 / scores.shape[1], is_right), np.nan)
 
 
 class Sampler:
