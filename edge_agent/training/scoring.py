@@ -10,12 +10,12 @@ from edge_agent.training.held_out import HeldOut, tallies_of, tally_of
 from edge_agent.training.telling import Told, news_of
 from edge_agent.training.tonight import Tonight
 from nightfleet_core import gate
-from nightfleet_core.day.fleet_figures import FLEET_LOSS, OWN_LOSS, OWN_TRAINING
+from nightfleet_core.day.fleet_figures import FLEET_LOSS, OWN_LOSS
 from nightfleet_core.methods.method import Exchanging
 from nightfleet_core.models.graphs import LOSS
 from nightfleet_core.models.statistics import statistics_in
 from nightfleet_core.models.weights import prefixed
-from nightfleet_core.protocol.messages import Score, Scored, Tally
+from nightfleet_core.protocol.messages import Score, Scored
 from nightfleet_core.values import Arrays
 
 
@@ -70,10 +70,9 @@ def score(order: Score, tonight: Tonight) -> Exchanging[tuple[Scored, Secret | N
 
     gains, news = {}, []
     if order.wants_figures and ours and brief.privacy is None:  # no noise would cover them
-        news = news_of(tonight, compared, held_out.digest())
-        if compared is not None and own_losses is not None:
+        news = news_of(tonight, compared, held_out.digest(), has_own=own_losses is not None)
+        if own_losses is not None:
             gains = {FLEET_LOSS: ours[LOSS], OWN_LOSS: own_losses}
-            news.append(Told({OWN_TRAINING: Tally(count=1, total=compared.own_training)}, []))
     if not brief.is_secure:
         tonight.place.store.note_sum([each for told in news for each in told.subjects], "")
         return Scored(

@@ -8,8 +8,14 @@ from dataclasses import dataclass
 from edge_agent.serving.releases import now_for
 from edge_agent.training.tonight import Tonight
 from nightfleet_core.day.choice import Comparison
-from nightfleet_core.day.fleet_figures import Tallies, tallies_of_choice, tallies_of_days
+from nightfleet_core.day.fleet_figures import (
+    OWN_TRAINING,
+    Tallies,
+    tallies_of_choice,
+    tallies_of_days,
+)
 from nightfleet_core.day.scores import total_of
+from nightfleet_core.protocol.messages import Tally
 
 
 @dataclass(frozen=True)
@@ -21,7 +27,9 @@ class Told:
     is_declared: bool = True  # else it joins others' sum unannounced, and counts for no floor
 
 
-def news_of(tonight: Tonight, compared: Comparison | None, held_out: str) -> list[Told]:
+def news_of(
+    tonight: Tonight, compared: Comparison | None, held_out: str, *, has_own: bool
+) -> list[Told]:
     """`held_out` names the records on which the models were compared."""
     store, brief, news = tonight.place.store, tonight.plan.brief, []
 
@@ -32,6 +40,9 @@ def news_of(tonight: Tonight, compared: Comparison | None, held_out: str) -> lis
         fallback = store.fallback(brief.job, tonight.plan.base)
         has_left = fallback is not None and "fleet" in fallback.left
         news.append(Told(tallies_of_choice(compared, has_left), [subject]))
+    # Steps that did harm on the held-out records do not count, so this too tells of them.
+    if compared and has_own and is_new(subject := f"own training {brief.task} {held_out}"):
+        news.append(Told({OWN_TRAINING: Tally(count=1, total=compared.own_training)}, [subject]))
     today = now_for(brief, tonight.task).date()
     days = [
         (subject, each.score)

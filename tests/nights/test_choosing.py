@@ -74,9 +74,9 @@ def test_an_own_model_catches_up_and_goes_back_with_its_release(west_is_unlike_t
     for _ in range(3):
         assert fleet.run_night(toy_job()).state == "released"
         served.append(fleet.served("west").weights)
-    assert by_day(fleet).own_training == pytest.approx(0.6)
-    losses = choices_of(fleet.places["west"].store)["toys"]["comparison"]["losses"]
-    assert losses["own"] < losses["rule"] / 2
+    compared = choices_of(fleet.places["west"].store)["toys"]["comparison"]
+    assert compared["own_training"] == pytest.approx(0.6)
+    assert compared["losses"]["own"] < compared["losses"]["rule"] / 2
 
     jobs.roll_back(fleet.store, "toys")
     fleet.reload()
@@ -89,6 +89,16 @@ def test_an_own_model_catches_up_and_goes_back_with_its_release(west_is_unlike_t
     fleet.wait(seconds=5)
     assert fleet.releases()["west"] == 4
     np.testing.assert_equal(fleet.served("west").weights, served[1])
+
+
+def test_how_far_own_models_have_trained_is_told_once_for_the_same_records():
+    fleet = calm(nights=2)
+    assert by_day(fleet).own_training == pytest.approx(0.2)
+
+    for name, records in fleet.records.items():
+        records.name = f"{name}, renewed"
+    assert fleet.run_night(toy_job()).state == "released"
+    assert by_day(fleet).own_training == pytest.approx(0.6)
 
 
 def test_a_device_that_missed_a_fresh_start_drops_its_choice_and_its_own_model(
