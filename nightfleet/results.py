@@ -4,9 +4,11 @@ import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
 from typing import Any
 
+from coordinator.records import Night
 from nightfleet.choices import report_on_choices
 from nightfleet.experiment import Experiment, Run
 from nightfleet.spread import report_over, scores_in
@@ -49,6 +51,7 @@ def results_of(experiment: Experiment, chosen: Run, rivals: Sequence[Run]) -> Re
     is_dated = experiment.test_from != UNDATED
     pruned = dict(sorted((night.ratios[name], share) for name, share in night.pruned.items()))
     pruning = [_pruning_in_words(pruned)] if pruned else []
+    notes = [*study.notes, *_of_calendar(night, experiment.test_from)]
     report = _finite(
         {
             "task": job.task,
@@ -69,7 +72,7 @@ def results_of(experiment: Experiment, chosen: Run, rivals: Sequence[Run]) -> Re
             "reason": night.reason,
             "pruned_by_ratio": {f"{ratio:g}": share for ratio, share in pruned.items()},
             "absences": night.absences,
-            "notes": list(study.notes),
+            "notes": notes,
             **made.figures,
             **spread.figures,
             **choices.figures,
@@ -93,9 +96,13 @@ def results_of(experiment: Experiment, chosen: Run, rivals: Sequence[Run]) -> Re
     remarks = [night.remark] if night.remark else []
     return Results(
         report,
-        [*study.notes, *pruning, *remarks, *made.summary, *choices.summary, *spread.summary],
+        [*notes, *pruning, *remarks, *made.summary, *choices.summary, *spread.summary],
         page,
     )
+
+
+def _of_calendar(night: Night, test_from: date) -> list[str]:
+    return night.terms.calendar.cautions(test_from) if night.terms else []
 
 
 def _pruning_in_words(shares: Mapping[float, float]) -> str:

@@ -1,14 +1,23 @@
 """Which days are workdays. The coordinator looks them up, so devices need no holiday tables."""
 
 from datetime import date, timedelta
+from functools import cache
+from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from nightfleet_core.errors import Refusal
+from nightfleet_core.tables.notes import quoted
 from nightfleet_core.values import Array, Value
 
+if TYPE_CHECKING:
+    from holidays import HolidayBase
+
+YEARS_BEHIND = 2  # a night may recall the special days of that long ago
 YEARS_AHEAD = 2
+
+_RECENT_YEARS, _YEARS_OF_HABIT = 5, 3  # so many of the recent years have make-up days
 
 
 class Calendar(Value):
@@ -18,6 +27,7 @@ class Calendar(Value):
     last: date
     weekend: tuple[int, ...] = (5, 6)  # Monday is 0
     exceptions: tuple[date, ...] = ()  # holidays, and weekend days that are worked to make up
+    unpublished_from: int | None = None  # the first year whose make-up days are not yet known
 
     def workdays(self, days: Array) -> Array:
         """One flag for each `datetime64[D]`. Outside the calendar only the weekend counts."""
@@ -27,6 +37,17 @@ class Calendar(Value):
     def covers(self, day: date) -> bool:
         return self.first <= day <= self.last
 
+    def cautions(self, day: date) -> list[str]:
+        """For what is predicted up to that day."""
+        if self.unpublished_from is None or day.year < self.unpublished_from:
+            return []
+        return [
+            f"The make-up days of {day.year} are not yet published, or not yet in the package "
+            "`holidays`. So weekend days that are worked count as rest days, and days that are "
+            "given off for them as workdays. Once they are, upgrade that package where the "
+            "coordinator runs."
+        ]
+
 
 def weekdays(days: Array) -> Array:
     """The weekday of each `datetime64[D]`; Monday is 0."""
@@ -34,15 +55,26 @@ def weekdays(days: Array) -> Array:
 
 
 def check_country(code: str) -> str:
-    """Return the code as the holiday tables spell it."""
+    """Return the code as the holiday tables spell it. It may name a region, as GB-ENG does."""
     import holidays
 
-    if code.upper() not in holidays.list_supported_countries():
+    country, dash, region = code.partition("-")
+    regions = holidays.list_supported_countries().get(country := country.upper())
+    if regions is None:
         raise Refusal(
-            f'There is no calendar for the country "{code}". '
-            "Give its two-letter ISO 3166 code, such as CN, DE, MX or US."
+            f"There is no calendar for the country {quoted(code)}. Give its two-letter ISO 3166 "
+            "code, such as CN, DE, MX or US, or that of a region, such as GB-ENG."
         )
-    return code.upper()
+    if not dash:
+        return country
+    for each in regions:
+        if each.casefold() == region.casefold():
+            return f"{country}-{each}"
+    others = f" Its regions are {', '.join(regions)}." if regions else ""
+    raise Refusal(
+        f"There is no calendar for the region {quoted(code)}.{others} Give {country} alone for "
+        "the holidays of the whole country."
+    )
 
 
 def check_timezone(name: str) -> ZoneInfo:
@@ -57,15 +89,14 @@ def check_timezone(name: str) -> ZoneInfo:
 
 def look_up_calendar(country: str | None, first: date, last: date) -> Calendar:
     """The calendar for records from `first` to `last`, and for predictions well past them."""
-    first, last = date(first.year, 1, 1), date(min(last.year + YEARS_AHEAD, 9998), 12, 31)
+    first, last = (
+        date(max(first.year - YEARS_BEHIND, 1), 1, 1),
+        date(min(last.year + YEARS_AHEAD, 9998), 12, 31),
+    )
     if country is None:
         return Calendar(first=first, last=last)
 
-    import holidays
-
-    table = holidays.country_holidays(
-        check_country(country), years=range(first.year, last.year + 1)
-    )
+    table = _table(country, range(first.year, last.year + 1))
     days = (first + timedelta(offset) for offset in range((last - first).days + 1))
     return Calendar(
         first=first,
@@ -74,4 +105,24 @@ def look_up_calendar(country: str | None, first: date, last: date) -> Calendar:
         exceptions=tuple(
             day for day in days if table.is_working_day(day) == (day.weekday() in table.weekend)
         ),
+        unpublished_from=_unpublished_from(country, date.today().year),
     )
+
+
+def calendar_cautions(country: str | None, day: date) -> list[str]:
+    return look_up_calendar(country, day, day).cautions(day)
+
+
+def _table(code: str, years: range) -> "HolidayBase":
+    import holidays
+
+    country, _, region = check_country(code).partition("-")
+    return holidays.country_holidays(country, subdiv=region or None, years=years)
+
+
+@cache
+def _unpublished_from(country: str, this_year: int) -> int | None:
+    """The tables do not say where their decrees end, but a country that moves days shows it."""
+    recent = range(this_year - _RECENT_YEARS, this_year + YEARS_AHEAD + 1)
+    years = {day.year for day in _table(country, recent).weekend_workdays if day.year in recent}
+    return max(years) + 1 if len(years) >= _YEARS_OF_HABIT else None

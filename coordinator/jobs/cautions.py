@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 from coordinator.home.schedule import next_start
@@ -14,11 +14,15 @@ from coordinator.rules.phases.scoring import floor_in_words
 from coordinator.rules.poll import quorum_of
 from nightfleet_core.plugins import find_method, make_task, replacing_package
 from nightfleet_core.privacy.floor import FEWEST_IN_A_SUM
+from nightfleet_core.workdays import calendar_cautions
+
+_CALENDAR_NOTICE = timedelta(14)
 
 
 def cautions_for(job: Job, devices: list[Device]) -> list[str]:
     chosen = [device for device in devices if set(job.tags) <= set(device.tags)]
     found = budget_in_words(job, chosen, time.time())
+    found += calendar_cautions(job.settings.get("country"), date.today() + _CALENDAR_NOTICE)
     if job.tags and not chosen:
         found.append("No device has the job's tags yet: nightfleet coordinator tag NAME TAG")
     for kind, name in (("task", job.task), ("method", job.method)):

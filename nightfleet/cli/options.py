@@ -20,7 +20,9 @@ from nightfleet_core.values import Json
 from nightfleet_core.workdays import check_timezone
 
 country_option = click.option(
-    "--country", metavar="CODE", help="Whose holidays count, such as CN. Else only weekends do."
+    "--country",
+    metavar="CODE",
+    help="Whose holidays count, such as CN or GB-ENG. Else only weekends do.",
 )
 method_option = click.option("--method", help="How devices learn together. Default: the task's.")
 rounds_option = click.option("--rounds", type=int, help="Rounds in a night. Default: the task's.")

@@ -92,7 +92,7 @@ class Table:
         if columns is None:
             columns = self.named(role, shares_with=shares_with)
             # An export may have `Person ID` with nothing in it, beside `Card No`.
-            columns = [column for column in columns if self._is_filled(column)] or columns
+            columns = [column for column in columns if self.is_filled(column)] or columns
             columns = [c for c in columns if self.names[c] == self.names[columns[0]]]
         if len(columns) > 1:
             numbers = " and ".join(str(column + 1) for column in columns)
@@ -271,7 +271,7 @@ class Table:
             "and can be given by number too."
         )
 
-    def _is_filled(self, column: int) -> bool:
+    def is_filled(self, column: int) -> bool:
         return bool(self.sample(column)) or any(
             "".join(chunk.columns[column]).strip() for chunk in self.scan()
         )

@@ -49,7 +49,7 @@ class TimeColumns:
 
     def show_time_of_day(self, table: Table) -> bool:
         cells = table.sample(self.day[0])
-        return self.clock is not None or any(map(_has_clock, cells))
+        return self.clock is not None or any(map(has_clock, cells))
 
     def are_whole_days(self, table: Table) -> bool:
         return self.clock is None and _all_midnight(table.sample(self.day[0]))
@@ -97,7 +97,7 @@ def _refuse_twins(table: Table, column: int) -> None:
 
 def _earliest(table: Table, dated: list[int]) -> int:
     """Of columns with unknown names, the only one, or the start of a span."""
-    timed = [c for c in dated if any(map(_has_clock, table.sample(c)))] or dated
+    timed = [c for c in dated if any(map(has_clock, table.sample(c)))] or dated
     starts = [c for c in timed if re.search("start|from|begin|debut|开始", table.names[c].lower())]
     if len(starts or timed) > 1:
         raise table.refusal(
@@ -124,14 +124,14 @@ def _is_clock(cell: str) -> bool:
     return bool(CLOCK.match(cell.lower())) and not looks_dated(cell)
 
 
-def _has_clock(cell: str) -> bool:
+def has_clock(cell: str) -> bool:
     if is_numeric_stamp(cell):
         return not re.fullmatch(r"\d{5}([.,]0+)?|\d{8}", cell)
     return len(cell) <= LONGEST_TIME and bool(split(normal(cell))[1])
 
 
 def _all_midnight(cells: list[str]) -> bool:
-    return all(MIDNIGHT.search(cell.lower()) or not _has_clock(cell) for cell in cells)
+    return all(MIDNIGHT.search(cell.lower()) or not has_clock(cell) for cell in cells)
 
 
 def _mostly(cells: list[str], test: Callable[[str], bool]) -> bool:

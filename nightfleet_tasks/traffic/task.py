@@ -14,14 +14,19 @@ from nightfleet_core.footprint import Usage
 from nightfleet_core.methods.optimiser import Recipe
 from nightfleet_core.models.graphs import Blueprint
 from nightfleet_core.models.served import Rule, Served
+from nightfleet_core.records import renamings
 from nightfleet_core.reports.elements import Section
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.task import Answer, AskPeers, Ingested, Inspection, Question, RoundCost, Task
 from nightfleet_core.terms import Agreement, Holdings, Offer, Terms
 from nightfleet_core.values import Array, Json
 from nightfleet_tasks.traffic.records import adding, schema, store
-from nightfleet_tasks.traffic.records.clock import DAY, MINUTE, as_date
-from nightfleet_tasks.traffic.records.inspection import inspect_counts, inspect_links
+from nightfleet_tasks.traffic.records.clock import MINUTE, as_date
+from nightfleet_tasks.traffic.records.inspection import (
+    inspect_conditions,
+    inspect_counts,
+    inspect_links,
+)
 from nightfleet_tasks.traffic.records.live_totals import counts_from_totals
 from nightfleet_tasks.traffic.records.reading import CounterFile
 from nightfleet_tasks.traffic.records.repeated_hour import Key, with_both_passes
@@ -44,6 +49,16 @@ FEW_STATIONS = 20  # docs/results/traffic.md measures what fewer give away
 
 _LEAK = "a summary over few stations gives their counts away"
 
+_ADD: Mapping[str, Callable[[Database, CounterFile], Ingested]] = {
+    "counts": adding.add_readings,
+    "links": adding.add_links,
+    "conditions": adding.add_conditions,
+}
+
+
+def _channel_names(db: Database) -> set[str]:
+    return {*store.channels(db), *renamings.aliases(db, "channel")}
+
 
 class Traffic(Task[TrafficSettings, Records]):
     """The task that forecasts each station's next counts."""
@@ -65,25 +80,27 @@ class Traffic(Task[TrafficSettings, Records]):
     @classmethod
     def inspect(cls, file: Path, options: ReadOptions) -> Inspection:
         counters = CounterFile(file, options)
+        if counters.kind == "conditions":
+            return inspect_conditions(counters)
         return inspect_links(counters) if counters.kind == "links" else inspect_counts(counters)
 
     @classmethod
     def ingest(cls, db: Database, file: Path, options: ReadOptions) -> Ingested:
-        counters = CounterFile(file, options)
-        add = adding.add_links if counters.kind == "links" else adding.add_readings
-        return add(db, counters)
+        counters = CounterFile(file, options, held=_channel_names(db))
+        return _ADD[counters.kind](db, counters)
 
     @classmethod
     def ingest_live(cls, db: Database, file: Path, options: ReadOptions) -> Ingested:
-        counters = CounterFile(file, options, is_live=True)
-        if counters.kind == "links":
-            return adding.add_links(db, counters)
+        counters = CounterFile(file, options, is_live=True, held=_channel_names(db))
+        if counters.kind != "counts":
+            return _ADD[counters.kind](db, counters)
         known, given = store.channels(db), adding.held_channels(db, counters)
         is_named = any(each.startswith("count=") for each in options.column)
         if known and not is_named and (new := sorted({*given} - {*known})):
             raise Refusal(
                 f'"{new[0]}" is none of this device\'s channels ({", ".join(known)}). Give each '
-                "message a station_id, and name its counts with --column count=NAME."
+                "message a station_id, and name its counts with --column count=NAME. If it is "
+                "something known ahead, such as an event, name it with --column condition=NAME."
             )
         counts, revised = None, set[Key]()
         if options.counts == "cumulative":
@@ -109,8 +126,7 @@ class Traffic(Task[TrafficSettings, Records]):
         return drop_old(db, keep_days)
 
     def load(self, db: Database) -> Records:
-        days = night_days(store.tallies(db), self.settings)
-        return store.read(db, [(days.start * DAY, days.stop * DAY)])
+        return store.read_for_night(db, night_days(store.tallies(db), self.settings))
 
     def offer(self, records: Records) -> Offer:
         return make_offer(records, self.settings)

@@ -3,6 +3,7 @@
 import csv
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 from types import MappingProxyType
@@ -11,12 +12,15 @@ import numpy as np
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.study import Report, Study, TrainedFleet
+from nightfleet_core.tables.notes import listed
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.values import Array
 from nightfleet_tasks.traffic.evaluation import report, sifting
 from nightfleet_tasks.traffic.evaluation.backtest import TrafficBacktest, backtest
+from nightfleet_tasks.traffic.evaluation.condition_files import condition_table, conditions_beside
 from nightfleet_tasks.traffic.evaluation.synthetic import synthetic_metro
 from nightfleet_tasks.traffic.records.clock import as_date, as_time, day_number
+from nightfleet_tasks.traffic.records.conditions import gather_conditions, recalled_days
 from nightfleet_tasks.traffic.records.reading import CounterFile
 from nightfleet_tasks.traffic.records.series import Link, Records, gather, night_days
 
@@ -44,16 +48,20 @@ class TrafficStudy(Study[Records, TrafficBacktest]):
     def read(self, data: Path, options: ReadOptions) -> Records:
         file = CounterFile(data, options)
         if file.kind != "counts":
-            raise Refusal(f"{data} holds links. Give the file of counts, and keep this beside it.")
+            raise Refusal(
+                f"{data} holds {file.kind}. Give the file of counts, and keep this beside it."
+            )
         records = gather(file.channels, file.readings(), _links(data.with_name(LINKS_FILE)))
         if not records.series:
             raise Refusal(f"{data} holds no counts: all of its readings are blank.")
+        beside, told = conditions_beside(data, options, file.channels)
+        records = replace(records, conditions=gather_conditions([*file.conditions, *beside]))
         self._headers, self._omissions = file.headers, file.omissions
         masks = sifting.set_aside(records)
         if not (believed := sifting.without(records, masks)).series:
             raise Refusal(f"All of {data} is set aside. For the cause: nightfleet inspect traffic")
         self._believed = records, believed
-        self.notes = _set_aside_in_words(masks)
+        self.notes = [*_set_aside_in_words(masks), *told, *_known_in_words(records)]
         return records
 
     def default_test_from(self, records: Records) -> date:
@@ -78,7 +86,9 @@ class TrafficStudy(Study[Records, TrafficBacktest]):
 
     def before(self, records: Records, day: date) -> Records:
         known = sifting.known_before(records, day_number(day))
-        return known.during(night_days(known.tallies(), self.task.settings))
+        window = known.during(days := night_days(known.tallies(), self.task.settings))
+        older = known.conditions and recalled_days(known.conditions, days, window.readings_a_day())
+        return replace(window, recalled=known.on(older)) if older else window
 
     def write(self, records: Records, folder: Path) -> list[Path]:
         folder.mkdir(parents=True, exist_ok=True)
@@ -86,6 +96,8 @@ class TrafficStudy(Study[Records, TrafficBacktest]):
         files = [_write(folder / "counts.csv", header, _rows(records))]
         if records.links:
             files.append(_write(folder / LINKS_FILE, ["from_station", "to_station"], records.links))
+        if records.conditions:
+            files.append(_write(folder / "conditions.csv", *condition_table(records)))
         return files
 
     def sample_question(self, records: Records) -> dict[str, str]:
@@ -114,6 +126,15 @@ def _set_aside_in_words(masks: Mapping[str, Array]) -> list[str]:
     return [
         f"Set aside: {flags.sum():,} of {flags.size:,} readings ({flags.mean():.3%}), which are "
         "neither trained on nor scored. `nightfleet inspect traffic` names them."
+    ]
+
+
+def _known_in_words(records: Records) -> list[str]:
+    if not records.conditions:
+        return []
+    return [
+        f"Known ahead: {listed(records.conditions.spans)}. The test takes these as foreseen, so "
+        "weather that was observed stands in for its forecast."
     ]
 
 

@@ -1,4 +1,4 @@
-"""Adds a file's readings or links to the store."""
+"""Adds a file's readings, links or conditions to the store."""
 
 import shlex
 from collections import Counter, defaultdict
@@ -18,8 +18,9 @@ from nightfleet_core.records.wording import counted
 from nightfleet_core.tables.notes import listed, quoted
 from nightfleet_core.task import Ingested
 from nightfleet_core.values import Array
-from nightfleet_tasks.traffic.records import store
+from nightfleet_tasks.traffic.records import condition_store, store
 from nightfleet_tasks.traffic.records.reading import CounterFile, Readings
+from nightfleet_tasks.traffic.records.reading.condition_rows import EVERYWHERE
 from nightfleet_tasks.traffic.records.repeated_hour import Key, note_doubled
 from nightfleet_tasks.traffic.records.review import review
 from nightfleet_tasks.traffic.records.series import Series, check_size
@@ -40,6 +41,17 @@ def add_links(db: Database, file: CounterFile) -> Ingested:
             "on this device. Their links count only once they do."
         )
     return Ingested("links", intake.added, intake.known, notes)
+
+
+def add_conditions(db: Database, file: CounterFile) -> Ingested:
+    intake, notes = condition_store.add(db, file.conditions), list(file.notes)
+    known = {EVERYWHERE, *store.stations(db), *renamings.aliases(db, "station")}
+    if unknown := sorted({each.station for each in file.conditions} - known):
+        notes.append(
+            f"This device has no readings of {listed(unknown)}, so their conditions count only "
+            "once it does. If they hold at all stations, import them with --column station=."
+        )
+    return Ingested("conditions", intake.added, intake.known, notes, intake.replaced)
 
 
 def add_readings(
@@ -72,6 +84,8 @@ def add_readings(
             _refuse_other_counts(db, into.values, (row for row in rows if row[:2] not in free))
         intake.add(into, rows)
     intake.note_overlap()
+    if file.conditions:
+        condition_store.add(db, file.conditions)
     note_doubled(db, file.doubled)
     renamings.note_names_of_file(db, "station", file.stations)
     renamings.note_names_of_file(db, "channel", file.channels)

@@ -14,6 +14,7 @@ from nightfleet_core.records.upkeep import Doubt
 from nightfleet_core.tables.notes import listed, quoted
 from nightfleet_tasks.traffic.records import store
 from nightfleet_tasks.traffic.records.clock import DAY, as_seconds, as_time
+from nightfleet_tasks.traffic.records.condition_store import are_closed
 from nightfleet_tasks.traffic.records.screening import Verdict
 
 _WHY = {
@@ -40,7 +41,7 @@ def find(db: Database, since: int = _EVER, stations: Collection[str] | None = No
     found = [
         _of_stretch(stretch)
         for stretch in _stretches(db, since, strays)
-        if stations is None or stretch.station in stations
+        if (stations is None or stretch.station in stations) and not _is_closure(db, stretch)
     ]
     days = sorted({*strays, *store.tallies(db)})
     verdicts = np.array([strays.get(day, 0) for day in days])
@@ -50,6 +51,13 @@ def find(db: Database, since: int = _EVER, stations: Collection[str] | None = No
     present = store.end_of_present(db)
     found = [replace(each, is_ahead=_start_of(each) >= present) for each in found]
     return sorted(found, key=lambda doubt: (doubt.last, doubt.text), reverse=True)
+
+
+def _is_closure(db: Database, stretch: _Stretch) -> bool:
+    """Zeros that a closure explains count as missing all the same, but are no news."""
+    is_zero = stretch.reason == Verdict.ZERO
+    # A quiet night may lead into it.
+    return is_zero and are_closed(db, stretch.station, np.array(stretch.times), 1).mean() > 0.5
 
 
 def _start_of(doubt: Doubt) -> int:

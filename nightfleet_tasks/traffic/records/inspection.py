@@ -12,6 +12,8 @@ from nightfleet_tasks.traffic.records import doubts
 from nightfleet_tasks.traffic.records.adding import add_readings
 from nightfleet_tasks.traffic.records.clock import MINUTE, as_time, to_minute
 from nightfleet_tasks.traffic.records.reading import CounterFile
+from nightfleet_tasks.traffic.records.reading.condition_names import closes
+from nightfleet_tasks.traffic.records.reading.condition_rows import EVERYWHERE
 from nightfleet_tasks.traffic.records.schema import migrations
 
 
@@ -19,6 +21,20 @@ def inspect_links(file: CounterFile) -> Inspection:
     links = {(min(link), max(link)) for link in file.links() if link[0] != link[1]}
     stations = {station for link in links for station in link}
     return Inspection({"kind": "links", "links": len(links), "stations": len(stations)}, file.notes)
+
+
+def inspect_conditions(file: CounterFile) -> Inspection:
+    rows = file.conditions
+    facts = {
+        "kind": "conditions",
+        "conditions": sorted({each.name for each in rows}),
+        "values": len(rows),
+        "stations": len({each.station for each in rows} - {EVERYWHERE}),
+        "closures": sum(isinstance(its.value, str) and closes(its.name, its.value) for its in rows),
+        "first": as_time(min(each.time for each in rows)).isoformat(),
+        "last": as_time(max(each.until for each in rows)).isoformat(),
+    }
+    return Inspection(facts, file.notes)
 
 
 def inspect_counts(file: CounterFile) -> Inspection:
@@ -47,6 +63,8 @@ def inspect_counts(file: CounterFile) -> Inspection:
         "blank_counts": missing,
         "total": _whole(round(total, 6)),
     }
+    if file.conditions:
+        facts["conditions"] = sorted({each.name for each in file.conditions})
     notes = file.notes
     with closing(scratch(migrations)) as db, db.atomic():
         add_readings(db, file)

@@ -4,7 +4,7 @@ from sqlite_utils import Database, Migrations
 
 from nightfleet_core.records import renamings
 from nightfleet_core.records.origins import adopt_earlier
-from nightfleet_tasks.traffic.records import kept, store
+from nightfleet_tasks.traffic.records import condition_store, kept, store
 from nightfleet_tasks.traffic.records.review import review
 
 migrations = Migrations("traffic")
@@ -86,3 +86,8 @@ def keep_repeated_hours(db: Database) -> None:
     )
     db.execute("CREATE INDEX passes_by_time ON passes (time)")
     db.execute("CREATE TABLE doubled (time INTEGER PRIMARY KEY)")
+
+
+@migrations()
+def keep_conditions(db: Database) -> None:
+    condition_store.create_tables(db)

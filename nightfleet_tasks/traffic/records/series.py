@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from statistics import median
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ import numpy as np
 from nightfleet_core.errors import Refusal
 from nightfleet_core.values import Array
 from nightfleet_tasks.traffic.records.clock import DAY, day_number
+from nightfleet_tasks.traffic.records.conditions import Conditions
 from nightfleet_tasks.traffic.records.reading import Readings
 from nightfleet_tasks.traffic.settings import TrafficSettings
 
@@ -46,16 +47,28 @@ class Records:
     channels: tuple[str, ...]  # sorted, so that the order of a file's columns does not matter
     series: Mapping[str, Series]  # by station, in natural order
     links: tuple[Link, ...] = ()
+    conditions: Conditions = field(default_factory=Conditions)
+    recalled: "Records | None" = None  # special days from before a night's window
 
     def of(self, stations: Iterable[str]) -> "Records":
-        return _tidy(self.channels, {name: self.series[name] for name in stations}, self.links)
+        kept = _tidy(self.channels, {name: self.series[name] for name in stations}, self.links)
+        recalled = self.recalled and self.recalled.of(kept.series.keys() & self.recalled.series)
+        return replace(kept, conditions=self.conditions.of(kept.series), recalled=recalled)
 
     def during(self, days: range) -> "Records":
         cut = {}
         for name, series in self.series.items():
             start, stop = np.searchsorted(series.times, [days.start * DAY, days.stop * DAY])
             cut[name] = Series(series.times[start:stop], series.counts[start:stop])
+        return replace(_tidy(self.channels, cut, self.links), conditions=self.conditions)
+
+    def on(self, days: Sequence[int]) -> "Records":
+        rows = {name: np.isin(its.times // DAY, days) for name, its in self.series.items()}
+        cut = {n: Series(its.times[rows[n]], its.counts[rows[n]]) for n, its in self.series.items()}
         return _tidy(self.channels, cut, self.links)
+
+    def readings_a_day(self) -> int:
+        return max((tally.readings for tally in self.tallies().values()), default=0)
 
     def times(self) -> dict[str, Array]:
         return {name: series.times for name, series in self.series.items()}

@@ -4,6 +4,7 @@ What is read from here lacks the counts that are set aside.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -12,7 +13,9 @@ from sqlite_utils import Database
 from nightfleet_core.records.sourced import Sourced
 from nightfleet_core.records.stray_days import BELIEVED, latest_possible
 from nightfleet_core.values import Array
+from nightfleet_tasks.traffic.records import condition_store
 from nightfleet_tasks.traffic.records.clock import DAY
+from nightfleet_tasks.traffic.records.conditions import recalled_days
 from nightfleet_tasks.traffic.records.reading import Readings
 from nightfleet_tasks.traffic.records.rhythm import RECENT_READINGS
 from nightfleet_tasks.traffic.records.screening import Verdict, judge
@@ -127,7 +130,7 @@ def _is_among(db: Database, names: Collection[str] | None) -> str:
 
 def read(
     db: Database,
-    periods: Iterable[tuple[int, int]],
+    periods: Sequence[tuple[int, int]],
     only: Collection[str] | None = None,
     *,
     with_doubts: bool = False,
@@ -135,7 +138,19 @@ def read(
     """The readings from the start of each period to just before its end."""
     columns = channels(db)
     chunks = _chunks(db, list(columns.values()), periods, _is_among(db, only), with_doubts)
-    return gather(list(columns), chunks, links(db))
+    conditions = condition_store.read(db, periods, only)
+    return replace(gather(list(columns), chunks, links(db)), conditions=conditions)
+
+
+def read_for_night(db: Database, days: range) -> Records:
+    """These days, and the special ones that are recalled from before them."""
+    records = read(db, [(days.start * DAY, days.stop * DAY)])
+    occasions = condition_store.occasions(db)
+    if not (older := occasions and recalled_days(occasions, days, records.readings_a_day())):
+        return records
+    recalled = read(db, [(day * DAY, (day + 1) * DAY) for day in older])
+    conditions = condition_store.read(db, [(day * DAY, (day + 1) * DAY) for day in (*older, *days)])
+    return replace(records, conditions=conditions, recalled=recalled)
 
 
 def _chunks(

@@ -16,18 +16,21 @@ from nightfleet_core.records.wording import counted
 from nightfleet_core.tables.notes import listed, quoted
 from nightfleet_tasks.traffic.records import doubts, kept, store
 from nightfleet_tasks.traffic.records.clock import DAY, as_date
+from nightfleet_tasks.traffic.records.condition_store import CONDITIONS
 from nightfleet_tasks.traffic.records.review import review
 from nightfleet_tasks.traffic.records.series import natural_order
 
 _READINGS = "readings", "readings_versions"
 _AS_THEY_CAME = "totals", "passes"  # live numbers, from which readings are made
+_HAS_ENDED = """time < ?1 AND (time, station, name) NOT IN (
+    SELECT time, station, name FROM conditions WHERE time < ?1 AND until > ?1)"""
 
 
 class TrafficUpkeep(Upkeep):
     """Doubts, accepts, renames and removes a device's readings."""
 
     def tables(self, db: Database) -> list[Sourced]:
-        return [store.readings(db), store.LINKS]
+        return [store.readings(db), store.LINKS, CONDITIONS]
 
     def tidy(self, db: Database) -> None:
         """Also drops the stations and the channels that no reading is left of."""
@@ -49,13 +52,14 @@ class TrafficUpkeep(Upkeep):
         kept.tidy(db)
 
     def remove(self, db: Database, selection: Selection) -> int:
-        """A whole station takes its links with it."""
+        """A whole station takes its links with it. A condition goes by its first day."""
         removed = store.readings(db).erase(db, *_selecting(db, selection))
         chosen = "time >= ? AND time < ? AND station = coalesce(?, station)"
         for table in _AS_THEY_CAME:
             db.execute(
                 f"DELETE FROM {table} WHERE {chosen}", [*selection.seconds(), selection.station]
             )
+        removed += CONDITIONS.erase(db, chosen, [*selection.seconds(), selection.station])
         kept.remove(db, *selection.seconds(), selection.station)
         if not (selection.first or selection.last):
             removed += store.LINKS.erase(db, "?1 ISNULL OR ?1 IN (one, other)", [selection.station])
@@ -119,6 +123,7 @@ def drop_old(db: Database, keep_days: int) -> int:
     dropped = store.readings(db).erase(db, "time < ?", [end * DAY])
     for table in (*_AS_THEY_CAME, "doubled"):
         db.execute(f"DELETE FROM {table} WHERE time < ?", [end * DAY])
+    CONDITIONS.erase(db, _HAS_ENDED, [end * DAY])
     kept.drop_before(db, end * DAY)
     TrafficUpkeep().tidy(db)
     return dropped
@@ -156,6 +161,7 @@ def _rename_station(db: Database, old: str, new: str) -> int:
     else:
         db.execute("UPDATE stations SET name = ? WHERE name = ?", [new, old])
     rename_subject(db, old, new)
+    CONDITIONS.move(db, "station", old, new)
 
     store.LINKS.keep_versions(db, "? IN (one, other)", [(old,)])
     db.execute("DELETE FROM links WHERE ? IN (one, other)", [old])

@@ -17,6 +17,7 @@ from nightfleet_tasks.traffic.records.clock import DAY, MINUTE, as_seconds, as_t
 from nightfleet_tasks.traffic.records.series import natural_order
 from nightfleet_tasks.traffic.serving.forecaster import Forecaster, Forecasts
 from nightfleet_tasks.traffic.serving.history import History, held_names, under_present_names
+from nightfleet_tasks.traffic.serving.influences import influences
 from nightfleet_tasks.traffic.serving.questions import (
     YEARS,
     Forecast,
@@ -58,10 +59,14 @@ def answer(
         peers=peers.devices,
         why_alone=peers.why_alone,
         forecasts=rows,
+        known_ahead=influences(
+            forecaster.tracks, served.terms.calendar, origins.T + np.arange(terms.steps_out), asked
+        ),
         cautions=[
             *_set_aside(db, start, question.station),
             *overlap_cautions(db),
             *other_channels,
+            *served.terms.calendar.cautions(rows[-1].time.date()),
             *_cautions(served, forecaster, made, asked, {row.station for row in rows}),
         ],
     )

@@ -10,7 +10,7 @@ from nightfleet_core.models.served import Served
 from nightfleet_core.values import Array
 from nightfleet_tasks.traffic.training.dataset import Notes
 from nightfleet_tasks.traffic.training.terms import TrafficTerms
-from nightfleet_tasks.traffic.training.tracks import Track, TrackWindows, stations_of
+from nightfleet_tasks.traffic.training.tracks import Track, TrackWindows, are_open, stations_of
 from nightfleet_tasks.traffic.training.windows import flat
 
 _BLIND_WIDENING = 0.3  # of the first step, with no latest reading; see docs/results/day.md
@@ -34,9 +34,10 @@ class Forecaster:
 
     def __init__(self, served: Served, tracks: Sequence[Track], origins: Array) -> None:
         self._terms = TrafficTerms.of(served.terms)
-        self.tracks, self.stations = tracks, stations_of(tracks)
-        self._served = served.for_rows(self.stations)
         notes = Notes.model_validate(served.private.notes)
+        self.tracks = tracks = [notes.with_effects(track) for track in tracks]
+        self.stations = stations_of(tracks)
+        self._served = served.for_rows(self.stations)
         levels = [notes.levels_of(track, self._terms) for track in tracks]
         self._windows = TrackWindows(tracks, served.terms.calendar, levels, origins)
         self.margin_factor = notes.margin_factor
@@ -52,9 +53,10 @@ class Forecaster:
         margins = outputs["margin"] * (self.margin_factor or 1.0)
         shape = (*margins.shape[:2], self._terms.steps_out, len(self._terms.channels))
         margins = margins * _widening(batch.unread, self._terms.steps_out)
+        is_open = are_open(self.tracks, origins)
         return Forecasts(
-            counts=np.where(batch.possible, outputs["forecast"], np.nan).reshape(shape),
-            margins=np.where(batch.possible, margins, np.nan).reshape(shape),
+            counts=np.where(batch.possible, outputs["forecast"], np.nan).reshape(shape) * is_open,
+            margins=np.where(batch.possible, margins, np.nan).reshape(shape) * is_open,
             reporting=batch.inputs["reporting"][..., 0] > 0,
             summary=outputs[SUMMARY],
             query=outputs["query"],

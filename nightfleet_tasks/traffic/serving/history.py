@@ -101,7 +101,9 @@ class History:
                 wide = np.full((rows.sum(), len(channels)), np.nan)
                 wide[:, columns] = counts[rows]
                 parts.append(Readings([name] * len(wide), series.times[rows], wide))
-        return gather(channels, parts, store.links(self._db))
+        return replace(
+            gather(channels, parts, store.links(self._db)), conditions=believed.conditions
+        )
 
     def _end(self, group: Group) -> int:
         return newest_end(

@@ -188,7 +188,10 @@ class _Keeper:
             counts, margins = made.counts.astype(np.float64), made.margins.astype(np.float64)
             told = np.stack([counts, np.maximum(counts - margins, 0), counts + margins], axis=-1)
             usual = side_by_side(
-                [ordinary(track, calendar, its) for track, its in zip(tracks, block.T, strict=True)]
+                [
+                    ordinary(track, calendar, its)
+                    for track, its in zip(forecaster.tracks, block.T, strict=True)
+                ]
             )
             yield (
                 first,

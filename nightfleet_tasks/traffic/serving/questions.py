@@ -7,6 +7,7 @@ from pydantic import Field, field_validator
 
 from nightfleet_core.task import Answer, Question
 from nightfleet_core.values import Value
+from nightfleet_tasks.traffic.serving.influences import Influence
 
 YEARS = range(1900, 2200)
 
@@ -53,6 +54,7 @@ class TrafficAnswer(Answer):
     why_alone: str
     forecasts: list[Forecast]
     cautions: list[str]
+    known_ahead: list[Influence] = []
 
     def in_words(self) -> str:
         lines = [
@@ -64,6 +66,7 @@ class TrafficAnswer(Answer):
             lines.append(f"Station {station}{own}")
             for (*_, time), channels in steps:
                 lines.append(f"  {time:%Y-%m-%d %H:%M}  {', '.join(map(_in_words, channels))}")
+        lines += (each.in_words() for each in self.known_ahead)
         lines += [f"Note: {caution}" for caution in self.cautions]
         company = f"with {self.peers} other device{'s' * (self.peers != 1)}"
         how = f"alone: {self.why_alone.rstrip('.')}" if self.alone else company

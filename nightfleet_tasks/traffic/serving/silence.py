@@ -10,6 +10,7 @@ from nightfleet_core.day.alarms import Watching
 from nightfleet_core.tables.clock_changes import change_between
 from nightfleet_core.values import Array, Value
 from nightfleet_tasks.traffic.records.clock import DAY, HOUR, MINUTE
+from nightfleet_tasks.traffic.records.condition_store import are_closed
 from nightfleet_tasks.traffic.training.grid import Grid
 
 GIVEN_UP_AFTER = 28 * DAY
@@ -48,6 +49,8 @@ def silence(
     had = np.isin(earlier, grid.step_at(times))
     share = had.sum(axis=1) / (is_known.sum(axis=1) + 0.5)
     is_due = (had | ~is_known)[:, 6] & (share > 0)  # not if it had none on that weekday either
+    [name] = db.execute("SELECT name FROM stations WHERE id = ?", [station]).fetchone()
+    is_due &= ~are_closed(db, name, starts, grid.interval)
     surprise = np.cumsum(-np.log1p(-share) * is_due) * sensitivity
     since, ends = int(starts[is_due.argmax()]), starts + grid.interval
     is_certain = (surprise >= _SURPRISE) & ((ends - since) * sensitivity >= _SHORTEST)

@@ -24,6 +24,7 @@ from nightfleet_tasks.traffic.serving.keeping import Keeping
 from nightfleet_tasks.traffic.serving.miscounts import miscounted
 from nightfleet_tasks.traffic.serving.scoring import STEPS_AROUND
 from nightfleet_tasks.traffic.serving.silence import GIVEN_UP_AFTER, LATE_ALLOWANCE, Pace, silence
+from nightfleet_tasks.traffic.training.exposure import open_shares
 from nightfleet_tasks.traffic.training.grid import on_grid
 from nightfleet_tasks.traffic.training.terms import TrafficTerms
 
@@ -107,7 +108,9 @@ class _Watcher:
         around = STEPS_AROUND * grid.interval
         records = store.read(self._db, [(start - around, end + around)], due, with_doubts=True)
         channels = list(store.channels(self._db))
-        counts = on_grid(records, grid, channels).of(list(due)).at(np.arange(first, last))
+        flows = on_grid(records, grid, channels).of(list(due))
+        counts = flows.at(np.arange(first, last))
+        is_closed = open_shares(flows, grid, np.arange(first, last)) < 1
         self._load_forecasts(start, end)
         stuck = self._stuck(start, end)
         self._upset = miscounted(self._db, grid, range(first, last), self._zone)
@@ -118,7 +121,8 @@ class _Watcher:
                 if step in steps
             ]
             if read := [(step, its) for step, its in read if its]:
-                self._follow(name, read, stuck, before.present)
+                closed = set((first + np.flatnonzero(is_closed[:, place])).tolist())
+                self._follow(name, read, stuck, before.present, closed)
 
     def miss_until(self, present: int, newest: dict[str, int]) -> None:
         """Look at the stations whose readings stop before the others' do."""
@@ -138,6 +142,7 @@ class _Watcher:
         read: list[tuple[int, dict[str, float]]],
         stuck: dict[tuple[int, int], dict[str, float]],
         present: int,
+        closed: set[int],
     ) -> None:
         evidence, grid, id_ = self._evidence[name], self._grid, self._ids[name]
         watched = self._marks[name][1]
@@ -152,7 +157,7 @@ class _Watcher:
             if self._open.get(name) == "silent":
                 self._close(name, start)
             before = number
-            if number in self._upset:
+            if number in self._upset or number in closed:
                 continue
             expecting = partial(self._expected, id_, start)
             far = evidence.weigh(step, counts, expecting, self._sensitivity)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from nightfleet_core.terms import Terms
 from nightfleet_core.values import Array, Arrays, Json, Value
 from nightfleet_tasks.traffic.records.clock import DAY, MINUTE
 from nightfleet_tasks.traffic.records.series import Records, or_zero
+from nightfleet_tasks.traffic.training.effect_fitting import with_fitted_effects
+from nightfleet_tasks.traffic.training.effects import Effects
 from nightfleet_tasks.traffic.training.terms import TrafficTerms
 from nightfleet_tasks.traffic.training.tracks import (
     Track,
@@ -38,12 +41,18 @@ class Notes(Value):
     levels: dict[str, tuple[float | None, ...]] = {}  # by station, each channel's training mean
     margin_factor: float | None = None  # None with too few held-out readings
     minutes: dict[str, int] = {}  # the step of each station that does not have the night's
+    effects: dict[int, Effects] = {}  # by the length of a step, in seconds
 
     def renamed(self, names: Mapping[str, str]) -> "Notes":
         return self.with_(
             levels={names.get(old, old): its for old, its in self.levels.items()},
             minutes={names.get(old, old): its for old, its in self.minutes.items()},
+            effects={step: its.renamed(names) for step, its in self.effects.items()},
         )
+
+    def with_effects(self, track: Track) -> Track:
+        effects = self.effects.get(track.terms.grid.interval, track.flows.effects)
+        return replace(track, flows=replace(track.flows, effects=effects))
 
     def levels_of(self, track: Track, night: TrafficTerms) -> Array:
         """Unknown for a newcomer, and for a station whose step has changed since."""
@@ -62,7 +71,9 @@ class TrafficDataset(Dataset):
 
     def __init__(self, records: Records, terms: Terms, steps: int) -> None:
         self._terms = agreed = TrafficTerms.of(terms)
-        self._tracks = tracks = tracks_of(records, agreed)
+        self._tracks = tracks = [
+            with_fitted_effects(its, records, terms.calendar) for its in tracks_of(records, agreed)
+        ]
         if not tracks:
             raise Refusal("No station's readings add up to the steps that were agreed for tonight.")
         held_out = _thinned(agreed.open_steps(agreed.held_out_days), _MOST_HELD_OUT)
@@ -167,7 +178,10 @@ class TrafficDataset(Dataset):
             if interval != self._terms.grid.interval
         }
         factor = margin_factor(measures["error_in_margins"])
-        return Notes(levels=levels, margin_factor=factor, minutes=minutes).model_dump(mode="json")
+        effects = {its.terms.grid.interval: its.flows.effects for its in self._tracks}
+        return Notes(
+            levels=levels, margin_factor=factor, minutes=minutes, effects=effects
+        ).model_dump(mode="json")
 
 
 def _training_origins(terms: TrafficTerms) -> Array:

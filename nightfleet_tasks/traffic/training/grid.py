@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from statistics import median_high, median_low
 from typing import NamedTuple
 
@@ -13,8 +13,10 @@ from pydantic import Field
 from nightfleet_core.errors import Refusal
 from nightfleet_core.values import Array, Value
 from nightfleet_tasks.traffic.records.clock import DAY, HOUR, MINUTE, to_minute
+from nightfleet_tasks.traffic.records.conditions import Conditions
 from nightfleet_tasks.traffic.records.rhythm import RECENT_READINGS, commonest_interval, durations
 from nightfleet_tasks.traffic.records.series import Records, Series
+from nightfleet_tasks.traffic.training.effects import Effects
 
 _MOST_VALUES = 200_000_000
 _TELLING_READINGS = 6  # fewer may lie far apart by chance
@@ -61,6 +63,8 @@ class Flows:
     links: Array  # (links, 2): places in `stations`, each link both ways, sorted
     summed: int  # how many readings were shorter than a step
     unfit: int  # how many were taken as missing, since their length does not add up to a step
+    conditions: Conditions = field(default_factory=Conditions)
+    effects: Effects = field(default_factory=Effects)  # none until a night or a release gives them
 
     def at(self, steps: Array) -> Array:
         """The counts of any steps, shaped (*steps, stations, channels)."""
@@ -146,6 +150,7 @@ def on_grid(records: Records, grid: Grid, channels: Sequence[str]) -> Flows:
         np.array(links, np.int64).reshape(-1, 2),
         summed=sum(its.summed for its in fitted.values()),
         unfit=sum(its.unfit for its in fitted.values()),
+        conditions=records.conditions,
     )
 
 

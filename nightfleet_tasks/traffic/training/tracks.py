@@ -13,9 +13,10 @@ from nightfleet_core.models.graphs import PEERS
 from nightfleet_core.values import Array
 from nightfleet_core.workdays import Calendar
 from nightfleet_tasks.traffic.records.series import Records
+from nightfleet_tasks.traffic.training.exposure import open_shares
 from nightfleet_tasks.traffic.training.grid import Flows, Grid, on_grid, present_intervals
 from nightfleet_tasks.traffic.training.terms import TrafficTerms
-from nightfleet_tasks.traffic.training.windows import Batch, windows_type
+from nightfleet_tasks.traffic.training.windows import Batch, steps_ahead, windows_type
 
 _OF_THE_WHOLE_WINDOW = {"clock", "phases", "present", PEERS}
 
@@ -65,6 +66,16 @@ def origins_at(tracks: Iterable[Track], times: Array) -> Array:
 def side_by_side(parts: Sequence[Array]) -> Array:
     """Along the axis of the stations."""
     return np.concatenate(parts, axis=1) if len(parts) > 1 else parts[0]
+
+
+def are_open(tracks: Sequence[Track], origins: Array) -> Array:
+    """(windows, stations, steps ahead, 1): false for a step that a closure covers."""
+    parts = []
+    for track, its in zip(tracks, origins.T, strict=True):
+        steps = steps_ahead(track.terms, its)
+        is_open = open_shares(track.flows, track.terms.grid, steps.ravel()) > 0
+        parts.append(is_open.reshape(*steps.shape, -1, 1).swapaxes(1, 2))
+    return side_by_side(parts)
 
 
 class TrackWindows:

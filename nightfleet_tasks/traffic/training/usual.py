@@ -1,6 +1,7 @@
 """What a station ordinarily counts at a time of day."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,10 @@ import numpy as np
 from nightfleet_core.values import Array
 from nightfleet_core.workdays import Calendar
 from nightfleet_tasks.traffic.records.clock import DAY
+from nightfleet_tasks.traffic.records.conditions import Conditions
 from nightfleet_tasks.traffic.records.series import or_zero, ratio
+from nightfleet_tasks.traffic.training.exposure import open_shares
+from nightfleet_tasks.traffic.training.factors import factors
 from nightfleet_tasks.traffic.training.grid import Flows
 from nightfleet_tasks.traffic.training.terms import TrafficTerms
 
@@ -52,10 +56,30 @@ class Usual(NamedTuple):
 
 
 def usual_counts(flows: Flows, terms: TrafficTerms, calendar: Calendar, steps: Array) -> Usual:
+    """The effects of the earlier days' conditions are taken out, and those of the steps put in."""
+    if not flows.conditions:
+        return _of_earlier_days(flows, terms, calendar, steps)
+    usual = _of_earlier_days(without_effects(flows, terms, calendar), terms, calendar, steps)
+    scale = factors(flows, terms.grid, calendar, steps)
+    return Usual(usual.counts * scale, usual.weekly * scale, usual.trust)
+
+
+def without_effects(flows: Flows, terms: TrafficTerms, calendar: Calendar) -> Flows:
+    """What would have been counted under no conditions. A closure leaves that unknown."""
+    if not flows.conditions:
+        return flows
+    is_open = open_shares(flows, terms.grid, flows.steps)[..., None] == 1
+    plain = ratio(flows.counts[:-1], factors(flows, terms.grid, calendar, flows.steps) * is_open)
+    return replace(
+        flows, counts=np.concatenate([plain, flows.counts[-1:]]), conditions=Conditions()
+    )
+
+
+def _of_earlier_days(flows: Flows, terms: TrafficTerms, calendar: Calendar, steps: Array) -> Usual:
     shape = (steps.size, *flows.counts.shape[1:])
     columns = math.prod(shape[1:])
     tables = np.empty((len(Usual._fields), steps.size, columns), np.float32)
-    weights = _weights(terms, calendar, steps)
+    weights = day_weights(terms, calendar, steps)
     size = max(1, _BLOCK_VALUES // (_LOOK_BACK_DAYS * columns))
     for start in range(0, steps.size, size):
         block = slice(start, start + size)
@@ -89,7 +113,7 @@ def _without_freaks(earlier: Array, read: Array) -> Array:
     return np.where(is_freak, second, earlier)
 
 
-def _weights(terms: TrafficTerms, calendar: Calendar, steps: Array) -> Array:
+def day_weights(terms: TrafficTerms, calendar: Calendar, steps: Array) -> Array:
     """What each earlier day weighs in the two means: (steps, 2, days back)."""
     back = days_back(terms)
     days, of_step = np.unique(terms.grid.day(steps), return_inverse=True)

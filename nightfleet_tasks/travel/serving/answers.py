@@ -212,4 +212,4 @@ class _Asked:
                 f"The release's calendar runs from {calendar.first} to {calendar.last}, "
                 "so a holiday on that day would be missed."
             )
-        return cautions
+        return [*cautions, *calendar.cautions(day_date(day))]

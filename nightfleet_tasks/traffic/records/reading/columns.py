@@ -34,6 +34,10 @@ ROLES: Roles = {
         "to_station to_station_id to_id to target_station target target_id dst "
         "destination_station destination station_b station_2 终点 终点站 到达站"
     ),
+    "condition": (),
+    "until": names(
+        "until to end end_time end_date to_date last_day bis ende fin 结束时间 结束日期"
+    ),
     **TIME_ROLES,
 }
 
@@ -110,7 +114,7 @@ def station_columns(table: Table, when: list[int]) -> list[int]:
         column
         for column, name in enumerate(table.names)
         if not set(PLACES).isdisjoint(parts := words(name))
-        and (parts[-1] in IDS or parts[0] in ("id", "fk") or not _holds_numbers(table, column))
+        and (parts[-1] in IDS or parts[0] in ("id", "fk") or not holds_numbers(table, column))
     ]
     # A bare `id` that never repeats numbers the rows.
     found += [
@@ -127,9 +131,9 @@ def possible_counts(table: Table, taken: list[int]) -> list[int]:
         for column, name in enumerate(table.names)
         if column not in taken
         and name
-        and (_holds_numbers(table, column) or key(bare(name)) in ROLES["count"])
+        and (holds_numbers(table, column) or key(bare(name)) in ROLES["count"])
     }
-    counts = [column for column, name in numbers.items() if not _names_something_else(name)]
+    counts = [column for column, name in numbers.items() if not names_something_else(name)]
     if not is_own_layout(table):
         return [c for c in counts if not _names_a_diagnostic(numbers[c])]
     measures = [column for column, name in numbers.items() if _names_a_measure(name)]
@@ -204,7 +208,7 @@ def _names_a_measure(name: str) -> bool:
     return bool(MEASURES.search(plain(name).lower())) and OTHER_WORDS.isdisjoint(rest.split())
 
 
-def _names_something_else(name: str) -> bool:
+def names_something_else(name: str) -> bool:
     parts = [word for word in words(bare(name)) if word not in UNITS]
     if "per" in parts or (parts[-1:] in (["hour"], ["day"]) and names_a_count(name)):
         return False
@@ -216,7 +220,7 @@ def _names_something_else(name: str) -> bool:
     return by_word or bool(by_part or OTHER_ENDINGS.search(last))
 
 
-def _holds_numbers(table: Table, column: int) -> bool:
+def holds_numbers(table: Table, column: int) -> bool:
     """A blank top may be a station that starts late."""
     cells = [cell for cell in table.sample(column) if not is_missing(cell)]
     return 2 * sum(bool(number_readings(cell)) for cell in cells[:30]) >= len(cells[:30])

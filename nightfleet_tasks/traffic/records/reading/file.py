@@ -1,6 +1,6 @@
-"""A file of counters or of links, in whichever layout it comes."""
+"""A file of counters, links or conditions, in whichever layout it comes."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -13,15 +13,26 @@ from nightfleet_core.tables.column_names import key
 from nightfleet_core.tables.dates import DAY, is_numeric_stamp
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.tables.table import Table
-from nightfleet_core.tables.time_columns import dated_columns, find_time_columns
+from nightfleet_core.tables.time_columns import TimeColumns, dated_columns, find_time_columns
 from nightfleet_core.tables.times import Times
 from nightfleet_core.values import Array
 from nightfleet_tasks.traffic.records.reading.choosing import choose_counts
 from nightfleet_tasks.traffic.records.reading.columns import (
     ROLES,
+    holds_numbers,
     hour_columns,
+    is_own_layout,
     possible_counts,
     station_columns,
+)
+from nightfleet_tasks.traffic.records.reading.condition_names import condition_columns, is_weather
+from nightfleet_tasks.traffic.records.reading.condition_rows import (
+    Condition,
+    Places,
+    are_days,
+    end_column,
+    read_condition_file,
+    read_conditions,
 )
 from nightfleet_tasks.traffic.records.reading.cumulative import differences, running_totals
 from nightfleet_tasks.traffic.records.reading.naming import (
@@ -58,15 +69,19 @@ class Pass(NamedTuple):
 
 
 class CounterFile:
-    """A file of counts, or of links between stations.
+    """A file of counts, of links between stations, or of conditions. Counts may have those too.
 
     Opening a file of counts reads all of it: only then is it known which columns are totals.
+    `held` are the device's channels.
     """
 
-    def __init__(self, path: Path, options: ReadOptions, *, is_live: bool = False) -> None:
+    def __init__(
+        self, path: Path, options: ReadOptions, *, is_live: bool = False, held: Collection[str] = ()
+    ) -> None:
         self._table, self._is_live = Table(path, options, ROLES), is_live
         self._ends = self._link_columns()
-        self.kind: Literal["counts", "links"] = "links" if self._ends else "counts"
+        self.conditions: list[Condition] = []
+        self.kind: Literal["counts", "links", "conditions"] = "links" if self._ends else "counts"
         self.channels: tuple[str, ...] = ()
         self.headers: dict[str, str] = {}  # each channel as the file spells it
         # Whether the stations are named only by headers, which two counters' files may share.
@@ -74,7 +89,7 @@ class CounterFile:
         self._wide: list[str] = []  # the stations, where each has a column
         self.doubled: list[int] = []  # the times that it has twice, as the clocks went back
         self.in_repeated_hour: list[Pass] = []  # of a live message, before any are added up
-        self._sheet = None if self._ends else self._read_counts()
+        self._sheet = None if self._ends else self._read_counts(held)
 
     @property
     def stations(self) -> list[str]:
@@ -101,7 +116,7 @@ class CounterFile:
         """Each station and time at most once. A row with no count at all is not given."""
         sheet = self._sheet
         if sheet is None:
-            raise self._table.refusal("it holds links between stations, not counts.")
+            raise self._table.refusal(f"it holds {self.kind}, not counts.")
         views = [([name], sheet.values[:, c : c + 1]) for c, name in enumerate(self._wide)]
         for stations, values in views or [(sheet.stations, sheet.values)]:
             counted = np.flatnonzero(~np.isnan(values).all(axis=1))
@@ -126,9 +141,9 @@ class CounterFile:
         times = {*table.named("time"), *table.named("date"), *dated_columns(table)}
         if (source is None and target is None) or times - {source} or table.given("time"):
             return []
+        if source in dated_columns(table):
+            return []
         if source is None or target is None:
-            if source in dated_columns(table):
-                return []
             raise table.missing("from" if source is None else "to")
         cells = table.sample(source)
         # Five digits alone are more often a station's id than a spreadsheet's day.
@@ -141,24 +156,38 @@ class CounterFile:
         table.note_columns({"from": [source], "to": [target]})
         return [source, target]
 
-    def _read_counts(self) -> Sheet:
+    def _read_counts(self, held: Collection[str]) -> Sheet | None:
         table = self._table
         when = find_time_columns(table)
         if when is None:
             raise table.missing("time")
         times = Times(table, when, intervals=True)
         stations = station_columns(table, when.all)
-        station = given_station(table, stations)
-        self.named_by_header = not stations and station is None
         taken = [*when.all, *stations]
         given = table.given("count")
         by_day = not given and when.are_whole_days(table)
         hours = hour_columns(table, taken, stations) if by_day else None
-        columns = given or (hours[0] if hours else possible_counts(table, taken))
-        if not columns:
-            raise table.missing("count")
+        known = condition_columns(table, [*taken, *(given or ())], held)
+        columns = given or (hours[0] if hours else possible_counts(table, [*taken, *known]))
+        if not columns or (known and not any(map(table.is_filled, columns))):
+            if held or not self._may_be_channels(when, known):
+                self.conditions = read_condition_file(table, when, stations, known, self._is_live)
+                self.kind = "conditions"
+                return None
+            columns, known = known, []
+        station = given_station(table, stations)
+        self.named_by_header = not stations and station is None
 
         sheet = self._without_total_rows(load(table, times, stations, columns))
+        if known:
+            names = sheet.stations if station is None else [station]
+            until = sheet.time + DAY * are_days(table, when, self._is_live)
+            places = Places(
+                sheet.line, [names[i] for i in sheet.station.tolist()], sheet.time, until
+            )
+            self.conditions = read_conditions(
+                table, known, places, with_counts=True, is_live=self._is_live
+            )
         negative = sheet.values < 0
         table.notes.at(sheet.line[negative.any(axis=1)], "Took a negative count as missing")
         sheet.values[negative] = np.nan
@@ -179,7 +208,9 @@ class CounterFile:
             self._name_series(columns, one_channel=station is not None and len(columns) == 1)
         if station is not None:
             sheet = replace(sheet, stations=[station])
-        table.note_columns({"time": when.all, "station": stations, "count": columns})
+        table.note_columns(
+            {"time": when.all, "station": stations, "count": columns, "condition": known}
+        )
         self.channels, self.headers = renamed(table, self.channels, self.headers)
 
         cumulative = table.options.counts == "cumulative"
@@ -189,6 +220,19 @@ class CounterFile:
         if len(sheet.time) < len(rows.time):
             self.doubled = doubled_times(rows, times.zone)
         return differences(table, sheet) if cumulative and not self._is_live else sheet
+
+    def _may_be_channels(self, when: TimeColumns, columns: list[int]) -> bool:
+        """In the plain form, a file with nothing but temperatures may be of what is forecast."""
+        table = self._table
+        are_numbers = (is_weather(table.names[c]) and holds_numbers(table, c) for c in columns)
+        is_plain = is_own_layout(table) and end_column(table, when) is None
+        if not (columns and is_plain and table.given("condition") is None and all(are_numbers)):
+            return False
+        table.notes.say(
+            f"Took {table.listed(columns)} as what to forecast. It is taken as weather on a "
+            "device that has other channels, or with --column condition=NAME."
+        )
+        return True
 
     def _passes(self, sheet: Sheet) -> list[Pass]:
         return [
