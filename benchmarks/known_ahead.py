@@ -3,14 +3,15 @@
     python benchmarks/known_ahead.py FILE --test-from DATE [--until DATE] [--country US]
 
 FILE is the Metro Interstate Traffic Volume, or a part of it. For one that lacks the column
-`holiday`, --holidays adds the federal holidays as an owner's own file would. With --usual-only no
-model is trained, and the effects are fitted anew every four weeks.
+`holiday`, --holidays adds the federal holidays as an owner's own file would. A night runs every
+eight weeks of the test.
 """
 
 import argparse
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import date, timedelta
+from itertools import product
 from pathlib import Path
 
 import holidays
@@ -35,7 +36,7 @@ from nightfleet_tasks.traffic.training.usual import usual_counts
 from nightfleet_tasks.traffic.training.windows import steps_ahead
 
 WET, WET_HOURS = {"rain", "drizzle", "thunderstorm", "snow"}, 3
-REFIT_DAYS = 28
+REFIT_DAYS = 56
 
 Errors = tuple[Array, Array]  # the day of each forecast, and its absolute error
 
@@ -66,11 +67,14 @@ def kinds_of_day(records: Records) -> dict[str, Array]:
     return kinds | {"other days": others, "all days": everyday}
 
 
-def of_model(study: TrafficStudy, records: Records, test_from: date, seed: int) -> Errors:
-    trained = train(study.task, study, records, method="local", test_from=test_from, seed=seed)
-    tested = study.backtest(trained, test_from)
-    days = tested.terms.grid.day(steps_ahead(tested.terms, tested.origins))
-    return days.ravel(), np.abs(tested.forecast - tested.truth)[:, 0, :, 0].ravel()
+def of_model(study: TrafficStudy, records: Records, since: date, seeds: int) -> Iterator[Errors]:
+    firsts = range(day_number(since), max(records.tallies()) + 1, REFIT_DAYS)
+    for first, seed in product(firsts, range(seeds)):
+        known, day = records.during(range(first + REFIT_DAYS)), as_date(first)
+        trained = train(study.task, study, known, method="local", test_from=day, seed=seed)
+        tested = study.backtest(trained, day)
+        days = tested.terms.grid.day(steps_ahead(tested.terms, tested.origins))
+        yield days.ravel(), np.abs(tested.forecast - tested.truth)[:, 0, :, 0].ravel()
 
 
 def of_usual_counts(study: TrafficStudy, records: Records, test_from: date) -> Iterator[Errors]:
@@ -88,7 +92,7 @@ def of_usual_counts(study: TrafficStudy, records: Records, test_from: date) -> I
         yield terms.grid.day(steps), np.abs(usual - flows.at(steps)).ravel()
 
 
-def joined(parts: list[Errors]) -> Errors:
+def joined(parts: Iterator[Errors]) -> Errors:
     days, errors = map(np.concatenate, zip(*parts, strict=True))
     return days, errors
 
@@ -110,7 +114,6 @@ def main() -> None:
     parser.add_argument("--until", type=date.fromisoformat, default=date.max - timedelta(1))
     parser.add_argument("--country")
     parser.add_argument("--holidays", action="store_true")
-    parser.add_argument("--usual-only", action="store_true")
     parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
     study = TrafficStudy(Traffic(TrafficSettings(country=arguments.country)))
@@ -118,12 +121,10 @@ def main() -> None:
     records = records.during(range(day_number(arguments.until) + 1))
     records = with_holidays(records) if arguments.holidays else records
     kinds, both = kinds_of_day(records), (replace(records, conditions=Conditions()), records)
-    usual = (joined(list(of_usual_counts(study, its, arguments.test_from))) for its in both)
-    show("The usual count, a day ahead", kinds, *usual)
-    if not arguments.usual_only:
-        seeds = range(arguments.seeds)
-        runs = ([of_model(study, its, arguments.test_from, n) for n in seeds] for its in both)
-        show("The model, one to four hours ahead", kinds, *map(joined, runs))
+    usual = (of_usual_counts(study, its, arguments.test_from) for its in both)
+    show("The usual count, a day ahead", kinds, *map(joined, usual))
+    runs = (of_model(study, its, arguments.test_from, arguments.seeds) for its in both)
+    show("The model, one to four hours ahead", kinds, *map(joined, runs))
 
 
 if __name__ == "__main__":

@@ -141,13 +141,15 @@ def test_an_answer_says_what_moved_it_and_is_zero_for_a_closure(night, tmp_path)
     (tmp_path / "closed.csv").write_text(
         f"station,from,to,closed\na,{day(28)} 02:00,{day(28)},works\n"
     )
+    (tmp_path / "new.csv").write_text(f"station,date,strike\nb,{day(28)},yes\n")
     ingest(db, tmp_path / "closed.csv")
+    ingest(db, tmp_path / "new.csv")
     answer = traffic()[0].predict(db, served, TrafficQuestion(), lambda _: PeerSum(None, 0, "test"))
     ins = [each for each in answer.forecasts if each.channel == "in"]
     assert [each.high == 0 for each in ins if each.station == "a"] == [False, False, True, True]
     assert min(each.prediction for each in ins if each.station == "b") > 150
-    closure, fair = sorted(answer.known_ahead, key=lambda each: each.station)
-    assert (closure.factor, fair.value) == (0, "secret fair")
+    closure, fair, strike = sorted(answer.known_ahead, key=lambda each: each.name)
+    assert (closure.factor, fair.value, strike.factor) == (0, "secret fair", 1)
     assert fair.factor == pytest.approx(1.8, abs=0.2)
     assert '"event" is "secret fair", so +' in answer.in_words()
 

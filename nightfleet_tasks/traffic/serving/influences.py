@@ -7,12 +7,13 @@ import numpy as np
 from nightfleet_core.tables.notes import quoted
 from nightfleet_core.values import Array, Value
 from nightfleet_core.workdays import Calendar
-from nightfleet_tasks.traffic.records.reading.condition_names import AND, YES
+from nightfleet_tasks.traffic.records.reading.condition_names import AND, YES, is_weather
 from nightfleet_tasks.traffic.training.exposure import Exposure, exposures
 from nightfleet_tasks.traffic.training.factors import parts
 from nightfleet_tasks.traffic.training.tracks import Track
 
 _SLIGHT = 0.01
+_IN_WORDS = {0.0: "so it is closed", 1.0: "of which this release knows no effect"}
 
 
 class Influence(Value):
@@ -21,39 +22,48 @@ class Influence(Value):
     station: str
     name: str
     value: str  # empty just before or after an event
-    factor: float  # on the usual count; 0 for a closure
+    factor: float  # on the usual count; 0 for a closure, and 1 if no effect was learned
 
     def in_words(self) -> str:
         what = f"{quoted(self.name)}{f' is {quoted(self.value)}' * (self.value not in ('', YES))}"
-        change = f"{self.factor - 1:+.0%} on the usual count" if self.factor else "closed"
-        return f"Known ahead for {self.station}: {what}, so {change}."
+        change = _IN_WORDS.get(self.factor, f"so {self.factor - 1:+.0%} on the usual count")
+        return f"Known ahead for {self.station}: {what}, {change}."
 
 
 def influences(
     tracks: Sequence[Track], calendar: Calendar, steps: Sequence[Array], asked: Collection[str]
 ) -> list[Influence]:
     """For each track's steps. The tracks are a `Forecaster`'s, which have its effects."""
-    wanted = set(asked)
-    return [
-        Influence(
-            station=station, name=each.name, value=_value(each, step), factor=round(factor, 3)
-        )
-        for track, its in zip(tracks, steps, strict=True)
-        for each, place, step, factor in _strongest(track, calendar, its)
-        if (station := track.flows.stations[place]) in wanted and abs(factor - 1) >= _SLIGHT
-    ]
+    wanted, found = set(asked), dict[tuple[str, str], Influence]()
+    for track, its in zip(tracks, steps, strict=True):
+        for each, place, step, factor in _noteworthy(track, calendar, its):
+            if (station := track.flows.stations[place]) in wanted:
+                found[station, each.name] = Influence(
+                    station=station,
+                    name=each.name,
+                    value=_value(each, step),
+                    factor=round(factor, 3),
+                )
+    return list(found.values())
 
 
-def _strongest(
+def _noteworthy(
     track: Track, calendar: Calendar, steps: Array
 ) -> Iterator[tuple[Exposure, int, int, float]]:
-    for each in exposures(track.flows, track.terms.grid, steps):
-        closed = each.share(each.closing())
-        yield from ((each, at, int(closed.argmax()), 1 - float(closed.max())) for at in each.places)
+    """A station's place, a step and its factor. Of those for one name, the last says most."""
+    known = list(exposures(track.flows, track.terms.grid, steps))
+    for each in known:
+        if not is_weather(each.name) and (shares := each.share(each.telling())).any():
+            yield from ((each, place, int(shares.argmax()), 1.0) for place in each.places)
     for each, logs in parts(track.flows, track.terms.grid, calendar, steps):
         for place, its in zip(each.places, logs.swapaxes(0, 1), strict=True):
             step, channel = np.unravel_index(np.abs(its).argmax(), its.shape)
-            yield each, place, int(step), float(np.exp(its[step, channel]))
+            if abs(its[step, channel]) >= _SLIGHT:
+                yield each, place, int(step), float(np.exp(its[step, channel]))
+    for each in known:
+        if (shares := each.share(each.closing())).any():
+            left = 1 - float(shares.max())
+            yield from ((each, place, int(shares.argmax()), left) for place in each.places)
 
 
 def _value(each: Exposure, step: int) -> str:

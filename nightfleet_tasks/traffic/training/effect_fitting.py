@@ -29,6 +29,8 @@ _QUANTILES = 0.02, 0.25, 0.5, 0.75, 0.98
 _MOST_SLOTS = 48
 _FLOOR = 0.02  # of a station's mean, and one more: added to counts, so that a zero has a logarithm
 _PRIOR_DAYS, _PRIOR_HOLIDAYS, _MOST_LIKENESS = 0.25, 2, 1.25
+# In standard errors. An occasion has few days, so one that is real would seldom pass the other.
+_SURE_OF_WEATHER, _SURE_OF_OCCASIONS = 2.0, 1.0
 _ALWAYS = 0.6  # of the steps; what covers more is no occasion, and has no ordinary days beside it
 
 
@@ -161,10 +163,11 @@ class _Fitter:
         )
         days, total = self._grid.day(steps), weights.sum(axis=1, keepdims=True)
         mean = or_zero(ratio((weights * left).sum(axis=1, keepdims=True), total))
-        shared = fit_if_it_helps(table, mean, total, days)
+        sureness = _SURE_OF_WEATHER if effect.centre else _SURE_OF_OCCASIONS
+        shared = fit_if_it_helps(table, mean, total, days, sureness)
         own = np.zeros((len(shared), left.shape[1]))
         if left.shape[1] > 1:
-            own = fit_if_it_helps(table, left - table @ shared, weights, days)
+            own = fit_if_it_helps(table, left - table @ shared, weights, days, sureness)
         shape = steps.size, len(each.places), -1
         self._left[:, each.places] -= (table @ (shared + own)).reshape(shape)
         found = {each.station: _rows(shared.T)} if shared.any() else {}

@@ -1,6 +1,7 @@
 """By how much an owner's conditions multiply its usual counts, for any steps."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from nightfleet_tasks.traffic.training.grid import Flows, Grid
 _PARTS_OF_DAY = 8
 _DETAIL = 0.5  # the scale of a finer feature, which makes its weight four times as dear
 _COMING_AND_GOING = HOUR
+_LINGERS = 2 * HOUR  # a road stays wet, and one odd report of the weather counts less
 _MOST_LOG = 3.0
 
 
@@ -99,6 +101,7 @@ def features(each: Exposure, effect: Effect) -> Array:
     """(steps, features), all 0 where nothing is known."""
     spans, values = each.spans, span_features(each, effect)
     if effect.centre:
+        each = replace(each, starts=each.starts - _LINGERS, seconds=each.seconds + _LINGERS)
         known = each.shares(np.ones((len(values), 1)))
         return np.asarray(each.shares(values - effect.centre) / np.maximum(known, 1e-3))
     during = np.minimum(each.shares(values), 1)

@@ -5,15 +5,17 @@ import numpy as np
 from nightfleet_core.values import Array
 
 _FOLDS = 5
-_PENALTIES = 0.03, 0.3, 3.0, 30.0  # in days of evidence that there is no effect
-_SURENESS = 2.0  # standard errors, by which the gain must exceed zero
+_PENALTIES = 0.3, 3.0, 30.0, 300.0  # in days of evidence that there is no effect
 _REWEIGHINGS = 2
 
 
-def fit_if_it_helps(table: Array, targets: Array, weights: Array, days: Array) -> Array:
+def fit_if_it_helps(
+    table: Array, targets: Array, weights: Array, days: Array, sureness: float
+) -> Array:
     """(features, series), for targets and weights that are (rows, series).
 
     Errors of one day go together, so whole days are left out, and a day counts once in the test.
+    The gain must exceed zero by `sureness` standard errors.
     """
     none = np.zeros((table.shape[1], targets.shape[1]))
     rows = table.any(axis=1) & weights.any(axis=1)
@@ -41,7 +43,7 @@ def fit_if_it_helps(table: Array, targets: Array, weights: Array, days: Array) -
         firsts = np.flatnonzero(np.diff(day, prepend=-1))
         gains = np.add.reduceat(weights * (np.abs(targets) - np.abs(left)), firsts)
         error = gains.std(axis=0, ddof=1) / np.sqrt(distinct.size)
-        sure = gains.mean(axis=0) - _SURENESS * error
+        sure = gains.mean(axis=0) - sureness * error
         fitted = np.where(sure > best, np.linalg.solve(gram + penalty * unit, moment), fitted)
         best = np.maximum(best, sure)
     return fitted
