@@ -16,7 +16,8 @@ from export.model import Tensors
 from export.trace import Trace
 from export.tracing.modes import while_tracing
 from export.tracing.reading import Reader, name_of
-from export.tracing.shortcuts import WithoutNumbers, without_needless_work
+from export.tracing.shapes import WithoutNumbers
+from export.tracing.shortcuts import without_needless_work
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.formulas import axes_in, value_of
 from nightfleet_core.models.graphs import Port
@@ -27,6 +28,7 @@ _TRACED_LENGTH = 101
 LONGEST_AXIS = 5000
 
 
+@without_needless_work()
 def trace(
     model: nn.Module,
     function: Callable[[Tensors], Tensors],
@@ -42,9 +44,7 @@ def trace(
         for index, axis in enumerate(axes)
     }
     symbols = {length.node.expr: axis for axis, length in lengths.items()}
-    without_numbers = WithoutNumbers(shape_env=environment, allow_non_fake_inputs=True)
-    without_numbers.cache_enabled = False  # with free lengths, a hit is slower than the work
-    with without_numbers:
+    with WithoutNumbers(environment):
         tensors = {
             name: torch.empty(
                 [value_of(axis, lengths) for axis in port.shape],
@@ -68,7 +68,7 @@ def trace(
         return list(results.values())
 
     rules = {op: rule for op, rule in _decompositions().items() if name_of(op) not in kept}
-    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None), without_needless_work():
+    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
         module = make_fx(flat, rules, tracing_mode="symbolic")([*tensors.values()])
         calls = (node for node in reversed(module.graph.nodes) if node.op == "call_function")
         origins = {name_of(node.target): node.meta.get("origin", "") for node in calls}
