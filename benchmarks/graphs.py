@@ -12,9 +12,9 @@ from collections.abc import Callable
 
 import torch
 
+from export.building.declared import build
 from export.cache import compiled
-from export.check import Lengths, example
-from export.declared import build
+from export.checking.check import Lengths, example
 from nightfleet_core.models.graphs import Blueprint, Compiled
 from nightfleet_core.models.onnx_file import assemble
 from nightfleet_core.models.runtime import OnnxEngine, Session

@@ -2,19 +2,25 @@
 
 import onnx
 
-from export.check import check
-from export.counting import costs_of
-from export.declared import arguments_of, frozen_weights, layout_of, shared_weights
-from export.faults import explain
-from export.int8 import int8_graph
-from export.layers import FixedWidths, check_widths_stay_free, declared_layers, layers_of, leave_out
+from export.building.declared import arguments_of, frozen_weights, layout_of, shared_weights
+from export.checking.check import check
 from export.model import Model, Tensors, features_of
 from export.operators import RULES
-from export.parts import parts_of
-from export.torch_engine import compute
-from export.trace import Trace
+from export.running.parts import parts_of
+from export.running.torch_engine import compute
+from export.tracing.faults import explain
 from export.tracing.record import trace
-from export.translate import translate
+from export.tracing.trace import Trace
+from export.units.layers import (
+    FixedWidths,
+    check_widths_stay_free,
+    declared_layers,
+    layers_of,
+    leave_out,
+)
+from export.writing.counting import costs_of
+from export.writing.int8 import int8_graph
+from export.writing.translate import translate
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import LOSS, PEERS, SUMMARY, WEIGHT, Compiled, GraphName
 from nightfleet_core.models.onnx_file import readers

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from export.model import Model, Tensors
-from export.parts import evaluating
+from export.running.parts import evaluating
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import Port
 

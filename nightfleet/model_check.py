@@ -12,12 +12,12 @@ from pathlib import Path
 import torch
 
 from edge_agent.training.stepping import Stepping
-from export.check import finite_example, gradient_error
+from export.building.declared import check_model
+from export.checking.check import finite_example, gradient_error
 from export.compiler import compile_model
-from export.declared import check_model
-from export.faults import explain
-from export.layers import pruning_of
-from export.parts import parts_of, training
+from export.running.parts import parts_of, training
+from export.tracing.faults import explain
+from export.units.layers import pruning_of
 from export.wrapped import Checked
 from firmware_profiles.fitting import fit_step
 from firmware_profiles.profile import shipped_profiles

@@ -4,8 +4,8 @@ import math
 
 from export.operators.table import rule
 from export.operators.terms import Term
-from export.trace import Slot
-from export.writer import Writer
+from export.operators.writer import Writer
+from export.tracing.trace import Slot
 
 
 @rule("softplus")

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from export.operators.table import rule
-from export.trace import Length, Slot
-from export.writer import Unsupported, Writer
+from export.operators.writer import Unsupported, Writer
+from export.tracing.trace import Length, Slot
 
 _END = 2**63 - 1
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from export.operators.table import rule, rules
 from export.operators.terms import Term
-from export.trace import Slot
-from export.writer import Writer
+from export.operators.writer import Writer
+from export.tracing.trace import Slot
 
 
 def _alike(kind: str, w: Writer, out: Slot, *operands: Any) -> str:

@@ -8,8 +8,8 @@ import numpy as np
 
 from export.operators.arrangement import reshaped, transposed
 from export.operators.table import rule
-from export.trace import Length, Slot
-from export.writer import Unsupported, Writer
+from export.operators.writer import Unsupported, Writer
+from export.tracing.trace import Length, Slot
 
 Indices = Sequence[Slot | None]
 

@@ -6,8 +6,8 @@ from export.operators.arrangement import reshaped
 from export.operators.images.layout import batch_first, by_channel
 from export.operators.table import rule
 from export.operators.terms import Term
-from export.trace import Slot
-from export.writer import Writer
+from export.operators.writer import Writer
+from export.tracing.trace import Slot
 
 
 @rule("norm_by_statistics")

@@ -10,8 +10,8 @@ from onnx import TensorProto, helper
 
 from export.operators.table import rule
 from export.operators.terms import Term
-from export.trace import Slot
-from export.writer import Writer
+from export.operators.writer import Writer
+from export.tracing.trace import Slot
 
 Terms = list[Term]
 _ACTIVATIONS = {"RNN_TANH": "Tanh", "RNN_RELU": "Relu"}

@@ -8,8 +8,8 @@ import numpy as np
 
 from export.operators.table import rule, rules
 from export.operators.terms import Term
-from export.trace import Slot
-from export.writer import Unsupported, Writer
+from export.operators.writer import Unsupported, Writer
+from export.tracing.trace import Slot
 
 
 @rule("mm")

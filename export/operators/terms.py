@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from export.trace import Slot
-from export.writer import Writer
+from export.operators.writer import Writer
+from export.tracing.trace import Slot
 
 
 class Term:

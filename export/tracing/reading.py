@@ -9,7 +9,7 @@ import sympy  # type: ignore[import-untyped]
 import torch
 from torch import fx
 
-from export.trace import Call, Slot
+from export.tracing.trace import Call, Slot
 
 
 def name_of(op: Any) -> str:

@@ -13,11 +13,11 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 
 from export.model import Tensors
-from export.trace import Trace
 from export.tracing.modes import while_tracing
 from export.tracing.reading import Reader, name_of
 from export.tracing.shapes import WithoutNumbers
 from export.tracing.shortcuts import without_needless_work
+from export.tracing.trace import Trace
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.formulas import axes_in, value_of
 from nightfleet_core.models.graphs import Port

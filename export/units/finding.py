@@ -9,10 +9,10 @@ import torch
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from export.faults import explain
 from export.model import Model, Tensors, features_of
-from export.parts import parts_of
-from export.torch_engine import compute
+from export.running.parts import parts_of
+from export.running.torch_engine import compute
+from export.tracing.faults import explain
 from export.units.axes import NO_LAYER, Axes, Axis, fresh, join, keep_whole, runs_of
 from export.units.following import Following
 from export.units.rules import rule_for

@@ -1,6 +1,7 @@
 import pytest
 
-from export import cache, worker
+from export import cache
+from export.cache import worker
 from tests.cameras.scenes import write_backbone
 
 
@@ -9,7 +10,7 @@ def compiles_in_this_process(tmp_path_factory):
     """A child would spend most of its time on importing torch and timm."""
 
     def compile_here(blueprint, seed, entry):
-        worker._fill(entry, blueprint, seed)
+        worker.fill(entry, blueprint, seed)
         return entry.load()
 
     with pytest.MonkeyPatch.context() as patch:

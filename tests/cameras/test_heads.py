@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional
 
 from coordinator.jobs.jobs import make_job
-from export.declared import build
+from export.building.declared import build
 from nightfleet.exporting import Export
 from nightfleet_core.errors import Refusal
 from nightfleet_core.plugins import make_task

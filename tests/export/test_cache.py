@@ -12,10 +12,10 @@ from numpy.testing import assert_array_equal
 from safetensors.numpy import save_file
 from safetensors.torch import load_file
 
+from export.building.declared import build, shared_weights
 from export.cache import compiled
-from export.declared import build, shared_weights
-from export.fingerprint import fingerprint
-from export.provenance import built_from_outside_data
+from export.cache.fingerprint import fingerprint
+from export.cache.provenance import built_from_outside_data
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import Blueprint
 from tests.export.models import Line

@@ -3,11 +3,11 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from export.check import example
+from export.building.declared import build, layout_of, shared_weights
+from export.checking.check import example
 from export.compiler import compile_graphs
-from export.declared import build, layout_of, shared_weights
 from export.operators import RULES
-from export.torch_engine import TorchEngine
+from export.running.torch_engine import TorchEngine
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import Blueprint, Private
 from nightfleet_core.models.runtime import OnnxEngine

@@ -6,11 +6,11 @@ import pytest
 import torch
 from torch import nn
 
+from export.building.declared import frozen_weights, layout_of, shared_weights
 from export.compiler import trace_of
 from export.converters.conversion import Conversion
-from export.declared import frozen_weights, layout_of, shared_weights
-from export.translate import translate
 from export.wrapped import Checked
+from export.writing.translate import translate
 from nightfleet import Refusal
 from nightfleet_core.models.graphs import Layout, Port
 from nightfleet_core.models.onnx_file import assemble

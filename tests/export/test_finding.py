@@ -9,10 +9,10 @@ from numpy.testing import assert_allclose
 from torch import nn
 from torch.nn import functional as fn
 
+from export.building.declared import layout_of, shared_weights
 from export.compiler import compile_graphs
-from export.declared import layout_of, shared_weights
-from export.layers import pruning_of
-from export.torch_engine import TorchEngine
+from export.running.torch_engine import TorchEngine
+from export.units.layers import pruning_of
 from export.wrapped import Checked
 from nightfleet_core.models.pruning import magnitudes, mask_by_magnitude, prune
 from nightfleet_core.models.runtime import OnnxEngine

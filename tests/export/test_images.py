@@ -9,8 +9,8 @@ from torch import nn
 from torch.nn import functional as fn
 from torch.nn.utils.parametrizations import weight_norm
 
+from export.building.declared import frozen_weights, shared_weights
 from export.compiler import compile_graphs
-from export.declared import frozen_weights, shared_weights
 from export.wrapped import Checked
 from nightfleet_core.models.graphs import Layer
 from nightfleet_core.models.onnx_file import assemble

@@ -3,9 +3,9 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
+from export.building.declared import layout_of, shared_weights
 from export.compiler import compile_graphs
-from export.declared import layout_of, shared_weights
-from export.layers import check_layers
+from export.units.layers import check_layers
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.pruning import prune
 from nightfleet_core.models.runtime import OnnxEngine

@@ -6,8 +6,8 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from torch import nn
 
+from export.building.declared import build, frozen_weights
 from export.compiler import compile_model
-from export.declared import build, frozen_weights
 from export.wrapped import Checked
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import Blueprint

@@ -8,6 +8,14 @@ from export.compiler import compile_graphs
 from tests.export.models import Formula
 
 
+def repeats(x):
+    """A repeated operator's result is a view of its own argument, and has its own type."""
+    one, other = x * 2, x * 3
+    rows = one[:, 1], other[:, 1]
+    other += 1
+    return rows[0] * rows[1] * ((x[:, 0] > 0) * 2 + (x[:, 0] > 0) * 2.0)
+
+
 def in_place(x):
     y = x.clone()
     y[:, 1] *= 2
@@ -72,6 +80,7 @@ FORMULAS = {
         + fn.binary_cross_entropy_with_logits(x, x.detach().sigmoid())
     ),
     "in place": in_place,
+    "repeats": repeats,
 }
 
 

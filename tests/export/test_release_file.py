@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx import helper, numpy_helper
 
-from export.check import example
-from export.torch_engine import TorchEngine
+from export.checking.check import example
+from export.running.torch_engine import TorchEngine
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.onnx_file import assemble
 from nightfleet_core.models.runtime import OnnxEngine, Session

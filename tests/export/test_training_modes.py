@@ -5,11 +5,11 @@ import pytest
 import torch
 from torch import nn
 
-from export.check import example
+from export.building.declared import check_model, frozen_weights, shared_weights
+from export.checking.check import example
 from export.compiler import compile_graphs
-from export.declared import check_model, frozen_weights, shared_weights
-from export.faults import explain
 from export.operators import RULES
+from export.tracing.faults import explain
 from export.wrapped import Checked
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import NOISE, NOISE_LENGTH

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from coordinator.jobs.jobs import make_job
 from edge_agent.training.round import Round
-from export.declared import build
+from export.building.declared import build
 from nightfleet.simulation.fleet import AMPLE
 from nightfleet_core.methods.fedavg.train import FedAvg
 from nightfleet_core.models.graphs import NOISE, Blueprint

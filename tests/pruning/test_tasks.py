@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from export.declared import build, shared_weights
+from export.building.declared import build, shared_weights
 from nightfleet_core.footprint import footprint_of
 from nightfleet_core.methods.combiner import average
 from nightfleet_core.methods.update import Update

@@ -21,7 +21,7 @@ from coordinator.jobs import jobs
 from coordinator.jobs.waiting import wait_for_night
 from coordinator.records import Night
 from coordinator.rules.phases.survey import brief
-from export.declared import build, layout_of
+from export.building.declared import build, layout_of
 from nightfleet.experiment import Experiment
 from nightfleet.local_fleet import LocalFleet
 from nightfleet_core.plugins import find_task

@@ -9,8 +9,8 @@ from export.operators.images.kernels import Dense, Depthwise
 from export.operators.images.layout import batch_first, batch_last, by_channel
 from export.operators.images.strips import Side
 from export.operators.table import rule, rules
-from export.trace import Slot
-from export.writer import Writer
+from export.operators.writer import Writer
+from export.tracing.trace import Slot
 from nightfleet_core.models.onnx_file import WIDTH_OF
 
 _MANY_PIXELS = 400  # from here on, mirroring a kernel costs less than what it saves

@@ -10,8 +10,8 @@ import numpy as np
 
 from export.operators.arrangement import reshaped, transposed
 from export.operators.images.strips import Side, Strips, rows_read
-from export.trace import Length, Slot
-from export.writer import Writer
+from export.operators.writer import Writer
+from export.tracing.trace import Length, Slot
 from nightfleet_core.values import Array
 
 _MANY_PIXELS = 100  # from here on, turning a kernel's gradient costs less than turning the patches

@@ -8,8 +8,8 @@ import math
 from collections.abc import Sequence
 
 from export.operators.arrangement import reshaped, transposed
-from export.trace import Length, Slot
-from export.writer import Writer
+from export.operators.writer import Writer
+from export.tracing.trace import Length, Slot
 
 
 def batch_last(w: Writer, x: Slot) -> str:

@@ -7,8 +7,8 @@ from typing import Any
 from export.operators.arrangement import reshaped
 from export.operators.images.layout import batch_first, batch_last
 from export.operators.table import rule
-from export.trace import Slot
-from export.writer import Writer
+from export.operators.writer import Writer
+from export.tracing.trace import Slot
 
 Numbers = Sequence[int]  # one for each side
 

@@ -9,8 +9,8 @@ from export.operators.arrangement import reshaped
 from export.operators.images.blends import Blend, blend_of, reversed_blend
 from export.operators.images.layout import batch_first, batch_last
 from export.operators.table import rule
-from export.trace import Length, Slot
-from export.writer import Writer
+from export.operators.writer import Writer
+from export.tracing.trace import Length, Slot
 
 _DENSE_BELOW = 24  # places on an axis for each that is read: up to here, a product beats copies
 _EDGES = {"reflect": "reflect", "replicate": "edge"}

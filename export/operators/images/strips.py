@@ -13,8 +13,8 @@ import numpy as np
 from export.operators.arrangement import reshaped
 from export.operators.images.blends import reversed_blend
 from export.operators.images.resampling import along_middle
-from export.trace import Length
-from export.writer import Writer
+from export.operators.writer import Writer
+from export.tracing.trace import Length
 from nightfleet_core.values import Array
 
 BLANK = -1  # stands for a row of padding

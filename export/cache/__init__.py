@@ -9,8 +9,8 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from export.entries import CacheEntry
-from export.fingerprint import fingerprint
+from export.cache.entries import CacheEntry
+from export.cache.fingerprint import fingerprint
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import Blueprint, Compiled
 
@@ -43,7 +43,7 @@ def _compile(blueprint: Blueprint, seed: int, entry: CacheEntry) -> Compiled:
     # The child must import the very modules that were fingerprinted.
     settings = {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"}
     with subprocess.Popen(
-        [sys.executable, "-P", "-m", "export.worker"],
+        [sys.executable, "-P", "-m", "export.cache.worker"],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from export.model import Model
-from export.parts import COUNTER, parts_of
+from export.running.parts import COUNTER, parts_of
 from export.wrapped import Wrapped
 from nightfleet_core.models.graphs import StateNames
 from nightfleet_core.models.statistics import STATISTIC

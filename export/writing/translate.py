@@ -6,8 +6,8 @@ import numpy as np
 from onnx import NodeProto, ValueInfoProto, helper
 
 from export.operators import RULES
-from export.trace import Call, Slot, Trace
-from export.writer import Unsupported, Writer
+from export.operators.writer import Unsupported, Writer
+from export.tracing.trace import Call, Slot, Trace
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import GRADIENT
 

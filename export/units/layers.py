@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 from export.model import Model
-from export.parts import parts_of
-from export.trace import Trace
+from export.running.parts import parts_of
+from export.tracing.trace import Trace
 from export.units.finding import find_layers
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.formulas import axes_in, spelled, value_of

@@ -7,7 +7,7 @@ import sys
 import threading
 from pathlib import Path
 
-from export.entries import CacheEntry
+from export.cache.entries import CacheEntry
 from nightfleet_core.models.graphs import Blueprint
 
 
@@ -17,9 +17,9 @@ def main() -> int:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     blueprint = Blueprint.model_validate_json(order["blueprint"])
     try:
-        _fill(CacheEntry(Path(order["folder"]), order["seed"]), blueprint, order["seed"])
+        fill(CacheEntry(Path(order["folder"]), order["seed"]), blueprint, order["seed"])
     except Exception as error:
-        from export.faults import explain
+        from export.tracing.faults import explain
 
         sys.stdout.flush()
         print("\n" + explain(error), flush=True)
@@ -32,10 +32,10 @@ def _end_with_parent() -> None:
     os._exit(1)
 
 
-def _fill(entry: CacheEntry, blueprint: Blueprint, seed: int) -> None:
+def fill(entry: CacheEntry, blueprint: Blueprint, seed: int) -> None:
     # Imported late, so that the parent is watched during the seconds that this takes.
-    from export.declared import build, frozen_weights, shared_weights
-    from export.provenance import built_from_outside_data, digest_of
+    from export.building.declared import build, frozen_weights, shared_weights
+    from export.cache.provenance import built_from_outside_data, digest_of
 
     if entry.may_be_stale or not entry.has_graphs():
         # Graphs serve every seed, so none may shape them.

@@ -19,7 +19,7 @@ _TOOLS = ("torch", "onnx")
 
 def fingerprint(blueprint: Blueprint) -> str:
     own = [
-        *sorted(Path(__file__).parent.rglob("*.py")),
+        *sorted(Path(__file__).parents[1].rglob("*.py")),
         *map(Path, (graphs.__file__, costs.__file__)),
     ]
     sources = [*_sources(_module_of(blueprint)), *(file.read_bytes() for file in own)]

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from export.check_inputs import Lengths, disturbed, inputs_to_try, shape_of
-from export.declared import arguments_of, frozen_weights, shared_weights
-from export.layers import whole_widths
+from export.building.declared import arguments_of, frozen_weights, shared_weights
+from export.checking.inputs import Lengths, disturbed, inputs_to_try, shape_of
 from export.model import Model, features_of
-from export.parts import parts_of
-from export.torch_engine import TorchEngine
+from export.running.parts import parts_of
+from export.running.torch_engine import TorchEngine
+from export.units.layers import whole_widths
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.formulas import axes_in
 from nightfleet_core.models.graphs import (

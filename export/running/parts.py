@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.distributions import Distribution
 
 from export.model import Model, Tensors, features_of
-from export.noise import Drawing
+from export.running.noise import Drawing
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import PEERS, SUMMARY, Port
 from nightfleet_core.models.statistics import STATISTIC

@@ -6,10 +6,10 @@ import random
 import numpy as np
 import torch
 
-from export.layers import check_layers, free_shape, layers_of
+from export.building.state_names import state_names_of
 from export.model import Model, Tensors, declared, features_of
-from export.parts import parts_of
-from export.state_names import state_names_of
+from export.running.parts import parts_of
+from export.units.layers import check_layers, free_shape, layers_of
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import (
     NOISE,

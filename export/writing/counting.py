@@ -7,10 +7,10 @@ from functools import cache, reduce
 from itertools import accumulate, product
 from typing import Any
 
-from export.layers import pruning_of, whole_widths
 from export.model import Model
-from export.parts import parts_of
-from export.trace import Call, Length, Slot, Trace
+from export.running.parts import parts_of
+from export.tracing.trace import Call, Length, Slot, Trace
+from export.units.layers import pruning_of, whole_widths
 from nightfleet_core.models.costs import Costs, GraphCost
 from nightfleet_core.models.formulas import Terms, spelled
 from nightfleet_core.models.graphs import WEIGHT, GraphName

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from export.trace import Length, Slot
+from export.tracing.trace import Length, Slot
 from nightfleet_core.errors import Refusal
 
 # The functions in formulas of free lengths, by their names in sympy and torch.

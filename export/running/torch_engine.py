@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from export.model import Model, Tensors, features_of
-from export.noise import Drawing
-from export.parts import COUNTER, call_with, evaluating, parts_of, training
-from export.widths import fitted_to_widths
+from export.running.noise import Drawing
+from export.running.parts import COUNTER, call_with, evaluating, parts_of, training
+from export.running.widths import fitted_to_widths
 from nightfleet_core.models.graphs import (
     GRADIENT,
     LOSS,

@@ -1,0 +1,1 @@
+"""Builds a model from its blueprint, and reads its layout from what it declares."""

@@ -1,0 +1,1 @@
+"""Runs compiled graphs beside torch, and refuses a model whose graphs differ from it."""

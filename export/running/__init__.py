@@ -1,0 +1,1 @@
+"""Runs a model in torch as a pure function of its weights, a batch and the noise."""

@@ -1,0 +1,1 @@
+"""Turns traces into what a compiled model holds: its ONNX graphs and their costs."""
