@@ -11,12 +11,14 @@ from functools import partial
 
 from coordinator.broker.supervisor import Broker
 from coordinator.endpoint import CoordinatorEndpoint
+from coordinator.home.authority import certify_host
 from coordinator.home.folder import RESTORE, Home
 from coordinator.home.schedule import due_night, missed_night
 from coordinator.jobs.alarm import Alarm
 from coordinator.jobs.cautions import is_spent
 from coordinator.members import members
 from coordinator.members.carrying import ListWatch
+from coordinator.members.moving import AddressWatch
 from coordinator.records import Night
 from coordinator.rules.effects import Work
 from coordinator.sealed_mqtt import SealedMqtt
@@ -42,6 +44,7 @@ PROBE_SECONDS = 60.0
 
 
 def run(home: Home) -> None:
+    certify_host(home.credentials, home.settings.http.host)
     with running_on(home.folder, "coordinator"), serving_http(home), Broker(home) as broker:
         settings = home.settings
         log.info("Broker: %s, at %s. Dashboard: %s", broker.kind, settings.mqtt, settings.dashboard)
@@ -137,6 +140,7 @@ class _Service:
             threading.Thread(target=self._probe, daemon=True).start()
 
     def _probe(self) -> None:
+        self._link.find_rate()
         while problem := self._link.find_problem():
             if problem != self._obstacle:
                 log.warning("%s", problem)
@@ -158,6 +162,7 @@ class _Run:
         self._awaited_at = 0.0
         self._last_line = ""
         self._removals = ListWatch(home)
+        self._addresses = AddressWatch(home)
         self._unconfirmed: set[str] = set()
         # Deadlines must not drift with the wall clock, yet stored moments should read as dates.
         self._clock_offset = time.time() - time.monotonic()
@@ -181,6 +186,7 @@ class _Run:
             self.node.receive(device, packet, self.now())
 
     def step(self) -> None:
+        self.node.rules.presence.broker_rate = self._link.rate
         for device, packet in self.node.step(self.now(), self._link.room):
             if device in self._unconfirmed:
                 self._ask_for_removals(device)
@@ -190,6 +196,7 @@ class _Run:
 
     def follow_commands(self) -> None:
         self.node.rules.announce_removals(self._removals.digest(), self.now())
+        self.node.rules.announce_addresses(self._addresses.current(), self.now())
         if (changes := self._store.outside_changes()) == self._seen_changes:
             return
         self._seen_changes = changes

@@ -6,6 +6,7 @@ A message, a finished chore or a tick goes in. Messages to send and chores to do
 from dataclasses import dataclass
 
 from nightfleet_core.protocol import messages as m
+from nightfleet_core.protocol.addresses import HostPort
 from nightfleet_core.protocol.pace import Reminder, beat_seconds
 from nightfleet_core.storage.blobs import Blob
 from nightfleet_core.terms import Holdings
@@ -44,6 +45,7 @@ class DeviceRules:
         self.heard_at: float | None = None  # from the coordinator
         self.clock_offset: float | None = None  # add it to `now` for the coordinator's time
         self.removals: m.Removals | None = None  # as the coordinator last told them
+        self.addresses: tuple[HostPort, ...] = ()  # that it has told, until they are stored
         self._turn: m.Turn | None = None  # of the newest order, also one that was declined
         self._part: m.Part | None = None
         self._repeat_part = Reminder(0, 0, 0)
@@ -84,12 +86,18 @@ class DeviceRules:
     def notice(self, notices: dict[str, str], now: float) -> None:
         self._change_hello(now, notices=notices)
 
+    def have_stored(self, addresses: tuple[HostPort, ...], now: float) -> None:
+        """Also when they are the same as before: the coordinator tells them until it hears this."""
+        self.hello = self.hello.with_(addresses=addresses)
+        self._say_hello(now)
+
     def receive(self, message: m.Message, now: float) -> None:
         self.heard_at = now
         match message:
             case m.Welcome(ended=ended, wants_hello=wants_hello):
                 self._last_ended = max(self._last_ended, ended)
                 self._stretch, self.removals = message.stretch, message.removals
+                self.addresses = message.addresses
                 if message.clock is not None:
                     self.clock_offset = message.clock - now
                 if self._turn is not None and self._turn.night <= ended:

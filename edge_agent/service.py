@@ -5,6 +5,7 @@ import secrets
 import sqlite3
 import threading
 import time
+from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
 
@@ -28,6 +29,7 @@ from edge_agent.serving.shelf import Shelf
 from edge_agent.training.process import TrainerProcess
 from edge_agent.uplink.sealed_mqtt import SealedMqtt
 from nightfleet_core import memory
+from nightfleet_core.errors import Refusal
 from nightfleet_core.inbox import Call, Inbox
 from nightfleet_core.logs import LOCAL
 from nightfleet_core.processes import on_stop_signal
@@ -93,6 +95,8 @@ class _Service:
             home=str(home.folder.absolute()),
             hindrance=lambda order: self._watch.hindrance(order, self._fleet_clock()),
         )
+        rules = self._endpoint.rules
+        rules.hello = rules.hello.with_(addresses=home.identity.told_addresses)
         self._trainer = TrainerProcess(home, self._is_wanted)
         self._chores: SimpleQueue[Chore | None] = SimpleQueue()
         self._open_chores = 0
@@ -148,6 +152,11 @@ class _Service:
     def _keep_house(self, api: HostPort) -> None:
         rules, now = self._endpoint.rules, time.monotonic()
         self._mqtt.tick(rules.removals)
+        if addresses := rules.addresses:
+            rules.addresses = ()  # on a failing disk, the next welcome brings them again
+            with suppress(Refusal):
+                self._home.change_identity(told_addresses=addresses)
+                rules.have_stored(addresses, now)
         self._home.events.look_for_marks()
         stamp = stamp_of(self._home.folder)
         if stamp != self._stamp and self._news_of_records.take(now):

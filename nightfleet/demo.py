@@ -199,7 +199,7 @@ def _end_day(fleet: LocalFleet, job: str, tell: Tell) -> None:
     night = store.add_night(store.job(job))
     assert night is not None
     tell(wait_for_night(fleet.coordinator, night.number, lambda _: None)[0].in_words())
-    folder = shlex.quote(str(next(iter(fleet.agents.values())).folder))
+    quoted_home = shlex.quote(str(next(iter(fleet.agents.values())).folder))
     tell("\nThe day is over, and the fleet keeps running. Try the dashboard, and:")
-    for command in ("alarms --closed", "report"):
-        tell(f"  nightfleet agent {command} --home {folder}")
+    tell(f"  nightfleet agent alarms --closed --home {quoted_home}")
+    tell(f"  nightfleet agent report --home {quoted_home}")

@@ -57,9 +57,9 @@ def play_day(
                 news = each["text"] if each["until"] is None else "over."
                 tell(f"  Alarm for {each['subject']}: {news}")
         time.sleep(max(due - time.monotonic(), 0))
-    folder, card = shlex.quote(str(home.folder)), _ask(home, "/scorecard/traffic")
+    quoted_home, card = shlex.quote(str(home.folder)), _ask(home, "/scorecard/traffic")
     shown = scorecard_table(card, len(card["days"]))
-    tell(f"\n$ nightfleet agent scorecard traffic --home {folder}")
+    tell(f"\n$ nightfleet agent scorecard traffic --home {quoted_home}")
     tell("\n".join([table(shown.header, shown.rows), *scorecard_remarks(card)]))
     return True
 

@@ -7,19 +7,18 @@ matters by itself, so a broker's queues could only deliver stale copies, and gro
 import logging
 import random
 import socket
-import ssl
 import sys
 import threading
-import time
 from collections import deque
 from collections.abc import Callable
-from itertools import cycle
+from itertools import cycle, product
 from typing import Any
 
 from paho.mqtt.client import Client, MQTTMessage
 from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
+from nightfleet_core.dialling import cause_of
 from nightfleet_core.protocol.addresses import BrokerAddress
 from nightfleet_core.trust.login import Login
 from nightfleet_core.trust.tls import Credentials
@@ -29,8 +28,7 @@ log = logging.getLogger(__name__)
 KEEPALIVE_SECONDS, CONNECT_SECONDS = 60, 10
 # paho bounds no queue at QoS 0, and a pulled cable goes unnoticed for two keepalives.
 ROOM_BYTES, MAX_UNSENT_BYTES = 2**20, 16 * 2**20
-
-_NOT_YET_VALID, _EXPIRED = 9, 10  # OpenSSL's codes
+RESUBSCRIBE_SECONDS = 15.0  # after a refusal: a broker's rules can change while it runs
 
 
 class Connection:
@@ -54,8 +52,10 @@ class Connection:
         self.is_up = False
         self.problem = ""  # why it is not up
         # In a random order, which spreads a fleet over a cluster.
-        self._nodes = cycle(random.sample(broker.nodes, len(broker.nodes)))
-        self._broker = next(self._nodes)
+        nodes, ways = random.sample(broker.nodes, len(broker.nodes)), credentials.ways_into(broker)
+        self._attempts = cycle(product(ways, nodes))
+        self._broker = nodes[0]
+        self._resubscribing: threading.Timer | None = None
         self._credentials = credentials
         self._subscription = subscription
         self._on_packet = on_packet
@@ -72,9 +72,11 @@ class Connection:
         )
         client.ws_set_options(broker.path)
         client.connect_timeout = CONNECT_SECONDS
-        self._tls = credentials.for_broker(broker)
+        self._tls = ways[-1]  # the one with our certificate
         if self._tls is not None:
             client.tls_set_context(self._tls)
+        if (proxy := credentials.proxy()) is not None:
+            client.proxy_set(**proxy.for_pysocks())
         if (login := Login.load(credentials.broker_login)) is not None:
             client.username_pw_set(*login)
         # paho adds no jitter, and a whole fleet would come back in the same instant.
@@ -119,7 +121,7 @@ class Connection:
 
     def _choose_node(self, client: Client, _: Any) -> None:
         """Each attempt goes to the next node of a cluster."""
-        self._broker = next(self._nodes)
+        client._ssl_context, self._broker = next(self._attempts)
         # paho's setters refuse while it connects, and `connect_async` would race with `disconnect`.
         client._host, client._port = self._broker.host, self._broker.port
 
@@ -139,6 +141,9 @@ class Connection:
     ) -> None:
         if any(code.is_failure for code in codes):
             self._lost(f"May not subscribe to {self._subscription} at")
+            if self._resubscribing is not None:
+                self._resubscribing.cancel()
+            self._resubscribing = ask_again_later(lambda: client.subscribe(self._subscription))
             return
         if self._advice:
             log.info("Connected to the broker at %s.", self._broker)
@@ -161,13 +166,12 @@ class Connection:
             log.warning("%s It keeps trying. %s", self.problem, self._advice)
 
 
-def cause_of(error: BaseException | None) -> str:
-    """Why a connection failed."""
-    if not isinstance(error, ssl.SSLCertVerificationError):
-        return str(getattr(error, "strerror", None) or error or "")
-    if error.verify_code in (_NOT_YET_VALID, _EXPIRED):
-        return f"{error.verify_message} by this machine's clock, which says {time.ctime()}"
-    return f"its certificate is not trusted: {error.verify_message}"
+def ask_again_later(subscribe: Callable[[], object]) -> threading.Timer:
+    """On a connection that has ended meanwhile, subscribing does nothing."""
+    timer = threading.Timer(RESUBSCRIBE_SECONDS, subscribe)
+    timer.daemon = True
+    timer.start()
+    return timer
 
 
 def send_without_delay(client: Client, _: Any, connection: Any) -> None:

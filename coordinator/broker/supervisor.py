@@ -26,6 +26,11 @@ START_SECONDS = 60
 RESTART_SECONDS = 2.0
 MAX_LOG_BYTES = 2**20
 
+_APPARMOR = (
+    " Where AppArmor confines Mosquitto, as on Ubuntu, it reads only /etc/mosquitto. Let it read "
+    "the coordinator's folder too, in /etc/apparmor.d/local/mosquitto."
+)
+
 
 class Broker:
     """The coordinator's own MQTT broker, run as a child process and restarted if it stops."""
@@ -52,11 +57,7 @@ class Broker:
                 'or choose the broker "embedded".'
             )
         else:
-            self.kind = "embedded (amqtt)"
-            module = "coordinator.broker.embedded"
-            arguments = settings.listen, str(settings.mqtt.port), settings.fleet
-            files = home.credentials.folder, self._revocation_list
-            self._command = [sys.executable, "-P", "-m", module, *arguments, *files]
+            self._choose_embedded()
 
     def __enter__(self) -> "Broker":
         if not self._command:
@@ -69,12 +70,13 @@ class Broker:
         self._home.listen(self.address.port, "MQTT").close()
         self._write_revocations(revoked_addresses(self._home.store()))
         _allow_many_connections()
-        process = self._start()
-        while not _accepts(self.address):
-            if process.poll() is not None or time.monotonic() > self._started_at + START_SECONDS:
-                self.__exit__()
-                raise Refusal(f"The broker, {self.kind}, did not start. {last_words(self._log)}")
-            time.sleep(0.05)
+        fault = self._fault_at_start()
+        if fault and self.kind == "Mosquitto" and self._home.settings.broker == "auto":
+            log.warning("%s The embedded broker takes its place.", fault)
+            self._choose_embedded()
+            fault = self._fault_at_start()
+        if fault:
+            raise Refusal(fault)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -98,6 +100,24 @@ class Broker:
         elif time.monotonic() > self._started_at + RESTART_SECONDS:
             log.warning("The broker stopped, and is started again. %s", last_words(self._log))
             self._start()
+
+    def _choose_embedded(self) -> None:
+        settings, module = self._home.settings, "coordinator.broker.embedded"
+        arguments = settings.listen, str(settings.mqtt.port), settings.fleet
+        files = self._home.credentials.folder, self._revocation_list
+        self.kind = "embedded (amqtt)"
+        self._command = [sys.executable, "-P", "-m", module, *arguments, *files]
+
+    def _fault_at_start(self) -> str | None:
+        process = self._start()
+        while not _accepts(self.address):
+            if process.poll() is not None or time.monotonic() > self._started_at + START_SECONDS:
+                self.__exit__()
+                words = last_words(self._log)
+                hint = _APPARMOR if "Unable to open config file" in words else ""
+                return f"The broker, {self.kind}, did not start. {words}{hint}"
+            time.sleep(0.05)
+        return None
 
     def _write_revocations(self, addresses: list[str]) -> None:
         # By its heading we see that it is unchanged, and so can start on a full disk.

@@ -97,6 +97,15 @@ class Authority:
         )
 
 
+def certify_host(credentials: Credentials, host: str) -> None:
+    """After a move, for browsers and Prometheus. Devices go by the key, and that stays."""
+    certificate = keys.load_certificate(credentials.certificate)
+    hosts = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    if _host(host) not in hosts:
+        renewed = Authority(credentials)._for_coordinator(keys.key_in(certificate), host)
+        write_atomically(credentials.certificate, renewed)
+
+
 def _draft(
     subject: x509.Name, key: keys.PublicKey, issuer: x509.Name, serial: int, ends: datetime
 ) -> x509.CertificateBuilder:

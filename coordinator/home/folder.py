@@ -1,6 +1,7 @@
 """The coordinator's folder."""
 
 import errno
+import shlex
 import socket
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,7 +46,7 @@ class Home:
         if not path.exists():
             raise Refusal(
                 f"There is no coordinator in {folder}. Give its folder with --home, or make one: "
-                f"nightfleet coordinator init --home {folder}"
+                f"nightfleet coordinator init --home {shlex.quote(str(folder))}"
             )
         finish_swap(folder)
         try:
@@ -59,7 +60,8 @@ class Home:
         if path.exists():
             raise Refusal(
                 f"There is a coordinator in {folder} already, and it is unchanged. "
-                f"To move its addresses or ports, edit {path}. For a new fleet, use another --home."
+                "To change its name or ports, see `nightfleet coordinator move`. For a new fleet, "
+                "use another --home."
             )
         if (folder / "device.json").exists():
             raise Refusal(f"{folder} is an agent's folder. Give another --home.")
@@ -69,8 +71,12 @@ class Home:
         Authority.create(home.credentials, settings.fleet, settings.http.host)
         if login is not None:
             login.save(home.credentials.broker_login)
-        write_atomically(path, settings.model_dump_json(indent=2).encode() + b"\n")
-        return home
+        return home.change_settings(settings)
+
+    def change_settings(self, settings: Settings) -> "Home":
+        text = settings.model_dump_json(indent=2) + "\n"
+        write_atomically(self.folder / SETTINGS_FILE, text.encode())
+        return Home(self.folder, settings)
 
     @property
     def credentials(self) -> Credentials:

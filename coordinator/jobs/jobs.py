@@ -1,5 +1,6 @@
 """What an operator does to jobs. Each is checked now, so that no mistake waits for 02:00."""
 
+import shlex
 import time
 from collections.abc import Collection
 
@@ -200,6 +201,6 @@ def _between_nights(store: Store, name: str) -> Job:
     if any(night.job.name == job.name for night in store.open_nights()):
         raise Refusal(
             f"A night of {name} is open, so nothing changed. Try again when it has ended, "
-            f"or end it now: nightfleet job cancel {name}"
+            f"or end it now: nightfleet job cancel {shlex.quote(name)}"
         )
     return job

@@ -1,5 +1,6 @@
 """Follows a night from outside the coordinator's process, through its database."""
 
+import shlex
 import time
 from collections.abc import Callable
 
@@ -22,7 +23,7 @@ def wait_until_running(home: Home) -> None:
         if time.monotonic() > deadline:
             raise Refusal(
                 "The coordinator is not running, so nothing was started. Start it: "
-                f"nightfleet coordinator run --home {home.folder}"
+                f"nightfleet coordinator run --home {shlex.quote(str(home.folder))}"
             )
         time.sleep(POLL_SECONDS)
 
@@ -39,7 +40,7 @@ def wait_for_night(
         elif time.monotonic() > running_at + RESTART_SECONDS:
             raise Refusal(
                 "The coordinator has stopped. The night goes on when it runs again: "
-                f"nightfleet coordinator run --home {home.folder}"
+                f"nightfleet coordinator run --home {shlex.quote(str(home.folder))}"
             )
         time.sleep(POLL_SECONDS)
     on_night(night)

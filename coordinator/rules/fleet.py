@@ -15,6 +15,7 @@ from coordinator.rules.presence import Presence
 from coordinator.rules.releases import Releases
 from nightfleet_core.errors import Refusal
 from nightfleet_core.protocol import messages as m
+from nightfleet_core.protocol.addresses import HostPort
 from nightfleet_core.protocol.wire import OtherVersion
 from nightfleet_core.storage.blobs import Blobs
 from nightfleet_core.storage.faults import is_disk_fault
@@ -39,6 +40,7 @@ class FleetRules:
         self._blobs = blobs
         self._last_ended = last_ended
         self._removals: str | None = None
+        self._addresses: tuple[HostPort, ...] = ()
 
     @property
     def poll(self) -> Poll | None:
@@ -61,6 +63,12 @@ class FleetRules:
     def announce_removals(self, digest: str | None, now: float) -> None:
         if digest != self._removals:
             self._removals = digest
+            for device in self.presence.connected():
+                self._welcome(device, now)
+
+    def announce_addresses(self, addresses: tuple[HostPort, ...], now: float) -> None:
+        if addresses != self._addresses:
+            self._addresses = addresses
             for device in self.presence.connected():
                 self._welcome(device, now)
 
@@ -146,12 +154,15 @@ class FleetRules:
             self.poll.remind(device)
 
     def _welcome(self, device: str, now: float, *, wants_hello: bool = False) -> None:
+        hello = self.presence.devices[device].hello
+        is_told = hello is not None and hello.addresses == self._addresses
         welcome = m.Welcome(
             ended=self._last_ended,
             wants_hello=wants_hello,
             clock=now,
             stretch=self.presence.stretch,
             removals=self.removals_as(self._removals),
+            addresses=() if is_told else self._addresses,
         )
         self.effects.send.append((device, welcome))
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from coordinator.rules.effects import Effects
 from coordinator.rules.presence import Presence
 from nightfleet_core.protocol.messages import Order, Reply
-from nightfleet_core.protocol.pace import Reminder, stretch_for
+from nightfleet_core.protocol.pace import Reminder, stretch_for, weight_at
 
 MISSED_DEADLINE, DID_NOT_ANSWER = "missed the deadline", "did not answer"
 LATE_ALLOWANCE = 1.5  # a device that was late before gets this many times what the others took
@@ -52,7 +52,7 @@ class Poll:
         self._effects = effects
         self.closes_at = now + deadline
         self._grace_ends_at = now + grace
-        stretch = stretch_for(len(orders))
+        stretch = stretch_for(len(orders) * weight_at(presence.broker_rate))
         self._repeat = Reminder(due_at=now + 3 * stretch, wait=6 * stretch, longest=30 * stretch)
         effects.send.extend(orders.items())
 

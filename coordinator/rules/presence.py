@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from coordinator.records import Device
 from coordinator.rules.effects import Effects
 from nightfleet_core.protocol.messages import Hello
-from nightfleet_core.protocol.pace import NIGHT_BEAT_SECONDS, beat_seconds, stretch_for
+from nightfleet_core.protocol.pace import NIGHT_BEAT_SECONDS, beat_seconds, stretch_for, weight_at
 
 SILENT_AFTER_BEATS, GONE_AFTER_IDLE_BEATS = 4, 2.5
 
@@ -24,6 +24,7 @@ class Presence:
 
     def __init__(self, effects: Effects) -> None:
         self.devices: dict[str, Device] = {}
+        self.broker_rate = math.inf  # publishes a second, on the coordinator's connection
         self._effects = effects
         self._heard_at: dict[str, float] = {}
         self._next_look = 0.0
@@ -32,7 +33,7 @@ class Presence:
 
     @property
     def stretch(self) -> float:
-        return stretch_for(len(self.devices))
+        return stretch_for(len(self.devices) * weight_at(self.broker_rate))
 
     @property
     def silent_after(self) -> float:

@@ -1,20 +1,17 @@
 """Posts each new concern once, and tries again until the other end has taken it."""
 
-import json
 import logging
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from http.client import HTTPException
-from urllib.request import HTTPRedirectHandler, Request, build_opener
 
 from sqlite_utils import Database, Migrations
 
 from coordinator.home.audit import ACCESS_FILE
 from coordinator.home.folder import Home
-from coordinator.watching.concerns import Concern, concerns, mended
-from nightfleet_core.errors import Refusal
+from coordinator.watching.concerns import concerns, mended
+from coordinator.watching.delivery import post
 from nightfleet_core.storage.database import open_database, transaction
 
 log = logging.getLogger(__name__)
@@ -79,22 +76,3 @@ def post_news(home: Home, now: float, *, is_settled: bool = True) -> None:
             with transaction(db):
                 db.conn.executemany(_DELETE, past)
                 db.conn.executemany("insert into posted values (?, ?, ?)", news)
-
-
-def post(url: str, text: str, found: Sequence[Concern] = ()) -> None:
-    # Chat programs show `text`, and would take <!channel> or <URL|words> in a name for markup.
-    plain = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-    body = json.dumps({"text": plain, "concerns": [each.model_dump() for each in found]}).encode()
-    try:
-        request = Request(url, body, {"Content-Type": "application/json"})
-        build_opener(_NoRedirects).open(request, timeout=15).close()
-    except (OSError, HTTPException, ValueError) as error:
-        cause = getattr(error, "reason", None) or type(error).__name__  # never the URL
-        raise Refusal(f"The webhook did not take the message: {cause}.") from error
-
-
-class _NoRedirects(HTTPRedirectHandler):
-    """urllib would follow one with a GET, and so lose the message."""
-
-    def redirect_request(self, *_: object, **__: object) -> None:
-        return None

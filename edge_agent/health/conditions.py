@@ -12,10 +12,12 @@ from nightfleet_core.protocol import messages as m
 from nightfleet_core.storage.faults import free_bytes
 
 _PLAUSIBLE_C = (-40, 150)  # an unwired sensor reads far outside
+_NO_SENSOR = "PMIC-Die"  # on a Jetson Nano, this zone always reads 100 °C
 
 
 def temperature_c(root: Path = ROOT) -> float | None:
-    readings = (_text(path) for path in root.glob("sys/class/thermal/thermal_zone*/temp"))
+    zones = root.glob("sys/class/thermal/thermal_zone*")
+    readings = (_text(zone / "temp") for zone in zones if _text(zone / "type") != _NO_SENSOR)
     degrees = (int(text) / 1000 for text in readings if text.removeprefix("-").isdecimal())
     return max((each for each in degrees if _PLAUSIBLE_C[0] < each < _PLAUSIBLE_C[1]), default=None)
 

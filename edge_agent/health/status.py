@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 
 from edge_agent.home.database import Store
 from edge_agent.home.folder import Activity, Home
@@ -9,6 +10,8 @@ from edge_agent.home.status_note import STATUS_FILE
 from edge_agent.records.alarms import listed_alarms
 from edge_agent.records.standing import Standing
 from nightfleet_core.day.choice import NAMES, choice_of
+from nightfleet_core.errors import Refusal
+from nightfleet_core.protocol.addresses import BrokerAddress
 from nightfleet_core.records.upkeep import summary_of
 from nightfleet_core.storage.blobs import write_if_changed
 from nightfleet_core.storage.lock import is_running
@@ -46,6 +49,12 @@ def choices_of(store: Store) -> dict[str, Json]:
     return found
 
 
+def _broker_of(home: Home) -> BrokerAddress:
+    with suppress(Refusal):  # someone is editing the file
+        return home.reread().identity.broker
+    return home.identity.broker
+
+
 def _status(
     home: Home, activity: Activity | None, records: Standing, serving: Mapping[str, int]
 ) -> Json:
@@ -56,7 +65,7 @@ def _status(
         "name": home.identity.name,
         "version": VERSION,
         "profile": home.identity.profile.name,
-        "broker": str(home.identity.broker),
+        "broker": str(_broker_of(home)),
         "running": is_running(home.folder),
         "connected": activity is not None and activity.connected,
         "doing": activity and activity.doing,

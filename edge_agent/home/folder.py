@@ -1,8 +1,10 @@
 """The agent's folder: who the device is, and where its keys, records and models lie."""
 
 import os
+import shlex
 import shutil
 import sqlite3
+import threading
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,6 +26,7 @@ from nightfleet_core.protocol.names import file_name_of
 from nightfleet_core.storage.blobs import FolderBlobs, write_atomically
 from nightfleet_core.storage.database import DatabaseRefusal, open_database
 from nightfleet_core.storage.faults import is_damage
+from nightfleet_core.storage.owner import give_to_folders_owner, make_folder
 from nightfleet_core.terms import Holdings
 from nightfleet_core.trust.tls import Credentials
 from nightfleet_core.values import Value
@@ -35,6 +38,8 @@ _DATABASE_FILE = "agent.db"
 _SCRATCH = ".scratch-"
 _OLDER_SCRATCH = "incoming-" + "[a-z0-9_]" * 8
 
+_changing_identity = threading.Lock()
+
 
 class Identity(Value):
     """The contents of `device.json`: the device's name, its fleet and its profile."""
@@ -44,6 +49,12 @@ class Identity(Value):
     coordinator: HostPort
     broker: BrokerAddress
     profile: Profile
+    # The coordinator's last word on where it is or will be, and on its broker.
+    told_addresses: tuple[HostPort, ...] = ()
+    told_broker: BrokerAddress | None = None
+
+    def as_file(self) -> bytes:
+        return self.model_dump_json(indent=2).encode() + b"\n"
 
 
 class Activity(Value):
@@ -69,12 +80,22 @@ class Home:
         if not path.exists():
             raise Refusal(
                 f"No device has joined a fleet in {folder}. Give its folder with --home, or join: "
-                f"nightfleet agent join INVITE --home {folder}"
+                f"nightfleet agent join INVITE --home {shlex.quote(str(folder))}"
             )
         try:
             return cls(folder, Identity.model_validate_json(path.read_bytes()))
         except ValidationError as error:
             raise Refusal(f"{path} is wrong; mend it by hand. {explain(error)}") from error
+
+    def reread(self) -> "Home":
+        """For the addresses, which can change while an agent runs."""
+        return Home.open(self.folder)
+
+    def change_identity(self, **changes: object) -> None:
+        with _changing_identity:
+            before = self.reread().identity
+            if (after := before.with_(**changes)) != before:
+                write_atomically(self.folder / IDENTITY_FILE, after.as_file())
 
     @cached_property
     def events(self) -> Events:
@@ -153,7 +174,7 @@ class Home:
 
     def records(self, task: AnyTask | type[AnyTask]) -> Database:
         """Each task has its own database, so that a long import never holds up a night."""
-        (self.folder / "records").mkdir(mode=0o700, exist_ok=True)
+        make_folder(self.folder / "records")
         return open_database(self._records_file(task.name), task.migrations)
 
     def tasks(self, faults: dict[str, str] | None = None) -> list[type[AnyTask]]:
@@ -198,8 +219,9 @@ class Home:
     def note_import(self, task: str) -> None:
         """Tell a running agent that the task's records have changed."""
         try:
-            (self.folder / "records").mkdir(mode=0o700, exist_ok=True)
+            make_folder(self.folder / "records")
             (self.folder / IMPORT_MARK).touch()
+            give_to_folders_owner(self.folder / IMPORT_MARK)
         finally:
             self.events.announce(RecordsChanged(task))
 

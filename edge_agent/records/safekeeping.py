@@ -46,7 +46,7 @@ def _compare(home: Home, timeout: float) -> str | None:
 
     def ask(**fields: object) -> Contents:
         question = Deposit(request=request, locker=listed.locker).with_(**fields)
-        answer = https.ask(home.identity.coordinator, tls, LOCKER_PATH, question, timeout)
+        answer = https.ask(home, tls, LOCKER_PATH, question, timeout)
         return Contents.model_validate_json(answer)
 
     own, theirs = listed.sealed(), list[str]()

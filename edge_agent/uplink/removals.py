@@ -55,7 +55,7 @@ def compare_lists(home: Home) -> str | None:
             is_witness=carried.is_witness,
             brings=brings,
         )
-        answer = https.ask(home.identity.coordinator, tls, REMOVALS_PATH, question)
+        answer = https.ask(home, tls, REMOVALS_PATH, question)
         return Listing.model_validate_json(answer)
 
     entries = carried.entries

@@ -11,6 +11,7 @@ from cryptography import x509
 
 from edge_agent.home.folder import Home
 from edge_agent.uplink import https
+from edge_agent.uplink.rerouting import follow_broker
 from nightfleet_core.errors import Refusal
 from nightfleet_core.protocol.enrolment import RENEW_PATH, SUCCESSION_PATH, Admission, Renewal
 from nightfleet_core.storage.blobs import write_atomically
@@ -28,9 +29,10 @@ def ask_for_certificate(home: Home) -> Admission:
     return _ask(home)[0]
 
 
-def renew(home: Home) -> bool:
-    """Whether there is a new certificate."""
+def renew(home: Home, *, is_connected: bool = False) -> bool:
+    """Whether there is a new certificate. It also follows the broker to a new address."""
     admission, heir = _ask(home)
+    follow_broker(home, admission.broker, is_connected=is_connected)
     text, path = admission.certificate.encode(), home.credentials.certificate
     ends = x509.load_pem_x509_certificate(text).not_valid_after_utc
     try:
@@ -54,7 +56,7 @@ def _ask(home: Home) -> tuple[Admission, str | None]:
 
     def ask_under(authority: str) -> Admission:
         tls = trusting_only(authority)
-        answer = https.ask(home.identity.coordinator, tls, RENEW_PATH, question)
+        answer = https.ask(home, tls, RENEW_PATH, question)
         return Admission.model_validate_json(answer)
 
     try:
@@ -68,7 +70,7 @@ def _ask(home: Home) -> tuple[Admission, str | None]:
 def _heir_of_authority(home: Home) -> str | None:
     trusted = keys.load_certificate(home.credentials.authority)
     try:
-        answer = https.ask(home.identity.coordinator, trusting_anyone(), SUCCESSION_PATH)
+        answer = https.ask(home, trusting_anyone(), SUCCESSION_PATH)
         heir = Succession.model_validate_json(answer).heir_of(trusted)
     except (OSError, ValueError, https.TurnedAway):  # a stranger's words must not reach the log
         return None

@@ -7,13 +7,14 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from edge_agent.home.folder import Home
+from edge_agent.home.folder import IDENTITY_FILE, Home
 from edge_agent.uplink.https import TurnedAway
 from edge_agent.uplink.removals import compare_lists
 from edge_agent.uplink.renewal import renew
+from nightfleet_core.dialling import Proxy
 from nightfleet_core.errors import Refusal
 from nightfleet_core.mqtt import Connection
-from nightfleet_core.protocol.addresses import topic
+from nightfleet_core.protocol.addresses import BrokerAddress, topic
 from nightfleet_core.protocol.messages import Removals
 from nightfleet_core.protocol.pace import Allowance, Reminder
 from nightfleet_core.trust import keys
@@ -41,6 +42,7 @@ class SealedMqtt:
         """`on_packet` and `on_ready` run on another thread, so they must only fill a queue."""
         self._home = home
         self._on_packet, self._on_ready = on_packet, on_ready
+        self._way_stamp, self._way = self._stamp_of_way(), self._read_way()
         self._channel, self._connection = self._dial()
         self._has_new_keys = False  # on disk, and not yet in the channel
         self._turned_away = ""
@@ -93,7 +95,7 @@ class SealedMqtt:
             self._announced, self._carried, spread = removals, None, removals.spread_seconds
             longest = max(1800 if removals.digest else 60, 4 * spread)
             self._comparing = Reminder(now + random.uniform(0, spread), 5 + spread, longest)
-        if self._has_new_keys:
+        if self._has_new_way() or self._has_new_keys:
             self._redial()
         problem = self._connection.problem
         if self._connection.is_up:
@@ -118,6 +120,22 @@ class SealedMqtt:
     def _is_unconfirmed(self) -> bool:
         return self._announced is not None and not self._announced.digest
 
+    def _stamp_of_way(self) -> list[int]:
+        files = self._home.folder / IDENTITY_FILE, self._home.credentials.proxy_file
+        return [file.stat().st_mtime_ns if file.exists() else 0 for file in files]
+
+    def _read_way(self) -> tuple[BrokerAddress, Proxy | None]:
+        return self._home.reread().identity.broker, self._home.credentials.proxy()
+
+    def _has_new_way(self) -> bool:
+        """A renewal or a command may have named another broker or proxy."""
+        before = self._way
+        if (stamp := self._stamp_of_way()) != self._way_stamp:
+            self._way_stamp = stamp
+            with suppress(Refusal):  # someone is editing the file
+                self._way = self._read_way()
+        return self._way != before
+
     def _dial(self) -> tuple[Channel, Connection]:
         home, key = self._home, keys.load_key(self._home.credentials.key)
         address = keys.address_of(key.public_key())
@@ -128,7 +146,7 @@ class SealedMqtt:
             receives_on=topic(home.identity.fleet, address, "down"),
         )
         return channel, Connection(
-            home.identity.broker,
+            self._way[0],
             home.credentials,
             address,
             channel.receives_on,
@@ -157,7 +175,7 @@ class SealedMqtt:
         with suppress(OSError, ValueError, Refusal):  # the connection's problem says as much
             trusted = self._home.credentials.authority.read_bytes()
             try:
-                if renew(self._home):
+                if renew(self._home, is_connected=self._connection.is_up):
                     self._connection.reload_certificate()
                     self._has_new_keys = self._home.credentials.authority.read_bytes() != trusted
                 self._turned_away = ""

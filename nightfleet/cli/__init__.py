@@ -30,6 +30,7 @@ _COMMANDS = {
 
 # What the plain install, which is the agent, leaves out.
 _EXTRAS = {
+    "apprise",
     "apscheduler",
     "fastapi",
     "holidays",

@@ -28,6 +28,8 @@ coordinator backup fleet.tar.gz
 coordinator restore fleet.tar.gz --home hub
 coordinator confirm --operator admin --token prometheus
 coordinator replace-key
+coordinator move --host fleet.example.org --http-port 443
+coordinator move --finish
 coordinator audit --limit 200
 coordinator operator add night-shift --role read-only
 coordinator operator list
@@ -54,6 +56,8 @@ agent ingest travel doors.csv residents.csv
 agent run --api-port 8472
 agent install-service --user nightfleet --home /var/lib/nightfleet-agent
 agent status --json
+agent proxy http://proxy.example.org:3128
+agent move fleet.example.org:443
 agent doctor
 agent report --out report.html
 agent scorecard traffic --days 7

@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 import click
 
+from nightfleet_core.storage.owner import leaving_nothing_to_root
+
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
@@ -21,9 +23,16 @@ def home_option(program: str) -> Callable[[Command], Command]:
         "--home",
         type=click.Path(file_okay=False, path_type=Path),
         default=default,
+        callback=_kept_for_its_owner,
         envvar="NIGHTFLEET_HOME",
         help=f"The {program}'s folder. Default: ~/.local/state/nightfleet/{program}",
     )
+
+
+def _kept_for_its_owner(ctx: click.Context, _: click.Parameter, home: Path) -> Path:
+    if not ctx.resilient_parsing:
+        ctx.with_resource(leaving_nothing_to_root(home))
+    return home
 
 
 def stacked(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:

@@ -1,5 +1,6 @@
 """`nightfleet release`"""
 
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,8 @@ def list_releases(job: str, home: Path, as_json: bool) -> None:
     columns = ("release", "state", "night", "made_at", "devices", "groups")
     rows = [[*map(each.get, columns), _loss(each["metrics"])] for each in releases]
     words = table([*(column.replace("_", " ") for column in columns), "held-out loss"], rows)
-    show(releases, words if releases else f"No release yet: nightfleet job run {job}", as_json)
+    advice = f"No release yet: nightfleet job run {shlex.quote(job)}"
+    show(releases, words if releases else advice, as_json)
 
 
 @release.command()
@@ -60,7 +62,9 @@ def export(job: str, out: Path, home: Path, as_json: bool, **wishes: Any) -> Non
     opened = Home.open(home)
     store = opened.store()
     if (current := store.current_release(store.job(job).name)) is None:
-        raise Refusal(f"{job} has no release yet. Make one: nightfleet job run {job} --wait")
+        raise Refusal(
+            f"{job} has no release yet. Make one: nightfleet job run {shlex.quote(job)} --wait"
+        )
     shared, groups = Export(current, opened.blobs(), note, **wishes).write_to(out)
     paths = [str(each[kind]) for each in (shared, *groups) if each for kind in ("model", "weights")]
     show({"release": current.number, **shared, "groups": groups}, "\n".join(paths), as_json)

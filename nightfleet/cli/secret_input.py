@@ -7,6 +7,7 @@ from getpass import getpass
 
 import click
 
+from nightfleet_core.dialling import Proxy
 from nightfleet_core.errors import Refusal
 from nightfleet_core.trust.login import Login
 
@@ -27,6 +28,10 @@ def broker_login(user: str | None) -> Login | None:
     if sys.stdin.isatty():
         return Login(user, getpass(f"The broker's password for {user}: "))
     return Login(user, piped_secret("broker's password"))
+
+
+def proxy_named(url: str | None) -> Proxy | None:
+    return Proxy.from_url(piped_secret("proxy's URL") if url == "-" else url) if url else None
 
 
 def piped_secret(what: str) -> str:

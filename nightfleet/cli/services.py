@@ -1,6 +1,7 @@
 """`install-service`, which both programs have."""
 
 import pwd
+import shlex
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
@@ -37,7 +38,8 @@ def service_installer(program: str, open_home: Callable[[Path], object]) -> clic
             write_atomically(UNITS / name, unit.encode(), 0o644)
         except PermissionError as error:
             raise Refusal(
-                f"Only root may write to {UNITS}. Run it with sudo and --home {home}"
+                f"Only root may write to {UNITS}. Run it with sudo and "
+                f"--home {shlex.quote(str(home))}"
             ) from error
         for step in (["daemon-reload"], ["enable", name], ["restart", name]):
             if subprocess.run(["systemctl", *step]).returncode:
@@ -52,8 +54,11 @@ def _owner(home: Path, user: str | None) -> str:
         entry = pwd.getpwuid(home.stat().st_uid) if user is None else pwd.getpwnam(user)
     except KeyError as error:
         raise Refusal(
-            f"There is no such user. Make one: useradd --system {user or 'nightfleet'}"
+            f"There is no such user. Make one: useradd --system {shlex.quote(user or 'nightfleet')}"
         ) from error
     if entry.pw_uid != home.stat().st_uid:
-        raise Refusal(f"{home} is not {user}'s. First: chown -R {user}: {home}")
+        raise Refusal(
+            f"{home} is not {user}'s. First: "
+            f"chown -R {shlex.quote(entry.pw_name)}: {shlex.quote(str(home))}"
+        )
     return entry.pw_name

@@ -40,5 +40,5 @@ def new(name: str, out: Path | None) -> None:
     say(
         f"Name your columns in {folder / f'{name}_task/task.py'}. Then:\n"
         f"  pip install -e {shlex.quote(str(folder.absolute()))}\n"
-        f"  nightfleet simulate {name} --data YOUR.csv --out results"
+        f"  nightfleet simulate {shlex.quote(name)} --data YOUR.csv --out results"
     )

@@ -1,5 +1,6 @@
 """Weights under the names of the user's own torch module, on their way in and out."""
 
+import shlex
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
@@ -36,7 +37,7 @@ def started_from(model: Compiled, state: Arrays, without: Collection[str], file:
         if flaw := _find_flaw(array, own[name], is_frozen=name in model.frozen):
             raise Refusal(
                 f"{key} in {file} {flaw}. Give another checkpoint, or leave that part as it is "
-                f"built: --start-without {key.rpartition('.')[0] or key}"
+                f"built: --start-without {shlex.quote(key.rpartition('.')[0] or key)}"
             )
         if not np.array_equal(taken.setdefault(name, array), array):
             raise Refusal(f"The model ties {key} to another weight, from which {file} differs.")

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, Field
 from nightfleet_core.models.graphs import GraphName, Layout
 from nightfleet_core.privacy.budget import MAX_NIGHTS, Budget, Spending
 from nightfleet_core.privacy.floor import LEAST_CROWD
+from nightfleet_core.protocol.addresses import HostPort
 from nightfleet_core.protocol.pace import MAX_STRETCH
 from nightfleet_core.storage.blobs import Blob
 from nightfleet_core.terms import Holdings, Offer, Terms
@@ -200,10 +201,11 @@ class Hello(Message):
     notices: dict[str, Reason] = {}  # whatever else its operator should know, by subject
     start: str = Field("", max_length=32)  # drawn at each start, which tells a clone from its twin
     home: Reason = ""  # its folder, for the commands that its operator is told to run
+    addresses: tuple[HostPort, ...] = Field((), max_length=2)  # as a welcome told them
 
     def checksum(self) -> int:
-        """Without the folder, which changes only with a start, and which not every version has."""
-        return zlib.crc32(self.model_dump_json(exclude={"home"}).encode())
+        """Without the folder and the addresses, which not every version has."""
+        return zlib.crc32(self.model_dump_json(exclude={"home", "addresses"}).encode())
 
 
 def leaving(job: str, release: int) -> str:
@@ -240,6 +242,8 @@ class Welcome(Message):
     clock: float | None = None  # so that a device can tell that its own is wrong
     stretch: float = Field(default=1.0, ge=1, le=MAX_STRETCH)  # of the wait between two beats
     removals: Removals | None = None
+    # Of its HTTP port, now and after a move. Only for a device whose hello has others.
+    addresses: tuple[HostPort, ...] = Field((), max_length=2)
 
 
 # A night's orders and their answers

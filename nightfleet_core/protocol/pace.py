@@ -8,9 +8,14 @@ FORECAST_WAIT_SECONDS = 2.0  # for the peers' summaries, by day
 STRETCH_PAST_DEVICES, MAX_STRETCH = 1000, 100
 
 
-def stretch_for(devices: int) -> float:
+def stretch_for(devices: float) -> float:
     """How much rarer a large fleet's beats and repeats are, or they would crowd out its work."""
     return min(max(1.0, devices / STRETCH_PAST_DEVICES), MAX_STRETCH)
+
+
+def weight_at(broker_rate: float) -> float:
+    """For how many devices each counts, so that beats and answers take a fifth of the rate."""
+    return max(1.0, 2 * 5 * STRETCH_PAST_DEVICES / (NIGHT_BEAT_SECONDS * broker_rate))
 
 
 def beat_seconds(stretch: float, *, is_idle: bool) -> float:

@@ -17,6 +17,7 @@ from pathlib import Path
 from pydantic import Field
 
 from nightfleet_core.errors import Refusal
+from nightfleet_core.storage.owner import give_to_folders_owner, make_folder
 from nightfleet_core.values import Value
 
 MAX_BLOB_BYTES = 256 * 2**20
@@ -124,7 +125,7 @@ class FolderBlobs(Blobs):
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._flushed: set[str] = set()
-        folder.mkdir(mode=0o700, exist_ok=True)
+        make_folder(folder)
 
     def has(self, blob: Blob) -> bool:
         try:
@@ -256,6 +257,7 @@ def _replace(path: Path, pieces: Pieces, mode: int, *, flushes: bool) -> None:
             file.flush()
             if flushes:
                 os.fsync(descriptor)
+        give_to_folders_owner(Path(temporary))
         Path(temporary).replace(path)
     finally:
         Path(temporary).unlink(missing_ok=True)

@@ -8,8 +8,10 @@ from pathlib import Path
 from sqlite_utils import Database, Migrations
 
 from nightfleet_core.errors import Refusal
+from nightfleet_core.storage.owner import give_to_folders_owner
 
 _BUSY_SECONDS = 30
+_OLDEST_SQLITE = 3, 35  # for RETURNING, DROP COLUMN, and ON CONFLICT without a target
 _NO_ROOM = (
     *(sqlite3.SQLITE_FULL, sqlite3.SQLITE_CANTOPEN),
     *(sqlite3.SQLITE_IOERR_SHMOPEN, sqlite3.SQLITE_IOERR_SHMSIZE),
@@ -25,8 +27,10 @@ def open_database(path: Path | None, migrations: Migrations) -> Database:
 
     The connection may pass between threads; its owner keeps them from using it at once.
     """
+    check_sqlite()
     if path is not None and not path.exists():
-        path.touch(mode=0o600)  # SQLite gives its side files the same mode
+        path.touch(mode=0o600)  # SQLite gives its side files the same mode, and the same owner
+        give_to_folders_owner(path)
     try:
         db = _connect(path)
         _migrate(db, migrations, path)
@@ -36,6 +40,15 @@ def open_database(path: Path | None, migrations: Migrations) -> Database:
             "permissions; if it is damaged, put back a copy."
         ) from error
     return db
+
+
+def check_sqlite() -> None:
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        raise Refusal(
+            f"This Python has SQLite {sqlite3.sqlite_version}, and nightfleet needs 3.35 or later. "
+            "Nothing changed. Upgrade the system to Debian 12 or Ubuntu 22.04, or use a Python "
+            "that brings its own SQLite, such as uv's or conda's."
+        )
 
 
 def is_read_only(db: Database) -> bool:

@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import IO
 
 from nightfleet_core.errors import Refusal
+from nightfleet_core.storage.owner import give_to_folders_owner
 
 _LOCK_FILE = "run.lock"
 
 
 @contextmanager
 def running_on(home: Path, program: str) -> Iterator[None]:
-    with (home / _LOCK_FILE).open("a") as file:
+    with _opened(home) as file:
         # `is_running` holds the lock for an instant, which must not pass for a second program.
         for _ in range(10):
             if _try_lock(file, fcntl.LOCK_EX):
@@ -27,8 +28,14 @@ def running_on(home: Path, program: str) -> Iterator[None]:
 
 
 def is_running(home: Path) -> bool:
-    with (home / _LOCK_FILE).open("a") as file:
+    with _opened(home) as file:
         return not _try_lock(file, fcntl.LOCK_SH)
+
+
+def _opened(home: Path) -> IO[str]:
+    file = (home / _LOCK_FILE).open("a")
+    give_to_folders_owner(home / _LOCK_FILE)
+    return file
 
 
 def _try_lock(file: IO[str], kind: int) -> bool:

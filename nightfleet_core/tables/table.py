@@ -1,6 +1,7 @@
 """A file as named columns, streamed in chunks."""
 
 import re
+import shlex
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -267,7 +268,8 @@ class Table:
         if re.fullmatch("[0-9]{1,5}", name) and 1 <= int(name) <= len(self.names):
             return int(name) - 1
         raise self.refusal(
-            f"--column {role}={name} does not name one column. They are {listed(self.names)}, "
+            f"--column {role}={shlex.quote(name)} does not name one column. "
+            f"They are {listed(self.names)}, "
             "and can be given by number too."
         )
 

@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.storage.blobs import write_atomically
+from nightfleet_core.storage.owner import make_folder
 
 PrivateKey = ec.EllipticCurvePrivateKey
 PublicKey = ec.EllipticCurvePublicKey
@@ -26,7 +27,7 @@ def new_key() -> PrivateKey:
 
 
 def save_key(key: PrivateKey, path: Path) -> None:
-    path.parent.mkdir(mode=0o700, exist_ok=True)
+    make_folder(path.parent)
     plain = serialization.NoEncryption()
     write_atomically(path, key.private_bytes(PEM, serialization.PrivateFormat.PKCS8, plain))
 

@@ -80,7 +80,7 @@ def test_a_file_of_one_sensor_is_read(tmp_path):
 def test_machines_under_an_unknown_header_are_asked_about(tmp_path):
     lines = [f"{t},{pump},{row + pump / 2}\n" for row, t in enumerate(times(20)) for pump in (1, 2)]
     text = "time,Pumpe,flow\n" + "".join(lines)
-    with pytest.raises(Refusal, match='--column machine="Pumpe"'):
+    with pytest.raises(Refusal, match="--column machine=Pumpe"):
         read(tmp_path, text)
     assert [len(each) for each in read(tmp_path, text, column=["machine=Pumpe"])] == [20, 20]
     assert [len(each) for each in read(tmp_path, text, column=["machine="])] == [40]

@@ -20,8 +20,8 @@ from edge_agent.home.live_settings import Output
 from edge_agent.home.settings import Settings
 from edge_agent.serving.api import Predict
 from edge_agent.serving.live.site import Rejected, Site
+from nightfleet_core.dialling import cause_of
 from nightfleet_core.errors import Refusal
-from nightfleet_core.mqtt import cause_of
 from nightfleet_core.task import Answer
 from nightfleet_core.values import Value
 

@@ -2,7 +2,6 @@
 
 import random
 import secrets
-import ssl
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -20,9 +19,11 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from edge_agent.home.folder import Home
 from edge_agent.home.live_settings import SiteBroker
+from nightfleet_core.dialling import cause_of
 from nightfleet_core.errors import Refusal
-from nightfleet_core.mqtt import cause_of, send_without_delay
+from nightfleet_core.mqtt import ask_again_later, send_without_delay
 from nightfleet_core.protocol.names import file_name_of
+from nightfleet_core.trust.tls import trusting_another
 
 WAIT_SECONDS = 5.0
 DROPPED_TOPIC = "$SYS/broker/publish/messages/dropped"  # Mosquitto's count, over all its clients
@@ -80,7 +81,15 @@ class _Connection(Client):
         self.greeting: ReasonCode | None = None
         self.largest_packet = 2**28
         self.asked_for: dict[int | None, str] = {}
+        self.asking = threading.Lock()  # or an answer could come before its number is noted
         self.turned_down: dict[int, ReasonCode] = {}
+
+    def ask_for(self, topic: str) -> None:
+        # Neither its own outputs, nor a retained record again at each reconnection.
+        only_news = SubscribeOptions(qos=1, noLocal=True, retainHandling=1)
+        wish: Any = only_news if self.protocol == MQTTv5 else 1
+        with self.asking:
+            self.asked_for[self.subscribe((topic, wish))[1]] = topic
 
     def loop_forever(self, *given: Any, **named: Any) -> MQTTErrorCode:
         try:
@@ -98,8 +107,8 @@ class Site:
         self.cause = ""  # why it is not up
         self.refused_topics: list[str] = []
         self._name = f"nightfleet-{node_of(home) if session else secrets.token_hex(6)}"
-        authority = settings.authority and home.folder / settings.authority
-        self._tls = ssl.create_default_context(cafile=authority) if settings.tls else None
+        authority = home.folder / settings.authority if settings.authority else None
+        self._tls = trusting_another(authority) if settings.tls else None
         self._client: _Connection | None = None
         self._closed = threading.Event()
 
@@ -209,12 +218,7 @@ class Site:
             return
         self.refused_topics = []
         for topic in self.session.topics:
-            if client.protocol == MQTTv5:
-                # Neither its own outputs, nor a retained record again at each reconnection.
-                only_news = SubscribeOptions(qos=1, noLocal=True, retainHandling=1)
-                client.asked_for[client.subscribe(topic, options=only_news)[1]] = topic
-            else:
-                client.asked_for[client.subscribe(topic, 1)[1]] = topic
+            client.ask_for(topic)
         for topic in self.session.former_topics:
             client.unsubscribe(topic)
         if client.protocol == MQTTv5:  # under 3.1.1, a broker may refuse it by hanging up
@@ -226,8 +230,13 @@ class Site:
     def _subscribed(
         self, client: _Connection, _: Any, __: Any, mid: int, reasons: list[ReasonCode], ___: Any
     ) -> None:
-        if mid in client.asked_for and reasons[0].is_failure:
-            self.refused_topics.append(client.asked_for[mid])
+        with client.asking:
+            topic = client.asked_for.pop(mid, None)
+        refused = {*self.refused_topics} - {topic}
+        if topic is not None and reasons[0].is_failure:
+            refused.add(topic)
+            ask_again_later(partial(client.ask_for, topic))
+        self.refused_topics = sorted(refused)
 
     def _received(self, client: Client, _: Any, message: MQTTMessage) -> None:
         if self.session is not None:

@@ -1,5 +1,6 @@
 """`nightfleet agent join`"""
 
+import shlex
 from pathlib import Path
 
 import click
@@ -7,7 +8,7 @@ import click
 from firmware_profiles.profile import find_profile
 from nightfleet.cli.light_options import home_option, json_option
 from nightfleet.cli.output import show
-from nightfleet.cli.secret_input import broker_login, broker_user_option
+from nightfleet.cli.secret_input import broker_login, broker_user_option, proxy_named
 
 
 @click.command()
@@ -15,6 +16,12 @@ from nightfleet.cli.secret_input import broker_login, broker_user_option
 @home_option("agent")
 @click.option("--profile", metavar="NAME_OR_FILE", help="Default: measure this machine.")
 @broker_user_option
+@click.option(
+    "--proxy",
+    metavar="URL",
+    help="http://HOST:PORT or socks5://HOST:PORT, or - to read it from standard input. "
+    "Default: $https_proxy or $all_proxy, if the coordinator does not answer without.",
+)
 @click.option("--again", is_flag=True, help="Give a home that has joined before a new key.")
 @json_option
 def join(
@@ -22,6 +29,7 @@ def join(
     home: Path,
     profile: str | None,
     broker_user: str | None,
+    proxy: str | None,
     again: bool,
     as_json: bool,
 ) -> None:
@@ -33,11 +41,14 @@ def join(
 
     chosen = probe() if profile is None else find_profile(profile)
     shown = Invite.from_text(invite)
-    identity = join(home, shown, chosen, broker_login(broker_user), again=again).identity
+    way, login = proxy_named(proxy), broker_login(broker_user)
+    joined = join(home, shown, chosen, login, again=again, proxy=way)
+    identity, way = joined.identity, joined.credentials.proxy()
+    through = f" It dials out through {way}." if way else ""
     warn_of_misfits(chosen)
     words = (
-        f"Joined as {identity.name}, with the profile {chosen.name}. Next:\n"
-        f"  nightfleet agent ingest TASK FILE --home {home}\n"
-        f"  nightfleet agent run --home {home}"
+        f"Joined as {identity.name}, with the profile {chosen.name}.{through} Next:\n"
+        f"  nightfleet agent ingest TASK FILE --home {shlex.quote(str(home))}\n"
+        f"  nightfleet agent run --home {shlex.quote(str(home))}"
     )
-    show(identity.model_dump(), words, as_json)
+    show(identity.model_dump() | {"proxy": way and str(way)}, words, as_json)

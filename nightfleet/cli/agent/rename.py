@@ -1,5 +1,6 @@
 """`nightfleet agent rename`"""
 
+import shlex
 from pathlib import Path
 
 import click
@@ -67,7 +68,8 @@ def _list(home: Home, task: str, as_json: bool) -> None:
     if found:
         words = (
             f"{table(('', 'in files', 'stored as'), found)}\n"
-            f"To end one: nightfleet agent rename {task} --{found[0].subject} OLD --lift"
+            f"To end one: nightfleet agent rename {shlex.quote(task)} "
+            f"--{found[0].subject} OLD --lift"
         )
     show({"renames": [each._asdict() for each in found]}, words, as_json)
 

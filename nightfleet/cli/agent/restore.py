@@ -1,5 +1,6 @@
 """`nightfleet agent restore`"""
 
+import shlex
 import time
 from pathlib import Path
 
@@ -35,6 +36,7 @@ def restore(file: Path, old_home: Path | None, home: Path, as_json: bool) -> Non
         "The agent asks its coordinator for other forgets, and erases those households. Until then "
         "it may answer about them, but does not train. A coordinator that was itself restored "
         "without its old folder may lack them too: then forget those households again.\n"
-        f"Keep the old machine off. Then:\n  nightfleet agent run --home {home}"
+        "Keep the old machine off. Then:\n"
+        f"  nightfleet agent run --home {shlex.quote(str(home))}"
     )
     show(vars(done) | {"name": name, "home": home}, words, as_json)

@@ -1,5 +1,6 @@
 """What the commands say of removals, and of those whom a restore has switched off."""
 
+import shlex
 from pathlib import Path
 
 from coordinator.home.folder import Home
@@ -26,4 +27,6 @@ def waiting_in_words(waiting: Unconfirmed, home: Path, most: int = 20) -> str:
     if waiting.devices:
         lines.append("A device comes back by itself once most of the others have spoken for it.")
     lines.append("Remove any that should be gone, and then confirm the rest:")
-    return "\n".join([*lines, f"  nightfleet coordinator confirm --all --home {home}"])
+    return "\n".join(
+        [*lines, f"  nightfleet coordinator confirm --all --home {shlex.quote(str(home))}"]
+    )

@@ -1,5 +1,6 @@
 """`nightfleet coordinator replace-key`"""
 
+import shlex
 from pathlib import Path
 
 import click
@@ -21,7 +22,8 @@ def replace_key(anyway: bool, home: Path, as_json: bool) -> None:
         "Replaced the keys. Each device follows when it next reaches the coordinator. Open invites "
         f"are void, and whatever trusts {opened.credentials.authority} needs that file anew.\n"
         "A device that has followed refuses the keys in earlier backups, so make a new one, and "
-        f"start the coordinator:\n  nightfleet coordinator backup FILE --home {home}\n"
-        f"  nightfleet coordinator run --home {home}"
+        "start the coordinator:\n"
+        f"  nightfleet coordinator backup FILE --home {shlex.quote(str(home))}\n"
+        f"  nightfleet coordinator run --home {shlex.quote(str(home))}"
     )
     show({"authority": fingerprint}, words, as_json)

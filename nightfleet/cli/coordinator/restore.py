@@ -1,5 +1,6 @@
 """`nightfleet coordinator restore`"""
 
+import shlex
 import time
 from pathlib import Path
 
@@ -29,7 +30,8 @@ def restore(file: Path, old_home: Path | None, home: Path, as_json: bool) -> Non
     words = (
         f"Restored into {home} (devices: {devices}, jobs: {jobs}). Devices look for it at {host}, "
         f"so that must lead to this machine. Repeat any rollback that came after the "
-        f"backup, and make open invites anew. Start it:\n  nightfleet coordinator run --home {home}"
+        f"backup, and make open invites anew. Start it:\n"
+        f"  nightfleet coordinator run --home {shlex.quote(str(home))}"
     )
     waiting = Unconfirmed.of(restored)
     document = {"home": home, "devices": devices, "jobs": jobs, "host": host}

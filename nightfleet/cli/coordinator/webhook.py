@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from coordinator.home import audit
 from coordinator.home.folder import Home
 from coordinator.home.settings import Watching
-from coordinator.watching.webhook import post
+from coordinator.watching.delivery import post
 from nightfleet.cli.light_options import coordinator_options
 from nightfleet.cli.options import given
 from nightfleet.cli.output import show
@@ -32,7 +32,8 @@ def webhook(
 ) -> None:
     """Post failed and held nights, silent devices and stale records to a URL.
 
-    The URL is tried at once. With - in its place, it is read from standard input.
+    It is a webhook's, a chat program's, or any that Apprise knows, such as mailtos:// for mail.
+    It is tried at once. With - in its place, it is read from standard input.
     """
     opened, url = Home.open(home), piped_secret("URL") if url == "-" else url
     changes = given({"url": url, "silent_hours": silent_hours, "stale_days": stale_days})
@@ -42,7 +43,7 @@ def webhook(
         )
     except ValidationError as error:
         raise Refusal(
-            f"Give a URL of http or https, and times above 0. {explain(error)}"
+            f"Give a URL in ASCII with no space, and times above 0. {explain(error)}"
         ) from error
     if url and not off:
         post(url, "nightfleet will post here when something needs attention.")

@@ -3,6 +3,8 @@
 Machines side by side would read as one that jumps between their levels.
 """
 
+import shlex
+
 import numpy as np
 
 from nightfleet_core.errors import Refusal
@@ -52,8 +54,9 @@ def _ask_about_repeats(layout: Layout, machine: Machine, keys: list[object]) -> 
 
 
 def _question(layout: Layout, at: int, sign: str) -> Refusal:
-    header = quoted(layout.table.names[at])
+    header, quoted_header = quoted(name := layout.table.names[at]), shlex.quote(name)
     return layout.table.refusal(
-        f"{sign} in {header}. Does it name machines? Then add --column machine={header}. If it "
-        f"names sensors, add --column sensor={header}, and if neither, --column machine=."
+        f"{sign} in {header}. Does it name machines? Then add --column machine={quoted_header}. "
+        f"If it names sensors, add --column sensor={quoted_header}, and if neither, "
+        "--column machine=."
     )

@@ -144,12 +144,12 @@ def _ask_about_unlike_rows(db: Database, file: RowFile, columns: Columns, into: 
     if unlike <= repeated or unlike == slips < _MANY_ROWS:
         return
     role, named = file.keys.role, _key_options(file, file.keys.columns)
-    station = ", or name their machine with --station NAME" if file.device is None else ""
+    end = ", or name their machine with --station NAME." if file.device is None else "."
     raise file.table.refusal(
         f"{unlike:,} of its rows, from line {example} on, have the "
         f"{file.table.listed(file.keys.columns)} of rows on this device, but other numbers. Are "
         f"they corrections? Then replace the held rows with {named}. If not, keep both with "
-        f"--column {role}={station}."
+        f"--column {role}=" + end
     )
 
 

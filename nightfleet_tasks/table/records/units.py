@@ -2,6 +2,7 @@
 
 import math
 import re
+import shlex
 import unicodedata
 from collections.abc import Mapping
 from itertools import takewhile
@@ -56,9 +57,10 @@ class Units:
         is_for_this_header = header in named
         if meant and not is_for_this_header and 1 not in (_ratio(unit, each) for each in meant):
             raise self._table.refusal(
-                f"it gives {name} in {quoted(unit)}, and --scale {name}={factor:g} was given for "
-                f"{quoted(meant[0])} before. Has the unit changed? Then change the factor. If it "
-                f"is right for both, say so once with --scale {quoted(f'{header}={factor:g}')}."
+                f"it gives {name} in {quoted(unit)}, and --scale {shlex.quote(name)}={factor:g} "
+                f"was given for {quoted(meant[0])} before. Has the unit changed? Then change the "
+                "factor. If it is right for both, say so once with "
+                f"--scale {shlex.quote(f'{header}={factor:g}')}."
             )
 
     def _check_unit(self, db: Database, name: str, unit: str) -> None:
@@ -67,11 +69,12 @@ class Units:
         if not held or any(math.isclose(factor, 1) for factor in needed):
             return
         other, factor = held[0]
+        quoted_choice = shlex.quote(f"{name}={needed[0]:g}" if needed else f"{name}=FACTOR")
         raise self._table.refusal(
             f"it gives {name} in {quoted(unit)}, and the rows on this device have it in "
             f"{quoted(other)}{'' if factor == 1 else f' times {factor:g}'}. Has the unit changed? "
-            f"Then convert it with --scale {name}={f'{needed[0]:g}' if needed else 'FACTOR'}. "
-            f"If only the header has, say so with --scale {name}=1."
+            f"Then convert it with --scale {quoted_choice}. "
+            f"If only the header has, say so with --scale {shlex.quote(name)}=1."
         )
 
     def _scale(self, choice: str) -> tuple[str, float]:

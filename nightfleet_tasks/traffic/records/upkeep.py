@@ -192,7 +192,7 @@ def _refuse_unlike_stations(db: Database, old: str, new: str) -> None:
             "Nothing changed. If they are two counters, choose a name that is free. If they are "
             "one, first remove those days from the name that has them wrong, as in:\n"
             f"  nightfleet agent remove traffic --station {shlex.quote(old)} "
-            f"--from {first} --to {last}"
+            f"--from {shlex.quote(str(first))} --to {shlex.quote(str(last))}"
         )
 
 

@@ -248,10 +248,11 @@ class _Owners:
 
 def how_to_rename(own: Sequence[str], wanted: Sequence[str]) -> str:
     """Which channel is which, only their owner knows."""
-    old, new = map(shlex.quote, (*own, *wanted)) if len(own) == len(wanted) == 1 else ("OLD", "NEW")
+    old, new = (*own, *wanted) if len(own) == len(wanted) == 1 else ("OLD", "NEW")
     return (
         "If they are the same under other names, run on the device: nightfleet agent rename "
-        f"traffic --channel {old} --to {new} (or ingest its files with --channel {old}={new})"
+        f"traffic --channel {shlex.quote(old)} --to {shlex.quote(new)} "
+        f"(or ingest its files with --channel {shlex.quote(old)}={shlex.quote(new)})"
     )
 
 

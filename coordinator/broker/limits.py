@@ -1,14 +1,16 @@
-"""Finds out whether an operator's broker passes our packets. MQTT 3.1.1 has no way to ask."""
+"""Finds out how large and how many packets an operator's broker passes. MQTT 3.1.1 cannot ask."""
 
+import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from queue import Empty, SimpleQueue
 
 from nightfleet_core.mqtt import Connection
 from nightfleet_core.protocol.wire import MAX_PAYLOAD_BYTES
 
 NEEDED_BYTES = 2 * MAX_PAYLOAD_BYTES + 2048  # the largest part of a secure exchange, with its JSON
-_CONNECT_SECONDS, _ECHO_SECONDS = 20.0, 3.0
+_CONNECT_SECONDS, _ECHO_SECONDS, _GAP_SECONDS = 20.0, 3.0, 0.002
+CLOUD_RATE = 100  # publishes a second on one connection, at AWS IoT Core and Azure Event Grid
 
 # Makes a connection that hears its own packets, given `on_packet` and `on_ready`.
 Dial = Callable[
@@ -30,16 +32,32 @@ def packet_limit_problem(dial: Dial, topic: str) -> str | None:
     )
 
 
+def rate_limit(dial: Dial, topic: str) -> int | None:
+    """The clouds' usual limit, if the broker passes one packet but twice drops much of a burst."""
+    for _ in range(2):
+        echoed = _echoes(dial, topic, size=1, count=4 * CLOUD_RATE)
+        if echoed is None or echoed > 3 * CLOUD_RATE:
+            return None
+    return CLOUD_RATE if _passes(dial, topic, 1) else None
+
+
 def _passes(dial: Dial, topic: str, size: int) -> bool | None:
-    """None if the broker cannot be reached."""
+    return None if (echoed := _echoes(dial, topic, size, 1)) is None else bool(echoed)
+
+
+def _echoes(dial: Dial, topic: str, size: int, count: int) -> int | None:
+    """How many come back, of packets sent within a second. None if the broker is out of reach."""
     ready, echoes = SimpleQueue[bool](), SimpleQueue[bool]()
     with dial(lambda *_: echoes.put(True), lambda: ready.put(True)) as connection:
         try:
             ready.get(timeout=_CONNECT_SECONDS)
         except Empty:
             return None
-        connection.publish(topic, bytes(size))
-        try:
-            return echoes.get(timeout=_ECHO_SECONDS)
-        except Empty:
-            return False
+        for _ in range(count):
+            connection.publish(topic, bytes(size))
+            time.sleep(_GAP_SECONDS)
+        echoed = 0
+        with suppress(Empty):
+            while echoed < count:
+                echoed += echoes.get(timeout=_ECHO_SECONDS)
+        return echoed
