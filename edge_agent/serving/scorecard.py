@@ -30,6 +30,7 @@ _COLUMNS = {
     "coverage": ("in interval", _SHARE, "coverage"),
     "accuracy": ("right", _SHARE, "choices"),
     "baseline_accuracy": ("rule right", _SHARE, "choices"),
+    "time_accuracy": ("time right", _SHARE, "time_accuracy"),
     "reminders": ("reminders", _COUNT, "reminders"),
     "right_reminders": ("came true", _COUNT, "reminders"),
 }
@@ -188,6 +189,7 @@ def _on_page(card: Json) -> list[Element]:
             ("Mean error", "mae", "error", 1),
             ("Bias: below zero, the forecasts ran low", "bias", "%", 100),
             ("Right choices", "accuracy", "%", 100),
+            ("Times right to within half an hour", "time_accuracy", "%", 100),
         )
         if total[its[1]] is not None and len(days) > 1
     ]

@@ -17,6 +17,12 @@ class Departure:
     household: str
     time: datetime  # on the site's clock
     message: Json
+    advised: datetime | None = None  # another time to leave, which the message suggests
+
+    @property
+    def earliest(self) -> datetime:
+        """A reminder counts back from this, so that advice to leave earlier comes in time."""
+        return min(self.time, self.advised or self.time)
 
 
 @dataclass(frozen=True)

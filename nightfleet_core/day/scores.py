@@ -30,6 +30,9 @@ class Score(Value):
     choices: int = 0  # of a slot or a class
     right: int = 0
     baseline_right: int = 0
+    times: int = 0  # of day, which are right to within half an hour
+    right_times: int = 0
+    baseline_right_times: int = 0
     reminders: int = 0
     right_reminders: int = 0
     # A case is what errs by itself, such as a resident's day, or one step of all stations.
@@ -88,6 +91,8 @@ class Score(Value):
             "choices": self.choices,
             "accuracy": share(self.right, self.choices),
             "baseline_accuracy": share(self.baseline_right, self.choices),
+            "time_accuracy": share(self.right_times, self.times),
+            "baseline_time_accuracy": share(self.baseline_right_times, self.times),
             "reminders": self.reminders,
             "right_reminders": self.right_reminders,
             "loss": share(self.loss, self.cases),

@@ -52,11 +52,11 @@ class TravelSettings(TaskSettings):
         minutes = [_minutes(str(part).strip(" \"'")) for part in parts[: MAX_SLOTS + 2]]
         for earlier, later in pairwise(minutes):
             if later <= earlier:
-                raise ValueError(f"edges must rise, but {_clock(later)} follows {_clock(earlier)}")
+                raise ValueError(f"edges must rise, but {clock(later)} follows {clock(earlier)}")
         starts = sorted({0, *minutes} - {_DAY})
         if not 2 <= len(starts) <= MAX_SLOTS or len(parts) > len(minutes):
             raise ValueError(f"give edges that make 2 to {MAX_SLOTS} slots, such as 0,6,9,12,18")
-        return tuple(_clock(start) for start in starts)
+        return tuple(clock(start) for start in starts)
 
     @property
     def units(self) -> tuple[int, int]:
@@ -74,7 +74,7 @@ class TravelSettings(TaskSettings):
 
     @property
     def slot_times(self) -> list[str]:
-        return [f"{_clock(start)}-{_clock(end)}" for start, end in pairwise(self.edge_minutes)]
+        return [span(start, end) for start, end in pairwise(self.edge_minutes)]
 
 
 def _minutes(text: str) -> int:
@@ -84,5 +84,9 @@ def _minutes(text: str) -> int:
     raise ValueError(f'"{text[:20]}" is no time of day; write edges as 0,6,9 or 06:00,09:30')
 
 
-def _clock(minutes: int) -> str:
+def clock(minutes: int) -> str:
     return f"{minutes // 60:02}:{minutes % 60:02}"
+
+
+def span(start: int, end: int) -> str:
+    return f"{clock(start)}-{clock(end)}"

@@ -56,6 +56,19 @@ def test_each_day_of_a_batch_is_scored_as_it_would_have_been_answered(site):
     assert cards[D28]["baseline_accuracy"] > 0.5
 
 
+def test_times_and_windows_are_scored_as_they_were_told(site):
+    rows = doors([28])
+    told = [(site.ask(household=name, date=D28), time[11:16]) for _, name, time, _ in rows]
+    site.ingest(rows)
+    gaps = [
+        (np.datetime64(f"{D28}T{time}") - np.datetime64(f"{D28}T{answer.time}")).astype(int)
+        for answer, time in told
+    ]
+    card = site.days()[D28]
+    assert 0 < card["time_accuracy"] == np.mean([-30 <= gap < 30 for gap in gaps]) < 1
+    assert card["coverage"] == np.mean([its.window[:5] <= at < its.window[6:] for its, at in told])
+
+
 def test_a_day_is_not_scored_until_it_is_whole(site):
     rows = doors([28])
     site.ingest(rows[:3])

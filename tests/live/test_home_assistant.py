@@ -110,7 +110,7 @@ def test_no_sensor_names_a_household_and_none_is_announced_unasked(device, broke
     device.with_residents(household17=7).start(broker.settings).connected(broker)
     assert broker.retained() == {}
     device.start(broker.settings, ON)
-    assert shows(broker, "Reminders today", "1")["Peak today"][0] == "04:00-08:00"
+    assert shows(broker, "Reminders today", "1")["Peak today"][0] == "07:00-07:15"
     assert "household17" not in str(broker.retained())
 
 

@@ -114,7 +114,7 @@ def test_each_resident_is_reminded_once_a_day_also_across_a_restart(device, cloc
         return [each["household"] for each in device.lines("reminders.jsonl")]
 
     clock(6, 45)
-    device.with_residents(early=5, ann=7, bo=7.5, cy=7.5, late=9).start(
+    device.with_residents(early=5, ann=7, bo=7.5, cy=7.25, late=9).start(
         output(
             on="departure", minutes_before=20, question={"language": "zh"}, file="reminders.jsonl"
         )
@@ -130,6 +130,15 @@ def test_each_resident_is_reminded_once_a_day_also_across_a_restart(device, cloc
     clock(7, 10)
     device.ingest([trip("late", TODAY - 1, 9)])
     eventually(lambda: reminded() == ["bo"])
+
+
+def test_advice_to_leave_earlier_comes_in_time(device, clock):
+    clock(6, 40)
+    device.with_residents(ann=7, bo=7, cy=7.25).start(
+        output(on="departure", minutes_before=10, file="reminders.jsonl")
+    )
+    eventually(lambda: len(device.lines("reminders.jsonl")) == 2)
+    assert {each["advised_time"] for each in device.lines("reminders.jsonl")} == {"06:45"}
 
 
 def test_a_reminder_is_not_delivered_once_its_time_has_passed(device, hook, clock):

@@ -35,16 +35,8 @@ def test_a_commuter_gets_her_slot_her_destination_and_advice_about_the_peak(db):
     assert sum(answer.probabilities) == pytest.approx(1)
     assert answer.chance_of_trip > 0.9
     assert answer.destination == "station"
-    assert "04:00-08:00 is the community's peak" in answer.in_words()
+    assert "07:00-07:15 is the community's peak" in answer.in_words()
     assert answer.cautions == []
-
-
-def test_advice_never_sends_anyone_out_at_an_hour_when_nobody_goes(db, tmp_path, rows):
-    assert "00:00-04:00" not in ask(db, household="ann", date=day(28)).advice
-
-    late = [trip("eve", offset, 10) for offset in range(28)]
-    advice = ask(device(write(tmp_path / "b.csv", rows + late)), household="ann").advice
-    assert "If the trip can move, 08:00-12:00 has" in advice
 
 
 def test_someone_off_peak_gets_no_advice(tmp_path, rows):

@@ -10,6 +10,7 @@ ROWS = [
     for name, hour, village in (
         ("ann", 7.5 if offset % 7 < 5 else 5, "east"),
         ("bo", 6.25, "east"),
+        ("cy", 7.5, "east"),
         ("eve", 10, "east"),
         ("ann", 17, "west"),
     )
@@ -31,6 +32,7 @@ def test_each_resident_has_her_own_time_for_that_type_of_day(departures):
     assert times == {
         ("east", "ann"): "07:30",
         ("east", "bo"): "06:15",
+        ("east", "cy"): "07:30",
         ("east", "eve"): "10:00",
         ("west", "ann"): "17:00",
     }
@@ -41,13 +43,14 @@ def test_each_resident_has_her_own_time_for_that_type_of_day(departures):
 def test_a_reminder_carries_its_advice_in_english_or_chinese(departures):
     english, chinese = departures(28), departures(28, language="zh")
     assert english["east", "ann"].message["text"] == (
-        "You are likely to go out at about 07:30 (station). 04:00-08:00 is the community's peak. "
-        "If the trip can move, 08:00-12:00 has 50% fewer departures an hour."
+        "You are likely to go out at about 07:30 (station). 07:30-07:45 is the community's peak. "
+        "If you can, leave at 07:15, when 100% fewer people do."
     )
     assert chinese["east", "ann"].message["text"] == (
-        "预计您将在07:30左右出门（station）。04:00-08:00是小区的出行高峰。"
-        "如果可以错峰，08:00-12:00每小时的出行人次少50%。"
+        "预计您将在07:30左右出门（station）。07:30-07:45是小区的出行高峰。"
+        "如果可以错峰，建议07:15出门，届时出行人次少100%。"
     )
+    assert f"{english['east', 'ann'].earliest:%H:%M}" == "07:15"
     assert english["east", "eve"].message["advice"] is None
 
 

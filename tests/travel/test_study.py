@@ -51,7 +51,7 @@ def test_the_plain_model_learns_the_slot_from_the_days_before(tmp_path):
     trained = train(study.task, study, records, method="fedavg", test_from=day(28))
     predicted = list(study.predictions(study.backtest(trained, day(28))))
     assert len(predicted) == 60
-    assert all(slot == int(household) % 3 for _, household, _, slot in predicted)
+    assert all(slot == int(household) % 3 for _, household, _, slot, _ in predicted)
 
 
 @pytest.fixture
@@ -64,10 +64,10 @@ def turned(tmp_path):
 
 def test_predictions_have_a_row_for_each_test_day_with_a_trip(turned):
     assert list(STUDY.predictions(backtested(turned, untrained(), day(48)))) == [
-        ("east", "ann", "2024-02-18", 3),
-        ("east", "ann", "2024-02-19", 3),
-        ("east", "bo", "2024-02-19", 1),
-        ("east", "cy", "2024-02-19", 1),
+        ("east", "ann", "2024-02-18", 3, "13:00"),
+        ("east", "ann", "2024-02-19", 3, "13:00"),
+        ("east", "bo", "2024-02-19", 1, "07:00"),
+        ("east", "cy", "2024-02-19", 1, "07:00"),
     ]
 
 
@@ -79,7 +79,8 @@ def test_each_use_is_scored_beside_its_baselines(turned):
     assert uses["departures"]["as_a_week_earlier"] == 2 / 12
     assert uses["destination"]["model"] == 3 / 4
     assert (uses["reminders_precision"]["model"], uses["reminders_recall"]["model"]) == (3 / 4, 1)
-    assert (uses["advice_precision"]["model"], uses["advice_precision"]["habit"]) == (1 / 2, 1 / 4)
+    assert uses["time"] == {"model": 3 / 4, "faded_counts": 3 / 4, "usual_time": 2 / 4}
+    assert uses["window"]["model"] == 3 / 4
 
 
 def test_a_village_without_a_model_is_answered_by_the_rules_and_named(turned):

@@ -61,13 +61,15 @@ class Reminders(Worker):
             for each in self._due(now)
         ]
         self._post.send(self._senders, letters)
-        self._plan = [each for each in self._plan if each.time - self._before > now]
-        waits = [(each.time - self._before - now).total_seconds() for each in self._plan]
+        self._plan = [each for each in self._plan if each.earliest - self._before > now]
+        waits = [(each.earliest - self._before - now).total_seconds() for each in self._plan]
         waits += [self._may_plan_at - time.monotonic()] * self._is_stale
         return min([_LONGEST_SLEEP, *waits])
 
     def _due(self, now: datetime) -> list[Departure]:
-        return [each for each in self._plan if -GRACE < each.time - now <= self._before]
+        return [
+            each for each in self._plan if each.earliest - self._before <= now < each.time + GRACE
+        ]
 
     def _make_plan(self, installed: Installed, days: set[date]) -> None:
         self._is_stale, self._days, self._plan = False, set(), []

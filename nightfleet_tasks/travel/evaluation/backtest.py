@@ -12,6 +12,8 @@ from nightfleet_core.values import Array, Arrays
 from nightfleet_core.workdays import look_up_calendar
 from nightfleet_tasks.travel.records.communities import Records, day_number
 from nightfleet_tasks.travel.serving.forecast import Forecast, forecast
+from nightfleet_tasks.travel.serving.leaving import Leaving, leaving
+from nightfleet_tasks.travel.serving.peak import Quarters
 from nightfleet_tasks.travel.settings import TravelSettings
 from nightfleet_tasks.travel.training.diary import Diary, Trips, whole_days
 from nightfleet_tasks.travel.training.features import features
@@ -29,13 +31,21 @@ class Day:
     known: Array  # whether each had gone out before, and so counts in the community's answer
     model: Forecast
     rules: Forecast  # what the model starts from
-    peak: int | None
+    leaving: Leaving  # of those who went out, by resident
+    leaving_by_rules: Leaving
+    quarters: Quarters
 
     def happened(self, column: str) -> Array:
         """That column of each resident's first trip, or -1 for one who stayed home."""
         firsts, values = self.trips.firsts(), np.full(len(self.residents), -1)
         values[np.searchsorted(self.residents, firsts.resident)] = getattr(firsts, column)
         return values
+
+    @property
+    def first_minutes(self) -> Array:
+        """Of those who went out, by resident."""
+        minutes = self.happened("minute")
+        return np.asarray(minutes[minutes >= 0])
 
 
 @dataclass(frozen=True)
@@ -85,6 +95,9 @@ def _days(diary: Diary, run: Callable[[Arrays], Arrays], test_from: int) -> Iter
         if len(residents := np.union1d(known, trips.resident)):
             made = features(past, residents)
             told = forecast(run, made), forecast(rules, made)
-            yield Day(
-                diary, day, trips, residents, np.isin(residents, known), *told, made.ways.peak
+            went = np.isin(residents, trips.resident)
+            ours, by_rules = (
+                leaving(past, residents[went], its.probabilities[went]) for its in told
             )
+            is_known, quarters = np.isin(residents, known), Quarters.of(past)
+            yield Day(diary, day, trips, residents, is_known, *told, ours, by_rules, quarters)

@@ -23,12 +23,12 @@ from nightfleet_tasks.travel.evaluation.scores import (
     HABIT,
     TUNED_HABIT,
     SlotScores,
-    Use,
     departures,
     log_loss,
     slot_scores,
     uses,
 )
+from nightfleet_tasks.travel.evaluation.uses import MODEL, Use
 from nightfleet_tasks.travel.records.communities import day_date
 from nightfleet_tasks.travel.serving.charts import (
     CROWD,
@@ -37,6 +37,7 @@ from nightfleet_tasks.travel.serving.charts import (
     residents_section,
     when_section,
 )
+from nightfleet_tasks.travel.serving.leaving import COVERAGE
 from nightfleet_tasks.travel.training.diary import Diary
 
 _TITLES = {"fedavg": "federated (FedAvg)", "local": "alone", "central": "central"}
@@ -47,13 +48,15 @@ _FEWEST_SCORED = 5  # residents in a row of accuracies, which tells less of them
 def report(backtests: Sequence[TravelBacktest]) -> Report:
     """The first backtest is the chosen method's."""
     chosen, slots = backtests[0], slot_scores(backtests)
-    scored = uses(chosen, slots)
+    scored = uses(chosen)
+    time, window = (use.scores[MODEL] for use in scored[:2])
     accuracies = ", ".join(f"{_title(name)} {slots.accuracy(name):.1%}" for name in slots.guesses)
     return Report(
         figures=_figures(backtests, slots, scored),
         summary=[
             f"Slot of the first trip, on {len(slots.truth):,} test days with a trip:",
             f"  {accuracies}",
+            f"Its time: {time:.1%} within 30 minutes, {window:.1%} in the {COVERAGE:.0%} window.",
             *_fallbacks(backtests),
         ],
         sections=[
@@ -178,7 +181,8 @@ def _uses(backtest: TravelBacktest, slots: SlotScores, scored: list[Use]) -> Sec
     parts: list[Element] = [
         Text(
             "Faded counts are the rules that the model starts from. A reminder is right when the "
-            "first trip falls in its slot, and advice when that slot also was the day's true peak."
+            "first trip falls in its slot, and advice when it falls in the peak that the advice "
+            "names. The usual time is the median of the last ten days out of that type."
         ),
         Table(["use", "measure", *contenders], rows),
     ]

@@ -9,13 +9,15 @@ import numpy as np
 
 from nightfleet_core.values import Array, Arrays
 from nightfleet_tasks.travel.evaluation.backtest import Day, TravelBacktest
+from nightfleet_tasks.travel.evaluation.times import advice_uses, time_uses
+from nightfleet_tasks.travel.evaluation.uses import MODEL, RULES, Use, mean, precision_and_recall
 from nightfleet_tasks.travel.serving.forecast import Forecast
 from nightfleet_tasks.travel.training.diary import Diary
 from nightfleet_tasks.travel.training.habit import Ways, habit, own_trips, slot_counts
 from nightfleet_tasks.travel.training.terms import first_held_out
 
 HABIT, TUNED_HABIT = "habit", "tuned habit"
-_MODEL, _RULES, _WEEK_AGO = "model", "faded counts", "as a week earlier"
+_WEEK_AGO = "as a week earlier"
 
 _HALF_LIVES = (14, 7, 28, 56)
 _STRENGTHS = tuple(product((6, 2, 18), (1, 0.3, 3, 9), (4, 1, 16)))
@@ -61,7 +63,7 @@ class SlotScores:
 
     def accuracy(self, name: str, community: int | None = None) -> float:
         right = self.guesses[name] == self.truth
-        return _mean(right if community is None else right[self.community == community])
+        return mean(right if community is None else right[self.community == community])
 
     def lead(self, name: str, over: str) -> tuple[float, float]:
         """The difference in accuracy and its 95% margin. A resident's days are not independent."""
@@ -91,27 +93,17 @@ def log_loss(backtest: TravelBacktest) -> float:
         shares = day.model.probabilities[np.arange(len(day.residents)), day.happened("slot")]
         return np.asarray(-np.log(shares.clip(1e-9)))
 
-    return _mean(_on_days_out(backtest, surprise))
+    return mean(_on_days_out(backtest, surprise))
 
 
-@dataclass(frozen=True)
-class Use:
-    """One use of the prediction, such as reminders, with each contender's score."""
-
-    key: str
-    title: str
-    measure: str
-    scores: dict[str, float]  # the model's first, then its baselines'
-    is_share: bool = True
-
-
-def uses(backtest: TravelBacktest, slots: SlotScores) -> list[Use]:
+def uses(backtest: TravelBacktest) -> list[Use]:
     return [
+        *time_uses(backtest),
         _going_out(backtest),
         _destination(backtest),
         _departures(backtest),
         *_reminders(backtest),
-        *_advice(backtest, slots),
+        *advice_uses(backtest),
     ]
 
 
@@ -119,20 +111,20 @@ def _going_out(backtest: TravelBacktest) -> Use:
     went = _for_known(backtest, lambda day: day.happened("slot") >= 0)
     chances = _contenders(backtest, lambda told: told.chance)
     chances[_WEEK_AGO] = _for_known(backtest, lambda day: _slot_a_week_ago(day) >= 0) * 1.0
-    scores = {name: _mean((chance - went) ** 2) for name, chance in chances.items()}
+    scores = {name: mean((chance - went) ** 2) for name, chance in chances.items()}
     return Use("going_out", "Chance of going out", "Brier score (lower is better)", scores, False)
 
 
 def _destination(backtest: TravelBacktest) -> Use:
     truth = _on_days_out(backtest, lambda day: day.happened("place"))
     guesses = {
-        _MODEL: _on_days_out(backtest, lambda day: day.model.place),
-        _RULES: _on_days_out(backtest, lambda day: day.rules.place),
+        MODEL: _on_days_out(backtest, lambda day: day.model.place),
+        RULES: _on_days_out(backtest, lambda day: day.rules.place),
         HABIT: np.concatenate(
             [commonest(one, "place", backtest.test_from) for one in backtest.diaries]
         ),
     }
-    scores = {name: _mean((guess == truth)[truth > 0]) for name, guess in guesses.items()}
+    scores = {name: mean((guess == truth)[truth > 0]) for name, guess in guesses.items()}
     return Use("destination", "Destination of the first trip", "accuracy", scores)
 
 
@@ -140,8 +132,8 @@ def departures(backtest: TravelBacktest) -> tuple[Array, Arrays]:
     """Trips by community's day and slot: those that happened, and those expected."""
     slots, days = backtest.settings.slots, backtest.days
     expected = {
-        _MODEL: [day.model.trips[day.known].sum(0) for day in days],
-        _RULES: [day.rules.trips[day.known].sum(0) for day in days],
+        MODEL: [day.model.trips[day.known].sum(0) for day in days],
+        RULES: [day.rules.trips[day.known].sum(0) for day in days],
         _WEEK_AGO: [np.bincount(day.diary.on(day.day - 7).slot, minlength=slots) for day in days],
     }
     actual = np.array([np.bincount(day.trips.slot, minlength=slots) for day in days])
@@ -150,7 +142,7 @@ def departures(backtest: TravelBacktest) -> tuple[Array, Arrays]:
 
 def _departures(backtest: TravelBacktest) -> Use:
     actual, expected = departures(backtest)
-    scores = {name: _mean(abs(trips - actual)) for name, trips in expected.items()}
+    scores = {name: mean(abs(trips - actual)) for name, trips in expected.items()}
     measure = "mean error in trips (lower is better)"
     return Use("departures", "A community's departures by slot", measure, scores, False)
 
@@ -162,39 +154,7 @@ def _reminders(backtest: TravelBacktest) -> list[Use]:
     sent = _contenders(backtest, lambda told: np.where(told.chance_in_slot >= least, told.slot, -1))
     sent[_WEEK_AGO] = _for_known(backtest, _slot_a_week_ago)
     calls = {name: (slot >= 0, (slot >= 0) & (slot == truth)) for name, slot in sent.items()}
-    return _precision_and_recall("reminders", "Reminders", calls, truth >= 0, "first trips")
-
-
-def _advice(backtest: TravelBacktest, slots: SlotScores) -> list[Use]:
-    """Advice is right when its slot held the first trip, and was that day's true peak."""
-    widths = np.diff(backtest.settings.edge_minutes)
-
-    def in_true_peak(day: Day) -> Array:
-        hourly = np.bincount(day.trips.slot, minlength=len(widths)) / widths
-        return np.asarray(day.happened("slot") == hourly.argmax())
-
-    def usual_peak(day: Day) -> Array:
-        return np.full(len(day.residents), -1 if day.peak is None else day.peak)
-
-    due, peak = _on_days_out(backtest, in_true_peak), _on_days_out(backtest, usual_peak)
-    advised = {
-        _MODEL: slots.guesses[backtest.method] == peak,
-        _RULES: _on_days_out(backtest, lambda day: day.rules.slot) == peak,
-        HABIT: slots.guesses[HABIT] == peak,
-    }
-    calls = {name: (told, told & due & (slots.truth == peak)) for name, told in advised.items()}
-    return _precision_and_recall("advice", "Peak advice", calls, due, "first trips in the peak")
-
-
-def _precision_and_recall(
-    key: str, title: str, calls: dict[str, tuple[Array, Array]], due: Array, what: str
-) -> list[Use]:
-    precision = {name: _mean(right[made]) for name, (made, right) in calls.items()}
-    recall = {name: _mean(right[due]) for name, (_, right) in calls.items()}
-    return [
-        Use(f"{key}_precision", title, "share that were right", precision),
-        Use(f"{key}_recall", title, f"share of {what} caught", recall),
-    ]
+    return precision_and_recall("reminders", "Reminders", calls, truth >= 0, "first trips")
 
 
 def _slot_a_week_ago(day: Day) -> Array:
@@ -206,8 +166,8 @@ def _slot_a_week_ago(day: Day) -> Array:
 
 def _contenders(backtest: TravelBacktest, read: Callable[[Forecast], Array]) -> Arrays:
     return {
-        _MODEL: _for_known(backtest, lambda day: read(day.model)),
-        _RULES: _for_known(backtest, lambda day: read(day.rules)),
+        MODEL: _for_known(backtest, lambda day: read(day.model)),
+        RULES: _for_known(backtest, lambda day: read(day.rules)),
     }
 
 
@@ -217,10 +177,6 @@ def _for_known(backtest: TravelBacktest, read: Callable[[Day], Array]) -> Array:
 
 def _on_days_out(backtest: TravelBacktest, read: Callable[[Day], Array]) -> Array:
     return np.concatenate([read(day)[day.happened("slot") >= 0] for day in backtest.days])
-
-
-def _mean(values: Array) -> float:
-    return float(values.mean()) if values.size else np.nan
 
 
 def commonest(diary: Diary, column: str, test_from: int) -> Array:

@@ -23,6 +23,7 @@ from nightfleet_tasks.travel.records.communities import (
     day_number,
     recorded_days,
 )
+from nightfleet_tasks.travel.settings import clock
 from nightfleet_tasks.travel.training.diary import whole_days
 
 _REGISTERS = ("residents.csv", "residents.csv.gz")
@@ -34,7 +35,7 @@ Columns = dict[str, Sequence[str]]
 class TravelStudy(Study[Records, TravelBacktest]):
     """Deals villages to devices, and tests their predictions on the last days."""
 
-    prediction_columns = ("village_id", "household_id", "date", "slot")
+    prediction_columns = ("village_id", "household_id", "date", "slot", "time")
 
     def synthesise(self, folder: Path, seed: int) -> Path:
         return write_synthetic(folder, seed)
@@ -105,9 +106,11 @@ class TravelStudy(Study[Records, TravelBacktest]):
     def predictions(self, backtest: TravelBacktest) -> Iterator[Sequence[str | int | float]]:
         for day in backtest.days:
             community, went = day.diary.community, day.happened("slot") >= 0
-            when = str(day_date(day.day))
-            for resident, slot in zip(day.residents[went], day.model.slot[went], strict=True):
-                yield community.village, community.households[resident], when, int(slot)
+            when, times = str(day_date(day.day)), map(clock, day.leaving.time.tolist())
+            for resident, slot, time in zip(
+                day.residents[went], day.model.slot[went], times, strict=True
+            ):
+                yield community.village, community.households[resident], when, int(slot), time
 
     def report(self, chosen: TravelBacktest, rivals: Sequence[TravelBacktest]) -> Report:
         return report([chosen, *rivals])

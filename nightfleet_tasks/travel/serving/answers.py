@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import date
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,12 @@ from nightfleet_core.errors import Refusal
 from nightfleet_core.models.served import Served
 from nightfleet_core.records.imports import overlap_cautions
 from nightfleet_core.records.upkeep import doubts_in_words
+from nightfleet_core.values import Array
 from nightfleet_tasks.travel.records import forgetting, loading, store
 from nightfleet_tasks.travel.records.communities import Community, day_date, day_number
 from nightfleet_tasks.travel.serving.forecast import forecast
+from nightfleet_tasks.travel.serving.leaving import leaving
+from nightfleet_tasks.travel.serving.peak import Quarters
 from nightfleet_tasks.travel.serving.questions import (
     CommunityAnswer,
     Reminder,
@@ -23,7 +27,7 @@ from nightfleet_tasks.travel.serving.questions import (
     TravelQuestion,
 )
 from nightfleet_tasks.travel.serving.wording import advice
-from nightfleet_tasks.travel.settings import TravelSettings
+from nightfleet_tasks.travel.settings import TravelSettings, clock, span
 from nightfleet_tasks.travel.training.diary import (
     COMMUNITY_LOOKBACK,
     LOOKBACK,
@@ -33,7 +37,7 @@ from nightfleet_tasks.travel.training.diary import (
     whole_days,
 )
 from nightfleet_tasks.travel.training.features import features
-from nightfleet_tasks.travel.training.habit import Ways, usual_minutes
+from nightfleet_tasks.travel.training.habit import Ways
 
 _FRESH_DAYS = 2  # asking about tomorrow, with yesterday's records, is the usual case
 
@@ -135,6 +139,7 @@ class _Asked:
         told = forecast(self.served.run, made)
         slot, destination = int(told.slot[0]), community.names[told.place[0]] or None
         shared = self._shared(made.ways)
+        [when] = self._when(np.array([resident]), told.probabilities)
         if resident not in self.past.trips.resident:
             shared["cautions"].append(
                 "This household has no trip in the half year before that day, "
@@ -142,6 +147,7 @@ class _Asked:
             )
         return ResidentAnswer(
             **shared,
+            **when,
             household=household,
             slot=slot,
             slot_time=settings.slot_times[slot],
@@ -149,7 +155,6 @@ class _Asked:
             chance_of_trip=float(told.chance[0]),
             destination=destination,
             destination_probability=float(told.place_probability[0]) if destination else None,
-            advice=advice(made.ways, settings, self.language) if slot == made.ways.peak else None,
         )
 
     def community(self) -> CommunityAnswer:
@@ -163,29 +168,49 @@ class _Asked:
         made = features(self.past, residents)
         told = forecast(self.served.run, made)
         slots, chances, times = told.slot, told.chance_in_slot, settings.slot_times
-        minutes = usual_minutes(self.past, residents, slots).tolist()
-        about_peak = advice(made.ways, settings, self.language)
+        rows = np.lexsort((-chances, slots))
+        rows = rows[chances[rows] >= settings.reminder_chance]
+        whens = self._when(residents[rows], told.probabilities[rows])
         reminders = [
             Reminder(
+                **when,
                 household=community.households[residents[row]],
                 slot=int(slots[row]),
                 slot_time=times[slots[row]],
-                time=f"{minutes[row] // 60:02}:{minutes[row] % 60:02}",
                 chance=float(chances[row]),
                 destination=community.names[told.place[row]] or None,
-                advice=about_peak if slots[row] == made.ways.peak else None,
             )
-            for row in np.lexsort((-chances, slots))
-            if chances[row] >= settings.reminder_chance
+            for row, when in zip(rows, whens, strict=True)
         ]
         return CommunityAnswer(
             **self._shared(made.ways),
             residents=len(residents),
             departures=told.trips.sum(0).tolist(),
+            usual_by_quarter=self._quarters.daily.round(2).tolist(),
             reminders=reminders,
         )
 
+    @cached_property
+    def _quarters(self) -> Quarters:
+        return Quarters.of(self.past)
+
+    def _when(self, residents: Array, probabilities: Array) -> list[dict[str, Any]]:
+        """The fields that tell each resident's time, and the advice for it."""
+        left = leaving(self.past, residents, probabilities)
+        advised = {time: self._advice(time) for time in set(left.time.tolist())}
+        return [
+            {"time": clock(time), "window": span(start, end), **advised[time]}
+            for time, start, end in np.column_stack([left.time, left.start, left.end]).tolist()
+        ]
+
+    def _advice(self, time: int) -> dict[str, str | None]:
+        if (given := self._quarters.advice(time)) is None:
+            return {"advice": None, "advised_time": None}
+        instead = None if given.instead is None else clock(given.instead)
+        return {"advice": advice(given, self.language), "advised_time": instead}
+
     def _shared(self, ways: Ways) -> dict[str, Any]:
+        busiest = self._quarters.busiest
         return {
             "release": self.served.release,
             "village": self.past.community.village,
@@ -193,6 +218,7 @@ class _Asked:
             "workday": self.past.is_workday,
             "slot_times": self.past.settings.slot_times,
             "peak_slot": ways.peak,
+            "peak_time": span(*busiest) if busiest else None,
             "cautions": self._cautions(),
         }
 

@@ -16,7 +16,7 @@ CROWD = 20  # the fewest residents whose habits are drawn on a page that is pass
 _SENIOR = 60
 _DOT_DAYS = 56
 _MOST_DOTS = 1000
-_HOURS: Mapping[float, str] = {hour: f"{hour:02}:00" for hour in range(0, 25, 4)}
+HOURS: Mapping[float, str] = {hour: f"{hour:02}:00" for hour in range(0, 25, 4)}
 
 
 def pools(sizes: Sequence[int], least: int) -> list[list[int]]:
@@ -59,7 +59,7 @@ def _hours_by_age(diaries: list[Diary], least: int) -> Lines:
         name, hours = " or ".join(groups[index] for index in pool), counts[pool].sum(0)
         series[f"{name} ({hours.sum():,.0f} trips)"] = (100 * hours / hours.sum()).tolist()
     middles = [hour + 0.5 for hour in range(24)]
-    return Lines("Departures by hour", middles, series, "hour", "% of the group's trips", _HOURS)
+    return Lines("Departures by hour", middles, series, "hour", "% of the group's trips", HOURS)
 
 
 def _access(diaries: list[Diary], least: int) -> Bars | None:
@@ -121,7 +121,7 @@ def _dots(shown: _Shown) -> Dots:
             index: f"{day_date(diary.days[index]):%d %b}"
             for index in range(max(0, end - _DOT_DAYS), end, 14)
         },
-        y_ticks=_HOURS,
+        y_ticks=HOURS,
     )
 
 

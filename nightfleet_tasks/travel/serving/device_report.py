@@ -4,11 +4,13 @@ from sqlite_utils import Database
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.served import Served
-from nightfleet_core.reports.elements import Bars, Headlines, Section, Table, Text
+from nightfleet_core.reports.elements import Bars, Headlines, Lines, Section, Table, Text
 from nightfleet_core.workdays import look_up_calendar
 from nightfleet_tasks.travel.records import loading, store
 from nightfleet_tasks.travel.serving.answers import answer
-from nightfleet_tasks.travel.serving.charts import residents_section, when_section
+from nightfleet_tasks.travel.serving.charts import HOURS, residents_section, when_section
+from nightfleet_tasks.travel.serving.leaving import COVERAGE
+from nightfleet_tasks.travel.serving.peak import QUARTER, QUARTERS
 from nightfleet_tasks.travel.serving.questions import CommunityAnswer, TravelQuestion
 from nightfleet_tasks.travel.settings import TravelSettings
 from nightfleet_tasks.travel.training.diary import LOOKBACK, Diary
@@ -42,6 +44,13 @@ def device_report(db: Database, served: Served | None, settings: TravelSettings)
     ]
 
 
+def _quarters(told: CommunityAnswer) -> Lines:
+    title = f"Departures by quarter hour (busiest: {told.peak_time or 'none'})"
+    hours = [(quarter + 0.5) * QUARTER / 60 for quarter in range(QUARTERS)]
+    series = {"a recent day of this type": told.usual_by_quarter}
+    return Lines(title, hours, series, "time of day", "trips", HOURS)
+
+
 def _next_day(db: Database, served: Served, settings: TravelSettings, village: str) -> Section:
     title = f"Forecast for village {village}" if village else "Forecast"
     try:
@@ -51,7 +60,14 @@ def _next_day(db: Database, served: Served, settings: TravelSettings, village: s
     assert isinstance(told, CommunityAnswer)
     likeliest = sorted(told.reminders, key=lambda one: -one.chance)[:_REMINDERS]
     rows = [
-        [one.household, one.slot_time, f"{one.chance:.0%}", one.destination or ""]
+        [
+            one.household,
+            one.time,
+            one.window,
+            one.slot_time,
+            f"{one.chance:.0%}",
+            one.destination or "",
+        ]
         for one in likeliest
     ]
     series = {"expected": told.departures}
@@ -60,7 +76,18 @@ def _next_day(db: Database, served: Served, settings: TravelSettings, village: s
         [
             *map(Text, told.cautions),
             Bars("Expected departures", told.slot_times, series, "slot", "trips"),
+            _quarters(told),
             Text(f"The likeliest {len(rows)} of {len(told.reminders):,} reminders:"),
-            Table(["household", "first trip", "chance", "likely destination"], rows),
+            Table(
+                [
+                    "household",
+                    "first trip",
+                    f"{COVERAGE:.0%} window",
+                    "slot",
+                    "its chance",
+                    "likely destination",
+                ],
+                rows,
+            ),
         ],
     )

@@ -14,12 +14,14 @@ from nightfleet_core.values import Array, Value
 from nightfleet_tasks.travel.records import kept, loading, store
 from nightfleet_tasks.travel.records.communities import Timeline, day_date
 from nightfleet_tasks.travel.serving.forecast import Forecast, forecast
+from nightfleet_tasks.travel.serving.leaving import Leaving, leaving
 from nightfleet_tasks.travel.settings import TravelSettings
 from nightfleet_tasks.travel.training.diary import (
     COMMUNITY_LOOKBACK,
     LOOKBACK,
     MOST_UNFINISHED,
     Diary,
+    Past,
     trips_of,
     whole_days,
 )
@@ -82,7 +84,8 @@ def _keep(db: Database, served: Served, settings: TravelSettings, village: str, 
     if not (residents := past.residents()).size:
         return
     made = features(past, residents)
-    numbers = np.hstack([_as_numbers(forecast(run, made)) for run in (served.run, rules)])
+    told = (forecast(run, made) for run in (served.run, rules))
+    numbers = np.hstack([_as_numbers(past, residents, each) for each in told])
     ids = dict(db.execute("SELECT household, id FROM residents WHERE village = ?", [village]))
     rows = (
         (day, ids[community.households[resident]], its.astype("<f4").tobytes())
@@ -91,8 +94,10 @@ def _keep(db: Database, served: Served, settings: TravelSettings, village: str, 
     db.conn.executemany("INSERT INTO forecasts VALUES (?, ?, ?)", rows)
 
 
-def _as_numbers(told: Forecast) -> Array:
-    return np.column_stack([told.chance, told.probabilities, told.trips])
+def _as_numbers(past: Past, residents: Array, told: Forecast) -> Array:
+    when = leaving(past, residents, told.probabilities)
+    times = when.time, when.start, when.end
+    return np.column_stack([told.chance, told.probabilities, told.trips, *times])
 
 
 def _score_days(
@@ -141,10 +146,12 @@ def _score(db: Database, settings: TravelSettings, village: str, day: int) -> Sc
     community, slots = loading.community(db, village, (day, day + 1)), settings.slots
     trips = trips_of(community, settings)
     firsts = trips.firsts()
-    slot_of = dict(zip(np.take(community.households, firsts.resident), firsts.slot, strict=True))
-    actual = np.array([slot_of.get(household, -1) for household, _ in rows])
+    row_of = {community.households[resident]: row for row, resident in enumerate(firsts.resident)}
+    trip = np.array([row_of.get(household, -1) for household, _ in rows])
+    actual, minutes = (np.append(column, -1)[trip] for column in (firsts.slot, firsts.minute))
     numbers = np.frombuffer(b"".join(its for _, its in rows), "<f4").reshape(len(rows), 2, -1)
-    chance, probabilities, expected = np.split(numbers.swapaxes(0, 1), [1, 1 + slots], axis=2)
+    cuts = [1, 1 + slots, 1 + 2 * slots]
+    chance, probabilities, expected, times = np.split(numbers.swapaxes(0, 1), cuts, axis=2)
     # The chance of each slot, and last, of staying at home.
     outcomes = np.concatenate([chance * probabilities, 1 - chance], axis=2)
     is_right = probabilities.argmax(axis=2) == actual
@@ -154,5 +161,18 @@ def _score(db: Database, settings: TravelSettings, village: str, day: int) -> Sc
     score = Score.of_numbers(ours, rule, departures)
     score += Score.of_choices(*is_right[:, actual >= 0])
     score += Score.of_cases(*-np.log(outcomes[:, np.arange(len(rows)), actual].clip(_TINY)))
+    if times.size:  # a forecast that was kept before an upgrade may have none
+        score += _score_times(times[:, actual >= 0], minutes[actual >= 0])
     right = int((is_reminded & is_right[0]).sum())
     return score.with_(reminders=int(is_reminded.sum()), right_reminders=right)
+
+
+def _score_times(times: Array, minutes: Array) -> Score:
+    ours, rule = (Leaving(*each.T) for each in times)
+    return Score(
+        times=minutes.size,
+        right_times=ours.is_right(minutes).sum(),
+        baseline_right_times=rule.is_right(minutes).sum(),
+        intervals=minutes.size,
+        covered=ours.covers(minutes).sum(),
+    )

@@ -42,8 +42,11 @@ def departures(
             if each.household not in gone and question.household in (None, each.household):
                 text = wording.reminder(each.time, each.destination, each.advice, asked.language)
                 message = about | each.model_dump(mode="json") | {"text": text}
-                moment = datetime.combine(day, time.fromisoformat(each.time))
-                yield Departure(village, each.household, moment, message)
+                likely, advised = (
+                    datetime.combine(day, time.fromisoformat(clock))
+                    for clock in (each.time, each.advised_time or each.time)
+                )
+                yield Departure(village, each.household, likely, message, advised)
 
 
 def _gone_out(db: Database, village: str, settings: TravelSettings, day: int) -> set[str]:
@@ -55,15 +58,16 @@ def sensors(db: Database, ask: Callable[[Json], Answer]) -> Iterator[Sensor]:
     """Each village's day, in figures."""
     villages = store.villages(db)
     for village in villages:
-        trips, peak, reminders, about = None, None, None, Json()
+        trips, peak, reminders, about, of_peak = None, None, None, Json(), Json()
         with suppress(Refusal):
             told = ask({"village": village, "date": "today"})
             assert isinstance(told, CommunityAnswer)
             trips, reminders = round(sum(told.departures), 1), len(told.reminders)
-            peak = None if told.peak_slot is None else told.slot_times[told.peak_slot]
+            if (peak := told.peak_time) and told.peak_slot is not None:
+                of_peak = {"slot_time": told.slot_times[told.peak_slot]}
             by_slot = zip(told.slot_times, told.departures, strict=True)
             about = {"date": str(told.date), "by_slot": {at: round(its, 1) for at, its in by_slot}}
         of = f" {village}" if village and villages[1:] else ""
         yield Sensor((village, "departures"), f"Departures today{of}", trips, True, about)
-        yield Sensor((village, "peak"), f"Peak today{of}", peak)
+        yield Sensor((village, "peak"), f"Peak today{of}", peak, False, of_peak)
         yield Sensor((village, "reminders"), f"Reminders today{of}", reminders, True)

@@ -8,6 +8,7 @@ from pydantic import Field, field_validator
 from nightfleet_core.day.outputs import Language
 from nightfleet_core.task import Answer, Question
 from nightfleet_core.values import Value
+from nightfleet_tasks.travel.serving.leaving import COVERAGE
 
 _REMINDERS_IN_WORDS = 10
 
@@ -46,6 +47,7 @@ class TravelAnswer(Answer):
     workday: bool
     slot_times: list[str]
     peak_slot: int | None  # the slot with the most trips an hour, on recent days of this type
+    peak_time: str | None  # the quarter hour with the most, as HH:MM-HH:MM
     cautions: list[str]
 
     def _day(self) -> str:
@@ -62,16 +64,20 @@ class ResidentAnswer(TravelAnswer):
     slot: int
     slot_time: str
     probabilities: list[float]  # of each slot, if the resident goes out
+    time: str  # HH:MM, the middle of the likeliest hour
+    window: str  # HH:MM-HH:MM, in which `COVERAGE` of first trips should fall
     chance_of_trip: float
     destination: str | None
     destination_probability: float | None
     advice: str | None
+    advised_time: str | None  # HH:MM, if the advice names one
 
     def in_words(self) -> str:
         lines = [
             f"Household {self.household}, {self._day()}",
             f"Chance of going out: {self.chance_of_trip:.0%}",
-            f"First trip, if there is one: {self.slot_time} (slot {self.slot})",
+            f"First trip, if there is one: at about {self.time} ({COVERAGE:.0%} in {self.window})",
+            f"Likeliest slot: {self.slot_time} (slot {self.slot})",
             *(
                 f"  {times}  {share:4.0%}  {'#' * round(30 * share)}".rstrip()
                 for times, share in zip(self.slot_times, self.probabilities, strict=True)
@@ -92,10 +98,12 @@ class Reminder(Value):
     household: str
     slot: int
     slot_time: str
-    time: str  # HH:MM, when in that slot the household has usually left
+    time: str
+    window: str
     chance: float  # that the first trip falls in this slot
     destination: str | None
     advice: str | None
+    advised_time: str | None
 
 
 class CommunityAnswer(TravelAnswer):
@@ -103,6 +111,7 @@ class CommunityAnswer(TravelAnswer):
 
     residents: int  # those with a trip in the past half year, whom the departures add up
     departures: list[float]  # expected trips in each slot, later trips of the day included
+    usual_by_quarter: list[float]  # trips in each quarter hour, on a recent day of this type
     reminders: list[Reminder]  # by slot, the likeliest first
 
     def in_words(self) -> str:
@@ -116,9 +125,10 @@ class CommunityAnswer(TravelAnswer):
                     zip(self.slot_times, self.departures, strict=True)
                 )
             ),
+            *([f"Busiest quarter hour: {self.peak_time}"] if self.peak_time else []),
             f"Reminders: {len(self.reminders):,}",
             *(
-                f"  {one.slot_time}  {one.chance:4.0%}  {one.household}"
+                f"  {one.slot_time}  {one.chance:4.0%}  {one.household}, at about {one.time}"
                 for one in self.reminders[:_REMINDERS_IN_WORDS]
             ),
         ]

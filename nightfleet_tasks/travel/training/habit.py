@@ -51,22 +51,6 @@ def slot_counts(past: Past, trips: Trips, residents: int, half_life: float = np.
     return past.tally(trips.day, cells, residents * slots, half_life).reshape(3, residents, slots)
 
 
-def usual_minutes(past: Past, residents: Array, slots: Array) -> Array:
-    """When each resident first goes out in that slot: the faded median, or the slot's middle."""
-    edges = np.array(past.settings.edge_minutes)
-    minutes = (edges[slots] + edges[slots + 1]) // 2
-    trips = own_trips(past, residents).firsts()
-    trips = trips[np.flatnonzero(trips.slot == slots[trips.resident])]
-    trips = trips[np.lexsort((trips.minute, trips.resident))]
-    # Days of the other type count only where there are hardly any of this one.
-    weights = past.fading(HALF_LIFE)[trips.day] * np.where(past.likeness[trips.day] % 2, 1, 0.05)
-    known, starts = np.unique(trips.resident, return_index=True)
-    running = np.append(0, weights.cumsum())
-    halves = (running[starts] + running[np.append(starts[1:], len(trips))[: len(starts)]]) / 2
-    minutes[known] = trips.minute[np.searchsorted(running, halves) - 1]
-    return np.asarray(minutes)
-
-
 @dataclass(frozen=True)
 class Ways:
     """What a community has lately done on days of the predicted type."""
