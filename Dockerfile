@@ -13,7 +13,7 @@ RUN useradd --system --uid 10001 --home-dir /data nightfleet \
 FROM base AS agent-build
 COPY . /source
 RUN python3 -m venv /opt/nightfleet \
-    && pip install --no-cache-dir --constraint /source/requirements.lock '/source[vision]'
+    && pip install --no-cache-dir --constraint /source/requirements.lock '/source[routes,vision]'
 
 FROM agent-build AS coordinator-build
 RUN /source/deploy/cpu-torch.sh /opt/nightfleet/bin/python \

@@ -16,7 +16,7 @@ for wheel in "$@"; do cp "$wheel" "$wheels"; done
 "$python" -m pip download --quiet --dest "$wheels" --constraint "$source/requirements.lock" \
     --only-binary :all: --python-version "$python_version" \
     --platform "manylinux_2_28_$machine" --platform "manylinux2014_$machine" \
-    "$(echo "$wheels"/nightfleet-*.whl)[vision]" pip "$@"
+    "$(echo "$wheels"/nightfleet-*.whl)[routes,vision]" pip "$@"
 
 cp "$source/deploy/install.sh" "$scratch/$name"
 echo "$machine $python_version" > "$scratch/$name/FOR"

@@ -24,6 +24,7 @@ from edge_agent.serving.api import serving_api
 from edge_agent.serving.live.feeds import Feeds
 from edge_agent.serving.peers import Peers
 from edge_agent.serving.releases import change_release
+from edge_agent.serving.routes import with_routes
 from edge_agent.serving.scorekeeper import Scorekeeper
 from edge_agent.serving.shelf import Shelf
 from edge_agent.training.process import TrainerProcess
@@ -77,7 +78,8 @@ class _Service:
         self._peers = Peers(self._shelf, self._store, self._send_now, lambda: self._mqtt.is_up)
         self._diagnoses = Diagnoses(home, self._send_now)
         self._scorekeeper = Scorekeeper(home, self._shelf)
-        self._predict = partial(self._scorekeeper.predict, ask_fleet=self._peers.ask)
+        of_tasks = partial(self._scorekeeper.predict, ask_fleet=self._peers.ask)
+        self._predict = with_routes(home, self._shelf, of_tasks)
         self._feeds = Feeds(home, self._shelf, self._predict)
         self._safekeeping = Safekeeping(home)
         self._news_of_records = Allowance(rate=1 / 60, burst_seconds=300)

@@ -35,6 +35,7 @@ from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.terms import UNDATED, Agreement, Holdings, Offer, Terms
 from nightfleet_core.values import Array, Arrays, Json, Value
 
+ROUTE = "route"  # a question that is no task's, and stands where a task's name does
 MAX_FILE_BYTES = 24 * 2**20  # in a question
 ADDED_LATER = "added later"  # marks a setting that releases and agents from before it lack
 

@@ -142,7 +142,7 @@ class Output(Section):
     def _has_a_place(self) -> Self:
         if self.file is None and self.topic is None and self.url is None:
             raise ValueError("give a file, a topic or a url")
-        if self.url is not None and not _is_an_address(self.url.get_secret_value()):
+        if self.url is not None and not is_an_address(self.url.get_secret_value()):
             raise ValueError(
                 "a url is like https://example.com/hook, in ASCII, with no space and no login"
             )
@@ -152,7 +152,7 @@ class Output(Section):
         return self
 
 
-def _is_an_address(url: str) -> bool:
+def is_an_address(url: str) -> bool:
     try:
         parts = urlsplit(url)
         has_host = bool(parts.hostname) and parts.port != 0 and "@" not in parts.netloc

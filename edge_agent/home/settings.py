@@ -17,6 +17,7 @@ from pydantic import (
 )
 
 from edge_agent.home.live_settings import HomeAssistant, Output, SiteBroker, Source
+from edge_agent.home.route_settings import Routes
 from edge_agent.home.section import Section, TaskName, Zone
 from nightfleet_core.errors import Refusal
 from nightfleet_core.privacy.budget import Budget
@@ -145,6 +146,7 @@ class Settings(Section):
     sources: list[Source] = Field([], max_length=64)
     outputs: list[Output] = Field([], max_length=64)
     home_assistant: HomeAssistant = Field(default_factory=HomeAssistant)
+    routes: Routes | None = None
 
     @field_validator("sources", "outputs", mode="before")
     @classmethod

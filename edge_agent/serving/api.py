@@ -33,7 +33,7 @@ from nightfleet_core.protocol.addresses import HostPort
 from nightfleet_core.storage.blobs import write_atomically
 from nightfleet_core.storage.faults import describe_fault, is_disk_fault
 from nightfleet_core.tables.options import ReadOptions
-from nightfleet_core.task import MAX_FILE_BYTES, Answer
+from nightfleet_core.task import MAX_FILE_BYTES, ROUTE, Answer
 
 log = logging.getLogger(__name__)
 
@@ -70,6 +70,10 @@ def serving_api(
         finally:
             server.socket.shutdown(socket.SHUT_RDWR)  # which wakes it at once
             server.shutdown()
+
+
+def file_field_of(task: str) -> str | None:
+    return None if task == ROUTE else find_task(task).question_type.file_field()
 
 
 def ask_running_agent(
@@ -218,7 +222,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _predict(self, task: str, asked: dict[str, str]) -> None:
         """For a question that holds a file, the body is that file."""
-        job, field = asked.pop("job", None), find_task(task).question_type.file_field()
+        job, field = asked.pop("job", None), file_field_of(task)
         if field is None:
             answer = self.server.predict(task, job, asked)
         else:

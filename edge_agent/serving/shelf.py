@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable, Mapping
-from datetime import timedelta
+from datetime import date, timedelta
 
 from pydantic import ValidationError
 from sqlite_utils import Database
@@ -41,6 +41,12 @@ class NothingServed(Refusal):
 
 def no_fleet(installed: Installed, key: str) -> PeerSum:
     return PeerSum(None, 0, "the agent is not running")
+
+
+def with_its_day(asked: Mapping[str, object], today: Callable[[], date]) -> Mapping[str, object]:
+    """The question, with a date in place of `today` or `tomorrow`."""
+    ahead = _DAYS_AHEAD.get(str(asked.get("date")).strip().lower())
+    return asked if ahead is None else {**asked, "date": today() + timedelta(ahead)}
 
 
 class Shelf:
@@ -156,8 +162,7 @@ class Shelf:
     def predict(
         self, task: str, job: str | None, asked: Mapping[str, object], ask_fleet: AskFleet
     ) -> Answer:
-        if (ahead := _DAYS_AHEAD.get(str(asked.get("date")).strip().lower())) is not None:
-            asked = {**asked, "date": self.choose(task, job).today() + timedelta(ahead)}
+        asked = with_its_day(asked, lambda: self.choose(task, job).today())
         try:
             question = find_task(task).question_type.model_validate(asked)
         except ValidationError as error:

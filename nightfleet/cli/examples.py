@@ -76,6 +76,8 @@ agent backup east-gate.tar.gz
 agent restore east-gate.tar.gz
 agent predict travel --household 17 --date 2025-03-03
 agent predict traffic --json
+agent predict route --household 17 --date tomorrow
+agent predict route --origin home --destination airport --time 07:45
 agent predict vision --image photo.jpg
 agent predict series --machine pump-2
 profile list

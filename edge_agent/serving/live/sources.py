@@ -16,7 +16,7 @@ from edge_agent.home.queues import Spool, Waiting
 from edge_agent.records.ingesting import NOTHING_IMPORTED, why_refused
 from edge_agent.records.payloads import ingest_each
 from edge_agent.records.watched_folder import WatchedFolder, refusals_in_words
-from edge_agent.serving.api import Predict
+from edge_agent.serving.api import Predict, file_field_of
 from edge_agent.serving.live.places import answer_to
 from edge_agent.serving.live.workers import Problems, Worker
 from nightfleet_core.errors import Refusal
@@ -190,7 +190,7 @@ class Questions(Worker):
 
 
 def question_in(task: str, payload: bytes) -> Mapping[str, object]:
-    field = find_task(task).question_type.file_field()
+    field = file_field_of(task)
     if len(payload) > (limit := MAX_FILE_BYTES if field else MAX_QUESTION_BYTES):
         raise Refusal(f"A question has at most {limit:,} bytes.")
     if field is not None:
