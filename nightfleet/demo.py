@@ -32,7 +32,7 @@ from nightfleet_core.study import TrainedFleet
 from nightfleet_tasks.traffic.evaluation.study import TrafficStudy
 
 MAX_AGENTS = 40  # each is a process of about 100 MB
-_ANY_AGE = 36_500  # days: the demo's records are old ones, and no feed has stalled
+ANY_AGE = 36_500  # days: the demo's records are old ones, and no feed has stalled
 _MARK = "made-by-the-demo"
 
 Tell = Callable[[str], None]
@@ -54,7 +54,7 @@ def run_demo(
             f"The method {experiment.job.method} needs all records in one place, which no fleet "
             "has. Use `nightfleet simulate`, or choose another --method."
         )
-    folder = _fresh_folder(out)
+    folder = fresh_folder(out)
     if synthesise:
         (folder / "synthetic").mkdir()
         experiment.synthesise(folder / "synthetic")
@@ -68,7 +68,7 @@ def run_demo(
         )
 
     with LocalFleet(folder, broker) as fleet:
-        fleet.coordinator.watch(Watching(stale_days=_ANY_AGE))
+        fleet.coordinator.watch(Watching(stale_days=ANY_AGE))
         kind = Broker(fleet.coordinator).kind
         tell(f"Starting a coordinator, its broker ({kind}) and {len(by_device)} agents.")
         _start_agents(fleet, experiment, by_device)
@@ -83,14 +83,14 @@ def run_demo(
             fleet.stop_coordinator()
             tell("\nThe coordinator and its broker are stopped, and a device still answers.")
         if question is not None:
-            tell(_ask(fleet, name, experiment.job.task, question))
+            tell(ask_in_words(fleet, name, experiment.job.task, question))
         tell("\n".join(write_results(out, experiment, chosen, rivals).summary))
         tell(f"\nReport: {out / 'report.html'}")
         if keep_running:
             _stay(fleet, experiment, by_device, tell)
 
 
-def _fresh_folder(out: Path) -> Path:
+def fresh_folder(out: Path) -> Path:
     prepare_folder(out)
     folder = out / "fleet"
     if folder.exists():
@@ -158,7 +158,9 @@ def _test_release(
     return experiment.backtest(night, trained)
 
 
-def _ask(fleet: LocalFleet, name: str, task: str, question: Mapping[str, str | bytes]) -> str:
+def ask_in_words(
+    fleet: LocalFleet, name: str, task: str, question: Mapping[str, str | bytes]
+) -> str:
     arguments = ["agent", "predict", task, "--home", str(fleet.agents[name].folder)]
     for option, value in question.items():
         if isinstance(value, bytes):

@@ -4,9 +4,13 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from nightfleet.cli import options
 from nightfleet.cli.output import say
+from nightfleet_core.errors import Refusal
+
+_OF_THE_CITY = ("task", "out", "seed", "rounds", "broker", "keep_running")
 
 
 @click.command()
@@ -52,7 +56,18 @@ def demo(
     keep_running: bool,
     **reading: Any,
 ) -> None:
-    """Run a night on this machine, with real processes and a real broker."""
+    """Run a night on this machine, with real processes and a real broker.
+
+    With `city` as the task, synthetic communities and traffic nodes run in one fleet, and a
+    resident gets a route.
+    """
+    if task == "city":
+        from nightfleet.demo_city.run import run_city
+
+        _refuse_other_options()
+        run_city(out, say, seed=seed, rounds=rounds, broker=broker, keep_running=keep_running)
+        return
+
     from nightfleet.demo import run_demo
     from nightfleet.experiment import Experiment, study_of
 
@@ -78,3 +93,14 @@ def demo(
     run_demo(
         experiment, out, say, synthesise=data is None, broker=broker, keep_running=keep_running
     )
+
+
+def _refuse_other_options() -> None:
+    context = click.get_current_context()
+    for option in context.command.params:
+        is_typed = context.get_parameter_source(option.name or "") is ParameterSource.COMMANDLINE
+        if is_typed and option.name not in _OF_THE_CITY:
+            raise Refusal(
+                f"The city has its own synthetic records and two jobs, so it takes no "
+                f"{option.opts[0]}. Leave it out, or run the demo of one task."
+            )

@@ -4,6 +4,7 @@ import click
 
 EXAMPLES = """
 demo traffic --keep-running
+demo city
 inspect travel doors.xlsx
 inspect traffic counts.csv --date-order day-first --save-mapping counters.toml
 simulate travel --data doors.csv --out results --country CN

@@ -87,7 +87,7 @@ class Trip:
         return Route(
             merit=merit,
             leave=self._time(journey.leave - self.origin.walk),
-            arrive=self._time(journey.leave + journey.minutes + self.destination.walk),
+            arrive=self._time(round(journey.leave + journey.minutes + self.destination.walk)),
             minutes=round(self.origin.walk + journey.minutes + self.destination.walk, 1),
             crowding=round(crowded / journey.minutes, 3) if is_known and journey.minutes else None,
             minutes_saved=round(plan.plain.minutes - journey.minutes, 1),
@@ -103,7 +103,7 @@ class Trip:
         for line, run in groupby(journey.steps, line_of):
             if steps := [step for step in run if step.way.start != step.way.end]:
                 stations = [steps[0].way.start, *(step.way.end for step in steps)]
-                leave, arrive = self._time(steps[0].start), self._time(steps[-1].end)
+                leave, arrive = self._time(steps[0].start), self._time(round(steps[-1].end))
                 ends = {"start": names[stations[0]], "end": names[stations[-1]]}
                 legs.append(Leg(line=line, stations=stations, leave=leave, arrive=arrive, **ends))
         return legs

@@ -121,12 +121,12 @@ class Conditions:
         return total / count if count else 1
 
     def crowding(self, points: Sequence[str], clock: float) -> float:
-        if self._usual_crowd is None:
+        if (usual := self._usual_crowd) is None:
             return 0
         total, index = 0.0, self._index(clock)
         for point in points:
             if point not in self._paces:
-                total += self._crowds.get(point, self._usual_crowd).item(index)
+                total += self._crowds.get(point, usual).item(index)
         return total / len(points)
 
     def _index(self, clock: float) -> int:

@@ -104,7 +104,7 @@ def _rows(table: Table) -> Iterator[tuple[int, Link, bool]]:
         lines, sensors, one_way = (texts(chunk, role) for role in ("line", "sensor", "one_way"))
         numbers = reader.read(chunk)
         for row in np.flatnonzero(chunk.kept).tolist():
-            length, speed, *_ = *numbers[row].tolist(), np.nan
+            length, speed = np.append(numbers[row], np.nan)[:2].tolist()
             if not 0 <= length <= LONGEST_MINUTES:
                 table.reject(
                     chunk, row, minutes, f"which is not from 0 to {LONGEST_MINUTES} minutes"

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 Section = tuple[str, str, str]  # from, to, and on which line
 
 _PER_BOARDING = 1e-4  # minutes, so that of two equal journeys the one with fewer changes wins
-_AVOIDED = 2  # times its cost
+_AVOIDED = 3  # times its cost
 _SPARE_MINUTES = 1  # on the first platform
 
 

@@ -98,3 +98,18 @@ def test_the_traffic_demo_plays_a_day_with_forecasts_alarms_and_a_scorecard(tmp_
     assert alarms["alarms"] == []
     assert {"low", "silent"} <= {each["kind"] for each in alarms["closed"]}
     assert len(card["days"]) == 1 and not left_behind(tmp_path)
+
+
+@pytest.mark.slow
+def test_the_city_ends_with_a_route_that_avoids_a_crowd(tmp_path):
+    said = run("demo", "city", "--out", tmp_path)
+    page = (tmp_path / "route.html").read_text()
+
+    assert "are synthetic" in said and "Synthetic data" in page
+    assert "% of the crowding" in said and "% of the crowding" in page
+    assert "No forecast" not in said
+    assert not left_behind(tmp_path)
+
+
+def test_the_city_takes_no_records():
+    assert "takes no --data" in refusal("demo", "city", "--data", "doors.csv")

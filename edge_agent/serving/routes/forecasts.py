@@ -27,7 +27,7 @@ from edge_agent.home.route_settings import TrafficNode
 from edge_agent.serving.api import Predict
 from edge_agent.serving.shelf import NothingServed
 from nightfleet_core.errors import Refusal
-from nightfleet_core.mqtt import cause_of
+from nightfleet_core.dialling import cause_of
 from nightfleet_tasks.routes.conditions import Outlook, Outlooks, outlooks_of
 from nightfleet_tasks.traffic.serving.questions import TrafficAnswer
 
@@ -148,10 +148,11 @@ def _retained(topic: str, broker: SiteBroker | None, folder: Path) -> bytes:
         authority = broker.authority and folder / broker.authority
         client.tls_set_context(ssl.create_default_context(cafile=authority))
     if broker.user is not None:
-        client.username_pw_set(broker.user, broker.password and broker.password.get_secret_value())
-    client.on_connect = lambda *_: client.subscribe(topic)
-    client.on_message = lambda _, __, message: heard.append(message.payload)
+        password = broker.password.get_secret_value() if broker.password else None
+        client.username_pw_set(broker.user, password)
+    client.on_message = lambda _, __, message: heard.append(bytes(message.payload))
     client.connect(broker.host, broker.used_port)
+    client.subscribe(topic)
     deadline = time.monotonic() + _RETAINED_SECONDS
     while not heard and time.monotonic() < deadline and not client.loop(0.1):
         pass

@@ -76,7 +76,7 @@ class Stops:
             raise self._files.refusal(
                 f"it allows more than {MOST_CHANGES:,} changes between stops. Cut it to the site."
             )
-        return ((pair, minutes) for *ends, minutes in rules for pair in product(*ends))
+        return ((pair, time) for starts, ends, time in rules for pair in product(starts, ends))
 
     def _near_pairs(self) -> Iterator[tuple[str, str, float]]:
         stops = [self._all[each] for each in self.station_of]

@@ -31,7 +31,7 @@ _RETIRED = _Routine((9.6,), 1.1, 0.75, ("park", "market", "clinic"))
 _SHIFT_DAYS = 2
 
 
-def write_synthetic(folder: Path, seed: int) -> Path:
+def write_synthetic(folder: Path, seed: int, sizes: tuple[int, ...] = SIZES) -> Path:
     """Write the records and a register beside them, and return the path of the records."""
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / "synthetic-events.csv"
@@ -39,7 +39,7 @@ def write_synthetic(folder: Path, seed: int) -> Path:
         events, register = csv.writer(doors), csv.writer(people, lineterminator="\n")
         events.writerow(["village_id", "household_id", "opened_time", "opened_location", "access"])
         register.writerow(["village_id", "household_id", "gender", "age"])
-        for number, size in enumerate(SIZES, 1):
+        for number, size in enumerate(sizes, 1):
             village = f"synthetic-{number:02}"
             rng = rng_for(seed, village)
             retired_share = rng.uniform(0.15, 0.45)

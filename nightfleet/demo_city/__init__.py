@@ -1,0 +1,1 @@
+"""`nightfleet demo city`: a synthetic city, its fleet, and the picture of a route through it."""
