@@ -26,8 +26,8 @@ from edge_agent.home.live_settings import SiteBroker
 from edge_agent.home.route_settings import TrafficNode
 from edge_agent.serving.api import Predict
 from edge_agent.serving.shelf import NothingServed
-from nightfleet_core.errors import Refusal
 from nightfleet_core.dialling import cause_of
+from nightfleet_core.errors import Refusal
 from nightfleet_tasks.routes.conditions import Outlook, Outlooks, outlooks_of
 from nightfleet_tasks.traffic.serving.questions import TrafficAnswer
 
