@@ -63,8 +63,12 @@ def kinds_of_day(records: Records) -> dict[str, Array]:
 
     kinds = {"holidays": special, "rain or snow": days_of(WET), "snow": days_of({"snow"})}
     everyday = np.array(list(records.tallies()))
-    others = np.setdiff1d(everyday, np.concatenate(list(kinds.values())))
-    return kinds | {"other days": others, "all days": everyday}
+    either = np.concatenate(list(kinds.values()))
+    return kinds | {
+        "any of these": either,
+        "other days": np.setdiff1d(everyday, either),
+        "all days": everyday,
+    }
 
 
 def of_model(study: TrafficStudy, records: Records, since: date, seeds: int) -> Iterator[Errors]:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from nightfleet_tasks.traffic.records.reading.condition_names import PREFIX
 from nightfleet_core.errors import Refusal
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_tasks.traffic.records.clock import MINUTE, as_time
@@ -33,7 +34,7 @@ def conditions_beside(
 
 def condition_table(records: Records) -> tuple[list[str], Iterator[list[str]]]:
     names = list(records.conditions.spans)
-    return ["station_id", "from", "to", *names], _rows(records, names)
+    return ["station_id", "from", "to", *(PREFIX + name for name in names)], _rows(records, names)
 
 
 def _rows(records: Records, names: list[str]) -> Iterator[list[str]]:

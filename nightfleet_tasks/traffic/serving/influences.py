@@ -1,6 +1,6 @@
 """Tells which conditions moved a forecast, and by how much."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -31,7 +31,7 @@ class Influence(Value):
 
 
 def influences(
-    tracks: Sequence[Track], calendar: Calendar, steps: Sequence[Array], asked: Collection[str]
+    tracks: Sequence[Track], calendar: Calendar, steps: Iterable[Array], asked: Collection[str]
 ) -> list[Influence]:
     """For each track's steps. The tracks are a `Forecaster`'s, which have its effects."""
     wanted, found = set(asked), dict[tuple[str, str], Influence]()

@@ -73,7 +73,7 @@ class _Fitter:
             if not is_weather(name) and np.mean(are_on) < _ALWAYS:
                 self._occasional.add(name)
                 for each, is_on in zip(its, are_on, strict=True):
-                    self._ordinary[np.ix_(np.flatnonzero(is_on), each.places)] = np.nan
+                    self._ordinary[np.ix_(np.flatnonzero(is_on), np.array(each.places))] = np.nan
         plain = replace(flows, counts=self._ordinary, conditions=Conditions())
         usual = usual_counts(plain, track.terms, calendar, flows.steps)
         counts, expected = flows.counts[:-1], (usual.counts + usual.weekly) / 2
@@ -144,7 +144,7 @@ class _Fitter:
         if numbers.size:
             # Most hours have no rain, and the knots belong among those that have some.
             others = numbers[numbers != np.median(numbers)]
-            quantiles = np.quantile(others, _QUANTILES, method="nearest") if others.size else []
+            quantiles = np.quantile(others if others.size else numbers, _QUANTILES, method="nearest")
             knots = sorted({float(np.median(numbers)), *map(float, quantiles)})
         effect = Effect(words=tuple(word for word, _ in commonest), knots=tuple(knots))
         table = np.concatenate([factors.span_features(each, effect) for each in known])
@@ -180,7 +180,7 @@ class _Fitter:
     def _usual_features(self, features: Array, each: Exposure) -> Array:
         """A usual count has the weather of its own days in it, so only the difference shows."""
         steps, usual = self._flows.steps, np.zeros_like(features)
-        is_read = (self._ordinary[:-1, each.places] >= 0).any(axis=(1, 2))
+        is_read = np.any(self._ordinary[:-1, each.places] >= 0, axis=(1, 2)).ravel()
         earlier = earlier_steps(self._terms, steps)
         rows = np.searchsorted(steps, earlier)
         read = (steps[rows] == earlier) & is_read[rows]

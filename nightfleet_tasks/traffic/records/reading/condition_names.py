@@ -1,6 +1,7 @@
 """Which columns tell of weather, holidays, events or closures, and what their words mean."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Collection
 from functools import lru_cache
@@ -10,6 +11,7 @@ from nightfleet_core.tables.table import Table
 from nightfleet_tasks.traffic.records.reading.columns import holds_numbers, names_something_else
 
 YES, NOTHING = "yes", ""
+PREFIX = "condition_"  # makes any column one of conditions
 AND = " + "  # between the words that hold at one time
 
 _WEATHER = re.compile(
@@ -86,8 +88,12 @@ def closes(name: str, word: str) -> bool:
 
 
 def plain_word(text: str) -> str:
-    word = text.casefold()
+    word = unicodedata.normalize("NFKC", text).casefold().removesuffix(".")
     return YES if word in _YES_WORDS else NOTHING if word in _NO_WORDS else word
+
+
+def name_of(header: str) -> str:
+    return header.lower().removeprefix(PREFIX)
 
 
 def condition_columns(table: Table, taken: Collection[int], channels: Collection[str]) -> list[int]:
@@ -104,6 +110,7 @@ def condition_columns(table: Table, taken: Collection[int], channels: Collection
     if found:
         found += [column for column in free if keys[column] in _SIZES]
     found += [c for c in free if keys[c] in _WHOLE_NAMES]
+    found += [column for column, name in free.items() if name_of(name) not in (name.lower(), "")]
     # `Snow Hill` is a station.
     found += [
         column
@@ -116,7 +123,7 @@ def condition_columns(table: Table, taken: Collection[int], channels: Collection
 def in_words(table: Table, columns: Collection[int]) -> str:
     kinds = defaultdict[str, list[int]](list)
     for column in columns:
-        name = table.names[column].lower()
+        name = name_of(table.names[column])
         kinds[next((kind for kind, test in _KINDS if test(name)), "events")].append(column)
     parts = [f"{kind} from {table.listed(its)}" for kind, its in kinds.items()]
     return f"Known ahead: {'; '.join(parts)}."

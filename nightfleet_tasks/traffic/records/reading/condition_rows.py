@@ -11,6 +11,7 @@ import numpy as np
 from nightfleet_core.errors import Refusal
 from nightfleet_core.tables.cells import identifier, number_readings
 from nightfleet_core.tables.column_names import clean, is_missing
+from nightfleet_core.tables.notes import listed, quoted
 from nightfleet_core.tables.numbers import MARKS
 from nightfleet_core.tables.table import RowChunk, Table
 from nightfleet_core.tables.time_columns import TimeColumns, dated_columns, has_clock
@@ -140,7 +141,7 @@ def read_conditions(
     table.notes.say(vocabulary.in_words(table, columns))
     found = defaultdict[tuple[int, str, str], list[Condition]](list)
     for column, cells in zip(columns, _cells(table, columns, places.line), strict=True):
-        name = table.names[column].lower()[:_LONGEST_WORD]
+        name = vocabulary.name_of(table.names[column])[:_LONGEST_WORD]
         values = _values(table, name, set(cells))
         stations = places.station
         if with_counts and not is_live and _is_same_everywhere(name, places, cells):
@@ -170,6 +171,7 @@ def _values(table: Table, name: str, cells: set[str]) -> dict[str, float | str]:
     usual = "," if table.source.separator == ";" else "."
     mark = MARKS.get(table.options.decimal or "") or (proven.pop() if len(proven) == 1 else usual)
     is_weather, values = vocabulary.is_weather(name), dict[str, float | str]()
+    are_flags = all(n in (0, 1) or math.isnan(n) for its in readings.values() for n in its.values())
     for cell, its in readings.items():
         number = its.get(mark, next(iter(its.values()), math.nan))
         text = clean(cell[: 2 * _LONGEST_WORD])[:_LONGEST_WORD]
@@ -179,10 +181,13 @@ def _values(table: Table, name: str, cells: set[str]) -> dict[str, float | str]:
                 values[cell] = word
         elif vocabulary.is_coded(name):
             values[cell] = f"code {number:g}" if number or is_weather else NOTHING
-        elif is_weather or (number not in (0, 1) and not vocabulary.is_of_closures(name)):
+        elif is_weather or (number and not are_flags and not vocabulary.is_of_closures(name)):
             values[cell] = number
         else:
             values[cell] = vocabulary.YES if number > 0 else NOTHING
+    odd = sorted(cell for cell, value in values.items() if isinstance(value, str) and value)
+    if odd and any(isinstance(value, float) for value in values.values()):
+        table.notes.say(f"Took {listed(odd)} in {quoted(name)} as words, not as numbers.")
     return values
 
 
