@@ -4,11 +4,11 @@ import math
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from nightfleet_tasks.traffic.records.reading.condition_names import PREFIX
 from nightfleet_core.errors import Refusal
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_tasks.traffic.records.clock import MINUTE, as_time
 from nightfleet_tasks.traffic.records.reading import CounterFile
+from nightfleet_tasks.traffic.records.reading.condition_names import PREFIX
 from nightfleet_tasks.traffic.records.reading.condition_rows import Condition
 from nightfleet_tasks.traffic.records.rhythm import commonest_interval
 from nightfleet_tasks.traffic.records.series import Records

@@ -144,7 +144,9 @@ class _Fitter:
         if numbers.size:
             # Most hours have no rain, and the knots belong among those that have some.
             others = numbers[numbers != np.median(numbers)]
-            quantiles = np.quantile(others if others.size else numbers, _QUANTILES, method="nearest")
+            quantiles = np.quantile(
+                others if others.size else numbers, _QUANTILES, method="nearest"
+            )
             knots = sorted({float(np.median(numbers)), *map(float, quantiles)})
         effect = Effect(words=tuple(word for word, _ in commonest), knots=tuple(knots))
         table = np.concatenate([factors.span_features(each, effect) for each in known])
