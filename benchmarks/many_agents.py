@@ -11,6 +11,7 @@ import argparse
 import random
 import resource
 import selectors
+import ssl
 import tempfile
 import time
 from datetime import date
@@ -75,7 +76,8 @@ class StandIn:
         self._is_silent = False
         self._endpoint = AgentEndpoint(store, self._blobs, PROFILE, holdings={})
         self.client = client = Client(CallbackAPIVersion.VERSION2, address)
-        client.tls_set_context(own.for_broker(admission.broker))
+        if tls := own.for_broker(admission.broker):
+            client.tls_set_context(tls)
         client.on_connect = lambda *_: client.subscribe(self._channel.receives_on)
         client.on_subscribe = lambda *_: self._endpoint.rules.connected(time.monotonic())
         client.on_message = lambda _, __, message: self._receive(message.payload)
@@ -121,7 +123,7 @@ class StandIn:
             sent = MemoryBlobs.put(self._blobs, update.pack())
             return m.Trained(turn=order.turn, update=sent, examples=100)
         numbers = np.broadcast_to(change, flat(weights).shape)
-        held = HeldChange(self._name, weights, numbers, rng_for(self._name))
+        held = HeldChange(self._name, weights, numbers, rng_for(self._name), np.zeros(0))
         self._held = HeldSum(self._name, self._store, HeldMeasures("", {}), held)
         sent, keys = self._blobs.put(Update({}, update.mask).pack()), self._held.party.keys
         reach = reach_of(numbers)
@@ -149,7 +151,7 @@ class Crowd:
                 tick_at = time.monotonic() + 0.5
             for key, _ in self._selector.select(0.02):
                 client = key.data.client
-                while client.loop_read() == 0 and client.socket() and client.socket().pending():
+                while client.loop_read() == 0 and _has_more(client.socket()):
                     pass
                 key.data.step()
         return time.monotonic() - started
@@ -165,6 +167,11 @@ class Crowd:
 
     def are_connected(self) -> bool:
         return all(agent.client.is_connected() for agent in self._agents)
+
+
+def _has_more(end) -> bool:
+    """TLS may hold bytes that the selector no longer sees."""
+    return isinstance(end, ssl.SSLSocket) and end.pending() > 0
 
 
 def peak_mb(process: psutil.Process) -> float:

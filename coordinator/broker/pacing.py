@@ -15,14 +15,19 @@ class Turns:
 
     def __init__(self, rate: float) -> None:
         self._gap = 1 / (SHARE * rate)
-        self.next_at = self._sent_at = -math.inf
+        self._used_until = self._sent_at = -math.inf
+
+    @property
+    def next_at(self) -> float:
+        return min(self._used_until, self._sent_at + MOST_TURNS_YIELDED * self._gap)
 
     def sent(self, now: float) -> None:
-        self._sent_at, self.next_at = now, now + self._gap
+        self._sent_at = now
+        self.heard(now)
 
     def heard(self, now: float) -> None:
-        latest = self._sent_at + MOST_TURNS_YIELDED * self._gap
-        self.next_at = min(max(self.next_at, now) + self._gap, latest)
+        # The broker counts by the second, so nothing weighs for longer.
+        self._used_until = min(max(self._used_until, now) + self._gap, now + 1)
 
 
 class Pacer:

@@ -57,8 +57,9 @@ def measure(home: Home) -> bytes:
         if night is not None:
             ended.labels(job.name).set(night.ended_at or 0)
             took_part.labels(job.name).set(len(night.took_part))
-            for outcome in OUTCOMES:
-                state.labels(job.name, outcome).set(night.state == outcome)
+            how = "cancelled" if night.is_cancelled else night.state
+            for outcome in (*OUTCOMES, "cancelled"):
+                state.labels(job.name, outcome).set(how == outcome)
             for metric, value in night.metrics.items():
                 quality.labels(job.name, metric).set(value)
     return generate_latest(registry)

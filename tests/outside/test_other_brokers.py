@@ -164,7 +164,8 @@ def test_turns_leave_room_for_what_comes_in_and_no_flood_stops_them(answers):
         turns.sent(now)
         for _ in range(count):
             turns.heard(now)
-        assert turns.next_at - now == pytest.approx(min(1 + count, MOST_TURNS_YIELDED) * gap)
+        turns_waited = round((turns.next_at - now) / gap, 6)
+        assert min(1 + count, MOST_TURNS_YIELDED) <= turns_waited <= MOST_TURNS_YIELDED
         now = turns.next_at
 
 
