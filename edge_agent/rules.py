@@ -49,7 +49,8 @@ class DeviceRules:
         self._turn: m.Turn | None = None  # of the newest order, also one that was declined
         self._part: m.Part | None = None
         self._repeat_part = Reminder(0, 0, 0)
-        self._installing: set[str] = set()
+        self._installing: dict[str, m.Serve | m.Withdraw] = {}  # by job
+        self._passed_over: set[str] = set()  # jobs for which another order came meanwhile
         self._ordered_blobs: list[Blob] = []
         self._recent_graphs: list[list[Blob]] = []
         self._offered_blobs: dict[str, list[Blob]] = {}  # or a refused release would travel again
@@ -113,9 +114,11 @@ class DeviceRules:
             case m.Excused(turn=turn) if self.is_wanted(turn):
                 self._part, self.reply = None, m.Declined(turn=turn, reason="was left behind")
             case m.Serve(job=job) | m.Withdraw(job=job) if job not in self._installing:
-                self._installing.add(job)
+                self._installing[job] = message
                 self._offered_blobs[job] = message.blobs()
                 self.chores.append(message)
+            case m.Serve(job=job) | m.Withdraw(job=job) if message != self._installing[job]:
+                self._passed_over.add(job)
 
     def finish(self, done: Done, now: float) -> None:
         if isinstance(done, Serving):
@@ -166,7 +169,7 @@ class DeviceRules:
         self.chores.append(Rest())
 
     def _note_release(self, done: Serving, now: float) -> None:
-        self._installing.discard(done.job)
+        self._installing.pop(done.job, None)
         serving, trouble = dict(self.hello.serving), dict(self.hello.trouble)
         trouble.pop(done.job, None)
         refused = {job: each for job, each in self.hello.refused.items() if job != done.job}
@@ -177,6 +180,9 @@ class DeviceRules:
         else:
             serving[done.job] = done.release
         self._change_hello(now, serving=serving, trouble=trouble, refused=refused)
+        if done.job in self._passed_over:
+            self._passed_over.remove(done.job)
+            self._say_hello(now)  # one without news of trouble brings that order again at once
 
     def _change_hello(self, now: float, **changes: object) -> None:
         if (hello := self.hello.model_copy(update=changes)) != self.hello:

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from coordinator.jobs import jobs
+from edge_agent.rules import DeviceRules, Serving
 from nightfleet_core.errors import Refusal
 from nightfleet_core.protocol import messages as m
 from tests.nights.scenes import DEVICES, UNBLURRED, Fleet, calm, same_models, toy_job
@@ -110,3 +111,15 @@ def test_a_device_that_lost_a_releases_file_fetches_it_again():
     fleet.wait(seconds=2)
 
     assert same_models(fleet, calm())
+
+
+@pytest.mark.parametrize(("meanwhile", "hellos"), [(1, 1), (2, 2)])
+def test_a_release_that_comes_while_another_is_refused_is_asked_for_at_once(meanwhile, hellos):
+    fleet = calm()
+    rules, order = DeviceRules(fleet.sent(m.Hello, "west")[0]), fleet.sent(m.Serve, "west")[0]
+    rules.receive(order, 0)
+    rules.receive(order.with_(release=meanwhile), 0)
+    rules.finish(Serving("toys", 1, "Its owner forbids it."), 0)
+
+    assert rules.chores == [order]
+    assert [each.refused for each in rules.send] == [{"toys": 1}] * hellos
