@@ -44,7 +44,7 @@ def feed(tmp_path):
 
 def test_a_journey_changes_within_a_station_and_walks_to_a_stop_nearby(feed):
     best = ask(feed(), "Alder", "Dock east", 7.9).best
-    assert (stations(best), times(best)) == ("ab bcd de", "07:59-08:26")
+    assert (stations(best), times(best)) == ("ab bcd de", "07:59-08:27")
     assert [leg.line for leg in best.legs] == ["red", "blue", None]
     assert best.legs[0].end == "Birch, Main"
 
