@@ -1,7 +1,7 @@
 """What the command line, the API and the pages may all do. Each is written to the audit log."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from coordinator.home import audit
@@ -9,6 +9,9 @@ from coordinator.home.folder import Home
 from coordinator.jobs import jobs
 from coordinator.members import confirmation, invites, members
 from coordinator.records import Job, Night
+from nightfleet_core.storage.database import transaction
+
+SAME_TAP_SECONDS = 60.0
 
 
 @dataclass(frozen=True)
@@ -61,8 +64,25 @@ class Actions:
             self._record("withdrew invite", batch)
         return withdrawn
 
+    def withdraw(self, invite: str) -> None:
+        invites.withdraw(self.home.store(), invite)
+        self._record("withdrew invite", invite)
+
+    def tag(self, device: str, tags: Sequence[str]) -> None:
+        members.tag(self.home.store(), device, tags)
+        self._record("tagged", f"{device}: {', '.join(tags) or 'no tags'}")
+
     def confirm(self, device: str) -> None:
         confirmation.confirm(self.home, confirmation.Unconfirmed([device], [], []), self.who)
+
+    def save_job(self, job: Job, *, replace: bool = False) -> None:
+        jobs.add(self.home.store(), job, replace=replace)
+        fields = job.model_dump_json(exclude_defaults=True, exclude={"scheduled_since"})
+        self._record("edited job" if replace else "added job", fields)
+
+    def remove_job(self, job: str) -> None:
+        jobs.remove(self.home.store(), job)
+        self._record("removed job", job)
 
     def run(self, job: str) -> Night:
         store = self.home.store()
@@ -71,9 +91,28 @@ class Actions:
         self._record("started night", f"{job}, {night.name}")
         return night
 
-    def cancel(self, job: str) -> list[Night]:
-        nights = jobs.cancel(self.home.store(), job)
-        self._record("cancelled night", job)
+    def run_once(self, job: str, after: int) -> Night:
+        """The job's open night, or else a new one. `after` is the newest that the asker knew of.
+
+        A night can fail between two taps, so one that has only just ended counts too.
+        """
+        store = self.home.store()
+        with transaction(store.db):
+            chosen = store.job(job)
+            if number := store.newest_night(chosen.name):
+                newest = store.night(number)
+                has_just_ended = time.time() < (newest.ended_at or 0) + SAME_TAP_SECONDS
+                if not newest.is_over or (number > after and has_just_ended):
+                    return newest
+            night = store.add_night(chosen)
+        assert night is not None
+        self._record("started night", f"{job}, {night.name}")
+        return night
+
+    def cancel(self, job: str, number: int | None = None) -> list[Night]:
+        nights = jobs.cancel(self.home.store(), job, number)
+        for night in nights:
+            self._record("cancelled night", f"{job}, {night.name}")
         return nights
 
     def set_paused(self, job: str, paused: bool) -> Job:

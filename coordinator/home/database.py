@@ -247,6 +247,10 @@ class Store:
         )
         return nights[0] if nights else None
 
+    def newest_night(self, job: str) -> int:
+        """The number of the job's newest night, open or ended, or else 0."""
+        return self._number("select max(number) from nights where job = ?", job)
+
     def nights(self, job: str, most: int = -1) -> list[Night]:
         """Those that have ended, newest first, without most of what they say of each device."""
         fields = "".join(f", '$.{field}'" for field in _HEAVY_FIELDS)

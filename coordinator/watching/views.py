@@ -194,11 +194,17 @@ class DeviceView(Value):
         )
 
 
+def devices_now(store: Store) -> list[Device]:
+    """A running night notices that a device is gone minutes before its record says so."""
+    gone = set(wait.gone) if (wait := store.wait()) else set()
+    return [it.with_(connected=False) if it.name in gone else it for it in store.devices()]
+
+
 def devices_of(store: Store, is_running: bool = True) -> list[DeviceView]:
     jobs = store.jobs()
     current = [each for job in jobs if (each := store.current_release(job.name))]
     last = [night for job in jobs if (night := store.last_night(job.name))]
-    devices = sorted(store.devices(), key=lambda each: natural_order(each.name))
+    devices = sorted(devices_now(store), key=lambda each: natural_order(each.name))
     return [DeviceView.of(device, is_running, current, last) for device in devices]
 
 

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Query, Response
 
 from coordinator.home import audit
 from coordinator.members import invites
+from coordinator.watching.attention import matters
 from coordinator.watching.concerns import Concern, concerns
 from coordinator.watching.views import (
     DeviceView,
@@ -18,6 +19,8 @@ from coordinator.watching.views import (
     devices_of,
     releases_of,
 )
+from coordinator.web.device_filter import NEEDS_ATTENTION, Filter
+from coordinator.web.pages.tag_lists import write_tags
 from coordinator.web.visitors import Admin, Reader
 from nightfleet_core.tables.writing import write_csv
 
@@ -39,20 +42,24 @@ def list_concerns(visitor: Reader) -> list[Concern]:
 
 
 @router.get("/devices")
-def list_devices(visitor: Reader) -> list[DeviceView]:
-    """Every device."""
-    return devices_of(visitor.home.store())
+def list_devices(visitor: Reader, wanted: Filter) -> list[DeviceView]:
+    """Every device, or those that the query asks for."""
+    store = visitor.home.store()
+    found = matters(visitor.home, store, time.time()) if wanted.state == NEEDS_ATTENTION else []
+    return wanted.among(devices_of(store), {each.device.name for each in found if each.device})
 
 
 @router.get("/devices.csv")
-def download_devices(visitor: Reader) -> Response:
+def download_devices(visitor: Reader, wanted: Filter) -> Response:
     """The same, for a spreadsheet."""
     columns = ("name", "state", "since", "version", "profile", "bytes_up", "bytes_down")
     text = io.StringIO()
     text.write("\ufeff")  # or Excel takes it for its own code page
-    write_csv(
-        text, columns, ([getattr(each, name) for name in columns] for each in list_devices(visitor))
+    rows = (
+        [*(getattr(each, name) for name in columns), write_tags(each.tags)]
+        for each in list_devices(visitor, wanted)
     )
+    write_csv(text, (*columns, "tags"), rows)
     headers = {"Content-Disposition": "attachment; filename=devices.csv"}
     return Response(text.getvalue(), media_type="text/csv", headers=headers)
 
@@ -84,9 +91,15 @@ def list_releases(visitor: Reader, job: str) -> list[ReleaseView]:
 
 
 @router.get("/audit")
-def list_audit(visitor: Reader, before: Number = 0) -> list[audit.Entry]:
-    """The newest 200 entries, or those before a number."""
-    return audit.entries(visitor.home.folder, 200, before)
+def list_audit(visitor: Reader, before: Number = 0, find: str = "") -> list[audit.Entry]:
+    """The newest 200 entries that hold a text, or those before a number."""
+    return audit.entries(visitor.home.folder, 200, before, find)
+
+
+@router.get("/invites")
+def list_invites(visitor: Reader) -> list[invites.OpenInvite]:
+    """The invites that can still be used, without their secrets."""
+    return invites.open_invites(visitor.home.store(), time.time())
 
 
 @router.post("/invite")
@@ -98,6 +111,13 @@ def invite(
 ) -> dict[str, str]:
     """Make an invite. With `replace`, its newcomer ousts the device of that name."""
     return {"name": name, "invite": visitor.actions.invite(name, count, replace=replace)}
+
+
+@router.post("/withdraw")
+def withdraw(visitor: Admin, name: str) -> dict[str, str]:
+    """Void an open invite. A device of that name stays."""
+    visitor.actions.withdraw(name)
+    return {"withdrawn": name}
 
 
 @router.post("/revoke")

@@ -4,15 +4,17 @@ import sqlite3
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse, RedirectResponse
+from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 
 from coordinator.home.folder import Home
-from coordinator.web import api, dashboard, enrolment, login
+from coordinator.web import api, enrolment, login
 from coordinator.web.gate import gate, is_from_this_machine
+from coordinator.web.language.preferences import noting_preferences, preferences
 from coordinator.web.metrics import measure
-from coordinator.web.rendering import render
+from coordinator.web.pages import assets, audit, devices, invites, job_form, jobs, overview
+from coordinator.web.rendering import go_to, render
 from coordinator.web.visitors import Bearer, Reader, visitor_of
 from nightfleet_core.errors import Refusal
 from nightfleet_core.values import Json
@@ -25,6 +27,7 @@ def make_app(home: Home) -> FastAPI:
     # Without its own description, which needs no login, and whose pages load from the internet.
     app = FastAPI(title="nightfleet", version=VERSION, openapi_url=None)
     app.state.home = home
+    app.middleware("http")(noting_preferences)
     app.middleware("http")(gate)
     for kind in (HTTPException, RequestValidationError, Refusal, OSError, sqlite3.Error):
         app.add_exception_handler(kind, _refuse)
@@ -50,8 +53,10 @@ def make_app(home: Home) -> FastAPI:
     def describe(visitor: Reader) -> Json:
         return app.openapi()
 
-    for router in (api.router, enrolment.routes(home), login.routes(home), dashboard.router):
+    for router in (api.router, enrolment.routes(home), login.routes(home), invites.routes()):
         app.include_router(router)
+    for page in (assets, audit, devices, job_form, jobs, overview):
+        app.include_router(page.router)
     return app
 
 
@@ -66,5 +71,6 @@ def _refuse(request: Request, error: Exception) -> Response:
     if "text/html" not in request.headers.get("Accept", "") or request.url.path.startswith("/api/"):
         return JSONResponse({"detail": why}, status, headers)
     if status == 401:
-        return RedirectResponse("/login", 303)
-    return render("complaint.html", status, why=why, is_missing=status == 404)
+        return go_to("/login", next=preferences().here.removesuffix("/"))
+    visitor = getattr(request.state, "visitor", None)
+    return render("complaint.html", status, visitor=visitor, why=why, is_missing=status == 404)

@@ -5,8 +5,9 @@ from collections import deque
 from typing import NamedTuple
 
 WINDOW_SECONDS = 900
-FROM_ONE_ADDRESS = 10
+ON_ONE_NAME_FROM_ONE_ADDRESS = 10
 ON_ONE_NAME = 50  # higher, so that one stranger cannot lock an operator out
+FROM_ONE_ADDRESS = 100  # higher too, since a whole office may share one
 FROM_EVERYWHERE = 1000  # bounds this list, and the time that hashing takes from a night
 
 
@@ -32,9 +33,11 @@ class Attempts:
         while self._recent and self._recent[0].at <= now - WINDOW_SECONDS:
             self._recent.popleft()
         attempt = Attempt(now, _source_of(address), name)
+        from_there = [each.name for each in self._recent if each.source == attempt.source]
         if (
             len(self._recent) >= FROM_EVERYWHERE
-            or sum(each.source == attempt.source for each in self._recent) >= FROM_ONE_ADDRESS
+            or from_there.count(name) >= ON_ONE_NAME_FROM_ONE_ADDRESS
+            or len(from_there) >= FROM_ONE_ADDRESS
             or sum(each.name == name for each in self._recent) >= ON_ONE_NAME
         ):
             return None

@@ -3,6 +3,7 @@
 import hashlib
 import hmac
 import logging
+import re
 import time
 from dataclasses import dataclass
 from typing import Annotated
@@ -14,6 +15,7 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from coordinator.actions import Actions
 from coordinator.home.folder import Home
 from coordinator.members.accounts import Access, Account
+from nightfleet_core.errors import Refusal
 from nightfleet_core.protocol.pace import Allowance
 
 log = logging.getLogger(__name__)
@@ -22,6 +24,7 @@ OFF_SINCE_RESTORE = (
     "is off since a restore. On the coordinator, run: nightfleet coordinator confirm"
 )
 
+_OUT_OF_DATE = "That form is out of date. Load its page again."
 _complaints = Allowance(rate=1, burst_seconds=20)
 _scheme = HTTPBearer(auto_error=False, description="From `nightfleet coordinator token add`.")
 
@@ -57,13 +60,26 @@ async def fields_of(request: Request) -> dict[str, str]:
 Fields = Annotated[dict[str, str], Depends(fields_of)]
 
 
+def number_in(fields: dict[str, str], name: str) -> int:
+    if not re.fullmatch("[0-9]{1,15}", text := fields.get(name, "")):
+        raise Refusal(_OUT_OF_DATE)
+    return int(text)
+
+
+def own_page(address: str) -> str:
+    """The address if it is on this site, and else the overview. A browser reads /\\ as //."""
+    return address if re.fullmatch(r"/(?![/\\])[!-~]{0,2000}", address) else "/"
+
+
 def visitor_of(request: Request, bearer: Bearer) -> Visitor:
     home = home_of(request)
     access, session = Access(home.folder), request.cookies.get(cookie_name(home))
     if bearer is not None and (account := access.by_token(bearer.credentials)):
         return Visitor(home, account, None)
     if session is not None and (account := access.by_session(session)):
-        return Visitor(home, account, hashlib.sha256(f"form {session}".encode()).hexdigest())
+        visitor = Visitor(home, account, hashlib.sha256(f"form {session}".encode()).hexdigest())
+        request.state.visitor = visitor  # so that the page of a refusal has its menu
+        return visitor
     why = "Log in, or give a token: nightfleet coordinator token add NAME"
     if bearer is not None:
         why = "That token is wrong or removed. Make one: nightfleet coordinator token add NAME"
@@ -78,20 +94,27 @@ Reader = Annotated[Visitor, Depends(visitor_of)]
 def poster_of(request: Request, visitor: Reader, fields: Fields) -> Visitor:
     expected = visitor.form_token
     if expected and not hmac.compare_digest(expected.encode(), fields.get("form", "").encode()):
-        raise turned_away(request, 403, "That form is out of date. Load its page again.")
+        raise turned_away(request, 403, _OUT_OF_DATE)
     return visitor
 
 
 Poster = Annotated[Visitor, Depends(poster_of)]
 
 
-def admin_of(request: Request, visitor: Poster) -> Visitor:
+def editor_of(request: Request, visitor: Reader) -> Visitor:
     if not visitor.account.is_admin:
         raise turned_away(request, 403, f"{visitor.account.name} may only read.")
     return visitor
 
 
-Admin = Annotated[Visitor, Depends(admin_of)]
+Editor = Annotated[Visitor, Depends(editor_of)]  # an admin who opens a form
+
+
+def admin_of(request: Request, visitor: Poster) -> Visitor:
+    return editor_of(request, visitor)
+
+
+Admin = Annotated[Visitor, Depends(admin_of)]  # and one who sends it
 
 
 def turned_away(request: Request, status: int, why: str) -> HTTPException:

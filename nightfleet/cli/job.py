@@ -253,8 +253,7 @@ def resume(name: str, home: Path, as_json: bool) -> None:
 @coordinator_options
 def remove(name: str, home: Path, as_json: bool) -> None:
     """Remove a job. Devices stop serving its release."""
-    jobs.remove(Home.open(home).store(), name)
-    audit.record(home, "removed job", name)
+    Actions(Home.open(home)).remove_job(name)
     show({"removed": name}, f"Removed {name}.", as_json)
 
 

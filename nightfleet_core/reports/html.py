@@ -20,7 +20,7 @@ from nightfleet_core.reports.elements import (
     Text,
 )
 from nightfleet_core.reports.heatmap import draw_heatmap
-from nightfleet_core.reports.markup import Markup, tag
+from nightfleet_core.reports.markup import Markup, join, tag
 from nightfleet_core.reports.palette import Palette, shapes
 from nightfleet_core.reports.point_charts import draw_dots, draw_lines
 
@@ -61,17 +61,21 @@ def base_style() -> str:
 
 
 def draw_sections(sections: Sequence[Section]) -> list[Markup]:
-    palette = Palette(
-        part.series
-        for section in sections
-        for part in section.parts
-        if isinstance(part, Bars | Marks | Lines | Dots)
-    )
-    return [tag("section", tag("h2", each.title), _parts(each, palette)) for each in sections]
+    palette = _palette_for([part for section in sections for part in section.parts])
+    return [tag("section", tag("h2", it.title), _parts(it.parts, palette)) for it in sections]
 
 
-def _parts(section: Section, palette: Palette) -> Iterator[Markup]:
-    for charts, parts in groupby(section.parts, lambda part: isinstance(part, Chart)):
+def draw_parts(parts: Sequence[Element]) -> Markup:
+    """For a page that has sections of its own."""
+    return join(_parts(parts, _palette_for(parts)))
+
+
+def _palette_for(parts: Sequence[Element]) -> Palette:
+    return Palette(part.series for part in parts if isinstance(part, Bars | Marks | Lines | Dots))
+
+
+def _parts(elements: Sequence[Element], palette: Palette) -> Iterator[Markup]:
+    for charts, parts in groupby(elements, lambda part: isinstance(part, Chart)):
         drawn = [_part(part, palette) for part in parts]
         yield from [tag("div", drawn, class_="charts")] if charts else drawn
 

@@ -1,14 +1,22 @@
 import shutil
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
+from coordinator.members import accounts
 from coordinator.members.accounts import Access
 from nightfleet.local_fleet import LocalFleet
+from tests.dashboard.stage import staged
 from tests.fleet.doors import add_villages
 
 PASSWORD = "correct horse battery"
+PHONE = {"viewport": {"width": 360, "height": 740}, "is_mobile": True, "has_touch": True}
 NAMES = ("<script>alert(1)</script>", "=1+1")
+
+
+expect.set_options(timeout=90_000)
 
 
 @pytest.fixture(scope="module")
@@ -30,11 +38,12 @@ def browser():
         yield playwright.chromium.launch(executable_path=chromium, args=["--no-proxy-server"])
 
 
-@pytest.fixture
-def page(browser, fleet):
+@contextmanager
+def watched_page(browser, address, **options):
     """Fails its test on any dialog, error or request to another host."""
-    address, wrongs = fleet.coordinator.settings.dashboard, []
-    with browser.new_context(base_url=address) as context:
+    wrongs = []
+    with browser.new_context(base_url=address, **options) as context:
+        context.set_default_timeout(90_000)
         page = context.new_page()
         page.on("dialog", wrongs.append)
         page.on("pageerror", wrongs.append)
@@ -43,3 +52,41 @@ def page(browser, fleet):
         )
         yield page
     assert not wrongs
+
+
+@pytest.fixture
+def page(browser, fleet):
+    with watched_page(browser, fleet.coordinator.settings.dashboard) as page:
+        yield page
+
+
+@pytest.fixture
+def stage(tmp_path, monkeypatch):
+    """The real pages over a fleet in memory, whose time passes only when a test lets it."""
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "toy")
+    monkeypatch.setattr(accounts, "_COST", (16, 8, 1))
+    with staged(tmp_path / "the hub") as stage:
+        Access(stage.home.folder).add_operator("admin", "admin", PASSWORD)
+        yield stage
+
+
+@pytest.fixture
+def phones(browser, stage):
+    """Opens the stage's dashboard on another phone each time."""
+    with ExitStack() as opened:
+
+        def open_one(*, logged_in=True, **options):
+            options = PHONE | {"locale": "en-GB", "timezone_id": "UTC"} | options
+            address = stage.home.settings.dashboard
+            page = opened.enter_context(watched_page(browser, address, **options))
+            if logged_in:
+                form = {"name": "admin", "password": PASSWORD}
+                page.request.post("/login", form=form, max_redirects=0)
+            return page
+
+        yield open_one
+
+
+@pytest.fixture
+def phone(phones):
+    return phones()

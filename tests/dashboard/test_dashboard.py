@@ -15,8 +15,6 @@ from nightfleet_core.errors import Refusal
 from tests.dashboard.conftest import NAMES, PASSWORD
 from tests.fleet.shell import ask, eventually, fetch, log_of, night_of, run
 
-expect.set_options(timeout=90_000)
-
 
 def log_in(page, name="admin", password=PASSWORD):
     """By keyboard alone."""
@@ -33,7 +31,7 @@ def test_a_login_needs_the_right_password_and_an_empty_page_says_what_comes_next
     log_in(page, password="a wrong password")
     expect(page.get_by_role("alert")).to_contain_text("is wrong")
     log_in(page)
-    expect(page.get_by_text("nightfleet job add")).to_be_visible()
+    expect(page.get_by_role("link", name="Add a job")).to_be_visible()
 
     page.get_by_role("button", name="Log out").click()
     page.goto("/devices")
@@ -50,8 +48,8 @@ def test_enrolling_devices_leaves_no_python_warning_in_the_log(fleet):
 def test_a_night_is_followed_live_and_then_rolled_back(page, fleet):
     assert night_of(fleet).release == 1
     log_in(page)
-    expect(page.locator(".sentence")).to_contain_text("made release 1 with 2 of 2 devices")
-    page.get_by_role("link", name="doors").click()
+    expect(page.locator(".job")).to_contain_text("2 of 2 devices took part")
+    page.locator(".job").get_by_role("link", name="doors").click()
     page.get_by_role("button", name="Run a night now").click()
     page.evaluate("window.wasNotReloaded = true")
     expect(page.get_by_role("progressbar")).to_be_visible()
@@ -61,7 +59,9 @@ def test_a_night_is_followed_live_and_then_rolled_back(page, fleet):
     page.get_by_role("link", name="doors").click()
     page.get_by_text("Roll back", exact=True).click()
     page.get_by_role("button", name="Yes, roll back").click()
-    expect(page.get_by_role("row").filter(has_text="withdrawn")).to_contain_text("run 2")
+    expect(
+        page.get_by_role("row").filter(has=page.get_by_text("withdrawn", exact=True))
+    ).to_contain_text("run 2")
     eventually(
         lambda: all(h.store().serving()["doors"].release == 1 for h in fleet.agents.values())
     )
@@ -98,14 +98,19 @@ def test_every_route_but_a_few_needs_a_login_and_changes_need_an_admin(fleet):
     described = json.loads(fetch(f"{address}/openapi.json", **reader)[1])["paths"]
     gets = [path for path in described if path.startswith("/api") and "get" in described[path]]
     posts = [path for path in described if path.startswith("/api") and "post" in described[path]]
-    gets += ["/", "/devices", "/device", "/job", "/night", "/audit", "/openapi.json"]
-    posts += ["/invite", "/revoke", "/confirm", "/run", "/job/pause"]
+    gets += ["/", "/devices", "/device", "/job", "/night", "/audit", "/operators", "/openapi.json"]
+    posts += ["/invite", "/revoke", "/confirm", "/run", "/withdraw", "/tag"]
+    posts += [
+        f"/job/{it}" for it in ("new", "edit", "remove", "pause", "resume", "cancel", "rollback")
+    ]
     query = "?job=doors&number=1&name=doors"
 
     assert {fetch(address + path + query)[0] for path in gets} == {401}
     assert {fetch(address + path + query, **reader)[0] for path in gets if path != "/device"} == {
         200
     }
+    forms = ("/job/new", "/job/edit", "/invite")
+    assert {fetch(address + path + query, **reader)[0] for path in forms} == {403}
     assert {fetch(address + path + query, b"")[0] for path in posts} == {401}
     assert {fetch(address + path + query, b"", **reader)[0] for path in posts} == {403}
     assert fetch(f"{address}/api/invite?name=north", b"", **admin)[0] == 200

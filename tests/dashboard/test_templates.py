@@ -55,10 +55,10 @@ FIGURES = tallies_of_days(DAYS) | {
 # Each page, and the hostile words that it must show just as they were written.
 PAGES = {
     "/": ["job", "Device", "night", "reason", "notice", "trouble"],
-    "/devices": ["Device", "profile", "version", "job", "limit", "notice", "absence"],
+    "/devices": ["Device", "profile", "version", "job", "tag", "notice"],
     "/devices?page=3": [],
     f"/devices?{urlencode({'find': hostile('sought')})}": ["sought"],
-    f"/device?{urlencode({'name': DEVICE})}": ["Device", "tag", "task", "kind", "limit", "absence"],
+    f"/device?{urlencode({'name': DEVICE})}": ["Device", "tag", "task", "kind", "limit"],
     f"/device?{urlencode({'name': CROWD[-1]})}": [],
     f"/job?{urlencode({'name': JOB})}": ["job", "task", "method", "night", "reason", "Device"],
     f"/job?{urlencode({'name': hostile('new')})}": ["new"],
@@ -67,6 +67,11 @@ PAGES = {
     "/night?number=2": ["job", "Device", "absence"],
     "/night?number=4": ["job", "Device"],
     "/night?number=5": [],
+    "/job/new": [],
+    f"/job/edit?{urlencode({'name': JOB})}": ["job", "method"],
+    f"/invite?{urlencode({'name': hostile('guest')})}": ["guest"],
+    f"/audit?{urlencode({'find': hostile('sought')})}": ["sought"],
+    "/operators": [],
     "/audit": ["who", "action", "subject"],
     f"/device?{urlencode({'name': hostile('unknown')})}": ["unknown"],
     "/nowhere": [],
@@ -78,7 +83,7 @@ def furnish(home):
     store, now, blob = home.store(), time.time(), Blob.of(b"weights")
     job = Job(name=JOB, task=hostile("task"), settings={}, method=hostile("method"), rounds=2)
     held = job.with_(name="held", paused=True)
-    scores, baseline = {"accuracy": 0.9}, {"accuracy": 0.8}
+    scores, baseline = {"accuracy": 0.9, "loss": 0.3}, {"accuracy": 0.8, "loss": 0.5}
     lineup = Lineup(groups={name: number % 2 for number, name in enumerate(CROWD)})
     night = Night(
         number=1,
@@ -97,7 +102,7 @@ def furnish(home):
         groups_by_round={1: 1, 2: 2},
         drifted=CROWD[:9],
         baseline_metrics=baseline,
-        by_device={name: {"accuracy": number / 200} for number, name in enumerate(CROWD)},
+        by_device={name: {"loss": 1 - number / 200} for number, name in enumerate(CROWD)},
         baseline_by_device=dict.fromkeys(CROWD[:-1], baseline),
         figures=FIGURES,
         alone_by_device={DEVICE: 0.031},
@@ -123,6 +128,7 @@ def furnish(home):
         profile={"name": hostile("profile")},
         holdings={job.task: Holdings(counts={hostile("kind"): 1200, "days": 9}, newest=date.min)},
         serving={JOB: 2},
+        home=hostile("home"),
         trouble={JOB: hostile("trouble")},
         notices={"disk": hostile("notice"), leaving(JOB, 2): "It has left release 2."},
     )
@@ -191,7 +197,8 @@ def assert_stays_text(response, words):
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path[:14] + path[14:][-7:])
 def test_hostile_names_and_reasons_stay_text_on_every_page(client, path):
-    assert_stays_text(client.get(path), PAGES[path])
+    for language in ("en", "zh"):
+        assert_stays_text(client.get(path, headers={"Accept-Language": language}), PAGES[path])
 
 
 def test_the_fleets_days_and_a_release_that_was_left_reach_the_pages_and_prometheus(client):
@@ -217,7 +224,7 @@ def test_the_fleets_days_and_a_release_that_was_left_reach_the_pages_and_prometh
 
 
 def test_a_hostile_name_stays_text_on_its_invite(client):
-    response = client.post("/invite", data={"name": hostile("guest")})
+    response = client.post("/invite", data={"name": hostile("guest")}, follow_redirects=True)
     assert response.status_code == 200
     assert_stays_text(response, ["guest"])
 
@@ -225,6 +232,7 @@ def test_a_hostile_name_stays_text_on_its_invite(client):
 def test_the_wheel_holds_the_templates_and_the_static_files(tmp_path):
     [wheel] = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
     files = [*ROOT.glob("coordinator/web/templates/*"), *ROOT.glob("coordinator/web/static/*")]
+    files += ROOT.glob("coordinator/web/language/*.po")
     with zipfile.ZipFile(wheel) as packed:
         assert files
         assert {str(each.relative_to(ROOT)) for each in files} <= set(packed.namelist())

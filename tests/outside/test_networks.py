@@ -142,9 +142,8 @@ def test_an_operator_on_another_machine_logs_in_under_tls_and_acts(network, flee
         assert log_of(fleet.coordinator).count(f"password came from {SITE}") == refused + 1
         assert [each["secure"] for each in context.cookies() if each["httpOnly"]] == [True]
 
-        page.goto(f"{reached}/devices")
-        name = page.locator("form[action*=invite] input[name=name]:not([type=hidden])").first
-        name.evaluate("field => field.closest('details')?.setAttribute('open', '')")
+        page.goto(f"{reached}/invite")
+        name = page.get_by_label("Name")
         name.fill(way)
         name.press("Enter")
         expect(page.get_by_text("nf1.").first).to_be_visible(timeout=90_000)

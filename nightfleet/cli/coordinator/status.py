@@ -1,12 +1,15 @@
 """`nightfleet coordinator status`"""
 
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
 
+from coordinator.home.database import Store
 from coordinator.home.folder import Home
 from coordinator.members.confirmation import Unconfirmed
+from coordinator.watching.attention import alike, matters
 from coordinator.watching.concerns import concerns
 from coordinator.watching.views import DeviceView, StatusView, newest_in_words
 from nightfleet.cli.coordinator._removals import waiting_in_words
@@ -15,6 +18,8 @@ from nightfleet.cli.light_options import coordinator_options
 from nightfleet.cli.output import show, table
 from nightfleet_core.storage.faults import FULL_BELOW_BYTES, free_bytes
 from nightfleet_core.storage.lock import is_running
+
+MAX_STEPS = 10
 
 
 @click.command()
@@ -42,8 +47,18 @@ def status(home: Path, as_json: bool) -> None:
     ]
     if view.night and view.night.waiting_for:
         lines.append(f"Waiting for: {', '.join(view.night.waiting_for)}")
+    lines += _next_steps(opened, store)
     document = view.model_dump(mode="json") | {"concerns": [each.model_dump() for each in found]}
     show(document | {"unconfirmed": vars(waiting)}, "\n".join(lines), as_json)
+
+
+def _next_steps(home: Home, store: Store) -> Iterator[str]:
+    for first, *others in alike(matters(home, store, time.time()))[:MAX_STEPS]:
+        who = first.device.name if first.device else first.job
+        more = f" and {len(others):,} more" if others else ""
+        yield f"Next step for {who}{more} ({first.kind}): {first.step.words}"
+        if first.step.command:
+            yield f"  {first.step.command}"
 
 
 def _devices_in_words(devices: list[DeviceView]) -> str:

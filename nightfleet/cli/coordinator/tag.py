@@ -4,9 +4,8 @@ from pathlib import Path
 
 import click
 
-from coordinator.home import audit
+from coordinator.actions import Actions
 from coordinator.home.folder import Home
-from coordinator.members import members
 from nightfleet.cli.light_options import coordinator_options
 from nightfleet.cli.output import show
 
@@ -17,7 +16,6 @@ from nightfleet.cli.output import show
 @coordinator_options
 def tag(name: str, tags: tuple[str, ...], home: Path, as_json: bool) -> None:
     """Set a device's tags, by which `job add --tag` chooses it. Without any, clear them."""
-    members.tag(Home.open(home).store(), name, tags)
+    Actions(Home.open(home)).tag(name, tags)
     words = f"{name}: {', '.join(tags) or 'no tags'}"
-    audit.record(home, "tagged", words)
     show({"name": name, "tags": tags}, words, as_json)

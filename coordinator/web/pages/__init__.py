@@ -1,0 +1,1 @@
+"""The dashboard's routes. Each page gathers its values here, and has its markup in `templates/`."""
