@@ -4,10 +4,11 @@ The other two halves are named, not imported: the torch model by `Task.blueprint
 `simulate` and `demo` need by `Task.study`.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 from typing import ClassVar, Generic, TypeVar
@@ -22,7 +23,7 @@ from nightfleet_core.day.outputs import Departure, Sensor
 from nightfleet_core.errors import Refusal
 from nightfleet_core.footprint import Footprint, Usage
 from nightfleet_core.methods.optimiser import Recipe
-from nightfleet_core.models.graphs import Blueprint, Layout
+from nightfleet_core.models.graphs import PEERS, Blueprint, Layout
 from nightfleet_core.models.scaling import PortScale
 from nightfleet_core.models.served import Rule, Served
 from nightfleet_core.privacy.floor import LEAST_CROWD
@@ -147,6 +148,13 @@ class RoundCost:
     steps: int
     summary_bytes: int
     weight_bytes: int
+    summaries: int = 0  # in an exchange, if their size depends on the night's terms
+
+    def under(self, layout: Layout) -> "RoundCost":
+        if not self.summaries:
+            return self
+        numbers = math.prod(int(size) for size in layout.inputs[PEERS].shape[1:])
+        return replace(self, summary_bytes=4 * self.summaries * numbers)
 
 
 class Dataset(ABC):

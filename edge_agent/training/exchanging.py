@@ -1,5 +1,6 @@
 """Turns the arrays that training wants summed into payloads, and the sums back into arrays."""
 
+import math
 from collections.abc import Generator
 from dataclasses import dataclass
 from itertools import count
@@ -14,6 +15,7 @@ from nightfleet_core.methods.method import Exchanging
 from nightfleet_core.privacy.floor import CHANGING_MEMBERS, NO_MEMBERS
 from nightfleet_core.protocol.messages import Plan, Reply, Score, Sum, Train
 from nightfleet_core.protocol.wire import (
+    MAX_PAYLOAD_BYTES,
     WILD_SUMMARY,
     from_payload,
     to_payload,
@@ -74,13 +76,30 @@ class _UsualSizes:
 
 def payloads_of(steps: Exchanging[Reply], plan: Plan, bond: Bond) -> Payloads:
     try:
-        part = next(steps)
+        part = next(steps := _in_packets(steps))
         if plan.is_apart:
             return alone(steps, part)
         if plan.brief.is_secure:
             return (yield from _under_pads(steps, part, bond))
         while True:
             part = steps.send(_peers_share((yield to_payload(within_limit(part))), part))
+    except StopIteration as finished:
+        reply: Reply = finished.value
+        return reply
+
+
+def _in_packets(steps: Exchanging[Reply]) -> Exchanging[Reply]:
+    """A part that is too large for one packet is summed a few of its examples at a time."""
+    try:
+        part = next(steps)
+        while True:
+            if part.ndim < 2 or part.nbytes <= MAX_PAYLOAD_BYTES:
+                part = steps.send((yield part))
+                continue
+            sums, fitting = [], max(1, MAX_PAYLOAD_BYTES // part[0].nbytes)
+            for piece in np.array_split(part, math.ceil(len(part) / fitting)):
+                sums.append((yield piece))
+            part = steps.send(np.concatenate(sums))
     except StopIteration as finished:
         reply: Reply = finished.value
         return reply

@@ -68,7 +68,7 @@ def within_limit(part: Array) -> Array:
     if part.nbytes > MAX_PAYLOAD_BYTES:
         raise Refusal(
             f"A summary has {part.nbytes} bytes, and the limit is {MAX_PAYLOAD_BYTES}. "
-            "Give the job a smaller batch."
+            "Give the model a smaller one for each example."
         )
     return part
 

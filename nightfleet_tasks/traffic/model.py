@@ -19,6 +19,7 @@ from nightfleet_core.models.graphs import Layer, Port
 
 EMBEDDING = 16
 
+_WEIGHINGS = 4  # of a station's links
 _EACH = ("batch", "stations")
 
 
@@ -37,9 +38,11 @@ class _Network(Model):
         width: int,
         hidden: int,
         coverage: float,
+        heard: int = 0,
+        told_rows: int = 0,
     ) -> None:
         super().__init__()
-        summary = ("batch", rank, width + 2)
+        summary = ("batch", rank + told_rows, width + 2)
         self.inputs = {
             **described_by,
             "clock": Port(shape=("batch", clock), meaning="the time of the first step ahead"),
@@ -59,7 +62,7 @@ class _Network(Model):
             "key": Port(shape=(*_EACH, rank), meaning="what each station offers"),
         }
         self.private = {"embedding": 0.1, "sends": 0.1, "receives": 0.0}
-        self.coverage = coverage
+        self.coverage, self.rank = coverage, rank
 
         self.embedding = nn.Parameter(torch.zeros(1, EMBEDDING))
         self.sends = nn.Parameter(torch.zeros(1, past, rank - 1))
@@ -71,9 +74,9 @@ class _Network(Model):
         self.query = _Affinity(hidden, rank)
         self.key = _Affinity(hidden, rank)
         self.value = _StateAndMore(hidden, past, width)
-        self.mix = _StateAndMore(hidden, width, hidden)
+        self.mix = _StateAndMore(hidden, width + heard, hidden)
         self.head = _silent(nn.Linear(hidden, future))
-        self.shortcut = _silent(nn.Linear(past + context + width, future, bias=False))
+        self.shortcut = _silent(nn.Linear(past + context + width + heard, future, bias=False))
         self.margin = _silent(nn.Linear(hidden, future))
         self.layers = {"state": _state_layer(hidden)}
 
@@ -81,26 +84,41 @@ class _Network(Model):
         """The inputs, with `deviation` and `context`, and `usual` and `unit` of the steps ahead."""
         return inputs
 
+    def pooled(self, inputs: Tensors) -> Tensor:
+        """The part of `peers` that is a sum over stations."""
+        return inputs["peers"]
+
+    def with_heard(self, message: Tensor, inputs: Tensors) -> Tensor:
+        return message
+
+    def with_told(self, summary: Tensor, inputs: Tensors) -> Tensor:
+        return summary
+
+    def start(self, state: Tensor, inputs: Tensors) -> Tensor:
+        """The forecast that the network then corrects."""
+        return inputs["usual"]
+
     def forward(self, inputs: Tensors) -> Tensors:
         inputs = self.describe(inputs)
         state = self._state(inputs)
         query = self.query(state, self.embedding)
         key, own = self._offer(state, inputs)
-        total = own + inputs["present"] * inputs["peers"]
+        total = own + inputs["present"] * self.pooled(inputs)
         drawn = query @ total[..., 1:]
         # With no station reporting it is 0, but its gradient would be a million times too large.
         any_reporting = total[:, -1:, :1].detach().clamp(0, 1)
         message = any_reporting * drawn[..., :-1] / (drawn[..., -1:] + 1e-6)
+        message = self.with_heard(message, inputs)
         state = state + torch.relu(self.mix(state, message))
         direct = self.shortcut(_join(inputs["deviation"], inputs["context"], message))
         change = self.head(state) + direct + self._receive(total[..., 0])
-        unclipped = inputs["usual"] + inputs["unit"] * change
+        unclipped = self.start(state, inputs) + inputs["unit"] * change
         # Detached, so that learning the margin never bends the forecast.
         margin = inputs["unit"].detach() * _positive(self.margin(state.detach()))
         return {
             "forecast": torch.relu(unclipped),
             "margin": margin,
-            "summary": inputs["present"] * own,
+            "summary": inputs["present"] * self.with_told(own, inputs),
             "query": query,
             "key": key,
             "unclipped": unclipped,
@@ -116,7 +134,7 @@ class _Network(Model):
     def summary(self, inputs: Tensors) -> Tensor:
         inputs = self.describe(inputs)
         _, own = self._offer(self._state(inputs), inputs)
-        return inputs["present"] * own
+        return inputs["present"] * self.with_told(own, inputs)
 
     def _state(self, inputs: Tensors) -> Tensor:
         state = torch.relu(
@@ -148,8 +166,8 @@ class _Network(Model):
 class Flow(_Network):
     """The default model, which is told each station's usual counts from its earlier days."""
 
-    def __init__(self, past: int, future: int, **shared: Any) -> None:
-        context = 2 * (past + future) + past
+    def __init__(self, past: int, future: int, more_context: int = 0, **shared: Any) -> None:
+        context = 2 * (past + future) + past + more_context
         described_by = {
             "deviation": Port(shape=(*_EACH, past), meaning="(count - usual) / unit; 0 if missing"),
             "context": Port(
@@ -161,6 +179,65 @@ class Flow(_Network):
             "unit": Port(shape=(*_EACH, future), meaning="the size of an ordinary deviation"),
         }
         super().__init__(described_by, past=past, future=future, context=context, **shared)
+
+
+class Road(Flow):
+    """The model for speeds, occupancies and travel times, and for links that cross owners.
+
+    It learns how far to trust the last value against the usual day. Each station also weighs its
+    links in several ways, and so learns which of them lie upstream.
+    """
+
+    def __init__(self, channels: int, slots: int, links: int, **shared: Any) -> None:
+        past, future, hidden = shared["past"], shared["future"], shared["hidden"]
+        told = ("batch", 2 * slots * channels // (shared["width"] + 2), shared["width"] + 2)
+        more = 2 * past + future + 4 * channels
+        super().__init__(
+            more_context=more, heard=2 * _WEIGHINGS * channels, told_rows=told[1], **shared
+        )
+        self.inputs = {
+            **self.inputs,
+            "last": Port(shape=(*_EACH, future), meaning="the last value; `usual` for a count"),
+            "own": Port(
+                shape=(*_EACH, 2 * channels),
+                meaning="each channel's state, from 1 up, and then its trend; 0 without a reading",
+            ),
+            "near": Port(
+                shape=(*_EACH, links, 2 * channels), meaning="`own` of each link's end, if here"
+            ),
+            "far": Port(shape=(*_EACH, links), meaning="else that end's slot, or 0", ids=slots),
+            "told": Port(shape=told, meaning="`own` of this device's named stations, by slot"),
+        }
+        self.private = {**self.private, "listens": 0.1}
+        self.channels, self.slots = channels, slots
+        self.listens = nn.Parameter(torch.zeros(1, _WEIGHINGS, links))
+        self.gate = _silent(nn.Linear(hidden, future))
+        state = self.layers["state"]
+        self.layers = {"state": state.with_(outgoing=state.outgoing | {"gate.weight": 1})}
+
+    def pooled(self, inputs: Tensors) -> Tensor:
+        return inputs["peers"][:, : self.rank]
+
+    def with_told(self, summary: Tensor, inputs: Tensors) -> Tensor:
+        return torch.cat([summary, inputs["told"]], dim=1)
+
+    def with_heard(self, message: Tensor, inputs: Tensors) -> Tensor:
+        """The linked stations' mean state, less the station's own, and their mean trend."""
+        size, near = self.channels, inputs["near"]
+        by_slot = (inputs["present"] * inputs["peers"][:, self.rank :]).detach()
+        slots = inputs["far"].flatten(1).unsqueeze(2).expand(-1, -1, 2 * size)
+        ends = near + by_slot.reshape(-1, self.slots, 2 * size).gather(1, slots).view_as(near)
+        own = inputs["own"][..., :size].unsqueeze(2)
+        is_read = (2 * ends[..., :size] - 1).clamp(0, 1) * own.clamp(0, 1)
+        parts = _join(is_read, is_read * (ends[..., :size] - own), is_read * ends[..., size:])
+        weights, states, trends = (_positive(5 * self.listens) @ parts).split(size, dim=-1)
+        return _join(
+            message, _join(*(its / (weights + 1e-6) for its in (states, trends))).flatten(2)
+        )
+
+    def start(self, state: Tensor, inputs: Tensors) -> Tensor:
+        to_usual = torch.sigmoid(self.gate(state) - 2)
+        return inputs["last"] + to_usual * (inputs["usual"] - inputs["last"])
 
 
 class LastHour(_Network):

@@ -39,9 +39,10 @@ from nightfleet_tasks.traffic.serving.sensors import sensors
 from nightfleet_tasks.traffic.serving.watching import watch
 from nightfleet_tasks.traffic.settings import TrafficSettings
 from nightfleet_tasks.traffic.training.dataset import BATCH_WINDOWS, TrafficDataset
-from nightfleet_tasks.traffic.training.terms import TrafficTerms, agree, make_offer
+from nightfleet_tasks.traffic.training.terms import TrafficTerms, agree, carry_over, make_offer
+from nightfleet_tasks.traffic.training.tracks import windows_type
 from nightfleet_tasks.traffic.training.usage import count_weights, typical_terms, usage
-from nightfleet_tasks.traffic.training.windows import SUMMARY_SHAPE, usual_day, windows_type
+from nightfleet_tasks.traffic.training.windows import SUMMARY_SHAPE, simple_rule
 
 _FLOAT_BYTES = 4
 
@@ -64,7 +65,9 @@ class Traffic(Task[TrafficSettings, Records]):
     """The task that forecasts each station's next counts."""
 
     name = "traffic"
-    rule_in_words = "the usual count at that time, on recent days of the same kind"
+    rule_in_words = (
+        "the usual count at that time, on recent days of the same kind, or on roads the last value"
+    )
     version = 1
     default_method = "fedstgd"
     default_rounds = 50
@@ -137,6 +140,10 @@ class Traffic(Task[TrafficSettings, Records]):
     def agree(self, offers: Mapping[str, Offer]) -> Agreement:
         return agree(offers, self.settings)
 
+    def carry_over(self, agreed: Json, released: Json) -> Json:
+        tonight, before = (TrafficTerms.model_validate(its) for its in (agreed, released))
+        return carry_over(tonight, before).model_dump(mode="json")
+
     def blueprint(self, terms: Terms) -> Blueprint:
         agreed = TrafficTerms.of(terms)
         return windows_type(agreed).blueprint(agreed)
@@ -162,6 +169,7 @@ class Traffic(Task[TrafficSettings, Records]):
             steps=self.settings.round_steps,
             summary_bytes=BATCH_WINDOWS * math.prod(SUMMARY_SHAPE) * _FLOAT_BYTES,
             weight_bytes=weights * _FLOAT_BYTES,
+            summaries=BATCH_WINDOWS,
         )
 
     def cautions(self, holdings: Mapping[str, Holdings]) -> list[str]:
@@ -188,7 +196,7 @@ class Traffic(Task[TrafficSettings, Records]):
         return cautions
 
     def simple_rule(self, terms: Terms) -> Rule | None:
-        return None if self.settings.last_hour_only else usual_day
+        return None if self.settings.last_hour_only else simple_rule
 
     def metadata(self, terms: Terms) -> dict[str, str]:
         agreed = TrafficTerms.of(terms)
@@ -214,10 +222,10 @@ class Traffic(Task[TrafficSettings, Records]):
         return answers.summary(db, served, key)
 
     def crowd_in(self, summary: Array) -> int:
-        return round(float(summary.reshape(SUMMARY_SHAPE)[-1, 0]))
+        return round(float(summary.reshape(-1, SUMMARY_SHAPE[1])[SUMMARY_SHAPE[0] - 1, 0]))
 
     def keep_score(self, db: Database, served: Served, answers: Sequence[Answer]) -> bool:
-        given = [each for each in answers if isinstance(each, TrafficAnswer)]
+        given = [each for each in answers if isinstance(each, TrafficAnswer) and not each.date]
         return keeping.keep_score(db, served, given)
 
     def watch(self, db: Database, served: Served, watching: Watching) -> float | None:

@@ -8,8 +8,9 @@ from nightfleet_core.seeds import rng_for
 from nightfleet_tasks.traffic.records.clock import DAY, HOUR, day_number
 from nightfleet_tasks.traffic.training.grid import on_grid
 from nightfleet_tasks.traffic.training.terms import TrafficTerms
+from nightfleet_tasks.traffic.training.tracks import windows_type
 from nightfleet_tasks.traffic.training.usual import HistoricalAverage, usual_counts
-from nightfleet_tasks.traffic.training.windows import margin_factor, windows_type
+from nightfleet_tasks.traffic.training.windows import margin_factor
 from tests.traffic.builders import (
     CALENDAR,
     by_day_only,

@@ -11,7 +11,7 @@ from export.cache import compiled
 from nightfleet_core.errors import Refusal
 from nightfleet_core.methods.combiner import Combiner, Lineup, make_combiner
 from nightfleet_core.methods.robust import ROBUST
-from nightfleet_core.models.graphs import Compiled
+from nightfleet_core.models.graphs import Compiled, Layout
 from nightfleet_core.models.onnx_file import WIDTH_OF
 from nightfleet_core.models.state_dict import started_from
 from nightfleet_core.models.statistics import statistics_in
@@ -43,7 +43,9 @@ class Compiling(Phase):
         if gone := self._long_gone(night.lineup.groups.keys() - {*night.devices}):
             lineup = combiner_of(night, context.blobs).without(night.lineup, gone)
             night = night.with_(lineup=lineup)
-        return Step("done", night.with_(round=1, offers={}, exchange_every=self._planned_pace()))
+        return Step(
+            "done", night.with_(round=1, offers={}, exchange_every=self._planned_pace(model.layout))
+        )
 
     def _long_gone(self, absent: set[str]) -> set[str]:
         """Their old signatures would go on shaping the groups of those that are left."""
@@ -51,13 +53,13 @@ class Compiling(Phase):
         away = (name for name in absent if name not in fleet or not fleet[name].connected)
         return {name for name in away if is_long_gone(fleet.get(name), self.now)}
 
-    def _planned_pace(self) -> int:
+    def _planned_pace(self, layout: Layout) -> int:
         job, fleet = self.job, self.context.presence.devices
         cost = make_task(job.task, job.settings).round_cost()
         profiles = profiles_of(fleet[name] for name in self.night.devices if name in fleet)
         if not find_method(job.method).exchanges or cost is None or not profiles:
             return 1
-        return link_budget(job, cost, profiles).exchange_every
+        return link_budget(job, cost.under(layout), profiles).exchange_every
 
 
 def _fitted(night: Night, devices: list[Device]) -> tuple[Compiled, Night]:

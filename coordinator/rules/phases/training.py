@@ -102,6 +102,7 @@ class Training(Phase):
             partial(_after_round, self.night, combined, self.context.blobs)
         )
         if is_usual and (cost := make_task(self.job.task, self.job.settings).round_cost()):
+            cost = cost.under(night.layout) if night.layout else cost
             pace = slowed_pace(self.night, cost, self.now - opened_at, self.now)
             night = night.with_(exchange_every=pace)
         return Step("done" if night.round > self.job.rounds else "next round", night)

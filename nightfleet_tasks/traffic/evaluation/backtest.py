@@ -14,9 +14,12 @@ from nightfleet_core.study import TrainedFleet
 from nightfleet_core.values import Array, Arrays
 from nightfleet_core.workdays import Calendar
 from nightfleet_tasks.traffic.evaluation import sifting
+from nightfleet_tasks.traffic.evaluation.days_ahead import DaysAhead
+from nightfleet_tasks.traffic.records.channel_kinds import are_counts
 from nightfleet_tasks.traffic.records.clock import DAY, HOUR, as_date, as_time, day_number
 from nightfleet_tasks.traffic.records.series import Records
 from nightfleet_tasks.traffic.serving.forecaster import Forecaster, Forecasts
+from nightfleet_tasks.traffic.training.dataset import Notes
 from nightfleet_tasks.traffic.training.grid import Flows, on_grid, present_intervals
 from nightfleet_tasks.traffic.training.terms import TrafficTerms
 from nightfleet_tasks.traffic.training.tracks import (
@@ -70,6 +73,8 @@ class TrafficBacktest:
     alone: Array | None  # what the devices forecast without their peers, if they have any
     average: Array
     usual: Array
+    last: Array | None  # the last value repeated, if some channel is no count
+    days_ahead: DaysAhead
     affinities: Mapping[str, tuple[Array, Array]]  # by moment, the stations' queries and keys
     by_round: Mapping[int, Mapping[str, float]]
     other_steps: Sequence["TrafficBacktest"] = ()  # of the stations that keep a step of their own
@@ -154,6 +159,10 @@ def _on_one_grid(
     for counts in made.values():
         counts.swapaxes(1, 2)[~np.isin(ahead, tested)] = np.nan
     known = [_known(its, terms, calendar, ahead) for its in flows]
+    noted = (
+        Notes.model_validate(owner.served.private.notes).applied_to(Track(terms, its))
+        for owner, its in found
+    )
     return TrafficBacktest(
         method=trained.method,
         terms=terms,
@@ -173,6 +182,8 @@ def _on_one_grid(
         truth=side_by_side([by_station(its.at(ahead)) for its in truths]),
         average=side_by_side([its["average"] for its in known]),
         usual=side_by_side([its["usual"] for its in known]),
+        last=side_by_side([its["last"] for its in known]) if "last" in known[0] else None,
+        days_ahead=DaysAhead(list(zip(noted, truths, strict=True)), calendar),
         affinities=_affinities(fleet, moments, is_ours) if exchanges or len(fleet) == 1 else {},
         by_round=trained.by_round,
     )
@@ -241,12 +252,18 @@ def _with_peers(
 
 
 def _known(flows: Flows, terms: TrafficTerms, calendar: Calendar, ahead: Array) -> Arrays:
-    """What the two rules without a model say."""
+    """What the rules without a model say."""
     steps, rows = np.unique(ahead, return_inverse=True)
-    return {
+    known = {
         "average": by_station(HistoricalAverage(flows, terms, calendar).at(ahead)),
         "usual": by_station(usual_counts(flows, terms, calendar, steps).counts[rows]),
     }
+    if not are_counts(terms.channels).all():
+        known["last"] = known["usual"]
+        for back in range(terms.steps_in, 0, -1):
+            read = by_station(flows.at(ahead[:, :1] - back))
+            known["last"] = np.where(np.isnan(read), known["last"], read)
+    return known
 
 
 def _moments(terms: TrafficTerms, calendar: Calendar, steps: Array) -> Arrays:

@@ -22,6 +22,7 @@ from nightfleet_core.values import Array, Json
 from nightfleet_tasks.traffic.evaluation import scores
 from nightfleet_tasks.traffic.evaluation.backtest import TrafficBacktest
 from nightfleet_tasks.traffic.evaluation.scores import AVERAGE, USUAL
+from nightfleet_tasks.traffic.records.channel_kinds import kind_of
 from nightfleet_tasks.traffic.records.clock import MINUTE
 from nightfleet_tasks.traffic.records.series import or_zero, ratio
 from nightfleet_tasks.traffic.serving.charts import shown_steps, timeline
@@ -47,6 +48,8 @@ def report(
         Section("What was left out or summed", [Text(note) for note in notes]),
         Section("What the exchange gained", [Text(" ".join(exchange))]),
         Section("By step ahead", _by_step(figures)),
+        Section("By channel", _by_channel(figures)),
+        Section("A whole day ahead", _whole_days(figures)),
         Section("By owner", _by_owner(figures)),
         Section("Forecast against truth", _against_truth(chosen)),
         Section("Dependence between stations", _dependence([chosen, *rivals])),
@@ -114,6 +117,10 @@ def _exchange_in_words(figures: Json, method: str) -> list[str]:
         sentences = [f"The exchange lowered the MAE by {gain:.1%}, against FedAvg."]
     else:
         sentences = [f"The exchange gained nothing: the MAE is {-gain:.1%} higher than FedAvg's."]
+    if named := figures["stations_named"]:
+        sentences.append(
+            f"Links cross owners as if all had shared them, which names {named:,} stations."
+        )
     if figures["alone"]:
         sentences.append(
             f"Devices that forecast without their peers have an MAE of "
@@ -147,6 +154,32 @@ def _by_step(figures: Json) -> list[Element]:
     steps = range(1, len(by_step[AVERAGE]) + 1)
     ahead = [f"{step * figures['interval_minutes']:,} min" for step in steps]
     return _compared("Ahead", ahead, by_step)
+
+
+def _by_channel(figures: Json) -> list[Element]:
+    """Only among several kinds, whose units make one mean over all of them say little."""
+    if len({*map(kind_of, figures["channels"])}) == 1:
+        return []
+    rows = [
+        [name, *(f"{each['mae'] or math.nan:.4g}" for each in its["by_channel"].values())]
+        for name, its in figures["methods"].items()
+    ]
+    return [Table(["MAE of", *figures["channels"]], rows)]
+
+
+def _whole_days(figures: Json) -> list[Element]:
+    rows = [
+        [
+            str(its["days_ahead"]),
+            _number(its["mae"]),
+            _number(its["usual_mae"]),
+            f"{its['coverage']:.1%}",
+        ]
+        for its in figures["whole_days"]
+    ]
+    header = ["Days ahead", "MAE", f"MAE of the {USUAL}", f"Inside the {COVERAGE:.0%} interval"]
+    text = "Each owner forecasts the last test days from its own readings, whatever the method."
+    return [Table(header, rows), Text(text)] if rows else []
 
 
 def _by_owner(figures: Json) -> list[Element]:

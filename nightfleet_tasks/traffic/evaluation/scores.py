@@ -9,7 +9,9 @@ from nightfleet_core.values import Array, Arrays, Json
 from nightfleet_tasks.traffic.evaluation.backtest import TrafficBacktest
 from nightfleet_tasks.traffic.records.clock import MINUTE, as_date
 
-AVERAGE, USUAL = "historical average", "usual day"
+AVERAGE, USUAL, LAST = "historical average", "usual day", "last value"
+
+_DISTANCES, _WHOLE_DAYS = (1, 7), 14
 
 
 def figures(chosen: TrafficBacktest, rivals: Sequence[TrafficBacktest]) -> Json:
@@ -18,6 +20,7 @@ def figures(chosen: TrafficBacktest, rivals: Sequence[TrafficBacktest]) -> Json:
     rivals = [rival for rival in rivals if _is_comparable(rival, chosen)]
     forecasts = {each.method: _aligned(each, chosen) for each in (chosen, *rivals)}
     forecasts |= {AVERAGE: chosen.average, USUAL: chosen.usual}
+    forecasts |= {} if chosen.last is None else {LAST: chosen.last}
     scored = _scored(chosen, forecasts)
     truth = np.where(scored, chosen.truth, np.nan)
     owners = _owners(chosen, rivals)
@@ -35,9 +38,13 @@ def figures(chosen: TrafficBacktest, rivals: Sequence[TrafficBacktest]) -> Json:
         "test_windows": int(scored.any(axis=(1, 2, 3)).sum()),
         "test_values": int(scored.sum()),
         "owners": {owner: int((owners == owner).sum()) for owner in dict.fromkeys(owners.tolist())},
-        "methods": {name: _breakdown(its, truth, owners) for name, its in forecasts.items()},
+        "methods": {
+            name: _breakdown(its, truth, owners, terms.channels) for name, its in forecasts.items()
+        },
         "alone": None if chosen.alone is None else errors(chosen.alone, truth),
         "other_steps": [_of_other_step(each) for each in chosen.other_steps],
+        "stations_named": len(terms.named),
+        "whole_days": chosen.days_ahead.figures(chosen.days[-_WHOLE_DAYS:], _DISTANCES),
         "interval": {
             "coverage": _mean(inside[scored]),
             "coverage_by_step": [
@@ -85,11 +92,14 @@ def _scored(chosen: TrafficBacktest, forecasts: Arrays) -> Array:
     return np.asarray(whole if whole.any() else known)
 
 
-def _breakdown(forecast: Array, truth: Array, owners: Array) -> Json:
+def _breakdown(forecast: Array, truth: Array, owners: Array, channels: Sequence[str]) -> Json:
     steps = range(truth.shape[2])
     return {
         **errors(forecast, truth),
         "by_step": [errors(forecast[:, :, step], truth[:, :, step]) for step in steps],
+        "by_channel": {
+            name: errors(forecast[..., at], truth[..., at]) for at, name in enumerate(channels)
+        },
         "by_owner": {
             owner: errors(forecast[:, owners == owner], truth[:, owners == owner])
             for owner in dict.fromkeys(owners.tolist())

@@ -55,6 +55,7 @@ class TrafficStudy(Study[Records, TrafficBacktest]):
         if not records.series:
             raise Refusal(f"{data} holds no counts: all of its readings are blank.")
         beside, told = conditions_beside(data, options, file.channels)
+        records = replace(records, shared=records.links)  # as if all owners had agreed
         records = replace(records, conditions=gather_conditions([*file.conditions, *beside]))
         self._headers, self._omissions = file.headers, file.omissions
         masks = sifting.set_aside(records)
@@ -94,8 +95,9 @@ class TrafficStudy(Study[Records, TrafficBacktest]):
         folder.mkdir(parents=True, exist_ok=True)
         header = ["station_id", "time", *records.channels]
         files = [_write(folder / "counts.csv", header, _rows(records))]
-        if records.links:
-            files.append(_write(folder / LINKS_FILE, ["from_station", "to_station"], records.links))
+        if links := sorted({*records.links, *(shared := set(records.shared))}):
+            rows = ([*link, "yes" * (link in shared)] for link in links)
+            files.append(_write(folder / LINKS_FILE, ["from_station", "to_station", "share"], rows))
         if records.conditions:
             files.append(_write(folder / "conditions.csv", *condition_table(records)))
         return files

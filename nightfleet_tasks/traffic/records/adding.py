@@ -23,24 +23,34 @@ from nightfleet_tasks.traffic.records.reading import CounterFile, Readings
 from nightfleet_tasks.traffic.records.reading.condition_rows import EVERYWHERE
 from nightfleet_tasks.traffic.records.repeated_hour import Key, note_doubled
 from nightfleet_tasks.traffic.records.review import review
-from nightfleet_tasks.traffic.records.series import Series, check_size
+from nightfleet_tasks.traffic.records.series import Link, Series, check_size
 
 _FEWEST_CLASHES = 3  # fewer are a correction, such as of the unfinished end of the last export
 
 
 def add_links(db: Database, file: CounterFile) -> Ingested:
     renamed = renamings.aliases(db, "station")
-    ends = (sorted(renamed.get(name, name) for name in link) for link in file.links())
-    links = sorted({(one, other) for one, other in ends if one != other})
+    links: dict[Link, bool | None] = {}
+    for *ends, is_shared in file.links_and_sharing():
+        one, other = sorted(renamed.get(name, name) for name in ends)
+        # Of a link that is listed both ways, a no holds against a yes, and a blank says nothing.
+        if one != other and links.get((one, other)) is not False:
+            links[one, other] = links.get((one, other)) if is_shared is None else is_shared
     intake = Intake(db)
-    intake.add(store.LINKS, links)
-    notes = list(file.notes)
-    if unknown := sorted({name for link in links for name in link} - set(store.stations(db))):
+    intake.add(store.LINKS, [(*link, links[link]) for link in sorted(links)])
+    notes, held = list(file.notes), store.stations(db)
+    if shared := sum(map(bool, links.values())):
+        notes.append(
+            f"Links shared: {shared:,}. Once the owner of a link's other end shares it too, the "
+            "coordinator and the job's devices see the latest readings of both its stations."
+        )
+    if unknown := sorted({n for link in links if not links[link] for n in link} - set(held)):
         notes.append(
             f'{len(unknown):,} of the linked stations, such as "{unknown[0]}", have no readings '
-            "on this device. Their links count only once they do."
+            "on this device. Their links count once they do, or once both owners write yes in a "
+            "column named share."
         )
-    return Ingested("links", intake.added, intake.known, notes)
+    return Ingested("links", intake.added, intake.known, notes, intake.replaced)
 
 
 def add_conditions(db: Database, file: CounterFile) -> Ingested:

@@ -38,3 +38,8 @@ def kind_of(channel: str) -> Kind:
 
 def are_counts(channels: Iterable[str]) -> Array:
     return np.array([kind_of(channel) == "count" for channel in channels], bool)
+
+
+def decimals_of(channel: str) -> int:
+    """An occupancy may be a fraction."""
+    return 4 if kind_of(channel) == "occupancy" else 2

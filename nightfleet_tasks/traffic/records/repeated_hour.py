@@ -14,6 +14,7 @@ from nightfleet_core.errors import Refusal
 from nightfleet_core.records import imports, renamings
 from nightfleet_core.tables.notes import quoted
 from nightfleet_core.tables.times import NO_OFFSET
+from nightfleet_tasks.traffic.records.channel_kinds import kind_of
 from nightfleet_tasks.traffic.records.clock import DAY, HOUR
 from nightfleet_tasks.traffic.records.reading import CounterFile, Readings
 
@@ -87,4 +88,6 @@ def _sums(passes: _Passes) -> dict[_Cell, float]:
         if lack_offsets and len(its) == 1 and cell[1] // HOUR in repeating:
             counts *= min(its.total(), 2)
         sums[cell] = sum(counts) if lack_offsets or are_apart else counts[0]
+        if kind_of(cell[2]) != "count":
+            sums[cell] = sum(counts) / len(counts)
     return sums

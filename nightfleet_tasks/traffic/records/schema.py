@@ -1,5 +1,7 @@
 """The tables of a device's readings, and how those of earlier versions are brought up to date."""
 
+from dataclasses import replace
+
 from sqlite_utils import Database, Migrations
 
 from nightfleet_core.records import renamings
@@ -28,7 +30,7 @@ def create_tables(db: Database) -> None:
 def give_records_a_source(db: Database) -> None:
     adopt_earlier(db, db["readings"].count + db["links"].count)
     store.readings(db).prepare(db)
-    store.LINKS.prepare(db)
+    replace(store.LINKS, values=()).prepare(db)
     db.execute("CREATE INDEX readings_by_station ON readings (station, time)")
     # A day's `readings` and `stations` now leave out the lone ones.
     db.execute("ALTER TABLE days ADD lone INTEGER NOT NULL DEFAULT 0")
@@ -91,3 +93,9 @@ def keep_repeated_hours(db: Database) -> None:
 @migrations()
 def keep_conditions(db: Database) -> None:
     condition_store.create_tables(db)
+
+
+@migrations()
+def let_links_be_shared(db: Database) -> None:
+    for table in (store.LINKS.table, store.LINKS.versions):
+        db.execute(f"ALTER TABLE {table} ADD is_shared INTEGER")

@@ -48,24 +48,34 @@ class Records:
     series: Mapping[str, Series]  # by station, in natural order
     links: tuple[Link, ...] = ()
     conditions: Conditions = field(default_factory=Conditions)
+    shared: tuple[Link, ...] = ()  # the links that this owner lets cross to another
     recalled: "Records | None" = None  # special days from before a night's window
 
     def of(self, stations: Iterable[str]) -> "Records":
         kept = _tidy(self.channels, {name: self.series[name] for name in stations}, self.links)
         recalled = self.recalled and self.recalled.of(kept.series.keys() & self.recalled.series)
-        return replace(kept, conditions=self.conditions.of(kept.series), recalled=recalled)
+        shared = tuple(link for link in self.shared if not kept.series.keys().isdisjoint(link))
+        conditions = self.conditions.of(kept.series)
+        return replace(kept, conditions=conditions, shared=shared, recalled=recalled)
 
     def during(self, days: range) -> "Records":
         cut = {}
         for name, series in self.series.items():
             start, stop = np.searchsorted(series.times, [days.start * DAY, days.stop * DAY])
             cut[name] = Series(series.times[start:stop], series.counts[start:stop])
-        return replace(_tidy(self.channels, cut, self.links), conditions=self.conditions)
+        return replace(
+            _tidy(self.channels, cut, self.links), conditions=self.conditions, shared=self.shared
+        )
 
     def on(self, days: Sequence[int]) -> "Records":
         rows = {name: np.isin(its.times // DAY, days) for name, its in self.series.items()}
         cut = {n: Series(its.times[rows[n]], its.counts[rows[n]]) for n, its in self.series.items()}
         return _tidy(self.channels, cut, self.links)
+
+    def borders(self) -> list[Link]:
+        """The shared links to stations of others, each from this owner's end."""
+        both_ways = (ends for link in self.shared for ends in (link, link[::-1]))
+        return sorted((a, b) for a, b in both_ways if a in self.series and b not in self.series)
 
     def readings_a_day(self) -> int:
         return max((tally.readings for tally in self.tallies().values()), default=0)

@@ -21,7 +21,7 @@ from nightfleet_tasks.traffic.records.rhythm import RECENT_READINGS
 from nightfleet_tasks.traffic.records.screening import Verdict, judge
 from nightfleet_tasks.traffic.records.series import DayTally, Link, Records, gather
 
-LINKS = Sourced("links", ("one", "other"))
+LINKS = Sourced("links", ("one", "other"), ("is_shared",))
 
 _CHUNK_ROWS = 20_000
 _DAYS_BEFORE_1970 = 719_162
@@ -47,6 +47,10 @@ def channel_ids(db: Database) -> list[int]:
 
 def links(db: Database) -> list[Link]:
     return list(db.execute("SELECT one, other FROM links"))
+
+
+def shared_links(db: Database) -> tuple[Link, ...]:
+    return tuple(db.execute("SELECT one, other FROM links WHERE is_shared"))
 
 
 def day_of(time: str) -> str:
@@ -139,7 +143,9 @@ def read(
     columns = channels(db)
     chunks = _chunks(db, list(columns.values()), periods, _is_among(db, only), with_doubts)
     conditions = condition_store.read(db, periods, only)
-    return replace(gather(list(columns), chunks, links(db)), conditions=conditions)
+    return replace(
+        gather(list(columns), chunks, links(db)), conditions=conditions, shared=shared_links(db)
+    )
 
 
 def read_for_night(db: Database, days: range) -> Records:

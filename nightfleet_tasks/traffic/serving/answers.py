@@ -13,8 +13,9 @@ from nightfleet_core.records.upkeep import doubts_in_words
 from nightfleet_core.task import AskPeers, PeerSum
 from nightfleet_core.values import Array
 from nightfleet_tasks.traffic.records import doubts, store
-from nightfleet_tasks.traffic.records.clock import DAY, MINUTE, as_seconds, as_time
+from nightfleet_tasks.traffic.records.clock import DAY, as_seconds, as_time, day_number
 from nightfleet_tasks.traffic.records.series import natural_order
+from nightfleet_tasks.traffic.serving.day_answers import answer_day
 from nightfleet_tasks.traffic.serving.forecaster import Forecaster, Forecasts
 from nightfleet_tasks.traffic.serving.history import History, held_names, under_present_names
 from nightfleet_tasks.traffic.serving.influences import influences
@@ -26,7 +27,7 @@ from nightfleet_tasks.traffic.serving.questions import (
 )
 from nightfleet_tasks.traffic.training.terms import TrafficTerms, how_to_rename
 from nightfleet_tasks.traffic.training.tracks import Track
-from nightfleet_tasks.traffic.training.windows import COVERAGE, SUMMARY_SHAPE
+from nightfleet_tasks.traffic.training.windows import COVERAGE, SUMMARY_SHAPE, summary_shape
 
 NO_READINGS = "This device has no readings yet. Add some with: nightfleet agent ingest traffic FILE"
 
@@ -43,12 +44,23 @@ def answer(
     served, terms = under_present_names(db, served), TrafficTerms.of(served.terms)
     asked = _stations_asked(db, question.station)
     other_channels = _check_channels(db, terms)
+    if question.date:
+        day = answer_day(db, served, question.date, set(asked))
+        start = min(day_number(question.date), max(store.tallies(db))) * DAY
+        cautions = [
+            *_set_aside(db, start, question.station),
+            *overlap_cautions(db),
+            *other_channels,
+            *served.terms.calendar.cautions(question.date),
+            *_lacking(asked, {row.station for row in day.forecasts}),
+        ]
+        return day.with_(cautions=[*cautions, *day.cautions])
     history = History(db, terms, as_seconds(question.time) if question.time else None)
     tracks, origins, start = _starting_points(history, served, asked)
     if start is None:
         raise _nothing_to_go_on(terms, history, question.time)
     forecaster = Forecaster(served, tracks, origins)
-    peers = _usable(ask_peers(_key(terms, int(terms.grid.step_at(start)))))
+    peers = _usable(ask_peers(_key(terms, int(terms.grid.step_at(start)))), summary_shape(terms))
     made = forecaster.forecast(origins, peers.total)
     rows = _rows(made, tracks, origins[0].tolist(), asked)
     return TrafficAnswer(
@@ -154,14 +166,14 @@ def _origin(terms: TrafficTerms, key: str) -> int:
     return origin
 
 
-def _usable(peers: PeerSum) -> PeerSum:
+def _usable(peers: PeerSum, shape: tuple[int, int]) -> PeerSum:
     total = peers.total
     if total is None:
         return PeerSum(None, 0, peers.why_alone or "no peer answered")
-    is_sound = total.size == np.prod(SUMMARY_SHAPE) and np.isfinite(total).all()
-    total = total.reshape(1, *SUMMARY_SHAPE) if is_sound else total
+    is_sound = total.size == np.prod(shape) and np.isfinite(total).all()
+    total = total.reshape(1, *shape) if is_sound else total
     # The last column adds up keys, which are never negative.
-    if not is_sound or (total[..., -1] < 0).any():
+    if not is_sound or (total[:, : SUMMARY_SHAPE[0], -1] < 0).any():
         return PeerSum(None, 0, "the peers' summaries do not fit this release")
     return PeerSum(total, peers.devices)
 
@@ -180,17 +192,9 @@ def _rows(
         if name in wanted:
             cell = 0, place, step, channel
             count, margin = float(made.counts[cell]), float(made.margins[cell])
+            start, seconds = int(terms.grid.start(origin + step) + delay), terms.grid.interval
             rows.append(
-                Forecast(
-                    station=name,
-                    time=as_time(terms.grid.start(origin + step) + delay),
-                    minutes=terms.grid.interval // MINUTE,
-                    step=step + 1,
-                    channel=terms.channels[channel],
-                    prediction=round(count, 2),
-                    low=round(max(count - margin, 0), 2),
-                    high=round(count + margin, 2),
-                )
+                Forecast.of(name, start, seconds, step + 1, terms.channels[channel], count, margin)
             )
     return rows
 
@@ -201,9 +205,6 @@ def _cautions(
     reporting = dict(zip(forecaster.stations, made.reporting[0].tolist(), strict=True))
     trained = set(served.private.rows)
     troubles = {
-        "No forecast, for lack of readings that fit these steps, for {}.": [
-            name for name in asked if name not in given
-        ],
         "The latest steps have no readings, so the forecast rests on earlier days, for {}.": [
             name for name in asked if name in given and not reporting[name]
         ],
@@ -211,12 +212,19 @@ def _cautions(
             name for name in asked if name in given and name not in trained
         ],
     }
-    cautions = [text.format(_some(names)) for text, names in troubles.items() if names]
+    cautions = _lacking(asked, given)
+    cautions += [text.format(_some(names)) for text, names in troubles.items() if names]
     if forecaster.margin_factor is None:
         cautions.append(
             "The interval is not calibrated: this device had too few held-out readings."
         )
     return cautions
+
+
+def _lacking(asked: Sequence[str], given: set[str]) -> list[str]:
+    names = [name for name in asked if name not in given]
+    text = f"No forecast, for lack of readings that fit these steps, for {_some(names)}."
+    return [text] if names else []
 
 
 def _nothing_to_go_on(terms: TrafficTerms, history: History, time: datetime | None) -> Refusal:

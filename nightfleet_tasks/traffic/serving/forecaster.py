@@ -9,9 +9,10 @@ from nightfleet_core.models.graphs import PEERS, SUMMARY
 from nightfleet_core.models.served import Served
 from nightfleet_core.values import Array
 from nightfleet_tasks.traffic.training.dataset import Notes
+from nightfleet_tasks.traffic.training.roads import with_rule
 from nightfleet_tasks.traffic.training.terms import TrafficTerms
 from nightfleet_tasks.traffic.training.tracks import Track, TrackWindows, are_open, stations_of
-from nightfleet_tasks.traffic.training.windows import flat
+from nightfleet_tasks.traffic.training.windows import RULE, flat
 
 _BLIND_WIDENING = 0.3  # of the first step, with no latest reading; see docs/results/day.md
 
@@ -27,6 +28,7 @@ class Forecasts:
     summary: Array
     query: Array
     key: Array
+    rule: Array | None  # the simple rule's forecast, where that is not always the usual day
 
 
 class Forecaster:
@@ -35,12 +37,12 @@ class Forecaster:
     def __init__(self, served: Served, tracks: Sequence[Track], origins: Array) -> None:
         self._terms = TrafficTerms.of(served.terms)
         notes = Notes.model_validate(served.private.notes)
-        self.tracks = tracks = [notes.with_effects(track) for track in tracks]
+        self.tracks = tracks = [notes.applied_to(track) for track in tracks]
         self.stations = stations_of(tracks)
         self._served = served.for_rows(self.stations)
         levels = [notes.levels_of(track, self._terms) for track in tracks]
         self._windows = TrackWindows(tracks, served.terms.calendar, levels, origins)
-        self.margin_factor = notes.margin_factor
+        self.margin_factor, self._repeats_last = notes.margin_factor, notes.repeats_last
 
     def can_forecast(self, origins: Array) -> Array:
         """For each station, whether some step ahead has anything to be forecast from."""
@@ -49,7 +51,8 @@ class Forecaster:
     def forecast(self, origins: Array, peers: Array | None = None) -> Forecasts:
         """For some of the origins that it was made for; alone, unless given the peers' sum."""
         batch = self._windows.batch(origins)
-        outputs = self._served.run(batch.inputs if peers is None else batch.inputs | {PEERS: peers})
+        inputs = with_rule(batch.inputs, self._repeats_last)
+        outputs = self._served.run(inputs if peers is None else inputs | {PEERS: peers})
         margins = outputs["margin"] * (self.margin_factor or 1.0)
         shape = (*margins.shape[:2], self._terms.steps_out, len(self._terms.channels))
         margins = margins * _widening(batch.unread, self._terms.steps_out)
@@ -61,6 +64,7 @@ class Forecaster:
             summary=outputs[SUMMARY],
             query=outputs["query"],
             key=outputs["key"],
+            rule=inputs[RULE].reshape(shape) if RULE in inputs else None,
         )
 
 

@@ -19,8 +19,7 @@ from nightfleet_tasks.traffic.records.series import Records, gather
 from nightfleet_tasks.traffic.training.dataset import Notes
 from nightfleet_tasks.traffic.training.grid import on_grid, present_intervals
 from nightfleet_tasks.traffic.training.terms import TrafficTerms
-from nightfleet_tasks.traffic.training.tracks import Track, by_step
-from nightfleet_tasks.traffic.training.windows import windows_type
+from nightfleet_tasks.traffic.training.tracks import Track, by_step, windows_type
 
 _STEPS_AROUND = 2
 
@@ -102,7 +101,9 @@ class History:
                 wide[:, columns] = counts[rows]
                 parts.append(Readings([name] * len(wide), series.times[rows], wide))
         return replace(
-            gather(channels, parts, store.links(self._db)), conditions=believed.conditions
+            gather(channels, parts, store.links(self._db)),
+            conditions=believed.conditions,
+            shared=believed.shared,
         )
 
     def _end(self, group: Group) -> int:

@@ -17,6 +17,7 @@ from nightfleet_core.models.served import Served
 from nightfleet_core.records import renamings
 from nightfleet_core.values import Array, Value
 from nightfleet_tasks.traffic.records import store
+from nightfleet_tasks.traffic.records.channel_kinds import decimals_of
 from nightfleet_tasks.traffic.records.clock import DAY, MINUTE, as_seconds
 from nightfleet_tasks.traffic.records.kept import NUMBERS, USUAL, as_numbers
 from nightfleet_tasks.traffic.serving.forecaster import Forecaster
@@ -193,10 +194,12 @@ class _Keeper:
                     for track, its in zip(forecaster.tracks, block.T, strict=True)
                 ]
             )
-            yield (
-                first,
-                np.concatenate([told, usual], axis=-1).round(2).swapaxes(2, 3).astype("<f4"),
-            )
+            if made.rule is not None:
+                usual[..., 0] = made.rule
+            numbers = np.concatenate([told, usual], axis=-1).swapaxes(2, 3)
+            for place, channel in enumerate(self._terms.channels):
+                numbers[:, :, place] = numbers[:, :, place].round(decimals_of(channel))
+            yield first, numbers.astype("<f4")
 
 
 def _keep_answers(

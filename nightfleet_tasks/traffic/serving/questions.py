@@ -1,24 +1,36 @@
 """What a device is asked by day, and what it answers."""
 
+import datetime as dt
 from datetime import datetime
 from itertools import groupby
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from nightfleet_core.task import Answer, Question
 from nightfleet_core.values import Value
+from nightfleet_tasks.traffic.records.channel_kinds import are_counts, decimals_of, kind_of
+from nightfleet_tasks.traffic.records.clock import MINUTE, as_time
 from nightfleet_tasks.traffic.serving.influences import Influence
 
 YEARS = range(1900, 2200)
 
 
 class TrafficQuestion(Question):
-    """Asks for the next steps' counts."""
+    """Asks for the next steps' counts, or a whole day's."""
 
     station: str | None = Field(None, max_length=1000, description="one station, instead of all")
     time: datetime | None = Field(
         None, description="the first step to forecast, instead of the one after the newest reading"
     )
+    date: dt.date | None = Field(
+        None, description="a whole day to forecast, up to 14 days after the newest reading"
+    )
+
+    @model_validator(mode="after")
+    def _asks_one_thing(self) -> "TrafficQuestion":
+        if self.time and self.date:
+            raise ValueError("Give either --time, for the next steps, or --date, for a whole day.")
+        return self
 
     @field_validator("time")
     @classmethod
@@ -43,10 +55,34 @@ class Forecast(Value):
     low: float
     high: float
 
+    @classmethod
+    def of(
+        cls,
+        station: str,
+        start: int,
+        seconds: int,
+        step: int,
+        channel: str,
+        value: float,
+        margin: float,
+    ) -> "Forecast":
+        decimals = decimals_of(channel)
+        return cls(
+            station=station,
+            time=as_time(start),
+            minutes=seconds // MINUTE,
+            step=step,
+            channel=channel,
+            prediction=round(value, decimals),
+            low=round(max(value - margin, 0), decimals),
+            high=round(value + margin, decimals),
+        )
+
 
 class TrafficAnswer(Answer):
     """A device's forecasts, and whether its peers helped with them."""
 
+    date: dt.date | None = None  # of a whole day, whose steps count from its start
     interval_minutes: int  # of the first forecast; a station may keep a step of its own
     coverage: float  # the share of true counts that should lie between `low` and `high`
     alone: bool
@@ -57,8 +93,9 @@ class TrafficAnswer(Answer):
     known_ahead: list[Influence] = []
 
     def in_words(self) -> str:
+        what = "Counts" if are_counts({its.channel for its in self.forecasts}).all() else "Values"
         lines = [
-            f"Counts per {self.interval_minutes} minutes, with the {self.coverage:.0%} interval:"
+            f"{what} per {self.interval_minutes} minutes, with the {self.coverage:.0%} interval:"
         ]
         by_step = groupby(self.forecasts, lambda each: (each.station, each.minutes, each.time))
         for (station, minutes), steps in groupby(by_step, lambda step: step[0][:2]):
@@ -74,4 +111,7 @@ class TrafficAnswer(Answer):
 
 
 def _in_words(each: Forecast) -> str:
-    return f"{each.channel} {each.prediction:,.0f} ({each.low:,.0f} to {each.high:,.0f})"
+    is_fraction = kind_of(each.channel) != "count" and each.high < 2
+    numbers = each.prediction, each.low, each.high
+    value, low, high = (f"{number:,.{3 * is_fraction}f}" for number in numbers)
+    return f"{each.channel} {value} ({low} to {high})"

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -12,10 +13,12 @@ from nightfleet_core.seeds import Rng
 from nightfleet_core.task import Dataset
 from nightfleet_core.terms import Terms
 from nightfleet_core.values import Array, Arrays, Json, Value
+from nightfleet_tasks.traffic.records.channel_kinds import kind_of
 from nightfleet_tasks.traffic.records.clock import DAY, MINUTE
-from nightfleet_tasks.traffic.records.series import Records, or_zero
+from nightfleet_tasks.traffic.records.series import Records, or_zero, ratio
 from nightfleet_tasks.traffic.training.effect_fitting import with_fitted_effects
 from nightfleet_tasks.traffic.training.effects import Effects
+from nightfleet_tasks.traffic.training.roads import with_rule
 from nightfleet_tasks.traffic.training.terms import TrafficTerms
 from nightfleet_tasks.traffic.training.tracks import (
     Track,
@@ -26,7 +29,13 @@ from nightfleet_tasks.traffic.training.tracks import (
     tracks_of,
 )
 from nightfleet_tasks.traffic.training.usual import HistoricalAverage
-from nightfleet_tasks.traffic.training.windows import by_station, flat, margin_factor, steps_ahead
+from nightfleet_tasks.traffic.training.windows import (
+    RULE,
+    by_station,
+    flat,
+    margin_factor,
+    steps_ahead,
+)
 
 BATCH_WINDOWS = 16
 
@@ -42,17 +51,30 @@ class Notes(Value):
     margin_factor: float | None = None  # None with too few held-out readings
     minutes: dict[str, int] = {}  # the step of each station that does not have the night's
     effects: dict[int, Effects] = {}  # by the length of a step, in seconds
+    neighbours: dict[str, tuple[str, ...]] = {}  # in the order of the weights that were learned
+    repeats_last: tuple[bool, ...] = ()  # by step and channel: whether that is the simple rule
 
     def renamed(self, names: Mapping[str, str]) -> "Notes":
         return self.with_(
             levels={names.get(old, old): its for old, its in self.levels.items()},
             minutes={names.get(old, old): its for old, its in self.minutes.items()},
             effects={step: its.renamed(names) for step, its in self.effects.items()},
+            neighbours={
+                names.get(old, old): tuple(names.get(each, each) for each in its)
+                for old, its in self.neighbours.items()
+            },
         )
 
-    def with_effects(self, track: Track) -> Track:
+    def applied_to(self, track: Track) -> Track:
         effects = self.effects.get(track.terms.grid.interval, track.flows.effects)
-        return replace(track, flows=replace(track.flows, effects=effects))
+        return replace(
+            track,
+            flows=replace(
+                track.flows,
+                effects=effects,
+                neighbours={**track.flows.neighbours, **self.neighbours},
+            ),
+        )
 
     def levels_of(self, track: Track, night: TrafficTerms) -> Array:
         """Unknown for a newcomer, and for a station whose step has changed since."""
@@ -93,6 +115,7 @@ class TrafficDataset(Dataset):
         )
         # A longer step has larger errors and comes up in more windows, so it weighs less.
         self._weights = np.minimum(agreed.grid.interval / self._intervals, 1, dtype="f")[:, None]
+        self._weights = self._weights * _channel_weights(np.concatenate(levels), agreed)
         self.rows = stations_of(tracks)
         self.steps = steps
         self._has_floors = terms.has_floors
@@ -139,14 +162,26 @@ class TrafficDataset(Dataset):
             ]
             average = side_by_side(averages)
             is_scored = batch.possible & ~np.isnan(average)
-            yield batch.inputs | {
+            yield with_rule(batch.inputs, self._repeats_last) | {
                 "counts": np.where(is_scored, self._windows.truth(origins), np.nan),
                 "average": average,
                 "present": self._held_out_present[part],
             }
 
     def baseline(self, batch: Arrays) -> Arrays:
-        return {"forecast": batch["average"]}
+        return {"forecast": batch.get(RULE, batch["average"])}
+
+    @cached_property
+    def _repeats_last(self) -> tuple[bool, ...]:
+        """Judged on the held-out days themselves, so that a release faces the better rule."""
+        if not self._terms.slots:
+            return ()
+        lead = np.zeros(self._terms.steps_out * len(self._terms.channels))
+        for part in _slices(len(self._held_out), _HELD_OUT_BATCH):
+            inputs = self._windows.batch(self._held_out[part]).inputs
+            truth = self._windows.truth(self._held_out[part])
+            lead += np.nansum(abs(inputs["usual"] - truth) - abs(inputs["last"] - truth), (0, 1))
+        return tuple((lead >= 0).tolist())
 
     def measure(self, batch: Arrays, outputs: Arrays) -> Arrays:
         """A window is one example, since its stations err together."""
@@ -179,9 +214,24 @@ class TrafficDataset(Dataset):
         }
         factor = margin_factor(measures["error_in_margins"])
         effects = {its.terms.grid.interval: its.flows.effects for its in self._tracks}
+        linked = (its.flows.neighbours for its in self._tracks if self._terms.slots)
         return Notes(
-            levels=levels, margin_factor=factor, minutes=minutes, effects=effects
+            levels=levels,
+            margin_factor=factor,
+            minutes=minutes,
+            effects=effects,
+            neighbours={name: its for each in linked for name, its in each.items()},
+            repeats_last=self._repeats_last,
         ).model_dump(mode="json")
+
+
+def _channel_weights(levels: Array, terms: TrafficTerms) -> Array:
+    """Among channels of several kinds, an error counts in percent of its level."""
+    weights = np.ones(len(terms.channels), np.float32)
+    if terms.slots and len({*map(kind_of, terms.channels)}) > 1:
+        means = ratio(or_zero(levels).sum(axis=0), (levels >= 0).sum(axis=0))
+        weights = or_zero(ratio(100 * weights, means))
+    return np.tile(weights, terms.steps_out)
 
 
 def _training_origins(terms: TrafficTerms) -> Array:

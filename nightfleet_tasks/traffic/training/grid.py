@@ -12,10 +12,11 @@ from pydantic import Field
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.values import Array, Value
+from nightfleet_tasks.traffic.records.channel_kinds import are_counts
 from nightfleet_tasks.traffic.records.clock import DAY, HOUR, MINUTE, to_minute
 from nightfleet_tasks.traffic.records.conditions import Conditions
 from nightfleet_tasks.traffic.records.rhythm import RECENT_READINGS, commonest_interval, durations
-from nightfleet_tasks.traffic.records.series import Records, Series
+from nightfleet_tasks.traffic.records.series import Link, Records, Series
 from nightfleet_tasks.traffic.training.effects import Effects
 
 _MOST_VALUES = 200_000_000
@@ -63,6 +64,9 @@ class Flows:
     links: Array  # (links, 2): places in `stations`, each link both ways, sorted
     summed: int  # how many readings were shorter than a step
     unfit: int  # how many were taken as missing, since their length does not add up to a step
+    # By station, those that it is linked to, whoever owns them. A release keeps its night's.
+    neighbours: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    borders: frozenset[Link] = frozenset()  # `Records.borders`
     conditions: Conditions = field(default_factory=Conditions)
     effects: Effects = field(default_factory=Effects)  # none until a night or a release gives them
 
@@ -123,11 +127,12 @@ def common_grid(grids: Iterable[Grid], interval: int) -> Grid:
 
 
 def on_grid(records: Records, grid: Grid, channels: Sequence[str]) -> Flows:
-    """Sum readings into the grid's steps. A station is left out if none of its readings fit."""
+    """Sum or average readings into the grid's steps. A station with none that fit is left out."""
+    adds_up = are_counts(records.channels)
     fitted = {
         name: its
         for name, interval in _intervals(records.times()).items()
-        if (its := _fit(records.series[name], interval, grid))
+        if (its := _fit(records.series[name], interval, grid, adds_up))
     }
     steps = np.empty(0, np.int64)
     for its in fitted.values():
@@ -150,8 +155,19 @@ def on_grid(records: Records, grid: Grid, channels: Sequence[str]) -> Flows:
         np.array(links, np.int64).reshape(-1, 2),
         summed=sum(its.summed for its in fitted.values()),
         unfit=sum(its.unfit for its in fitted.values()),
+        neighbours=_neighbours(records),
+        borders=frozenset(records.borders()),
         conditions=records.conditions,
     )
+
+
+def _neighbours(records: Records) -> dict[str, tuple[str, ...]]:
+    found: dict[str, set[str]] = {}
+    for link in (*records.links, *records.shared):
+        for one, other in (link, link[::-1]):
+            if one in records.series:
+                found.setdefault(one, set()).add(other)
+    return {name: tuple(sorted(its)) for name, its in found.items()}
 
 
 def _check_size(steps: int, stations: int, channels: int) -> None:
@@ -171,7 +187,7 @@ class _Fitted(NamedTuple):
     unfit: int
 
 
-def _fit(series: Series, interval: int, grid: Grid) -> _Fitted | None:
+def _fit(series: Series, interval: int, grid: Grid, adds_up: Array) -> _Fitted | None:
     """A step that lacks one of its parts is missing: their sum would pass for a low count."""
     seconds = durations(series.times, interval)
     fits = grid.interval % seconds == 0
@@ -179,7 +195,10 @@ def _fit(series: Series, interval: int, grid: Grid) -> _Fitted | None:
         return None
     times, seconds = series.times[fits], seconds[fits]
     steps, firsts = np.unique(grid.step_at(times), return_index=True)
-    sums = np.add.reduceat(series.counts[fits], firsts)
+    counts = series.counts[fits]
+    if not adds_up.all():
+        counts = counts * np.where(adds_up, 1, seconds[:, None] / grid.interval).astype(np.float32)
+    sums = np.add.reduceat(counts, firsts)
     sums[np.add.reduceat(seconds, firsts) < grid.interval] = np.nan
     newest = int(seconds[-1])
     delay = (_offset(times, seconds, newest) - grid.offset) % newest

@@ -15,6 +15,7 @@ from nightfleet_core.errors import Refusal, explain
 from nightfleet_core.privacy.floor import is_enough
 from nightfleet_core.terms import Agreement, Offer, Terms
 from nightfleet_core.values import Array, Value
+from nightfleet_tasks.traffic.records.channel_kinds import are_counts
 from nightfleet_tasks.traffic.records.clock import DAY, HOUR, MINUTE, as_date, day_number
 from nightfleet_tasks.traffic.records.series import (
     MOST_CHANNELS,
@@ -23,6 +24,7 @@ from nightfleet_tasks.traffic.records.series import (
     window_days,
 )
 from nightfleet_tasks.traffic.settings import TrafficSettings
+from nightfleet_tasks.traffic.training import borders
 from nightfleet_tasks.traffic.training.grid import Grid, common_grid, station_grids, summed_interval
 
 # A sixth of the days is held out, until that is enough by both measures.
@@ -41,6 +43,7 @@ class Coverage(Value):
     grid: Grid  # of its middle station
     days: Days
     hours: Hours  # of the day, in which some reading starts
+    shared: borders.Borders = ()
 
 
 class TrafficTerms(Value):
@@ -60,6 +63,8 @@ class TrafficTerms(Value):
     # When the owners who have readings are too few for a secure sum:
     thin_days: tuple[int, ...] = ()
     thin_hours: Hours = ()
+    named: tuple[borders.Tag, ...] = ()  # the stations whose latest readings go to all devices
+    slots: int = 0  # for them in the summary; with any, the model is the one for roads
 
     @classmethod
     def of(cls, terms: Terms) -> "TrafficTerms":
@@ -108,6 +113,7 @@ def make_offer(records: Records, settings: TrafficSettings) -> Offer:
         grid=common_grid(grids.values(), middle),
         days=_flags(days, range(min(days), max(days) + 1)),
         hours=tuple(sorted(hours)),
+        shared=() if settings.last_hour_only else borders.offered(records.borders()),
     )
     return Offer(
         first=as_date(min(days)),
@@ -129,6 +135,8 @@ def agree(offers: Mapping[str, Offer], settings: TrafficSettings) -> Agreement:
         for its in owners.taking_part.values()
         if its.grid.interval == grid.interval or not settings.keeps_own_steps
     ]
+    named = borders.named_by({name: its.shared for name, its in owners.taking_part.items()})
+    is_road = not settings.last_hour_only and (named or not are_counts(channels).all())
     terms = TrafficTerms(
         channels=channels,
         grid=grid,
@@ -143,8 +151,16 @@ def agree(offers: Mapping[str, Offer], settings: TrafficSettings) -> Agreement:
         hours=tuple(sorted({hour for its in leading for hour in its.hours})),
         thin_days=owners.thin(window, owners.days_of),
         thin_hours=owners.thin(range(24), lambda name: owners.taking_part[name].hours),
+        named=named,
+        slots=borders.slots_for(len(named), len(channels)) if is_road else 0,
     )
     return Agreement(details=terms.model_dump(mode="json"), left_out=owners.left_out)
+
+
+def carry_over(agreed: TrafficTerms, released: TrafficTerms) -> TrafficTerms:
+    """An owner who misses a night takes its names along, which must not change the model."""
+    is_alike = agreed.channels == released.channels and not agreed.last_hour_only
+    return agreed.with_(slots=max(agreed.slots, released.slots)) if is_alike else agreed
 
 
 class _Owners:

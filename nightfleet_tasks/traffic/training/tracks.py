@@ -15,10 +15,17 @@ from nightfleet_core.workdays import Calendar
 from nightfleet_tasks.traffic.records.series import Records
 from nightfleet_tasks.traffic.training.exposure import open_shares
 from nightfleet_tasks.traffic.training.grid import Flows, Grid, on_grid, present_intervals
+from nightfleet_tasks.traffic.training.roads import RoadWindows
 from nightfleet_tasks.traffic.training.terms import TrafficTerms
-from nightfleet_tasks.traffic.training.windows import Batch, steps_ahead, windows_type
+from nightfleet_tasks.traffic.training.windows import (
+    Batch,
+    LastHourWindows,
+    UsualDayWindows,
+    Windows,
+    steps_ahead,
+)
 
-_OF_THE_WHOLE_WINDOW = {"clock", "phases", "present", PEERS}
+_OF_THE_WHOLE_WINDOW = {"clock", "phases", "present", "told", PEERS}
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,12 @@ class Track:
     flows: Flows
 
 
+def windows_type(terms: TrafficTerms) -> type[Windows]:
+    if terms.last_hour_only:
+        return LastHourWindows
+    return RoadWindows if terms.slots else UsualDayWindows
+
+
 def by_step(
     terms: TrafficTerms, stations: Iterable[str], intervals: Mapping[str, int]
 ) -> list[tuple[TrafficTerms, list[str]]]:
@@ -37,7 +50,10 @@ def by_step(
     for name in stations:
         groups.setdefault(intervals.get(name, base) if terms.own_steps else base, []).append(name)
     return [
-        (terms if step == base else terms.with_(grid=Grid(interval=step, offset=0)), groups[step])
+        (
+            terms if step == base else terms.with_(grid=Grid(interval=step, offset=0), named=()),
+            groups[step],
+        )
         for step in sorted(groups, key=lambda step: (step != base, step))
     ]
 

@@ -84,11 +84,12 @@ def _of_earlier_days(flows: Flows, terms: TrafficTerms, calendar: Calendar, step
     for start in range(0, steps.size, size):
         block = slice(start, start + size)
         earlier = flows.at(earlier_steps(terms, steps[block]))
-        tables[:, block] = _usual(earlier.reshape(-1, _LOOK_BACK_DAYS, columns), weights[block])
+        tables[:, block] = means_of(earlier.reshape(-1, _LOOK_BACK_DAYS, columns), weights[block])
     return Usual(*(table.reshape(shape) for table in tables))
 
 
-def _usual(earlier: Array, weights: Array) -> tuple[Array, Array, Array]:
+def means_of(earlier: Array, weights: Array) -> tuple[Array, Array, Array]:
+    """The fields of `Usual`, from (steps, days back, series) and their `day_weights`."""
     read = (~np.isnan(earlier)).astype(np.float32)
     earlier = _without_freaks(or_zero(earlier), read)
     support = weights[:, :1] @ read
@@ -122,6 +123,14 @@ def day_weights(terms: TrafficTerms, calendar: Calendar, steps: Array) -> Array:
     daily = np.where(alike, _DAILY_DECAY ** (alike.cumsum(axis=1) - 1), _LAST_RESORT)
     weekly = same_weekday * _WEEKLY_DECAY ** (back // 7)
     return np.asarray(np.stack([daily, weekly], axis=1).astype(np.float32)[of_step])
+
+
+def units_of(usual: Array, level: Array, kinds: Array) -> Array:
+    """The size of an ordinary deviation. `kinds` has one for each place on the last axis."""
+    # A fifth of the usual value, drawn towards the level, and a count's own (Poisson) noise.
+    unit = np.sqrt(0.04 * (usual + 0.1 * level) * level + (kinds == "count") * usual)
+    # A speed is least steady where it is lowest.
+    return np.where(kinds == "speed", 0.2 * level, unit)
 
 
 class HistoricalAverage:

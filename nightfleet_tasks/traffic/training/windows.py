@@ -7,6 +7,7 @@ from the origin on. Arrays are (windows, stations, steps, channels) until `flat`
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,17 +18,17 @@ from nightfleet_tasks.traffic.records.clock import DAY, MINUTE
 from nightfleet_tasks.traffic.records.series import or_zero, ratio
 from nightfleet_tasks.traffic.training.grid import Flows
 from nightfleet_tasks.traffic.training.terms import TrafficTerms
-from nightfleet_tasks.traffic.training.usual import earlier_steps, usual_counts, workdays
+from nightfleet_tasks.traffic.training.usual import earlier_steps, units_of, usual_counts, workdays
 
 _RANK, _WIDTH = 16, 8
-SUMMARY_SHAPE = _RANK, _WIDTH + 2
+SUMMARY_SHAPE = _RANK, _WIDTH + 2  # without the slots of named stations
 
 _CLOCK_HARMONICS, _RHYTHM_HARMONICS = 6, 12
 _FINEST_RHYTHM = 5 * MINUTE
-_LEAST_LEVEL = 0.1  # a station that only ever counted zero still needs a unit
 _MOST_DEVIATION = 12  # one wild reading must not sway every owner's forecasts
 
 COVERAGE = 0.8
+RULE = "rule"  # beside the inputs: the simple rule's forecast, where that is not the usual day
 
 _FEWEST_ERRORS = 20
 
@@ -43,11 +44,23 @@ class Batch:
     unread: Array  # (windows, stations, steps in, channels): a usual reading that is missing
 
 
+class Scales(NamedTuple):
+    """What the earlier days say of each step of some windows."""
+
+    usual: Array  # NaN where there is nothing to go by
+    weekly: Array
+    trust: Array
+    level: Array  # one for all steps
+    unit: Array
+
+
 class Windows(ABC):
     """Cuts an owner's counts into the model's batches, for the origins that it was given.
 
     `levels` are each station's means by channel over the training days, NaN for a newcomer.
     """
+
+    least_level: Array | float = 0.1  # a station that only ever counted zero still needs a unit
 
     def __init__(
         self, flows: Flows, terms: TrafficTerms, calendar: Calendar, levels: Array, origins: Array
@@ -76,7 +89,7 @@ class Windows(ABC):
         exchange = {
             "reporting": reporting.astype(np.float32),
             "present": np.ones((origins.size, 1, 1), np.float32),
-            PEERS: np.zeros((origins.size, *SUMMARY_SHAPE), np.float32),
+            PEERS: np.zeros((origins.size, *summary_shape(self.terms)), np.float32),
         }
         return replace(batch, inputs=batch.inputs | exchange)
 
@@ -86,7 +99,7 @@ class Windows(ABC):
     def _level(self, typical: Array) -> Array:
         """The trained level, unless there is none or the station has since far outgrown it."""
         level = np.where(np.isnan(self._levels), typical, np.fmax(self._levels, typical / 10))
-        return np.asarray(np.fmax(level, _LEAST_LEVEL))
+        return np.asarray(np.fmax(level, self.least_level))
 
     def _waves(self, steps: Array, harmonics: int) -> Array:
         """The time of day as sines, then cosines, along a new last axis."""
@@ -104,6 +117,7 @@ class UsualDayWindows(Windows):
         super().__init__(flows, terms, calendar, levels, origins)
         self._steps = np.unique(window_steps(terms, origins))
         self._usual = usual_counts(flows, terms, calendar, self._steps)
+        self._kinds = np.array(["count"])
 
     @classmethod
     def blueprint(cls, terms: TrafficTerms) -> Blueprint:
@@ -115,7 +129,9 @@ class UsualDayWindows(Windows):
         return np.union1d(steps[: terms.steps_in], earlier_steps(terms, steps))
 
     def _describe(self, steps: Array, past: Array, reporting: Array) -> Batch:
-        now = self.terms.steps_in
+        return self._by_scales(steps, past, reporting, self._scales(steps, past))
+
+    def _scales(self, steps: Array, past: Array) -> Scales:
         rows = np.searchsorted(self._steps, steps)
         usual, weekly, trust = (by_station(table[rows]) for table in self._usual)
         # A station's first day has no usual counts, so its latest readings stand in for them.
@@ -123,9 +139,12 @@ class UsualDayWindows(Windows):
         if (is_new := np.isnan(typical)).any():
             typical = np.where(is_new, _mean(past), typical)
             usual = np.where(is_new, typical, usual)
-        level, known = self._level(typical), or_zero(usual)
-        # A fifth of the usual count, drawn towards the level, and a count's own (Poisson) noise.
-        unit = np.sqrt(0.04 * (known + 0.1 * level) * level + known)
+        level = self._level(typical)
+        return Scales(usual, weekly, trust, level, units_of(or_zero(usual), level, self._kinds))
+
+    def _by_scales(self, steps: Array, past: Array, reporting: Array, scales: Scales) -> Batch:
+        usual, weekly, trust, level, unit = scales
+        now, known = self.terms.steps_in, or_zero(usual)
         deviation = _bounded((past - usual[:, :, :now]) / unit[:, :, :now])
         context = [
             np.sqrt(known / level) - 1,
@@ -195,20 +214,22 @@ class LastHourWindows(Windows):
         return DAY // max(terms.grid.interval, _FINEST_RHYTHM)
 
 
-def usual_day(inputs: Arrays) -> Arrays:
-    """The simple rule, in the form of the model's outputs. It draws on no other station."""
+def simple_rule(inputs: Arrays) -> Arrays:
+    """In the form of the model's outputs. It draws on no other station."""
     unrelated = np.zeros((*inputs["usual"].shape[:2], _RANK), np.float32)
     return {
-        "forecast": inputs["usual"],
+        "forecast": inputs.get(RULE, inputs["usual"]),
         "margin": inputs["unit"],
-        SUMMARY: np.zeros((len(unrelated), *SUMMARY_SHAPE), np.float32),
+        SUMMARY: np.zeros_like(inputs[PEERS]),
         "query": unrelated,
         "key": unrelated,
     }
 
 
-def windows_type(terms: TrafficTerms) -> type[Windows]:
-    return LastHourWindows if terms.last_hour_only else UsualDayWindows
+def summary_shape(terms: TrafficTerms) -> tuple[int, int]:
+    """A slot holds two numbers for each channel."""
+    rows, width = SUMMARY_SHAPE
+    return rows + 2 * terms.slots * len(terms.channels) // width, width
 
 
 def window_steps(terms: TrafficTerms, origins: Array) -> Array:

@@ -10,6 +10,7 @@ from nightfleet_core.tables.dates import DAY, HOUR, read_clock
 from nightfleet_core.tables.table import Table
 from nightfleet_core.tables.time_columns import TIME_ROLES
 from nightfleet_core.values import Array
+from nightfleet_tasks.traffic.records.channel_kinds import kind_of
 
 PLACES = names(
     "station site location sensor counter detector stop zone device countline count_point camera "
@@ -34,6 +35,7 @@ ROLES: Roles = {
         "to_station to_station_id to_id to target_station target target_id dst "
         "destination_station destination station_b station_2 终点 终点站 到达站"
     ),
+    "share": names("share shared 共享"),
     "condition": (),
     "until": names(
         "until to end end_time end_date to_date last_day bis ende fin 结束时间 结束日期"
@@ -205,6 +207,8 @@ def _names_a_diagnostic(name: str) -> bool:
 def _names_a_measure(name: str) -> bool:
     """`avg_speed` does, and `speed_status` does not."""
     rest = re.sub("speed|occupancy|geschwindigkeit|percent|pct", "", " ".join(words(bare(name))))
+    if kind_of(name) == "time":
+        return not _names_a_diagnostic(name)
     return bool(MEASURES.search(plain(name).lower())) and OTHER_WORDS.isdisjoint(rest.split())
 
 

@@ -7,15 +7,16 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from nightfleet_core.tables.cells import needed_identifier
+from nightfleet_core.tables.cells import BadCell, needed_identifier
 from nightfleet_core.tables.clock_changes import come_twice
-from nightfleet_core.tables.column_names import key
+from nightfleet_core.tables.column_names import clean, key
 from nightfleet_core.tables.dates import DAY, is_numeric_stamp
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.tables.table import Table
 from nightfleet_core.tables.time_columns import TimeColumns, dated_columns, find_time_columns
 from nightfleet_core.tables.times import Times
 from nightfleet_core.values import Array
+from nightfleet_tasks.traffic.records.channel_kinds import are_counts
 from nightfleet_tasks.traffic.records.reading.choosing import choose_counts
 from nightfleet_tasks.traffic.records.reading.columns import (
     ROLES,
@@ -44,6 +45,12 @@ from nightfleet_tasks.traffic.records.reading.naming import (
 from nightfleet_tasks.traffic.records.reading.repeats import doubled_times, settle_repeats
 from nightfleet_tasks.traffic.records.reading.sheet import Sheet, load
 from nightfleet_tasks.traffic.records.reading.totals import TOTAL_WORDS
+
+_SAYS = {
+    "": None,
+    **dict.fromkeys(("yes", "y", "true", "1", "是"), True),
+    **dict.fromkeys(("no", "n", "false", "0", "否"), False),
+}
 
 CHUNK_ROWS = 50_000
 OMISSIONS = ("Columns not used", "Left out", "Took a negative")
@@ -126,13 +133,21 @@ class CounterFile:
                 yield Readings(names, sheet.time[rows], values[rows])
 
     def links(self) -> Iterator[tuple[str, str]]:
+        return ((one, other) for one, other, _ in self.links_and_sharing())
+
+    def links_and_sharing(self) -> Iterator[tuple[str, str, bool | None]]:
+        """Each link, and whether its owner lets it cross to another, if the file says."""
         if not self._ends:
             raise self._table.refusal("it holds counts, not links between stations.")
-        for chunk in self._table.chunks():
-            sources, targets = (
-                self._table.convert(chunk, column, needed_identifier, "") for column in self._ends
+        table, share = self._table, self._table.find("share")
+        for chunk in table.chunks():
+            ones, others = (table.convert(chunk, its, needed_identifier, "") for its in self._ends)
+            says = (
+                [None] * len(ones)
+                if share is None
+                else table.convert(chunk, share, _yes_or_no, None)
             )
-            yield from chunk.only_kept(list(zip(sources, targets, strict=True)))
+            yield from chunk.only_kept(list(zip(ones, others, says, strict=True)))
 
     def _link_columns(self) -> list[int]:
         table = self._table
@@ -216,7 +231,10 @@ class CounterFile:
         cumulative = table.options.counts == "cumulative"
         if self._is_live:
             self.in_repeated_hour = self._passes(sheet.take(come_twice(sheet.time, times.zone)))
-        rows, sheet = sheet, settle_repeats(table, sheet, times.zone, add=not cumulative)
+        rows, sheet = (
+            sheet,
+            settle_repeats(table, sheet, times.zone, are_counts(self.channels), add=not cumulative),
+        )
         if len(sheet.time) < len(rows.time):
             self.doubled = doubled_times(rows, times.zone)
         return differences(table, sheet) if cumulative and not self._is_live else sheet
@@ -290,3 +308,9 @@ def _unfold(sheet: Sheet, starts: Array) -> Sheet:
         time=(sheet.time[:, None] + starts).ravel(),
         values=sheet.values.reshape(-1, 1),
     )
+
+
+def _yes_or_no(cell: str) -> bool | None:
+    if (said := clean(cell).casefold()) not in _SAYS:
+        raise BadCell("which is neither yes nor no")
+    return _SAYS[said]

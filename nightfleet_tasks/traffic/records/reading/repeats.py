@@ -14,16 +14,19 @@ from nightfleet_core.values import Array
 from nightfleet_tasks.traffic.records.reading.sheet import Sheet, starts_of_runs
 
 
-def settle_repeats(table: Table, sheet: Sheet, zone: ZoneInfo | None, *, add: bool) -> Sheet:
+def settle_repeats(
+    table: Table, sheet: Sheet, zone: ZoneInfo | None, are_counts: Array, *, add: bool
+) -> Sheet:
     """One row for each station and time, in order.
 
     A repeat with the same counts is read once. The hour that comes twice when the clocks go
-    back is added up; of running totals (`add` is false), its later reading is kept.
+    back is added up, or averaged in columns that are no counts. Of running totals (`add` is
+    false), its later reading is kept.
     """
     sheet = sheet.in_order()
     starts = starts_of_runs(sheet.station, sheet.time, sheet.offset)
     if len(starts) < len(sheet.time):
-        sheet = _merge_rows(table, sheet, starts, zone, add)
+        sheet = _merge_rows(table, sheet, starts, zone, are_counts, add)
     starts = starts_of_runs(sheet.station, sheet.time)
     if len(starts) == len(sheet.time):
         return sheet
@@ -34,6 +37,7 @@ def settle_repeats(table: Table, sheet: Sheet, zone: ZoneInfo | None, *, add: bo
     _note_twice(table, sheet.line[later])
     most = np.fmax.reduceat(sheet.values, starts)
     summed = np.add.reduceat(np.nan_to_num(sheet.values), starts)
+    summed /= np.where(are_counts, 1, np.add.reduceat(sheet.values >= 0, starts, dtype=int).clip(1))
     return sheet.take(starts).with_values(np.where(np.isnan(most) | (not add), most, summed))
 
 
@@ -46,7 +50,7 @@ def doubled_times(sheet: Sheet, zone: ZoneInfo | None) -> list[int]:
 
 
 def _merge_rows(
-    table: Table, sheet: Sheet, starts: Array, zone: ZoneInfo | None, add: bool
+    table: Table, sheet: Sheet, starts: Array, zone: ZoneInfo | None, are_counts: Array, add: bool
 ) -> Sheet:
     least, most = (extreme.reduceat(sheet.values, starts) for extreme in (np.fmin, np.fmax))
     sizes = np.diff(starts, append=len(sheet.time))
@@ -75,7 +79,7 @@ def _merge_rows(
     _note_twice(table, sheet.line[later & twice[group]])
     if add:
         readings = np.add.reduceat(~np.isnan(sheet.values), starts, dtype=np.int32)
-        most = np.where(twice[:, None] & (readings > 1), least + most, most)
+        most = np.where(twice[:, None] & (readings > 1), (least + most) / (2 - are_counts), most)
     return sheet.take(starts).with_values(most)
 
 
