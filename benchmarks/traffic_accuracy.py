@@ -2,7 +2,8 @@
 
     python benchmarks/traffic_accuracy.py FOLDER [CASE ...] [--seeds 3] [--rivals fedavg,local]
 
-FOLDER holds hzmetro.csv.gz, hangzhou_10min.csv.gz and nyc_taxi.csv.gz.
+FOLDER holds hzmetro.csv.gz, hangzhou_10min.csv.gz, nyc_taxi.csv.gz, los_loop.csv.gz and
+los_loop_links.csv. The rival lightgbm needs that package.
 """
 
 import argparse
@@ -17,6 +18,8 @@ from one_night import train
 from nightfleet_core.seeds import rng_for
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.values import Json
+from nightfleet_tasks.traffic.evaluation.backtest import TrafficBacktest
+from nightfleet_tasks.traffic.records.reading import CounterFile
 from nightfleet_tasks.traffic.evaluation.scores import figures
 from nightfleet_tasks.traffic.evaluation.study import TrafficStudy
 from nightfleet_tasks.traffic.evaluation.synthetic import synthetic_metro
@@ -30,6 +33,17 @@ Source = Callable[[Path, int], Records]  # from the folder and a seed
 def real(name: str) -> Source:
     study = TrafficStudy(Traffic(TrafficSettings()))
     return lambda folder, seed: study.read(folder / f"{name}.csv.gz", ReadOptions())
+
+
+def linked(name: str) -> Source:
+    """With its links, which all owners share."""
+
+    def read(folder: Path, seed: int) -> Records:
+        links = tuple(CounterFile(folder / f"{name}_links.csv", ReadOptions()).links())
+        records = replace(real(name)(folder, seed), links=links, shared=links)
+        return records.of(records.series)
+
+    return read
 
 
 def lagged_hzmetro(folder: Path, seed: int) -> Records:
@@ -49,6 +63,10 @@ class Case:
     source: Source
     settings: Json = field(default_factory=dict)
     test_from: date | None = None
+    devices: int = 4
+
+    def study(self, **changes: object) -> TrafficStudy:
+        return TrafficStudy(Traffic(TrafficSettings(**self.settings | changes)))
 
 
 JANUARY, JANUARY_TEST = {"held_out_from": "2019-01-19", "country": "CN"}, date(2019, 1, 21)
@@ -59,6 +77,8 @@ CASES = {
     "last-hour": Case(real("hzmetro"), JANUARY | {"last_hour_only": True}, JANUARY_TEST),
     "hangzhou-10min": Case(real("hangzhou_10min"), JANUARY, JANUARY_TEST),
     "nyc-taxi": Case(real("nyc_taxi"), JUNE, JUNE_TEST),
+    "los-loop": Case(linked("los_loop"), {"held_out_from": "2012-03-06"}, date(2012, 3, 7), 8),
+    "hzmetro-links": Case(linked("hzmetro"), JANUARY, JANUARY_TEST),
     "synthetic-lag": Case(lagged_hzmetro, JANUARY, JANUARY_TEST),
     "synthetic-metro": Case(lambda _, seed: synthetic_metro(seed)),
     "synthetic-no-links": Case(lambda _, seed: replace(synthetic_metro(seed), links=())),
@@ -67,16 +87,20 @@ CASES = {
 
 def measure(case: Case, methods: list[str], folder: Path, seed: int) -> Json:
     """What `nightfleet simulate traffic` would write to report.json."""
-    task = Traffic(TrafficSettings(**case.settings))
-    study, records = TrafficStudy(task), case.source(folder, seed)
-    test_from = case.test_from or study.default_test_from(records)
-    chosen, *rivals = (
-        study.backtest(
-            train(task, study, records, method=method, seed=seed, test_from=test_from), test_from
-        )
-        for method in methods
-    )
-    return figures(chosen, rivals)
+    study, records = case.study(), case.source(folder, seed)
+    night = {"test_from": case.test_from or study.default_test_from(records), "seed": seed}
+    tested: list[TrafficBacktest] = []
+    for method in methods:
+        if method == "lightgbm":
+            from boosted_trees import boosted
+
+            tested.append(boosted(tested[0], seed))
+        else:
+            trained = train(
+                study.task, study, records, method=method, devices=case.devices, **night
+            )
+            tested.append(study.backtest(trained, night["test_from"]))
+    return figures(tested[0], tested[1:])
 
 
 def show(name: str, reports: list[Json]) -> None:
@@ -99,8 +123,8 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--rivals", default="fedavg,local,central")
-    arguments = parser.parse_args()
+    parser.add_argument("--rivals", default="fedavg,local,central,lightgbm")
+    arguments = parser.parse_intermixed_args()
     if unknown := set(arguments.cases) - set(CASES):
         parser.error(f"unknown cases: {', '.join(sorted(unknown))}")
     methods = ["fedstgd", *filter(None, arguments.rivals.split(","))]

@@ -47,7 +47,7 @@ _PRIOR = {
     "bias": 0.0,
 }
 _PRIOR_DAYS = 4  # the prior weighs as much as so many fitted days
-_FITTED_DAYS, _CALIBRATING_DAYS, _LOOK_BACK_DAYS = 14, 7, 35
+_FITTED_DAYS, _CALIBRATING_DAYS, _LOOK_BACK_DAYS = 14, 10, 35
 _FITTED_VALUES, _REFITS = 12_000, 5
 _OWN_SPREAD = 0.8  # how far a margin follows the step's own spread, and not the unit
 _UNCALIBRATED = 2.0
