@@ -19,10 +19,10 @@ from nightfleet_core.seeds import rng_for
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.values import Json
 from nightfleet_tasks.traffic.evaluation.backtest import TrafficBacktest
-from nightfleet_tasks.traffic.records.reading import CounterFile
 from nightfleet_tasks.traffic.evaluation.scores import figures
 from nightfleet_tasks.traffic.evaluation.study import TrafficStudy
 from nightfleet_tasks.traffic.evaluation.synthetic import synthetic_metro
+from nightfleet_tasks.traffic.records.reading import CounterFile
 from nightfleet_tasks.traffic.records.series import Records, Series
 from nightfleet_tasks.traffic.settings import TrafficSettings
 from nightfleet_tasks.traffic.task import Traffic

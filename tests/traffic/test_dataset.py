@@ -167,3 +167,15 @@ def test_calibration_takes_the_conformal_rank_and_needs_enough_errors():
     errors = np.random.default_rng(0).permutation(np.arange(1.0, 100))
     assert margin_factor(errors) == 80
     assert margin_factor(errors[:5]) is None
+
+
+def test_daily_windows_are_blended_so_that_a_rising_season_teaches_no_bias():
+    task, _ = traffic()
+    rising = owner(days=range(70), minutes=1440)
+    first = rising.series["a"].times[0]
+    rising = scaled(rising, lambda times: 1 + (times - first) / DAY / 10)
+    dataset = task.dataset(rising, terms(task, west=rising))
+    batches = list(dataset.batches(*[np.random.default_rng(0)] * 2))
+    excess = np.concatenate([(its["counts"] - its["usual"])[its["share"] > 0] for its in batches])
+    assert 0.4 < (excess > 0).mean() < 0.6
+    assert np.mean([(its["counts"] > its["usual"]).mean() for its in dataset.held_out()]) > 0.9

@@ -31,6 +31,7 @@ from nightfleet_tasks.traffic.training.tracks import (
 from nightfleet_tasks.traffic.training.usual import HistoricalAverage
 from nightfleet_tasks.traffic.training.windows import (
     RULE,
+    blended,
     by_station,
     flat,
     margin_factor,
@@ -41,6 +42,7 @@ BATCH_WINDOWS = 16
 
 _ABSENCE = 0.1  # the share of windows that a device trains on alone, as it may have to forecast
 _STATION_BATCHES = 120
+_LONG_STEP = DAY // 2  # from which a night has so few windows that it would learn them by heart
 _HELD_OUT_BATCH, _MOST_HELD_OUT = 32, 384  # each batch costs an exchange
 
 
@@ -118,6 +120,9 @@ class TrafficDataset(Dataset):
         self._weights = self._weights * _channel_weights(np.concatenate(levels), agreed)
         self.rows = stations_of(tracks)
         self.steps = steps
+        self._blends = agreed.grid.interval >= _LONG_STEP and not (
+            agreed.slots or agreed.last_hour_only
+        )
         self._has_floors = terms.has_floors
         self.examples = max(1, sum(average.readings for average in self._averages))
 
@@ -127,10 +132,13 @@ class TrafficDataset(Dataset):
         # Under floors all are absent together, or a sum would be of the few who are left.
         is_absent = (shared if self._has_floors else own).random((len(origins), 1, 1)) < _ABSENCE
         present = self._training_present[drawn] * ~is_absent
+        angles = shared.uniform(0, 2 * np.pi, len(origins) * self._blends).astype(np.float32)
         # With few stations, a batch is too small to be worth NumPy's calls by itself.
         at_once = max(1, _STATION_BATCHES // len(self.rows)) * BATCH_WINDOWS
         for part in _slices(len(origins), at_once):
             arrays = self._examples(origins[part]) | {"present": present[part]}
+            if self._blends:
+                arrays = blended(arrays, angles[part])
             for batch in _slices(len(origins[part]), BATCH_WINDOWS):
                 yield {name: array[batch] for name, array in arrays.items()}
 

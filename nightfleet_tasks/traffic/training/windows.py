@@ -226,6 +226,28 @@ def simple_rule(inputs: Arrays) -> Arrays:
     }
 
 
+def blended(examples: Arrays, angles: Array) -> Arrays:
+    """Each window of `UsualDayWindows`, with its deviations mixed with those of the one beside it.
+
+    No two are then alike, and as many lie below the usual as above. So a model learns neither
+    single days, nor that counts ran above the usual while a season rose.
+    """
+    other, angles = np.arange(len(angles)) ^ 1, angles[:, None, None]
+
+    def mixed(values: Array) -> Array:
+        return np.asarray(np.cos(angles) * values + np.sin(angles) * values[other])
+
+    usual, unit, share = (examples[name] for name in ("usual", "unit", "share"))
+    window = examples["deviation"].shape[2] + usual.shape[2]
+    shape, deviations = np.split(examples["context"], [window], axis=2)
+    return examples | {
+        "deviation": mixed(examples["deviation"]),
+        "context": np.concatenate([shape, mixed(deviations)], axis=2),
+        "counts": usual + unit * mixed(_bounded((examples["counts"] - usual) / unit)),
+        "share": np.minimum(share, share[other]),
+    }
+
+
 def summary_shape(terms: TrafficTerms) -> tuple[int, int]:
     """A slot holds two numbers for each channel."""
     rows, width = SUMMARY_SHAPE
