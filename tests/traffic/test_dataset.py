@@ -178,4 +178,5 @@ def test_daily_windows_are_blended_so_that_a_rising_season_teaches_no_bias():
     batches = list(dataset.batches(*[np.random.default_rng(0)] * 2))
     excess = np.concatenate([(its["counts"] - its["usual"])[its["share"] > 0] for its in batches])
     assert 0.4 < (excess > 0).mean() < 0.6
-    assert np.mean([(its["counts"] > its["usual"]).mean() for its in dataset.held_out()]) > 0.9
+    [held_out] = dataset.held_out()
+    assert np.nanmedian(held_out["counts"] - held_out["usual"]) > 20
