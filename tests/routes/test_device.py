@@ -95,6 +95,15 @@ def test_a_nodes_output_is_a_source_too(site, tmp_path, place):
         assert "for other times" in ask(destination="d", date="tomorrow").cautions[0]
 
 
+def test_a_device_that_serves_traffic_uses_its_own_forecasts_under_the_networks_names(site):
+    site('stations = { loop = "b" }')
+    own = traffic_answer(forecasts("speed", lambda _, hour: jam_at_b("b", hour), ["loop"]))
+    predict = with_routes(site.home, Shelf(site.home), lambda *_: own)
+    answer = predict("route", None, {"destination": "work", "date": "2024-01-29", "time": "08:00"})
+    assert stations(answer.best) == "acd"
+    assert answer.cautions == ["2 of the route's 2 links have no forecast."]
+
+
 def test_the_local_api_and_the_command_answer_alike(site):
     site()
     with serving_api(site.home, 0, site.predict) as api:
