@@ -17,6 +17,7 @@ from coordinator.broker.mosquitto import find_mosquitto
 from coordinator.jobs import jobs
 from coordinator.jobs.waiting import wait_for_night
 from nightfleet.local_fleet import NIGHTFLEET
+from tests import forking
 
 needs_mosquitto = pytest.mark.skipif(not find_mosquitto(), reason="Mosquitto is not installed")
 BROKERS = [pytest.param("mosquitto", marks=needs_mosquitto), "embedded"]
@@ -43,7 +44,10 @@ def log_of(home, name="log.txt"):
 
 
 def attempt(*arguments, program=NIGHTFLEET):
-    done = subprocess.run([*program, *map(str, arguments)], capture_output=True, text=True)
+    if program == NIGHTFLEET:
+        done = forking.command(*arguments)
+    else:
+        done = subprocess.run([*program, *map(str, arguments)], capture_output=True, text=True)
     assert "Traceback" not in done.stderr, done.stderr
     return done
 

@@ -127,11 +127,12 @@ def test_no_household_door_time_or_place_reaches_the_broker_or_the_coordinator(f
     seen += (fleet.folder / "hub.log").read_bytes()
     assert all(tap.carried.count(b'"kind":"trained"') >= 8 for tap in fleet.taps), "it listened"
 
+    secrets = set()
     for _, who, moment, place in (row for name in VILLAGES for row in door_rows(name)):
         seconds = int(datetime.fromisoformat(moment).replace(tzinfo=UTC).timestamp())
-        for secret in (who, place, moment, moment.replace(" ", "T"), f":{seconds},"):
-            assert secret.encode() not in seen
-        assert seconds.to_bytes(8, "little") not in seen
+        spellings = who, place, moment, moment.replace(" ", "T"), f":{seconds},"
+        secrets |= {*map(str.encode, spellings), seconds.to_bytes(8, "little")}
+    assert not [secret for secret in secrets if secret in seen]
 
 
 def test_simulate_reaches_the_same_weights(fleet, tmp_path):

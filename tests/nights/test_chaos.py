@@ -11,7 +11,9 @@ from nightfleet_core.models.private import PrivateState
 from tests.nights.chaos import Broken, Storm
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize(
+    "seed", [*range(10), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(10, 20))]
+)
 def test_ten_stormy_nights_hold_every_invariant(seed):
     assert len(Storm(seed).run()) == 10
 

@@ -1,6 +1,7 @@
 """Whatever the network and the power do, a night reaches the weights of a calm one."""
 
 import random
+from functools import cache
 
 import pytest
 from hypothesis import Phase, example, given, settings
@@ -50,7 +51,7 @@ def test_an_update_counts_once_when_the_coordinator_dies_with_it_in_hand():
 
 
 def test_loss_repeats_delay_and_restarts_never_change_what_is_learned():
-    compared = set()
+    compared, calm_twin = set(), cache(lambda method: calm(method, rounds=5))
 
     @settings(
         derandomize=True, deadline=None, max_examples=20, phases=[Phase.explicit, Phase.generate]
@@ -71,7 +72,7 @@ def test_loss_repeats_delay_and_restarts_never_change_what_is_learned():
         assert night.state == "released"
         assert fleet.releases() == dict.fromkeys(DEVICES, 1)
         if not night.absences and not fleet.sent(m.Sum, goes_alone=True):
-            assert same_models(fleet, calm(method, rounds=5))
+            assert same_models(fleet, calm_twin(method))
             compared.add((method, bool(loss or restarts)))
 
     holds()

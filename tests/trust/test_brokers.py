@@ -9,7 +9,7 @@ from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
 from coordinator.home.authority import Authority
-from coordinator.members import invites
+from coordinator.members import invites, members
 from edge_agent.uplink.joining import join
 from firmware_profiles.profile import find_profile
 from nightfleet.local_fleet import LocalFleet
@@ -25,6 +25,7 @@ from tests.fleet.doors import add_villages
 from tests.fleet.shell import BROKERS, ask, attempt, eventually, log_of, night_of, run
 
 GENERIC = find_profile("generic")
+PRESENT = ("present",)  # a tag, since a night for all would wait for the absent devices
 
 
 @pytest.fixture(scope="module", params=BROKERS)
@@ -32,6 +33,7 @@ def fleet(request, tmp_path_factory):
     with LocalFleet(tmp_path_factory.mktemp(request.param), request.param) as fleet:
         add_villages(fleet, "east")
         add_villages(fleet, "mole", start=False)
+        members.tag(fleet.coordinator.store(), "east", PRESENT)
         eventually(lambda: fleet.coordinator.store().device("east").connected)
         yield fleet
 
@@ -128,7 +130,7 @@ def test_a_device_can_neither_read_nor_write_anothers_topics_nor_push_it_off(fle
         assert client.got_in
         for direction in ("up", "down"):
             client.publish(topic_of(fleet, "east", direction), bytes(200))
-        assert night_of(fleet, quorum=0.1).took_part == ("east",)
+        assert night_of(fleet, tags=PRESENT).took_part == ("east",)
 
     assert all(b'"kind":"train"' not in each and b'"trained"' not in each for each in client.heard)
     assert "Refused a packet" not in log_of(hub) + log_of(fleet.agents["east"])
