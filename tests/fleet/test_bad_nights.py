@@ -149,7 +149,9 @@ def test_doctor_names_the_blocked_port_and_diagnose_fetches_its_report_from_afar
 
     port = fleet.coordinator.settings.mqtt.port
     with edited(west[1] / "device.json", f'"port": {port}', f'"port": {free_ports(1)[0]}'):
+        eventually(lambda: not fleet.agents["west"].activity().connected)
         said = attempt("agent", "doctor", *west)
+    eventually(lambda: fleet.agents["west"].activity().connected)
     assert "ok   enrolment" in said.stdout
     assert "Failed: broker's port. Let this device dial out" in said.stderr
 

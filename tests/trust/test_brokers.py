@@ -187,6 +187,7 @@ def test_a_revoked_device_is_shut_out_at_once_and_another_renews_long_past_its_e
     add_villages(fleet, "west")
     west = fleet.agents["west"]
     eventually(lambda: fleet.coordinator.store().device("west").connected)
+    members.tag(fleet.coordinator.store(), "west", PRESENT)
     run("coordinator", "revoke", "west", *hub)
     eventually(lambda: not west.activity().connected, 15)
     eventually(lambda: "starts again" in log_of(fleet.coordinator) and east.activity().connected)
@@ -209,5 +210,5 @@ def test_a_revoked_device_is_shut_out_at_once_and_another_renews_long_past_its_e
     fleet.start_agent("east")
     eventually(lambda: "Renewed" in log_of(east) and east.activity().connected)
     assert keys.load_certificate(east.credentials.certificate).public_key() == before.public_key()
-    assert night_of(fleet, quorum=0.1).took_part == ("east",)
+    assert night_of(fleet, tags=PRESENT).took_part == ("east",)
     assert not west.activity().connected
