@@ -63,6 +63,7 @@ def _in_a_fork(function, *arguments):
 def _start(environment, outputs, function, arguments):
     os.environ.clear()
     os.environ.update(environment)
+    sys.path[:0] = filter(None, environment.get("PYTHONPATH", "").split(os.pathsep))
     time.tzset()
     for stream, file in zip((sys.stdout, sys.stderr), outputs, strict=True):
         os.dup2(os.open(file, os.O_WRONLY | os.O_CREAT), stream.fileno())

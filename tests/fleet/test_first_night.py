@@ -30,7 +30,9 @@ def plain(tmp_path_factory):
     return plain_install(tmp_path_factory.mktemp("plain"))
 
 
-@pytest.fixture(scope="module", params=BROKERS)
+@pytest.fixture(
+    scope="module", params=[BROKERS[0], pytest.param("embedded", marks=pytest.mark.slow)]
+)
 def fleet(request, tmp_path_factory, plain):
     folder = tmp_path_factory.mktemp(request.param)
     mqtt, http = free_ports(2)
