@@ -101,7 +101,7 @@ class Conditions:
         crowds = self._levels(found["count"], True) | self._levels(found["occupancy"], False)
         self._crowds = {name: its for name, its in crowds.items() if name not in self._paces}
         # A station without a forecast is not taken for an empty one.
-        self._usual_crowd = np.mean([*self._crowds.values()], 0) if self._crowds else None
+        self._usual_crowd: Array = np.mean([*self._crowds.values()] or [0 * self._minutes], 0)
 
     @property
     def stations(self) -> set[str]:
@@ -121,12 +121,12 @@ class Conditions:
         return total / count if count else 1
 
     def crowding(self, points: Sequence[str], clock: float) -> float:
-        if (usual := self._usual_crowd) is None:
+        if not self._crowds:
             return 0
         total, index = 0.0, self._index(clock)
         for point in points:
             if point not in self._paces:
-                total += self._crowds.get(point, usual).item(index)
+                total += self._crowds.get(point, self._usual_crowd).item(index)
         return total / len(points)
 
     def _index(self, clock: float) -> int:
