@@ -33,6 +33,15 @@ def test_busy_fridays_are_learned_and_the_interval_holds_at_every_distance():
         assert 0.75 < its["coverage"] < 0.85
 
 
+@pytest.mark.parametrize("distance", [1, 6])
+def test_no_day_of_a_short_history_is_much_worse_than_the_usual_day(distance):
+    track = track_of(owner("abcd", range(18)))
+    tested = DaysAhead([(track, track.flows)], CALENDAR)
+    for number in range(FIRST + distance, FIRST + 18):
+        [its] = tested.figures(range(number, number + 1), [distance])
+        assert its["mae"] < 1.2 * its["usual_mae"]
+
+
 @pytest.mark.parametrize("distance", [1, 3])
 def test_no_later_reading_changes_a_forecast(distance):
     records, wanted = owner(days=range(30)), FIRST + 25

@@ -1,7 +1,7 @@
 """Forecasts a whole day ahead, from one owner's earlier days.
 
-The usual day is corrected by a dozen terms, such as the weekday's own shape and the latest trend.
-Their weights start from `_PRIOR` and are fitted, by least absolute error, to how the last two weeks
+The usual day is corrected by terms such as the weekday's own shape and the latest trend.
+Their weights start from a prior and are fitted, by least absolute error, to how the last two weeks
 would have been forecast from as far ahead. Those errors also give the interval.
 docs/results/tomorrow.md says on which records the constants were chosen.
 """
@@ -31,24 +31,26 @@ from nightfleet_tasks.traffic.training.windows import margin_factor
 
 MOST_DAYS_AHEAD = 14
 
-_PRIOR = {
-    "weekday": 0.2,
-    "weekday, smoothed": 0.4,
-    "weekday, at all stations": 0.1,
-    "weekday's median": 0.2,
-    "last day": 0.0,
-    "last day, at all stations": 0.1,
-    "last day's total": 0.1,
-    "median": 0.0,
-    "long mean": -0.1,
-    "long mean, smoothed": -0.1,
-    "smoothing": 0.15,
-    "newest total": 0.1,
-    "bias": 0.0,
-}
-_PRIOR_DAYS = 4  # the prior weighs as much as so many fitted days
-_FITTED_DAYS, _CALIBRATING_DAYS, _LOOK_BACK_DAYS = 14, 10, 35
+# Each term's prior weight, and as how many fitted days that counts. A term that all stations share
+# is seen only once a day, so it is slow to leave its prior.
+_SLOW, _MIDDLING, _QUICK = 30, 10, 4
+_PRIOR, _PRIOR_DAYS = np.array(
+    [
+        # The five parts of `_in_parts`, of the weekday, of the last like day, and of the long mean.
+        *[(0.7, _SLOW), (0.9, _MIDDLING), (0.7, _QUICK), (0.6, _QUICK), (0.2, _QUICK)],
+        *[(0, _SLOW), (0, _SLOW), (0.1, _QUICK), (0, _QUICK), (0, _QUICK)],
+        *[(0, _SLOW), (0, _SLOW), (-0.5, _QUICK), (-0.3, _QUICK), (-0.2, _QUICK)],
+        (0.1, _SLOW),  # the newest day's surprise, at all stations
+        (0.15, _QUICK),  # and at this one
+        (0, _QUICK),  # the median of the last like days
+        (0, _QUICK),  # the weekday's median
+        (0.12, _QUICK),  # the steps beside this one
+        (0, _SLOW),  # a bias
+    ]
+).T
+_FITTED_DAYS, _LOOK_BACK_DAYS = 14, 35
 _FITTED_VALUES, _REFITS = 12_000, 5
+_LEAST_TERM = 0.02  # as a share of the errors
 _OWN_SPREAD = 0.8  # how far a margin follows the step's own spread, and not the unit
 _UNCALIBRATED = 2.0
 _STATIONS_AT_ONCE = 64
@@ -140,18 +142,11 @@ class DayForecaster:
         weekday, last = or_zero(weekly - usual) * sure, or_zero(_median(alike[:, :1]) - usual)
         long = or_zero(_mean(alike[:, :20]) - usual)
         terms = [
-            weekday,
-            self._smoothed(weekday),
-            self._at_all_stations(weekday, usual),
-            or_zero(_median(weeks) - usual) * sure,
-            last,
-            self._at_all_stations(last, usual),
-            usual * _share_of_day(last, usual),
+            *(part for its in (weekday, last, long) for part in self._in_parts(its, usual)),
+            *(usual * share for share in self._surprise(day - distance)),
             or_zero(_median(alike[:, :7]) - usual),
-            long,
-            self._smoothed(long),
+            or_zero(_median(weeks) - usual) * sure - weekday,
             or_zero(ratio(*(_box(its, 1) for its in (usual, known >= 0))) - usual),
-            usual * self._surprise(day - distance),
             usual / 10,
         ]
         level = or_zero(_mean(known[None]))
@@ -161,30 +156,38 @@ class DayForecaster:
         spread = np.where(alike_days > 1, unit * (spread / unit) ** _OWN_SPREAD, unit / 2)
         return _Sight(known, np.stack(terms, axis=-1), unit, spread, alike_days)
 
-    def _surprise(self, day: int) -> Array:
-        """By what share each series' total on that day was above its usual one."""
+    def _surprise(self, day: int) -> tuple[Array, Array]:
+        """By what share that day was above the usual: at all stations, and further at each."""
         earlier, weights, _ = self._earlier(day, 1)
         usual, _, trust = means_of(earlier, weights)
         excess = or_zero(self._counts(self._steps(day)) - usual) * (trust > 0)
-        return _share_of_day(excess, or_zero(usual))
+        totals = [its.sum(axis=0, keepdims=True) for its in (excess, or_zero(usual))]
+        shared = _share(*map(self._of_all_stations, totals))
+        return shared, _share(*totals) - shared
+
+    def _in_parts(self, excess: Array, usual: Array) -> list[Array]:
+        """All stations' whole day, their hours, this station's day, its hours, and the rest."""
+        days = [its.sum(axis=0, keepdims=True) for its in (excess, usual)]
+        hours = [self._smoothed(its) for its in (excess, usual)]
+        all_day, all_hours = (_share(*map(self._of_all_stations, its)) for its in (days, hours))
+        own_day, own_hours = _share(*days) - all_day, _share(*hours)
+        shares = all_day, all_hours - all_day, own_day, own_hours - all_hours - own_day
+        return [*(usual * share for share in shares), excess - usual * own_hours]
 
     def _smoothed(self, values: Array) -> Array:
         return np.asarray(
             _box(values, self._reach) / _box(np.ones_like(values[:, :1]), self._reach)
         )
 
-    def _at_all_stations(self, values: Array, usual: Array) -> Array:
-        pooled = np.zeros_like(usual)
-        for kind in set(self._kinds.tolist()):
-            its = self._kinds == kind
-            sums = (each[:, its].sum(axis=1, keepdims=True) for each in (values, usual))
-            pooled[:, its] = usual[:, its] * or_zero(ratio(*map(self._smoothed, sums)))
-        return pooled
+    def _of_all_stations(self, values: Array) -> Array:
+        """For each series, the sum over those of its kind."""
+        kinds = (self._kinds[:, None] == np.unique(self._kinds)).astype(np.float32)
+        return np.asarray(values @ kinds @ kinds.T)
 
 
 def _fit(days: Sequence[tuple[_Sight, Array]], series: Array) -> tuple[Array, float | None]:
-    """The terms' weights and the factor of the margins, from days that come newest first."""
-    weights = prior = np.array([*_PRIOR.values()], np.float32)
+    """The terms' weights and the factor of the margins."""
+    weights = _PRIOR
     rows = []
     for sight, truth in days:
         # With one earlier day, all terms are zero.
@@ -200,16 +203,16 @@ def _fit(days: Sequence[tuple[_Sight, Array]], series: Array) -> tuple[Array, fl
     for _ in range(_REFITS):
         weighed = table.T / np.maximum(abs(wanted - table @ weights), least)
         gram = weighed @ table
-        pull = _PRIOR_DAYS / len(rows) * (np.diag(gram) + 1e-9)
-        weights = np.linalg.solve(gram + np.diag(pull), weighed @ wanted + pull * prior)
-    newest = sum(len(each[1]) for each in rows[:_CALIBRATING_DAYS])
-    errors = abs(excess - terms @ weights) / spread
-    return weights, margin_factor(errors[:newest]) or margin_factor(errors)
+        # A term that was next to nothing on these days, as a weekday's first is, keeps its prior.
+        sizes = np.maximum(np.diag(gram), _LEAST_TERM * np.maximum(abs(wanted), least).sum())
+        pull = _PRIOR_DAYS / len(rows) * sizes
+        weights = np.linalg.solve(gram + np.diag(pull), weighed @ wanted + pull * _PRIOR)
+    return weights, margin_factor(abs(excess - terms @ weights) / spread)
 
 
-def _share_of_day(excess: Array, usual: Array) -> Array:
-    """Bounded, since a station may have opened or failed that day."""
-    return np.asarray(or_zero(ratio(excess.sum(axis=0), usual.sum(axis=0))).clip(-1, 1))
+def _share(excess: Array, usual: Array) -> Array:
+    """Bounded, since a station may have opened or failed."""
+    return np.asarray(or_zero(ratio(excess, usual)).clip(-1, 1))
 
 
 def _box(values: Array, reach: int) -> Array:
