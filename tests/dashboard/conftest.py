@@ -16,6 +16,13 @@ PHONE = {"viewport": {"width": 360, "height": 740}, "is_mobile": True, "has_touc
 NAMES = ("<script>alert(1)</script>", "=1+1")
 
 
+# They halve the cost of a tab and of loading a page.
+_THRIFT = (
+    *("--disable-gpu", "--disable-software-rasterizer"),
+    "--disable-features=RenderDocument,SpareRendererForSitePerProcess,InitialWebUI,"
+    "WebUIOmniboxPopup,WebUIOmniboxAimPopup,WebUIReloadButton",
+)
+
 expect.set_options(timeout=90_000)
 
 
@@ -35,7 +42,8 @@ def browser():
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("Chromium is not installed")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=["--no-proxy-server"])
+        arguments = ["--no-proxy-server", *_THRIFT]
+        yield playwright.chromium.launch(executable_path=chromium, args=arguments)
 
 
 @contextmanager

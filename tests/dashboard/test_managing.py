@@ -131,6 +131,7 @@ def test_a_wrong_field_of_a_job_is_refused_with_its_cause(admin, field, value, w
     assert admin.get("/api/jobs").json() == []
 
 
+@pytest.mark.slow
 def test_an_edit_keeps_what_the_form_lacks_and_never_silently_starts_afresh(stage, phone):
     job = job_of(quorum=0.28, seed=7, tuning={"rate": 0.1}, fleet_only=True)
     stage.run_night(job)
@@ -151,6 +152,7 @@ def test_an_edit_keeps_what_the_form_lacks_and_never_silently_starts_afresh(stag
     assert (stage.store.job("toys").method, stage.store.job("toys").rounds) == ("fedprox", 9)
 
 
+@pytest.mark.slow
 def test_an_invite_outlasts_a_reload_and_is_listed_until_it_is_withdrawn(stage, phone):
     copied = invite(phone, "gate")
     phone.context.grant_permissions(["clipboard-read", "clipboard-write"])
@@ -173,6 +175,7 @@ def test_an_invite_outlasts_a_reload_and_is_listed_until_it_is_withdrawn(stage, 
     assert stage.store.device("gate")
 
 
+@pytest.mark.slow
 def test_a_revoked_device_that_is_invited_again_keeps_its_tags(stage, phone):
     phone.goto("/device?name=east")
     phone.get_by_label("Tags").fill("pilot, coast")
@@ -186,6 +189,7 @@ def test_a_revoked_device_that_is_invited_again_keeps_its_tags(stage, phone):
     assert stage.store.device("east").tags == ("coast", "pilot")
 
 
+@pytest.mark.slow
 def test_of_a_new_or_a_replaced_device_nothing_is_claimed(stage, phone):
     stage.run_night(job_of())
     stage.join(Actions(stage.home).invite("gate"))
@@ -208,6 +212,7 @@ def test_of_a_new_or_a_replaced_device_nothing_is_claimed(stage, phone):
     expect(phone.get_by_text("100 rows")).to_be_visible()
 
 
+@pytest.mark.slow
 def test_devices_are_in_natural_order_and_a_filter_holds_for_the_csv_too(stage, phone):
     for number in (10, 2, 1):
         stage.store.add_device(f"gate-{number}")

@@ -6,6 +6,7 @@ import time
 from datetime import UTC, datetime
 from datetime import time as clock
 
+import pytest
 from playwright.sync_api import expect
 
 from coordinator.watching.concerns import concerns
@@ -77,6 +78,7 @@ def test_agents_that_stop_in_mid_round_are_awaited_gone_and_given_up_on_when_tol
     assert 0 <= night.ended_at - said.replace(tzinfo=UTC).timestamp() < 62
 
 
+@pytest.mark.slow
 def test_a_device_that_stopped_after_round_3_is_not_counted_as_a_whole_one(stage, phone):
     number = stage.start_night(job_of(rounds=12, aggregation="mean"))
     stage.run_until_sent(m.Train, round=4)
@@ -137,6 +139,7 @@ def test_two_taps_start_one_night_and_an_old_tab_cancels_no_other(stage, phone):
     assert not concerns(stage.store, stage.home.watching(), time.time())
 
 
+@pytest.mark.slow
 def test_the_measure_of_the_verdict_is_the_one_in_its_figures_and_charts(stage, phone):
     stage.run_night(job_of())
     stage.mislabel()
@@ -166,6 +169,7 @@ def test_the_measure_of_the_verdict_is_the_one_in_its_figures_and_charts(stage, 
         assert f"candidate: {ours['loss']:.4g}" in phone.locator("figure").text_content()
 
 
+@pytest.mark.slow
 def test_a_pause_shows_and_all_times_are_in_the_browsers_zone_and_say_so(stage, phones):
     stage.run_night(job_of(at=clock(2), timezone="Asia/Shanghai"))
     phone = phones(timezone_id="Asia/Kolkata")
@@ -212,6 +216,7 @@ def test_a_live_page_stays_live_and_keeps_what_is_unfolded_typed_and_focused(sta
     expect(phone.get_by_role("button", name="Yes, roll back")).to_be_hidden()  # it is another now
 
 
+@pytest.mark.slow
 def test_a_groups_members_are_named_and_can_be_listed(stage, phone):
     stage.run_night(job_of())
     release = stage.store.current_release("toys")

@@ -70,6 +70,7 @@ def test_stored_sentences_are_translated_and_names_and_unknown_ones_are_not(text
         preferences._current.reset(before)
 
 
+@pytest.mark.slow
 def test_on_a_chinese_phone_no_page_has_english_or_is_too_wide_after_any_night(stage, phones):
     stage.have_every_kind_of_night()
     phone = phones(locale="zh-CN")
