@@ -4,8 +4,11 @@ import json
 import logging
 import os
 from datetime import UTC, datetime
+from io import TextIOWrapper
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
+
+from nightfleet_core.storage.owner import give_to_folders_owner
 
 LOG_FILE = "nightfleet.log"
 MAX_LOG_BYTES = 2**20
@@ -32,6 +35,11 @@ def start_logging(home: Path, *, rotates: bool = True) -> None:
 
 
 class _File(RotatingFileHandler):
+    def _open(self) -> TextIOWrapper:
+        file = super()._open()
+        give_to_folders_owner(Path(self.baseFilename))
+        return file
+
     def emit(self, record: logging.LogRecord) -> None:
         try:
             super().emit(record)

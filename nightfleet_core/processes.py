@@ -7,6 +7,8 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
+from nightfleet_core.storage.owner import give_to_folders_owner
+
 _PR_SET_PDEATHSIG = 1
 _STOP_SECONDS = 10
 
@@ -23,6 +25,7 @@ def start_child(command: Sequence[str | Path], log: Path) -> subprocess.Popen[by
     """Call it from the main thread: Linux ties the child to the thread that starts it."""
 
     log.write_bytes(b"")
+    give_to_folders_owner(log)
     with log.open("ab") as output:  # appending, so that the file can be emptied under the child
         return subprocess.Popen(
             command,

@@ -15,10 +15,12 @@ from coordinator.broker.supervisor import Broker
 from coordinator.home.folder import Home
 from edge_agent.health.conditions import temperature_c
 from edge_agent.records.ingesting import ingest
+from nightfleet.local_fleet import LocalFleet
 from nightfleet_core.errors import Refusal
 from nightfleet_core.storage.owner import leaving_nothing_to_root
 from nightfleet_core.tables.options import ReadOptions
 from tests.fleet.doors import household, write_doors
+from tests.fleet.shell import eventually, log_of
 from tests.outside.commands import here
 from tests.records.homes import new_home
 
@@ -118,6 +120,16 @@ def test_a_running_service_can_open_the_records_before_roots_import_has_ended(tm
     ingest(home, "travel", [write_doors(tmp_path / "doors.csv", "east")], ReadOptions())
     assert (home.folder / "records/travel.db").exists()
     assert not [name for name in of_root(home.folder) if not name.endswith(".changed")]
+
+
+@as_root
+def test_a_coordinator_that_root_ran_and_killed_leaves_nothing_of_roots(tmp_path):
+    folder = given_to_the_service((fleet := LocalFleet(tmp_path)).coordinator.folder)
+    with fleet:
+        eventually(lambda: "Connected to the broker" in log_of(fleet.coordinator))
+        fleet.processes[folder].kill()
+    assert (folder / "broker.log").exists()
+    assert not of_root(folder)
 
 
 @as_root
