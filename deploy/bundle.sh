@@ -11,12 +11,10 @@ scratch=$(mktemp -d)
 trap 'rm -r "$scratch"' EXIT
 wheels=$scratch/$name/wheels
 
-"$python" -m pip wheel --quiet --no-deps --wheel-dir "$wheels" "$source"
-for wheel in "$@"; do cp "$wheel" "$wheels"; done
-"$python" -m pip download --quiet --dest "$wheels" --constraint "$source/requirements.lock" \
-    --only-binary :all: --python-version "$python_version" \
-    --platform "manylinux_2_28_$machine" --platform "manylinux2014_$machine" \
-    "$(echo "$wheels"/nightfleet-*.whl)[routes,vision]" pip "$@"
+mkdir -p "$wheels"
+"$python" -m pip wheel --quiet --no-deps --wheel-dir "$scratch" "$source"
+"$python" "$source/deploy/download_wheels.py" "$wheels" "$source/requirements.lock" \
+    "$machine" "$python_version" "$(echo "$scratch"/nightfleet-*.whl)[routes,vision]" pip "$@"
 
 cp "$source/deploy/install.sh" "$scratch/$name"
 echo "$machine $python_version" > "$scratch/$name/FOR"
