@@ -12,7 +12,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 
 # These folders have the longest files. One that started last would leave the other workers idle.
-_FIRST = ("fleet", "dashboard", "trust", "own_task", "operating", "live", "saved", "nights")
+_FIRST = ("fleet", "outside", "dashboard", "trust", "own_task", "operating", "vision", "nights")
 
 
 @pytest.hookimpl(trylast=True)

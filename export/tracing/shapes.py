@@ -43,9 +43,7 @@ class WithoutNumbers(FakeTensorMode):  # type: ignore[no-untyped-call]
 
     def __init__(self, environment: ShapeEnv) -> None:
         super().__init__(shape_env=environment, allow_non_fake_inputs=True)
-        self.cache_enabled = (
-            False  # with free lengths, a hit in torch's own is slower than the work
-        )
+        self.cache_enabled = False  # with free lengths, a hit in it is slower than the work
         self._environment = environment
         self._known: dict[Any, Any] = {}
 

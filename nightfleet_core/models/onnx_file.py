@@ -216,6 +216,8 @@ def _fields(message: memoryview) -> Iterator[tuple[int, int | memoryview]]:
 
 
 def _read_varint(message: memoryview, at: int) -> tuple[int, int]:
+    if at < len(message) and message[at] < 0x80:  # nearly all are, and the loop is slow
+        return message[at], at + 1
     number = 0
     for index, byte in enumerate(message[at : at + 10]):
         number |= (byte & 0x7F) << 7 * index
