@@ -118,12 +118,16 @@ def _outlined(result: Any, args: Any) -> Any:
     shared = [
         place
         for place, each in enumerate(tree_leaves(args))
-        if isinstance(each, Tensor) and torch._C._is_alias_of(each, result)
+        if isinstance(each, Tensor) and _storage(each) == _storage(result)
     ]
     is_view = shared == [0] and getattr(args[0], "dtype", None) == result.dtype
     if not is_view and (shared or _formula(result.storage_offset()) != 0):
         raise _Unrepeatable
     return _Outline(result.dtype, result.shape, result.stride(), result.storage_offset(), is_view)
+
+
+def _storage(tensor: Tensor) -> int:
+    return tensor.untyped_storage()._cdata
 
 
 def _check_is_blank(value: Any) -> None:

@@ -230,7 +230,7 @@ class Road(Flow):
         own = inputs["own"][..., :size].unsqueeze(2)
         is_read = (2 * ends[..., :size] - 1).clamp(0, 1) * own.clamp(0, 1)
         parts = _join(is_read, is_read * (ends[..., :size] - own), is_read * ends[..., size:])
-        weights, states, trends = (_positive(5 * self.listens) @ parts).split(size, dim=-1)
+        weights, states, trends = torch.split(_positive(5 * self.listens) @ parts, size, dim=-1)
         return _join(
             message, _join(*(its / (weights + 1e-6) for its in (states, trends))).flatten(2)
         )

@@ -46,9 +46,9 @@ def answer(
     other_channels = _check_channels(db, terms)
     if question.date:
         day = answer_day(db, served, question.date, set(asked))
-        start = min(day_number(question.date), max(store.tallies(db))) * DAY
+        midnight = min(day_number(question.date), max(store.tallies(db))) * DAY
         cautions = [
-            *_set_aside(db, start, question.station),
+            *_set_aside(db, midnight, question.station),
             *overlap_cautions(db),
             *other_channels,
             *served.terms.calendar.cautions(question.date),

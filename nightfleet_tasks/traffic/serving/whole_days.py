@@ -127,7 +127,7 @@ class DayForecaster:
         """(steps, days, series) of the days that have readings, their weights, and their lags."""
         steps, kept = self._steps(day), slice(distance - 1, distance - 1 + _LOOK_BACK_DAYS)
         lagged = earlier_steps(self._terms, steps)[:, kept]
-        is_held = np.isin(lagged, self._plain.steps).any(axis=0)
+        is_held = np.asarray(np.isin(lagged, self._plain.steps).any(axis=0))
         is_held[0] = True
         weights = day_weights(self._terms, self._calendar, steps)[..., kept][..., is_held]
         return self._counts(lagged[:, is_held]), weights, days_back(self._terms)[kept][is_held]
