@@ -84,6 +84,11 @@ class _Network(Model):
         """The inputs, with `deviation` and `context`, and `usual` and `unit` of the steps ahead."""
         return inputs
 
+    def identity(self, inputs: Tensors) -> Tensor:
+        """What each station's embedding adds to its state."""
+        added: Tensor = self.from_station(self.embedding)
+        return added
+
     def pooled(self, inputs: Tensors) -> Tensor:
         """The part of `peers` that is a sum over stations."""
         return inputs["peers"]
@@ -140,7 +145,7 @@ class _Network(Model):
         state = torch.relu(
             self.from_readings(_join(inputs["deviation"], inputs["context"]))
             + self.from_clock(inputs["clock"]).unsqueeze(1)
-            + self.from_station(self.embedding)
+            + self.identity(inputs)
         )
         return state + torch.relu(self.deepen(state))
 
@@ -197,6 +202,7 @@ class Road(Flow):
         )
         self.inputs = {
             **self.inputs,
+            "known": Port(shape=(*_EACH, 1), meaning="1, or 0 to treat the station as a new one"),
             "last": Port(shape=(*_EACH, future), meaning="the last value; `usual` for a count"),
             "own": Port(
                 shape=(*_EACH, 2 * channels),
@@ -214,6 +220,9 @@ class Road(Flow):
         self.gate = _silent(nn.Linear(hidden, future))
         state = self.layers["state"]
         self.layers = {"state": state.with_(outgoing=state.outgoing | {"gate.weight": 1})}
+
+    def identity(self, inputs: Tensors) -> Tensor:
+        return inputs["known"] * super().identity(inputs)
 
     def pooled(self, inputs: Tensors) -> Tensor:
         return inputs["peers"][:, : self.rank]

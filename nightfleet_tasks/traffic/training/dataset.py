@@ -41,6 +41,7 @@ from nightfleet_tasks.traffic.training.windows import (
 BATCH_WINDOWS = 16
 
 _ABSENCE = 0.1  # the share of windows that a device trains on alone, as it may have to forecast
+_AS_NEW = 0.25  # of a road's stations train without their embedding, as a new owner's must forecast
 _STATION_BATCHES = 120
 _LONG_STEP = DAY // 2  # from which a night has so few windows that it would learn them by heart
 _HELD_OUT_BATCH, _MOST_HELD_OUT = 32, 384  # each batch costs an exchange
@@ -137,6 +138,8 @@ class TrafficDataset(Dataset):
         at_once = max(1, _STATION_BATCHES // len(self.rows)) * BATCH_WINDOWS
         for part in _slices(len(origins), at_once):
             arrays = self._examples(origins[part]) | {"present": present[part]}
+            if "known" in arrays:
+                arrays["known"] *= own.random(arrays["known"].shape) >= _AS_NEW
             if self._blends:
                 arrays = blended(arrays, angles[part])
             for batch in _slices(len(origins[part]), BATCH_WINDOWS):

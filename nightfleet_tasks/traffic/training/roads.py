@@ -9,6 +9,8 @@ from nightfleet_core.models.graphs import Blueprint
 from nightfleet_core.values import Array, Arrays
 from nightfleet_core.workdays import Calendar
 from nightfleet_tasks.traffic.records.channel_kinds import kind_of
+from nightfleet_tasks.traffic.records.clock import DAY
+from nightfleet_tasks.traffic.training.usual import units_of
 from nightfleet_tasks.traffic.records.series import or_zero, ratio
 from nightfleet_tasks.traffic.training.borders import tag_of
 from nightfleet_tasks.traffic.training.grid import Flows
@@ -26,6 +28,7 @@ from nightfleet_tasks.traffic.training.windows import (
 MOST_NEIGHBOURS = 24
 
 _EARLIER = 8  # steps before the steps in, of which the model is told a few means
+_SAMPLED_DAYS, _SAMPLES = 3, 72  # of the readings that stand in for a new station's level
 _MOST_STATE = 7  # a state is told with one more than this added, so that 0 means no reading
 
 
@@ -50,7 +53,18 @@ class RoadWindows(UsualDayWindows):
     @classmethod
     def steps_read(cls, terms: TrafficTerms, origin: int) -> Array:
         earlier = np.arange(-_EARLIER, 0) + origin - terms.steps_in
-        return np.union1d(super().steps_read(terms, origin), earlier)
+        sampled = _sampled(terms, np.array(origin))
+        return np.union1d(super().steps_read(terms, origin), np.append(earlier, sampled))
+
+    def _scales(self, steps: Array, past: Array) -> Scales:
+        """A new station's level is not its usual value just now, which may be a daily jam's."""
+        scales = super()._scales(steps, past)
+        if not (is_new := np.isnan(self._levels) & self._lasts).any():
+            return scales
+        sampled = _sampled(self.terms, steps[:, self.terms.steps_in])
+        mean = _mean(by_station(self.flows.at(sampled)))
+        level = np.where(is_new & (mean > self.least_level), mean, scales.level)
+        return scales._replace(level=level, unit=units_of(or_zero(scales.usual), level, self._kinds))
 
     def _by_scales(self, steps: Array, past: Array, reporting: Array, scales: Scales) -> Batch:
         batch, now = super()._by_scales(steps, past, reporting, scales), self.terms.steps_in
@@ -81,6 +95,7 @@ class RoadWindows(UsualDayWindows):
         told = np.zeros((windows, self.terms.slots, own.shape[2]), np.float32)
         told[:, slots] = own[:, speakers]
         return {
+            "known": np.ones_like(own[..., :1]),
             "own": own,
             "near": np.pad(own, [(0, 0), (0, 1), (0, 0)])[:, self._near],
             "far": np.tile(self._far, (windows, 1, 1)),
@@ -115,6 +130,13 @@ def _wiring(flows: Flows, terms: TrafficTerms) -> tuple[Array, Array, Array]:
         if own in places and (tag := tag_of(own)) in slots and tag_of(other) in slots
     }
     return near, far, np.array(sorted(speaking), np.int64).reshape(-1, 2).T
+
+
+def _sampled(terms: TrafficTerms, origins: Array) -> Array:
+    """Steps from all over the whole days before each origin, along a new last axis."""
+    before = np.linspace(DAY * _SAMPLED_DAYS, 0, _SAMPLES, endpoint=False).astype(np.int64)
+    steps = terms.grid.step_at(terms.grid.day(origins)[..., None] * DAY - before)
+    return np.asarray(np.minimum(steps, origins[..., None] - 1))
 
 
 def _filled(past: Array) -> Array:
