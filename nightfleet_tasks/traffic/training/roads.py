@@ -10,11 +10,11 @@ from nightfleet_core.values import Array, Arrays
 from nightfleet_core.workdays import Calendar
 from nightfleet_tasks.traffic.records.channel_kinds import kind_of
 from nightfleet_tasks.traffic.records.clock import DAY
-from nightfleet_tasks.traffic.training.usual import units_of
 from nightfleet_tasks.traffic.records.series import or_zero, ratio
 from nightfleet_tasks.traffic.training.borders import tag_of
 from nightfleet_tasks.traffic.training.grid import Flows
 from nightfleet_tasks.traffic.training.terms import TrafficTerms
+from nightfleet_tasks.traffic.training.usual import units_of
 from nightfleet_tasks.traffic.training.windows import (
     RULE,
     SUMMARY_SHAPE,
@@ -64,7 +64,9 @@ class RoadWindows(UsualDayWindows):
         sampled = _sampled(self.terms, steps[:, self.terms.steps_in])
         mean = _mean(by_station(self.flows.at(sampled)))
         level = np.where(is_new & (mean > self.least_level), mean, scales.level)
-        return scales._replace(level=level, unit=units_of(or_zero(scales.usual), level, self._kinds))
+        return scales._replace(
+            level=level, unit=units_of(or_zero(scales.usual), level, self._kinds)
+        )
 
     def _by_scales(self, steps: Array, past: Array, reporting: Array, scales: Scales) -> Batch:
         batch, now = super()._by_scales(steps, past, reporting, scales), self.terms.steps_in
