@@ -2,6 +2,7 @@
 
 import shutil
 import ssl
+import subprocess
 
 import pytest
 
@@ -51,7 +52,9 @@ def test_a_running_device_follows_and_the_broker_refuses_the_old_key(tmp_path, b
     with LocalFleet(tmp_path / "fleet", broker) as fleet:
         add_villages(fleet, "east")
         hub = fleet.coordinator
-        thief = Home.open(shutil.copytree(hub.folder, tmp_path / "leaked"))
+        # To close a copied database's file here would drop this process's locks on it.
+        subprocess.run(["cp", "-a", hub.folder, tmp_path / "leaked"], check=True)
+        thief = Home.open(tmp_path / "leaked")
         replace_under(fleet, "east")
 
         thief.credentials.authority.write_text(authority_of(hub))
