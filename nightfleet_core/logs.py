@@ -8,7 +8,7 @@ from io import TextIOWrapper
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
-from nightfleet_core.storage.owner import give_to_folders_owner
+from nightfleet_core.storage.owner import home_opener
 
 LOG_FILE = "nightfleet.log"
 MAX_LOG_BYTES = 2**20
@@ -36,9 +36,7 @@ def start_logging(home: Path, *, rotates: bool = True) -> None:
 
 class _File(RotatingFileHandler):
     def _open(self) -> TextIOWrapper:
-        file = super()._open()
-        give_to_folders_owner(Path(self.baseFilename))
-        return file
+        return open(self.baseFilename, "a", encoding=self.encoding, opener=home_opener)
 
     def emit(self, record: logging.LogRecord) -> None:
         try:

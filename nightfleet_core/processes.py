@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from nightfleet_core.storage.owner import give_to_folders_owner
+from nightfleet_core.storage.owner import home_opener
 
 _PR_SET_PDEATHSIG = 1
 _STOP_SECONDS = 10
@@ -24,9 +24,9 @@ def die_with_parent() -> None:
 def start_child(command: Sequence[str | Path], log: Path) -> subprocess.Popen[bytes]:
     """Call it from the main thread: Linux ties the child to the thread that starts it."""
 
-    log.write_bytes(b"")
-    give_to_folders_owner(log)
-    with log.open("ab") as output:  # appending, so that the file can be emptied under the child
+    empty_log(log)
+    # Appending, so that the file can be emptied under the child.
+    with open(log, "ab", opener=home_opener) as output:
         return subprocess.Popen(
             command,
             stdin=subprocess.DEVNULL,
@@ -36,6 +36,10 @@ def start_child(command: Sequence[str | Path], log: Path) -> subprocess.Popen[by
             start_new_session=True,
             preexec_fn=die_with_parent,
         )
+
+
+def empty_log(log: Path) -> None:
+    open(log, "wb", opener=home_opener).close()
 
 
 def stop_children(children: Iterable[subprocess.Popen[bytes]]) -> None:

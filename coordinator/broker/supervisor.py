@@ -1,7 +1,6 @@
 """Starts Mosquitto or the embedded broker, and starts it again when it dies."""
 
 import logging
-import os
 import resource
 import socket
 import subprocess
@@ -15,7 +14,7 @@ from coordinator.home.authority import Authority
 from coordinator.home.folder import Home
 from coordinator.members.members import revoked_addresses
 from nightfleet_core.errors import Refusal
-from nightfleet_core.processes import last_words, start_child, stop_children
+from nightfleet_core.processes import empty_log, last_words, start_child, stop_children
 from nightfleet_core.protocol.addresses import HostPort
 from nightfleet_core.storage.blobs import write_atomically
 from nightfleet_core.trust import keys
@@ -96,7 +95,7 @@ class Broker:
         if self._process.poll() is None:
             with suppress(FileNotFoundError):
                 if self._log.stat().st_size > MAX_LOG_BYTES:
-                    os.truncate(self._log, 0)
+                    empty_log(self._log)
         elif time.monotonic() > self._started_at + RESTART_SECONDS:
             log.warning("The broker stopped, and is started again. %s", last_words(self._log))
             self._start()

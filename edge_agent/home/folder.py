@@ -1,6 +1,5 @@
 """The agent's folder: who the device is, and where its keys, records and models lie."""
 
-import os
 import shlex
 import shutil
 import sqlite3
@@ -26,7 +25,7 @@ from nightfleet_core.protocol.names import file_name_of
 from nightfleet_core.storage.blobs import FolderBlobs, write_atomically
 from nightfleet_core.storage.database import DatabaseRefusal, open_database
 from nightfleet_core.storage.faults import is_damage
-from nightfleet_core.storage.owner import give_to_folders_owner, make_folder
+from nightfleet_core.storage.owner import make_folder, touch
 from nightfleet_core.terms import Holdings
 from nightfleet_core.trust.tls import Credentials
 from nightfleet_core.values import Value
@@ -126,13 +125,6 @@ class Home:
         """It lies there until the agent sets about renewing its outputs."""
         return self.folder / "outputs.due"
 
-    def write(self, path: Path, data: bytes, mode: int = 0o600) -> None:
-        """A file that the agent can read, also when a command is run as root."""
-        write_atomically(path, data, mode)
-        if os.geteuid() == 0 and (owner := self.folder.stat()).st_uid != 0:
-            with suppress(PermissionError):  # a container's root may lack the right
-                os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
-
     def scratch(self) -> TemporaryDirectory[str]:
         """For records on their way in. Only a running agent has any."""
         return TemporaryDirectory(dir=self.folder, prefix=_SCRATCH)
@@ -220,8 +212,7 @@ class Home:
         """Tell a running agent that the task's records have changed."""
         try:
             make_folder(self.folder / "records")
-            (self.folder / IMPORT_MARK).touch()
-            give_to_folders_owner(self.folder / IMPORT_MARK)
+            touch(self.folder / IMPORT_MARK)
         finally:
             self.events.announce(RecordsChanged(task))
 
@@ -229,7 +220,7 @@ class Home:
         """Earlier answers may name the household."""
         self.report_file.unlink(missing_ok=True)
         with suppress(OSError):
-            self.forget_mark.touch()
+            touch(self.forget_mark)
             self.note_import(task)
 
     def last_import(self) -> int:

@@ -20,6 +20,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 from edge_agent.home.folder import Home
 from nightfleet_core.errors import Refusal
 from nightfleet_core.protocol.lockers import MAX_ENTRY_BYTES
+from nightfleet_core.storage.blobs import write_atomically
 from nightfleet_core.trust import keys
 from nightfleet_core.trust.tls import Credentials
 from nightfleet_core.values import Value
@@ -43,7 +44,7 @@ class ForgottenList:
     """The forgets and readmissions of one device, each sealed with that device's secret."""
 
     def __init__(self, home: Home) -> None:
-        self._home, self._folder = home, home.credentials.folder
+        self._folder = home.credentials.folder
 
     @property
     def locker(self) -> str:
@@ -81,7 +82,7 @@ class ForgottenList:
         if new := {text for text, _ in self._sound(texts)} - set(_texts_in(self._folder)):
             self.keep_secret()
         for text in new:
-            self._home.write(self._folder / f"{_PREFIX}{_id_of(text)}", text.encode())
+            write_atomically(self._folder / f"{_PREFIX}{_id_of(text)}", text.encode())
         return len(new)
 
     def take_from(self, other_home: Path) -> list[ForgottenEntry]:
@@ -99,7 +100,7 @@ class ForgottenList:
     def keep_secret(self) -> None:
         """It follows from the device's first key, and must outlast that key."""
         if _stored_secret(self._folder) is None:
-            self._home.write(self._folder / _SECRET_FILE, self._secret)
+            write_atomically(self._folder / _SECRET_FILE, self._secret)
 
     @cached_property
     def _secret(self) -> bytes:

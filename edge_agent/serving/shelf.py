@@ -25,7 +25,7 @@ from nightfleet_core.plugins import find_task
 from nightfleet_core.privacy.floor import LEAST_CROWD
 from nightfleet_core.protocol.messages import SummaryWanted, leaving
 from nightfleet_core.storage.blobs import holds, write_atomically
-from nightfleet_core.storage.owner import give_to_folders_owner
+from nightfleet_core.storage.owner import make_folder
 from nightfleet_core.task import Answer, PeerSum
 from nightfleet_core.values import Array
 
@@ -83,8 +83,7 @@ class Shelf:
             path.unlink(missing_ok=True)
             log.info("No longer serving %s.", job)
         else:
-            path.parent.mkdir(exist_ok=True)
-            give_to_folders_owner(path.parent)
+            make_folder(path.parent, 0o777)
             write_atomically(path, installed.served.file_in_pieces(), mode=0o644)
             log.info("Serving release %d of %s.", installed.order.release, job)
             if installed.served.in_place_of:

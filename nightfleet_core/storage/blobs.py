@@ -253,11 +253,11 @@ def _replace(path: Path, pieces: Pieces, mode: int, *, flushes: bool) -> None:
     try:
         with os.fdopen(descriptor, "wb") as file:
             os.fchmod(descriptor, mode)
+            give_to_folders_owner(Path(temporary))
             file.writelines(pieces)
             file.flush()
             if flushes:
                 os.fsync(descriptor)
-        give_to_folders_owner(Path(temporary))
         Path(temporary).replace(path)
     finally:
         Path(temporary).unlink(missing_ok=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from sqlite_utils import Database, Migrations
 
 from nightfleet_core.errors import Refusal
-from nightfleet_core.storage.owner import give_to_folders_owner
+from nightfleet_core.storage.owner import touch
 
 _BUSY_SECONDS = 30
 _OLDEST_SQLITE = 3, 35  # for RETURNING, DROP COLUMN, and ON CONFLICT without a target
@@ -29,8 +29,7 @@ def open_database(path: Path | None, migrations: Migrations) -> Database:
     """
     check_sqlite()
     if path is not None and not path.exists():
-        path.touch(mode=0o600)  # SQLite gives its side files the same mode, and the same owner
-        give_to_folders_owner(path)
+        touch(path, 0o600)  # SQLite gives its side files the same mode, and the same owner
     try:
         db = _connect(path)
         _migrate(db, migrations, path)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from nightfleet_core.errors import Refusal
-from nightfleet_core.storage.owner import give_to_folders_owner
+from nightfleet_core.storage.owner import home_opener
 
 _LOCK_FILE = "run.lock"
 
@@ -33,9 +33,7 @@ def is_running(home: Path) -> bool:
 
 
 def _opened(home: Path) -> IO[str]:
-    file = (home / _LOCK_FILE).open("a")
-    give_to_folders_owner(home / _LOCK_FILE)
-    return file
+    return open(home / _LOCK_FILE, "a", opener=home_opener)
 
 
 def _try_lock(file: IO[str], kind: int) -> bool:

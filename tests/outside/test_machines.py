@@ -4,6 +4,7 @@ import os
 import re
 import sqlite3
 import sys
+import tempfile
 import tomllib
 from pathlib import Path
 
@@ -15,10 +16,15 @@ from coordinator.broker.supervisor import Broker
 from coordinator.home.folder import Home
 from edge_agent.health.conditions import temperature_c
 from edge_agent.records.ingesting import ingest
+from edge_agent.serving.live.forgetting import renew_from_a_command
 from nightfleet.local_fleet import LocalFleet
 from nightfleet_core.errors import Refusal
+from nightfleet_core.logs import LOG_FILE, _File
+from nightfleet_core.processes import start_child
+from nightfleet_core.storage.lock import is_running
 from nightfleet_core.storage.owner import leaving_nothing_to_root
 from nightfleet_core.tables.options import ReadOptions
+from nightfleet_core.task import Answer
 from tests.fleet.doors import household, write_doors
 from tests.fleet.shell import eventually, log_of
 from tests.outside.commands import here
@@ -141,7 +147,77 @@ def test_no_file_is_given_away_that_was_roots_before_or_lies_outside(tmp_path):
         file.touch()
     with leaving_nothing_to_root(home):
         (home / "folder").symlink_to(outside)
+        os.lchown(home / "folder", SERVICE, SERVICE)
         (home / "twin").hardlink_to(outside / "secret")
         (home / "new").touch()
     assert sorted(of_root(home)) == ["guarded.toml", "twin"]
     assert (outside.stat().st_uid, of_root(outside)) == (0, ["secret"])
+
+
+@pytest.fixture
+def served():
+    """A service's home, beside a folder of root's. The service can reach both."""
+    with tempfile.TemporaryDirectory() as both:
+        Path(both).chmod(0o755)
+        (system := Path(both, "system")).mkdir()
+        (system / "secret").write_text("root's")
+        given_to_the_service((home := new_home(Path(both, "east"))).folder)
+        yield home, system
+
+
+@as_root
+def test_a_link_that_takes_the_homes_place_during_a_command_gains_nothing(served):
+    home, system = served
+    with leaving_nothing_to_root(home.folder):
+        (home.folder / "new").write_text("for the service")
+        moved = home.folder.rename(home.folder.with_name("moved"))
+        home.folder.symlink_to(system)
+    assert (of_root(system), of_root(moved)) == (["secret"], [])
+
+
+@as_root
+def test_roots_file_stays_roots_under_any_name(served):
+    home, _ = served
+    (home.folder / "guarded.toml").write_text("root's")
+    with leaving_nothing_to_root(home.folder):
+        (home.folder / "guarded.toml").rename(home.folder / "run.lock")
+        is_running(home.folder)
+    assert of_root(home.folder) == ["run.lock"]
+
+
+@as_root
+@pytest.mark.parametrize("target", ["secret", "absent"])
+def test_root_writes_through_no_link_in_a_services_home(served, target):
+    home, system = served
+    writers = {
+        "run.lock": lambda: is_running(home.folder),
+        LOG_FILE: lambda: _File(home.folder / LOG_FILE).close(),
+        "broker.log": lambda: start_child(["true"], home.folder / "broker.log").wait(),
+        "outputs.due": lambda: home.note_forgetting("travel"),
+    } | ({"agent.db": home.store} if target == "absent" else {})
+    for name, write in writers.items():
+        (home.folder / name).symlink_to(system / target)
+        with pytest.raises(Refusal, match=f"{name} is a link"):
+            write()
+    assert [(each.name, each.read_text()) for each in system.iterdir()] == [("secret", "root's")]
+
+
+class Said(Answer):
+    def in_words(self):
+        return "at seven"
+
+
+@as_root
+def test_roots_forget_renews_only_the_outputs_that_the_service_may_write(served):
+    home, system = served
+    (home.folder / "settings.toml").write_text(
+        "".join(
+            f'[[outputs]]\ntask = "travel"\nfile = "{file}"\n'
+            for file in (system / "secret", "answer.json")
+        )
+    )
+    before = os.geteuid(), os.getegid(), os.getgroups()
+    renew_from_a_command(home, lambda *_: Said(release=1))
+    assert ((system / "secret").read_text(), of_root(system)) == ("root's", ["secret"])
+    assert (home.folder / "answer.json").stat().st_uid == SERVICE
+    assert (os.geteuid(), os.getegid(), os.getgroups()) == before

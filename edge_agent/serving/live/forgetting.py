@@ -3,7 +3,7 @@
 import json
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from functools import cache
 
 from edge_agent.home.folder import Home
@@ -22,6 +22,7 @@ from edge_agent.serving.live.site import Site
 from edge_agent.serving.shelf import Shelf, no_fleet
 from nightfleet_core.errors import Refusal
 from nightfleet_core.storage.lock import is_running
+from nightfleet_core.storage.owner import acting_as_owner
 from nightfleet_core.task import Answer
 
 _FAULTS = (Refusal, OSError, sqlite3.Error)
@@ -122,7 +123,7 @@ def renew_from_a_command(home: Home, predict: Predict | None = None) -> list[str
 def _put(home: Home, place: Place, answer: str, site: Site | None) -> bool:
     """An answer that cannot be put there still takes the older one away."""
     for text in dict.fromkeys([answer, ""]):
-        with suppress(*_FAULTS):
+        with suppress(*_FAULTS), nullcontext() if place.broker else acting_as_owner(home.folder):
             put_answer(home, place, text, site)
             return True
     return False

@@ -22,6 +22,7 @@ from edge_agent.serving.api import Predict
 from edge_agent.serving.live.site import Rejected, Site
 from nightfleet_core.dialling import cause_of
 from nightfleet_core.errors import Refusal
+from nightfleet_core.storage.blobs import write_atomically
 from nightfleet_core.task import Answer
 from nightfleet_core.values import Value
 
@@ -84,7 +85,7 @@ class UsedPlaces:
     """The places that were ever written to, whose lines may since have left the settings."""
 
     def __init__(self, home: Home) -> None:
-        self._home, self._file = home, home.folder / PLACES_FILE
+        self._file = home.folder / PLACES_FILE
         self._lock = threading.Lock()
 
     def all(self) -> list[Place]:
@@ -99,7 +100,7 @@ class UsedPlaces:
             places = [each for each in wanted if each.keeps_messages and each not in drop]
             if places != before:
                 text = _Places(places=places[-MAX_PLACES:]).model_dump_json(exclude_defaults=True)
-                self._home.write(self._file, text.encode())
+                write_atomically(self._file, text.encode())
 
 
 def put_answer(
@@ -113,7 +114,7 @@ def put_answer(
         # An empty message makes a broker drop the one that it retains.
         connected_to(place, site).deliver([(place.name, answer)], retain=True)
     elif answer:
-        home.write(home.folder / place.name, f"{answer}\n".encode(), 0o640)
+        write_atomically(home.folder / place.name, f"{answer}\n".encode(), 0o640)
     else:
         _remove_answer(home.folder / place.name)
 
