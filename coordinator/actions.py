@@ -75,10 +75,10 @@ class Actions:
     def confirm(self, device: str) -> None:
         confirmation.confirm(self.home, confirmation.Unconfirmed([device], [], []), self.who)
 
-    def save_job(self, job: Job, *, replace: bool = False) -> None:
-        jobs.add(self.home.store(), job, replace=replace)
+    def save_job(self, job: Job, *, replace: bool = False, is_edit: bool = False) -> None:
+        jobs.add(self.home.store(), job, replace=replace or is_edit)
         fields = job.model_dump_json(exclude_defaults=True, exclude={"scheduled_since"})
-        self._record("edited job" if replace else "added job", fields)
+        self._record("edited job" if is_edit else "added job", fields)
 
     def remove_job(self, job: str) -> None:
         jobs.remove(self.home.store(), job)

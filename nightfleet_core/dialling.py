@@ -40,6 +40,7 @@ class Proxy(HostPort):
             scheme = _SCHEMES[parts.scheme]
             if parts.path.strip("/") or parts.query or parts.fragment:
                 raise ValueError("a proxy has no path")
+            (parts.hostname or "").encode("idna")  # or it would fail only in the thread that dials
             return cls.model_validate(
                 {
                     "scheme": scheme,
@@ -61,7 +62,15 @@ class Proxy(HostPort):
         """The one that $https_proxy or $all_proxy names, unless $no_proxy exempts the host."""
         named = getproxies_environment()
         url = named.get("https") or named.get("all")
-        return cls.from_url(url) if url and not (to.is_loopback or proxy_bypass(str(to))) else None
+        if not url or to.is_loopback or proxy_bypass(str(to)):
+            return None
+        try:
+            return cls.from_url(url)
+        except Refusal as refusal:
+            raise Refusal(
+                f"{to} does not answer without a proxy, and the one in $https_proxy or $all_proxy "
+                f"cannot be used. {refusal}"
+            ) from None
 
     @classmethod
     def load(cls, path: Path) -> "Proxy | None":

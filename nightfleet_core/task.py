@@ -39,6 +39,7 @@ from nightfleet_core.values import Array, Arrays, Json, Value
 ROUTE = "route"  # a question that is no task's, and stands where a task's name does
 MAX_FILE_BYTES = 24 * 2**20  # in a question
 ADDED_LATER = "added later"  # marks a setting that releases and agents from before it lack
+FILE_OR_CODE = "file or code"  # marks a setting that may name one, which no form may then give
 
 
 class TaskSettings(Value):

@@ -109,6 +109,15 @@ def is_open(store: Store, made: Invite, now: float) -> bool:
     return bool(store.db.execute(query, [hash_of(made.token), now]).fetchall())
 
 
+def has_let_in(store: Store, name: str) -> bool:
+    """Whether the device of that name came by the name's newest invite, and not an earlier one."""
+    query = (
+        "select 1 from invites join keys on invite = token_hash and device = name "
+        "where name = ? and not revoked"
+    )
+    return bool(store.db.execute(query, [name]).fetchall())
+
+
 def withdraw(store: Store, name: str) -> None:
     """Void an invite. A device of that name stays in the fleet."""
     statement = "delete from invites where name = ? and uses_left"

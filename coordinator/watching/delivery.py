@@ -4,10 +4,9 @@ import json
 import logging
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from http.client import HTTPException
 from typing import TYPE_CHECKING
-from urllib.parse import unquote, urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 from urllib.request import HTTPRedirectHandler, Request, build_opener
 
 from coordinator.watching.concerns import Concern
@@ -47,25 +46,32 @@ def _service_of(url: str) -> "NotifyBase | None":
     for address, for_apprise in _REWRITTEN.items():
         if match := re.fullmatch(address, url):
             url = match.expand(for_apprise)
-    with suppress(ValueError):
-        parts = urlsplit(url)
-        if parts.scheme in ("http", "https") and not _READ_BY_APPRISE.fullmatch(
-            parts.hostname or ""
-        ):
-            return None
+    is_web = url.startswith(("http://", "https://"))
+    if is_web and not _READ_BY_APPRISE.fullmatch(_parts_of(url).hostname or ""):
+        return None
     from apprise import Apprise, AppriseAsset  # only now, since it loads some 200 services
 
-    logging.getLogger("apprise").propagate = False  # its lines may hold parts of the URL
+    # Their lines may hold the URL. Apprise's own are still read, for the cause of a failure.
+    logging.getLogger("apprise").propagate = False
+    logging.getLogger("urllib3").setLevel(logging.CRITICAL)
     nameplate = AppriseAsset(
         app_id="nightfleet", app_desc="nightfleet", image_url_mask="", async_mode=False
     )
-    if (service := Apprise.instantiate(url, nameplate)) is None:
+    # Those hosts have addresses for the plain form too, such as Discord's that ends in /slack.
+    if (service := Apprise.instantiate(url, nameplate)) is None and not is_web:
         raise Refusal(
             "That URL is neither a webhook's nor one that Apprise can read, and nothing changed. "
             "Give the whole https:// address that the service shows, or one such as "
             "dingtalk://SECRET@TOKEN or mailtos://USER:PASSWORD@HOST?to=ADDRESS."
         )
     return service
+
+
+def _parts_of(url: str) -> SplitResult:
+    try:
+        return urlsplit(url)
+    except ValueError:
+        return urlsplit("")
 
 
 def _notify(service: "NotifyBase", url: str, text: str) -> None:
@@ -122,8 +128,10 @@ def _refusal_in(reply: bytes) -> str | None:
 
 
 def _not_taken(url: str, cause: str) -> Refusal:
-    """A service may quote the token that it refuses."""
+    """A service may quote the token or the password that it refuses."""
     secrets = re.findall(r"[\w-]{8,}", unquote(url.partition("://")[2]))
+    if password := _parts_of(url).password:
+        secrets += password, unquote(password)
     for secret in sorted(secrets, key=len, reverse=True):
         cause = cause.replace(secret, "...")
     return Refusal(f"The webhook did not take the message: {cause[:300].rstrip('.')}.")

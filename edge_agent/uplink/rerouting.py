@@ -1,11 +1,13 @@
 """Changes the way to the coordinator: its address, its broker's, or the proxy between."""
 
 import logging
+from contextlib import suppress
 
 from edge_agent.home.folder import Home
 from edge_agent.uplink import https
-from nightfleet_core.dialling import Proxy, cause_of
+from nightfleet_core.dialling import Proxy, cause_of, dial
 from nightfleet_core.errors import Refusal
+from nightfleet_core.mqtt import CONNECT_SECONDS
 from nightfleet_core.protocol.addresses import BrokerAddress, HostPort
 from nightfleet_core.protocol.enrolment import AUTHORITY_PATH, SUCCESSION_PATH
 from nightfleet_core.trust import keys
@@ -16,13 +18,16 @@ log = logging.getLogger(__name__)
 
 
 def follow_broker(home: Home, named: BrokerAddress, *, is_connected: bool) -> None:
-    """Only when the coordinator changes its word, since an owner may have set another by hand."""
+    """Only when the coordinator changes its word, since an owner may have set another by hand.
+
+    An older home has no note of that word, so it leaves its broker only for one that answers.
+    """
     identity = home.reread().identity
     if named == identity.told_broker:
         return
-    if identity.told_broker is None and is_connected:  # it joined before this was noted
+    if identity.told_broker is None and (is_connected or named == identity.broker):
         home.change_identity(told_broker=named)
-    else:
+    elif identity.told_broker is not None or _answers(named, home.credentials.proxy()):
         log.info("The coordinator names the broker at %s.", named)
         home.change_identity(told_broker=named, broker=named)
 
@@ -55,6 +60,13 @@ def set_proxy(home: Home, proxy: Proxy | None, *, anyway: bool) -> None:
         home.credentials.proxy_file.unlink(missing_ok=True)
     else:
         proxy.save(home.credentials.proxy_file)
+
+
+def _answers(broker: BrokerAddress, proxy: Proxy | None) -> bool:
+    for node in broker.nodes:
+        with suppress(OSError, UnicodeError), dial(node, proxy, CONNECT_SECONDS):
+            return True
+    return False
 
 
 def _check_coordinator(home: Home, where: HostPort, proxy: Proxy | None) -> None:

@@ -7,7 +7,6 @@ from typing import Any
 import click
 
 from coordinator.actions import Actions
-from coordinator.home import audit
 from coordinator.home.database import Store
 from coordinator.home.folder import Home
 from coordinator.jobs import jobs
@@ -90,23 +89,18 @@ def _take_checkpoint(typed: Json) -> Checkpoint | None:
     return checkpoint
 
 
-def _save(home: Path, made: Job, checkpoint: Checkpoint | None, *, replace: bool) -> None:
+def _save(home: Path, made: Job, checkpoint: Checkpoint | None, **how: bool) -> None:
     opened = Home.open(home)
     if checkpoint is not None:
         if not checkpoint.check_against(made):
             note("The model depends on the devices' records, so the first night checks the file.")
         checkpoint.keep_in(opened.blobs())
-    jobs.add(opened.store(), made, replace=replace)
+    Actions(opened).save_job(made, **how)
     if checkpoint is not None:  # a running coordinator may have tidied it away meanwhile
         checkpoint.keep_in(opened.blobs())
 
 
-def _announce(verb: str, home: Path, store: Store, saved: Job, as_json: bool) -> None:
-    audit.record(
-        home,
-        f"{verb.lower()} job",
-        saved.model_dump_json(exclude_defaults=True, exclude={"scheduled_since"}),
-    )
+def _announce(verb: str, store: Store, saved: Job, as_json: bool) -> None:
     cautions = cautions_for(saved, store.devices())
     for caution in cautions:
         note(caution)
@@ -132,7 +126,7 @@ def add(name: str, task: str, replace: bool, home: Path, as_json: bool, **typed:
     fields["timezone"] = fields.get("timezone") or jobs.local_timezone()
     added = jobs.make_job(name, task, **fields, scheduled_since=time.time())
     _save(home, added, checkpoint, replace=replace)
-    _announce("Added", home, store, added, as_json)
+    _announce("Added", store, added, as_json)
 
 
 @job.command()
@@ -152,10 +146,10 @@ def edit(name: str, reset: tuple[str, ...], home: Path, as_json: bool, **typed: 
     store = Home.open(home).store()
     old, checkpoint = store.job(name), _take_checkpoint(typed)
     edited = jobs.edited(old, _changes(typed, None if "privacy" in reset else old), reset)
-    _save(home, edited, checkpoint, replace=True)
+    _save(home, edited, checkpoint, is_edit=True)
     if not edited.learns_as(old) and store.current_release(old.name):
         note("Its next night starts afresh. Devices serve the current release until then.")
-    _announce("Edited", home, store, edited, as_json)
+    _announce("Edited", store, edited, as_json)
 
 
 @job.command()

@@ -2,12 +2,13 @@
 
 import math
 import re
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from nightfleet_core.losses import LossSettings
 from nightfleet_core.tables.column_names import clean
+from nightfleet_core.task import FILE_OR_CODE
 
 FEWEST_ROWS = 50  # of a machine, to know its levels
 
@@ -44,7 +45,7 @@ class SeriesSettings(LossSettings):
     threshold: float = Field(
         5.5, gt=0, description="the score, in normal deviations, above which an alarm is raised"
     )
-    network: str | None = Field(
+    network: Annotated[str | None, FILE_OR_CODE] = Field(
         None, description="package.module:function, from sensors, steps and outputs to a module"
     )
     rate: float = Field(0.005, gt=0, le=1, description="of learning")

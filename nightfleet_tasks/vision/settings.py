@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from nightfleet_core.losses import LossSettings
-from nightfleet_core.task import ADDED_LATER
+from nightfleet_core.task import ADDED_LATER, FILE_OR_CODE
 from nightfleet_tasks.vision.records.pixels import MAX_SIDE, MIN_SIDE
 
 _UNITS = (16, 32, 128)
@@ -14,7 +14,7 @@ _UNITS = (16, 32, 128)
 class VisionSettings(LossSettings):
     """What an operator may set for the vision task."""
 
-    backbone: Annotated[str | None, ADDED_LATER] = Field(
+    backbone: Annotated[str | None, ADDED_LATER, FILE_OR_CODE] = Field(
         None,
         min_length=1,
         max_length=1000,

@@ -131,6 +131,38 @@ def test_a_wrong_field_of_a_job_is_refused_with_its_cause(admin, field, value, w
     assert admin.get("/api/jobs").json() == []
 
 
+@pytest.mark.parametrize(
+    ("task", "line", "is_taken"),
+    [
+        ("series", "network=package.module:0", False),
+        ("vision", "backbone=.", False),
+        ("series", "ranges=temperature:-20:50,flow:0:.5", True),
+    ],
+)
+def test_no_file_or_module_is_named_in_the_form_and_a_range_is(admin, task, line, is_taken):
+    fields = {"name": "b", "task": task, "at": "02:00", "timezone": "UTC", "settings": line}
+    response = admin.post("/job/new", data=fields)
+    admin.post("/job/remove", data={"job": "b"})
+    assert (response.status_code == 303) == is_taken
+    assert ("may name a file or code" in response.text) != is_taken
+
+
+def test_a_replacement_has_not_joined_just_because_the_old_device_is_there(stage):
+    token = Access(stage.home.folder).add_token("script", "admin")
+    headers, actions = {"Authorization": f"Bearer {token}"}, Actions(stage.home)
+
+    def page():
+        address = f"{stage.home.settings.dashboard}/invite?name=gate"
+        return httpx.get(address, headers=headers, trust_env=False).text
+
+    stage.join(actions.invite("gate"))
+    assert "has joined" in page()
+    actions.invite("gate", days=-1, replace=True)
+    assert "no longer open" in page()
+    actions.withdraw("gate")
+    assert "no longer open" in page()
+
+
 @pytest.mark.slow
 def test_an_edit_keeps_what_the_form_lacks_and_never_silently_starts_afresh(stage, phone):
     job = job_of(quorum=0.28, seed=7, tuning={"rate": 0.1}, fleet_only=True)

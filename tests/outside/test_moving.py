@@ -103,6 +103,16 @@ def test_a_broker_that_the_owner_set_by_hand_stays_until_the_coordinator_names_a
     assert east.reread().identity.broker == new
 
 
+def test_an_older_home_gives_up_the_owners_broker_only_for_one_that_answers(listening, joined, hub):
+    east, by_hand = joined("east"), hub.settings.mqtt.with_(port=9)
+    east.change_identity(broker=by_hand, told_broker=None)
+    renew(east, is_connected=False)
+    assert east.reread().identity.broker == by_hand
+    with hub.listen(hub.settings.mqtt.port, "MQTT"):
+        renew(east, is_connected=False)
+    assert east.reread().identity.broker == hub.settings.mqtt
+
+
 def test_the_addresses_leave_a_hellos_checksum_as_an_older_coordinator_reckons_it():
     hello = m.Hello(version="1", profile={}, holdings={}, serving={})
     assert hello.with_(addresses=(HostPort(host="a", port=1),)).checksum() == hello.checksum()

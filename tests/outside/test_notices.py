@@ -14,6 +14,7 @@ from apprise.plugins.dingtalk import NotifyDingTalk
 from apprise.plugins.wecombot import NotifyWeComBot
 from requests.adapters import HTTPAdapter
 
+from coordinator.watching import delivery
 from coordinator.watching.concerns import Concern
 from coordinator.watching.delivery import post
 from nightfleet_core.errors import Refusal
@@ -67,6 +68,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.heard.append((self.path, body))
         status, reply = self.server.answer
         self.send_response(status)
+        for name, value in self.server.more_headers:
+            self.send_header(name, value)
         self.end_headers()
         self.wfile.write((reply if isinstance(reply, str) else json.dumps(reply)).encode())
 
@@ -89,7 +92,7 @@ def service(monkeypatch):
 
     with HTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.url, server.heard = f"http://127.0.0.1:{server.server_port}", []
-        server.answer = 200, ""
+        server.answer, server.more_headers = (200, ""), []
         monkeypatch.setenv("no_proxy", "*")
         monkeypatch.setattr(socket, "getaddrinfo", only_here)
         monkeypatch.setattr(HTTPAdapter, "send", redirected)
@@ -145,6 +148,25 @@ def test_a_plain_webhook_keeps_its_form_and_a_refusal_in_its_reply_counts(servic
             post(url, "a <b>", [concern])
         assert TOKEN not in str(refused.value)
     assert service.heard[0][1] == {"text": "a &lt;b&gt;", "concerns": [concern.model_dump()]}
+
+
+def test_an_https_address_that_apprise_cannot_read_stays_a_plain_webhook(monkeypatch):
+    posted = []
+    monkeypatch.setattr(delivery, "_post_json", lambda *given: posted.append(given))
+    post(url := f"https://discord.com/api/webhooks/123456/{TOKEN}/slack", TEXT)
+    assert posted == [(url, {"text": TEXT, "concerns": []})]
+
+
+def test_no_library_logs_the_address_when_a_reply_is_malformed(service, caplog):
+    service.answer, service.more_headers = (200, "ok"), [("not a name", "")]
+    post(SERVICES["Slack"][0], TEXT)
+    assert TOKEN not in caplog.text
+
+
+@pytest.mark.parametrize(("written", "password"), [("s3same", "s3same"), ("a%40b!c+d", "a@b!c+d")])
+def test_a_refusal_quotes_no_password_however_short(written, password):
+    refusal = delivery._not_taken(f"mailtos://ops:{written}@hub", f"{password} {written} fail")
+    assert str(refusal).endswith(": ... ... fail.")
 
 
 class MailServer(Relay):

@@ -100,7 +100,10 @@ def test_a_proxy_is_read_as_people_write_it(url, read):
 
 @pytest.mark.parametrize(
     "url",
-    ["https://a:sesame@p:1", "http://a:sesame/1@p:1", "http://a:1#sesame@p", "p:0", "http://"],
+    [
+        *("https://a:sesame@p:1", "http://a:sesame/1@p:1", "http://a:1#sesame@p", "p:0", "http://"),
+        "http://a:sesame@proxy..example.org:1",
+    ],
 )
 def test_another_is_refused_without_its_password(url):
     with pytest.raises(Refusal, match="socks5://HOST:PORT") as refused:
@@ -113,3 +116,11 @@ def test_the_shells_proxy_is_never_for_this_machine(monkeypatch):
     monkeypatch.setenv("no_proxy", "")
     assert Proxy.of_environment(HostPort(host="localhost", port=1)) is None
     assert Proxy.of_environment(HostPort(host="hub.invalid", port=1)).port == 9
+
+
+def test_a_shells_proxy_of_another_kind_is_named_as_the_cause(monkeypatch):
+    monkeypatch.setenv("https_proxy", "socks4://a:sesame@127.0.0.1:9")
+    monkeypatch.setenv("no_proxy", "")
+    with pytest.raises(Refusal, match=r"hub.invalid:1 does not answer.*\$https_proxy") as refused:
+        Proxy.of_environment(HostPort(host="hub.invalid", port=1))
+    assert "sesame" not in str(refused.value)

@@ -40,7 +40,7 @@ def routes() -> APIRouter:
             invite=_open_invite(visitor, name),
             text=made and made.as_text(),
             former_tags=store.tags_of(name),
-            has_joined=invites.address_in_force(store, name) is not None,
+            has_joined=invites.has_let_in(store, name),
         )
 
     @router.post("/invite")

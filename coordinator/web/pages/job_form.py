@@ -20,15 +20,17 @@ from coordinator.web.pages.tag_lists import read_tags, write_tags
 from coordinator.web.rendering import go_to, render
 from coordinator.web.visitors import Admin, Editor, Fields, Visitor
 from nightfleet_core.errors import Refusal
-from nightfleet_core.plugins import find_method, installed
+from nightfleet_core.plugins import find_method, find_task, installed
+from nightfleet_core.task import FILE_OR_CODE
 from nightfleet_core.values import Json
 
 router = APIRouter(include_in_schema=False)
 
 _NUMBERS = ("rounds", "window_minutes", "quorum", "deadline_seconds", "sample")
 _OWN_FIELDS = ("country", "timezone")  # settings that are not in the box of settings
-# A login must not be enough to make the coordinator open a file or import a module.
-_FILE_OR_CODE = re.compile(r"[/\\]|:(?![0-9])")
+# A login must not be enough to make the coordinator open a file or import a module. Our tasks
+# mark such settings, and in a user's they are known by their looks.
+_LIKE_FILE_OR_CODE = re.compile(r"[/\\]|:(?![-+.0-9])|^~|^\.+$|^[^\W\d][\w.]*:\w+$")
 
 
 @router.get("/job/new")
@@ -41,9 +43,9 @@ def ask_for_job(visitor: Editor) -> Response:
 @router.post("/job/new")
 def add_job(visitor: Admin, fields: Fields) -> Response:
     try:
-        name = fields.get("name", "").strip()
-        given: Json = _values_of(fields, {}) | {"compress": True, "scheduled_since": time.time()}
-        job = jobs.make_job(name, fields.get("task", ""), **given)
+        name, task = fields.get("name", "").strip(), fields.get("task", "")
+        given = _values_of(fields, task, {})
+        job = jobs.make_job(name, task, **given, compress=True, scheduled_since=time.time())
         visitor.actions.save_job(job)
     except Refusal as refusal:
         return _form(visitor, None, fields, str(refusal))
@@ -67,14 +69,14 @@ def edit_job(visitor: Admin, fields: Fields) -> Response:
         job = _edited(old, fields)
         if not job.learns_as(old) and store.current_release(old.name) and "afresh" not in fields:
             return _form(visitor, old, fields, starts_afresh=True)
-        visitor.actions.save_job(job, replace=True)
+        visitor.actions.save_job(job, is_edit=True)
     except Refusal as refusal:
         return _form(visitor, old, fields, str(refusal))
     return go_to("/job", name=job.name, saved="yes")
 
 
 def _edited(old: Job, fields: Mapping[str, str]) -> Job:
-    shown, given = _fields_of(old), _values_of(fields, old.settings)
+    shown, given = _fields_of(old), _values_of(fields, old.task, old.settings)
     if given["timezone"] == old.timezone and "timezone" not in old.settings:
         del given["settings"]["timezone"]  # which would make the job start afresh
     elif given["timezone"] == old.timezone:
@@ -101,12 +103,12 @@ def _fields_of(job: Job) -> dict[str, str]:
     return fields | {"version": hashlib.sha256(repr(fields).encode()).hexdigest()[:16]}
 
 
-def _values_of(fields: Mapping[str, str], old_settings: Json) -> Json:
+def _values_of(fields: Mapping[str, str], task: str, old_settings: Json) -> Json:
     """The arguments of `make_job`. None stands for a default."""
     if not re.fullmatch(r"([01][0-9]|2[0-3]):[0-5][0-9]", at := fields.get("at", "")):
         raise Refusal(_("Give the hour as HH:MM, such as 02:00."))
     values: Json = {key: _number(fields.get(key, "")) for key in _NUMBERS}
-    zone, settings = fields.get("timezone", "").strip(), _settings(fields, old_settings)
+    zone, settings = fields.get("timezone", "").strip(), _settings(fields, task, old_settings)
     return values | {
         "quorum": values["quorum"] and values["quorum"] / 100,
         "method": fields.get("method"),
@@ -118,8 +120,9 @@ def _values_of(fields: Mapping[str, str], old_settings: Json) -> Json:
     }
 
 
-def _settings(fields: Mapping[str, str], old: Json) -> Json:
+def _settings(fields: Mapping[str, str], task: str, old: Json) -> Json:
     settings: Json = {}
+    known = find_task(task).settings_type.model_fields
     if country := fields.get("country"):
         settings["country"] = (
             old["country"] if str(old.get("country")).upper() == country else country
@@ -130,7 +133,8 @@ def _settings(fields: Mapping[str, str], old: Json) -> Json:
         if not equals:
             raise Refusal(_("A setting is NAME=VALUE, and this has no =: %(line)s", line=line))
         is_kept = key in old and text == _text_of(old[key])
-        if not is_kept and _FILE_OR_CODE.search(text):
+        is_marked = key in known and FILE_OR_CODE in known[key].metadata
+        if not is_kept and (is_marked or _LIKE_FILE_OR_CODE.search(text)):
             why = _("%(name)s may name a file or code, so it is set on the coordinator", name=key)
             raise Refusal(f"{why}: nightfleet job edit NAME --set NAME=VALUE")
         settings[key] = old[key] if is_kept else text
