@@ -10,6 +10,7 @@ from nightfleet_core.footprint import FLOAT_BYTES, Footprint, footprint_of
 from nightfleet_core.methods.method import Method
 from nightfleet_core.methods.mscfl.signature import MAX_BATCHES
 from nightfleet_core.models.costs import Costs
+from nightfleet_core.models.graphs import Layout
 from nightfleet_core.plugins import AnyTask
 from nightfleet_core.values import Json
 
@@ -37,6 +38,7 @@ class Workload:
     examples: int | None = None
     details: Json = field(default_factory=dict)
     costs: Costs = field(default_factory=Costs)  # of its model, once that is compiled
+    layout: Layout | None = None  # likewise
 
     @property
     def is_prunable(self) -> bool:
@@ -75,7 +77,7 @@ def needs_of(profile: Profile, work: Workload, whole: Footprint, kept: Footprint
     down, up = FLOAT_BYTES * whole.weights, FLOAT_BYTES * kept.weights
     extra = _GRAPH_BYTES + down * (_LAST_SCORES + work.method.needs_untrained)
     cost = work.task.round_cost() if work.method.exchanges else None
-    summary = cost.summary_bytes if cost else 0
+    summary = (cost.under(work.layout) if work.layout else cost).summary_bytes if cost else 0
     # On a slow link only one step of a round exchanges. On a fast, metered one they all do.
     fewest, most = (
         2 * steps * work.rounds + passes * kept.held_out_batches if cost else 0

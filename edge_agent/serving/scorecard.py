@@ -1,7 +1,7 @@
 """A device's scorecard and alarms, as its API, its commands and its own page show them."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import groupby
 
@@ -20,12 +20,19 @@ NO_SCORES = (
 )
 
 _CLOSED_ALARMS, _ROWS_ON_PAGE, _DAYS_ON_PAGE, _TICKS = 200, 14, 92, 5
-_MEAN, _SHARE, _SIGNED, _COUNT = "{:,.2f}", "{:.1%}", "{:+.1%}", "{:,}"
+_SHARE, _SIGNED, _COUNT = "{:.1%}".format, "{:+.1%}".format, "{:,}".format
+
+
+def _mean(error: float) -> str:
+    """An occupancy's errors may all lie below a hundredth."""
+    return f"{error:.5f}" if 0 < error < 0.1 else f"{error:,.2f}"
+
+
 # Each with its header, its format, and the figure without which it does not apply.
-_COLUMNS = {
+_COLUMNS: dict[str, tuple[str, Callable[[float], str], str]] = {
     "values": ("values", _COUNT, "values"),
-    "mae": ("error", _MEAN, "values"),
-    "baseline_mae": ("rule's error", _MEAN, "values"),
+    "mae": ("error", _mean, "values"),
+    "baseline_mae": ("rule's error", _mean, "values"),
     "bias": ("bias", _SIGNED, "values"),
     "coverage": ("in interval", _SHARE, "coverage"),
     "accuracy": ("right", _SHARE, "choices"),
@@ -87,7 +94,7 @@ def scorecard_table(card: Json, days: int) -> Table:
 
     def row(title: str, makers: str, figures: Json) -> list[str]:
         cells = [
-            "-" if figures[name] is None else form.format(figures[name])
+            "-" if figures[name] is None else form(figures[name])
             for name, (_, form, _) in columns.items()
         ]
         return [title, makers, *cells]
@@ -117,7 +124,7 @@ def scorecard_remarks(card: Json) -> list[str]:
 def _verdicts(card: Json) -> Iterator[str]:
     """Who won in all, and on how many days, which shows whether that may be chance."""
     for name, sign, form, words in (
-        ("mae", -1, _MEAN, "with an error of"),
+        ("mae", -1, _mean, "with an error of"),
         ("accuracy", 1, _SHARE, "being right in"),
     ):
         if not (days := [day for day in card["days"] if day[name] is not None]):
@@ -125,7 +132,7 @@ def _verdicts(card: Json) -> Iterator[str]:
         *leads, lead = (
             sign * (each[name] - each[f"baseline_{name}"]) for each in (*days, card["total"])
         )
-        ours, theirs = (form.format(card["total"][key]) for key in (name, f"baseline_{name}"))
+        ours, theirs = (form(card["total"][key]) for key in (name, f"baseline_{name}"))
         outcome = "tied with" if ours == theirs else "beat" if lead > 0 else "lost to"
         how_often = f"They won on {sum(each > 0 for each in leads):,} of {len(days):,} days."
         yield (
@@ -168,7 +175,7 @@ def day_sections(home: Home, keeper: Scorekeeper, tasks: Sequence[str]) -> list[
 def _on_page(card: Json) -> list[Element]:
     total, days = card["total"], card["days"]
     figures = {
-        header.capitalize(): form.format(total[name])
+        header.capitalize(): form(total[name])
         for name, (header, form, needs) in _COLUMNS.items()
         if total[needs] and total[name] is not None
     }

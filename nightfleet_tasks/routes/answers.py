@@ -59,7 +59,7 @@ class Trip:
             destination=self.destination.name,
             wished=self.wished,
             uses_forecasts=uses_forecasts,
-            advice=advice(best, self.wished, uses_forecasts, language),
+            advice=advice(best, self.wished, uses_forecasts, language, self._closed(plan.plain)),
             best=best,
             alternatives=[self._route(plan, *each) for each in plan.alternatives()],
             cautions=[*self.network.notes, *self._cautions(plan, outlooks, renamed)],
@@ -93,7 +93,11 @@ class Trip:
             minutes_saved=round(plan.plain.minutes - journey.minutes, 1),
             crowding_saved=round(1 - crowded / usual, 3) if usual else None,
             legs=self._legs(journey),
+            closed=self._closed(journey),
         )
+
+    def _closed(self, journey: Journey) -> list[str]:
+        return [self.network.names.get(point, point) for point in journey.closed]
 
     def _legs(self, journey: Journey) -> list[Leg]:
         def line_of(step: Step) -> str | None:

@@ -29,7 +29,10 @@ class Outlook(NamedTuple):
 
     starts: Array
     ends: Array
-    values: Array
+    values: Array  # NaN while the station is closed
+
+    def where(self, is_kept: Array) -> "Outlook":
+        return Outlook(*(its[is_kept] for its in self))
 
     def over(self, other: "Outlook") -> "Outlook":
         """These steps, and the other's before and after them."""
@@ -51,7 +54,7 @@ def outlooks_of(forecasts: Iterable[Forecast]) -> Outlooks:
     for each in forecasts:
         if each.minutes > 0:
             start = minutes_of(each.time)
-            row = start, start + each.minutes, max(each.prediction, 0)
+            row = start, start + each.minutes, np.nan if each.closed else max(each.prediction, 0)
             rows[each.station, each.channel].append(row)
     return {key: Outlook(*np.array(sorted(its)).T) for key, its in rows.items()}
 
@@ -84,9 +87,14 @@ class Conditions:
         self._first = int(wish) - _BEFORE
         self._minutes = midnight + self._first + np.arange(_BEFORE + _AFTER)
         found = defaultdict[Kind, dict[str, list[Outlook]]](dict)
+        self._closed: dict[str, Array] = {}  # by minute
         for (name, channel), outlook in outlooks.items():
             if (station := locate(name)) is not None and outlook.covers(midnight + wish):
-                found[kind_of(channel)].setdefault(station, []).append(outlook)
+                self._note_closures(station, outlook.where(np.isnan(outlook.values)))
+                # A travel time of 0 is no measurement.
+                is_known = outlook.values > 0 if kind_of(channel) == "time" else outlook.values >= 0
+                if is_known.any():
+                    found[kind_of(channel)].setdefault(station, []).append(outlook.where(is_known))
 
         self._paces = self._paces_of(found["speed"], "speed") | self._paces_of(
             found["time"], "time"
@@ -105,11 +113,18 @@ class Conditions:
 
     @property
     def stations(self) -> set[str]:
-        return self._paces.keys() | self._crowds.keys()
+        return self._paces.keys() | self._crowds.keys() | self._closed.keys()
 
     @property
     def has_crowding(self) -> bool:
         return bool(self._crowds)
+
+    @property
+    def has_closures(self) -> bool:
+        return bool(self._closed)
+
+    def is_closed(self, point: str, clock: float) -> bool:
+        return point in self._closed and bool(self._closed[point][self._index(clock)])
 
     def slowdown(self, points: Sequence[str], clock: float, speed: float | None) -> float:
         """By how much a link's minutes grow. `speed` is the one at which they hold, if known."""
@@ -129,6 +144,12 @@ class Conditions:
                 total += self._crowds.get(point, self._usual_crowd).item(index)
         return total / len(points)
 
+    def _note_closures(self, station: str, closed: Outlook) -> None:
+        if closed.starts.size:
+            begun = np.searchsorted(closed.starts, self._minutes, "right")
+            is_closed = (begun > 0) & (self._minutes < closed.ends[begun - 1])
+            self._closed[station] = is_closed | self._closed.get(station, False)
+
     def _index(self, clock: float) -> int:
         return min(max(round(clock) - self._first, 0), _BEFORE + _AFTER - 1)
 
@@ -138,15 +159,15 @@ class Conditions:
     def _paces_of(self, stations: dict[str, list[Outlook]], kind: Kind) -> dict[str, _Pace]:
         paces = {}
         for station, outlooks in stations.items():
-            # A travel time of 0 is no measurement, and its unit does not matter in a ratio.
             if not (usable := [each for each in outlooks if each.values.any()]):
+                paces[station] = _Pace(np.full(self._minutes.size, float(_SLOWEST)), None)
                 continue
             now = np.mean([self._by_minute(each, each.values) for each in usable], 0)
             if kind == "speed":
                 top = float(np.mean([each.values.max() for each in usable]))
                 paces[station] = _Pace(top / now.clip(top / _SLOWEST), top)
             else:
-                least = np.mean([each.values[each.values > 0].min() for each in usable])
+                least = np.mean([each.values.min() for each in usable])
                 paces[station] = _Pace((now / least).clip(1, _SLOWEST), None)
         return paces
 

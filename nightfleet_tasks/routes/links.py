@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nightfleet_core.tables.cells import BadCell, identifier, needed_identifier
-from nightfleet_core.tables.column_names import clean, names, words
+from nightfleet_core.tables.cells import identifier, needed_identifier
+from nightfleet_core.tables.column_names import names, words
 from nightfleet_core.tables.notes import quoted
 from nightfleet_core.tables.numbers import Numbers
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.tables.table import RowChunk, Table
 from nightfleet_tasks.routes.network import IN, OUT, Link, Network, Node, Walk, new_graph
 from nightfleet_tasks.traffic.records.reading.columns import ROLES as COUNTER_ROLES
+from nightfleet_tasks.traffic.records.reading.links import yes_or_no
 
 if TYPE_CHECKING:
     from networkx import DiGraph
@@ -32,7 +33,6 @@ _ROLES = {
     "speed": names("speed free_speed free_flow_speed speed_limit 限速"),
     "sensor": names("sensor sensor_id detector detector_id"),
 }
-_YES, _NO = ("1", "yes", "y", "true", "x", "是"), ("", "0", "no", "n", "false", "否")
 
 
 class LinkNetwork(Network):
@@ -124,6 +124,4 @@ def _needed(table: Table, role: str) -> int:
 
 
 def _flag(cell: str) -> str:
-    if (text := clean(cell).casefold().removesuffix(".0")) not in (*_YES, *_NO):
-        raise BadCell("which is neither yes nor no")
-    return "yes" if text in _YES else ""
+    return "yes" if yes_or_no(cell) else ""

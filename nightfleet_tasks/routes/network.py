@@ -35,6 +35,9 @@ class Way(ABC):
         """The stations whose forecasts hold for it."""
         return self.start, self.end
 
+    def closed_at(self, clock: float, conditions: Conditions) -> list[str]:
+        return [point for point in self.points if conditions.is_closed(point, clock)]
+
 
 @dataclass(frozen=True, slots=True)
 class Walk(Way):
@@ -84,6 +87,10 @@ class Ride(Way):
 
     def arrival(self, clock: float, conditions: Conditions) -> float:
         return float(self.arrivals[bisect_left(self.departures, clock)])
+
+    def closed_at(self, clock: float, conditions: Conditions) -> list[str]:
+        """Vehicles run through a closed station."""
+        return []
 
 
 class Network(ABC):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 from nightfleet_tasks.routes.conditions import NO_FORECASTS, Conditions
 from nightfleet_tasks.routes.network import Node
-from nightfleet_tasks.routes.search import Journey, Section, follow, search
+from nightfleet_tasks.routes.search import CLOSED_MINUTES, Journey, Section, follow, search
 
 if TYPE_CHECKING:
     from networkx import DiGraph
@@ -62,7 +62,7 @@ class Plan:
         found += [("other way", each) for each in self._detours()]
         distinct = dict[object, tuple[Merit, Journey]]()
         for merit, journey in [("best", self.best), *found]:
-            if journey is not None:
+            if journey is not None and len(journey.closed) <= len(self.best.closed):
                 distinct.setdefault((journey.leave, journey.sections), (merit, journey))
         return list(distinct.values())[1 : 1 + MOST_ALTERNATIVES]
 
@@ -103,4 +103,5 @@ class Plan:
 
     def _cost(self, journey: Journey) -> float:
         crowding = self.crowding_weight * journey.crowded_minutes
-        return journey.minutes + crowding + _SHIFT_WEIGHT * abs(journey.leave - self.wish)
+        shift = _SHIFT_WEIGHT * abs(journey.leave - self.wish)
+        return journey.minutes + crowding + shift + CLOSED_MINUTES * len(journey.closed)

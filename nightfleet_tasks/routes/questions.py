@@ -74,6 +74,7 @@ class Route(Value):
     minutes_saved: float
     crowding_saved: float | None  # a share of the plain route's minutes times crowding
     legs: list[Leg]
+    closed: list[str] = []  # the stations that are closed when it needs them, if no way is open
 
     def in_words(self) -> list[str]:
         facts = [f"{self.minutes:.0f} min"]

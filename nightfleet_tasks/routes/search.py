@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 Section = tuple[str, str, str]  # from, to, and on which line
 
+CLOSED_MINUTES = 10_000  # what a closed way costs, so that it is taken only if there is no other
+
 _PER_BOARDING = 1e-4  # minutes, so that of two equal journeys the one with fewer changes wins
 _AVOIDED = 3  # times its cost
 _SPARE_MINUTES = 1  # on the first platform
@@ -33,6 +35,7 @@ class Journey:
 
     steps: list[Step]
     crowded_minutes: float  # each minute times its crowding
+    closed: tuple[str, ...]  # the stations that are closed when it needs them
 
     @property
     def leave(self) -> float:
@@ -57,7 +60,9 @@ def follow(ways: Sequence[Way], leave: float, conditions: Conditions) -> Journey
     wait = next((step.end - step.start for step in steps if isinstance(step.way, Wait)), 0)
     if wait > _SPARE_MINUTES:
         steps = _steps(ways, leave + math.floor(wait - _SPARE_MINUTES), conditions)
-    return Journey(steps, sum(_crowded_minutes(*step, conditions) for step in steps))
+    crowded = sum(_crowded_minutes(*step, conditions) for step in steps)
+    closed = (its for step in steps for its in step.way.closed_at(step.start, conditions))
+    return Journey(steps, crowded, tuple(dict.fromkeys(closed)))
 
 
 def search(
@@ -78,6 +83,7 @@ def search(
 
     source, target = (IN, ends[0]), (OUT, ends[1])
     reached: dict[Node, tuple[float, float]] = {source: (0, leave)}  # the cost and the clock
+    has_closures = conditions.has_closures
 
     def cost_of(start: Node, end: Node, edge: dict[str, Any]) -> float | None:
         way, (so_far, clock) = edge["way"], reached[start]
@@ -88,6 +94,8 @@ def search(
             cost += crowding_weight * _crowded_minutes(way, clock, arrival, conditions)
         if avoid and _section(way) in avoid:
             cost *= _AVOIDED
+        if has_closures:
+            cost += CLOSED_MINUTES * len(way.closed_at(clock, conditions))
         if end not in reached or so_far + cost < reached[end][0]:
             reached[end] = so_far + cost, arrival
         return cost

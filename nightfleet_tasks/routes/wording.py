@@ -19,6 +19,9 @@ class _Words:
     costs: str
     plain_is_best: str
     no_forecasts: str
+    avoids: str
+    is_closed: str
+    comma: str
     space: str
 
 
@@ -34,6 +37,9 @@ _WORDS = {
         costs="It takes {} min longer.",
         plain_is_best="By the forecasts, no other way or time saves enough.",
         no_forecasts="There are no forecasts for that time, so this is the plain quickest route.",
+        avoids="The plain route is closed at {}.",
+        is_closed="But it is closed at {}, and no way is open.",
+        comma=", ",
         space=" ",
     ),
     "zh": _Words(
@@ -47,12 +53,18 @@ _WORDS = {
         costs="用时多{}分钟。",
         plain_is_best="根据预测，没有明显更好的路线或时间。",
         no_forecasts="该时段没有预测数据，因此这是常规的最快路线。",
+        avoids="常规路线在{}处封闭。",
+        is_closed="该路线在{}处封闭，且没有其他可行路线。",
+        comma="、",
         space="",
     ),
 }
 
 
-def advice(best: Route, wished: datetime, uses_forecasts: bool, language: Language) -> str:
+def advice(
+    best: Route, wished: datetime, uses_forecasts: bool, language: Language, avoided: list[str]
+) -> str:
+    """`avoided` are the stations at which the plain route is closed."""
     words = _WORDS[language]
     lines = words.then.join(leg.line for leg in best.legs if leg.line)
     go = (words.go_by if lines else words.go).format(
@@ -60,7 +72,10 @@ def advice(best: Route, wished: datetime, uses_forecasts: bool, language: Langua
     )
     minutes, percent = round(best.minutes_saved), round(100 * (best.crowding_saved or 0))
     saved = ((words.minutes, minutes), (words.crowding, percent))
-    if savings := words.also.join(form.format(its) for form, its in saved if its > 0):
+    if best.closed or avoided:
+        form = words.is_closed if best.closed else words.avoids
+        why = [form.format(words.comma.join(best.closed or avoided))]
+    elif savings := words.also.join(form.format(its) for form, its in saved if its > 0):
         why = [words.saves.format(wished=wished, savings=savings)]
         why += [words.costs.format(-minutes)] * (minutes < 0)
     elif not uses_forecasts:

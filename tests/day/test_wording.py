@@ -14,6 +14,7 @@ from tests.traffic.builders import by_day_only, owner
     [
         ([1], "beat it, with an error of 1.00 against 2.00. On one day, that may be chance."),
         ([1, 5], "lost to it, with an error of 3.00 against 2.00. They won on 1 of 2 days."),
+        ([0.004] * 2, "beat it, with an error of 0.00400 against 2.00. They won on 2 of 2 days."),
         ([2, 2], "tied with it, with an error of 2.00 against 2.00. They won on 0 of 2 days."),
     ],
 )

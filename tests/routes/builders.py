@@ -19,7 +19,7 @@ def links(folder, text=TWO_WAYS):
 
 
 def forecasts(channel, value, stations="abcd", hours=(0, 24), day=MONDAY):
-    """`value` takes a station and the hour of a quarter's start."""
+    """`value` takes a station and the hour of a quarter's start. It is None for a closure."""
     return [
         Forecast(
             station=station,
@@ -27,7 +27,8 @@ def forecasts(channel, value, stations="abcd", hours=(0, 24), day=MONDAY):
             minutes=15,
             step=1,
             channel=channel,
-            **dict.fromkeys(("prediction", "low", "high"), value(station, quarter / 4)),
+            **dict.fromkeys(("prediction", "low", "high"), value(station, quarter / 4) or 0),
+            closed=value(station, quarter / 4) is None,
         )
         for station in stations
         for quarter in range(round(4 * hours[0]), round(4 * hours[1]))

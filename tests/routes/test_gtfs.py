@@ -42,6 +42,13 @@ def feed(tmp_path):
     return of
 
 
+@pytest.mark.parametrize(("station", "closed"), [("c", []), ("b", ["Birch, Main"])])
+def test_a_vehicle_runs_through_a_closed_station_but_nobody_changes_there(feed, station, closed):
+    rows = forecasts("entries", lambda at, hour: None if at == station else 10)
+    best = ask(feed(), "a", "d", 8, rows, shift=0).best
+    assert (stations(best), best.closed) == ("ab bcd", closed)
+
+
 def test_a_journey_changes_within_a_station_and_walks_to_a_stop_nearby(feed):
     best = ask(feed(), "Alder", "Dock east", 7.9).best
     assert (stations(best), times(best)) == ("ab bcd de", "07:59-08:27")

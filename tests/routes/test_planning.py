@@ -40,6 +40,28 @@ def test_a_jam_is_avoided_only_while_it_lasts(network, channel, value):
     assert (stations(later.best), times(later.best)) == ("abd", "12:00-12:10")
 
 
+@pytest.mark.parametrize("channel", ["speed", "travel_time", "occupancy", "entries"])
+def test_a_closure_is_avoided_while_it_lasts_and_named_if_it_cannot_be(network, channel):
+    rows = forecasts(channel, lambda at, hour: None if at == "b" and 6 <= hour < 10 else 60)
+    answer = ask(network, "a", "d", 8, rows)
+    assert (stations(answer.best), answer.alternatives) == ("acd", [])
+    assert answer.advice.endswith("The plain route is closed at b.")
+    later = ask(network, "a", "d", 10, rows).best
+    assert (stations(later), times(later)) == ("abd", "10:00-10:10")
+    assert "closed at b, and no way is open" in ask(network, "a", "b", 8, rows).advice
+    assert times(ask(network, "a", "b", 9.75, rows).best) == "10:00-10:05"
+
+
+@pytest.mark.parametrize("channel", ["speed", "travel_time"])
+def test_a_forecast_of_zero_is_no_fast_link(network, channel):
+    def value(station, hour):
+        if channel == "speed":
+            return 60 * (station != "b")
+        return 0 if 7.5 <= hour < 9 else 3600 / jam_at_b(station, hour)
+
+    assert stations(ask(network, "a", "d", 8, forecasts(channel, value)).best) == "acd"
+
+
 def test_a_link_is_as_slow_as_when_it_is_reached(tmp_path):
     network = links(tmp_path, "from,to,minutes\nx,a,60\na,b,5\nb,d,5\na,c,6\nc,d,6\n")
     answer = ask(network, "x", "d", 5.5, forecasts("speed", jam_at_b), shift=0)

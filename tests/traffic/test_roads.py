@@ -6,6 +6,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from coordinator.jobs.jobs import make_job
+from nightfleet.simulation.train import run_night
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import LOSS
 from nightfleet_core.task import PeerSum
@@ -19,9 +21,11 @@ from nightfleet_tasks.traffic.training.grid import Grid, on_grid
 from nightfleet_tasks.traffic.training.terms import TrafficTerms
 from tests.traffic.builders import (
     agreement,
+    change,
     database,
     device,
     ingest,
+    keeping,
     owner,
     simulate,
     terms,
@@ -121,8 +125,12 @@ def test_a_station_falls_silent_as_soon_as_its_owner_stops_sharing(roads, tmp_pa
 
     db = device(road().of("ab"), tmp_path / "west")
     assert told(db) == 2
-    ingest(db, file("from,to,share", "c,a,No", "a,c,yes", "b,d,"))
+    notes = ingest(db, file("from,to,share", "c,a,No", "a,c,yes", "b,d,")).notes
     assert told(db) == 1
+    assert "Links that this device shares: 1." in " ".join(notes)
+    assert not any("not used" in note for note in notes)
+    ingest(db, file("from,to,share", "b,d,0.0"))
+    assert told(db) == 0
 
 
 def test_a_link_crosses_only_if_both_owners_share_it(tmp_path, file):
@@ -181,3 +189,26 @@ def test_an_occupancy_weighs_as_much_as_a_count_and_gaps_leave_no_nan():
     assert all(np.isfinite(array).all() for batch in batches for array in batch.values())
     weighed = sum((its["share"] * its["unit"]).reshape(-1, 2).sum(axis=0) for its in batches)
     assert 0.3 < weighed[1] / weighed[0] < 3
+
+
+def test_pruned_owners_with_gaps_other_steps_and_new_names_still_forecast(tmp_path):
+    records, (task, study) = road(), traffic(round_steps=2)
+    times, speeds = records.series["b"].times, records.series["b"].counts
+    series = {"b": Series(times[::2], speeds[::2])}
+    series |= keeping(records.of("c"), lambda at: at // HOUR % 7 > 0).series
+    records = replace(records, series={**records.series, **series})
+    settings = {"round_steps": 2}
+    job = make_job("road", "traffic", "fedstgd", settings, 1, fleet_only=True, aggregation="mean")
+    _, trained = run_night(job, study, records, study.default_test_from(records), 2, (0.25, 0.5))
+    (west, east), (own, _) = trained.served.values(), trained.records.values()
+    assert {its.weights["gate.weight"].shape[1] for its in (west, east)} == {32, 48}
+
+    db = device(own, tmp_path)
+    before = ask(db, west, time=NOON).forecasts
+    assert {(each.station, each.minutes) for each in before} == {("a", 30), ("b", 60)}
+    assert np.count_nonzero(task.summary(db, west, NOON)[0, 16:].reshape(-1, 2).any(axis=1)) == 1
+    change(db, "rename", "station", "a", "a2")
+    change(db, "rename", "channel", "speed", "avg_speed")
+    after = ask(db, west, time=NOON).forecasts
+    assert [each.prediction for each in after] == [each.prediction for each in before]
+    assert not task.summary(db, west, NOON)[0, 16:].any(), "the others know it by its old name"

@@ -66,7 +66,7 @@ def _fitted(night: Night, devices: list[Device]) -> tuple[Compiled, Night]:
     assert night.blueprint is not None
     model = compiled(night.blueprint, night.job.seed)
     # A night that an earlier version began has its ratios already, and no offers.
-    return model, with_ratios(night, devices, model.costs) if night.offers else night
+    return model, with_ratios(night, devices, model.costs, model.layout) if night.offers else night
 
 
 def _started(model: Compiled, start: Start, blobs: Blobs) -> Compiled:

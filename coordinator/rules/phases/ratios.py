@@ -12,6 +12,7 @@ from firmware_profiles.profile import Profile
 from nightfleet_core.errors import Refusal
 from nightfleet_core.footprint import Sized
 from nightfleet_core.models.costs import Costs
+from nightfleet_core.models.graphs import Layout
 from nightfleet_core.models.pruning import MAX_RATIO
 from nightfleet_core.plugins import find_method, make_method, make_task
 from nightfleet_core.privacy.floor import is_enough
@@ -33,7 +34,9 @@ class Ratios:
     left_out: dict[str, str]  # devices that fit at no ratio, each with the reason
 
 
-def with_ratios(night: Night, devices: Sequence[Device], costs: Costs) -> Night:
+def with_ratios(
+    night: Night, devices: Sequence[Device], costs: Costs, layout: Layout | None = None
+) -> Night:
     """The night with a ratio for each device that offered, and without those that none fits."""
     assert night.terms is not None
     job, agreed = night.job, night.terms.details
@@ -42,7 +45,7 @@ def with_ratios(night: Night, devices: Sequence[Device], costs: Costs) -> Night:
         name: offer.with_(details={key: agreed.get(key, own) for key, own in offer.details.items()})
         for name, offer in night.offers.items()
     }
-    ratios = choose_ratios(job, offers, fitted_profiles(job, devices), costs)
+    ratios = choose_ratios(job, offers, fitted_profiles(job, devices), costs, layout)
     left_out = {name: why for name, why in ratios.left_out.items() if name in night.devices}
     taken = tuple(name for name in night.devices if name not in left_out)
     slowed = {
@@ -81,9 +84,13 @@ def _shortfall(shares: Mapping[float, float], costs: Costs) -> str:
 
 
 def choose_ratios(
-    job: Job, offers: Mapping[str, Offer], profiles: Mapping[str, Profile], costs: Costs
+    job: Job,
+    offers: Mapping[str, Offer],
+    profiles: Mapping[str, Profile],
+    costs: Costs,
+    layout: Layout | None = None,
 ) -> Ratios:
-    ratios, work = Ratios({}, {}, {}), replace(workload(job), costs=costs)
+    ratios, work = Ratios({}, {}, {}), replace(workload(job), costs=costs, layout=layout)
     for device, profile in profiles.items():
         offer = offers[device]
         found = fit(profile, replace(work, examples=offer.examples, details=offer.details))

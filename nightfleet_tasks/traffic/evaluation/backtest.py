@@ -20,7 +20,7 @@ from nightfleet_tasks.traffic.records.clock import DAY, HOUR, as_date, as_time, 
 from nightfleet_tasks.traffic.records.series import Records
 from nightfleet_tasks.traffic.serving.forecaster import Forecaster, Forecasts
 from nightfleet_tasks.traffic.training.dataset import Notes
-from nightfleet_tasks.traffic.training.grid import Flows, on_grid, present_intervals
+from nightfleet_tasks.traffic.training.grid import Flows, present_intervals
 from nightfleet_tasks.traffic.training.terms import TrafficTerms
 from nightfleet_tasks.traffic.training.tracks import (
     Track,
@@ -132,9 +132,7 @@ def _on_one_grid(
     calendar = owners[0].served.terms.calendar
     found = [(owner, its.flows) for owner in owners for its in owner.tracks if its.terms == terms]
     flows = [its for _, its in found]
-    truths = [
-        on_grid(owner.believed, terms.grid, terms.channels).of(its.stations) for owner, its in found
-    ]
+    truths = [Track.of(owner.believed, terms).flows.of(its.stations) for owner, its in found]
     stations = tuple(station for its in flows for station in its.stations)
     is_ours = np.array(
         [its.terms == terms for owner in owners for its in owner.tracks for _ in its.flows.stations]

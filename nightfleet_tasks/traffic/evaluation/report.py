@@ -222,8 +222,10 @@ def _against_truth(tested: TrafficBacktest) -> list[Element]:
             parts.append(
                 timeline(
                     f"Station {tested.stations[place]}, {terms.channels[channel]}, step {step + 1}",
+                    terms.channels[channel],
                     terms.grid.start(tested.origins[shown] + step) + tested.delays[place],
-                    {"counted": tested.truth[cells], tested.method: tested.forecast[cells]},
+                    tested.truth[cells],
+                    tested.method,
                     tested.forecast[cells],
                     tested.margins[cells],
                 )

@@ -39,10 +39,12 @@ def add_links(db: Database, file: CounterFile) -> Ingested:
     intake = Intake(db)
     intake.add(store.LINKS, [(*link, links[link]) for link in sorted(links)])
     notes, held = list(file.notes), store.stations(db)
-    if shared := sum(map(bool, links.values())):
+    # Of all imports: a link that this file leaves blank, or leaves out, stays shared.
+    if shared := len(store.shared_links(db)):
         notes.append(
-            f"Links shared: {shared:,}. Once the owner of a link's other end shares it too, the "
-            "coordinator and the job's devices see the latest readings of both its stations."
+            f"Links that this device shares: {shared:,}. Once the owner of a link's other end "
+            "shares it too, the coordinator and the job's devices see the latest readings of both "
+            "its stations. To take one back, ingest it with share set to no."
         )
     if unknown := sorted({n for link in links if not links[link] for n in link} - set(held)):
         notes.append(

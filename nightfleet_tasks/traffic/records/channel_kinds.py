@@ -43,3 +43,10 @@ def are_counts(channels: Iterable[str]) -> Array:
 def decimals_of(channel: str) -> int:
     """An occupancy may be a fraction."""
     return 4 if kind_of(channel) == "occupancy" else 2
+
+
+def in_figures(channel: str, *numbers: float) -> list[str]:
+    """For people to read, all with the same decimals."""
+    largest = max(numbers)
+    decimals = 0 if kind_of(channel) == "count" or largest >= 20 else 1 if largest >= 2 else 3
+    return [f"{number:,.{decimals}f}" for number in numbers]

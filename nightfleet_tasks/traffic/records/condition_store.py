@@ -27,7 +27,7 @@ CONDITIONS = Sourced("conditions", ("time", "station", "name"), ("until", "lasts
 
 _SELECT = f"SELECT {', '.join(Condition._fields)} FROM conditions"
 _IS_LONG = f"until - time > {HOLDS_FOR}"
-_READ_AHEAD = 9 * DAY  # further than any forecast reaches
+READ_AHEAD = 9 * DAY  # further than most forecasts reach
 
 
 def create_tables(db: Database) -> None:
@@ -75,7 +75,7 @@ def read(
     db: Database,
     periods: Sequence[tuple[int, int]],
     only: Collection[str] | None = None,
-    ahead: int = _READ_AHEAD,
+    ahead: int = READ_AHEAD,
 ) -> Conditions:
     """Those that bear on these periods, and on the days that may be forecast after the last."""
     if not periods:

@@ -138,11 +138,15 @@ def read(
     only: Collection[str] | None = None,
     *,
     with_doubts: bool = False,
+    ahead: int = 0,
 ) -> Records:
-    """The readings from the start of each period to just before its end."""
+    """The readings from the start of each period to just before its end.
+
+    The conditions reach at least `ahead` seconds further.
+    """
     columns = channels(db)
     chunks = _chunks(db, list(columns.values()), periods, _is_among(db, only), with_doubts)
-    conditions = condition_store.read(db, periods, only)
+    conditions = condition_store.read(db, periods, only, max(ahead, condition_store.READ_AHEAD))
     return replace(
         gather(list(columns), chunks, links(db)), conditions=conditions, shared=shared_links(db)
     )

@@ -6,10 +6,11 @@ records the allowance and the limit were chosen.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from nightfleet_tasks.traffic.records.channel_kinds import kind_of
 from nightfleet_tasks.traffic.records.clock import DAY, HOUR
 
 _ALLOWANCE, _LIMIT = 3.0, 5.0
@@ -20,6 +21,20 @@ _FEW = 5  # counts, between which a ratio says nothing
 _CHANCE, _SLIGHT = 2.5, 0.075
 _WIDEST = 0.3  # times the count, for a low one: a tenth is far, however irregular the station is
 _CALM = HOUR
+_AS_A_COUNT = 60  # the mean that a measure is taken to have, whatever its unit
+
+Scales = dict[tuple[str, str], float]  # by station and channel
+
+
+def scales_of(levels: Mapping[str, Sequence[float | None]], channels: Sequence[str]) -> Scales:
+    """Unscaled, no occupancy between 0 and 1 would ever be more than chance."""
+    return {
+        (station, channel): _AS_A_COUNT / level
+        for place, channel in enumerate(channels)
+        if kind_of(channel) != "count"
+        for station, its in levels.items()
+        if (level := its[place])
+    }
 
 
 class Expected(NamedTuple):
@@ -29,15 +44,16 @@ class Expected(NamedTuple):
     margin: float
     least: float
     most: float
+    scale: float = 1  # makes a measure as large as a count
 
     def distance(self, count: float) -> float:
         """It is negative for a low count."""
-        known = self.forecast, self.least, self.most
-        nearest = min(max(count, min(known)), max(known))
-        floor = _FEW + math.sqrt(self.forecast)
-        margin = min(self.margin, _WIDEST * self.forecast) if count < nearest else self.margin
-        margin = max(margin, _CHANCE * math.sqrt(self.forecast + 1), _SLIGHT * self.forecast)
-        width = math.log1p(margin / (self.forecast + floor))
+        count, forecast, margin, *others = (self.scale * its for its in (count, *self[:4]))
+        nearest = min(max(count, min(forecast, *others)), max(forecast, *others))
+        floor = _FEW + math.sqrt(forecast)
+        margin = min(margin, _WIDEST * forecast) if count < nearest else margin
+        margin = max(margin, _CHANCE * math.sqrt(forecast + 1), _SLIGHT * forecast)
+        width = math.log1p(margin / (forecast + floor))
         return math.log((count + floor) / (nearest + floor)) / width
 
 
@@ -48,6 +64,11 @@ class Far(NamedTuple):
     since: int
     counted: float
     expected: float
+    scale: float
+
+    @property
+    def ratio(self) -> float:
+        return (self.scale * self.counted + 1) / (self.scale * self.expected + 1)
 
 
 # Takes a channel, and the step before whose readings the forecast must have been made.
@@ -85,7 +106,7 @@ class Evidence:
             if size > 0:
                 self.runs[channel] = sign * size, since
             if size >= _LIMIT:
-                found = found or Far(channel, since, count, expected.forecast)
+                found = found or Far(channel, since, count, expected.forecast, expected.scale)
             is_far |= abs(distance) > _ALLOWANCE
             if self.fault and self.fault[0] == channel:
                 faulty = expected.distance(self.fault[1] * expected.forecast)

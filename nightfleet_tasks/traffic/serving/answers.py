@@ -193,9 +193,8 @@ def _rows(
             cell = 0, place, step, channel
             count, margin = float(made.counts[cell]), float(made.margins[cell])
             start, seconds = int(terms.grid.start(origin + step) + delay), terms.grid.interval
-            rows.append(
-                Forecast.of(name, start, seconds, step + 1, terms.channels[channel], count, margin)
-            )
+            about = name, start, seconds, step + 1, terms.channels[channel]
+            rows.append(Forecast.of(*about, count, margin, made.is_open[0, place, step, 0]))
     return rows
 
 

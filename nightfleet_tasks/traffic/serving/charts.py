@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from nightfleet_core.reports.elements import Band, Lines
-from nightfleet_core.values import Array, Arrays
+from nightfleet_core.values import Array
+from nightfleet_tasks.traffic.records.channel_kinds import kind_of
 from nightfleet_tasks.traffic.records.clock import DAY, HOUR, as_time
 
 _MOST_TICKS = 6
@@ -16,15 +17,18 @@ def shown_steps(interval: int) -> int:
     return min(max(2 * DAY // interval, 42), 288)
 
 
-def timeline(title: str, times: Array, series: Arrays, forecast: Array, margins: Array) -> Lines:
-    """Counts over time, with the interval around one forecast."""
+def timeline(
+    title: str, channel: str, times: Array, truth: Array, name: str, forecast: Array, margins: Array
+) -> Lines:
+    """A channel over time, with a named forecast and its interval."""
+    is_count = kind_of(channel) == "count"
     hours = (times - times[0]) / HOUR
     return Lines(
         title,
         x=hours.tolist(),
-        series={name: counts.tolist() for name, counts in series.items()},
+        series={"counted" if is_count else "measured": truth.tolist(), name: forecast.tolist()},
         x_label=f"from {as_time(times[0]):%Y-%m-%d}",
-        y_label="count",
+        y_label="count" if is_count else channel,
         x_ticks=_ticks(int(times[0]), int(times[-1])),
         band=Band(
             "80% interval",

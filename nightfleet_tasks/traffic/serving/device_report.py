@@ -1,5 +1,8 @@
 """The page that a device makes of its own stations."""
 
+from collections.abc import Iterator, Sequence
+from itertools import compress
+
 import numpy as np
 from sqlite_utils import Database
 
@@ -7,8 +10,9 @@ from nightfleet_core.models.served import Served
 from nightfleet_core.records.upkeep import doubts_in_words
 from nightfleet_core.reports.elements import Element, Headlines, Section, Table, Text
 from nightfleet_tasks.traffic.records import doubts, store
+from nightfleet_tasks.traffic.records.channel_kinds import are_counts, in_figures
 from nightfleet_tasks.traffic.records.clock import DAY, MINUTE, as_date, as_time
-from nightfleet_tasks.traffic.records.series import Records, natural_order, or_zero
+from nightfleet_tasks.traffic.records.series import Records, Series, natural_order, or_zero
 from nightfleet_tasks.traffic.serving.answers import NO_READINGS
 from nightfleet_tasks.traffic.serving.charts import shown_steps, timeline
 from nightfleet_tasks.traffic.serving.forecaster import Forecaster
@@ -68,8 +72,10 @@ def _forecasts(db: Database, served: Served) -> list[Element]:
         parts.append(
             timeline(
                 f"Station {flows.stations[place]}, {terms.channels[channel]}",
+                terms.channels[channel],
                 terms.grid.start(origins) + flows.delays[place],
-                {"counted": truth[cells], "forecast": counts[cells]},
+                truth[cells],
+                "forecast",
                 counts[cells],
                 margins[cells],
             )
@@ -80,6 +86,9 @@ def _forecasts(db: Database, served: Served) -> list[Element]:
 def _stations(stations: list[str], recent: Records, served: Served | None) -> list[Element]:
     grids = station_grids(recent)
     trained = set(served.private.rows if served else ())
+    adds_up = are_counts(recent.channels)
+    figures = ["Total"] * int(adds_up.any())
+    figures += [f"Mean {name}" for name in compress(recent.channels, ~adds_up)]
     rows = []
     for name in stations[:_MOST_ROWS]:
         series = recent.series.get(name)
@@ -88,13 +97,22 @@ def _stations(stations: list[str], recent: Records, served: Served | None) -> li
                 name,
                 f"{series.times.size:,}" if series else "0",
                 f"{grids[name].interval // MINUTE:,}" if name in grids else "",
-                f"{np.nansum(series.counts, dtype=np.float64):,.0f}" if series else "",
+                *(_figures(series, recent.channels) if series else [""] * len(figures)),
                 f"{as_time(series.times[-1]):%Y-%m-%d %H:%M}" if series else "",
                 "yes" if name in trained else "no",
             ]
         )
-    header = ["Station", "Readings", "Minutes apart", "Total", "Newest reading", "In the release"]
+    header = ["Station", "Readings", "Minutes apart", *figures, "Newest reading", "In the release"]
     parts: list[Element] = [Table(header, rows)]
     if more := len(stations) - len(rows):
         parts.append(Text(f"{more:,} more stations are not listed."))
     return parts
+
+
+def _figures(series: Series, channels: Sequence[str]) -> Iterator[str]:
+    """The total of the counts, and the mean of each other channel."""
+    if (adds_up := are_counts(channels)).any():
+        yield f"{np.nansum(series.counts[:, adds_up], dtype=np.float64):,.0f}"
+    for channel, values in compress(zip(channels, series.counts.T, strict=True), ~adds_up):
+        read = values[~np.isnan(values)]
+        yield in_figures(channel, float(read.mean()))[0] if read.size else ""

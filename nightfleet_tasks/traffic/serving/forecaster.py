@@ -24,6 +24,7 @@ class Forecasts:
     # Both (origins, stations, steps ahead, channels), NaN where there is nothing to forecast from.
     counts: Array
     margins: Array  # the interval reaches this far to each side, but not below zero
+    is_open: Array  # (origins, stations, steps ahead, 1); both are 0 where it is false
     reporting: Array  # (origins, stations): whether a past step has a reading
     summary: Array
     query: Array
@@ -60,6 +61,7 @@ class Forecaster:
         return Forecasts(
             counts=np.where(batch.possible, outputs["forecast"], np.nan).reshape(shape) * is_open,
             margins=np.where(batch.possible, margins, np.nan).reshape(shape) * is_open,
+            is_open=is_open,
             reporting=batch.inputs["reporting"][..., 0] > 0,
             summary=outputs[SUMMARY],
             query=outputs["query"],

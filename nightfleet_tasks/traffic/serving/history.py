@@ -17,7 +17,7 @@ from nightfleet_tasks.traffic.records.rhythm import newest_end
 from nightfleet_tasks.traffic.records.screening import SPELL, reach_of, screen
 from nightfleet_tasks.traffic.records.series import Records, gather
 from nightfleet_tasks.traffic.training.dataset import Notes
-from nightfleet_tasks.traffic.training.grid import on_grid, present_intervals
+from nightfleet_tasks.traffic.training.grid import present_intervals
 from nightfleet_tasks.traffic.training.terms import TrafficTerms
 from nightfleet_tasks.traffic.training.tracks import Track, by_step, windows_type
 
@@ -78,11 +78,12 @@ class History:
         steps = np.unique(np.concatenate(needed))
         # A lone reading does not show how long it lasts, so those around it are read too.
         around = np.unique(steps[:, None] + np.arange(-_STEPS_AROUND, _STEPS_AROUND + 1))
-        records = store.read(self._db, terms.grid.periods(around), self._only(group))
+        periods, ahead = terms.grid.periods(around), terms.steps_out * terms.grid.interval
+        records = store.read(self._db, periods, self._only(group), ahead=ahead)
         if unseen_from is not None:
             end = int(terms.grid.start(origins.max() + _STEPS_AROUND))
             records = self._as_first_seen(records, group, unseen_from, end)
-        return Track(terms, on_grid(records, terms.grid, held_names(self._db, terms.channels)))
+        return Track.of(records, terms, held_names(self._db, terms.channels))
 
     def _as_first_seen(self, believed: Records, group: Group, start: int, end: int) -> Records:
         period = reach_of(start // SPELL)[0], end

@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from nightfleet_core.task import Answer, Question
 from nightfleet_core.values import Value
-from nightfleet_tasks.traffic.records.channel_kinds import are_counts, decimals_of, kind_of
+from nightfleet_tasks.traffic.records.channel_kinds import are_counts, decimals_of, in_figures
 from nightfleet_tasks.traffic.records.clock import MINUTE, as_time
 from nightfleet_tasks.traffic.serving.influences import Influence
 
@@ -54,6 +54,7 @@ class Forecast(Value):
     prediction: float
     low: float
     high: float
+    closed: bool = False  # for the whole step; its numbers are then 0
 
     @classmethod
     def of(
@@ -65,8 +66,10 @@ class Forecast(Value):
         channel: str,
         value: float,
         margin: float,
+        is_open: bool,
     ) -> "Forecast":
         decimals = decimals_of(channel)
+        value, margin = (value, margin) if is_open else (0, 0)
         return cls(
             station=station,
             time=as_time(start),
@@ -76,6 +79,7 @@ class Forecast(Value):
             prediction=round(value, decimals),
             low=round(max(value - margin, 0), decimals),
             high=round(value + margin, decimals),
+            closed=not is_open,
         )
 
 
@@ -111,7 +115,7 @@ class TrafficAnswer(Answer):
 
 
 def _in_words(each: Forecast) -> str:
-    is_fraction = kind_of(each.channel) != "count" and each.high < 2
-    numbers = each.prediction, each.low, each.high
-    value, low, high = (f"{number:,.{3 * is_fraction}f}" for number in numbers)
+    if each.closed:
+        return f"{each.channel} closed"
+    value, low, high = in_figures(each.channel, each.prediction, each.low, each.high)
     return f"{each.channel} {value} ({low} to {high})"

@@ -11,6 +11,7 @@ from nightfleet_core.values import Array
 from nightfleet_tasks.traffic.records import store
 from nightfleet_tasks.traffic.records.clock import DAY, as_date
 from nightfleet_tasks.traffic.records.kept import HIGH, LOW, NUMBERS, PREDICTION, USUAL, as_numbers
+from nightfleet_tasks.traffic.training.exposure import without_closed_measures
 from nightfleet_tasks.traffic.training.grid import Grid, on_grid
 
 _DAYS_AT_ONCE = 3
@@ -90,6 +91,7 @@ def _truth(db: Database, kept: _Kept, day: int) -> Array:
     )
     records = store.read(db, [(day * DAY - around, (day + 1) * DAY + around)], set(stations))
     flows = on_grid(records, kept.grid, list(store.channels(db))).of(stations)
+    flows = without_closed_measures(flows, kept.grid)
     steps = kept.grid.steps_of(range(day, day + 1))
     row = np.where(kept.grid.day(kept.steps) == day, kept.steps - steps[0], -1)
     counts = np.pad(flows.at(steps), [(0, 1), (0, 0), (0, 0)], constant_values=np.nan)

@@ -10,6 +10,7 @@ from nightfleet_core.errors import Refusal
 from nightfleet_core.task import Answer
 from nightfleet_core.values import Json
 from nightfleet_tasks.traffic.records import store
+from nightfleet_tasks.traffic.records.channel_kinds import kind_of
 from nightfleet_tasks.traffic.records.series import natural_order
 from nightfleet_tasks.traffic.serving.questions import Forecast, TrafficAnswer
 
@@ -25,7 +26,9 @@ def sensors(db: Database, ask: Callable[[Json], Answer]) -> Iterator[Sensor]:
     for station in sorted(store.stations(db), key=natural_order):
         for channel in channels:
             key, name = (station, channel), f"{station} {channel} forecast"
-            if (its := nearest.get(key)) is None:
+            its = nearest.get(key)
+            # A travel time of 0 would read as the quickest of all.
+            if its is None or (its.closed and kind_of(channel) != "count"):
                 yield Sensor(key, name, None, is_number=True)
             else:
                 about = its.model_dump(mode="json", include={"time", "minutes", "low", "high"})

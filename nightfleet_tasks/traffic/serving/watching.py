@@ -15,15 +15,17 @@ from nightfleet_core.day.tables import keep_note, noted
 from nightfleet_core.models.served import Served
 from nightfleet_core.values import Array
 from nightfleet_tasks.traffic.records import store
+from nightfleet_tasks.traffic.records.channel_kinds import in_figures
 from nightfleet_tasks.traffic.records.clock import DAY, MINUTE, as_time
 from nightfleet_tasks.traffic.records.kept import ALL_STATIONS, HIGH, PREDICTION, as_numbers
 from nightfleet_tasks.traffic.records.screening import Verdict
-from nightfleet_tasks.traffic.serving.alarm_rule import Evidence, Expected
-from nightfleet_tasks.traffic.serving.history import Group, History
+from nightfleet_tasks.traffic.serving.alarm_rule import Evidence, Expected, Scales, scales_of
+from nightfleet_tasks.traffic.serving.history import Group, History, held_names, under_present_names
 from nightfleet_tasks.traffic.serving.keeping import Keeping
 from nightfleet_tasks.traffic.serving.miscounts import miscounted
 from nightfleet_tasks.traffic.serving.scoring import STEPS_AROUND
 from nightfleet_tasks.traffic.serving.silence import GIVEN_UP_AFTER, LATE_ALLOWANCE, Pace, silence
+from nightfleet_tasks.traffic.training.dataset import Notes
 from nightfleet_tasks.traffic.training.exposure import open_shares
 from nightfleet_tasks.traffic.training.grid import on_grid
 from nightfleet_tasks.traffic.training.terms import TrafficTerms
@@ -47,8 +49,10 @@ def watch(db: Database, served: Served, watching: Watching, timezone: str | None
     if before and present > before.present:
         close_alarm(db, ALL_STATIONS, _iso(present))
     is_behind = bool(db.execute("SELECT 1 FROM unscored").fetchone())
+    levels = Notes.model_validate(under_present_names(db, served).private.notes).levels
     for group in history.groups:
-        watcher = _Watcher(db, group, watching.sensitivity, zone)
+        scales = scales_of(levels, held_names(db, group.terms.channels))
+        watcher = _Watcher(db, group, scales, watching.sensitivity, zone)
         watcher.read_on(max(keeping.since, keeping.first_day * DAY), before or pace)
         if not is_behind:
             watcher.miss_until(present, history.newest_times())
@@ -76,10 +80,10 @@ class _Watcher:
     """Of the stations that share one length of step."""
 
     def __init__(
-        self, db: Database, group: Group, sensitivity: float, zone: ZoneInfo | None
+        self, db: Database, group: Group, scales: Scales, sensitivity: float, zone: ZoneInfo | None
     ) -> None:
         self._db, self._group, self._sensitivity, self._zone = db, group, sensitivity, zone
-        self._grid = group.terms.grid
+        self._grid, self._scales = group.terms.grid, scales
         self._open = {alarm.subject: alarm.kind for alarm in open_alarms(db)}
         rows = db.execute(
             """SELECT name, id, forecast, watched, evidence
@@ -120,7 +124,7 @@ class _Watcher:
                 for step, row in enumerate(counts[:, place].tolist(), first)
                 if step in steps
             ]
-            if read := [(step, its) for step, its in read if its]:
+            if read := [(at, its) for at, its in read if its or (self._ids[name], at) in stuck]:
                 closed = set((first + np.flatnonzero(is_closed[:, place])).tolist())
                 self._follow(name, read, stuck, before.present, closed)
 
@@ -159,20 +163,22 @@ class _Watcher:
             before = number
             if number in self._upset or number in closed:
                 continue
-            expecting = partial(self._expected, id_, start)
+            expecting = partial(self._expected, name, start)
             far = evidence.weigh(step, counts, expecting, self._sensitivity)
             if repeated := stuck.get((id_, number)):
                 channel, count = min(repeated.items())
                 evidence.note_far(step)
                 evidence.fault = None if count else (channel, 0)
-                words = f"{channel}: it is stuck at {count:,.0f}, from {_clock(start)} on."
+                value = in_figures(channel, count)[0] if count else 0
+                words = f"{channel}: it is stuck at {value}, from {_clock(start)} on."
                 self._raise(name, "stuck", start, words)
             elif far and name not in self._open:
-                evidence.fault = far.channel, (far.counted + 1) / (far.expected + 1)
+                evidence.fault = far.channel, far.ratio
                 kind = "low" if far.counted < far.expected else "high"
+                counted, expected = in_figures(far.channel, far.counted, far.expected)
                 words = (
-                    f"{far.channel}: {far.counted:,.0f} at {_clock(start)} is far "
-                    f"{'below' if kind == 'low' else 'above'} the {far.expected:,.0f} expected."
+                    f"{far.channel}: {counted} at {_clock(start)} is far "
+                    f"{'below' if kind == 'low' else 'above'} the {expected} expected."
                 )
                 self._raise(name, kind, far.since, words)
             elif name in self._open and evidence.is_back(step):
@@ -217,9 +223,9 @@ class _Watcher:
         )
         self._kept = {(start, id_, channel): as_numbers(its) for start, id_, channel, its in rows}
 
-    def _expected(self, station: int, start: int, channel: str, since: int) -> Expected | None:
+    def _expected(self, name: str, start: int, channel: str, since: int) -> Expected | None:
         """Beyond the reach of the forecast from `since`, the usual count takes its place."""
-        ahead = (start - since) // self._grid.interval
+        station, ahead = self._ids[name], (start - since) // self._grid.interval
         kept = self._kept.get((since, station, channel))
         is_reached = kept is not None and ahead < len(kept)
         if kept is None or not is_reached:
@@ -230,7 +236,8 @@ class _Watcher:
         if math.isnan(forecast + least):
             return None
         margin = high - forecast if is_reached else self._widest(station, start, channel)
-        return Expected(max(forecast, 0) if is_reached else usual, margin, least, most)
+        scale = self._scales.get((name, channel), 1)
+        return Expected(max(forecast, 0) if is_reached else usual, margin, least, most, scale)
 
     def _widest(self, station: int, start: int, channel: str) -> float:
         """The margin of that step, by the most doubtful of its forecasts."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from nightfleet_core.values import Array
 from nightfleet_core.workdays import Calendar
+from nightfleet_tasks.traffic.records.channel_kinds import kind_of
 from nightfleet_tasks.traffic.records.clock import DAY, day_number
 from nightfleet_tasks.traffic.records.conditions import Conditions
 from nightfleet_tasks.traffic.records.reading.condition_names import AND, is_holiday, is_weather
@@ -27,7 +28,7 @@ from nightfleet_tasks.traffic.training.usual import (
 _MOST_WORDS = 16
 _QUANTILES = 0.02, 0.25, 0.5, 0.75, 0.98
 _MOST_SLOTS = 48
-_FLOOR = 0.02  # of a station's mean, and one more: added to counts, so that a zero has a logarithm
+_FLOOR = 0.02  # of a station's mean, and for a count one more: added, so that 0 has a logarithm
 _PRIOR_DAYS, _PRIOR_HOLIDAYS, _MOST_LIKENESS = 0.25, 2, 1.25
 # In standard errors. An occasion has few days, so one that is real would seldom pass the other.
 _SURE_OF_WEATHER, _SURE_OF_OCCASIONS = 2.0, 1.0
@@ -77,7 +78,9 @@ class _Fitter:
         plain = replace(flows, counts=self._ordinary, conditions=Conditions())
         usual = usual_counts(plain, track.terms, calendar, flows.steps)
         counts, expected = flows.counts[:-1], (usual.counts + usual.weekly) / 2
-        self._floor = _FLOOR * or_zero(_mean(counts)) + 1
+        self._floor = _FLOOR * or_zero(_mean(counts)) + np.maximum(
+            flows.are_counts, 1e-6, dtype="f"
+        )
         self._left = or_zero(np.log((counts + self._floor) / (expected + self._floor)))
         # An error in a logarithm matters as much as the count is large.
         self._weights = or_zero(expected + self._floor) * (counts >= 0) * (usual.trust > 0)
@@ -163,20 +166,26 @@ class _Fitter:
         left, weights = (
             its[:, each.places].reshape(steps.size, -1) for its in (self._left, self._weights)
         )
-        days, total = self._grid.day(steps), weights.sum(axis=1, keepdims=True)
-        mean = or_zero(ratio((weights * left).sum(axis=1, keepdims=True), total))
+        days = self._grid.day(steps)
         sureness = _SURE_OF_WEATHER if effect.centre else _SURE_OF_OCCASIONS
-        shared = fit_if_it_helps(table, mean, total, days, sureness)
+        # What doubles a count does not double a speed, so each kind is fitted apart.
+        kinds = np.tile([*map(kind_of, self._terms.channels)], len(each.places))
+        shared = np.zeros((table.shape[1], kinds.size))
+        for is_alike in (kinds == kind for kind in set(kinds.tolist())):
+            total = (weights * is_alike).sum(axis=1, keepdims=True)
+            mean = or_zero(ratio((weights * is_alike * left).sum(axis=1, keepdims=True), total))
+            shared[:, is_alike] = fit_if_it_helps(table, mean, total, days, sureness)
         own = np.zeros((len(shared), left.shape[1]))
         if left.shape[1] > 1:
             own = fit_if_it_helps(table, left - table @ shared, weights, days, sureness)
         shape = steps.size, len(each.places), -1
         self._left[:, each.places] -= (table @ (shared + own)).reshape(shape)
-        found = {each.station: _rows(shared.T)} if shared.any() else {}
+        by_channel = shared.T[: len(self._terms.channels)]
+        found = {each.station: _rows(by_channel)} if shared.any() else {}
         by_station = own.T.reshape(len(each.places), -1, len(shared))
         for station, its in zip(self._names(each), by_station, strict=True):
             if its.any():
-                found[station] = _rows(its + shared.T)
+                found[station] = _rows(its + by_channel)
         return found
 
     def _usual_features(self, features: Array, each: Exposure) -> Array:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -96,6 +96,16 @@ def open_shares(flows: Flows, grid: Grid, steps: Array) -> Array:
         left = 1 - each.share(each.closing())[:, None]
         shares[:, each.places] = np.minimum(shares[:, each.places], left)
     return shares
+
+
+def without_closed_measures(flows: Flows, grid: Grid) -> Flows:
+    """A closed station counts nobody, but it has no speed: a 0 would pass for a standstill."""
+    if not flows.conditions or flows.are_counts.all():
+        return flows
+    is_closed = open_shares(flows, grid, flows.steps)[..., None] < 1
+    counts = flows.counts.copy()
+    counts[:-1][is_closed & ~flows.are_counts] = np.nan
+    return replace(flows, counts=counts)
 
 
 def _snapped(spans: Spans, grid: Grid, delay: int) -> Spans:

@@ -30,16 +30,15 @@ class Part(NamedTuple):
 
 
 def factors(flows: Flows, grid: Grid, calendar: Calendar, steps: Array) -> Array:
-    """(steps, stations, channels): 1 where nothing is known, and 0 during a closure.
+    """(steps, stations, channels): 1 where nothing is known, and for a count 0 during a closure.
 
     What is learned comes from `flows.effects`, which a `Forecaster` sets on its `tracks`.
     """
     logs = np.zeros((steps.size, *flows.counts.shape[1:]), np.float32)
     for part in parts(flows, grid, calendar, steps):
         logs[:, part.exposure.places] += part.logs
-    return np.asarray(
-        np.exp(logs.clip(-_MOST_LOG, _MOST_LOG)) * open_shares(flows, grid, steps)[..., None]
-    )
+    shares = np.where(flows.are_counts, open_shares(flows, grid, steps)[..., None], np.float32(1))
+    return np.asarray(np.exp(logs.clip(-_MOST_LOG, _MOST_LOG)) * shares)
 
 
 def parts(flows: Flows, grid: Grid, calendar: Calendar, steps: Array) -> Iterator[Part]:

@@ -12,15 +12,16 @@ from pydantic import Field
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.values import Array, Value
-from nightfleet_tasks.traffic.records.channel_kinds import are_counts
+from nightfleet_tasks.traffic.records.channel_kinds import are_counts, kind_of
 from nightfleet_tasks.traffic.records.clock import DAY, HOUR, MINUTE, to_minute
 from nightfleet_tasks.traffic.records.conditions import Conditions
 from nightfleet_tasks.traffic.records.rhythm import RECENT_READINGS, commonest_interval, durations
-from nightfleet_tasks.traffic.records.series import Link, Records, Series
+from nightfleet_tasks.traffic.records.series import Link, Records, Series, or_zero, ratio
 from nightfleet_tasks.traffic.training.effects import Effects
 
 _MOST_VALUES = 200_000_000
 _TELLING_READINGS = 6  # fewer may lie far apart by chance
+_ENOUGH_FOR_A_MEAN = 0.499  # of a step: half, less rounding
 
 
 class Grid(Value):
@@ -64,6 +65,7 @@ class Flows:
     links: Array  # (links, 2): places in `stations`, each link both ways, sorted
     summed: int  # how many readings were shorter than a step
     unfit: int  # how many were taken as missing, since their length does not add up to a step
+    are_counts: Array  # for each channel
     # By station, those that it is linked to, whoever owns them. A release keeps its night's.
     neighbours: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     borders: frozenset[Link] = frozenset()  # `Records.borders`
@@ -128,11 +130,10 @@ def common_grid(grids: Iterable[Grid], interval: int) -> Grid:
 
 def on_grid(records: Records, grid: Grid, channels: Sequence[str]) -> Flows:
     """Sum or average readings into the grid's steps. A station with none that fit is left out."""
-    adds_up = are_counts(records.channels)
     fitted = {
         name: its
         for name, interval in _intervals(records.times()).items()
-        if (its := _fit(records.series[name], interval, grid, adds_up))
+        if (its := _fit(records.series[name], interval, grid, records.channels))
     }
     steps = np.empty(0, np.int64)
     for its in fitted.values():
@@ -155,6 +156,7 @@ def on_grid(records: Records, grid: Grid, channels: Sequence[str]) -> Flows:
         np.array(links, np.int64).reshape(-1, 2),
         summed=sum(its.summed for its in fitted.values()),
         unfit=sum(its.unfit for its in fitted.values()),
+        are_counts=are_counts(channels),
         neighbours=_neighbours(records),
         borders=frozenset(records.borders()),
         conditions=records.conditions,
@@ -187,8 +189,8 @@ class _Fitted(NamedTuple):
     unfit: int
 
 
-def _fit(series: Series, interval: int, grid: Grid, adds_up: Array) -> _Fitted | None:
-    """A step that lacks one of its parts is missing: their sum would pass for a low count."""
+def _fit(series: Series, interval: int, grid: Grid, channels: Sequence[str]) -> _Fitted | None:
+    """A count that lacks one of its parts is missing: their sum would pass for a low one."""
     seconds = durations(series.times, interval)
     fits = grid.interval % seconds == 0
     if not fits.any():
@@ -196,13 +198,28 @@ def _fit(series: Series, interval: int, grid: Grid, adds_up: Array) -> _Fitted |
     times, seconds = series.times[fits], seconds[fits]
     steps, firsts = np.unique(grid.step_at(times), return_index=True)
     counts = series.counts[fits]
-    if not adds_up.all():
-        counts = counts * np.where(adds_up, 1, seconds[:, None] / grid.interval).astype(np.float32)
-    sums = np.add.reduceat(counts, firsts)
-    sums[np.add.reduceat(seconds, firsts) < grid.interval] = np.nan
+    sums, lacks_parts = (
+        np.add.reduceat(counts, firsts),
+        np.add.reduceat(seconds, firsts) < grid.interval,
+    )
+    sums[lacks_parts] = np.nan
+    for column, kind in enumerate(map(kind_of, channels)):
+        if kind != "count":
+            # Detectors give a travel time of 0 when they have matched no vehicle.
+            is_read = counts[:, column] > 0 if kind == "time" else ~np.isnan(counts[:, column])
+            shares = (is_read * seconds / grid.interval).astype(np.float32)
+            sums[:, column] = _means(counts[:, column], shares, firsts)
+    if lacks_parts[-1]:  # they may be still to come
+        sums[-1] = np.nan
     newest = int(seconds[-1])
     delay = (_offset(times, seconds, newest) - grid.offset) % newest
     return _Fitted(steps, sums, delay, int((seconds < grid.interval).sum()), int((~fits).sum()))
+
+
+def _means(values: Array, shares: Array, firsts: Array) -> Array:
+    covered = np.add.reduceat(shares, firsts)
+    sums = np.add.reduceat(or_zero(values) * shares, firsts)
+    return ratio(sums, covered * (covered > _ENOUGH_FOR_A_MEAN))
 
 
 def _intervals(stations: Mapping[str, Array]) -> dict[str, int]:

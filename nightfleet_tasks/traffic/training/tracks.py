@@ -13,7 +13,7 @@ from nightfleet_core.models.graphs import PEERS
 from nightfleet_core.values import Array
 from nightfleet_core.workdays import Calendar
 from nightfleet_tasks.traffic.records.series import Records
-from nightfleet_tasks.traffic.training.exposure import open_shares
+from nightfleet_tasks.traffic.training.exposure import open_shares, without_closed_measures
 from nightfleet_tasks.traffic.training.grid import Flows, Grid, on_grid, present_intervals
 from nightfleet_tasks.traffic.training.roads import RoadWindows
 from nightfleet_tasks.traffic.training.terms import TrafficTerms
@@ -34,6 +34,12 @@ class Track:
 
     terms: TrafficTerms  # with this track's grid
     flows: Flows
+
+    @classmethod
+    def of(cls, records: Records, terms: TrafficTerms, held: Sequence[str] = ()) -> "Track":
+        """`held` is what the records call the channels, if they have been renamed."""
+        flows = on_grid(records, terms.grid, held or terms.channels)
+        return cls(terms, without_closed_measures(flows, terms.grid))
 
 
 def windows_type(terms: TrafficTerms) -> type[Windows]:
@@ -64,7 +70,7 @@ def tracks_of(
     """Those that have readings. Unless given, a station's step is that of its last readings."""
     intervals = present_intervals(records.times()) if intervals is None else intervals
     tracks = (
-        Track(its, on_grid(records.of(stations), its.grid, terms.channels))
+        Track.of(records.of(stations), its)
         for its, stations in by_step(terms, records.series, intervals)
     )
     return [track for track in tracks if track.flows.stations]

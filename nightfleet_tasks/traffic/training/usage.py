@@ -6,6 +6,7 @@ The factors are fitted to measurements, and benchmarks/pruning.py holds them aga
 from nightfleet_core.footprint import Usage, offered
 from nightfleet_core.terms import UNDATED
 from nightfleet_core.values import Json
+from nightfleet_tasks.traffic.records.channel_kinds import are_counts
 from nightfleet_tasks.traffic.records.clock import DAY, MINUTE
 from nightfleet_tasks.traffic.settings import TrafficSettings
 from nightfleet_tasks.traffic.training.dataset import BATCH_WINDOWS
@@ -13,6 +14,7 @@ from nightfleet_tasks.traffic.training.grid import Grid
 from nightfleet_tasks.traffic.training.terms import Coverage, TrafficTerms
 
 _TYPICAL_STATIONS = 20
+_FOR_ROADS = 3  # their windows take so many times as long to make
 _SCORED_BATCHES = 24  # the held-out windows, counted in training batches
 
 
@@ -33,6 +35,8 @@ def usage(settings: TrafficSettings, stations: int | None, details: Json) -> Usa
     channels = len(coverage.channels)
     counts = stations * channels * coverage.days.count("1") * DAY / coverage.grid.interval
     window = channels * (settings.steps_in + settings.steps_out)
+    is_road = coverage.shared or not are_counts(coverage.channels).all()
+    making = 5e3 * (_FOR_ROADS if is_road and not settings.last_hour_only else 1)
     return Usage(
         basis=f"{stations:,} stations",
         examples=settings.round_steps * BATCH_WINDOWS,
@@ -42,7 +46,7 @@ def usage(settings: TrafficSettings, stations: int | None, details: Json) -> Usa
         held_out=_SCORED_BATCHES * BATCH_WINDOWS,
         record_bytes=50 * counts,
         preparing_work=1e10 + 1e5 * counts,
-        batch_work=2e7 + 5e3 * BATCH_WINDOWS * stations * window,
+        batch_work=2e7 + making * BATCH_WINDOWS * stations * window,
         exchange_work=2.3e8,
     )
 

@@ -1,10 +1,14 @@
 """Knows running totals, as turnstiles keep them, and turns them into counts."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from nightfleet_core.tables.notes import quoted
 from nightfleet_core.tables.table import Table
 from nightfleet_core.tables.times import NO_OFFSET
 from nightfleet_core.values import Array
+from nightfleet_tasks.traffic.records.channel_kinds import kind_of
 from nightfleet_tasks.traffic.records.reading.sheet import Sheet, commonest, starts_of_runs
 
 LARGE = 500
@@ -12,6 +16,28 @@ HUGE = 100_000
 FEWEST_MOVES = 12  # a morning's counts also rise, but not for long
 JUMP = 50  # times a busy interval's count
 SMALLEST_JUMP = 10_000
+
+
+def refuse_running_totals(table: Table, sheet: Sheet, columns: list[int]) -> None:
+    if table.options.counts is None and (running := running_totals(sheet)):
+        values = sheet.values[:, running[0]]
+        row = np.argmax(values > 0)
+        raise table.refusal(
+            f"the values in {table.listed([columns[i] for i in running])} look like "
+            f"cumulative registers, not counts: they are large ({values[row]:.15g} on line "
+            f"{sheet.line[row]}) and hardly ever turn back. To take their differences, add "
+            "--counts cumulative, and --column station=NAME for each column that helps to "
+            "name one device. If they are counts, add --counts per-interval."
+        )
+
+
+def refuse_measures(table: Table, channels: Sequence[str]) -> None:
+    if measures := [name for name in channels if kind_of(name) != "count"]:
+        raise table.refusal(
+            f"{quoted(measures[0])} is no count by its name, and --counts cumulative would take "
+            "its differences. Import the totals and the rest apart, each with --column "
+            "count=NAME. If it is a running total, rename it with --channel OLD=NEW."
+        )
 
 
 def running_totals(sheet: Sheet) -> list[int]:

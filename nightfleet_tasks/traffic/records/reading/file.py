@@ -7,13 +7,11 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from nightfleet_core.tables.cells import BadCell, needed_identifier
 from nightfleet_core.tables.clock_changes import come_twice
-from nightfleet_core.tables.column_names import clean, key
-from nightfleet_core.tables.dates import DAY, is_numeric_stamp
+from nightfleet_core.tables.dates import DAY
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.tables.table import Table
-from nightfleet_core.tables.time_columns import TimeColumns, dated_columns, find_time_columns
+from nightfleet_core.tables.time_columns import TimeColumns, find_time_columns
 from nightfleet_core.tables.times import Times
 from nightfleet_core.values import Array
 from nightfleet_tasks.traffic.records.channel_kinds import are_counts
@@ -35,7 +33,12 @@ from nightfleet_tasks.traffic.records.reading.condition_rows import (
     read_condition_file,
     read_conditions,
 )
-from nightfleet_tasks.traffic.records.reading.cumulative import differences, running_totals
+from nightfleet_tasks.traffic.records.reading.cumulative import (
+    differences,
+    refuse_measures,
+    refuse_running_totals,
+)
+from nightfleet_tasks.traffic.records.reading.links import link_columns, read_links
 from nightfleet_tasks.traffic.records.reading.naming import (
     ONLY_CHANNEL,
     distinct,
@@ -43,14 +46,8 @@ from nightfleet_tasks.traffic.records.reading.naming import (
     renamed,
 )
 from nightfleet_tasks.traffic.records.reading.repeats import doubled_times, settle_repeats
-from nightfleet_tasks.traffic.records.reading.sheet import Sheet, load
-from nightfleet_tasks.traffic.records.reading.totals import TOTAL_WORDS
-
-_SAYS = {
-    "": None,
-    **dict.fromkeys(("yes", "y", "true", "1", "是"), True),
-    **dict.fromkeys(("no", "n", "false", "0", "否"), False),
-}
+from nightfleet_tasks.traffic.records.reading.sheet import Sheet, load, unfolded
+from nightfleet_tasks.traffic.records.reading.totals import without_total_rows
 
 CHUNK_ROWS = 50_000
 OMISSIONS = ("Columns not used", "Left out", "Took a negative")
@@ -86,7 +83,7 @@ class CounterFile:
         self, path: Path, options: ReadOptions, *, is_live: bool = False, held: Collection[str] = ()
     ) -> None:
         self._table, self._is_live = Table(path, options, ROLES), is_live
-        self._ends = self._link_columns()
+        self._ends = link_columns(self._table)
         self.conditions: list[Condition] = []
         self.kind: Literal["counts", "links", "conditions"] = "links" if self._ends else "counts"
         self.channels: tuple[str, ...] = ()
@@ -139,37 +136,7 @@ class CounterFile:
         """Each link, and whether its owner lets it cross to another, if the file says."""
         if not self._ends:
             raise self._table.refusal("it holds counts, not links between stations.")
-        table, share = self._table, self._table.find("share")
-        for chunk in table.chunks():
-            ones, others = (table.convert(chunk, its, needed_identifier, "") for its in self._ends)
-            says = (
-                [None] * len(ones)
-                if share is None
-                else table.convert(chunk, share, _yes_or_no, None)
-            )
-            yield from chunk.only_kept(list(zip(ones, others, says, strict=True)))
-
-    def _link_columns(self) -> list[int]:
-        table = self._table
-        source, target = table.find("from"), table.find("to")
-        # `from` and `to` can be times too.
-        times = {*table.named("time"), *table.named("date"), *dated_columns(table)}
-        if (source is None and target is None) or times - {source} or table.given("time"):
-            return []
-        if source in dated_columns(table):
-            return []
-        if source is None or target is None:
-            raise table.missing("from" if source is None else "to")
-        cells = table.sample(source)
-        # Five digits alone are more often a station's id than a spreadsheet's day.
-        if (
-            source in times
-            and all(map(is_numeric_stamp, cells))
-            and len("".join(cells)) > 5 * len(cells)
-        ):
-            return []
-        table.note_columns({"from": [source], "to": [target]})
-        return [source, target]
+        return read_links(self._table, self._ends)
 
     def _read_counts(self, held: Collection[str]) -> Sheet | None:
         table = self._table
@@ -193,7 +160,7 @@ class CounterFile:
         station = given_station(table, stations)
         self.named_by_header = not stations and station is None
 
-        sheet = self._without_total_rows(load(table, times, stations, columns))
+        sheet = without_total_rows(table, load(table, times, stations, columns))
         if known:
             names = sheet.stations if station is None else [station]
             until = sheet.time + DAY * are_days(table, when, self._is_live)
@@ -209,11 +176,11 @@ class CounterFile:
         if np.isnan(sheet.values).all():
             raise table.refusal(f"there is not one count in {table.listed(columns)}.")
         if hours and not (sheet.time % DAY).any():
-            sheet = _unfold(sheet, hours[1])
-            self._refuse_running_totals(sheet, columns)
+            sheet = unfolded(sheet, hours[1], ONLY_CHANNEL)
+            refuse_running_totals(table, sheet, columns)
             self.channels = (ONLY_CHANNEL,)
         else:
-            self._refuse_running_totals(sheet, columns)
+            refuse_running_totals(table, sheet, columns)
             kept = (
                 list(range(len(columns)))
                 if given
@@ -228,7 +195,8 @@ class CounterFile:
         )
         self.channels, self.headers = renamed(table, self.channels, self.headers)
 
-        cumulative = table.options.counts == "cumulative"
+        if cumulative := table.options.counts == "cumulative":
+            refuse_measures(table, self.channels)
         if self._is_live:
             self.in_repeated_hour = self._passes(sheet.take(come_twice(sheet.time, times.zone)))
         rows, sheet = (
@@ -264,30 +232,6 @@ class CounterFile:
             for row, column in np.argwhere(~np.isnan(sheet.values)).tolist()
         ]
 
-    def _without_total_rows(self, sheet: Sheet) -> Sheet:
-        totals = [i for i, name in enumerate(sheet.stations) if key(name) in TOTAL_WORDS]
-        if not 0 < len(totals) < len(sheet.stations):
-            return sheet
-        # A total is never the smaller, as a station may be that has such a name.
-        sums = np.bincount(sheet.station, np.nansum(sheet.values, axis=1))
-        means = sums / np.bincount(sheet.station)
-        totals = [i for i in totals if means[i] >= np.delete(means, totals).mean()]
-        rows = np.isin(sheet.station, totals)
-        self._table.notes.at(sheet.line[rows], "Left out, as a row of totals")
-        return sheet.take(~rows)
-
-    def _refuse_running_totals(self, sheet: Sheet, columns: list[int]) -> None:
-        if self._table.options.counts is None and (running := running_totals(sheet)):
-            values = sheet.values[:, running[0]]
-            row = np.argmax(values > 0)
-            raise self._table.refusal(
-                f"the values in {self._table.listed([columns[i] for i in running])} look like "
-                f"cumulative registers, not counts: they are large ({values[row]:.15g} on line "
-                f"{sheet.line[row]}) and hardly ever turn back. To take their differences, add "
-                "--counts cumulative, and --column station=NAME for each column that helps to "
-                "name one device. If they are counts, add --counts per-interval."
-            )
-
     def _name_series(self, columns: list[int], *, one_channel: bool) -> None:
         spelt = [self._table.names[column] for column in columns]
         if self.named_by_header:
@@ -296,21 +240,3 @@ class CounterFile:
         names = [ONLY_CHANNEL] if one_channel else [name.lower() for name in spelt]
         self.channels = tuple(distinct(self._table, names))
         self.headers = dict(zip(names, spelt, strict=True))
-
-
-def _unfold(sheet: Sheet, starts: Array) -> Sheet:
-    """From a row for each day to a row for each interval."""
-    days = sheet.with_values(sheet.values[:, :0])
-    rows = days.take(np.repeat(np.arange(len(sheet.time)), len(starts)))
-    return replace(
-        rows,
-        stations=[name or ONLY_CHANNEL for name in sheet.stations],
-        time=(sheet.time[:, None] + starts).ravel(),
-        values=sheet.values.reshape(-1, 1),
-    )
-
-
-def _yes_or_no(cell: str) -> bool | None:
-    if (said := clean(cell).casefold()) not in _SAYS:
-        raise BadCell("which is neither yes nor no")
-    return _SAYS[said]

@@ -65,6 +65,18 @@ def load(table: Table, times: Times, stations: Sequence[int], columns: Sequence[
     return Sheet(list(indices), *map(np.concatenate, zip(*parts, strict=True)))
 
 
+def unfolded(sheet: Sheet, starts: Array, unnamed: str) -> Sheet:
+    """From a row for each day to a row for each interval."""
+    days = sheet.with_values(sheet.values[:, :0])
+    rows = days.take(np.repeat(np.arange(len(sheet.time)), len(starts)))
+    return replace(
+        rows,
+        stations=[name or unnamed for name in sheet.stations],
+        time=(sheet.time[:, None] + starts).ravel(),
+        values=sheet.values.reshape(-1, 1),
+    )
+
+
 def starts_of_runs(*keys: Array) -> Array:
     """Where any of some sorted arrays takes a new value."""
     changes = np.logical_or.reduce([key[1:] != key[:-1] for key in keys])

@@ -1,4 +1,4 @@
-"""Finds the columns that are sums of others, so that nothing is counted twice."""
+"""Finds the rows and columns that are sums of others, so that nothing is counted twice."""
 
 from collections.abc import Collection, Container, Iterator
 from itertools import chain
@@ -6,7 +6,9 @@ from itertools import chain
 import numpy as np
 
 from nightfleet_core.tables.column_names import key, names, words
+from nightfleet_core.tables.table import Table
 from nightfleet_core.values import Array
+from nightfleet_tasks.traffic.records.reading.sheet import Sheet
 
 TOTAL_WORDS = frozenset(
     names("total totals sum summe gesamt insgesamt totaal totale 合计 总计 总数")
@@ -18,6 +20,19 @@ MOST_COLUMNS_BY_VALUE = 2_000
 
 Sums = dict[int, list[int]]  # the parts of each total
 Guess = tuple[int, list[int]]  # a column, and the columns that may add up to it
+
+
+def without_total_rows(table: Table, sheet: Sheet) -> Sheet:
+    totals = [i for i, name in enumerate(sheet.stations) if key(name) in TOTAL_WORDS]
+    if not 0 < len(totals) < len(sheet.stations):
+        return sheet
+    # A total is never the smaller, as a station may be that has such a name.
+    sums = np.bincount(sheet.station, np.nansum(sheet.values, axis=1))
+    means = sums / np.bincount(sheet.station)
+    totals = [i for i in totals if means[i] >= np.delete(means, totals).mean()]
+    rows = np.isin(sheet.station, totals)
+    table.notes.at(sheet.line[rows], "Left out, as a row of totals")
+    return sheet.take(~rows)
 
 
 def find_totals(labels: list[str], values: Array) -> tuple[Sums, Sums]:
