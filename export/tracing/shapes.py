@@ -127,7 +127,7 @@ def _outlined(result: Any, args: Any) -> Any:
 
 
 def _storage(tensor: Tensor) -> int:
-    return tensor.untyped_storage()._cdata
+    return int(tensor.untyped_storage()._cdata)
 
 
 def _check_is_blank(value: Any) -> None:
