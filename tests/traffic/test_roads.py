@@ -10,6 +10,7 @@ from coordinator.jobs.jobs import make_job
 from nightfleet.simulation.train import run_night
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import LOSS
+from nightfleet_core.tables.options import ReadOptions
 from nightfleet_core.task import PeerSum
 from nightfleet_tasks.traffic.evaluation.scores import figures
 from nightfleet_tasks.traffic.records import store
@@ -212,3 +213,22 @@ def test_pruned_owners_with_gaps_other_steps_and_new_names_still_forecast(tmp_pa
     after = ask(db, west, time=NOON).forecasts
     assert [each.prediction for each in after] == [each.prediction for each in before]
     assert not task.summary(db, west, NOON)[0, 16:].any(), "the others know it by its old name"
+
+
+def test_a_shared_link_that_found_no_match_is_named(roads, tmp_path, file):
+    db = device(road().of("ab"), tmp_path / "west")
+    assert not ask(db, roads.west, time=NOON).cautions
+    links = file("from,to,share", "b,D,yes")
+    assert "this file shares: 1." in " ".join(TASK.inspect(links, ReadOptions()).notes)
+    ingest(db, links)
+    [caution] = ask(db, roads.west, time=NOON).cautions
+    assert caution.startswith('A shared link of "b" does not cross')
+
+
+def test_a_report_adds_no_speed_to_a_count(file):
+    rows = [f"a,2025-03-03T08:{30 * n:02},10,{40 + 20 * n},1{n}%" for n in (0, 1)]
+    ingested = ingest(db := database(), file("station_id,time,flow,speed,occupancy", *rows))
+    assert any('"occupancy", whose cells are not plain' in note for note in ingested.notes)
+    [table] = TASK.device_report(db, None)[-1].parts
+    found = dict(zip(table.header, table.rows[0], strict=True))
+    assert (found["Total"], float(found["Mean speed"])) == ("20", 50)

@@ -28,24 +28,31 @@ from nightfleet_tasks.traffic.records.series import Link, Series, check_size
 _FEWEST_CLASHES = 3  # fewer are a correction, such as of the unfinished end of the last export
 
 
-def add_links(db: Database, file: CounterFile) -> Ingested:
-    renamed = renamings.aliases(db, "station")
+def merged_links(file: CounterFile, renamed: Mapping[str, str]) -> dict[Link, bool | None]:
+    """Each link once, with whether it is shared. A no holds against a yes, and a blank not."""
     links: dict[Link, bool | None] = {}
     for *ends, is_shared in file.links_and_sharing():
         one, other = sorted(renamed.get(name, name) for name in ends)
-        # Of a link that is listed both ways, a no holds against a yes, and a blank says nothing.
         if one != other and links.get((one, other)) is not False:
             links[one, other] = links.get((one, other)) if is_shared is None else is_shared
-    intake = Intake(db)
+    return links
+
+
+def sharing_in_words(shared: int, sharer: str) -> list[str]:
+    note = (
+        f"Links that this {sharer} shares: {shared:,}. Once the owner of a link's other end "
+        "shares it too, the coordinator and the job's devices see the latest readings of both "
+        "its stations. To take one back, ingest it with share set to no."
+    )
+    return [note] if shared else []
+
+
+def add_links(db: Database, file: CounterFile) -> Ingested:
+    links, intake = merged_links(file, renamings.aliases(db, "station")), Intake(db)
     intake.add(store.LINKS, [(*link, links[link]) for link in sorted(links)])
-    notes, held = list(file.notes), store.stations(db)
     # Of all imports: a link that this file leaves blank, or leaves out, stays shared.
-    if shared := len(store.shared_links(db)):
-        notes.append(
-            f"Links that this device shares: {shared:,}. Once the owner of a link's other end "
-            "shares it too, the coordinator and the job's devices see the latest readings of both "
-            "its stations. To take one back, ingest it with share set to no."
-        )
+    notes = [*file.notes, *sharing_in_words(len(store.shared_links(db)), "device")]
+    held = store.stations(db)
     if unknown := sorted({n for link in links if not links[link] for n in link} - set(held)):
         notes.append(
             f'{len(unknown):,} of the linked stations, such as "{unknown[0]}", have no readings '

@@ -9,7 +9,7 @@ from nightfleet_core.records.imports import scratch
 from nightfleet_core.task import Inspection
 from nightfleet_core.values import Array
 from nightfleet_tasks.traffic.records import doubts
-from nightfleet_tasks.traffic.records.adding import add_readings
+from nightfleet_tasks.traffic.records.adding import add_readings, merged_links, sharing_in_words
 from nightfleet_tasks.traffic.records.clock import MINUTE, as_time, to_minute
 from nightfleet_tasks.traffic.records.reading import CounterFile
 from nightfleet_tasks.traffic.records.reading.condition_names import closes
@@ -18,9 +18,10 @@ from nightfleet_tasks.traffic.records.schema import migrations
 
 
 def inspect_links(file: CounterFile) -> Inspection:
-    links = {(min(link), max(link)) for link in file.links() if link[0] != link[1]}
+    links = merged_links(file, {})
     stations = {station for link in links for station in link}
-    return Inspection({"kind": "links", "links": len(links), "stations": len(stations)}, file.notes)
+    facts = {"kind": "links", "links": len(links), "stations": len(stations)}
+    return Inspection(facts, [*file.notes, *sharing_in_words(sum(map(bool, links.values())), "file")])
 
 
 def inspect_conditions(file: CounterFile) -> Inspection:

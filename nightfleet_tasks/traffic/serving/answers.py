@@ -25,6 +25,7 @@ from nightfleet_tasks.traffic.serving.questions import (
     TrafficAnswer,
     TrafficQuestion,
 )
+from nightfleet_tasks.traffic.training.borders import tag_of
 from nightfleet_tasks.traffic.training.terms import TrafficTerms, how_to_rename
 from nightfleet_tasks.traffic.training.tracks import Track
 from nightfleet_tasks.traffic.training.windows import COVERAGE, SUMMARY_SHAPE, summary_shape
@@ -202,11 +203,15 @@ def _cautions(
     served: Served, forecaster: Forecaster, made: Forecasts, asked: Sequence[str], given: set[str]
 ) -> list[str]:
     reporting = dict(zip(forecaster.stations, made.reporting[0].tolist(), strict=True))
-    trained = set(served.private.rows)
+    trained, named = set(served.private.rows), set(TrafficTerms.of(served.terms).named)
+    borders = (link for track in forecaster.tracks for link in track.flows.borders)
+    unanswered = {link[0] for link in borders if not named.issuperset(map(tag_of, link))}
     troubles = {
         "The latest steps have no readings, so the forecast rests on earlier days, for {}.": [
             name for name in asked if name in given and not reporting[name]
         ],
+        "A shared link of {} does not cross: its other owner had not shared it, under the same "
+        "two names, by this release's night.": [name for name in asked if name in unanswered],
         "This release was not trained on {}.": [
             name for name in asked if name in given and name not in trained
         ],

@@ -10,7 +10,7 @@ from nightfleet_core.models.served import Served
 from nightfleet_core.records.upkeep import doubts_in_words
 from nightfleet_core.reports.elements import Element, Headlines, Section, Table, Text
 from nightfleet_tasks.traffic.records import doubts, store
-from nightfleet_tasks.traffic.records.channel_kinds import are_counts, in_figures
+from nightfleet_tasks.traffic.records.channel_kinds import are_counts, in_figures, kind_of
 from nightfleet_tasks.traffic.records.clock import DAY, MINUTE, as_date, as_time
 from nightfleet_tasks.traffic.records.series import Records, Series, natural_order, or_zero
 from nightfleet_tasks.traffic.serving.answers import NO_READINGS
@@ -66,8 +66,13 @@ def _forecasts(db: Database, served: Served) -> list[Element]:
             "without peers. It may have been calibrated on these days, so they are no test."
         )
     ]
-    for place in np.argsort(-totals.sum(axis=1), kind="stable")[:_MOST_CHARTS]:
-        channel = int(totals[place].argmax())
+    kinds = np.array([*map(kind_of, terms.channels)])
+    shown = [
+        (place, int(np.where(kinds == kind, totals[place], -1).argmax()))
+        for place in np.argsort(-totals.sum(axis=1), kind="stable")[:_MOST_CHARTS]
+        for kind in np.unique(kinds)
+    ]
+    for place, channel in shown[:_MOST_CHARTS]:
         cells = np.s_[:, place, channel]
         parts.append(
             timeline(

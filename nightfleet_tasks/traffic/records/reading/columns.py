@@ -138,6 +138,12 @@ def possible_counts(table: Table, taken: list[int]) -> list[int]:
     counts = [column for column, name in numbers.items() if not names_something_else(name)]
     if not is_own_layout(table):
         return [c for c in counts if not _names_a_diagnostic(numbers[c])]
+    unread = (c for c, name in enumerate(table.names) if c not in (*taken, *numbers))
+    if texts := [c for c in unread if _names_a_measure(table.names[c]) and table.sample(c)]:
+        table.notes.say(
+            f"Left out {table.listed(texts)}, whose cells are not plain numbers. Write 11 for 11%, "
+            "and 150 for 2:30."
+        )
     measures = [column for column, name in numbers.items() if _names_a_measure(name)]
     return sorted({*counts, *measures}) or list(numbers)
 

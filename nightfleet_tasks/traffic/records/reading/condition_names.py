@@ -50,6 +50,12 @@ _DESCRIPTIONS = names("name title type kind what reason description summary stat
 _WHOLE_NAMES = {*_HOLIDAYS, *_SPECIAL_DAYS, *_CLOSURES, *_WEATHER_NAMES}
 _CLOSED_WORDS = {*_CLOSURES, *names("shut station_closed road_closed road_closure full_closure")}
 _PARTLY = re.compile(r"partial|partly|\blanes?\b|teil")
+_NOT_CLOSED = re.compile(
+    r"\b(not?|non|nicht|pas|never)\W+(longer\W+)?(clos|shut|gesperrt|geschlossen|ferm|cerrad)"
+    r"|^(now |fully |road |station )?(re-?)?open(ed)?\b|^(closure )?(lifted|ended|over|cleared)$"
+    r"|cancel|postponed|^(unknown|tb[acd]|maybe|ok|clear|offen|geöffnet|frei|ouverte?|abiert[oa])$"
+    r"|^[未不](关闭|封闭|停运)|^已?(恢复|开放|正常|解除)"
+)
 _YES_WORDS = {"1", *names("yes y true x ja oui si 是")}
 _NO_WORDS = {"0", *names("no n false none normal regular open cancelled canceled nein non 否 无")}
 
@@ -83,7 +89,7 @@ def is_coded(name: str) -> bool:
 def closes(name: str, word: str) -> bool:
     """In a column of closures any reason does, but a closed lane leaves the road open."""
     if is_of_closures(name):
-        return word != NOTHING and not _PARTLY.search(word)
+        return word != NOTHING and not (_PARTLY.search(word) or _NOT_CLOSED.search(word))
     return any(key(each) in _CLOSED_WORDS for each in word.split(AND))
 
 
@@ -94,6 +100,13 @@ def plain_word(text: str) -> str:
 
 def name_of(header: str) -> str:
     return header.lower().removeprefix(PREFIX)
+
+
+def names_in(table: Table, columns: Collection[int]) -> list[str]:
+    """Without a unit in brackets, unless that alone tells two columns apart."""
+    whole = [name_of(table.names[column]) for column in columns]
+    short = [" ".join(bare(name).split()) or name for name in whole]
+    return [its if short.count(its) == 1 else name for name, its in zip(whole, short, strict=True)]
 
 
 def condition_columns(table: Table, taken: Collection[int], channels: Collection[str]) -> list[int]:

@@ -84,6 +84,8 @@ def read_condition_file(
     if not columns:
         hint = ' If it lists closures, add a column "closed" that holds yes.' * is_calendar
         raise Refusal(f"{table.missing('count')}{hint}")
+    if not stations and table.given("station") is None and table.options.station is None:
+        _check_closures_are_everywhere(table, columns, sorted(others - {*columns}))
     table.note_columns(
         {"time": when.all, "until": [end], "station": stations, "condition": columns}
     )
@@ -92,6 +94,17 @@ def read_condition_file(
     if not found:
         raise table.refusal(f"it has no counts, and {table.listed(columns)} is blank throughout.")
     return found
+
+
+def _check_closures_are_everywhere(table: Table, columns: list[int], others: list[int]) -> None:
+    if not any(vocabulary.is_of_closures(table.names[column]) for column in columns):
+        return
+    if unread := [column for column in others if table.sample(column)]:
+        raise table.refusal(
+            f"it has closures but no station column, and {table.listed(unread)} may say where they "
+            "are. Give --column station=NAME, or --column station= if they close every station."
+        )
+    table.notes.say("It names no station, so its closures hold at all of them.")
 
 
 def _read_places(
@@ -140,8 +153,8 @@ def read_conditions(
         )
     table.notes.say(vocabulary.in_words(table, columns))
     found = defaultdict[tuple[int, str, str], list[Condition]](list)
-    for column, cells in zip(columns, _cells(table, columns, places.line), strict=True):
-        name = vocabulary.name_of(table.names[column])[:_LONGEST_WORD]
+    names = (name[:_LONGEST_WORD] for name in vocabulary.names_in(table, columns))
+    for name, cells in zip(names, _cells(table, columns, places.line), strict=True):
         values = _values(table, name, set(cells))
         stations = places.station
         if with_counts and not is_live and _is_same_everywhere(name, places, cells):
@@ -185,6 +198,9 @@ def _values(table: Table, name: str, cells: set[str]) -> dict[str, float | str]:
             values[cell] = number
         else:
             values[cell] = vocabulary.YES if number > 0 else NOTHING
+    reasons = {str(its) for its in values.values() if vocabulary.closes(name, str(its))}
+    if vocabulary.is_of_closures(name) and (reasons := reasons - {vocabulary.YES}):
+        table.notes.say(f"Took {listed(sorted(reasons))} in {quoted(name)} to mean closed.")
     odd = sorted(cell for cell, value in values.items() if isinstance(value, str) and value)
     if odd and any(isinstance(value, float) for value in values.values()):
         table.notes.say(f"Took {listed(odd)} in {quoted(name)} as words, not as numbers.")
