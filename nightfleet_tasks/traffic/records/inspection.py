@@ -21,7 +21,9 @@ def inspect_links(file: CounterFile) -> Inspection:
     links = merged_links(file, {})
     stations = {station for link in links for station in link}
     facts = {"kind": "links", "links": len(links), "stations": len(stations)}
-    return Inspection(facts, [*file.notes, *sharing_in_words(sum(map(bool, links.values())), "file")])
+    return Inspection(
+        facts, [*file.notes, *sharing_in_words(sum(map(bool, links.values())), "file")]
+    )
 
 
 def inspect_conditions(file: CounterFile) -> Inspection:
