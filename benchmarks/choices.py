@@ -100,7 +100,8 @@ def on_counts(
         return experiment.study.backtest(trained, experiment.test_from)
 
     made = backtest("served", exchanges)
-    said = {"served": made.forecast, "rule": made.usual, PLANTED: 0.7 * made.forecast}
+    rule = made.usual if made.last is None else made.last
+    said = {"served": made.forecast, "rule": rule, PLANTED: 0.7 * made.forecast}
     said |= {"own": backtest("own", False).forecast} if models["own"] else {}
     is_scored, grid = ~np.isnan(sum(said.values()) + made.truth), made.terms.grid
     for device in dict.fromkeys(made.owners):
