@@ -21,6 +21,7 @@ from amqtt.mqtt.protocol.broker_handler import BrokerProtocolHandler
 from coordinator.home.authority import COORDINATOR
 from nightfleet_core.protocol.addresses import topic
 from nightfleet_core.protocol.wire import MAX_PACKET_BYTES
+from nightfleet_core.transports import abort
 from nightfleet_core.trust.tls import Credentials
 
 log = logging.getLogger("broker")
@@ -73,7 +74,7 @@ class _GuardedBroker(Broker):
         older, self._writers[name] = self._writers.get(name), writer
         await self._delete_session(name)
         if older is not None:  # amqtt would leave it open, deaf and unaware
-            older._writer.transport.abort()
+            abort(older._writer.transport)
         return handler, session
 
     async def _authenticate(self, *_: Any) -> bool:

@@ -11,6 +11,7 @@ import uvicorn
 
 from coordinator.home.folder import Home
 from coordinator.web.app import make_app
+from nightfleet_core.transports import abort
 
 MAX_CONNECTIONS = 512
 FIRST_BYTE_SECONDS, LIFE_SECONDS = 10, 30
@@ -68,7 +69,7 @@ async def _accept(
             )
             # uvicorn waits for ever for a request, and links that were cut would fill it up.
             loop.call_later(LIFE_SECONDS, http.shutdown)  # type: ignore[attr-defined]
-            loop.call_later(3 * LIFE_SECONDS, transport.abort)
+            loop.call_later(3 * LIFE_SECONDS, abort, transport)
         except OSError:
             connection.close()
         finally:
