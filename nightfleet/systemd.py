@@ -23,6 +23,9 @@ KillMode=mixed
 # A training process that runs out of memory costs a round, and must not stop the serving.
 OOMPolicy=continue
 Environment={cache}
+# The watchdog aborts a program that hangs. The journal shows where, and no dump holds its keys.
+Environment=PYTHONFAULTHANDLER=1
+LimitCORE=0
 
 UMask=0077
 ReadWritePaths={home}
