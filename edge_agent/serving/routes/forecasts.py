@@ -18,7 +18,6 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from nightfleet_tasks.routes.outlooks import Outlook, Outlooks, outlooks_of
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 from pydantic import ValidationError
@@ -29,6 +28,7 @@ from edge_agent.serving.api import Predict
 from edge_agent.serving.shelf import NothingServed
 from nightfleet_core.dialling import cause_of
 from nightfleet_core.errors import Refusal
+from nightfleet_tasks.routes.conditions import Outlook, Outlooks, outlooks_of
 from nightfleet_tasks.traffic.serving.questions import TrafficAnswer
 
 MOST_BYTES = 32 << 20

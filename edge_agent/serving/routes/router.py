@@ -7,7 +7,6 @@ from datetime import datetime, time, timedelta
 from difflib import get_close_matches
 from pathlib import Path
 
-from nightfleet_tasks.routes.outlooks import layered, minutes_of
 from pydantic import ValidationError
 
 from edge_agent.home.folder import Home
@@ -20,6 +19,7 @@ from nightfleet_core.errors import Refusal, explain
 from nightfleet_core.tables.notes import cannot_read, listed, quoted
 from nightfleet_core.tables.options import ReadOptions, read_mapping
 from nightfleet_tasks.routes.answers import End, Trip
+from nightfleet_tasks.routes.conditions import layered, minutes_of
 from nightfleet_tasks.routes.gtfs.files import is_feed
 from nightfleet_tasks.routes.gtfs.timetable import Timetable
 from nightfleet_tasks.routes.links import read_links
