@@ -207,7 +207,7 @@ def test_the_limits_hold_for_the_unpacked_size(tmp_path, monkeypatch):
         ({"timezone": "../Mars"}, "--timezone"),
         ({"header_line": 40}, "--header-line 40"),
         ({"column": ("colour=x",)}, "The roles are household"),
-        ({"column": ("place=Tür",)}, "place=Tür does not name one column"),
+        ({"column": ("place=Tür",)}, "place='Tür' does not name one column"),
     ],
 )
 def test_a_wrong_option_is_refused_by_name(tmp_path, options, cause):
