@@ -6,6 +6,7 @@ The stages share one install, because everything in the emulator takes ten times
 import json
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -26,8 +27,13 @@ from tests.fleet.doors import add_villages, write_doors
 
 SOURCE = Path(__file__).parents[2]
 OLD_COMMIT, OLD_VERSION = "827e8f7", "0.1.0"
-PROGRAMS = "qemu-system-x86_64", "qemu-img", "debootstrap", "mkfs.ext4", "ssh", "git"
+PROGRAMS = "qemu-system-x86_64", "qemu-img", "debootstrap", "mkfs.ext4", "ssh", "git", "mosquitto"
 ROUNDS, PACKAGES = 2, "lib/python3.11/site-packages"
+HUB_HOME, HUB_PYTHON, HUB_UNIT = (
+    "/var/lib/nightfleet-hub",
+    "/opt/hub/bin/python",
+    "nightfleet-coordinator",
+)
 # A measured profile would tie the outcome to the emulator's speed.
 PROFILE = b"""
 name = "emulated"
@@ -138,7 +144,7 @@ def hang_the_agent(fleet):
 
 def run_a_coordinator_as_a_service(fleet):
     """That of a second fleet, whose device is on this machine."""
-    gateway, home, program = fleet.gateway, "/var/lib/nightfleet-hub", "/opt/hub/bin/python"
+    gateway, home, program = fleet.gateway, HUB_HOME, HUB_PYTHON
     with LocalFleet(fleet.folder / "second", "embedded") as second:
         add_villages(second, "west", start=False)
         second.stop_coordinator()
@@ -149,7 +155,7 @@ def run_a_coordinator_as_a_service(fleet):
         gateway.run(f"""
             sudo mount -o ro /dev/vdb /mnt
             sudo python3 -m venv --without-pip /opt/hub
-            printf '%s\\n' /opt/nightfleet/current/{PACKAGES} /mnt > borrowed.pth
+            printf '%s\\n' $(readlink -f /opt/nightfleet/current)/{PACKAGES} /mnt > borrowed.pth
             sudo cp borrowed.pth /opt/hub/{PACKAGES}
             sudo mkdir {home}
             sudo tar -xf hub.tar -C {home}
@@ -163,10 +169,10 @@ def run_a_coordinator_as_a_service(fleet):
         night = f"sudo {program} -m nightfleet job run doors --wait --json --home {home}"
         assert json.loads(gateway.run(night))["state"] == "released"
         fleet.wait_for(lambda: "doors" in shell.ask(*west)["serving"])
-    assert fleet.service("NRestarts", "nightfleet-coordinator") == "0"
+    assert fleet.service("NRestarts", HUB_UNIT) == "0"
     assert "Traceback" not in gateway.run("sudo journalctl --unit nightfleet-coordinator")
     gateway.run("sudo systemctl disable --now nightfleet-coordinator")
-    assert fleet.service("Result", "nightfleet-coordinator") == "success"
+    assert fleet.service("Result", HUB_UNIT) == "success"
 
 
 def go_back(fleet):
@@ -189,6 +195,28 @@ def go_back(fleet):
     assert fleet.night() == current + 1
 
 
+def hang_a_coordinator_with_mosquitto_and_a_low_port(fleet):
+    gateway, broker = fleet.gateway, "/usr/sbin/mosquitto"
+    libraries = re.findall(r"=> (/\S+)", subprocess.check_output(["ldd", broker], text=True))
+    packed = subprocess.check_output(["tar", "-chP", broker, *libraries])
+    gateway.run("sudo tar -xP --skip-old-files --keep-directory-symlink", packed)
+    settings = json.loads(gateway.run(f"sudo cat {HUB_HOME}/coordinator.json"))
+    settings["http"]["port"], settings["broker"] = 443, "mosquitto"
+    gateway.run(f"sudo tee {HUB_HOME}/coordinator.json", json.dumps(settings).encode())
+    gateway.run(f"sudo systemctl stop {UNIT}; sudo systemctl start --no-block {HUB_UNIT}")
+
+    def check_it_runs():
+        fleet.wait_for(lambda: fleet.service("ActiveState", HUB_UNIT) == "active")
+        assert gateway.run("grep -lx mosquitto /proc/[0-9]*/comm | wc -l") == "1"
+        gateway.run("python3 -", b"import socket; socket.create_connection(('127.0.0.1', 443))")
+
+    check_it_runs()
+    gateway.run(f"sudo kill -STOP {fleet.service('MainPID', HUB_UNIT)}")
+    fleet.wait_for(lambda: fleet.service("NRestarts", HUB_UNIT) == "1")
+    check_it_runs()
+    assert "Failed with result 'watchdog'" in gateway.run(f"sudo journalctl --unit {HUB_UNIT}")
+
+
 STAGES = (
     join_and_install_the_service,
     run_a_first_night,
@@ -198,6 +226,7 @@ STAGES = (
     hang_the_agent,
     run_a_coordinator_as_a_service,
     go_back,
+    hang_a_coordinator_with_mosquitto_and_a_low_port,
 )
 
 
