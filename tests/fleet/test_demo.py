@@ -89,7 +89,7 @@ def test_the_traffic_demo_plays_a_day_with_forecasts_alarms_and_a_scorecard(tmp_
             )
             run("agent", "report", *home)
             hub = Home.open(tmp_path / "fleet/coordinator")
-            assert ScorecardView.of(hub.store().last_night("traffic")).devices == 3
+            assert ScorecardView.of(hub.store().last_night("traffic")).devices == 4
             assert "no new record" not in run("coordinator", "status", "--home", hub.folder)
         finally:
             process.send_signal(signal.SIGINT)

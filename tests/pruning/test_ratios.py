@@ -115,8 +115,8 @@ def test_the_stored_costs_are_those_of_the_default_models(task):
 
     for ratio in (0, 0.5):
         assert stored.footprint(ratio).weights == compiled.footprint(ratio).weights
-        found = astuple(compiled.footprint(ratio))
-        assert astuple(stored.footprint(ratio)) == pytest.approx(found, rel=0.1)
+        _, *found = astuple(compiled.footprint(ratio))
+        assert list(astuple(stored.footprint(ratio))[1:]) == pytest.approx(found, rel=0.1)
 
 
 def test_stored_costs_stand_in_for_no_other_model():
