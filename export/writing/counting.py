@@ -21,7 +21,8 @@ Shape = Sequence[Length]
 _VIEWS = {"alias", "clone", "copy_", "detach", "permute", "squeeze", "unsqueeze", "view"}
 _CALLS_IN_A_STEP = 16  # of a recurrence
 # A graph's fullest moment differs with these, so it is looked for at each.
-_BATCHES, _KEPT_SHARES = (1, 32, 1024), (1.0, 0.3)
+# A share above 1 is for the stored costs, which also stand for wider models.
+_BATCHES, _KEPT_SHARES = (1, 32, 1024), (1.0, 0.3, 2)
 
 
 def costs_of(model: Model, traces: Mapping[GraphName, Trace]) -> Costs:
