@@ -177,5 +177,10 @@ def ratio(sums: Array, sizes: Array) -> Array:
     return np.asarray(np.divide(sums, sizes, out=means, where=sizes > 0, casting="unsafe"))
 
 
+def mean_along(values: Array, axis: int) -> Array:
+    """Of the values that are not missing, and NaN without any. `np.nanmean` would warn."""
+    return ratio(or_zero(values).sum(axis=axis), (~np.isnan(values)).sum(axis=axis))
+
+
 def or_zero(values: Array) -> Array:
     return np.where(np.isnan(values), np.float32(0), values)

@@ -16,7 +16,7 @@ from nightfleet_core.values import Array
 from nightfleet_core.workdays import Calendar
 from nightfleet_tasks.traffic.records.channel_kinds import kind_of
 from nightfleet_tasks.traffic.records.clock import HOUR
-from nightfleet_tasks.traffic.records.series import or_zero, ratio
+from nightfleet_tasks.traffic.records.series import mean_along, or_zero, ratio
 from nightfleet_tasks.traffic.training.factors import factors
 from nightfleet_tasks.traffic.training.tracks import Track
 from nightfleet_tasks.traffic.training.usual import (
@@ -140,7 +140,7 @@ class DayForecaster:
         alike, weeks = (earlier[:, its] for its in (is_alike, is_alike & (back % 7 == 0)))
         sure = (sizes := (weeks >= 0).sum(axis=1, dtype="f")) / (sizes + 1)
         weekday, last = or_zero(weekly - usual) * sure, or_zero(_median(alike[:, :1]) - usual)
-        long = or_zero(_mean(alike[:, :20]) - usual)
+        long = or_zero(mean_along(alike[:, :20], 1) - usual)
         terms = [
             *(part for its in (weekday, last, long) for part in self._in_parts(its, usual)),
             *(usual * share for share in self._surprise(day - distance)),
@@ -149,9 +149,10 @@ class DayForecaster:
             or_zero(ratio(*(_box(its, 1) for its in (usual, known >= 0))) - usual),
             usual / 10,
         ]
-        level = or_zero(_mean(known[None]))
+        level = or_zero(mean_along(known, 0))
         unit = units_of(usual, level, self._kinds) + 1e-6
-        spread = self._smoothed(or_zero(_mean(abs(alike[:, :8] - known[:, None])))) + unit / 10
+        scatter = or_zero(mean_along(abs(alike[:, :8] - known[:, None]), 1))
+        spread = self._smoothed(scatter) + unit / 10
         alike_days = (alike >= 0).sum(axis=1)
         spread = np.where(alike_days > 1, unit * (spread / unit) ** _OWN_SPREAD, unit / 2)
         return _Sight(known, np.stack(terms, axis=-1), unit, spread, alike_days)
@@ -219,10 +220,6 @@ def _box(values: Array, reach: int) -> Array:
     """The sum over so many steps to each side."""
     sums = np.pad(values.astype(float), [(reach + 1, reach), (0, 0)]).cumsum(axis=0)
     return np.asarray(sums[2 * reach + 1 :] - sums[: -2 * reach - 1], np.float32)
-
-
-def _mean(days: Array) -> Array:
-    return ratio(or_zero(days).sum(axis=1), (days >= 0).sum(axis=1))
 
 
 def _median(days: Array) -> Array:

@@ -15,7 +15,7 @@ from nightfleet_core.terms import Terms
 from nightfleet_core.values import Array, Arrays, Json, Value
 from nightfleet_tasks.traffic.records.channel_kinds import kind_of
 from nightfleet_tasks.traffic.records.clock import DAY, MINUTE
-from nightfleet_tasks.traffic.records.series import Records, or_zero, ratio
+from nightfleet_tasks.traffic.records.series import Records, mean_along, or_zero, ratio
 from nightfleet_tasks.traffic.training.effect_fitting import with_fitted_effects
 from nightfleet_tasks.traffic.training.effects import Effects
 from nightfleet_tasks.traffic.training.roads import with_rule
@@ -240,8 +240,7 @@ def _channel_weights(levels: Array, terms: TrafficTerms) -> Array:
     """Among channels of several kinds, an error counts in percent of its level."""
     weights = np.ones(len(terms.channels), np.float32)
     if terms.slots and len({*map(kind_of, terms.channels)}) > 1:
-        means = ratio(or_zero(levels).sum(axis=0), (levels >= 0).sum(axis=0))
-        weights = or_zero(ratio(100 * weights, means))
+        weights = or_zero(ratio(100 * weights, mean_along(levels, 0)))
     return np.tile(weights, terms.steps_out)
 
 

@@ -11,7 +11,7 @@ from nightfleet_tasks.traffic.records.channel_kinds import kind_of
 from nightfleet_tasks.traffic.records.clock import DAY, day_number
 from nightfleet_tasks.traffic.records.conditions import Conditions
 from nightfleet_tasks.traffic.records.reading.condition_names import AND, is_holiday, is_weather
-from nightfleet_tasks.traffic.records.series import Records, or_zero, ratio
+from nightfleet_tasks.traffic.records.series import Records, mean_along, or_zero, ratio
 from nightfleet_tasks.traffic.training import factors
 from nightfleet_tasks.traffic.training.effects import Effect, Effects, Holidays, Rows
 from nightfleet_tasks.traffic.training.exposure import Exposure, exposures, open_shares
@@ -78,7 +78,7 @@ class _Fitter:
         plain = replace(flows, counts=self._ordinary, conditions=Conditions())
         usual = usual_counts(plain, track.terms, calendar, flows.steps)
         counts, expected = flows.counts[:-1], (usual.counts + usual.weekly) / 2
-        self._floor = _FLOOR * or_zero(_mean(counts)) + np.maximum(
+        self._floor = _FLOOR * or_zero(mean_along(counts, 0)) + np.maximum(
             flows.are_counts, 1e-6, dtype="f"
         )
         self._left = or_zero(np.log((counts + self._floor) / (expected + self._floor)))
@@ -126,7 +126,7 @@ class _Fitter:
         works, logs = workdays(self._calendar, self._grid.day(steps)), []
         for slot in range(count):
             rest, work = (
-                _mean(self._ordinary[:-1][(slots == slot) & its]) for its in (~works, works)
+                mean_along(self._ordinary[:-1][(slots == slot) & its], 0) for its in (~works, works)
             )
             logs.append(or_zero(np.log((rest + self._floor) / (work + self._floor))))
         return dict(zip(self._flows.stations, map(_rows, np.stack(logs, axis=-1)), strict=True))
@@ -221,10 +221,6 @@ def _with_likeness(holidays: Holidays, seen: dict[tuple[str, int], Array]) -> Ho
         for own, (word, (_, size)) in zip(found, by_word.items(), strict=True)
     }
     return holidays.with_(likeness=dict(sorted(likeness.items())), of_others=round(float(prior), 3))
-
-
-def _mean(counts: Array) -> Array:
-    return ratio(or_zero(counts).sum(axis=0), (counts >= 0).sum(axis=0))
 
 
 def _rows(table: Array) -> Rows:

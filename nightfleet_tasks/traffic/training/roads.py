@@ -10,7 +10,7 @@ from nightfleet_core.values import Array, Arrays
 from nightfleet_core.workdays import Calendar
 from nightfleet_tasks.traffic.records.channel_kinds import kind_of
 from nightfleet_tasks.traffic.records.clock import DAY
-from nightfleet_tasks.traffic.records.series import or_zero, ratio
+from nightfleet_tasks.traffic.records.series import mean_along, or_zero
 from nightfleet_tasks.traffic.training.borders import tag_of
 from nightfleet_tasks.traffic.training.grid import Flows
 from nightfleet_tasks.traffic.training.terms import TrafficTerms
@@ -149,8 +149,7 @@ def _filled(past: Array) -> Array:
 
 
 def _mean(values: Array) -> Array:
-    sums, sizes = (its.sum(axis=2, keepdims=True) for its in (or_zero(values), ~np.isnan(values)))
-    return or_zero(ratio(sums, sizes))
+    return or_zero(mean_along(values, 2))[:, :, None]
 
 
 def _softened(values: Array) -> Array:
