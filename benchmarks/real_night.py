@@ -1,16 +1,21 @@
 """Runs and measures a night with real processes, for the benchmarks beside this file."""
 
+import os
 import subprocess
 import sys
 import tempfile
 import threading
 import time
 import venv
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import lru_cache
+from mmap import PAGESIZE
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 from coordinator.jobs import jobs
@@ -21,6 +26,7 @@ from nightfleet.local_fleet import LocalFleet
 
 ROOT = Path(__file__).parents[1]
 MB = 1e6
+_IN_A_FILE = np.uint64(1 << 63 | 1 << 61)  # in pagemap: present, and of a file or shared memory
 
 
 @dataclass(frozen=True)
@@ -68,14 +74,18 @@ def run_night(fleet: LocalFleet, experiment: Experiment) -> tuple[Night, float]:
 
 
 class PeakMemory:
-    """Of a process and all below it together, sampled ten times a second."""
+    """Of a process and all below it together, looked at ten times a second.
+
+    `alone_mb` is what they would take on a machine of their own: each page that any of them holds
+    counts once and in full, whether forks share it or other programs use the same library.
+    """
 
     def __init__(self, pid: int) -> None:
         self._process = psutil.Process(pid)
         self._done = threading.Event()
         self._sampler = threading.Thread(target=self._sample)
         self.pss_mb = 0.0
-        self.alone_mb = 0.0  # with the libraries counted once in full, whoever else shares them
+        self.alone_mb = 0.0
 
     def __enter__(self) -> "PeakMemory":
         self._sampler.start()
@@ -89,18 +99,51 @@ class PeakMemory:
         return f"{self.pss_mb:.0f} MB of PSS"
 
     def _sample(self) -> None:
-        sampled_at = 0.0
+        sampled_at, sampled = 0.0, 0
         while not self._done.wait(0.1):
-            with suppress(psutil.Error):  # a process may have just ended
+            with suppress(psutil.Error, OSError, KeyError):  # a process may have just ended
                 processes = [self._process, *self._process.children(recursive=True)]
-                found = [process.memory_info() for process in processes]
-                own = sum(each.rss - each.shared for each in found)
-                alone = (own + max(each.shared for each in found)) / MB
-                # PSS is slow to read, so only near a peak, and once a second otherwise.
-                if alone > self.alone_mb or time.monotonic() > sampled_at + 1:
-                    pss = sum(process.memory_full_info().pss for process in processes)
-                    self.pss_mb, sampled_at = max(self.pss_mb, pss / MB), time.monotonic()
-                self.alone_mb = max(self.alone_mb, alone)
+                sizes = {process.pid: process.memory_info() for process in processes}
+                resident = sum(size.rss for size in sizes.values())
+                # Page tables are slow to walk, so only after growth, and once a second otherwise.
+                if resident > sampled + MB / 2 or time.monotonic() > sampled_at + 1:
+                    self._measure({pid: size.shared for pid, size in sizes.items() if size.rss})
+                    sampled_at, sampled = time.monotonic(), resident
+                sampled = min(sampled, resident)
+
+    def _measure(self, file_bytes: dict[int, int]) -> None:
+        shares = [_shares(pid) for pid in file_bytes]
+        self.pss_mb = max(self.pss_mb, sum(each["Pss"] for each in shares) / MB)
+        own = sum(each["Pss_Anon"] for each in shares)
+        if own + sum(file_bytes.values()) > self.alone_mb * MB:
+            pages: defaultdict[str, int] = defaultdict(int)
+            for pid, size in file_bytes.items():
+                for file, held in _file_pages(pid, size // 2**18):
+                    pages[file] |= held
+            files = PAGESIZE * sum(held.bit_count() for held in pages.values())
+            self.alone_mb = max(self.alone_mb, (own + files) / MB)
+
+
+def _shares(pid: int) -> dict[str, int]:
+    """In bytes, with each page divided among the processes that hold it."""
+    lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()[1:]
+    return {name[:-1]: 1024 * int(kb) for name, kb, _ in map(str.split, lines)}
+
+
+@lru_cache(64)
+def _file_pages(pid: int, _read_again_when_this_changes: int) -> list[tuple[str, int]]:
+    """For each mapping of a file or of shared memory, a bit for each page that is resident."""
+    found = []
+    with Path(f"/proc/{pid}/pagemap").open("rb", buffering=0) as pagemap:
+        for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
+            span, _, offset, device, inode = line.split()[:5]
+            if inode != "0":
+                start, end, first = (int(at, 16) // PAGESIZE for at in (*span.split("-"), offset))
+                entries = os.pread(pagemap.fileno(), 8 * (end - start), 8 * start)
+                is_held = np.frombuffer(entries, np.uint64) & _IN_A_FILE == _IN_A_FILE
+                held = int.from_bytes(np.packbits(is_held, bitorder="little").tobytes(), "little")
+                found.append((f"{device} {inode}", held << first))
+    return found
 
 
 def disk_mb(folder: Path) -> float:
