@@ -30,8 +30,8 @@ def stored_costs(job: Job) -> Costs | None:
     if (stored := json.loads(_FILE.read_text()).get(job.task)) is None:
         return None
     others = {name: value for name, value in job.settings.items() if name != "size"}
-    default = _blueprint(job.task, {})
-    if default.builder != stored["builder"] or _blueprint(job.task, others) != default:
+    default = typical_blueprint(job.task, {})
+    if default.builder != stored["builder"] or typical_blueprint(job.task, others) != default:
         return None
     costs = Costs.model_validate(stored["costs"])
     size = getattr(make_task(job.task, job.settings).settings, "size", 1)
@@ -41,10 +41,12 @@ def stored_costs(job: Job) -> Costs | None:
 def compiled_costs(job: Job) -> Costs:
     """A job that is only sized has not yet looked for the files that its settings name."""
     settings = make_task(job.task, job.settings).checked_settings()
-    return compiled(_blueprint(job.task, settings.model_dump(exclude_unset=True)), job.seed).costs
+    return compiled(
+        typical_blueprint(job.task, settings.model_dump(exclude_unset=True)), job.seed
+    ).costs
 
 
-def _blueprint(name: str, settings: Json) -> Blueprint:
+def typical_blueprint(name: str, settings: Json) -> Blueprint:
     task, calendar = make_task(name, settings), Calendar(first=UNDATED, last=UNDATED)
     try:
         return task.blueprint(Terms(seed=0, calendar=calendar, details=task.typical_details()))
@@ -57,7 +59,7 @@ def _blueprint(name: str, settings: Json) -> Blueprint:
 def main() -> None:
     stored = {
         task: {
-            "builder": _blueprint(task, {}).builder,
+            "builder": typical_blueprint(task, {}).builder,
             "costs": compiled_costs(make_job(task, task, None, {}, None)).model_dump(),
         }
         for task in SHIPPED_TASKS

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from nightfleet_core.errors import Refusal
-from nightfleet_core.task import ADDED_LATER, TaskSettings
+from nightfleet_core.task_settings import ADDED_LATER, TaskSettings
 from nightfleet_core.values import Json
 
 _OF_NUMBERS, _OF_CLASSES = ("mse", "mae", "huber"), ("cross-entropy", "focal")

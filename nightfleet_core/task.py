@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import ClassVar, Generic, TypeVar
 
 import numpy as np
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import ConfigDict, model_validator
 from sqlite_utils import Database, Migrations
 
 from nightfleet_core.day.alarms import Watching
@@ -33,38 +33,14 @@ from nightfleet_core.reports.elements import Headlines, Section
 from nightfleet_core.seeds import Rng
 from nightfleet_core.storage.database import transaction
 from nightfleet_core.tables.options import ReadOptions
+from nightfleet_core.task_settings import ADDED_LATER as ADDED_LATER
+from nightfleet_core.task_settings import FILE_OR_CODE as FILE_OR_CODE
+from nightfleet_core.task_settings import TaskSettings as TaskSettings
 from nightfleet_core.terms import UNDATED, Agreement, Holdings, Offer, Terms
 from nightfleet_core.values import Array, Arrays, Json, Value
 
 ROUTE = "route"  # a question that is no task's, and stands where a task's name does
 MAX_FILE_BYTES = 24 * 2**20  # in a question
-ADDED_LATER = "added later"  # marks a setting that releases and agents from before it lack
-FILE_OR_CODE = "file or code"  # marks a setting that may name one, which no form may then give
-
-
-class TaskSettings(Value):
-    """What an operator may set with `--set NAME=VALUE`. Each task adds its own fields."""
-
-    model_config = ConfigDict(extra="forbid")
-
-    country: str | None = Field(None, description="whose holidays count; else only weekends do")
-    timezone: str | None = Field(None, description="the sites' zone, for times given in UTC")
-    held_out_from: date | None = Field(
-        None, description="hold out from this day on, instead of the newest days"
-    )
-
-    def for_brief(self) -> Json:
-        """In full, so that a device of another version cannot fill in other defaults.
-
-        A setting that is `Annotated` as `ADDED_LATER` is left out while it has its default. So an
-        upgrade neither starts a job afresh, nor loses the agents that do not know the setting.
-        """
-        unused = {
-            name
-            for name, field in type(self).model_fields.items()
-            if ADDED_LATER in field.metadata and getattr(self, name) == field.default
-        }
-        return self.model_dump(mode="json", exclude=unused)
 
 
 class Question(Value):

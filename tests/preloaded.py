@@ -6,6 +6,7 @@ from importlib import import_module
 gc.disable()
 for module in (
     "tests.forking",
+    "torch._dynamo",  # which a model with constants needs
     "export.compiler",
     "export.cache.provenance",
     "coordinator.service",

@@ -34,6 +34,14 @@ def _end_with_parent() -> None:
 
 def fill(entry: CacheEntry, blueprint: Blueprint, seed: int) -> None:
     # Imported late, so that the parent is watched during the seconds that this takes.
+    from export.tracing.spared_imports import expect_no_distributed_tensors, without_dynamo
+
+    expect_no_distributed_tensors()
+    with without_dynamo():
+        _fill(entry, blueprint, seed)
+
+
+def _fill(entry: CacheEntry, blueprint: Blueprint, seed: int) -> None:
     from export.building.declared import build, frozen_weights, shared_weights
     from export.cache.provenance import built_from_outside_data, digest_of
 

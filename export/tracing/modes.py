@@ -9,8 +9,7 @@ from typing import Any
 from unittest import mock
 
 import torch
-from torch import Tensor, fx, nn
-from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -18,11 +17,17 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from export.stand_ins import STAND_INS
 from export.stand_ins.table import stands_in_for
 from export.tracing.origin import origin_in
+from export.tracing.recorder import Step
 from nightfleet_core.errors import Refusal
+
+_DEVICE = torch.ops.prim.device.default
 
 
 @contextmanager
-def while_tracing(model: nn.Module, after_each: Callable[[], None]) -> Iterator[None]:
+def while_tracing(
+    model: nn.Module, steps: list[Step], after_each: Callable[[], None]
+) -> Iterator[None]:
+    """`steps` is the list that the operators are being recorded in."""
     with ExitStack() as modes:
         modes.enter_context(sdpa_kernel(SDPBackend.MATH))
         # It compares a mask's values, only to choose a quicker kernel.
@@ -36,7 +41,7 @@ def while_tracing(model: nn.Module, after_each: Callable[[], None]) -> Iterator[
         for name in {type(module).__module__ for module in model.modules()}:
             if name in sys.modules and not name.startswith("torch."):
                 modes.enter_context(mock.patch.object(sys.modules[name], "len", _len, create=True))
-        modes.enter_context(_Operators(after_each))
+        modes.enter_context(_Operators(steps, after_each))
         modes.enter_context(_Functions())
         yield
 
@@ -69,32 +74,29 @@ class _Functions(TorchFunctionMode):
 
 
 class _Operators(TorchDispatchMode):
-    """Leaves `copy_` as the only operator that works in place, and notes each node's origin."""
+    """Leaves `copy_` as the only operator that works in place, and notes each step's origin."""
 
-    def __init__(self, after_each: Callable[[], None]) -> None:
+    def __init__(self, steps: list[Step], after_each: Callable[[], None]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._after_each = after_each
+        self._steps, self._after_each = steps, after_each
         self._origins: dict[int, str] = {}  # by the number of a step of the backward pass
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        if func.namespace == "prim":  # such as a question for the device
+        if func is _DEVICE:  # torch asks this many times for each operator
+            return args[0].device
+        if func.namespace == "prim":
             return func(*args, **(kwargs or {}))
-        proxy_mode = get_proxy_mode()
-        assert proxy_mode is not None
-        graph: fx.Graph = proxy_mode.tracer.graph
-        last = next(reversed(graph.nodes))
+        count = len(self._steps)
         if (pure := _out_of_place(func)) is None:
             result = func(*args, **(kwargs or {}))
         else:
             result = args[0].copy_(pure(*args, **(kwargs or {})))
         self._after_each()
         origin = self._origin()
-        for node in reversed(graph.nodes):
-            if node is last:
-                break
-            node.meta["origin"] = origin
+        for step in self._steps[count:]:
+            step.origin = origin
         return result
 
     def _origin(self) -> str:

@@ -1,61 +1,62 @@
-"""Turns torch's record of a computation into a trace's slots and calls."""
+"""Turns a record of torch's operators into a trace's slots and calls."""
 
-import operator
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import sympy  # type: ignore[import-untyped]
 import torch
-from torch import fx
 
-from export.tracing.trace import Call, Slot
-
-
-def name_of(op: Any) -> str:
-    """Such as "add", whichever overload of it."""
-    name = str(op.__name__).partition(".")[0]
-    return f"prims.{name}" if getattr(op, "namespace", "") == "prims" else name
+from export.tracing.faults import NO_VALUES
+from export.tracing.recorder import Step, Value, name_of, replaced
+from export.tracing.trace import Call, Length, Slot
+from nightfleet_core.errors import Refusal
+from nightfleet_core.values import Arrays
 
 
-@dataclass(frozen=True)
+def needed_for(outputs: Iterable[Value], steps: Sequence[Step]) -> list[Step]:
+    places = {each.place for each in outputs}
+    for place in reversed(range(len(steps))):
+        if place in places:
+            places.update(each.place for each in steps[place].reads)
+    return [step for place, step in enumerate(steps) if place in places]
+
+
 class Reader:
-    """Turns torch's nodes into slots, and its free lengths into formulas of the axes' names."""
+    """Turns values into slots, and torch's free lengths into formulas of the axes' names."""
 
-    axes: Mapping[sympy.Symbol, str]
-    origins: Mapping[str, str]  # by operator, for nodes that have none of their own
+    def __init__(self, axes: Mapping[sympy.Symbol, str]) -> None:
+        self.constants: Arrays = {}  # those that have been read
+        self._axes = {
+            symbol: sympy.Symbol(axis, integer=True, positive=True) for symbol, axis in axes.items()
+        }
+        self._slots: dict[Value, Slot] = {}
+        self._formulas: dict[sympy.Expr, Length] = {}
 
-    def calls(self, graph: fx.Graph) -> Iterator[Call]:
-        for node in graph.nodes:
-            if node.op != "call_function" or node.target is operator.getitem:
-                continue
-            result = self.read(node)
-            if isinstance(result, Slot | list):  # else a length, which its formula stands for
-                options = {name: self.read(value) for name, value in node.kwargs.items()}
-                name = name_of(node.target)
-                origin = node.meta.get("origin") or self.origins.get(name, "")
-                yield Call(name, self.read(node.args), options, result, origin)
+    def call(self, step: Step) -> Call:
+        try:
+            arguments, options, result = self.read([step.arguments, step.options, step.result])
+        except Refusal as refusal:
+            raise Refusal(f"{refusal} {step.origin}".strip()) from None
+        return Call(name_of(step.operator), arguments, options, result, step.origin)
 
-    def read(self, value: Any, name: str = "") -> Any:
-        match value:
-            case fx.Node(target=operator.getitem, args=(source, int(index))):
-                return self.read(source)[index]
-            case fx.Node():
-                return self.read(value.meta.get("val"), value.name)
-            case torch.Tensor():
-                dtype = str(value.dtype).removeprefix("torch.")
-                return Slot(name, dtype, tuple(self.read(value.shape)))
-            case torch.SymInt() | torch.SymFloat():
-                formula = value.node.expr
-                if formula.is_Integer:
-                    return int(formula)
-                return formula.xreplace(
-                    {symbol: _symbol(self.axes[symbol]) for symbol in formula.free_symbols}
-                )
-            case list() | tuple():
-                return [self.read(item, f"{name}.{index}") for index, item in enumerate(value)]
-        return value
+    def read(self, values: Any) -> Any:
+        return replaced(values, Value | torch.SymInt | torch.SymFloat, self._read_one)
 
+    def _read_one(self, value: Value | torch.SymInt | torch.SymFloat) -> Any:
+        if not isinstance(value, Value):
+            return self._formula(value.node)
+        if value not in self._slots:
+            name, dtype = f"slot_{len(self._slots)}", str(value.tensor.dtype).removeprefix("torch.")
+            self._slots[value] = Slot(name, dtype, tuple(self.read(value.shape)))
+            if value.is_constant:
+                self.constants[name] = value.tensor.numpy(force=True)
+        return self._slots[value]
 
-def _symbol(axis: str) -> sympy.Symbol:
-    return sympy.Symbol(axis, integer=True, positive=True)
+    def _formula(self, node: Any) -> Length:
+        if (formula := node.expr).is_number:
+            return node.pytype(formula)
+        if formula not in self._formulas:
+            if formula.free_symbols - self._axes.keys():  # it comes from a tensor's numbers
+                raise Refusal(NO_VALUES)
+            self._formulas[formula] = formula.xreplace(self._axes)
+        return self._formulas[formula]

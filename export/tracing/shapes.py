@@ -118,7 +118,7 @@ def _outlined(result: Any, args: Any) -> Any:
     shared = [
         place
         for place, each in enumerate(tree_leaves(args))
-        if isinstance(each, Tensor) and _storage(each) == _storage(result)
+        if isinstance(each, Tensor) and storage_of(each) == storage_of(result)
     ]
     is_view = shared == [0] and getattr(args[0], "dtype", None) == result.dtype
     if not is_view and (shared or _formula(result.storage_offset()) != 0):
@@ -126,7 +126,7 @@ def _outlined(result: Any, args: Any) -> Any:
     return _Outline(result.dtype, result.shape, result.stride(), result.storage_offset(), is_view)
 
 
-def _storage(tensor: Tensor) -> int:
+def storage_of(tensor: Tensor) -> int:
     return int(tensor.untyped_storage()._cdata)
 
 

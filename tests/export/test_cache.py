@@ -43,6 +43,28 @@ def make():
     return model
 """
 
+# Compiles a plain model, and then one whose constant makes torch ask for its own compiler.
+SPARING = """
+import gc, os, sys, tempfile
+from pathlib import Path
+from export.cache.worker import Blueprint, CacheEntry, fill
+gc.disable()
+for builder in ("tests.export.models:Pool", "homemade.model:make"):
+    with tempfile.TemporaryDirectory() as folder:
+        fill(CacheEntry(Path(folder), 0), Blueprint(builder=builder, arguments={}), 0)
+    print(*(f"torch.{part}" in sys.modules for part in ("_dynamo", "distributed.tensor")))
+import torch
+print(torch._dynamo.config is sys.modules["torch._dynamo.config"], flush=True)
+os._exit(0)
+"""
+
+WITH_CONSTANT = """
+import torch
+from tests.export.models import Formula
+def make():
+    return Formula(lambda x: x[:, 1:] * torch.tensor([1.0, 2, 3, 4, 5, 6]))
+"""
+
 
 def start_caller(blueprint, folder):
     return subprocess.Popen(
@@ -86,6 +108,15 @@ def package(tmp_path, monkeypatch):
 
 def test_callers_at_once_compile_once_and_none_holds_torch(race):
     assert race[1] == ["0 False", "0 False", "1 False"]
+
+
+def test_torch_loads_its_own_compiler_only_for_a_model_that_needs_it(package):
+    package(model=WITH_CONSTANT)
+    paths = {"PYTHONPATH": os.pathsep.join(sys.path)}
+    said = subprocess.check_output(
+        [sys.executable, "-c", SPARING], env=os.environ | paths, text=True
+    )
+    assert said.splitlines() == ["False False", "True True", "True"]
 
 
 def test_a_new_seed_gets_its_own_weights_and_the_same_graphs(warm):
