@@ -6,6 +6,7 @@ Each night is a new job with the same seed, so it should release the weights of 
 """
 
 import argparse
+import os
 import random
 import tempfile
 import time
@@ -27,12 +28,15 @@ KILLS_A_NIGHT = 6
 
 
 def kill_one(fleet: LocalFleet, chance: random.Random) -> str | None:
-    victim = chance.choice(["coordinator", "broker", "agent", "agent", "training"])
+    victim = chance.choice(["coordinator", "broker", "agent", "agent", "training", "fork server"])
     name = chance.choice(list(fleet.agents))
-    home = fleet.agents[name] if victim in ("agent", "training") else fleet.coordinator
+    home = fleet.coordinator if victim in ("coordinator", "broker") else fleet.agents[name]
     process = fleet.processes[home.folder]
-    if victim in ("broker", "training"):
-        children = psutil.Process(process.pid).children()
+    if victim not in ("coordinator", "agent"):
+        children = psutil.Process(process.pid).children(recursive=True)
+        if victim != "broker":
+            is_training = victim == "training"
+            children = [each for each in children if (each.nice() > os.nice(0)) == is_training]
         if not (alive := [each for each in children if each.status() != psutil.STATUS_ZOMBIE]):
             return None
         alive[0].kill()

@@ -5,7 +5,7 @@ import secrets
 import sqlite3
 import threading
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from queue import SimpleQueue
 
@@ -27,12 +27,13 @@ from edge_agent.serving.releases import change_release
 from edge_agent.serving.routes import with_routes
 from edge_agent.serving.scorekeeper import Scorekeeper
 from edge_agent.serving.shelf import Shelf
-from edge_agent.training.process import TrainerProcess
+from edge_agent.training.fork_server import ForkServer
+from edge_agent.training.process import TrainerProcess, fork_server_for
 from edge_agent.uplink.sealed_mqtt import SealedMqtt
 from nightfleet_core import memory
 from nightfleet_core.errors import Refusal
 from nightfleet_core.inbox import Call, Inbox
-from nightfleet_core.logs import LOCAL
+from nightfleet_core.logs import LOCAL, start_logging
 from nightfleet_core.processes import on_stop_signal
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.protocol import wire
@@ -53,18 +54,19 @@ STOP_SECONDS = 5.0
 
 def run(home: Home, api_port: int | None) -> None:
     memory.share_one_heap()
-    with running_on(home.folder, "agent"):
+    with closing(fork_server_for(home)) as server, running_on(home.folder, "agent"):
+        start_logging(home.folder)
         home.drop_leftovers()
         home.set_damaged_store_aside()
         home.blobs().drop_damaged()
         catch_all_up(home)
-        _Service(home).run(api_port)
+        _Service(home, server).run(api_port)
 
 
 class _Service:
     """Every other thread only posts to the inbox, so the rules need no lock."""
 
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, server: ForkServer) -> None:
         self._home = home
         self._store, self._blobs = home.store(), home.blobs()
         self._inbox = Inbox()
@@ -99,7 +101,7 @@ class _Service:
         )
         rules = self._endpoint.rules
         rules.hello = rules.hello.with_(addresses=home.identity.told_addresses)
-        self._trainer = TrainerProcess(home, self._is_wanted)
+        self._trainer = TrainerProcess(home, self._is_wanted, server)
         self._chores: SimpleQueue[Chore | None] = SimpleQueue()
         self._open_chores = 0
         self._noted: tuple[object, ...] = ()

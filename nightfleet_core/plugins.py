@@ -7,6 +7,7 @@ import linecache
 import re
 import sys
 import traceback
+from collections.abc import Collection
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
@@ -38,6 +39,13 @@ def replacing_package(kind: str, name: str) -> str | None:
     if found and _is_ours(found[-1]) and not _is_ours(found[0]):
         return found[0].dist.name if found[0].dist else found[0].module
     return None
+
+
+def import_shipped(kind: str, names: Collection[str]) -> None:
+    """Import nightfleet's own of these names, without settling whether a user's replaces it."""
+    for entry_point in entry_points(group=f"nightfleet.{kind}s"):
+        if entry_point.name in names and _is_ours(entry_point):
+            entry_point.load()
 
 
 def find_task(name: str) -> type[AnyTask]:

@@ -39,6 +39,11 @@ def own_memory_mb(process: int) -> float | None:
     return _megabytes(ROOT / f"proc/{process}/status", "RssAnon")
 
 
+def share_of_memory_mb(process: int) -> float | None:
+    """Likewise, with each page divided among the forks that share it. Linux tells it since 5.3."""
+    return _megabytes(ROOT / f"proc/{process}/smaps_rollup", "Pss_Anon")
+
+
 def _megabytes(file: Path, field: str) -> float | None:
     words = _text(file).partition(f"{field}:")[2].split()
     return int(words[0]) / 1024 if words else None

@@ -169,10 +169,14 @@ class Home:
         make_folder(self.folder / "records")
         return open_database(self._records_file(task.name), task.migrations)
 
+    def task_names(self) -> list[str]:
+        """Of the installed tasks for which something has been imported."""
+        return [name for name in installed("task") if self._records_file(name).exists()]
+
     def tasks(self, faults: dict[str, str] | None = None) -> list[type[AnyTask]]:
         """Those for which something has been imported. One that does not load goes in `faults`."""
         found = []
-        for name in (each for each in installed("task") if self._records_file(each).exists()):
+        for name in self.task_names():
             try:
                 found.append(find_task(name))
             except Refusal as refusal:
@@ -201,6 +205,9 @@ class Home:
 
     def model_file(self, job: str) -> Path:
         return self.folder / "models" / f"{file_name_of(job)}.onnx"
+
+    def has_models(self) -> bool:
+        return any(self.folder.glob("models/*.onnx"))
 
     def activity(self) -> Activity | None:
         """None unless an agent runs here."""

@@ -9,11 +9,14 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from edge_agent.health.conditions import own_memory_mb
+from edge_agent.health.conditions import own_memory_mb, share_of_memory_mb
 from edge_agent.home.folder import Home
+from edge_agent.training.fork_server import Fork, ForkServer
+from edge_agent.training.preloading import preload
 from edge_agent.training.trainer import Outcome, Trainer
 from edge_agent.training.workplace import workplace_of
 from firmware_profiles.containers import memory_limit
@@ -33,6 +36,8 @@ HUNG_SECONDS = 30.0  # that a process gets to end its step, once its order is no
 
 NICENESS = 10
 
+_Process = Fork | subprocess.Popen[bytes]
+
 
 class _Lost(Exception):
     """The training process is gone. The text says why."""
@@ -45,17 +50,20 @@ class _Died(_Lost):
 class TrainerProcess:
     """The agent's handle on a `Trainer` in a child. Nothing that passes is pickled."""
 
-    def __init__(self, home: Home, is_wanted: Callable[[m.Turn], bool]) -> None:
+    def __init__(
+        self, home: Home, is_wanted: Callable[[m.Turn], bool], server: ForkServer | None = None
+    ) -> None:
+        self._server = server
         self._home = home
         self._is_wanted = is_wanted
-        self._child: tuple[subprocess.Popen[bytes], Connection] | None = None
+        self._child: tuple[_Process, Connection] | None = None
         self._tried: m.Serve | None = None  # the candidate that has just passed its trial here
 
     def check(self, order: m.Serve) -> None:
         """Raise unless this device may serve the release, and can."""
         tried, self._tried = self._tried, None
         if tried is None or tried.with_(release=order.release) != order:
-            check_apart(self._home, order)
+            check_apart(self._home, order, self._server)
 
     def ask(self, chore: m.Order | m.Sum) -> Outcome:
         if not self._is_wanted(chore.turn):
@@ -81,7 +89,7 @@ class TrainerProcess:
             process.wait()
 
     def _round_trip(self, chore: m.Order | m.Sum) -> Outcome:
-        has_died = self._child is not None and self._child[0].poll() is not None
+        has_died = self._child is not None and self._child[1].poll()  # it never speaks unasked
         if has_died and not isinstance(chore, m.Sum):
             self.rest()  # it died between two orders, which cost nothing
         process, pipe = self._child = self._child or self._start()
@@ -95,11 +103,10 @@ class TrainerProcess:
         assert outcome is None or isinstance(outcome, m.Reply | m.Part)
         return outcome
 
-    def _wait(self, turn: m.Turn, process: subprocess.Popen[bytes], pipe: Connection) -> None:
+    def _wait(self, turn: m.Turn, process: _Process, pipe: Connection) -> None:
         allowed, excused_at = self._home.identity.profile.memory_mb, None
         while not pipe.poll(LOOK_SECONDS):
-            used = sum(own_memory_mb(each) or 0 for each in (os.getpid(), process.pid))
-            if used > allowed:
+            if (used := self._memory_mb(process, allowed)) > allowed:
                 raise _Lost(
                     f"Training was stopped at {used:.0f} MB of memory, and its profile allows "
                     f"{allowed}. Raise memory_mb or least_ratio there."
@@ -110,15 +117,27 @@ class TrainerProcess:
             elif excused_at is not None and time.monotonic() > excused_at + HUNG_SECONDS:
                 raise _Lost("Training hung, and was stopped.")
 
-    def _start(self) -> tuple[subprocess.Popen[bytes], Connection]:
+    def _memory_mb(self, process: _Process, allowed: float) -> float:
+        """The quick count has the pages that a fork shares twice, so it can only clear a night."""
+        pids = [os.getpid(), process.pid]
+        if (at_most := sum(own_memory_mb(pid) or 0 for pid in pids)) <= allowed:
+            return at_most
+        if self._server and self._server.pid:
+            pids.append(self._server.pid)
+        return sum(share_of_memory_mb(pid) or 0 for pid in pids) or at_most
+
+    def _start(self) -> tuple[_Process, Connection]:
         ours, theirs = socket.socketpair()
         with ours, theirs:
-            folder = str(self._home.folder)
-            command = [sys.executable, "-P", "-m", "edge_agent.training.process", folder]
-            # Out of the reach of Ctrl-C, which is the agent's to act on. Not a session of its own:
-            # Linux shares the CPU evenly between sessions, however nice their processes are.
-            process = subprocess.Popen(command, stdin=theirs.fileno(), process_group=0)
+            process = (self._server and self._server.fork(theirs)) or self._start_afresh(theirs)
             return process, Connection(ours.detach())
+
+    def _start_afresh(self, pipe: socket.socket) -> _Process:
+        folder = str(self._home.folder)
+        command = [sys.executable, "-P", "-m", "edge_agent.training.process", folder]
+        # Out of the reach of Ctrl-C, which is the agent's to act on. Not a session of its own:
+        # Linux shares the CPU evenly between sessions, however nice their processes are.
+        return subprocess.Popen(command, stdin=pipe.fileno(), process_group=0)
 
     def _cause_of_death(self, code: int) -> str:
         if code != -signal.SIGKILL:
@@ -133,10 +152,16 @@ class TrainerProcess:
         return "Training was killed, as happens when the machine runs out of memory."
 
 
-def check_apart(home: Home, order: m.Serve) -> None:
+def fork_server_for(home: Home) -> ForkServer:
+    """Call it before any thread, lock, database or socket exists."""
+    preload(home)
+    return ForkServer(partial(main, home.folder))
+
+
+def check_apart(home: Home, order: m.Serve, server: ForkServer | None = None) -> None:
     """Try a release in a child, so that one which crashes onnxruntime spares the agent."""
     ends_at = time.monotonic() + CHECK_SECONDS
-    child = TrainerProcess(home, lambda _: time.monotonic() < ends_at)
+    child = TrainerProcess(home, lambda _: time.monotonic() < ends_at, server)
     for _ in range(CHECK_TRIES):
         outcome = child.ask(m.Trial(turn=m.Turn(order.night, 0, 0), candidate=order))
         child.rest()
@@ -146,9 +171,12 @@ def check_apart(home: Home, order: m.Serve) -> None:
         raise Refusal(getattr(outcome, "reason", "The release took too long to load."))
 
 
-def main(home: Home, pipe: Connection) -> None:
+def main(folder: Path, pipe: Connection) -> None:
+    die_with_parent()
+    _yield_to_serving()
+    start_logging(folder, rotates=False)
     # While an order is carried out, the agent speaks only to take it back.
-    trainer = Trainer(workplace_of(home), is_wanted=lambda turn: not pipe.poll())
+    trainer = Trainer(workplace_of(Home.open(folder)), is_wanted=lambda turn: not pipe.poll())
     with suppress(EOFError, ConnectionError):
         while True:
             chore = wire.decode(pipe.recv_bytes())
@@ -166,7 +194,4 @@ def _yield_to_serving() -> None:
 
 
 if __name__ == "__main__":
-    die_with_parent()
-    _yield_to_serving()
-    start_logging(Path(sys.argv[1]), rotates=False)
-    main(Home.open(Path(sys.argv[1])), Connection(sys.stdin.fileno()))
+    main(Path(sys.argv[1]), Connection(sys.stdin.fileno()))

@@ -110,11 +110,16 @@ class OnnxEngine:
         return self._opened[graph](arrays | prefixed(WEIGHT, weights))
 
 
-def _open(model: bytes, threads: int) -> Any:
+def load_onnxruntime() -> Any:
     # The first telemetry event is sent during the import, before any switch in the API.
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
+    return onnxruntime
+
+
+def _open(model: bytes, threads: int) -> Any:
+    onnxruntime = load_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.inter_op_num_threads = 1

@@ -5,7 +5,8 @@ import re
 import shutil
 import signal
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -25,6 +26,8 @@ from tests.fleet.shell import (
     run,
     with_clock,
 )
+
+HEAVY = {"torch", "onnx", "scipy", "holidays", "chardet", "openpyxl", "PIL", "networkx", "jinja2"}
 
 
 @pytest.fixture(scope="module")
@@ -60,17 +63,40 @@ def edited(path, old, new):
     path.write_text(text)
 
 
-def training_process(fleet):
-    return eventually(psutil.Process(fleet.processes[fleet.agents["west"].folder].pid).children)[0]
+def below_the_agent(fleet):
+    """Its fork server, and then the night's process if there is one."""
+    return psutil.Process(fleet.pid_of("west")).children(recursive=True)
+
+
+def long_night(fleet, rounds):
+    store = fleet.coordinator.store()
+    jobs.add(store, job := store.job("doors").with_(rounds=rounds), replace=True)
+    number = store.add_night(job).number
+    eventually(lambda: store.night(number).round > 1)
+    return number
+
+
+def cancelled(store, number):
+    jobs.cancel(store, "doors")
+    return eventually(lambda: (found := store.night(number)).is_over and found)
+
+
+def has_ended(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
 
 
 def test_a_crash_in_training_costs_a_round_and_a_stall_costs_nothing(fleet):
     store, west = fleet.coordinator.store(), fleet.agents["west"]
-    jobs.add(store, job := store.job("doors").with_(rounds=60), replace=True)
-    number = store.add_night(job).number
-    eventually(lambda: store.night(number).round > 1)
-    child = training_process(fleet)
+    number = long_night(fleet, rounds=60)
+    server, child = below_the_agent(fleet)
     assert child.nice() >= 10
+    assert Path(f"/proc/{child.pid}/oom_score_adj").read_text() == "1000\n"
+    assert os.getpgid(child.pid) != os.getpgid(fleet.pid_of("west")), "or Ctrl-C would reach it"
+    assert {Path(file.path).name for file in server.open_files()} == {"log.txt"}
+    assert "run.lock" not in str(child.open_files())
+    assert not child.net_connections("inet")
 
     child.suspend()
     eventually(lambda: store.awaited() == ["west"])
@@ -82,7 +108,54 @@ def test_a_crash_in_training_costs_a_round_and_a_stall_costs_nothing(fleet):
 
     assert "Training crashed (Segmentation fault)" in night.absences["west"]
     assert sorted(night.heard_by_round.values()) == [1, *[2] * 59]
-    eventually(lambda: not psutil.Process(fleet.processes[west.folder].pid).children())
+    eventually(lambda: below_the_agent(fleet) == [server])
+
+
+def test_without_its_fork_server_a_device_loses_a_round_and_trains_on(fleet):
+    store, west = fleet.coordinator.store(), fleet.agents["west"]
+    number = long_night(fleet, rounds=1000)
+    server, child = below_the_agent(fleet)
+    child.suspend()
+    eventually(lambda: store.awaited() == ["west"])
+    struck = store.night(number).round
+    server.kill()
+    eventually(lambda: store.night(number).round > struck + 2)
+    night = cancelled(store, number)
+
+    assert has_ended(child)
+    assert set(sorted(night.heard_by_round.values())[1:]) == {2}
+    assert "Until the agent is restarted" in log_of(west)
+    assert is_serving(west)
+    restart(fleet)
+
+
+def test_nothing_outlives_an_agent_that_is_killed(fleet):
+    store, west = fleet.coordinator.store(), fleet.agents["west"]
+    number = long_night(fleet, rounds=1000)
+    server, child = below_the_agent(fleet)
+    fleet.processes[west.folder].kill()
+
+    eventually(lambda: has_ended(server) and has_ended(child))
+    cancelled(store, number)
+    fleet.start_agent("west")
+    eventually(lambda: "Connected to the broker" in log_of(west))
+
+
+def test_an_agent_imports_nothing_heavy_and_its_night_next_to_nothing(fleet):
+    def imported():
+        return set(re.findall(r"^import time:.*\| +(\S+)$", log_of(west), re.MULTILINE))
+
+    west = fleet.agents["west"]
+    restart(fleet, ("env", "PYTHONPROFILEIMPORTTIME=1", *NIGHTFLEET))
+    assert is_serving(west)
+    at_start = imported()
+    assert night_of(fleet, rounds=1).absences == {}
+
+    assert "onnxruntime" in at_start
+    assert not imported() & HEAVY
+    by_night = {name.partition(".")[0] for name in imported() - at_start}
+    assert not by_night & {"edge_agent", "nightfleet_core", "nightfleet_tasks", "numpy"}
+    assert len(re.findall(r"\| +onnxruntime$", log_of(west), re.MULTILINE)) == 1
 
 
 def test_a_device_over_its_memory_is_named_with_the_cause_and_serves_on(fleet):

@@ -7,7 +7,6 @@ import click
 from edge_agent.home.folder import Home
 from nightfleet.cli.light_options import home_option
 from nightfleet.cli.options import log_format_option
-from nightfleet_core.logs import start_logging
 
 
 @click.command()
@@ -22,6 +21,4 @@ def run(home: Path, api_port: int | None) -> None:
     """Run the agent and its local API, until Ctrl-C."""
     from edge_agent import service
 
-    opened = Home.open(home)
-    start_logging(home)
-    service.run(opened, api_port)
+    service.run(Home.open(home), api_port)
