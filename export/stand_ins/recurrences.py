@@ -76,27 +76,74 @@ def _layers(
     first: Any,
     weights: Sequence[Tensor],
     has_biases: bool,
-    layers: int,
+    num_layers: int,
     dropout: float,
-    trains: bool,
-    is_two_way: bool,
+    train: bool,
+    bidirectional: bool,
     batch_first: bool,
 ) -> Any:
-    states, directions = list(first) if kind == "LSTM" else [first], 1 + is_two_way
+    states, directions = list(first) if kind == "LSTM" else [first], 1 + bidirectional
     count = 2 + 2 * has_biases
-    if len(weights) != count * layers * directions:  # it has projections
+    if len(weights) != count * num_layers * directions:  # it has projections
         return NotImplemented
     ways = [list(weights[at : at + count]) for at in range(0, len(weights), count)]
     ways = [way if has_biases else way + 2 * [x.new_zeros(way[0].shape[0])] for way in ways]
     x, ends = x.transpose(0, 1) if batch_first else x, []
-    for layer in range(layers):
-        x = functional.dropout(x, dropout, trains) if layer else x
+    for layer in range(num_layers):
+        x = functional.dropout(x, dropout, train) if layer else x
         own = slice(layer * directions, (layer + 1) * directions)
         starts = [state[own] for state in states]
         learns = any(each.requires_grad for way in ways[own] for each in (x, *way, *starts))
-        x, last = (_to_learn if learns else _to_predict)(kind, x, ways[own], starts)
+        if kind == "LSTM" and not bidirectional and _must_unroll(x, starts[0]):
+            x, last = _unrolled(x, ways[layer], starts)
+        else:
+            x, last = (_to_learn if learns else _to_predict)(kind, x, ways[own], starts)
         ends.append(last)
     return x.transpose(0, 1) if batch_first else x, *map(torch.cat, zip(*ends, strict=True))
+
+
+def _must_unroll(x: Tensor, state: Tensor) -> bool:
+    """ONNX's own LSTM has a fixed width, so it cannot be pruned."""
+    return isinstance(x.shape[0], int) and not isinstance(state.shape[2], int)
+
+
+def _unrolled(
+    x: Tensor, weights: Sequence[Tensor], starts: Sequence[Tensor]
+) -> tuple[Tensor, list[Tensor]]:
+    """With the batch last, so that each gate is one piece of memory."""
+    feeding, own, bias, own_bias = weights
+    joined = torch.cat([own, feeding, (bias + own_bias)[:, None]], 1)
+    rows, outputs = x.transpose(0, 1).flatten(1).T, []
+    state, cell = (start[0].T for start in starts)
+    for fed in torch.split(rows, x.shape[2]):
+        state, cell = _Cell.apply(joined, fed, state, cell)  # type: ignore[no-untyped-call]
+        outputs.append(state.T)
+    return torch.stack(outputs), [state.T[None], cell.T[None]]
+
+
+class _Cell(torch.autograd.Function):
+    """One step of an LSTM. Its way back takes a quarter fewer operators than autograd's."""
+
+    @staticmethod
+    def forward(context: Any, weight: Tensor, fed: Tensor, state: Tensor, earlier: Tensor) -> Any:
+        read = torch.cat([state, fed, fed.new_ones(1, fed.shape[1])])
+        i, f, g, o = (weight @ read).chunk(4)
+        i, f, g, o = i.sigmoid(), f.sigmoid(), g.tanh(), o.sigmoid()
+        squashed = (cell := f * earlier + i * g).tanh()
+        context.save_for_backward(weight, read, i, f, g, o, earlier, squashed)
+        return o * squashed, cell
+
+    @staticmethod
+    def backward(context: Any, *upstream: Tensor) -> Any:
+        weight, read, i, f, g, o, earlier, squashed = context.saved_tensors
+        (of_state, of_cell), units = upstream, i.shape[0]
+        at_o = (through := of_state * o) * squashed
+        of_cell = of_cell + through - at_o * squashed
+        at_i, at_f = (of_g := of_cell * i) * g, (of_earlier := of_cell * f) * earlier
+        gates = torch.cat([at_i - at_i * i, at_f - at_f * f, of_g - at_i * g, at_o - at_o * o])
+        own, feeding, _ = weight.split([units, read.shape[0] - units - 1, 1], 1)
+        of_fed = feeding.T @ gates if context.needs_input_grad[1] else None
+        return gates @ read.T, of_fed, own.T @ gates, of_earlier
 
 
 def _to_learn(

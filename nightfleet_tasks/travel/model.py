@@ -3,6 +3,8 @@
 Each head adds its output to the logarithm of a simple rule and starts at zero, so an untrained
 model already answers as the rules do. That keeps a small or new community at their level.
 `features.py` makes the inputs.
+
+Inside the model the batch is the last axis, since onnxruntime is slow on rows of only six slots.
 """
 
 import torch
@@ -31,12 +33,12 @@ class TravelModel(Model):
         self.inputs, self.targets, self.outputs = ports(slots, days, places)
         beside = 10 if plain else 10 + 8 + 6 * (slots + 1) + 24 + (slots + 2) + 3 + 3 * slots
         self.lstm = _Lstm(25, memory)
-        self.from_memory = nn.Linear(memory, width, bias=False)
-        self.from_features = nn.Linear(beside, width)
+        self.from_memory = _Dense(memory, width, bias=False)
+        self.from_features = _Dense(beside, width)
         self.slot_head = _silent(width, slots)
         self.chance_head = _silent(width, 1)
         self.trips_head = _silent(width, slots)
-        self.place_layer = nn.Linear(_PLACE_FEATURES + 1, 8)
+        self.place_layer = _Dense(_PLACE_FEATURES + 1, 8)
         self.place_head = _silent(8, 1)
         if not plain:
             self.trust = nn.Parameter(torch.zeros(_CLUES))
@@ -44,30 +46,31 @@ class TravelModel(Model):
         self.layers = _layers(memory, width, plain)
 
     def forward(self, inputs: Tensors) -> Tensors:
+        memory = self.lstm(inputs["history"]).T
+        inputs = {name: inputs[name].movedim(0, -1) for name in self.inputs if name != "history"}
         counts = inputs["histograms"]
-        totals = counts.sum(2, keepdim=True)
-        shares = (counts + 1 / counts.shape[2]) / (totals + 1)
+        totals = counts.sum(1, keepdim=True)
+        shares = (counts + 1 / counts.shape[1]) / (totals + 1)
         features = inputs["profile"] if self.plain else _features(inputs, shares, totals)
-        memory = self.lstm(inputs["history"])
         hidden = torch.relu(self.from_memory(memory) + self.from_features(features))
 
         slot = self.slot_head(hidden)
         if not self.plain:
-            trust = _SHARED_PACE * self.trust + _VARYING_PACE * self.trust_head(hidden)
+            trust = _SHARED_PACE * self.trust[:, None] + _VARYING_PACE * self.trust_head(hidden)
             slot = slot + _HABIT_WEIGHT * torch.log(inputs["habit"] + TINY)
-            slot = slot + (trust[:, :, None] * _clues(inputs, shares)).sum(1)
-        slot = torch.log_softmax(slot, 1)
+            slot = slot + (trust[:, None] * _clues(inputs, shares)).sum(0)
+        slot = torch.log_softmax(slot, 0)
 
         # Someone with no history is seen only on a day out, so no correction is learned for them.
-        has_history = totals[:, 0].clamp(max=1)
-        usual = inputs["going_out"][:, 2:]
+        has_history = totals[0].clamp(max=1)
+        usual = inputs["going_out"][2:]
         odds = torch.log((usual + TINY) / (1 - usual + TINY))
         odds = odds + has_history * self.chance_head(hidden)
         chance = torch.sigmoid(odds)
 
         trips = torch.log(inputs["usual_trips"] + TINY) + self.trips_head(hidden)
         place = self._places(inputs["places"])
-        return {
+        outputs = {
             "slot_probabilities": slot.exp(),
             "chance_of_trip": chance,
             "expected_trips": chance * trips.exp(),
@@ -76,24 +79,34 @@ class TravelModel(Model):
             "log_trips": trips,
             "log_place": place,
         }
+        return {name: each.T for name, each in outputs.items()}
 
     def _places(self, places: Tensor) -> Tensor:
         """One set of weights scores every candidate, so no place has a weight of its own."""
-        share = places[:, :, :1]
+        share = places[:, 0]
         usual = torch.log(share + TINY)
-        hidden = torch.relu(self.place_layer(torch.cat([places, usual / 4], 2)))
-        scores = (usual + self.place_head(hidden))[:, :, 0]
-        elsewhere = torch.log((1 - share.sum(1)).clamp(min=1e-3))
-        return torch.log_softmax(torch.cat([scores, elsewhere], 1), 1)
+        described = torch.cat([places.transpose(0, 1), usual[None] / 4]).flatten(1)
+        scores = usual + self.place_head(torch.relu(self.place_layer(described))).view_as(usual)
+        elsewhere = torch.log((1 - share.sum(0, keepdim=True)).clamp(min=1e-3))
+        return torch.log_softmax(torch.cat([scores, elsewhere]), 0)
 
     def loss(self, outputs: Tensors, batch: Tensors) -> Tensor:
-        went = batch["slot"].sum(1, keepdim=True)
-        chance, trips = outputs["chance_of_trip"], outputs["log_trips"]
-        slot = -(batch["slot"] * outputs["log_slot"]).sum(1)
-        place = -(batch["place"] * outputs["log_place"]).sum(1)
-        going = -batch["weight"] * torch.log(went * chance + (1 - went) * (1 - chance) + TINY)
-        poisson = went * (trips.exp() - batch["trips"] * trips)
-        return (slot + self.side * (place + going.sum(1) + poisson.sum(1))).mean()
+        chance, trips = outputs["chance_of_trip"].T, outputs["log_trips"].T
+        true = {name: batch[name].T for name in self.targets}
+        went = true["slot"].sum(0, keepdim=True)
+        slot = (true["slot"] * outputs["log_slot"].T).sum()
+        place = (true["place"] * outputs["log_place"].T).sum()
+        going = true["weight"] * torch.log(went * chance + (1 - went) * (1 - chance) + TINY)
+        poisson = went * (trips.exp() - true["trips"] * trips)
+        return (self.side * (poisson.sum() - place - going.sum()) - slot) / went.shape[1]
+
+
+class _Dense(nn.Linear):
+    """A dense layer for examples that are columns."""
+
+    def forward(self, columns: Tensor) -> Tensor:
+        product = self.weight @ columns
+        return product if self.bias is None else product + self.bias[:, None]
 
 
 class _Lstm(nn.Module):
@@ -107,16 +120,26 @@ class _Lstm(nn.Module):
         self.bias = nn.Parameter(torch.zeros(4, units))
 
     def forward(self, days: Tensor) -> Tensor:
-        # Reading the input, the state and a 1 for the bias in one product keeps each step short.
-        weights = torch.cat([self.from_input, self.bias[:, :, None], self.from_state], 2)
-        weights = weights.flatten(0, 1).T
-        days = torch.cat([days, torch.ones_like(days[:, :, :1])], 2)
-        state = cell = days.new_zeros(days.shape[0], self.bias.shape[1])
-        for day in days.unbind(1):
-            keep, write, show, new = (torch.cat([day, state], 1) @ weights).chunk(4, 1)
-            cell = torch.sigmoid(keep) * cell + torch.sigmoid(write) * torch.tanh(new)
-            state = torch.sigmoid(show) * torch.tanh(cell)
-        return state
+        feeding, own, bias = map(_in_torch_order, (self.from_input, self.from_state, self.bias))
+        start = days.new_zeros(1, days.shape[0], self.bias.shape[1])
+        _, state, _ = torch.lstm(
+            days,
+            (start, start),
+            [feeding, own, bias, torch.zeros_like(bias)],
+            has_biases=True,
+            num_layers=1,
+            dropout=0,
+            train=self.training,
+            bidirectional=False,
+            batch_first=True,
+        )
+        return state[0]
+
+
+def _in_torch_order(gates: Tensor) -> Tensor:
+    """Releases hold the gates in another order than torch's."""
+    keep, write, show, new = gates.flatten(0, 1).chunk(4)
+    return torch.cat([write, keep, new, show])
 
 
 def _layers(memory: int, width: int, plain: bool) -> dict[str, Layer]:
@@ -137,21 +160,20 @@ def _layers(memory: int, width: int, plain: bool) -> dict[str, Layer]:
 
 def _features(inputs: Tensors, shares: Tensor, totals: Tensor) -> Tensor:
     as_given = ("profile", "day", "first_hours", "recency", "going_out", "habit", "community")
-    scaled = [shares.flatten(1), torch.log1p(totals).flatten(1) / 3]
+    scaled = [shares.flatten(0, 1), torch.log1p(totals[:, 0]) / 3]
     trips = torch.log1p(inputs["usual_trips"])
-    return torch.cat([*(inputs[name] for name in as_given), *scaled, trips], 1)
+    return torch.cat([*(inputs[name] for name in as_given), *scaled, trips])
 
 
 def _clues(inputs: Tensors, shares: Tensor) -> Tensor:
     """Rows of evidence by slot. One trust serves all of a row's slots, so it is learned fast."""
-    rules = torch.stack([inputs["habit"], inputs["community"], inputs["usual_trips"]], 1)
-    logs = torch.log(torch.cat([shares, rules], 1) + 0.01)
-    latest_slot = inputs["recency"][:, None, :-2]
-    return torch.cat([logs - logs.mean(2, keepdim=True), 2 * latest_slot], 1)
+    rules = torch.stack([inputs["habit"], inputs["community"], inputs["usual_trips"]])
+    logs = torch.log(torch.cat([shares, rules]) + 0.01)
+    return torch.cat([logs, 2 * inputs["recency"][None, :-2]])
 
 
-def _silent(inputs: int, outputs: int) -> nn.Linear:
-    layer = nn.Linear(inputs, outputs)
+def _silent(inputs: int, outputs: int) -> _Dense:
+    layer = _Dense(inputs, outputs)
     nn.init.zeros_(layer.weight)
     nn.init.zeros_(layer.bias)
     return layer

@@ -9,7 +9,7 @@ from export.units.layers import check_layers
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.pruning import prune
 from nightfleet_core.models.runtime import OnnxEngine
-from tests.export.models import Wide
+from tests.export.models import Wide, port
 
 
 def test_one_graph_serves_every_number_of_units():
@@ -67,3 +67,29 @@ def test_the_check_tries_a_layer_of_one_unit():
     model = Wide(lambda hidden: hidden if hidden.shape[1] > 1 else -hidden)
     with pytest.raises(Refusal, match=r"does not match torch at .*hidden.units 1"):
         compile_graphs(model)
+
+
+class Stacked(Wide):
+    """Two layers of `torch.lstm`, all of whose outputs count."""
+
+    def __init__(self):
+        super().__init__()
+        self.inputs = {"x": port("batch", 3, 3)}
+        self.feeding, self.own = (torch.nn.Parameter(torch.randn(4, 8, 8) / 3) for _ in range(2))
+        incoming = {"read.weight": 0, "read.bias": 0, "feeding": 1, "own": 1}
+        outgoing = {"head.weight": 1, "feeding": 2, "own": 2}
+        self.layers = {"hidden": self.layer(incoming=incoming, outgoing=outgoing)}
+
+    def forward(self, inputs):
+        x, weights = self.read(inputs["x"]), [self.feeding.flatten(0, 1), self.own.flatten(0, 1)]
+        start = x[:, :2].transpose(0, 1)
+        every, _, cells = torch.lstm(x, (start, start), 2 * weights, False, 2, 0, True, False, True)
+        return {"y": self.head(every.sum(1) + cells.sum(0))}
+
+
+def test_an_lstm_over_declared_units_has_torchs_gradients_and_any_width():
+    model = Stacked()
+    engine = OnnxEngine(compile_graphs(model))  # which holds them against torch
+    kept = prune(shared_weights(model), layout_of(model), {"hidden": np.arange(8) < 3})
+    found = engine.run("train", kept, {"x": np.ones((2, 3, 3), np.float32)})
+    assert found["gradient/own"].shape == (4, 3, 3)
