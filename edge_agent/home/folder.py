@@ -167,11 +167,11 @@ class Home:
     def records(self, task: AnyTask | type[AnyTask]) -> Database:
         """Each task has its own database, so that a long import never holds up a night."""
         make_folder(self.folder / "records")
-        return open_database(self._records_file(task.name), task.migrations)
+        return open_database(self.records_file(task.name), task.migrations)
 
     def task_names(self) -> list[str]:
         """Of the installed tasks for which something has been imported."""
-        return [name for name in installed("task") if self._records_file(name).exists()]
+        return [name for name in installed("task") if self.records_file(name).exists()]
 
     def tasks(self, faults: dict[str, str] | None = None) -> list[type[AnyTask]]:
         """Those for which something has been imported. One that does not load goes in `faults`."""
@@ -234,5 +234,5 @@ class Home:
         mark = self.folder / IMPORT_MARK
         return mark.stat().st_mtime_ns if mark.exists() else 0
 
-    def _records_file(self, task: str) -> Path:
+    def records_file(self, task: str) -> Path:
         return self.folder / "records" / f"{file_name_of(task)}.db"

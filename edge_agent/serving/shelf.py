@@ -16,6 +16,7 @@ from edge_agent.serving.fallback import (
     fallback_from,
     has_beaten_the_rule,
 )
+from edge_agent.serving.readers import Readers
 from edge_agent.serving.releases import Installed, stand_in, stored_release
 from nightfleet_core.day.choice import NAMES, Model
 from nightfleet_core.day.scores import DayScore, Maker, recent_scores
@@ -54,7 +55,7 @@ class Shelf:
     """The models that this device serves. A new one takes an old one's place in one step."""
 
     def __init__(self, home: Home) -> None:
-        self._home = home
+        self._home, self._readers = home, Readers(home)
         self._installed: dict[str, Installed] = {}
         self.troubles: dict[str, str] = {}
         self._last_summary: tuple[object, Array | None] | None = None
@@ -175,7 +176,7 @@ class Shelf:
                 return PeerSum(None, 0, installed.why_alone)
             return ask_fleet(installed, key)
 
-        with self._home.records(installed.task) as db:
+        with self._readers.of(installed.task) as db:
             answer = installed.task.predict(db, installed.served, question, ask_peers)
         return answer.with_(model=installed.choice.model, why_model=installed.choice.why)
 
@@ -191,7 +192,7 @@ class Shelf:
         # Every peer asks about the same moment, at about the same time.
         question = wanted.job, wanted.release, wanted.key, self._home.last_import()
         if self._last_summary is None or self._last_summary[0] != question:
-            with self._home.records(installed.task) as db:
+            with self._readers.of(installed.task) as db:
                 summary = installed.task.summary(db, installed.served.as_released, wanted.key)
             self._last_summary = question, summary
         return self._last_summary[1]

@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 from sqlite_utils import Database, Migrations
@@ -107,8 +108,13 @@ def _connect(path: Path | None) -> Database:
     return db
 
 
+@cache
+def _steps_of(migrations: Migrations) -> set[str]:
+    return {step.name for step in migrations.pending(Database(memory=True, execute_plugins=False))}
+
+
 def _migrate(db: Database, migrations: Migrations, path: Path | None) -> None:
-    known = {step.name for step in migrations.pending(Database(memory=True, execute_plugins=False))}
+    known = _steps_of(migrations)
     applied = {step.name for step in migrations.applied(db)}
     if applied - known:
         raise DatabaseRefusal(

@@ -1,7 +1,14 @@
+import subprocess
+import time
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from benchmarks.one_night import release_onto
+from edge_agent.serving import readers
+from edge_agent.serving.shelf import Shelf, no_fleet
+from nightfleet.local_fleet import NIGHTFLEET
 from tests.day.sites import Site
 from tests.travel.builders import day, trip
 
@@ -112,3 +119,57 @@ def test_a_release_that_comes_before_most_have_left_is_the_one_scored_for_that_d
         date: [its["release"] for its in card["releases"]] for date, card in site.days().items()
     }
     assert made_by == {D28: [1], D29: [2]}
+
+
+@pytest.fixture
+def ask_again(site, monkeypatch):
+    """Asks one shelf, which keeps its connection, and holds the answer against a new shelf's."""
+    monkeypatch.setattr(readers, "LINGER_SECONDS", 60)
+    shelf, question = Shelf(site.home), {"household": "home-2", "date": D29}
+
+    def ask():
+        answer = shelf.predict("travel", None, question, no_fleet)
+        assert answer == site.ask(**question)
+        return answer
+
+    ask.shelf = shelf
+    return ask
+
+
+def test_a_kept_connection_follows_an_import_an_undo_and_another_programs_forget(site, ask_again):
+    first = ask_again()
+    number = site.ingest(doors([28]))
+    assert ask_again() != first
+    site.run("undo", number, "--yes")
+    assert ask_again() == first
+
+    forget = ["agent", "forget", "--household", "home-3", "--home", site.home.folder]
+    done = subprocess.run([*NIGHTFLEET, *forget], check=True, capture_output=True, text=True)
+    assert ask_again() != first
+    assert "bytes remain" not in done.stderr
+    assert not any(b"home-3" in each.read_bytes() for each in site.home.folder.glob("records/*"))
+
+
+def test_a_kept_connection_follows_a_new_release_and_a_copy_that_is_put_back(site, ask_again):
+    file, first = site.home.records_file("travel"), ask_again()
+    installed = ask_again.shelf.choose("travel", None)
+    ask_again.shelf.publish(
+        "travel", replace(installed, served=replace(installed.served, release=9))
+    )
+    assert ask_again.shelf.predict("travel", None, {}, no_fleet).release == 9
+    ask_again.shelf.publish("travel", installed)
+
+    (elsewhere := site.home.folder.parent / "elsewhere").mkdir()
+    other = site.copy(elsewhere)
+    other.ingest(doors([28]))
+    other.home.records_file("travel").replace(file)
+    assert ask_again() != first
+
+
+def test_the_connection_is_closed_soon_after_the_last_question(site, monkeypatch):
+    monkeypatch.setattr(readers, "LINGER_SECONDS", 0.05)
+    site.ask()
+    deadline = time.monotonic() + 30
+    while [*site.home.folder.glob("records/*-wal")]:
+        assert time.monotonic() < deadline
+        time.sleep(0.01)

@@ -126,7 +126,12 @@ def test_a_token_lets_another_user_in_and_binds_root_too(home):
 
 
 @as_root
-def test_a_user_who_hangs_up_at_once_does_not_pass_for_root():
+@pytest.mark.parametrize("lacks", ["tables", "sock_diag"])
+def test_a_user_who_hangs_up_at_once_does_not_pass_for_root(lacks, tmp_path, monkeypatch):
+    if lacks == "tables":
+        monkeypatch.setattr(api_access, "PROC", tmp_path / "no-proc")
+    else:
+        monkeypatch.delattr(socket, "AF_NETLINK")
     with socket.create_server(("127.0.0.1", 0)) as listener:
         address = type("Address", (), {"host": "127.0.0.1", "port": listener.getsockname()[1]})
         with connect(address, NOBODY) as theirs, listener.accept()[0] as ours:
@@ -139,6 +144,7 @@ def test_a_user_who_hangs_up_at_once_does_not_pass_for_root():
 
 def test_where_the_user_cannot_be_known_only_the_command_gets_in(api, home, tmp_path, monkeypatch):
     monkeypatch.setattr(api_access, "PROC", tmp_path / "no-proc")
+    monkeypatch.delattr(socket, "AF_NETLINK")
     status, answer = request(api)
     assert (status, "does not tell which user" in answer["error"]) == (401, True)
     assert ask_running_agent(home, api, "travel", {}, False) == "at seven"
