@@ -1,7 +1,7 @@
 """Which days are workdays. The coordinator looks them up, so devices need no holiday tables."""
 
 from datetime import date, timedelta
-from functools import cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
@@ -31,8 +31,10 @@ class Calendar(Value):
 
     def workdays(self, days: Array) -> Array:
         """One flag for each `datetime64[D]`. Outside the calendar only the weekend counts."""
-        is_weekday = ~np.isin(weekdays(days), self.weekend)
-        return np.asarray(is_weekday ^ np.isin(days, np.array(self.exceptions, "datetime64[D]")))
+        is_weekday = np.array([day not in self.weekend for day in range(7)])[weekdays(days)]
+        listed = _in_order(self.exceptions)
+        is_listed = listed.searchsorted(days, "right") > listed.searchsorted(days)
+        return np.asarray(is_weekday ^ is_listed)
 
     def covers(self, day: date) -> bool:
         return self.first <= day <= self.last
@@ -47,6 +49,11 @@ class Calendar(Value):
             "given off for them as workdays. Once they are, upgrade that package where the "
             "coordinator runs."
         ]
+
+
+@lru_cache(8)
+def _in_order(days: tuple[date, ...]) -> Array:
+    return np.sort(np.array(days, "datetime64[D]"))
 
 
 def weekdays(days: Array) -> Array:

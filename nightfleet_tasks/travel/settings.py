@@ -1,6 +1,7 @@
 """What an operator may set for a travel job."""
 
 import re
+from functools import lru_cache
 from itertools import pairwise
 from typing import Literal
 
@@ -77,6 +78,7 @@ class TravelSettings(TaskSettings):
         return [span(start, end) for start, end in pairwise(self.edge_minutes)]
 
 
+@lru_cache(256)
 def _minutes(text: str) -> int:
     match = re.fullmatch(r"([0-9]{1,2})(?::([0-5][0-9]))?", text)
     if match and (minutes := int(match[1]) * 60 + int(match[2] or 0)) <= _DAY:

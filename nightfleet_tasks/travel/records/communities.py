@@ -9,8 +9,8 @@ import numpy as np
 from nightfleet_core.values import Array
 
 DAY = 86_400  # seconds
-EVENT = np.dtype(
-    [("time", "i8"), ("resident", "i4"), ("place", "i4"), ("access", "i4"), ("leaving", "i1")]
+EVENT = np.dtype(  # which `bundles` stores, so a change needs a migration
+    [("time", "<i8"), ("resident", "<i4"), ("place", "<i4"), ("access", "<i4"), ("leaving", "i1")]
 )
 PERSON = np.dtype([("female", "?"), ("male", "?"), ("age", "f4"), ("born", "f4")])  # NaN: unknown
 

@@ -1,7 +1,8 @@
 """Loads a village's records from the store, without those that are set aside."""
 
+import json
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -20,10 +21,9 @@ from nightfleet_core.records.stray_days import (
 from nightfleet_core.records.upkeep import Doubt
 from nightfleet_core.terms import Holdings
 from nightfleet_core.values import Array
-from nightfleet_tasks.travel.records import store
+from nightfleet_tasks.travel.records import bundles, store
 from nightfleet_tasks.travel.records.communities import (
     DAY,
-    EVENT,
     PERSON,
     Community,
     Timeline,
@@ -40,7 +40,7 @@ def holdings(db: Database) -> Holdings:
 
 
 def timeline(db: Database, village: str) -> Timeline:
-    return Timeline.of(*believed_days(db, village))
+    return judged_days(db, village).timeline()
 
 
 def timelines(db: Database) -> dict[str, Timeline]:
@@ -51,60 +51,67 @@ def timelines(db: Database) -> dict[str, Timeline]:
 
 def community(db: Database, village: str, days: tuple[int, int] = FOREVER) -> Community:
     """The village with its events of a half-open range of days."""
-    return _community(db, village, _events(db, village, days), asked=None)
+    recorded = timeline(db, village)
+    events = bundles.read(db, village, days, {*recorded.days.tolist()})
+    ids = dict(db.execute("SELECT household, id FROM residents WHERE village = ?", [village]))
+    households = tuple(sorted(ids))
+    events["resident"] = _renumber(events["resident"], [ids[name] for name in households])
+    people = np.array([_person(db, village, household) for household in households], PERSON)
+    return Community(village, households, people, _number_names(db, events), events, recorded)
+
+
+def nameless(db: Database, village: str, recorded: Timeline, days: tuple[int, int]) -> Community:
+    """Like `community` and far quicker, but it does not say who the households are."""
+    events = bundles.read(db, village, days, {*recorded.days.tolist()})
+    return _with_one_name(db, village, recorded, events, "")
 
 
 def community_around(
-    db: Database, village: str, household: str, days: tuple[int, int], own_from: int
+    db: Database,
+    village: str,
+    recorded: Timeline,
+    household: str,
+    days: tuple[int, int],
+    own_from: int,
 ) -> Community:
-    """Like `community`, with one household's earlier events too, and only its register entry."""
-    own = _events(db, village, (own_from, days[0]), household)
-    return _community(db, village, chain(own, _events(db, village, days)), household)
+    """Like `nameless`, but for one household, whose earlier events it has too."""
+    believed = {*recorded.days.tolist()}
+    own = bundles.from_rows(db, village, (own_from, days[0]), household)
+    own = own.compress([day in believed for day in (own["time"] // DAY).tolist()])
+    events = bundles.read(db, village, days, believed, after=own)
+    return _with_one_name(db, village, recorded, events, household)
 
 
-def _events(
-    db: Database, village: str, days: tuple[int, int], household: str | None = None
-) -> Iterable[tuple[int, ...]]:
-    # CROSS JOIN fixes the order of the loops: one seek for each resident, and never a scan.
-    return db.execute(
-        f"""SELECT time, resident, place, access, leaving
-        FROM residents CROSS JOIN events ON resident = id
-        WHERE village = :village AND time >= :start AND time < :end
-        {"" if household is None else "AND household = :household"}""",
-        {"village": village, "household": household, "start": days[0] * DAY, "end": days[1] * DAY},
+def _with_one_name(
+    db: Database, village: str, recorded: Timeline, events: Array, household: str
+) -> Community:
+    query = "SELECT id FROM residents WHERE village = ? AND household = ?"
+    [asked] = db.execute(query, [village, household]).fetchone() or [0]  # which is nobody's id
+    households = [""] * (events["resident"].max(initial=asked) + 1)
+    people = np.zeros(len(households), PERSON)
+    households[asked], people[asked] = household, _person(db, village, household)
+    return Community(
+        village, tuple(households), people, _number_names(db, events), events, recorded
     )
 
 
-def _community(
-    db: Database, village: str, rows: Iterable[tuple[int, ...]], asked: str | None
-) -> Community:
-    events, recorded = np.fromiter(rows, EVENT), timeline(db, village)
-    if not (is_believed := np.isin(events["time"] // DAY, recorded.days)).all():
-        events = events[is_believed]
-    ids = dict(db.execute("SELECT household, id FROM residents WHERE village = ?", [village]))
-    households = sorted(ids if asked is None else {*ids, asked})
-    events["resident"] = _renumber(events["resident"], [ids.get(name, 0) for name in households])
-
-    used = np.union1d(events["place"], events["access"]).tolist()
-    query = "SELECT name, id FROM names WHERE id = ?"
-    name_ids = {"": 0} | dict(db.execute(query, [one]).fetchone() for one in used)
-    names = sorted(name_ids)
-    for column in ("place", "access"):
-        events[column] = _renumber(events[column], [name_ids[name] for name in names])
-
-    people = np.full(len(households), np.array(_UNKNOWN, PERSON))
-    for index, household in enumerate(households):
-        if asked in (None, household):
-            people[index] = _person(db, village, household)
-    order = np.lexsort((events["place"], events["resident"], events["time"]))
-    return Community(village, tuple(households), people, tuple(names), events[order], recorded)
+def _number_names(db: Database, events: Array) -> tuple[str, ...]:
+    """The sorted names that these events use. Their ids are replaced by positions among those."""
+    columns = {name: events[name].astype(np.intp) for name in ("place", "access")}
+    used = [one for ids in columns.values() for one in np.flatnonzero(np.bincount(ids)).tolist()]
+    query = "SELECT name, id FROM names WHERE id IN (SELECT value FROM json_each(?))"
+    ids = {"": 0} | dict(db.execute(query, [json.dumps(used)]))
+    names = tuple(sorted(ids))
+    for column, values in columns.items():
+        events[column] = _renumber(values, [ids[name] for name in names])
+    return names
 
 
 def _renumber(values: Array, ids: Sequence[int]) -> Array:
     """Replace each id by its position in `ids`."""
     positions = np.zeros(max(ids, default=0) + 1, np.int32)
     positions[list(ids)] = np.arange(len(ids))
-    return np.asarray(positions[values])
+    return positions.take(values)
 
 
 _UNKNOWN = (False, False, math.nan, math.nan)
@@ -131,6 +138,13 @@ class Days(NamedTuple):
     events: Array
     verdicts: Array
 
+    def believed(self) -> tuple[Array, Array]:
+        is_believed = self.verdicts == BELIEVED
+        return self.numbers[is_believed], self.events[is_believed]
+
+    def timeline(self) -> Timeline:
+        return Timeline.of(*self.believed())
+
 
 def judged_days(db: Database, village: str) -> Days:
     query = "SELECT day, events FROM days WHERE village = ? AND events ORDER BY day"
@@ -146,16 +160,21 @@ def judged_days(db: Database, village: str) -> Days:
     accepted = [
         day for (day,) in db.execute("SELECT day FROM accepted WHERE village = ?", [village])
     ]
-    return Days(days, events, np.where(np.isin(days, accepted), BELIEVED, verdicts))
+    if accepted:
+        verdicts[np.isin(days, accepted)] = BELIEVED
+    return Days(days, events, verdicts)
 
 
 def believed_days(db: Database, village: str) -> tuple[Array, Array]:
-    days, events, verdicts = judged_days(db, village)
-    return days[verdicts == BELIEVED], events[verdicts == BELIEVED]
+    return judged_days(db, village).believed()
 
 
 def of_village(db: Database, village: str) -> list[Doubt]:
-    days, events, verdicts = judged_days(db, village)
+    return doubts_of(judged_days(db, village), village)
+
+
+def doubts_of(judged: Days, village: str) -> list[Doubt]:
+    days, events, verdicts = judged
     doubts = []
     for spell in reversed(spells(days, verdicts)):
         first, last, count = (
@@ -182,5 +201,5 @@ def of_village(db: Database, village: str) -> list[Doubt]:
 
 
 def _columns(db: Database, query: str, given: list[str]) -> tuple[Array, Array]:
-    days, events = np.array(db.execute(query, given).fetchall(), np.int64).reshape(-1, 2).T
+    days, events = np.fromiter(chain(*db.execute(query, given)), np.int64).reshape(-1, 2).T
     return days, events

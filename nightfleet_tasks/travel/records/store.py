@@ -12,7 +12,7 @@ from nightfleet_core.records.intake import Intake
 from nightfleet_core.records.origins import adopt_earlier
 from nightfleet_core.records.sourced import Sourced
 from nightfleet_core.values import Array
-from nightfleet_tasks.travel.records import kept
+from nightfleet_tasks.travel.records import bundles, kept
 from nightfleet_tasks.travel.records.communities import DAY, EVENT
 from nightfleet_tasks.travel.records.reading import Events, Resident
 
@@ -111,14 +111,23 @@ def keep_forecasts(db: Database) -> None:
     )
 
 
+@migrations()
+def bundle_days(db: Database) -> None:
+    bundles.create_table(db)
+    bundles.renew(db)
+
+
 def add_events(db: Database, chunks: Iterable[Events]) -> Intake:
-    intake = Intake(db)
+    intake, open_day = Intake(db), None
     for batch in _in_batches(_numbered(db, chunks)):
         # In the table's order, so that a batch reads and writes each page once.
         order = np.lexsort((batch["place"], batch["time"], batch["resident"]))
         for start in range(0, len(order), _INSERTED_AT_ONCE):
             intake.add(EVENTS, batch[order[start : start + _INSERTED_AT_ONCE]].tolist())
+        if intake.into.is_live and len(batch):  # or each message would write its day anew
+            open_day = int(batch["time"].max()) // DAY
     intake.note_overlap()
+    bundles.renew(db, open_day)
     return intake
 
 
@@ -159,7 +168,7 @@ def add_register(db: Database, residents: Iterable[Resident]) -> Intake:
 
 
 def tidy(db: Database) -> None:
-    """Drop the days and the residents that no event is left of."""
+    """Drop the days and the residents that no event is left of, and bundle the changed days."""
     db.execute("DELETE FROM days WHERE events = 0")
     db.execute("DELETE FROM accepted WHERE (village, day) NOT IN (SELECT village, day FROM days)")
     db.execute(
@@ -168,6 +177,7 @@ def tidy(db: Database) -> None:
     )
     kept.follow_residents(db)
     kept.follow_days(db)
+    bundles.renew(db)
 
 
 def erase_events(db: Database, village: str, start: int, end: int) -> int:

@@ -46,8 +46,8 @@ def answer(
     db: Database, served: Served, settings: TravelSettings, question: TravelQuestion
 ) -> TravelAnswer:
     village = _village(db, question)
-    timeline = loading.timeline(db, village)
-    set_aside = doubts_in_words(loading.of_village(db, village))
+    judged = loading.judged_days(db, village)
+    timeline, set_aside = judged.timeline(), doubts_in_words(loading.doubts_of(judged, village))
     if not timeline.days.size:
         raise Refusal(f"All of that village's records are set aside. {set_aside[0]}")
     if question.date:
@@ -59,7 +59,9 @@ def answer(
         community = loading.community(db, village, (own_from, day))
     else:
         days = (timeline.start_of_last(COMMUNITY_LOOKBACK + MOST_UNFINISHED, day), day)
-        community = loading.community_around(db, village, question.household, days, own_from)
+        community = loading.community_around(
+            db, village, timeline, question.household, days, own_from
+        )
     community, left_out = _whole_days(community, day, settings)
     cautions = [*set_aside, *overlap_cautions(db), *left_out]
     past = Diary(community, settings, served.terms.calendar).past(day)

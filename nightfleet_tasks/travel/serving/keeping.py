@@ -131,7 +131,7 @@ def _is_whole(
         return True
     end = store.FOREVER[1]
     days = line.start_of_last(COMMUNITY_LOOKBACK + MOST_UNFINISHED, end), end
-    return day <= whole_days(loading.community(db, village, days), settings).timeline.newest()
+    return day <= whole_days(loading.nameless(db, village, line, days), settings).timeline.newest()
 
 
 def _score(db: Database, settings: TravelSettings, village: str, day: int) -> Score:

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from nightfleet_core.values import Array
-from nightfleet_tasks.travel.training.diary import COMMUNITY_LOOKBACK, Past, Trips
+from nightfleet_tasks.travel.training.diary import Past, Trips
 from nightfleet_tasks.travel.training.habit import own_trips, updated
 
 COVERAGE = 0.8  # of the window
@@ -107,13 +108,15 @@ def _closeness(past: Past, firsts: Trips, count: int) -> tuple[Array, Array]:
     """
     firsts = firsts[np.flatnonzero(past.likeness[firsts.day] % 2)]
     pairs, closeness = np.zeros((2, 2 * count))
+    day, resident, minute = firsts.day, firsts.resident, firsts.minute
+    faded = past.fading(_PAIRS_HALF_LIFE)[day]
     for back in range(1, _PAIRED_DAYS + 1):
-        earlier, later = firsts[:-back], firsts[back:]
-        days = earlier.day - later.day
-        weights = (earlier.resident == later.resident) * (days <= _PAIRED_DAYS)
-        weights = weights * past.fading(_PAIRS_HALF_LIFE)[earlier.day]
-        close = np.exp(-abs(earlier.minute - later.minute) / HALF_HOUR)
-        cells = later.resident + count * (days == 7)
+        days = day[:-back] - day[back:]
+        weights = ((resident[:-back] == resident[back:]) & (days <= _PAIRED_DAYS)) * faded[:-back]
+        if not weights.any():
+            break
+        close = np.exp(-abs(minute[:-back] - minute[back:]) / HALF_HOUR)
+        cells = resident[back:] + count * (days == 7)
         pairs += np.bincount(cells, weights, 2 * count)
         closeness += np.bincount(cells, weights * close, 2 * count)
     usual = updated(_USUAL_CLOSENESS, closeness[None, :count], pairs[None, :count], [2])
@@ -122,30 +125,33 @@ def _closeness(past: Past, firsts: Trips, count: int) -> tuple[Array, Array]:
 
 def _community_votes(past: Past) -> Array:
     """Shaped (slots, steps), since a step at a slot's edge holds trips of both slots."""
-    firsts = past.trips[np.count_nonzero(past.trips.day >= COMMUNITY_LOOKBACK) :].firsts()
-    votes, day = np.zeros((past.settings.slots, _STEPS)), np.arange(_STEP * _STEPS)
-    weights = _BY_TYPE[past.likeness[firsts.day] % 2]
-    np.add.at(votes, (firsts.slot, _step(firsts.minute)), weights)
-    slot_of = np.searchsorted(past.settings.edge_minutes, day, "right") - 1
-    np.add.at(votes, (slot_of, _step(day)), _EVEN_VOTES / day.size)
+    firsts = past.recent_firsts
+    slots, day = past.settings.slots, np.arange(_STEP * _STEPS)
+    slot_of = np.repeat(np.arange(slots), np.diff(past.settings.edge_minutes))
+    cells = slot_of * _STEPS + _step(day)  # of each minute
+    weights = _BY_TYPE[past.likeness % 2][firsts.day]
+    by_minute = np.bincount(firsts.minute, weights, day.size) + _EVEN_VOTES / day.size
+    votes = np.bincount(cells, by_minute, slots * _STEPS).reshape(slots, _STEPS)
     return np.asarray(_COMMUNITY_VOTES * votes / votes.sum())
 
 
 @cache
-def _within(half: float, scale: int) -> Array:
+def _within(half: float, scale: int, loose: float = 0) -> Array:
     """For a vote at each step, the chance of a trip within `half` minutes of each step.
 
+    The share `loose` of the vote spreads loosely.
     Nothing wraps around midnight, since 23:55 and 00:05 of one date lie a day apart.
     """
-    gaps = _STEP * np.subtract.outer(np.arange(_STEPS), np.arange(_STEPS))
-    later, earlier = (np.tanh((gaps + edge) / (2 * scale)) for edge in (half, -half))
-    return np.asarray((later - earlier) / 2)
+    gaps, scales = _STEP * np.arange(1 - _STEPS, _STEPS), np.array([[scale], [_LOOSELY]])
+    later, earlier = (np.tanh((gaps + edge) / (2 * scales)) for edge in (half, -half))
+    tight, wide = (later - earlier) / 2
+    by_gap = sliding_window_view(tight + loose * (wide - tight), _STEPS)
+    return np.ascontiguousarray(by_gap[:, ::-1])
 
 
 def _likeliest_hour(votes: Array) -> Array:
     shares = votes / votes.sum(1, keepdims=True)
-    tight, loose = _within(HALF_HOUR, _FOR_TIME), _within(HALF_HOUR, _LOOSELY)
-    chances = shares @ (tight + _LOOSE_IN_TIME * (loose - tight))
+    chances = shares @ _within(HALF_HOUR, _FOR_TIME, _LOOSE_IN_TIME)
     # Many hours hold all trips of one who leaves at 07:30 sharp. The cube picks her own.
     return np.asarray((chances + _CENTRING * shares * shares**2).argmax(1))
 

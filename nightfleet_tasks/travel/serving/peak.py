@@ -37,8 +37,7 @@ class Quarters:
         """All days count while there is none of that type."""
         is_alike = past.likeness[:COMMUNITY_LOOKBACK] % 2 == 1
         is_alike |= not is_alike.any()
-        trips = past.trips[np.count_nonzero(past.trips.day >= COMMUNITY_LOOKBACK) :]
-        quarters = trips.minute[is_alike[trips.day]] // QUARTER
+        quarters = past.recent.minute.compress(is_alike[past.recent.day]) // QUARTER
         return cls(np.bincount(quarters, minlength=QUARTERS), int(is_alike.sum()))
 
     @property

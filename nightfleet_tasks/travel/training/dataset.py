@@ -14,6 +14,7 @@ from nightfleet_tasks.travel.settings import TravelSettings
 from nightfleet_tasks.travel.training.diary import Diary, Past, Trips
 from nightfleet_tasks.travel.training.features import features
 from nightfleet_tasks.travel.training.habit import HALF_LIFE, rules
+from nightfleet_tasks.travel.training.packing import PackedExamples
 from nightfleet_tasks.travel.training.terms import first_held_out, night_days
 
 SIDE_WEIGHT = 0.1  # of each head in the loss, beside the first trip's slot
@@ -47,7 +48,7 @@ class TravelDataset(Dataset):
         self.examples = self._training
         self.steps = math.ceil(self._training / batch_size(self._training))
 
-    def _training_examples(self, samplers: list["Sampler"], cut: int) -> "PackedExamples":
+    def _training_examples(self, samplers: list["Sampler"], cut: int) -> PackedExamples:
         """On a shelf with room for the held-out ones."""
         shelf = PackedExamples(sum(sampler.most_examples for sampler in samplers))
         for sampler in samplers:
@@ -141,11 +142,12 @@ class Sampler:
 
 def _draw_home(past: Past, out: Array, draws: int, rng: Rng) -> tuple[Array, Array]:
     """Some who stayed home, and how many each stands for. The often out teach the most."""
-    home = np.setdiff1d(past.residents(), out, assume_unique=True)
-    if len(home) <= draws:
-        return home, np.ones(len(home))
     faded = past.fading(HALF_LIFE)[past.trips.day] * past.trips.first
-    interest = np.bincount(past.trips.resident, faded)[home] + 0.5
+    days_out = np.bincount(past.trips.resident, faded, len(past.community.households))
+    days_out[out] = 0
+    if len(home := np.flatnonzero(days_out)) <= draws:
+        return home, np.ones(len(home))
+    interest = days_out[home] + 0.5
     expected = draws * interest / interest.sum()
     # Evenly spaced draws (systematic sampling) repeat a resident only where they must.
     drawn = np.diff(np.floor(expected.cumsum().clip(max=draws) + rng.random()), prepend=0)
@@ -166,31 +168,3 @@ def targets_of(today: Trips, residents: Array, places: Array, slots: int) -> Arr
         "trips": trips[residents],
         "place": np.column_stack([matches, ~matches.any(1)]) & named,
     }
-
-
-class PackedExamples:
-    """Examples at a sixth of their size: the history as bits, and the rest as half floats."""
-
-    def __init__(self, capacity: int) -> None:
-        self.size = 0
-        self._capacity = capacity
-        self._arrays: Arrays = {}
-
-    def extend(self, days: Iterator[Arrays]) -> None:
-        for examples in days:
-            history = examples.pop("history")
-            self._history_shape = history.shape[1:]
-            bits = np.packbits(history.reshape(len(history), -1) > 0, axis=1)
-            # A stuck reader can log more trips than a half float holds.
-            halves = {name: array.clip(max=1e4).astype("f2") for name, array in examples.items()}
-            for name, array in (halves | {"history": bits}).items():
-                if name not in self._arrays:
-                    self._arrays[name] = np.empty((self._capacity, *array.shape[1:]), array.dtype)
-                self._arrays[name][self.size : self.size + len(array)] = array
-            self.size += len(history)
-
-    def take(self, rows: Array) -> Arrays:
-        batch = {name: array.take(rows, axis=0) for name, array in self._arrays.items()}
-        flags = np.unpackbits(batch["history"], axis=1, count=math.prod(self._history_shape))
-        batch["history"] = flags.reshape(-1, *self._history_shape)
-        return {name: array.astype(np.float32) for name, array in batch.items()}

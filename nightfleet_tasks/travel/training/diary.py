@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property, lru_cache
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -14,6 +15,7 @@ from nightfleet_tasks.travel.settings import TravelSettings
 LOOKBACK = 182  # the recorded days of a resident's past that a prediction uses
 COMMUNITY_LOOKBACK = 28  # and of the community's
 _MOST_TRIPS_A_DAY = 48
+_MINUTES = 24 * 60
 
 # Rows: all days, the same type of day, the same weekday. Columns: see `Past.likeness`.
 _KINDS = np.array([[1, 1, 1, 1], [0, 1, 0, 1], [0, 0, 1, 1]], np.float64)
@@ -47,35 +49,39 @@ class Trips:
         return self[np.flatnonzero(self.first)]
 
     def between(self, start: int, end: int) -> "Trips":
-        # Searching with another type than the column's would copy the whole column.
-        return self[slice(*np.searchsorted(self.day, np.array([start, end], self.day.dtype)))]
+        return self[slice(*self.day.searchsorted([start, end]))]
 
 
 def trips_of(community: Community, settings: TravelSettings) -> Trips:
-    events = community.events
+    events, residents, days = community.events, len(community.households), community.timeline.days
     if settings.direction != "both":
-        events = events[events["leaving"] != int(settings.direction == "in")]
-    events = _without_floods(events, len(community.households))
-    day = np.searchsorted(community.timeline.days, events["time"] // DAY)
-    minute = (events["time"] % DAY // 60).astype(np.int16)
-    slot = (np.searchsorted(settings.edge_minutes, minute, "right") - 1).astype(np.int8)
-    first = np.zeros(len(events), bool)
-    resident_days = day * len(community.households) + events["resident"]
-    first[np.unique(resident_days, return_index=True)[1]] = True
-    resident, place = events["resident"].copy(), events["place"].copy()
-    return Trips(day.astype(np.int32), resident, minute, slot, place, first)
+        is_trip = events["leaving"] != int(settings.direction == "in")
+        events = events if is_trip.all() else events.compress(is_trip)
+    time, resident = events["time"].copy(), events["resident"].astype(np.intp)
+    day = np.repeat(np.arange(len(days)), np.diff(time.searchsorted(days * DAY), append=len(time)))
+    minute = time // 60 - time // DAY * _MINUTES
+    slots = np.repeat(np.arange(settings.slots, dtype=np.int8), np.diff(settings.edge_minutes))
+    first, floods = _firsts_and_floods(resident_days := day * residents + resident)
+    trips = Trips(
+        day, resident, minute.astype(np.int16), slots[minute], events["place"].copy(), first
+    )
+    if not floods.size:
+        return trips
+    # A reader that repeats one card all day must not make a crowd: that counts once an hour.
+    kept = ~np.isin(resident_days, floods)
+    kept[np.unique(24 * resident_days + minute // 60, return_index=True)[1]] = True
+    return trips[kept]
 
 
-def _without_floods(events: Array, residents: int) -> Array:
-    """A reader that repeats one card all day must not make a crowd: that counts once an hour."""
-    days = events["time"] // DAY * residents + events["resident"]
-    distinct, sizes = np.unique(days, return_counts=True)
-    if not (floods := distinct[sizes > _MOST_TRIPS_A_DAY]).size:
-        return events
-    kept = ~np.isin(days, floods)
-    hours = events["time"] // 3600 * residents + events["resident"]
-    kept[np.unique(hours, return_index=True)[1]] = True
-    return np.asarray(events[kept])
+def _firsts_and_floods(keys: Array) -> tuple[Array, Array]:
+    """Whether each key is the first of its value, and the values that come too often."""
+    # With the positions in their low bits, a plain sort does what a far slower argsort would.
+    bits, first = len(keys).bit_length(), np.ones(len(keys), bool)
+    marked = np.sort(keys << bits | np.arange(len(keys)))
+    ordered, positions = marked >> bits, marked & (2**bits - 1)
+    first[positions[1:]] = ordered[1:] != ordered[:-1]
+    ahead = ordered[_MOST_TRIPS_A_DAY:]
+    return first, ahead[ahead == ordered[:-_MOST_TRIPS_A_DAY]]
 
 
 @dataclass(frozen=True)
@@ -90,19 +96,32 @@ class Past:
     workdays: Array  # for each recorded day, counting back
     likeness: Array  # likewise: 1 for the type of the predicted day, plus 2 for its weekday
 
+    @cached_property
+    def recent(self) -> Trips:
+        """The trips from which the community's ways are taken."""
+        return self.trips[np.count_nonzero(self.trips.day >= COMMUNITY_LOOKBACK) :]
+
+    @cached_property
+    def recent_firsts(self) -> Trips:
+        return self.recent.firsts()
+
     def residents(self) -> Array:
         """Those who went out in this past."""
         return np.flatnonzero(np.bincount(self.trips.resident))
 
     def fading(self, half_life: float) -> Array:
-        return np.asarray(0.5 ** (np.arange(len(self.likeness)) / half_life))
+        return _fading(len(self.likeness), half_life)
 
     def tally(self, days: Array, cells: Array, size: int, half_life: float = np.inf) -> Array:
         """Count into `size` cells, on all days, on this type of day and on this weekday."""
-        counts = np.bincount(
-            self.likeness[days] * size + cells, self.fading(half_life)[days], 4 * size
-        )
+        weights = None if half_life == np.inf else self.fading(half_life)[days]
+        counts = np.bincount((self.likeness * size)[days] + cells, weights, 4 * size)
         return np.asarray(_KINDS @ counts.reshape(4, size))
+
+
+@lru_cache(8)
+def _fading(days: int, half_life: float) -> Array:
+    return np.asarray(0.5 ** (np.arange(days) / half_life))
 
 
 class Diary:

@@ -131,15 +131,21 @@ def _going_out(past: Past, seen: _Seen, days_out: Array, ways: Ways) -> Array:
     )
 
 
+def _numbered(keys: Array) -> tuple[Array, Array]:
+    """The distinct keys, and each key's position among them."""
+    if keys.max(initial=0) > 8 * len(keys):  # of so many places that sorting beats counting
+        return np.unique(keys, return_inverse=True)
+    is_used = np.bincount(keys) > 0
+    return np.flatnonzero(is_used), (is_used.cumsum() - 1)[keys]
+
+
 def _places(past: Past, firsts: Trips, seen: _Seen, ways: Ways) -> tuple[Array, Array]:
     """The likeliest few of each resident's own places and of the community's commonest."""
     count, names = len(seen.days_out), len(ways.places)
-    firsts = firsts[np.flatnonzero(firsts.place)]
+    firsts = firsts if firsts.place.all() else firsts[np.flatnonzero(firsts.place)]
     common = np.argsort(-ways.places, kind="stable")[: min(PLACES, np.count_nonzero(ways.places))]
     offered = (np.arange(count)[:, None] * names + common).ravel()
-    pairs, cells = np.unique(
-        np.append(firsts.resident * names + firsts.place, offered), return_inverse=True
-    )
+    pairs, cells = _numbered(np.append(firsts.resident * names + firsts.place, offered))
     resident, place = np.divmod(pairs, names)
     cells = cells[: len(firsts)]
 

@@ -69,9 +69,7 @@ class Ways:
 
     @classmethod
     def of(cls, past: Past) -> "Ways":
-        slots = past.settings.slots
-        trips = past.trips[np.count_nonzero(past.trips.day >= COMMUNITY_LOOKBACK) :]
-        firsts = trips.firsts()
+        slots, trips, firsts = past.settings.slots, past.recent, past.recent_firsts
         first_slots = past.tally(firsts.day, firsts.slot, slots)
         days_out = first_slots.sum(1)
         days = np.arange(min(COMMUNITY_LOOKBACK, len(past.likeness)))

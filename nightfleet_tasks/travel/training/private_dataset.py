@@ -10,7 +10,6 @@ from nightfleet_tasks.travel.records.communities import Records
 from nightfleet_tasks.travel.settings import TravelSettings
 from nightfleet_tasks.travel.training.dataset import (
     HOME_SHARE,
-    PackedExamples,
     Sampler,
     TravelDataset,
     targets_of,
@@ -18,6 +17,7 @@ from nightfleet_tasks.travel.training.dataset import (
 from nightfleet_tasks.travel.training.diary import Diary
 from nightfleet_tasks.travel.training.features import features
 from nightfleet_tasks.travel.training.habit import Ways
+from nightfleet_tasks.travel.training.packing import PackedExamples
 
 MOST_DAYS_OUT = 48  # of one resident
 
