@@ -6,6 +6,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable
+from itertools import islice
 
 from coordinator.home.database import Store, drop_old_history
 from coordinator.records import Night
@@ -13,8 +14,12 @@ from coordinator.rules.effects import Work
 from coordinator.rules.fleet import FleetRules
 from coordinator.watching import diagnoses
 from nightfleet_core.protocol.courier import Courier
-from nightfleet_core.protocol.messages import Diagnosis
+from nightfleet_core.protocol.messages import Diagnosis, Order
 from nightfleet_core.storage.blobs import Blob, Blobs
+
+SPENT_AT_ONCE = 32  # files, since finding those that must stay takes a while
+# Ordered all at once, a large fleet would overflow the link, or wait too long for its files.
+ORDERS_A_STEP, MOST_FETCHING = 32, 256
 
 
 class CoordinatorEndpoint:
@@ -40,6 +45,7 @@ class CoordinatorEndpoint:
         self._start_work = start_work
         self._on_night = on_night
         self._may_have_nights = True
+        self._unordered: dict[str, None] = {}  # devices whose order waits for its turn
         self.reload(now)
 
     @property
@@ -47,8 +53,9 @@ class CoordinatorEndpoint:
         return self.rules.open is not None or self._may_have_nights
 
     @property
-    def owes_chunks(self) -> bool:
-        return self._courier.owes_chunks
+    def has_backlog(self) -> bool:
+        """Whether packets wait for room on the link."""
+        return bool(self._courier.fetching or self._unordered)
 
     def reload(self, now: float) -> None:
         """Catch up with what commands have written to the store."""
@@ -87,8 +94,12 @@ class CoordinatorEndpoint:
                 self.rules.begin(nights[0], now)
                 self._commit()
         for device, message in self.rules.effects.send:
-            self._courier.send(device, message)
+            if isinstance(message, Order):
+                self._unordered[device] = None
+            else:
+                self._courier.send(device, message)
         self.rules.effects.send.clear()
+        self._send_orders(room)
         while self.rules.effects.work:
             self._start_work(self.rules.effects.work.pop())
         packets = self._courier.take_packets(room)
@@ -111,6 +122,22 @@ class CoordinatorEndpoint:
         tonight = [blob for night in self._store.open_nights() for blob in night.blobs()]
         starts = [blob for job in self._store.jobs() for blob in job.blobs()]
         return [*self.rules.releases.blobs, *tonight, *starts, *self._courier.awaited()]
+
+    def drop_spent(self) -> None:
+        """Remove the files of updates that are in a sum. Another may have the same contents."""
+        effects, night = self.rules.effects, self.rules.open
+        if night is not None and len(effects.spent) >= SPENT_AT_ONCE:
+            for blob in {*effects.spent} - night.phase.unread - {*self.needed_blobs()}:
+                self._blobs.drop(blob)
+            effects.spent.clear()
+
+    def _send_orders(self, room: float) -> None:
+        awaited = self.rules.poll.awaited if self.rules.poll else {}
+        most = ORDERS_A_STEP if room > 0 and self._courier.fetching < MOST_FETCHING else 0
+        for device in list(islice(self._unordered, None if room == math.inf else most)):
+            del self._unordered[device]
+            if device in awaited:
+                self._courier.send(device, awaited[device])
 
     def _commit(self) -> None:
         effects = self.rules.effects

@@ -100,7 +100,7 @@ class _Service:
         if self._run is None:
             self._run = _Run(self._home, self._link, self._broker, self._alarm, self._inbox)
         run = self._run
-        calls = self._inbox.take(SENDING_TICK_SECONDS if run.node.owes_chunks else TICK_SECONDS)
+        calls = self._inbox.take(SENDING_TICK_SECONDS if run.node.has_backlog else TICK_SECONDS)
         run.follow_commands()
         for call in calls:
             call()
@@ -192,6 +192,7 @@ class _Run:
                 self._ask_for_removals(device)
             else:
                 self._link.send(device, packet)
+        self.node.drop_spent()
         self._note_awaited()
 
     def follow_commands(self) -> None:

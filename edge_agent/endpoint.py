@@ -83,7 +83,7 @@ class AgentEndpoint:
 
     @property
     def owes_chunks(self) -> bool:
-        return self._courier.owes_chunks
+        return self._courier.fetching > 0
 
     def may_tidy_after(self, done: Done) -> bool:
         """A device that only serves must tidy too, or its releases would pile up."""

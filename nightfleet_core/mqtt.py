@@ -14,7 +14,7 @@ from collections.abc import Callable
 from itertools import cycle, product
 from typing import Any
 
-from paho.mqtt.client import Client, MQTTMessage
+from paho.mqtt.client import Client, MQTTMessage, MQTTMessageInfo
 from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
@@ -62,7 +62,7 @@ class Connection:
         self._on_ready = on_ready
         self._advice = advice
         self._has_complained = False
-        self._unsent: deque[int] = deque()
+        self._unsent: deque[tuple[MQTTMessageInfo, int]] = deque()
         self._unsent_bytes = 0
         self._counting = threading.Lock()
         self._client = client = Client(
@@ -85,7 +85,6 @@ class Connection:
         client.on_connect = self._connected
         client.on_subscribe = self._subscribed
         client.on_message = self._received
-        client.on_publish = self._written
         client.on_connect_fail = lambda *_: self._lost("Cannot reach", cause_of(sys.exception()))
         client.on_disconnect = lambda *_: self._lost("Lost the connection to")
         client.on_pre_connect = self._choose_node
@@ -103,7 +102,8 @@ class Connection:
     @property
     def room(self) -> int:
         """How many bytes of files may be published now."""
-        return ROOM_BYTES - self._unsent_bytes if self.is_up else 0
+        with self._counting:
+            return ROOM_BYTES - self._count_unsent() if self.is_up else 0
 
     def reload_certificate(self) -> None:
         """For the next connection."""
@@ -113,11 +113,10 @@ class Connection:
     def publish(self, topic: str, packet: bytes) -> None:
         """A packet that cannot go now is dropped."""
         with self._counting:
-            if not self.is_up or self._unsent_bytes > MAX_UNSENT_BYTES:
-                return
-            self._unsent.append(len(packet))
-            self._unsent_bytes += len(packet)
-        self._client.publish(topic, packet)
+            if self.is_up and self._count_unsent() <= MAX_UNSENT_BYTES:
+                queued = self._client.publish(topic, packet)
+                self._unsent.append((queued, len(packet)))
+                self._unsent_bytes += len(packet)
 
     def _choose_node(self, client: Client, _: Any) -> None:
         """Each attempt goes to the next node of a cluster."""
@@ -125,10 +124,11 @@ class Connection:
         # paho's setters refuse while it connects, and `connect_async` would race with `disconnect`.
         client._host, client._port = self._broker.host, self._broker.port
 
-    def _written(self, *_: object) -> None:
-        with self._counting:
-            if self._unsent:
-                self._unsent_bytes -= self._unsent.popleft()
+    def _count_unsent(self) -> int:
+        """Not by `on_publish`, whose arguments take paho longer to build than a packet to send."""
+        while self._unsent and _has_left(self._unsent[0][0]):
+            self._unsent_bytes -= self._unsent.popleft()[1]
+        return self._unsent_bytes
 
     def _connected(self, client: Client, _: Any, flags: Any, code: ReasonCode, __: Any) -> None:
         if code.is_failure:
@@ -164,6 +164,13 @@ class Connection:
         if self._advice and not self._has_complained:
             self._has_complained = True
             log.warning("%s It keeps trying. %s", self.problem, self._advice)
+
+
+def _has_left(queued: MQTTMessageInfo) -> bool:
+    try:
+        return queued.is_published()
+    except RuntimeError:  # it was lost with its connection
+        return True
 
 
 def ask_again_later(subscribe: Callable[[], object]) -> threading.Timer:

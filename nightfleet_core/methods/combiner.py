@@ -5,11 +5,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from nightfleet_core.errors import Refusal
+from nightfleet_core.methods.mean import average
 from nightfleet_core.methods.method import Method, MethodSettings
 from nightfleet_core.methods.update import Update
 from nightfleet_core.models.graphs import Layout
@@ -67,6 +68,12 @@ class Combiner:
     seed: int
     blobs: Blobs
     aggregate: Aggregate | None = None
+
+    # Whether it reads nothing but the mean of all updates, which may then be added as they arrive.
+    needs_only_mean: ClassVar[bool] = True
+
+    def __init_subclass__(cls) -> None:
+        cls.needs_only_mean = vars(cls).get("needs_only_mean", False)  # each says so for itself
 
     def first_lineup(self) -> Lineup:
         """The lineup of a job without a release. A device without weights starts untrained."""
@@ -175,24 +182,3 @@ def make_combiner(method: Method, aggregation: str, *parts: Any) -> Combiner:
     if issubclass(found, ArrayCombiner):
         return _ByArrays(method.settings, *parts, rule=found(method.settings))
     return found(method.settings, *parts)
-
-
-def average(previous: Arrays, layout: Layout, shares: Iterable[tuple[Update, float]]) -> Arrays:
-    """Each weight's mean over the updates that kept it; one that none kept stays as it was.
-
-    It holds two running sums, however many updates there are.
-    """
-    totals = {name: np.zeros(array.shape) for name, array in previous.items()}
-    wholes: Arrays = {name: np.zeros(()) for name in previous}  # one number, until a mask differs
-    for sent, share in shares:
-        update = sent.for_pooling(previous, layout)
-        for name, array in previous.items():
-            kept = kept_places(name, array.shape, layout, update.mask)
-            totals[name][kept] += np.multiply(update.weights[name], share, dtype=np.float64)
-            if kept[0] is not ... and not wholes[name].shape:
-                wholes[name] = np.full(array.shape, wholes[name])
-            wholes[name][kept] += share
-    mean = {name: array.copy() for name, array in previous.items()}
-    for name, array in mean.items():
-        np.divide(totals[name], wholes[name], out=array, where=wholes[name] > 0)
-    return about_own_mean(mean, previous)

@@ -108,8 +108,9 @@ class Courier:
         return [(peer, message) for peer in starting for message in self._advance(peer, now)]
 
     @property
-    def owes_chunks(self) -> bool:
-        return bool(self._wanted)
+    def fetching(self) -> int:
+        """How many peers wait for chunks."""
+        return len(self._wanted)
 
     def take_packets(self, room: float = math.inf) -> list[tuple[str, bytes]]:
         """Chunks are read only while the link has `room`, so a thousand peers cost no memory."""

@@ -19,6 +19,11 @@ WILD_SUMMARY = 10_000  # times another's; an owner may have a thousand times ano
 _PREFIX = b"NF%d " % VERSION
 _ANY_VERSION = re.compile(rb"NF(\d{1,6}) ")
 
+_TRANSFER = re.compile(
+    _PREFIX + rb'{"kind":"(chunk|want)","blob":{"sha256":"[0-9a-f]{64}","size":\d+},'
+    rb'("offset":\d+(,"is_compressed":true)?|"offsets":\[[\d,]*\])}\n'
+)
+
 
 class Unreadable(Exception):
     """The packet is not a message that this version knows."""
@@ -62,6 +67,11 @@ def decode(packet: bytes) -> Message:
     if isinstance(message, Carrier):
         return message.model_copy(update={"payload": payload})
     return message
+
+
+def is_transfer(packet: bytes) -> bool:
+    """Whether it is a `Want` or a `Chunk` as `encode` writes them, and can be read as no other."""
+    return _TRANSFER.match(packet) is not None
 
 
 def within_limit(part: Array) -> Array:

@@ -75,6 +75,9 @@ class Blobs(ABC):
     @abstractmethod
     def keep_only(self, blobs: Iterable[Blob]) -> None: ...
 
+    @abstractmethod
+    def drop(self, blob: Blob) -> None: ...
+
     def is_sound(self, blob: Blob) -> bool:
         return self.has(blob)
 
@@ -117,6 +120,9 @@ class MemoryBlobs(Blobs):
         kept = set(blobs)
         self._whole = {blob: data for blob, data in self._whole.items() if blob in kept}
         self._parts = {key: data for key, data in self._parts.items() if key[0] in kept}
+
+    def drop(self, blob: Blob) -> None:
+        self._whole.pop(blob, None)
 
 
 class FolderBlobs(Blobs):
@@ -193,6 +199,10 @@ class FolderBlobs(Blobs):
             # The folder may have been there before us, with files that are not ours.
             if (ours := _OUR_FILE.fullmatch(path.name)) and ours[1] not in kept and path.is_file():
                 path.unlink(missing_ok=True)
+
+    def drop(self, blob: Blob) -> None:
+        self._flushed.discard(blob.sha256)
+        self._path(blob).unlink(missing_ok=True)
 
     def drop_damaged(self) -> None:
         for path in self._folder.iterdir():

@@ -19,6 +19,7 @@ from nightfleet_core.values import Array
 MOST_NEIGHBOURS = 160
 
 _NEIGHBOURS_PER_DOUBLING = 12
+_ZEROS = memoryview(bytes(2**16))  # a pad is made in pieces that fit the processor's cache
 
 
 def neighbours(ring: Sequence[str]) -> dict[str, list[str]]:
@@ -39,18 +40,31 @@ def public_of(key: X25519PrivateKey) -> str:
     return base64.b64encode(key.public_key().public_bytes_raw()).decode()
 
 
-def agree(own: X25519PrivateKey, peer: str, purpose: str) -> bytes:
+def shared_with(own: X25519PrivateKey, peer: str) -> bytes:
     try:
-        shared = own.exchange(X25519PublicKey.from_public_bytes(base64.b64decode(peer)))
+        return own.exchange(X25519PublicKey.from_public_bytes(base64.b64decode(peer)))
     except ValueError as error:
         raise Refusal("A peer's key for the secure sum is not sound.") from error
-    return HKDF(hashes.SHA256(), 32, None, purpose.encode()).derive(shared)
+
+
+def key_for(purpose: str, secret: bytes) -> bytes:
+    return HKDF(hashes.SHA256(), 32, None, purpose.encode()).derive(secret)
 
 
 def pad(seed: bytes, like: Array, index: int = 0) -> Array:
+    numbers = np.zeros(like.size, like.dtype)
+    apply_pad(np.add, seed, numbers, index)
+    return numbers
+
+
+def apply_pad(operation: np.ufunc, seed: bytes, numbers: Array, index: int) -> None:
+    """Add or subtract it in place. The numbers are unsigned, so they wrap round."""
     # ChaCha20's nonce begins with its block counter.
     stream = Cipher(algorithms.ChaCha20(seed, bytes(8) + index.to_bytes(8)), None).encryptor()
-    return np.frombuffer(stream.update(bytes(like.nbytes)), like.dtype)
+    size = len(_ZEROS) // numbers.itemsize
+    for start in range(0, numbers.size, size):
+        piece = numbers[start : start + size]
+        operation(piece, np.frombuffer(stream.update(_ZEROS[: piece.nbytes]), piece.dtype), piece)
 
 
 class PairPads:
@@ -58,12 +72,11 @@ class PairPads:
 
     def __init__(self, own: X25519PrivateKey, peers: Sequence[str]) -> None:
         ours = public_of(own)
-        self._seeds = [(ours < peer, agree(own, peer, "pad")) for peer in peers]
+        self._seeds = [(ours < peer, key_for("pad", shared_with(own, peer))) for peer in peers]
 
     def add_to(self, numbers: Array, index: int = 0) -> None:
-        """In place. The numbers are unsigned, so they wrap round."""
-        for adds, seed in self._seeds:
-            (np.add if adds else np.subtract)(numbers, pad(seed, numbers, index), out=numbers)
+        for adds, seed in self._seeds if numbers.size else ():
+            apply_pad(np.add if adds else np.subtract, seed, numbers, index)
 
 
 def padded(part: Array, pads: PairPads, index: int = 0) -> bytes:

@@ -8,18 +8,18 @@ of its own pad; of one that drops out, the key of its pairs. Never both.
 import base64
 import secrets
 from collections.abc import Collection, Mapping, Sequence
+from itertools import islice
 
+import numpy as np
 from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
-from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from nightfleet_core.errors import Refusal
 from nightfleet_core.privacy.floor import FEWEST_IN_A_SUM
 from nightfleet_core.protocol.messages import SumKeys
 from nightfleet_core.sums import shamir
-from nightfleet_core.sums.pads import PairPads, agree, pad, public_of
+from nightfleet_core.sums.pads import PairPads, apply_pad, key_for, public_of, shared_with
 from nightfleet_core.values import Array
 
 _NONCE = bytes(12)  # each key closes one box
@@ -42,6 +42,7 @@ class Party:
         self._box_key = X25519PrivateKey.generate()
         self._steps = ["deal", "conceal", "reveal"]
         self._peers: Mapping[str, SumKeys] = {}
+        self._shared: dict[str, bytes] = {}  # with each peer, for the boxes of both ways
         self._held: dict[str, bytes] = {}  # of each device, a share of its seed and one of its key
         self.keys = SumKeys(pad=public_of(self._pad_key), box=public_of(self._box_key))
 
@@ -50,6 +51,8 @@ class Party:
         self._peers = {name: keys for name, keys in peers.items() if name != self._name}
         holders = sorted({self._name, *peers})
         self._take_step("deal", holders)
+        for name, theirs in self._peers.items():
+            self._shared[name] = shared_with(self._box_key, theirs.box)
         seeds, keys = (
             shamir.split(secret, len(holders), threshold(len(holders))) for secret in self._secrets
         )
@@ -69,8 +72,9 @@ class Party:
             raise Refusal("A peer's shares for the secure sum do not open.") from error
         self._take_step("conceal", self._held)
         pairs = PairPads(self._pad_key, [self._peers[name].pad for name in boxes])
-        hidden = [each + pad(self._seed, each, index) for index, each in enumerate(arrays)]
+        hidden = [each.copy() for each in arrays]
         for index, each in enumerate(hidden):
+            apply_pad(np.add, self._seed, each, index)
             pairs.add_to(each, index)
         return hidden
 
@@ -84,7 +88,7 @@ class Party:
         }
 
     def _lock(self, peer: str, sender: SumKeys) -> ChaCha20Poly1305:
-        return ChaCha20Poly1305(agree(self._box_key, self._peers[peer].box, f"box {sender.box}"))
+        return ChaCha20Poly1305(key_for(f"box {sender.box}", self._shared[peer]))
 
     def _take_step(self, step: str, devices: Collection[str]) -> None:
         if self._steps[:1] != [step]:
@@ -107,14 +111,14 @@ def uncover(
     `graph` has the neighbours of each device that dealt, and `revealed` each holder's shares.
     """
     for name, near in graph.items():
-        partners = [keys[peer].pad for peer in near if peer in summed]
+        partners = [] if name in summed else [keys[peer].pad for peer in near if peer in summed]
         if name not in summed and not partners:
             continue
         if (secret := _secret_of(name, sorted([name, *near]), revealed)) is None:
             return False
         if name in summed:
             for index, total in enumerate(totals):
-                total -= pad(_seed_from(secret), total, index)
+                apply_pad(np.subtract, _seed_from(secret), total, index)
         else:  # what it would have added, which cancels its partners' pads
             pairs = PairPads(_key_from(secret), partners)
             for index, total in enumerate(totals):
@@ -125,17 +129,17 @@ def uncover(
 def _secret_of(
     name: str, holders: list[str], revealed: Mapping[str, Mapping[str, str]]
 ) -> bytes | None:
-    shares = [
+    shares = (
         (place, base64.b64decode(revealed[holder][name]))
         for place, holder in enumerate(holders, 1)
         if name in revealed.get(holder, ())
-    ]
-    needed = threshold(len(holders))
-    return shamir.join(dict(shares[:needed])) if len(shares) >= needed else None
+    )
+    found = dict(islice(shares, needed := threshold(len(holders))))
+    return shamir.join(found) if len(found) == needed else None
 
 
 def _seed_from(secret: bytes) -> bytes:
-    return HKDF(hashes.SHA256(), 32, None, b"secure sum").derive(secret)
+    return key_for("secure sum", secret)
 
 
 def _key_from(secret: bytes) -> X25519PrivateKey:

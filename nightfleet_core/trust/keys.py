@@ -93,6 +93,11 @@ def is_signed_by(key: PublicKey, data: bytes, signature: bytes) -> bool:
     return True
 
 
+def secret_with(key: PrivateKey, peer: PublicKey, purpose: bytes) -> bytes:
+    """A symmetric key that only the holders of these two keys can make."""
+    return HKDF(hashes.SHA256(), 32, None, purpose).derive(key.exchange(ec.ECDH(), peer))
+
+
 def secret_from(key: PrivateKey, purpose: bytes, size: int) -> bytes:
     """A symmetric key that only this key's holder can make, and that tells nothing of it."""
     scalar = key.private_numbers().private_value.to_bytes(32)

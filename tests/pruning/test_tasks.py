@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 from export.building.declared import build, shared_weights
 from nightfleet_core.footprint import footprint_of
-from nightfleet_core.methods.combiner import average
+from nightfleet_core.methods.mean import average
 from nightfleet_core.methods.update import Update
 from nightfleet_core.models.graphs import GRADIENT
 from nightfleet_core.models.onnx_file import assemble

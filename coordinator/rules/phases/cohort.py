@@ -1,7 +1,7 @@
 """The devices of one secure sum: of tallies and, where they trained together, of their changes."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from itertools import accumulate
 
 import numpy as np
@@ -9,8 +9,9 @@ import numpy as np
 from nightfleet_core.day.fleet_figures import FLEET_LOSS, OWN_LOSS
 from nightfleet_core.gate import FIGURES
 from nightfleet_core.methods.combiner import Combiner
+from nightfleet_core.methods.update import Update
 from nightfleet_core.models.statistics import about_own_mean, places_of_statistics
-from nightfleet_core.models.weights import flat, shaped
+from nightfleet_core.models.weights import flat, pack, shaped
 from nightfleet_core.privacy.floor import FEWEST_IN_A_SUM, LEAST_CROWD, is_enough
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.seeds import rng_for
@@ -33,6 +34,7 @@ class Cohort:
     ) -> None:
         self.members = sorted(replies)  # those that are still in
         self.tallies: dict[str, m.Tally] = {}
+        self._added: set[str] = set()
         self._crowd_of, self._blobs = crowd_of, blobs
         self._keys = {name: reply.keys for name, reply in replies.items() if reply.keys}
         names = dict.fromkeys(name for reply in replies.values() for name in reply.tallied)
@@ -74,17 +76,20 @@ class Cohort:
             for name, near in self._graph.items()
         }
 
-    def take_concealed(self, concealed: Mapping[str, m.Concealed]) -> None:
+    def add(self, device: str, reply: m.Concealed) -> bool:
+        """As it arrives: whole numbers that wrap round give one sum in any order."""
         *starts, size = accumulate((total.nbytes for total in self._totals), initial=0)
-        self.members = [
-            name
-            for name in self.members
-            if name in concealed and concealed[name].update.size == size
-        ]
-        for name in self.members:
-            data = self._blobs.get(concealed[name].update)
+        if reply.update.size == size:
+            data = self._blobs.get(reply.update)
             for total, start in zip(self._totals, starts, strict=True):
                 total += np.frombuffer(data, total.dtype, total.size, start)
+            self._added.add(device)
+        return True
+
+    def close(self, counted: Collection[str]) -> bool:
+        """Go on with those that were added, unless one of them has been revoked since."""
+        self.members = sorted(self._added)
+        return self._added.issubset(counted)
 
     def may_reveal(self) -> bool:
         """Whether enough are left to recover each secret that the sum needs."""
@@ -179,8 +184,8 @@ class TrainedCohort(Cohort):
             fixed_point.decode_statistics(self._totals[2]),
         )
         whole = np.zeros(total.size)
-        for name, kept in self._kept():
-            whole += self._shares[name] * kept
+        for names, kept in self._kept():
+            whole += sum(self._shares[name] for name in names) * kept
         is_changed = self._is_summed & (whole > 0)
         change = np.divide(total, whole, out=np.zeros_like(total), where=is_changed)
         self.result = about_own_mean(shaped(flat(self.result) + change, self.result), self.result)
@@ -189,17 +194,24 @@ class TrainedCohort(Cohort):
     def _meets_floor(self) -> tuple[Array, Array]:
         """For each weight: whether those who kept it are enough for a sum, and whether any did."""
         devices, crowd, largest = np.zeros((3, self._size), np.int32)
-        for name, kept in self._kept():
-            its = np.int32(self._crowd_of(name)) * kept
-            devices, crowd, largest = devices + kept, crowd + its, np.maximum(largest, its)
+        for names, kept in self._kept():
+            crowds = [self._crowd_of(name) for name in names]
+            devices += np.int32(len(names)) * kept
+            crowd += np.int32(sum(crowds)) * kept
+            np.maximum(largest, np.int32(max(crowds)) * kept, out=largest)
         return (devices >= FEWEST_IN_A_SUM) & (crowd - largest >= LEAST_CROWD), devices > 0
 
-    def _kept(self) -> Iterable[tuple[str, Array]]:
-        layout, last = self._combiner.layout, None
-        for name in sorted(self.members, key=lambda each: self._updates[each].update.sha256):
-            if (reply := self._updates[name]).update != last:  # most devices send the same mask
-                last, kept = (
-                    reply.update,
-                    self._combiner.update_in(reply).kept_of(self.result, layout),
-                )
-            yield name, kept
+    def _kept(self) -> Iterable[tuple[list[str], Array]]:
+        """Each mask's devices, and for each weight whether they kept it. Most share one mask."""
+        updates = {self._updates[name].update: self._updates[name] for name in self.members}
+        masks = {blob: self._combiner.update_in(reply).mask for blob, reply in updates.items()}
+        packed = {blob: pack(mask) for blob, mask in masks.items()}
+        by_mask = defaultdict(list)
+        for name in self.members:
+            by_mask[packed[self._updates[name].update]].append(name)
+        for names in by_mask.values():
+            update = Update({}, masks[self._updates[names[0]].update])
+            if all(units.all() for units in update.mask.values()):
+                yield names, np.ones(1, bool)
+            else:
+                yield names, update.kept_of(self.result, self._combiner.layout)

@@ -15,7 +15,7 @@ from coordinator.rules.presence import Presence
 from coordinator.rules.releases import Releases
 from nightfleet_core.errors import Refusal
 from nightfleet_core.protocol import messages as m
-from nightfleet_core.storage.blobs import Blobs
+from nightfleet_core.storage.blobs import Blob, Blobs
 
 MAX_REDOS = 3  # of one phase, or of one round
 WORK_SECONDS = 1800.0
@@ -26,6 +26,15 @@ Expected = TypeVar("Expected", bound=m.Message)
 
 # Pauses until the poll is over, or until the work is done, and is then sent the work's result.
 Steps = Generator[Poll | Work, Any, Result]
+
+
+# Looks at a reply of the expected kind as it arrives. It returns why the reply does not count, or
+# else whether its file has gone into a sum and is needed no more.
+Take = Callable[[str, Any], str | bool]
+
+
+def just_count(device: str, reply: Any) -> bool:
+    return False
 
 
 class Step(NamedTuple):
@@ -60,6 +69,8 @@ class Phase(ABC):
         self.expected: type[m.Message] = m.Message
         self._grace = 0.0
         self.holds_updates = False  # whose files no stored record names
+        self.unread: set[Blob] = set()  # those of them that are in no sum yet
+        self._take: Take = just_count
         self._awaited: Poll | Work | None = None
         self._least_replies: int | None = None
         self._work = "", 0.0  # what is being done, and by when it must be
@@ -84,10 +95,6 @@ class Phase(ABC):
         has_features = self.night.layout is not None and self.night.layout.features
         return round(max(0.0, self.deadline) / 2, 1) if has_features else 0.0
 
-    def flaw_in(self, device: str, reply: Any) -> str | None:
-        """Why a reply of the expected kind does not count, if it does not."""
-        return None
-
     def note(self, device: str, reply: m.Reply) -> None:
         """Take from a device's reply what holds whether or not it counts."""
         self.has_crash |= isinstance(reply, m.Declined) and reply.crashed
@@ -103,6 +110,7 @@ class Phase(ABC):
         exchanges: bool = False,
         enough: int | None = None,
         late: Collection[str] = (),
+        take: Take = just_count,
     ) -> Steps[tuple[dict[str, Expected], Poll]]:
         """Send these orders, and return the replies that count, by name, with their poll."""
         presence, effects, now = self.context.presence, self.context.effects, self.now
@@ -119,6 +127,7 @@ class Phase(ABC):
             late=late,
         )
         self.expected, self._least_replies, self.has_crash = expected, quorum, False
+        self._take = take
         self.exchange = self._exchange_among(known, now + grace) if exchanges else None
         yield poll
         effects.send.extend((device, m.Excused(turn=self.night.turn)) for device in poll.awaited)
@@ -170,6 +179,7 @@ class Phase(ABC):
     def open(self, night: Night, now: float, *, is_patient: bool = False) -> Step | None:
         """Start a try. One that `is_patient` waits a while even for devices that seem gone."""
         self.night, self.now, self.holds_updates = night, now, False
+        self.unread = set()
         self._grace = self.context.presence.silent_after * is_patient
         self._steps = self.run()
         return self._go_on(partial(next, self._steps))
@@ -218,9 +228,13 @@ class Phase(ABC):
             self.leave_out(device, message.reason or "declined")
         elif not isinstance(message, self.expected):
             self.leave_out(device, "answered with the wrong kind of message")
-        elif flaw := self.flaw_in(device, message):
-            self.leave_out(device, flaw)
+        elif isinstance(taken := self._take(device, message), str):
+            self.leave_out(device, taken)
         else:
+            if taken:
+                self.context.effects.spent += message.blobs()
+            else:
+                self.unread.update(message.blobs())
             self.holds_updates = True
             self.poll.accept(device, message, now)
             if self.exchange is not None:

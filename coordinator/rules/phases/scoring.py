@@ -60,7 +60,9 @@ class Scoring(Phase):
             self.night = night = night.with_(all_judge=True)
         exchanges = find_method(self.job.method).exchanges and not night.is_apart
         orders = {name: self._order_for(name) for name in night.devices}
-        scores, poll = yield from self.ask(orders, m.Scored, exchanges=exchanges)
+        scores, poll = yield from self.ask(
+            orders, m.Scored, exchanges=exchanges, take=self._flaw_in
+        )
         is_short = len(scores) < self.quorum
         if is_short and self.has_crash and self.redo():
             return Step("again", night)
@@ -87,14 +89,12 @@ class Scoring(Phase):
             return Step("rejected", night, night.reason)
         return Step("done", night.with_(testers=testers(night, scores, self.context.presence)))
 
-    def flaw_in(self, device: str, reply: m.Reply) -> str | None:
-        if not isinstance(reply, m.Scored):
-            return None
+    def _flaw_in(self, device: str, reply: m.Scored) -> str | bool:
         if not self.job.is_secure:
-            return None if reply.excess_loss.is_possible else "sent scores that no records can have"
+            return not reply.excess_loss.is_possible and "sent scores that no records can have"
         if self.night.all_judge or device in self.night.lineup.home:
-            return None if reply.verdict else "sent no verdict"
-        return None if reply.keys else "sent no keys for the secure sum"
+            return not reply.verdict and "sent no verdict"
+        return not reply.keys and "sent no keys for the secure sum"
 
     def _order_for(self, device: str) -> m.Score:
         night = self.night

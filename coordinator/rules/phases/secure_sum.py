@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from coordinator.records import Night
 from coordinator.rules.phases.cohort import Cohort, TrainedCohort
-from coordinator.rules.phases.phase import Phase, Steps
+from coordinator.rules.phases.phase import Phase, Steps, Take, just_count
 from coordinator.rules.poll import Poll
 from nightfleet_core.methods.combiner import Combiner, Lineup
 from nightfleet_core.protocol import messages as m
@@ -29,6 +29,7 @@ class Ask:
     turn: m.Turn
     orders: Mapping[str, m.Order]
     expected: type[m.Message]
+    take: Take
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def follow_sum(
     while isinstance(ask := (yield from phase.aside(partial(_next, summing, replies))), Ask):
         phase.night = phase.night.with_(attempt=ask.turn.attempt)
         phase.context.effects.store.append(phase.night)
-        replies, poll = yield from phase.ask(ask.orders, ask.expected, quorum=1)
+        replies, poll = yield from phase.ask(ask.orders, ask.expected, quorum=1, take=ask.take)
         if on_poll is None:
             phase.note_absences(phase.absences)
         else:
@@ -114,18 +115,26 @@ def add_up(cohorts: Collection[Cohort], after: m.Turn) -> Summing[list[Cohort]]:
         return found
 
     def ask(
-        expected: type[m.Message], orders_of: Callable[[Cohort, m.Turn], Mapping[str, m.Order]]
+        expected: type[m.Message],
+        orders_of: Callable[[Cohort, m.Turn], Mapping[str, m.Order]],
+        take: Take = just_count,
     ) -> Ask:
         turn = after._replace(attempt=next(attempts))
         orders = (orders_of(each, turn).items() for each in large_enough())
-        return Ask(turn, {name: order for some in orders for name, order in some}, expected)
+        return Ask(turn, {name: order for some in orders for name, order in some}, expected, take)
 
     dealt = yield ask(m.Dealt, Cohort.deal)
     for cohort in large_enough():
         cohort.take_dealt(dealt)
-    concealed = yield ask(m.Concealed, lambda cohort, turn: cohort.conceal(turn, dealt))
+    cohort_of = {name: cohort for cohort in cohorts for name in cohort.members}
+    concealed = yield ask(
+        m.Concealed,
+        lambda cohort, turn: cohort.conceal(turn, dealt),
+        lambda device, reply: cohort_of[device].add(device, reply),
+    )
     for cohort in large_enough():
-        cohort.take_concealed(concealed)
+        if not cohort.close(concealed):
+            raise DoAgain
     if not all(each.may_reveal() for each in large_enough()):
         raise DoAgain
     revealed = yield ask(m.Revealed, Cohort.reveal)

@@ -9,6 +9,7 @@ from coordinator.records import Device, Night
 from coordinator.rules.link_budget import slowed_pace
 from coordinator.rules.phases.checks import UpdateChecks
 from coordinator.rules.phases.compiling import combiner_of, lineup_at_dusk
+from coordinator.rules.phases.folding import Folding
 from coordinator.rules.phases.patches import as_patches
 from coordinator.rules.phases.phase import Context, Phase, Step, Steps
 from coordinator.rules.phases.secure_sum import Combined, DoAgain, follow_sum, secure_round
@@ -16,7 +17,7 @@ from coordinator.rules.phases.verdict import mean_metrics
 from coordinator.rules.poll import MISSED_DEADLINE, Poll, describe_absences, quorum_of
 from coordinator.rules.presence import Presence
 from nightfleet_core.errors import Refusal
-from nightfleet_core.methods.combiner import Lineup
+from nightfleet_core.methods.combiner import Combiner, Lineup
 from nightfleet_core.plugins import find_method, make_task
 from nightfleet_core.privacy.floor import is_enough
 from nightfleet_core.protocol import messages as m
@@ -33,6 +34,7 @@ class Training(Phase):
         super().__init__(night, context)
         self._method = find_method(night.job.method)
         self._checks = UpdateChecks(night, context.blobs)
+        self._may_fold = not night.job.is_secure and night.job.privacy is None  # a try is paid for
         self._unsteady: set[str] = set()  # dropped out of this round's secure sum
         self._is_equipping = False  # while devices may fetch frozen weights and compute features
 
@@ -46,9 +48,6 @@ class Training(Phase):
     def deadline(self) -> float:
         left = (self.night.dawn or math.inf) - self.now
         return min(left, max(self.job.deadline_seconds, left / 2 if self._is_equipping else 0))
-
-    def flaw_in(self, device: str, reply: m.Reply) -> str | None:
-        return self._checks.flaw_in(device, reply) if isinstance(reply, m.Trained) else None
 
     def note(self, device: str, reply: m.Reply) -> None:
         super().note(device, reply)
@@ -66,12 +65,16 @@ class Training(Phase):
         drawn = sample(night, self.context.presence, self.now, with_spares=not exchanges)
         asked = [name for name in drawn if name in fleet and name not in self._unsteady]
         self._is_equipping = night.round == 1 and bool(night.kit and night.kit.frozen)
+        combiner = combiner_of(night, self.context.blobs)
+        folds = self._may_fold and combiner.needs_only_mean and combiner.aggregate is None
+        folding = Folding(combiner, night.lineup, self._checks) if folds else None
         updates, poll = yield from self.ask(
             {name: self._order_for(fleet[name]) for name in asked},
             m.Trained,
             exchanges=exchanges,
             enough=self.job.sample,
             late=() if exchanges else night.late,
+            take=partial(self._take_update, folding),
         )
         self._is_equipping = False
         is_short, is_private = len(updates) < self.quorum, self.job.privacy is not None
@@ -84,11 +87,15 @@ class Training(Phase):
 
         # The first round also fetches graphs, and one that lost a device has waited for it.
         is_usual = self.exchange is not None and night.round > 1 and not self.exchange.has_waited
-        self.note_absences(outliers := self._checks.outliers(updates, fleet))
+        outliers = self._checks.outliers(updates, fleet)
+        updates = {name: reply for name, reply in updates.items() if name not in outliers}
+        if folding is not None and not folding.folded <= updates.keys():
+            # The mean holds an outlier, or a device that was revoked since. This time all wait.
+            self._may_fold = not folding.folded & outliers.keys()
+            return Step("again", self.night)
+        self.note_absences(outliers)
         try:
-            combined = yield from self._combine(
-                {k: v for k, v in updates.items() if k not in outliers}
-            )
+            combined = yield from self._combine(combiner, folding, updates)
         except DoAgain as cause:
             if self.redo():
                 return Step("again", self.night)
@@ -98,21 +105,28 @@ class Training(Phase):
             ) from cause
         if not self.context.presence.devices.keys() >= {*combined.devices}:
             return Step("again", self.night)  # without the device that was revoked meanwhile
-        night = yield from self.aside(
-            partial(_after_round, self.night, combined, self.context.blobs)
-        )
+        night = yield from self.aside(partial(_after_round, self.night, combined, combiner))
         if is_usual and (cost := make_task(self.job.task, self.job.settings).round_cost()):
             cost = cost.under(night.layout) if night.layout else cost
             pace = slowed_pace(self.night, cost, self.now - opened_at, self.now)
             night = night.with_(exchange_every=pace)
         return Step("done" if night.round > self.job.rounds else "next round", night)
 
-    def _combine(self, updates: Mapping[str, m.Trained]) -> Steps[Combined]:
-        night, combiner = self.night, combiner_of(self.night, self.context.blobs)
+    def _take_update(self, folding: Folding | None, device: str, reply: m.Trained) -> str | bool:
+        if isinstance(update := self._checks.read(device, reply), str):
+            return update
+        fleet = self.context.presence.devices
+        return folding is not None and folding.take(fleet[device], reply, update)
+
+    def _combine(
+        self, combiner: Combiner, folding: Folding | None, updates: Mapping[str, m.Trained]
+    ) -> Steps[Combined]:
+        night = self.night
         if self.job.is_secure:
             steps = secure_round(night, combiner, updates)
             return (yield from follow_sum(self, steps, self._note_drop_outs))
-        lineup = yield from self.aside(partial(combiner.combine, night.lineup, updates))
+        combine = folding.combine if folding else partial(combiner.combine, night.lineup)
+        lineup = yield from self.aside(partial(combine, updates))
         tallies = [update.metrics for update in updates.values()]
         return Combined(lineup.with_(home=frozenset()), updates.keys(), tallies)
 
@@ -193,11 +207,11 @@ def sample(night: Night, presence: Presence, now: float, *, with_spares: bool) -
     return sorted(drawn[:size])
 
 
-def _after_round(night: Night, combined: Combined, blobs: Blobs) -> Night:
+def _after_round(night: Night, combined: Combined, combiner: Combiner) -> Night:
     lineup, metrics, patches = combined.lineup, mean_metrics(combined.tallies), night.patches
     groups = len(set(lineup.groups.values()))
     if night.job.compress:
-        lineup, patches = as_patches(combiner_of(night, blobs), night.lineup, lineup)
+        lineup, patches = as_patches(combiner, night.lineup, lineup)
     return night.with_(
         round=night.round + 1,
         lineup=lineup,

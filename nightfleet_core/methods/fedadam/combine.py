@@ -12,6 +12,7 @@ class AdamOnTheMean(Combiner):
     """Algorithm 2 of the paper. Its moments are the lineup's memory, so they outlast a restart."""
 
     settings: FedAdamSettings
+    needs_only_mean = True
 
     def combine(self, previous: Lineup, replies: Replies) -> Lineup:
         start = self.start_of_round(previous.shared or self.untrained)
