@@ -10,7 +10,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import count, islice, takewhile
 
 from nightfleet_core.compression import compress, decompress
 from nightfleet_core.errors import Refusal
@@ -35,7 +35,7 @@ class _Pull:
     blob: Blob
     have: int
     asked_up_to: int = 0
-    early: dict[int, bytes] = field(default_factory=dict)  # chunks that overtook another
+    arrived: dict[int, bytes] = field(default_factory=dict)  # the window's chunks so far, by offset
     patience: float = FIRST_PATIENCE
     retry_at: float = 0.0
     silent_tries: int = 0
@@ -84,7 +84,8 @@ class Courier:
         if not self._admits(peer, message):
             return []
         if isinstance(message, Chunk):
-            self._take_chunk(peer, message, now)
+            if not self._take_chunk(peer, message, now):
+                return []
         elif message.blobs():
             _replace_older(self._held.setdefault(peer, {}), message)
         else:
@@ -96,6 +97,7 @@ class Courier:
         for peer, pull in list(self._pulls.items()):
             if now < pull.retry_at:
                 continue
+            self._write(peer, pull)
             if pull.silent_tries == MAX_SILENT_TRIES:
                 del self._pulls[peer], self._held[peer]
                 continue
@@ -137,25 +139,36 @@ class Courier:
         if not self._blobs.has(want.blob):
             return 0
         offsets = [offset for offset in want.offsets if offset < want.blob.size]
-        for offset in offsets:
-            data = self._blobs.read(want.blob, offset, CHUNK_BYTES)
-            self.send(peer, _chunk_of(want.blob, offset, data))
+        pieces = self._blobs.read(want.blob, offsets, CHUNK_BYTES)
+        may_shrink = bool(pieces) and _may_shrink(pieces[len(pieces) // 2])
+        for offset, data in zip(offsets, pieces, strict=True):
+            chunk = Chunk(blob=want.blob, offset=offset, payload=data)
+            if may_shrink and len(less := compress(data)) < len(data):
+                chunk = chunk.with_(payload=less, is_compressed=True)
+            self.send(peer, chunk)
         return len(offsets) * CHUNK_BYTES
 
-    def _take_chunk(self, peer: str, chunk: Chunk, now: float) -> None:
+    def _take_chunk(self, peer: str, chunk: Chunk, now: float) -> bool:
+        """Whether it completes a window."""
         pull = self._pulls.get(peer)
         if pull is None or chunk.blob != pull.blob:
-            return
-        was_asked_for = chunk.offset in range(pull.have, pull.asked_up_to, CHUNK_BYTES)
-        if not was_asked_for or (data := _data_in(chunk)) is None:
-            return
-        pull.early[chunk.offset] = data
+            return False
+        window = range(pull.have, pull.asked_up_to, CHUNK_BYTES)
+        if chunk.offset not in window or (data := _data_in(chunk)) is None:
+            return False
+        pull.arrived[chunk.offset] = data
         pull.retry_at, pull.silent_tries = now + pull.patience, 0
-        while data := pull.early.pop(pull.have, None):
+        if is_complete := len(pull.arrived) == len(window):
+            self._write(peer, pull)
+            self._go_on(peer, pull, now)
+        return is_complete
+
+    def _write(self, peer: str, pull: _Pull) -> None:
+        """What has arrived, up to the first gap."""
+        offsets = list(takewhile(pull.arrived.__contains__, count(pull.have, CHUNK_BYTES)))
+        if data := b"".join(map(pull.arrived.pop, offsets)):
             self._blobs.append(pull.blob, peer, data)
             pull.have += len(data)
-        if pull.have >= pull.asked_up_to:
-            self._go_on(peer, pull, now)
 
     def _advance(self, peer: str, now: float) -> list[Message]:
         """Hand over the messages whose files are whole, and pull a file that is not."""
@@ -187,7 +200,9 @@ class Courier:
 
     def _apply(self, patch: Patch) -> bool:
         try:
-            base = self._blobs.read(patch.base, 0, patch.base.size)  # the result's hash covers it
+            [base] = self._blobs.read(
+                patch.base, [0], patch.base.size
+            )  # the result's hash covers it
             data = patched(base, self._blobs.get(patch.change))
         except Refusal:
             return False
@@ -206,7 +221,7 @@ class Courier:
         pull.asked_up_to = min(pull.have + WINDOW * CHUNK_BYTES, pull.blob.size)
         pull.retry_at = now + pull.patience
         window = range(pull.have, pull.asked_up_to, CHUNK_BYTES)
-        offsets = [offset for offset in window if offset not in pull.early]
+        offsets = [offset for offset in window if offset not in pull.arrived]
         self.send(peer, Want(blob=pull.blob, offsets=offsets))
 
 
@@ -218,12 +233,10 @@ def _offers(message: Message) -> list[Blob]:
     return [*message.blobs(), *(patch.change for patch in _patches_in(message))]
 
 
-def _chunk_of(blob: Blob, offset: int, data: bytes) -> Chunk:
+def _may_shrink(data: bytes) -> bool:
     """Graphs and plans shrink, and weights hardly do. A sample tells which this is."""
     sample = data[len(data) // 2 :][:512]
-    if len(compress(sample)) < 0.8 * len(sample) and len(less := compress(data)) < len(data):
-        return Chunk(blob=blob, offset=offset, payload=less, is_compressed=True)
-    return Chunk(blob=blob, offset=offset, payload=data)
+    return len(compress(sample)) < 0.8 * len(sample)
 
 
 def _data_in(chunk: Chunk) -> bytes | None:

@@ -55,7 +55,8 @@ class Blobs(ABC):
         return memoryview(self.get(blob))
 
     @abstractmethod
-    def read(self, blob: Blob, offset: int, size: int) -> bytes: ...
+    def read(self, blob: Blob, offsets: Iterable[int], size: int) -> list[bytes]:
+        """Pieces of a file, unchecked."""
 
     @abstractmethod
     def received(self, blob: Blob, sender: str) -> int:
@@ -100,8 +101,8 @@ class MemoryBlobs(Blobs):
     def get(self, blob: Blob) -> bytes:
         return self._whole[blob]
 
-    def read(self, blob: Blob, offset: int, size: int) -> bytes:
-        return self._whole[blob][offset : offset + size]
+    def read(self, blob: Blob, offsets: Iterable[int], size: int) -> list[bytes]:
+        return [self._whole[blob][offset : offset + size] for offset in offsets]
 
     def received(self, blob: Blob, sender: str) -> int:
         return len(self._parts.get((blob, sender), b""))
@@ -164,10 +165,9 @@ class FolderBlobs(Blobs):
             _dropped(self._path(blob))
         return self.has(blob)
 
-    def read(self, blob: Blob, offset: int, size: int) -> bytes:
-        with self._path(blob).open("rb") as file:
-            file.seek(offset)
-            return file.read(size)
+    def read(self, blob: Blob, offsets: Iterable[int], size: int) -> list[bytes]:
+        with self._path(blob).open("rb", buffering=0) as file:
+            return [os.pread(file.fileno(), size, offset) for offset in offsets]
 
     def received(self, blob: Blob, sender: str) -> int:
         part = self._part(blob, sender)

@@ -9,6 +9,7 @@ The packets that carry a file bear a tag in place of the signature, at a tenth o
 file's hash is in a signed message.
 """
 
+import hashlib
 import hmac
 import secrets
 import struct
@@ -117,7 +118,7 @@ class Channel:
 
     def _tag(self, topic: str, packet: bytes, head: bytes) -> bytes:
         """Poly1305 needs a new key for each packet, and no head comes twice."""
-        key = hmac.digest(self._shared_key, _signed(topic, b"", head), "sha256")
+        key = hashlib.blake2s(_signed(topic, b"", head), key=self._shared_key).digest()
         return _IS_TAG + Poly1305.generate_tag(key, packet)
 
     @cached_property
