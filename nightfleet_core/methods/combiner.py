@@ -2,7 +2,7 @@
 
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, ClassVar, NamedTuple
@@ -14,8 +14,7 @@ from nightfleet_core.methods.mean import average
 from nightfleet_core.methods.method import Method, MethodSettings
 from nightfleet_core.methods.update import Update
 from nightfleet_core.models.graphs import Layout
-from nightfleet_core.models.pruning import kept_places, restore
-from nightfleet_core.models.statistics import about_own_mean
+from nightfleet_core.models.pruning import restore
 from nightfleet_core.models.weights import find_flaw, pack, unpack
 from nightfleet_core.protocol.messages import Trained
 from nightfleet_core.storage.blobs import Blob, Blobs

@@ -14,6 +14,7 @@ from nightfleet_core.values import Array, Arrays
 
 # A term keeps 29 to 36 of a float64's 53 bits, so 2**17 terms add up without rounding.
 _TERM_BITS, _BITS_BETWEEN_GRIDS = 36, 8
+_FINEST_STEP = 2.0**-60
 
 
 class RunningMean:
@@ -31,13 +32,11 @@ class RunningMean:
         update = sent.for_pooling(self._previous, self._layout)
         for name, array in self._previous.items():
             kept = kept_places(name, array.shape, self._layout, update.mask)
-            change = np.array(update.weights[name], np.float64)
-            change -= array[kept]
-            change *= share
             if is_statistic(name):
-                self._changes[name].add_whole(change, kept)
+                change = np.subtract(update.weights[name], array[kept], dtype=np.float64)
+                self._changes[name].add_whole(np.asarray(change * share), kept)
             else:
-                self._changes[name].add(change, kept)
+                self._changes[name].add(np.asarray(update.weights[name] - array[kept]), share, kept)
             if kept[0] is not ... and not self._wholes[name].shape:
                 self._wholes[name] = np.full(array.shape, self._wholes[name])
             self._wholes[name][kept] += share
@@ -64,29 +63,28 @@ class _ExactSum:
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         self._shape = shape
-        self._by_grid: dict[int, Array] = {}
+        self._by_step: dict[float, Array] = {}
 
-    def add(self, term: Array, places: Any) -> None:
-        """The term is rounded in place."""
-        if not (largest := max(term.max(initial=0), -term.min(initial=0))):
-            return
-        grid = math.ceil(math.frexp(largest)[1] / _BITS_BETWEEN_GRIDS) * _BITS_BETWEEN_GRIDS
-        large = math.ldexp(1.5, grid - _TERM_BITS + 52)  # whose last bit is the grid's step
-        term += large
-        term -= large
-        if grid not in self._by_grid:
-            self._by_grid[grid] = np.zeros(self._shape)
-        self._by_grid[grid][places] += term
+    def add(self, term: Array, share: float, places: Any) -> float:
+        """Turn the term, times its share, into whole steps and add those. Return their size."""
+        if not (largest := float(max(term.max(initial=0), -term.min(initial=0)))):
+            return 0.0
+        top = _BITS_BETWEEN_GRIDS * math.ceil(math.frexp(largest * share)[1] / _BITS_BETWEEN_GRIDS)
+        step = max(2.0 ** (top - _TERM_BITS), _FINEST_STEP)
+        term *= share / step
+        if step not in self._by_step:
+            self._by_step[step] = np.zeros(self._shape)
+        self._by_step[step][places] += np.rint(term, out=term)
+        return step
 
     def add_whole(self, term: Array, places: Any) -> None:
         """For numbers of very different sizes: what one grid leaves goes to a finer one."""
-        while term.any() and np.isfinite(term).all():
-            self.add(rounded := term.copy(), places)
-            term -= rounded
-        self.add(term, places)
+        while (step := self.add(steps := term.copy(), 1, places)) > _FINEST_STEP:
+            term -= steps * step
+            np.nan_to_num(term, copy=False, posinf=0, neginf=0)  # the total has those already
 
     def total(self) -> Array:
         total = np.zeros(self._shape)
-        for grid in sorted(self._by_grid):
-            total += self._by_grid[grid]
+        for step in sorted(self._by_step):
+            total += self._by_step[step] * step
         return total

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from nightfleet_core.errors import Refusal
-from nightfleet_core.models.changes import COARSE, Change
+from nightfleet_core.models.changes import COARSE, Change, sum_of_squares
 from nightfleet_core.models.graphs import Layout
 from nightfleet_core.models.pruning import Mask, is_mask_for, kept_places, prune, restore
 from nightfleet_core.models.statistics import about_start, statistics_in, without_statistics
@@ -32,17 +32,15 @@ class Update:
 
     def compress(self, start: Arrays, unsent: Change, layout: Layout) -> tuple[bytes, Change]:
         """Pack it as a rounded change from `start`. Also return what rounding leaves unsent."""
-        owed = {
-            name: unsent[name] if unsent.steps else np.zeros_like(array)
-            for name, array in start.items()
-        }
-        before, due = prune(start, layout, self.mask), prune(owed, layout, self.mask)
-        exact = {name: array - before[name] + due[name] for name, array in self.weights.items()}
-        sent = Change.near(exact, COARSE)
-        for name, array in owed.items():
-            array[kept_places(name, array.shape, layout, self.mask)] = exact[name] - sent[name]
-        packed = self._pack_with({_CHANGE: np.frombuffer(sent.pack(), np.uint8)})
-        return packed, Change.near(owed, None)
+        sent, left = Change(), Change()
+        for name, before in start.items():
+            kept = kept_places(name, before.shape, layout, self.mask)
+            owed = unsent[name] if unsent.steps else np.zeros_like(before)
+            owed[kept] += self.weights[name] - before[kept]
+            sent.put(name, owed[kept], COARSE)
+            owed[kept] -= sent[name]
+            left.put(name, owed, None)
+        return self._pack_with({_CHANGE: np.frombuffer(sent.pack(), np.uint8)}), left
 
     def for_pooling(self, start: Arrays, layout: Layout) -> "Update":
         """With variances that can be averaged with other devices'."""
@@ -57,8 +55,7 @@ class Update:
         """The root mean square change of the kept weights, which compares across ratios."""
         before, squares = prune(without_statistics(start), layout, self.mask), 0.0
         for name, array in sorted(without_statistics(self.weights).items()):
-            change = array.ravel().astype(np.float64) - before[name].ravel()
-            squares += float(np.einsum("i,i", change, change))
+            squares += sum_of_squares(array - before[name])
         return math.sqrt(squares / max(1, sum(array.size for array in before.values())))
 
     def nearest(self, sent: Mapping[Blob, Arrays], layout: Layout) -> Blob:

@@ -5,14 +5,15 @@ names, compressed. A running statistic's steps are float32, of size 1. Reading t
 product for each weight, so every machine gets the same.
 """
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from nightfleet_core.compression import compress_numbers, decompress
 from nightfleet_core.errors import Refusal
-from nightfleet_core.models.statistics import is_statistic, statistics_in, without_statistics
-from nightfleet_core.models.weights import pack, unpack
+from nightfleet_core.models.statistics import is_statistic
+from nightfleet_core.models.weights import in_place
 from nightfleet_core.values import Array, Arrays
 
 # Steps to a change's root mean square. A device carries its rounding error into its next update,
@@ -30,11 +31,19 @@ class Change:
 
     @classmethod
     def near(cls, exact: Arrays, fineness: float | None) -> "Change":
-        """Without a fineness, as near as int8 allows."""
-        sizes = {name: _step_size(exact[name], fineness) for name in without_statistics(exact)}
-        steps = {name: np.asarray(np.rint(exact[name] / sizes[name]), np.int8) for name in sizes}
-        unrounded = {name: np.asarray(each, "<f4") for name, each in statistics_in(exact).items()}
-        return cls(sizes | dict.fromkeys(unrounded, np.array(1, np.float32)), steps | unrounded)
+        change = cls()
+        for name, array in exact.items():
+            change.put(name, array, fineness)
+        return change
+
+    def put(self, name: str, exact: Array, fineness: float | None) -> None:
+        """Round one array. Without a fineness, as near as int8 allows."""
+        if is_statistic(name):
+            self.sizes[name], self.steps[name] = np.array(1, np.float32), np.array(exact, "<f4")
+        else:
+            self.sizes[name] = _step_size(exact, fineness)
+            steps = np.asarray(exact / self.sizes[name])
+            self.steps[name] = np.rint(steps, out=steps).astype(np.int8)
 
     @classmethod
     def unpack(cls, data: bytes, like: Arrays) -> "Change":
@@ -70,17 +79,26 @@ class Change:
         return changed
 
 
-def patched(base: bytes, change: bytes) -> bytes:
-    """From a file of weights to the file of those weights after the change."""
-    weights = unpack(base)
-    return pack(Change.unpack(change, weights).added_to(weights))
+def apply_patch(file: bytearray, change: bytes) -> None:
+    """Turn a file of weights into the file of those weights after the change."""
+    weights = in_place(memoryview(file))
+    found = Change.unpack(change, weights)
+    with np.errstate(all="ignore"):  # the caller checks the file's hash
+        for name, array in weights.items():
+            np.add(array, found[name], out=array, casting="unsafe")
+
+
+def sum_of_squares(numbers: Array) -> float:
+    """In float32, which is quicker, unless it overflows."""
+    each = numbers.ravel()
+    quick = float(np.einsum("i,i", each, each))
+    return quick if quick < math.inf else float(np.einsum("i,i", each, each, dtype=np.float64))
 
 
 def _step_size(change: Array, fineness: float | None) -> Array:
     size = 1e-30
-    if (largest := float(np.abs(change).max(initial=0))) > size:
+    if (largest := float(max(change.max(initial=0), -change.min(initial=0)))) > size:
         size = largest / _MOST_STEPS
         if fineness is not None:
-            shares = change.ravel() / largest  # whose squares cannot overflow
-            size = max(size, largest * float(np.sqrt(np.mean(shares * shares))) / fineness)
+            size = max(size, math.sqrt(sum_of_squares(change) / change.size) / fineness)
     return np.array(size, np.float32)

@@ -31,11 +31,11 @@ def unpack(data: bytes) -> Arrays:
 
 def loader(blobs: Blobs, weights: Blob | None) -> Callable[[], Arrays]:
     """What gives these weights as they lie in their file, so that nobody has to hold a copy."""
-    return lambda: _in_place(blobs.view(weights)) if weights else {}
+    return lambda: in_place(blobs.view(weights)) if weights else {}
 
 
-def _in_place(file: memoryview) -> Arrays:
-    """As `unpack`, but read-only. The library would copy each array."""
+def in_place(file: memoryview) -> Arrays:
+    """As `unpack`, but as views of the file. The library would copy each array."""
     try:
         end = _HEADER_AT + int.from_bytes(file[:_HEADER_AT], "little")
         header, numbers = json.loads(bytes(file[_HEADER_AT:end])), file[end:]

@@ -14,7 +14,7 @@ from itertools import count, islice, takewhile
 
 from nightfleet_core.compression import compress, decompress
 from nightfleet_core.errors import Refusal
-from nightfleet_core.models.changes import patched
+from nightfleet_core.models.changes import apply_patch
 from nightfleet_core.protocol import wire
 from nightfleet_core.protocol.messages import Chunk, Message, Patch, Patched, Serve, Want
 from nightfleet_core.storage.blobs import Blob, Blobs
@@ -200,10 +200,9 @@ class Courier:
 
     def _apply(self, patch: Patch) -> bool:
         try:
-            [base] = self._blobs.read(
-                patch.base, [0], patch.base.size
-            )  # the result's hash covers it
-            data = patched(base, self._blobs.get(patch.change))
+            # Unchecked, since the result's hash covers it.
+            data = bytearray(*self._blobs.read(patch.base, [0], patch.base.size))
+            apply_patch(data, self._blobs.get(patch.change))
         except Refusal:
             return False
         return self._blobs.put(data) == patch.result

@@ -22,7 +22,7 @@ from nightfleet_core.values import Value
 
 MAX_BLOB_BYTES = 256 * 2**20
 
-Pieces = Sequence[bytes | memoryview]  # a file's contents, not yet joined
+Pieces = Sequence[bytes | bytearray | memoryview]  # a file's contents, not yet joined
 
 _OUR_FILE = re.compile(r"([0-9a-f]{64})(\.[0-9a-f]{16}\.part|\.\w{8})?")
 
@@ -34,7 +34,7 @@ class Blob(Value):
     size: int = Field(gt=0, le=MAX_BLOB_BYTES)
 
     @classmethod
-    def of(cls, data: bytes) -> "Blob":
+    def of(cls, data: bytes | bytearray) -> "Blob":
         return cls(sha256=hashlib.sha256(data).hexdigest(), size=len(data))
 
 
@@ -45,7 +45,7 @@ class Blobs(ABC):
     def has(self, blob: Blob) -> bool: ...
 
     @abstractmethod
-    def put(self, data: bytes) -> Blob: ...
+    def put(self, data: bytes | bytearray) -> Blob: ...
 
     @abstractmethod
     def get(self, blob: Blob) -> bytes: ...
@@ -93,9 +93,9 @@ class MemoryBlobs(Blobs):
     def has(self, blob: Blob) -> bool:
         return blob in self._whole
 
-    def put(self, data: bytes) -> Blob:
+    def put(self, data: bytes | bytearray) -> Blob:
         blob = Blob.of(data)
-        self._whole[blob] = data
+        self._whole[blob] = bytes(data)
         return blob
 
     def get(self, blob: Blob) -> bytes:
@@ -140,7 +140,7 @@ class FolderBlobs(Blobs):
         except FileNotFoundError:
             return False
 
-    def put(self, data: bytes) -> Blob:
+    def put(self, data: bytes | bytearray) -> Blob:
         blob = Blob.of(data)
         if not self.is_sound(blob):
             self._flushed.discard(blob.sha256)

@@ -22,7 +22,6 @@ from nightfleet_core.plugins import find_method, make_task
 from nightfleet_core.privacy.floor import is_enough
 from nightfleet_core.protocol import messages as m
 from nightfleet_core.seeds import rng_for
-from nightfleet_core.storage.blobs import Blobs
 
 CURVE_POINTS = 10  # about so many rounds are scored; each costs a pass over held-out records
 
@@ -67,7 +66,7 @@ class Training(Phase):
         self._is_equipping = night.round == 1 and bool(night.kit and night.kit.frozen)
         combiner = combiner_of(night, self.context.blobs)
         folds = self._may_fold and combiner.needs_only_mean and combiner.aggregate is None
-        folding = Folding(combiner, night.lineup, self._checks) if folds else None
+        folding = Folding(combiner, night.lineup, self._checks, len(asked)) if folds else None
         updates, poll = yield from self.ask(
             {name: self._order_for(fleet[name]) for name in asked},
             m.Trained,
@@ -89,9 +88,9 @@ class Training(Phase):
         is_usual = self.exchange is not None and night.round > 1 and not self.exchange.has_waited
         outliers = self._checks.outliers(updates, fleet)
         updates = {name: reply for name, reply in updates.items() if name not in outliers}
-        if folding is not None and not folding.folded <= updates.keys():
+        if folding is not None and not folding.spent <= updates.keys():
             # The mean holds an outlier, or a device that was revoked since. This time all wait.
-            self._may_fold = not folding.folded & outliers.keys()
+            self._may_fold = not folding.spent & outliers.keys()
             return Step("again", self.night)
         self.note_absences(outliers)
         try:
