@@ -2,10 +2,13 @@
 
 import pytest
 
+from coordinator.endpoint import ORDERS_A_STEP, CoordinatorEndpoint
+from coordinator.home.database import Store
 from coordinator.records import Device
 from coordinator.rules.fleet import FleetRules
 from edge_agent.rules import DeviceRules
 from nightfleet_core.protocol import messages as m
+from nightfleet_core.protocol import wire
 from nightfleet_core.storage.blobs import MemoryBlobs
 from tests.nights.scenes import Fleet, toy_job
 
@@ -61,3 +64,21 @@ def test_a_small_job_repeats_a_lost_order_in_time_for_its_exchange(as_among_50_0
 
     assert Fleet(lose_one_order).run_night(toy_job("fedstgd")).absences == {}
     assert lost
+
+
+def test_orders_leave_as_the_link_has_room_and_none_is_lost():
+    store, names = Store(None), [f"device-{number}" for number in range(3 * ORDERS_A_STEP)]
+    for name in names:
+        store.add_device(name)
+    store.save([job := toy_job()])
+    store.add_night(job)
+    hub = CoordinatorEndpoint(store, MemoryBlobs(), 0, start_work=print, on_night=lambda _: None)
+
+    def ordered(room):
+        packets = hub.step(0, room)
+        return [name for name, packet in packets if isinstance(wire.decode(packet), m.Survey)]
+
+    assert (ordered(room=0), hub.has_backlog) == ([], True)
+    steps = [ordered(room=2**20) for _ in range(4)]
+    assert list(map(len, steps)) == [ORDERS_A_STEP] * 3 + [0]
+    assert {name for step in steps for name in step} == {*names}

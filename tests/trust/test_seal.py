@@ -1,8 +1,13 @@
+from itertools import count
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from nightfleet_core.protocol import messages as m
+from nightfleet_core.protocol import wire
 from nightfleet_core.protocol.pace import Allowance
+from nightfleet_core.storage.blobs import Blob
 from nightfleet_core.trust import keys
 from nightfleet_core.trust.seal import MAX_PEER_STARTS, Broken, Channel
 
@@ -68,3 +73,59 @@ def test_an_allowance_lets_a_burst_through_and_then_its_rate():
     allowance = Allowance(rate=100)
     assert sum(allowance.take(5.0) for _ in range(1000)) == 100
     assert sum(allowance.take(5.5) for _ in range(1000)) == 50
+
+
+FILE = Blob.of(b"weights")
+CHUNK = wire.encode(m.Chunk(blob=FILE, offset=0, payload=b"weights"))
+TRANSFERS = [
+    CHUNK,
+    wire.encode(m.Chunk(blob=FILE, offset=0, payload=b"\n", is_compressed=True)),
+    wire.encode(m.Want(blob=FILE, offsets=[0, 32768])),
+]
+
+
+def acquainted(device=None):
+    hub, device = start("hub"), device or start("device")
+    deliver(device.seal(b"hello"), hub, device)
+    return hub, device
+
+
+def is_tagged(sealed):
+    return sealed[-64:-16] == bytes(48)
+
+
+@pytest.mark.parametrize("packet", TRANSFERS)
+def test_a_transfer_bears_a_tag_that_fits_no_other_packet_and_counts_once(packet):
+    hub, device = acquainted()
+    sealed = hub.seal(packet)
+    assert is_tagged(sealed)
+    for place in range(len(sealed)):
+        with pytest.raises(Broken, match="signature"):
+            device.open(sealed[:place] + bytes([sealed[place] ^ 1]) + sealed[place + 1 :])
+    for other in (hub, Channel(keys.new_key(), HUB.public_key(), "up", "down")):
+        with pytest.raises(Broken, match="signature"):
+            other.open(sealed)
+    assert device.open(sealed).packet == packet
+    with pytest.raises(Broken, match="replay"):
+        device.open(sealed)
+
+
+@pytest.mark.parametrize(
+    "packet", [wire.encode(m.Withdraw(job="a")), CHUNK.replace(b"}\n", b',"kind":"goodbye"}\n')]
+)
+def test_whoever_copied_a_devices_key_can_tag_it_no_order(packet, monkeypatch):
+    hub, device = acquainted()
+    assert not is_tagged(hub.seal(packet))
+    with monkeypatch.context() as patch:
+        patch.setattr("nightfleet_core.trust.seal.is_transfer", lambda _: True)
+        forged = hub.seal(packet)
+        assert is_tagged(forged)
+    with pytest.raises(Broken, match="signature"):
+        device.open(forged)
+
+
+def test_a_side_that_counts_from_zero_gets_only_signatures():
+    hub, device = acquainted(Channel(DEVICE, HUB.public_key(), "up", "down", _counter=count()))
+    sealed = hub.seal(CHUNK)
+    assert not is_tagged(sealed)
+    assert device.open(sealed).packet == CHUNK
