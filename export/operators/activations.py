@@ -2,6 +2,7 @@
 
 import math
 
+from export.operators.remaking import remade
 from export.operators.table import rule
 from export.operators.terms import Term
 from export.operators.writer import Writer
@@ -48,7 +49,7 @@ def _hard_swish(w: Writer, out: Slot, x: Slot) -> str:
 
 @rule("threshold_backward")
 def _relu_back(w: Writer, out: Slot, upstream: Slot, x: Slot, threshold: float) -> str:
-    return (Term(w, x).flags("Greater", threshold) * upstream).name
+    return (Term(w, remade(w, x)).flags("Greater", threshold) * upstream).name
 
 
 @rule("hardtanh_backward")

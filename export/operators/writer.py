@@ -111,6 +111,9 @@ class Writer:
         self._batch_last[name], self.ranks[name] = source, rank
         return name
 
+    def is_batch_last(self, name: str) -> bool:
+        return name in self._batch_last
+
     def _rank_if_batch_last(self, names: Sequence[str]) -> int:
         rank = max((self.ranks[name] for name in names if name in self._batch_last), default=0)
         return rank if all(self.ranks.get(name, rank + 1) <= rank for name in names) else 0

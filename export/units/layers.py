@@ -15,7 +15,7 @@ from export.running.parts import parts_of
 from export.tracing.trace import Trace
 from export.units.finding import find_layers
 from nightfleet_core.errors import Refusal
-from nightfleet_core.models.formulas import axes_in, spelled, value_of
+from nightfleet_core.models.formulas import UNITS_OF, axes_in, spelled, value_of
 from nightfleet_core.models.graphs import WEIGHT, Layer
 
 _FOUND: WeakKeyDictionary[Model, tuple[dict[str, Layer], dict[str, str]]] = WeakKeyDictionary()
@@ -84,7 +84,7 @@ def whole_widths(model: Model) -> dict[str, int]:
 
 def _axis_of(model: Model, layer: str) -> str:
     """Layers of one width keep equally many units at any ratio, and few axes trace faster."""
-    return f"units_of_{_FOUND[model][0][layer].units}" if model in _FOUND else f"{layer}.units"
+    return f"{UNITS_OF}{_FOUND[model][0][layer].units}" if model in _FOUND else f"{layer}.units"
 
 
 def free_shape(model: Model, weight: str) -> tuple[int | str, ...]:

@@ -7,6 +7,8 @@ from typing import Any
 
 Terms = Mapping[tuple[str, ...], float]  # the factor of each product of axes
 
+UNITS_OF = "units_of_"  # and a number: the axis of all prunable layers that are so wide when whole
+
 
 def spelled(terms: Terms) -> str:
     products = (

@@ -49,3 +49,12 @@ def test_the_two_parts_of_a_cut_make_the_whole(name):
         assert torch.equal(parts, network.forward_features(other))
         with pytest.raises(Refusal, match="can train at most"):
             cut_before(network, 50, images)
+
+
+def test_pooling_that_follows_the_frozen_part_joins_it():
+    network, images = import_timm().create_model("test_resnet").eval(), torch.rand(1, 3, 64, 64)
+    with torch.no_grad():
+        cut = cut_before(network, 4, images)
+        assert (cut.last_frozen, cut.rest[0]) == ("maxpool", "layer1")
+        parts = cut.after(network, cut.before(network, images))
+        assert torch.equal(parts, network.forward_features(images))

@@ -8,9 +8,11 @@ from export.operators.arrangement import reshaped, transposed
 from export.operators.images.kernels import Dense, Depthwise
 from export.operators.images.layout import batch_first, batch_last, by_channel
 from export.operators.images.strips import Side
+from export.operators.remaking import remade
 from export.operators.table import rule, rules
 from export.operators.writer import Writer
 from export.tracing.trace import Slot
+from nightfleet_core.models.formulas import UNITS_OF
 from nightfleet_core.models.onnx_file import WIDTH_OF
 
 _MANY_PIXELS = 400  # from here on, mirroring a kernel costs less than what it saves
@@ -43,10 +45,13 @@ class _Layer:
         reach = [side.dilation * (side.size - 1) for side in self.sides]
         pads = [each - pad for each, pad in zip(reach * 2, self.pads, strict=True)]
         is_large = self.groups == 1 and math.prod(self.made.shape[2:]) >= _MANY_PIXELS
-        is_even = self.given.shape[1] == self.made.shape[1] and {*self.stride} == {1}
+        widths = {str(each.shape[1]).removeprefix(UNITS_OF) for each in (self.given, self.made)}
+        is_even = len(widths) == 1 and {*self.stride} == {1}  # at least before pruning
         if not (is_even and (is_large or not self.groups) and any(reach) and min(pads) >= 0):
             return None
-        kernel = replace(self.kernel, name=f"{self.kernel.name}/mirrored")
+        units, channels, *sides = self.kernel.shape
+        shape = (channels, units, *sides) if self.groups else self.kernel.shape
+        kernel = replace(self.kernel, name=f"{self.kernel.name}/mirrored", shape=shape)
         w.fill(kernel, self.mirror(w, self.kernel))
         return replace(self, given=self.made, made=self.given, kernel=kernel, pads=pads)
 
@@ -92,11 +97,11 @@ def _gradients(
 ) -> list[str]:
     """Of the input, the kernel and the bias. One that nothing reads is dropped."""
     layer = _Layer(upstream, x, kernel, *how) if is_back else _Layer(x, upstream, kernel, *how)
-    gradient, images = batch_last(w, upstream), batch_last(w, x)
+    gradient, images = batch_last(w, upstream), batch_last(w, remade(w, x))
     if forward := layer if is_back else layer.mirrored(w):
         products = forward.products(w)
         of_x, of_kernel = products.forward(gradient), products.of_kernel(gradient, images)
-        of_kernel = of_kernel if is_back else layer.mirror(w, of_kernel)
+        of_kernel = of_kernel if is_back else forward.mirror(w, of_kernel)
     else:
         products = layer.products(w)
         of_x, of_kernel = products.back(gradient), products.of_kernel(images, gradient, again=True)

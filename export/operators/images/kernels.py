@@ -15,7 +15,7 @@ from export.tracing.trace import Length, Slot
 from nightfleet_core.values import Array
 
 _MANY_PIXELS = 100  # from here on, turning a kernel's gradient costs less than turning the patches
-_PIECE = 800  # pixels, whose patches for a usual batch still fit a processor's cache
+_PIECE = 400  # pixels, whose patches for a usual batch still fit a processor's cache
 _TALLEST_TILE = 14  # rows; a taller one multiplies more zeros, and a lower one copies more rows
 
 
@@ -67,9 +67,11 @@ class Dense:
         if len(pieces) > 1:
             sizes = w.integers([len(piece) * self._strips.run for piece in pieces])
             parts = w.op_with_outputs(len(pieces), "Split", *parts, sizes, axis=1)
-        total: list[str] = []
-        for piece, part in zip(pieces, parts, strict=True):
-            total = [w.op("Gemm", self._patches(strips, piece), part, *total, transB=1)]
+        # Of a node's inputs, onnxruntime makes the last written first. Were that the patches, it
+        # would hold those of all pieces at once.
+        patches, total = [self._patches(strips, piece) for piece in pieces], list[str]()
+        for piece, part in zip(patches, parts, strict=True):
+            total = [w.op("Gemm", piece, part, *total, transB=1)]
         # With two axes, onnxruntime would fold the transpose back into the product.
         return transposed(w, w.op("Unsqueeze", *total, w.integers([0])), [0, 2, 1])
 

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from nightfleet_core.errors import Refusal
+
+_POOLS = nn.MaxPool2d, nn.AvgPool2d
 
 
 class _Reached(Exception):
@@ -49,6 +51,9 @@ def cut_before(network: Any, blocks: int, images: Tensor) -> Cut:
         )
     last_frozen, wanted = ends[-1 - blocks], network.forward_features(images)
     following = tuple(_following(network, last_frozen))
+    # Pooling learns nothing, and the features that are kept after it are a quarter as large.
+    if following and isinstance(network.get_submodule(following[0]), _POOLS):
+        last_frozen, following = following[0], following[1:]
     # Nothing says in which order modules are called, so only a trial can show that these do.
     try:
         maps = Cut(last_frozen, ()).before(network, images)
