@@ -76,10 +76,11 @@ class StepFit:
 
 
 def fit(profile: Profile, work: Workload) -> Fit:
-    whole, tried = work.footprint(0.0), []
+    whole, tried = work.footprint(0.0, profile.cores), []
 
     def budgets_at(ratio: float) -> tuple[Demand, ...]:
-        tried.append(needs_of(profile, work, whole, work.footprint(ratio) if ratio else whole))
+        kept = work.footprint(ratio, profile.cores) if ratio else whole
+        tried.append(needs_of(profile, work, whole, kept))
         return _budgets(profile, work, tried[-1])
 
     return Fit(*_climb(profile, budgets_at), tried[-1])
@@ -87,7 +88,7 @@ def fit(profile: Profile, work: Workload) -> Fit:
 
 def fit_step(model: Compiled, batch: int, profile: Profile) -> StepFit:
     usage = Usage("one batch", batch, steps=1, batch=batch, held_out=batch, record_bytes=0)
-    whole, ms = footprint_of(model.costs, usage, 0.0), 1000 / rate_of(profile)
+    whole, ms = footprint_of(model.costs, usage, 0.0, profile.cores), 1000 / rate_of(profile)
 
     def budgets_at(ratio: float) -> tuple[Demand, ...]:
         kept = footprint_of(model.costs, usage, ratio)

@@ -17,6 +17,8 @@ from nightfleet_core.values import Json
 _AGENT_BYTES = 155 * MB  # the agent and the night's process, before any record or graph
 _SUSTAINED = 0.85  # the share of its probed rate that a core keeps up over a night
 _WHOLE_COPIES, _TRAINED_COPIES = 6, 18  # of the weights in memory: as sent, and as trained
+# The same for a large model, whose steps' memory is given back before its weights are handled.
+_STEPPING_COPIES, _HANDLED_COPIES = (2, 3), 14
 _OPTIMISER_WORK = 170  # for each weight, in each step
 _NIGHT_WORK = 1.5e11  # of starting the night's process, and of opening the release
 _ROUND_WORK, _TRANSFER_WORK = 1e9, 3000  # for a round's messages and records, and for each weight
@@ -45,10 +47,10 @@ class Workload:
         """As far as is known: a model that is not compiled yet may be."""
         return bool(self.costs.widths or not self.costs.graphs)
 
-    def footprint(self, ratio: float) -> Footprint:
+    def footprint(self, ratio: float, cores: int = 1) -> Footprint:
         stated = self.task.footprint(ratio, self.examples, self.details)
         return stated or footprint_of(
-            self.costs, self.task.usage(self.examples, self.details), ratio
+            self.costs, self.task.usage(self.examples, self.details), ratio, cores
         )
 
 
@@ -115,8 +117,10 @@ def step_work(model: Footprint) -> float:
 
 
 def memory_mb(whole: Footprint, trained: Footprint) -> float:
-    weights = FLOAT_BYTES * (_WHOLE_COPIES * whole.weights + _TRAINED_COPIES * trained.weights)
-    return (_AGENT_BYTES + trained.record_bytes + trained.step_bytes + weights) / MB
+    sent, moved = _STEPPING_COPIES if trained.frees_steps else (_WHOLE_COPIES, _TRAINED_COPIES)
+    stepping = trained.step_bytes + FLOAT_BYTES * (sent * whole.weights + moved * trained.weights)
+    handling = FLOAT_BYTES * _HANDLED_COPIES * whole.weights * trained.frees_steps
+    return (_AGENT_BYTES + trained.record_bytes + max(stepping, handling)) / MB
 
 
 def _work(work: Workload, whole: Footprint, kept: Footprint) -> tuple[float, float, float]:

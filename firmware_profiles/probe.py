@@ -1,6 +1,5 @@
 """Measures the machine that it runs on."""
 
-import math
 import os
 import platform
 import statistics
@@ -24,7 +23,7 @@ def probe() -> Profile:
     measured = {
         "memory_mb": _memory_mb(),
         "cores": usable_cores(quota),
-        # Training takes one thread, so only a quota of less than a core slows it.
+        # It is one core's, so only a quota of less than a core lowers it.
         "gflops": float(f"{_gflops() * min(1.0, quota or 1.0):.3g}"),
     }
     known = {key: value for key, value in measured.items() if value is not None}
@@ -51,8 +50,9 @@ def _memory_mb() -> int | None:
 
 
 def usable_cores(quota: float | None) -> int | None:
+    """Whole ones. A container that goes past its quota is paused, and its answers with it."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return cores and min(cores, MAX_CORES, math.ceil(quota or cores))
+    return cores and min(cores, MAX_CORES, max(1, int(quota or cores)))
 
 
 def _gflops() -> float:

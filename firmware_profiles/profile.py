@@ -26,7 +26,7 @@ class Profile(Value):
     name: str = Field(min_length=1, max_length=64)
     description: str = Field("", max_length=200)
     memory_mb: int = Field(gt=0, le=2**30, description="memory that the agent may use")
-    cores: int = Field(gt=0, le=MAX_CORES, description="cores")
+    cores: int = Field(gt=0, le=MAX_CORES, description="cores that training may use")
     gflops: float = Field(ge=0.001, description="float32 compute rate of one core")
     uplink_kbps: float = Field(ge=1, description="uplink, in kilobits a second")
     allowance_mb: float | None = Field(

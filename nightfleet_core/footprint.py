@@ -30,6 +30,9 @@ _SLACK, _DOUBLED_BYTES = 1.2, 24e6
 _SESSION_BYTES = 5e5
 _FROZEN_COPIES = 1.25  # large weights are read where they lie, and small ones are copied
 _RECORD_COPIES = 3  # as loaded, as scaled, and on the way
+# Threads pay for waking each other from these operations on: in one run, and in its mean call.
+_LARGE_RUN, _LARGE_CALL = 1e9, 5e6
+_THREADED_SHARE = 0.8  # of a large graph's work, which makes two cores 1.67 times as fast as one
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ class Footprint:
     exchange_work: float = 0.0  # that a step takes in addition, when it exchanges
     feature_work: float = 0.0  # of a frozen first part on all examples, each once in its life
     held_out_batches: float = 24  # if they were as large as in training; each has an exchange
+    frees_steps: bool = False  # whether `step_bytes` are given back when the steps are taken
 
 
 @dataclass(frozen=True)
@@ -91,9 +95,11 @@ class Sized:
         known = {**self.lengths, **kept, "batch": batch}
         return int(value_of(formula, defaultdict(lambda: _UNKNOWN_LENGTH, known)))
 
-    def work(self, graph: str, batch: float) -> float:
+    def work(self, graph: str, batch: float, cores: int = 1) -> float:
+        """With more cores, as much as one of them would do in the same time."""
         cost = self.costs.graphs.get(graph, GraphCost())
-        return (
+        threaded = _THREADED_SHARE if cores > 1 and is_large(self.costs, graph) else 0
+        return (1 - threaded + threaded / cores) * (
             _FOR_PRODUCT * self.count(cost.products, batch)
             + _FOR_NUMBER * self.count(cost.numbers, batch)
             + _FOR_PATCH * self.count(cost.patches, batch)
@@ -109,7 +115,14 @@ class Sized:
         return _SESSION_BYTES + held + FLOAT_BYTES * _FROZEN_COPIES * cost.frozen
 
 
-def footprint_of(costs: Costs, usage: Usage, ratio: float) -> Footprint:
+def is_large(costs: Costs, graph: str) -> bool:
+    """Whether a graph of the whole model gains from threads, on a batch of the usual size."""
+    cost = costs.graphs.get(graph, GraphCost())
+    products = Sized(costs, 0).count(cost.products, 1 if "features" in graph else Usage.batch)
+    return products >= max(_LARGE_RUN, _LARGE_CALL * cost.calls)
+
+
+def footprint_of(costs: Costs, usage: Usage, ratio: float, cores: int = 1) -> Footprint:
     model, batch = Sized(costs, ratio, usage.lengths), usage.batch
     held_out = max(1, usage.examples / 10 if usage.held_out is None else usage.held_out)
     scored = min(held_out, usage.scoring_batch or batch)
@@ -117,27 +130,29 @@ def footprint_of(costs: Costs, usage: Usage, ratio: float) -> Footprint:
     making = usage.batch_work
     if "features" not in costs.graphs:
         making += _FOR_NUMBER * model.count(costs.batch, batch)
+    stepping = model.memory("train", batch), model.memory("predict", scored)
+    frees_steps = is_large(costs, "train")
     return Footprint(
         basis=usage.basis,
         weights=model.weights,
         record_bytes=records if usage.record_bytes is None else usage.record_bytes,
-        # Each graph keeps what it has once needed. The frozen part is closed before training.
+        # A small graph keeps what it has once needed. The frozen part is closed before training.
         step_bytes=max(
-            model.memory("train", batch) + model.memory("predict", scored),
-            model.memory("features", 1),
+            max(stepping) if frees_steps else sum(stepping), model.memory("features", 1)
         ),
         steps=usage.steps,
-        step_work=making + model.work("train", batch),
+        step_work=making + model.work("train", batch, cores),
         preparing_work=usage.preparing_work,
-        scoring_work=held_out * (making / batch + model.work("predict", scored) / scored),
+        scoring_work=held_out * (making / batch + model.work("predict", scored, cores) / scored),
         # No ratio makes a frozen first part quicker, so it is left to the trial, which times it.
         answer_work=model.work("predict", 1),
         signature_steps=usage.steps if usage.signature_steps is None else usage.signature_steps,
         exchange_work=usage.exchange_work
-        + model.work("summary", batch)
-        + model.work("summary_gradient", batch),
+        + model.work("summary", batch, cores)
+        + model.work("summary_gradient", batch, cores),
         held_out_batches=held_out / batch,
-        feature_work=usage.examples * model.work("features", 1),
+        feature_work=usage.examples * model.work("features", 1, cores),
+        frees_steps=frees_steps,
     )
 
 

@@ -218,14 +218,16 @@ def check_release(
         )
 
 
-def answer_ms(run: Run, question: Arrays, tries: int, enough: float = 0) -> float:
+def answer_ms(
+    run: Run, question: Arrays, tries: int, enough: float = 0, most_ms: float = _MOST_TIMING_MS
+) -> float:
     """The best try, by this thread's own clock, so that a busy moment decides nothing."""
     timings = []
     for _ in range(tries):
         started = time.thread_time()
         run(question)
         timings.append(1000 * (time.thread_time() - started))
-        if timings[-1] <= enough or (len(timings) > 2 and sum(timings) > _MOST_TIMING_MS):
+        if timings[-1] <= enough or (len(timings) > 2 and sum(timings) > most_ms):
             break
     return min(timings)
 

@@ -10,6 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
+from edge_agent.training.stepping import Graphs
 from nightfleet_core import memory
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import Engine, GraphName, Layout
@@ -39,7 +40,10 @@ class Features:
     _extractor: Engine | None = field(default=None, init=False)
 
     def run(self, graph: GraphName, weights: Arrays, arrays: Arrays) -> Arrays:
-        return self._engine.run(graph, weights, arrays | self._of(arrays))
+        return self._graphs.run(graph, weights, arrays | self._of(arrays))
+
+    def rest(self) -> None:
+        self._graphs.rest()
 
     def prepare(self, job: str, keys: Array, has_time: Callable[[], bool]) -> Array:
         """Compute what is missing for as long as there is time. Return the keys that are ready."""
@@ -70,8 +74,8 @@ class Features:
         return keys[np.isin(keys, list(ready))]
 
     @cached_property
-    def _engine(self) -> Engine:
-        return self.open_engine(self.kit)
+    def _graphs(self) -> Graphs:
+        return Graphs(self.kit, self.open_engine)
 
     @cached_property
     def _model(self) -> str:

@@ -13,6 +13,7 @@ from edge_agent.serving.releases import answer_ms, one_question
 from edge_agent.training.features import Features
 from edge_agent.training.stepping import Stepping
 from edge_agent.training.tonight import Tonight, time_limit
+from nightfleet_core import memory
 from nightfleet_core.errors import Refusal
 from nightfleet_core.methods.method import Exchanging
 from nightfleet_core.models.graphs import LOSS, GraphName
@@ -28,7 +29,7 @@ from nightfleet_core.values import Array, Arrays, Json
 
 MOST_TIME = 0.8  # of the float model's, for one question
 MOST_EXTRA_LOSS = 0.005  # as a share of its loss on the held-out records
-_TIMINGS = 30
+_TIMINGS, _TIMING_MS = 30, 60  # at most, for each graph
 _MEASURING_STEPS = 30  # at the usual momentum, they leave 4% of the pooled statistics
 _PRECISIONS: tuple[GraphName, ...] = ("release", "int8")
 
@@ -62,7 +63,7 @@ class HeldOut:
         question = one_question(self.tonight.plan.layout, private)
         try:
             plain, int8 = (
-                answer_ms(self._open(name, whole, private), question, _TIMINGS)
+                answer_ms(self._open(name, whole, private), question, _TIMINGS, most_ms=_TIMING_MS)
                 for name in _PRECISIONS
             )
         except Refusal:  # this machine's onnxruntime may lack an operator
@@ -110,6 +111,7 @@ class HeldOut:
     def _open(self, graph: GraphName, whole: Arrays, private: PrivateState) -> Run:
         blobs, kit = self.tonight.place.blobs, self.order.kit
         frozen, own = loader(blobs, kit.frozen), self._as_served(whole, private)
+        memory.give_back()  # that of the graph before
         return opened(blobs.get(kit.graphs[graph]), lambda: frozen() | own)
 
     def _rounded(self, features: Features) -> Features | None:

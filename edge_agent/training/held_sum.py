@@ -49,6 +49,7 @@ class HeldChange:
     numbers: Array  # to every weight of the whole model
     rounding: Rng
     statistics: Array  # as they now are, flat
+    had_unshared: bool  # whether the last sum left any weights on this device
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,8 @@ class HeldSum:
             blurred = numbers[measured] + spread * (draws[:, measured].sum(0) - 1)
             trained = _with_noise(np.delete(numbers, measured), np.delete(draws, measured, 1))
             numbers = np.insert(trained, measured.start, blurred)
-        numbers = np.where(_left_out_by(order, blobs, numbers.size), 0, numbers)
+        if order.left_out is not None:
+            numbers = np.where(_left_out_by(order, blobs, numbers.size), 0, numbers)
         trained, unit = np.delete(numbers, measured), order.unit / order.share
         return (
             fixed_point.encode_change(trained, unit, order.width, self.change.rounding),
@@ -167,11 +169,13 @@ def hold_update(
     tonight.keep(order.turn, replace(device.private, trained=whole))
     if tonight.plan.is_apart:
         return m.Trained(turn=order.turn, update=blobs.put(Update({}, {}).pack()), examples=1), None
-    ordered = unpack(blobs.get(order.weights))
+    ordered, had_unshared = unpack(blobs.get(order.weights)), bool(device.private.unshared)
     numbers = update.for_pooling(ordered, device.layout).change_from(ordered, device.layout)
     rounding = device.rng(f"rounding {device.name} {order.turn.round}")
     subject = f"{tonight.plan.brief.task} {order.weights.sha256}"
-    change = HeldChange(subject, ordered, numbers, rounding, flat(statistics_in(whole)))
+    change = HeldChange(
+        subject, ordered, numbers, rounding, flat(statistics_in(whole)), had_unshared
+    )
     held = hold(order, tonight, measures, change)
     return m.Trained(
         turn=order.turn,
@@ -192,12 +196,12 @@ def hold(
     )
 
 
-def keep_what_is_left_out(order: m.Conceal, tonight: Tonight, shared: Arrays) -> None:
+def keep_what_is_left_out(order: m.Conceal, tonight: Tonight, change: HeldChange) -> None:
     """The weights that this sum leaves out stay on the device, as it trained them."""
-    private = tonight.private_before(order.turn._replace(round=order.turn.round + 1))
-    if order.left_out or private.unshared:
-        is_left_out = _left_out_by(order, tonight.place.blobs, flat(shared).size)
-        unshared = unshared_of(shared, private.trained, is_left_out)
+    if order.left_out or change.had_unshared:
+        private = tonight.private_before(order.turn._replace(round=order.turn.round + 1))
+        is_left_out = _left_out_by(order, tonight.place.blobs, change.numbers.size)
+        unshared = unshared_of(change.start, private.trained, is_left_out)
         tonight.keep(order.turn, replace(private, unshared=unshared))
 
 

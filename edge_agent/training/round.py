@@ -112,9 +112,13 @@ class Round:
         )
         engine = self._stepping_tonight()
         engine.statistics, self._fits = statistics_in(kept), self._fits + 1
+        kept = kept | optimiser.weights
         for step in steps:
-            found = yield from gradients(engine, kept | optimiser.weights | engine.statistics, step)
-            optimiser.step(found, step.rate)
+            # Without a name for them, the gradients are freed before the next step makes its own.
+            optimiser.step(
+                (yield from gradients(engine, kept | engine.statistics, step)), step.rate
+            )
+        self.tonight.engine.rest()
         self.stride += optimiser.stride
         self.private = replace(
             private,
@@ -122,7 +126,7 @@ class Round:
             mask=mask or {},
             moments=optimiser.moments() if recipe.keeps_moments else {},
         )
-        trained = kept | optimiser.weights | engine.statistics
+        trained = kept | engine.statistics
         return {name: trained[name] for name in weights}
 
     def _moving(self, weights: Arrays) -> Arrays:

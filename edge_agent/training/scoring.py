@@ -61,6 +61,8 @@ def score(order: Score, tonight: Tonight) -> Exchanging[tuple[Scored, Secret | N
         if current or order.current_at_home:
             private = replace(at_dusk, own=current or {}, int8_for="")
     compared = own_losses = None
+    del candidate, current  # to make room for training alone
+    tonight.engine.rest()
     if released and np.isfinite(released[LOSS]).all() and not tonight.plan.fleet_only:
         compared, own_losses = Contest(tonight, order, at_dusk, released, simple).decide()
         private = replace(private, comparison=compared.model_dump(mode="json"))

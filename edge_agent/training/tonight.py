@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from edge_agent.training.features import Features
+from edge_agent.training.stepping import Graphs
 from edge_agent.training.workplace import Workplace
 from nightfleet_core.day.choice import valid_under
 from nightfleet_core.methods.method import Method
 from nightfleet_core.methods.optimiser import Recipe
 from nightfleet_core.methods.tuning import Tuning
-from nightfleet_core.models.graphs import Engine
 from nightfleet_core.models.private import PrivateState
 from nightfleet_core.models.unshared import with_unshared
 from nightfleet_core.models.weights import unpack
@@ -51,7 +52,7 @@ class Tonight:
     task: AnyTask
     method: Method
     dataset: Dataset
-    engine: Engine
+    engine: Graphs | Features
     few: int | None  # how many people it has, if they are too few to hide each other
     remembered: dict[str, Any] = field(default_factory=dict)
 

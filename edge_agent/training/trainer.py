@@ -15,12 +15,12 @@ from edge_agent.training.held_out import HeldOut, tallies_of
 from edge_agent.training.held_sum import HeldSum, hold, hold_update, keep_what_is_left_out
 from edge_agent.training.round import Round
 from edge_agent.training.scoring import score
+from edge_agent.training.stepping import Graphs
 from edge_agent.training.tonight import Superseded, Tonight, time_limit
 from edge_agent.training.workplace import Workplace
 from nightfleet_core.errors import Refusal
 from nightfleet_core.methods.method import Exchanging
 from nightfleet_core.methods.update import Update
-from nightfleet_core.models.graphs import Engine
 from nightfleet_core.plugins import AnyTask, make_method, replacing_package
 from nightfleet_core.privacy.floor import LEAST_CROWD
 from nightfleet_core.protocol import messages as m
@@ -90,7 +90,7 @@ class Trainer:
                 raise Refusal("It started again in the middle of a secure sum.")
             case _:
                 if isinstance(order, m.Conceal) and self._held.change:
-                    keep_what_is_left_out(order, self._tonight, self._held.change.start)
+                    keep_what_is_left_out(order, self._tonight, self._held.change)
                 return self._held.take_step(order, self._place.blobs)
 
     def _offer(self, order: m.Survey) -> m.Offered | m.Declined:
@@ -134,12 +134,12 @@ class Trainer:
 
     def _examples_for(
         self, order: m.Train | m.Score, plan: m.Plan, task: AnyTask, records: Any
-    ) -> tuple[Dataset, Engine]:
+    ) -> tuple[Dataset, Graphs | Features]:
         """The night's dataset, and the engine that takes its batches."""
         place, layout, keyed = self._place, plan.layout, None
         make_dataset = task.private_dataset if plan.brief.privacy else task.dataset
         if not layout.features:
-            return make_dataset(records, plan.terms), place.open_engine(order.kit)
+            return make_dataset(records, plan.terms), Graphs(order.kit, place.open_engine)
         if not plan.brief.privacy:
             keyed = task.keyed(records, plan.terms, layout)
         kept = place.open_features(task if keyed else None)
@@ -153,9 +153,11 @@ class Trainer:
         plan = tonight.plan
         private = tonight.private_before(order.turn).for_weights(order.weights.sha256)
         start = tonight.weights(order.weights, private, order.at_home)
+        private = replace(private, trained={})  # the last round's, which this one replaces
         measures: Arrays = {}
         if order.score_first and not order.at_home and not plan.is_apart:
             measures = yield from HeldOut(tonight, order).measure(start, private)
+        tonight.engine.rest()
 
         while_wanted, spent = partial(tonight.while_wanted, order.turn), None
         device = Round(self._place.device, order, tonight, self._place.blobs, private, while_wanted)

@@ -16,6 +16,8 @@ from edge_agent.home.ledger import LEDGER_FILE, Ledger
 from edge_agent.home.settings import SETTINGS_FILE
 from edge_agent.records.safekeeping import clear_for_training
 from edge_agent.serving.releases import check_release, stored_release
+from firmware_profiles.containers import cpu_quota
+from firmware_profiles.probe import usable_cores
 from nightfleet_core.day.scores import DayScore, recent_scores
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import Engine
@@ -86,7 +88,9 @@ def workplace_of(home: Home) -> Workplace:
         home.store(),
         blobs,
         load_records,
-        partial(engine_for, blobs),
+        partial(
+            engine_for, blobs, cores=min(identity.profile.cores, usable_cores(cpu_quota()) or 1)
+        ),
         identity.profile.latency_ms,
         partial(_permit, home),
         ledger=Ledger(home.folder / LEDGER_FILE),
@@ -96,9 +100,9 @@ def workplace_of(home: Home) -> Workplace:
     )
 
 
-def engine_for(blobs: Blobs, kit: Kit) -> Engine:
+def engine_for(blobs: Blobs, kit: Kit, cores: int = 1) -> Engine:
     graphs = {name: blobs.get(blob) for name, blob in kit.graphs.items()}
-    return OnnxEngine(graphs, frozen=loader(blobs, kit.frozen))
+    return OnnxEngine(graphs, dict.fromkeys(kit.large, cores), loader(blobs, kit.frozen))
 
 
 def _permit(home: Home, brief: Brief, graphs: Iterable[Blob]) -> None:

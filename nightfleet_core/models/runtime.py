@@ -11,13 +11,14 @@ from nightfleet_core import memory
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import WEIGHT, GraphName
 from nightfleet_core.models.onnx_file import (
-    assemble,
     find_danger,
+    in_pieces,
     lacks_weights,
     readers,
     with_inputs,
 )
 from nightfleet_core.models.weights import prefixed
+from nightfleet_core.storage.blobs import Pieces
 from nightfleet_core.values import Arrays
 
 _FATAL_ONLY = 4  # lesser faults reach us as exceptions, and would be shown twice
@@ -64,7 +65,9 @@ def opened(
     Of a weight that is built in, onnxruntime keeps a copy, and makes three more while it loads.
     It is quicker for that, but least so in the late layers, which have the large weights.
     """
-    file, lent = _built_in_and_lent(graph, load())
+    pieces, lent = _built_in_and_lent(graph, load())
+    file = b"".join(pieces)
+    del pieces
     session, is_large = open_file(file), len(file) > _LARGE_FILE
     del file
     if is_large:
@@ -72,7 +75,7 @@ def opened(
     return lambda arrays: session.run(arrays | lent)
 
 
-def _built_in_and_lent(graph: bytes, weights: Arrays) -> tuple[bytes, Arrays]:
+def _built_in_and_lent(graph: bytes, weights: Arrays) -> tuple[Pieces, Arrays]:
     large = {
         name: weights[name]
         for name, operators in sorted(readers(graph).items())
@@ -81,7 +84,9 @@ def _built_in_and_lent(graph: bytes, weights: Arrays) -> tuple[bytes, Arrays]:
         and weights[name].dtype == np.float32
         and operators <= _READ_AS_THEY_LIE
     }
-    return assemble(with_inputs(graph, large), weights, {}), prefixed(WEIGHT, large)
+    # Copies let go of a mapped file, which a graph in int8 no longer needs once it is rounded.
+    small = {name: each.copy() for name, each in weights.items() if each.size < _LARGE_WEIGHT}
+    return in_pieces(with_inputs(graph, large), weights | small, {}), prefixed(WEIGHT, large)
 
 
 class OnnxEngine:
@@ -90,18 +95,19 @@ class OnnxEngine:
     def __init__(
         self,
         graphs: Mapping[GraphName, bytes],
-        threads: int = 1,
+        threads: Mapping[GraphName, int] | None = None,
         frozen: Callable[[], Arrays] = dict,
     ) -> None:
-        """`frozen` loads the frozen weights, for a graph that reads some."""
+        """A graph has one thread, unless `threads` gives it more. `frozen` loads such weights."""
         self._graphs = graphs
         self._frozen = frozen
-        self._threads = threads
+        self._threads = threads or {}
         self._opened: dict[GraphName, Run] = {}
 
     def run(self, graph: GraphName, weights: Arrays, arrays: Arrays) -> Arrays:
         if graph not in self._opened:
-            model, open_file = self._graphs[graph], partial(Session, threads=self._threads)
+            model = self._graphs[graph]
+            open_file = partial(Session, threads=self._threads.get(graph, 1))
             self._opened[graph] = (
                 opened(model, self._frozen, open_file)
                 if lacks_weights(model)

@@ -119,6 +119,7 @@ class Kit(Value):
     graphs: dict[GraphName, GraphFile]
     frozen: Blob | None = None  # the weights that no night changes
     untrained: Blob | None = None  # from which a device starts a model of its own
+    large: tuple[GraphName, ...] = ()  # the graphs that gain from threads, by their counted cost
 
     @property
     def lasting(self) -> list[Blob]:

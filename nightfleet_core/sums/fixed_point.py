@@ -17,6 +17,7 @@ LARGEST_SUMMARY = 2.0**24
 _SUMMARY_UNIT = LARGEST_SUMMARY * (MOST_IN_AN_EXCHANGE + 1) / 2**63
 _LARGEST_TALLY, _FRACTION = 2.0**48, 2.0**40  # which leave room for 32,000 devices
 _LARGEST_STATISTIC = 2.0**62  # the devices' shares of a change add up to no more than that
+_PIECE = 2**15  # numbers, which stay in the processor's cache
 _MOST_DEVICES_BY_WIDTH = {1: 24, 2: 8000}  # so that rounding stays under a fifth of the change
 
 
@@ -36,7 +37,7 @@ def add_summaries(parts: Sequence[Array]) -> Array:
 
 def reach_of(change: Array) -> float:
     """The power of two that bounds a change, which is all that its device tells of it."""
-    largest = float(np.abs(change).max(initial=0))
+    largest = float(max(change.max(initial=0), -change.min(initial=0)))
     return float(2.0 ** math.ceil(math.log2(largest))) if largest else 0.0
 
 
@@ -53,8 +54,12 @@ def unit_for(reach: float, devices: int, width: int) -> float:
 
 def encode_change(change: Array, unit: float, width: int, rng: Rng) -> Array:
     """Each rounds up or down by chance, so that small changes add up and are not lost."""
-    units = np.floor(change.astype(np.float64) / unit + rng.random(change.size))
-    return np.asarray(units.astype(f"<i{width}").view(f"<u{width}"))
+    units = np.empty(change.size, f"<i{width}")
+    for start in range(0, change.size, _PIECE):
+        exact = np.divide(change[start : start + _PIECE], unit, dtype=np.float64)
+        exact += rng.random(exact.size)
+        units[start : start + _PIECE] = np.floor(exact, out=exact)
+    return units.view(f"<u{width}")
 
 
 def decode_change(total: Array, unit: float) -> Array:

@@ -183,12 +183,12 @@ def test_it_is_told_so_when_it_joins_and_when_its_profile_is_shown(tmp_path, cap
 
 def test_the_documented_size_gives_three_profiles_three_ratios():
     def shown(name):
-        tasks = json.loads(run("show", name, "--task", "vision", "--set", "size=6", "--json"))
+        tasks = json.loads(run("show", name, "--task", "vision", "--set", "size=8", "--json"))
         return tasks["tasks"]["vision"]["ratio"], tasks["tasks"]["vision"]["limit"]
 
     assert shown("raspberry-pi-5") == (0, None)
-    assert shown("jetson-nano") == (0.05, "latency")
-    assert shown("raspberry-pi-3") == (0.3, "deadline")
+    assert shown("jetson-nano") == (0.3, "latency")
+    assert shown("raspberry-pi-3") == (0.2, "deadline")
     assert shown("raspberry-pi-zero-2w") == (None, "memory")
 
 

@@ -9,6 +9,7 @@ from coordinator.rules.phases.ratios import check_quorum, with_ratios
 from coordinator.rules.phases.survey import is_long_gone
 from export.cache import compiled
 from nightfleet_core.errors import Refusal
+from nightfleet_core.footprint import is_large
 from nightfleet_core.methods.combiner import Combiner, Lineup, make_combiner
 from nightfleet_core.methods.robust import ROBUST
 from nightfleet_core.models.graphs import Compiled, Layout
@@ -115,6 +116,7 @@ def equip(night: Night, model: Compiled, current: Release | None, blobs: Blobs) 
         graphs={name: blobs.put(graph) for name, graph in model.graphs.items()},
         frozen=frozen,
         untrained=None if night.is_apart or night.job.fleet_only else untrained,
+        large=tuple(name for name in model.graphs if is_large(model.costs, name)),
     )
     night = night.model_copy(
         update={"kit": kit, "layout": model.layout, "untrained": untrained, "base": base}
