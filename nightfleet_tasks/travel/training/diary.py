@@ -52,11 +52,15 @@ class Trips:
         return self[slice(*self.day.searchsorted([start, end]))]
 
 
+def in_direction(events: Array, settings: TravelSettings) -> Array:
+    """The events that are trips."""
+    is_trip = events["leaving"] != int(settings.direction == "in")
+    return events if settings.direction == "both" or is_trip.all() else events.compress(is_trip)
+
+
 def trips_of(community: Community, settings: TravelSettings) -> Trips:
-    events, residents, days = community.events, len(community.households), community.timeline.days
-    if settings.direction != "both":
-        is_trip = events["leaving"] != int(settings.direction == "in")
-        events = events if is_trip.all() else events.compress(is_trip)
+    events = in_direction(community.events, settings)
+    residents, days = len(community.households), community.timeline.days
     time, resident = events["time"].copy(), events["resident"].astype(np.intp)
     day = np.repeat(np.arange(len(days)), np.diff(time.searchsorted(days * DAY), append=len(time)))
     minute = time // 60 - time // DAY * _MINUTES

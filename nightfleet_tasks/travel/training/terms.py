@@ -11,6 +11,8 @@ from nightfleet_core.privacy.floor import LEAST_CROWD, coarse
 from nightfleet_core.terms import Offer
 from nightfleet_core.values import Array, Json
 from nightfleet_tasks.travel.records.communities import (
+    DAY,
+    Community,
     Records,
     Timeline,
     day_date,
@@ -18,7 +20,7 @@ from nightfleet_tasks.travel.records.communities import (
     recorded_days,
 )
 from nightfleet_tasks.travel.settings import TravelSettings
-from nightfleet_tasks.travel.training.diary import LOOKBACK, trips_of
+from nightfleet_tasks.travel.training.diary import LOOKBACK, in_direction, trips_of
 
 MIN_TRAINING_DAYS = 6
 _EVENTS_A_DAY = 4  # of a resident
@@ -50,12 +52,12 @@ def offer(records: Records, settings: TravelSettings) -> Offer:
     timelines = [community.timeline for community in records.values()]
     days, cut = recorded_days(timelines), first_held_out(timelines, settings)
     _check_length(days, cut, settings)
-    if not any(_has_training_trip(records, village, cut, settings) for village in records):
+    if not (residents := crowd(records, settings)):
         raise Refusal(
             f'No event to train on has the direction "{settings.direction}", so there is no trip. '
             "Set direction=both, or ingest the records of the other direction."
         )
-    if (residents := crowd(records, settings)) < LEAST_CROWD:
+    if residents < LEAST_CROWD:
         return _offer_of_a_few(residents, day_date(days[-1]).year, settings)
     days = days[days >= min(first_needed(timeline, cut, settings) for timeline in timelines)]
     middle = days[len(days) // 2]
@@ -67,12 +69,15 @@ def offer(records: Records, settings: TravelSettings) -> Offer:
 
 def crowd(records: Records, settings: TravelSettings) -> int:
     """The residents who went out on the days that a night trains on."""
-    cut, residents = first_held_out((each.timeline for each in records.values()), settings), 0
-    for community in (each.before(cut) for each in records.values()):
-        trips = trips_of(community, settings)
-        is_trained_on = trips.day >= len(community.timeline.days) - settings.training_days
-        residents += np.unique(trips.resident[is_trained_on]).size
-    return residents
+    cut = first_held_out((each.timeline for each in records.values()), settings)
+    return sum(_residents_trained_on(each, cut, settings) for each in records.values())
+
+
+def _residents_trained_on(community: Community, cut: int, settings: TravelSettings) -> int:
+    events = community.before(cut).events
+    start = community.timeline.start_of_last(settings.training_days, cut)
+    trips = in_direction(events[events["time"].searchsorted(start * DAY) :], settings)
+    return int(np.count_nonzero(np.bincount(trips["resident"])))
 
 
 def _offer_of_a_few(residents: int, year: int, settings: TravelSettings) -> Offer:
@@ -112,9 +117,3 @@ def _check_length(days: Array, cut: int, settings: TravelSettings) -> None:
         f"Too little history: the door records cover fewer than the {MIN_TRAINING_DAYS + 1} "
         "days that a night needs. Ingest more with `nightfleet agent ingest travel FILE`."
     )
-
-
-def _has_training_trip(records: Records, village: str, cut: int, settings: TravelSettings) -> bool:
-    community = records[village].before(cut)
-    start = len(community.timeline.days) - settings.training_days
-    return bool((trips_of(community, settings).day >= start).any())
