@@ -24,7 +24,7 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Needs Mosquitto. For example: make bench BENCH="round --repeats 1"
+# Needs Mosquitto. For example: make bench BENCH="round camera --photos trashnet --repeats 1"
 bench: install
 	PYTHONPATH=benchmarks $(BIN)/python -m side_by_side $(BENCH)
 

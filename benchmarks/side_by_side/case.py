@@ -14,7 +14,7 @@ from nightfleet_core.protocol.messages import Plan
 from nightfleet_core.seeds import rng_for
 from nightfleet_core.study import TrainedFleet
 from nightfleet_core.task import Dataset
-from nightfleet_core.values import Arrays
+from nightfleet_core.values import Arrays, Json
 
 
 class Case:
@@ -50,8 +50,11 @@ class Case:
     def datasets(self) -> list[Dataset]:
         return [self.task.dataset(records, self._settled[0]) for records in self.by_device.values()]
 
-    def write_examples(self, folder: Path) -> list[int]:
-        """Each device's training examples, as half floats. Returns each one's steps in a round."""
+    def files_of(self, name: str, folder: Path) -> list[Path]:
+        return self.experiment.study.write(self.by_device[name], folder)
+
+    def write_for_flower(self, folder: Path) -> Json:
+        """Each device's training examples, as half floats. Returns how to train on them."""
         datasets = self.datasets()
         for number, dataset in enumerate(datasets):
             (folder / str(number)).mkdir(exist_ok=True)
@@ -59,7 +62,13 @@ class Case:
             for name in batches[0]:
                 joined = np.concatenate([batch[name] for batch in batches], dtype=np.float16)
                 np.save(folder / str(number) / f"{name}.npy", joined)
-        return [dataset.steps for dataset in datasets]
+        recipe = self.task.recipe()
+        return {
+            "arguments": self.blueprint.arguments,
+            "rate": recipe.rate,
+            "decay": recipe.weight_decay,
+            "steps": [dataset.steps for dataset in datasets],
+        }
 
     def accuracy(self, weights: Arrays) -> float:
         """Of the first trip's slot in the test period, in percent."""

@@ -1,5 +1,6 @@
 """Starts programs, and counts the bytes that pass between them."""
 
+import fcntl
 import os
 import signal
 import socket
@@ -11,6 +12,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
+
+_PIPE_BYTES = 2**20
 
 
 @contextmanager
@@ -47,7 +50,10 @@ def wait_for_port(port: int) -> None:
 
 
 class Relay:
-    """Stands in the devices' link, and counts the TCP payload of both directions."""
+    """Stands in the devices' link, and counts the TCP payload of both directions.
+
+    The bytes stay in the kernel, so that whoever sends more does not pay much more for the count.
+    """
 
     def __init__(self, target: int) -> None:
         self.bytes = 0
@@ -74,10 +80,15 @@ class Relay:
                     threading.Thread(target=self._carry, args=way, daemon=True).start()
 
     def _carry(self, source: socket.socket, sink: socket.socket) -> None:
+        outlet, inlet = os.pipe()
         with suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            while data := source.recv(2**18):
+            fcntl.fcntl(inlet, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+            while size := os.splice(source.fileno(), inlet, _PIPE_BYTES):
                 with self._counting:
-                    self.bytes += len(data)
-                sink.sendall(data)
+                    self.bytes += size
+                while size:
+                    size -= os.splice(outlet, sink.fileno(), size)
             sink.shutdown(socket.SHUT_WR)
+        os.close(outlet)
+        os.close(inlet)

@@ -38,9 +38,12 @@ def main(grid, context):
         grid,
         record_of(work.first_weights()),
         work.CASE["rounds"],
-        evaluate_fn=lambda number, record: work.note_round(number, weights_in(record)),
+        evaluate_fn=lambda number, record: work.note_round(number, lambda: weights_in(record)),
     )
 
+
+if work.CASE.get("threshold"):
+    from secure import client, server
 
 if __name__ == "__main__":
     import apps  # by name, so that Ray's workers keep what they have loaded

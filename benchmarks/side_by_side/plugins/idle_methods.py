@@ -2,11 +2,11 @@
 
 import os
 import time
+from itertools import count
 from pathlib import Path
 
 import numpy as np
 
-from nightfleet_core.methods.combiner import Combiner
 from nightfleet_core.methods.fedavg.train import FedAvg
 from nightfleet_core.methods.update import Update
 from nightfleet_core.models.pruning import mask_by_magnitude
@@ -20,24 +20,21 @@ def note(seconds):
 
 
 class Nudge(FedAvg):
-    """Adds noise, which compresses no better than a real change does."""
+    """Adds this device's fixed noise.
 
-    combiner = "idle_methods:TimedAverage"
+    The device called 0 notes when each round begins, and keeps the weights of the last one.
+    """
 
     def train(self, device, weights):
         yield from ()
-        draw = np.random.default_rng().standard_normal
-        noise = device.once_a_night(
-            "noise", lambda: {k: draw(v.shape, np.float32) / 1000 for k, v in weights.items()}
-        )
+        folder = Path(os.environ["BENCH_NOISE"])
+        if device.name == "0":
+            note(time.monotonic())
+            if next(device.once_a_night("rounds", count)) + 1 == int(os.environ["BENCH_ROUNDS"]):
+                np.savez(folder / "sent.npz", **weights)
+        noise = device.once_a_night("noise", lambda: dict(np.load(folder / f"{device.name}.npz")))
         nudged = {name: array + noise[name] for name, array in weights.items()}
         return Update(nudged, mask_by_magnitude(weights, device.layout, 0))
-
-
-class TimedAverage(Combiner):
-    def combine(self, previous, replies):
-        note(time.monotonic())
-        return super().combine(previous, replies)
 
 
 class Chatter(FedAvg):
