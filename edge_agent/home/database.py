@@ -218,8 +218,7 @@ class Store:
                         order by night desc limit 2)))""",
                 {"job": job},
             )
-            row = [job, night, *state.pack()]
-            self._db.execute("insert or replace into own values (?, ?, ?, ?)", row)
+            self._put_state("own", [job, night], state)
 
     def withdraw(self, job: str) -> None:
         with self._lock, transaction(self._db):
@@ -251,10 +250,7 @@ class Store:
         ):
             return
         with self._lock, transaction(self._db):
-            self._db.execute(
-                "insert or replace into private values (?, ?, ?, ?, ?)",
-                [job, night, round_, *state.pack()],
-            )
+            self._put_state("private", [job, night, round_], state)
             self._db.execute(  # left from before the night started again
                 "delete from private where job = ? and night = ? and round > ? and round < ?",
                 [job, night, round_, RELEASED],
@@ -266,6 +262,14 @@ class Store:
                     order by night desc, round desc limit 2)""",
                 {"job": job},
             )
+
+    def _put_state(self, table: str, key: list[str | int], state: PrivateState) -> None:
+        """Bound as a value, the arrays would be copied twice, and one copy kept for good."""
+        described, arrays = state.pack()
+        insert = f"insert or replace into {table} values ({'?, ' * len(key)}?, zeroblob(?))"
+        row = self._db.execute(insert, [*key, described, len(arrays)]).lastrowid
+        with self._db.conn.blobopen(table, "arrays", row) as blob:
+            blob.write(arrays)
 
     def _row(self, query: str, *values: object) -> Any:
         with self._lock:
