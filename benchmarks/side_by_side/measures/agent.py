@@ -71,7 +71,7 @@ def _alone(bench: Bench) -> Iterator[tuple[Ours, str, Job]]:
 @contextmanager
 def _training(ours: Ours, job: Job) -> Iterator[None]:
     store = ours.fleet.coordinator.store()
-    endless = store.add_night(job.with_(rounds=1000))
+    endless = store.add_night(job.with_(rounds=100))
     while (running := store.night(endless.number)).round < 2:
         assert not running.is_over, running.reason
         time.sleep(0.1)
