@@ -8,6 +8,7 @@ from itertools import chain
 
 import numpy as np
 
+from nightfleet_core import memory
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import WEIGHT
 from nightfleet_core.models.rounding import STEPS, rounded
@@ -70,6 +71,7 @@ def in_pieces(release_graph: bytes, weights: Arrays, metadata: Mapping[str, str]
     arrays = {WEIGHT + name: weights[name] for name in needed}
     for name in kernels:
         arrays |= rounded(name, weights[name])
+        memory.unmap_pages(weights[name])  # or all kernels would be in memory in both forms
     tensors = (_nested(_GRAPH_INITIALIZER, _tensor(*each)) for each in arrays.items())
     header = (
         _field(number, value)

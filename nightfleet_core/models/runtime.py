@@ -11,14 +11,13 @@ from nightfleet_core import memory
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.graphs import WEIGHT, GraphName
 from nightfleet_core.models.onnx_file import (
+    assemble,
     find_danger,
-    in_pieces,
     lacks_weights,
     readers,
     with_inputs,
 )
 from nightfleet_core.models.weights import prefixed
-from nightfleet_core.storage.blobs import Pieces
 from nightfleet_core.values import Arrays
 
 _FATAL_ONLY = 4  # lesser faults reach us as exceptions, and would be shown twice
@@ -65,9 +64,7 @@ def opened(
     Of a weight that is built in, onnxruntime keeps a copy, and makes three more while it loads.
     It is quicker for that, but least so in the late layers, which have the large weights.
     """
-    pieces, lent = _built_in_and_lent(graph, load())
-    file = b"".join(pieces)
-    del pieces
+    file, lent = _built_in_and_lent(graph, load())
     session, is_large = open_file(file), len(file) > _LARGE_FILE
     del file
     if is_large:
@@ -75,7 +72,7 @@ def opened(
     return lambda arrays: session.run(arrays | lent)
 
 
-def _built_in_and_lent(graph: bytes, weights: Arrays) -> tuple[Pieces, Arrays]:
+def _built_in_and_lent(graph: bytes, weights: Arrays) -> tuple[bytes, Arrays]:
     large = {
         name: weights[name]
         for name, operators in sorted(readers(graph).items())
@@ -84,9 +81,7 @@ def _built_in_and_lent(graph: bytes, weights: Arrays) -> tuple[Pieces, Arrays]:
         and weights[name].dtype == np.float32
         and operators <= _READ_AS_THEY_LIE
     }
-    # Copies let go of a mapped file, which a graph in int8 no longer needs once it is rounded.
-    small = {name: each.copy() for name, each in weights.items() if each.size < _LARGE_WEIGHT}
-    return in_pieces(with_inputs(graph, large), weights | small, {}), prefixed(WEIGHT, large)
+    return assemble(with_inputs(graph, large), weights, {}), prefixed(WEIGHT, large)
 
 
 class OnnxEngine:
