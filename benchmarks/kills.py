@@ -3,6 +3,7 @@
     python benchmarks/kills.py [--kills 100] [--seed 0]
 
 Each night is a new job with the same seed, so it should release the weights of a calm night.
+The jobs do without secure sums, since a device blurs a sum that it repeats.
 """
 
 import argparse
@@ -80,7 +81,8 @@ def run_task(task: str, wanted: int, chance: random.Random, folder: Path) -> Non
         for index in count():
             if (left := wanted - victims.total()) <= 0:
                 break
-            jobs.add(store, job := experiment.job.with_(name=f"night-{index}", paused=True))
+            job = experiment.job.with_(name=f"night-{index}", paused=True, aggregation="mean")
+            jobs.add(store, job)
             kills = min(left, KILLS_A_NIGHT) if index else 0
             night, killed = stormy_night(fleet, store.add_night(job).number, chance, kills)
             if index == 0:
