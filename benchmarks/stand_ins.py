@@ -63,7 +63,7 @@ class SharedBlobs(MemoryBlobs):
     copies: dict[bytes, bytes] = {}
 
     def put(self, data: bytes):
-        return super().put(self.copies.setdefault(data, data))
+        return super().put(self.copies.setdefault(data := bytes(data), data))
 
 
 class StandIn:
@@ -104,6 +104,9 @@ class StandIn:
 
     def carry_out(self, order: m.Order) -> None:
         self._endpoint.rules.finish(self._answer(order), time.monotonic())
+
+    def forget_files(self) -> None:
+        self._blobs.keep_only(())
 
     def _receive(self, sealed: bytes) -> None:
         opened = self._channel.open(sealed)
@@ -199,6 +202,11 @@ class Crowd:
         self._writing.discard(agent)
         if agent.client.want_write() and agent.client.loop_write() == 0:
             self._writing.update([agent] * agent.client.want_write())
+
+    def forget_files(self) -> None:
+        self._orders.clear()
+        for agent in self._agents:
+            agent.forget_files()
 
     def are_connected(self) -> bool:
         return all(agent.client.is_connected() for agent in self._agents)

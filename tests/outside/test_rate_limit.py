@@ -5,7 +5,7 @@ import time
 import numpy as np
 import pytest
 
-from benchmarks.many_agents import Crowd, StandIn
+from benchmarks.stand_ins import Crowd, StandIn
 from coordinator.jobs import jobs
 from coordinator.members import invites
 from edge_agent.home.database import Store
