@@ -20,8 +20,8 @@ from stand_ins import LEAST_CHANGE, MOST_CHANGE, Crowd, StandIn, pattern
 
 from coordinator.home.database import Store as FleetStore
 from coordinator.jobs import jobs
-from coordinator.records import Job
 from coordinator.members import invites
+from coordinator.records import Job
 from edge_agent.home.database import Store
 from nightfleet.local_fleet import LocalFleet
 from nightfleet_core.models.weights import flat, unpack

@@ -5,7 +5,7 @@ import time
 import numpy as np
 import pytest
 
-from benchmarks.stand_ins import Crowd, StandIn
+from benchmarks.stand_ins import LEAST_CHANGE, MOST_CHANGE, Crowd, StandIn, pattern
 from coordinator.jobs import jobs
 from coordinator.members import invites
 from edge_agent.home.database import Store
@@ -48,4 +48,6 @@ def test_a_secure_round_takes_in_every_agent(broker, tmp_path):
             ends = (
                 flat(unpack(blobs.get(each))) for each in (night.lineup.shared, night.untrained)
             )
-            assert np.allclose(np.subtract(*ends), 0.0015, atol=0.0003), "the agents' mean change"
+            moved = np.subtract(*ends)
+            mean = (LEAST_CHANGE + MOST_CHANGE) / 2 * pattern(moved.size)
+            assert np.allclose(moved, mean, rtol=0.2, atol=1e-5), "the agents' mean change"
