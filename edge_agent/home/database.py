@@ -267,7 +267,7 @@ class Store:
         """Bound as a value, the arrays would be copied twice, and one copy kept for good."""
         described, arrays = state.pack()
         insert = f"insert or replace into {table} values ({'?, ' * len(key)}?, zeroblob(?))"
-        row = self._db.execute(insert, [*key, described, len(arrays)]).lastrowid
+        [(row,)] = self._db.execute(f"{insert} returning rowid", [*key, described, len(arrays)])
         with self._db.conn.blobopen(table, "arrays", row) as blob:
             blob.write(arrays)
 

@@ -70,8 +70,8 @@ class Dense:
         # Of a node's inputs, onnxruntime makes the last written first. Were that the patches, it
         # would hold those of all pieces at once.
         patches, total = [self._patches(strips, piece) for piece in pieces], list[str]()
-        for piece, part in zip(patches, parts, strict=True):
-            total = [w.op("Gemm", piece, part, *total, transB=1)]
+        for some, part in zip(patches, parts, strict=True):
+            total = [w.op("Gemm", some, part, *total, transB=1)]
         # With two axes, onnxruntime would fold the transpose back into the product.
         return transposed(w, w.op("Unsqueeze", *total, w.integers([0])), [0, 2, 1])
 
