@@ -15,6 +15,8 @@ from torch._decomp import _core_aten_decompositions_post_autograd
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from export.tracing.shapes import storage_of
+
 _aten = torch.ops.aten
 _decompositions = cache(_core_aten_decompositions_post_autograd)
 
@@ -78,8 +80,17 @@ class Recorder(TorchDispatchMode):
         step.result = replaced(result, Tensor, self._made)
         if _is_known(step) and _is_one_number(result) and _is_typed_in(step):
             step.result.number = _computed(step)
+        elif func._schema.is_mutable:
+            self._forget_numbers_in(result)
         self.steps.append(step)
         return result
+
+    def _forget_numbers_in(self, changed: Any) -> None:
+        """Or a branch on one of its views would go by the number from before the change."""
+        storages = {*map(storage_of, leaves(changed, Tensor))}
+        for value in self._values.values():
+            if value.number is not None and storage_of(value.tensor) in storages:
+                value.number = None
 
     def _made(self, tensor: Tensor) -> Value:
         self._values[id(tensor)] = made = Value(tensor, tensor.shape, len(self.steps))

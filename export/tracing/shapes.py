@@ -54,7 +54,9 @@ class WithoutNumbers(FakeTensorMode):  # type: ignore[no-untyped-call]
         is_plain = name in _ALIKE and all(
             any(each is option for option in _PLAIN_OPTIONS) for each in kwargs.values()
         )
-        if is_plain and (first := _common(args)) is not None:
+        # torch must see a change to a constant, to forget its number.
+        changes_constant = name == "copy_" and getattr(args[0], "constant", None) is not None
+        if is_plain and not changes_constant and (first := _common(args)) is not None:
             return args[0] if name == "copy_" else self._blank(first.shape, first.dtype)
         return self._once(func, types, args, kwargs)
 

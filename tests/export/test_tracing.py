@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from export.compiler import compile_graphs, trace_of
+from export.tracing.faults import NO_VALUES, explain
 from export.tracing.lengths import free_lengths
 from nightfleet_core.errors import Refusal
 from tests.export.models import Formula
@@ -43,6 +44,19 @@ def test_constants_views_and_unused_steps_compile(function):
 def test_a_length_or_a_number_from_a_tensors_values_is_refused_with_its_line(function):
     with pytest.raises(Refusal, match=r"depend on a tensor's values.* line \d+ of .*test_tracing"):
         compile_graphs(Formula(function))
+
+
+@pytest.mark.parametrize("is_view", [False, True])
+def test_a_branch_on_a_typed_number_that_the_input_has_changed_is_refused(is_view):
+    def rarely_halves(x):
+        largest = torch.tensor([0.0])
+        read = largest[0] if is_view else largest
+        largest += x.detach().abs().amax()
+        return x / 2 if read > 1e6 else x
+
+    with pytest.raises(Exception) as caught:
+        compile_graphs(Formula(rarely_halves))
+    assert explain(caught.value).startswith(NO_VALUES)
 
 
 def test_graphs_share_their_lengths_until_one_assumes_something():
