@@ -6,6 +6,7 @@ import pytest
 from edge_agent.records import changes
 from edge_agent.records.ingesting import ingest
 from edge_agent.records.payloads import ingest_payloads
+from edge_agent.records.retention import drop_old_records
 from nightfleet_core.records.upkeep import Selection
 from nightfleet_core.tables.options import ReadOptions
 from nightfleet_tasks.travel.records import bundles, loading, store
@@ -61,6 +62,29 @@ def test_bundles_follow_imports_corrections_undos_removals_and_forgets(seed, tmp
         step()
         with home.records(Travel) as db:
             assert store.count_events(db) and unbundled_days(db) == set()
+
+
+def test_a_nearly_full_disk_stops_neither_an_upgrade_nor_a_removal(tmp_path, monkeypatch):
+    home = new_home(tmp_path / "home")
+    ingest(home, "travel", [write(tmp_path / "a.csv", random_trips(0, 8, 5))], ReadOptions())
+    with home.records(Travel) as db:
+        before = loading.community(db, "east").events
+        db.executescript(
+            """DROP TRIGGER drop_bundle; DROP TABLE bundles;
+            DELETE FROM _sqlite_migrations WHERE name = 'bundle_days'"""
+        )
+
+    with monkeypatch.context() as full:
+        full.setattr(bundles, "free_bytes", lambda _: before.nbytes)
+        with home.records(Travel) as db:
+            assert loading.community(db, "east").events.tobytes() == before.tobytes()
+        assert changes.removing(home, "travel", Selection(first=day(4), last=day(4))).make()
+        with home.records(Travel) as db:
+            assert unbundled_days(db) and not db["bundles"].count
+
+    drop_old_records(home)
+    with home.records(Travel) as db:
+        assert not unbundled_days(db)
 
 
 def test_a_feed_leaves_only_its_newest_day_unbundled(tmp_path):

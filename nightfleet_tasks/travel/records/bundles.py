@@ -6,14 +6,18 @@ holds a forgotten household. A day without a bundle is read from the events.
 """
 
 from collections.abc import Collection
+from pathlib import Path
 
 import numpy as np
 from sqlite_utils import Database
 
+from nightfleet_core.storage.faults import free_bytes
 from nightfleet_core.values import Array
 from nightfleet_tasks.travel.records.communities import DAY, EVENT
 
 _READ_AT_ONCE = 20_000  # events, which SQLite still sorts in memory
+# The log holds new bundles once more, and a forget then needs room for two copies of them.
+_ROOM_PER_EVENT = 4 * EVENT.itemsize
 _IS_DUE = "events AND bundles.rowid ISNULL AND day IS NOT ?"
 
 
@@ -29,13 +33,18 @@ def create_table(db: Database) -> None:
 
 
 def renew(db: Database, open_day: int | None = None) -> None:
-    """Bundle the days that have changed, but for one that a feed is still adding to."""
+    """Bundle the days that have changed, but for one that a feed is still adding to.
+
+    On a nearly full disk they wait, or they would undo the very change that is to free some.
+    """
     spans = db.execute(
-        f"""SELECT village, min(day), max(day) FROM days LEFT JOIN bundles USING (village, day)
-        WHERE {_IS_DUE} GROUP BY village""",
+        f"""SELECT village, min(day), max(day), sum(events)
+        FROM days LEFT JOIN bundles USING (village, day) WHERE {_IS_DUE} GROUP BY village""",
         [open_day],
-    )
-    for village, first, last in spans.fetchall():
+    ).fetchall()
+    if not spans or not _has_room_for(db, sum(events for *_, events in spans)):
+        return
+    for village, first, last, _ in spans:
         rows = db.execute(
             f"""SELECT day, events, {_IS_DUE} FROM days LEFT JOIN bundles USING (village, day)
             WHERE village = ? AND day BETWEEN ? AND ? ORDER BY day""",
@@ -45,6 +54,11 @@ def renew(db: Database, open_day: int | None = None) -> None:
         due, parts = days[is_due > 0], counts.cumsum()[is_due > 0] // _READ_AT_ONCE
         for part in np.split(due, np.flatnonzero(np.diff(parts)) + 1):
             _bundle(db, village, part.tolist())
+
+
+def _has_room_for(db: Database, events: int) -> bool:
+    [file] = db.execute("SELECT file FROM pragma_database_list WHERE name = 'main'").fetchone()
+    return not file or free_bytes(Path(file)) > events * _ROOM_PER_EVENT
 
 
 def _bundle(db: Database, village: str, days: list[int]) -> None:
