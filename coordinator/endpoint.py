@@ -17,7 +17,7 @@ from nightfleet_core.protocol.courier import Courier
 from nightfleet_core.protocol.messages import Diagnosis, Order
 from nightfleet_core.storage.blobs import Blob, Blobs
 
-SPENT_AT_ONCE = 32  # files, since finding those that must stay takes a while
+DROPPED_AT_ONCE = 32  # files, since finding those that must stay takes a while
 # Ordered all at once, a large fleet would overflow the link, or wait too long for its files.
 ORDERS_A_STEP, MOST_FETCHING = 32, 256
 
@@ -123,13 +123,13 @@ class CoordinatorEndpoint:
         starts = [blob for job in self._store.jobs() for blob in job.blobs()]
         return [*self.rules.releases.blobs, *tonight, *starts, *self._courier.awaited()]
 
-    def drop_spent(self) -> None:
+    def drop_added(self) -> None:
         """Remove the files of updates that are in a sum. Another may have the same contents."""
-        effects, night = self.rules.effects, self.rules.open
-        if night is not None and len(effects.spent) >= SPENT_AT_ONCE:
-            for blob in {*effects.spent} - night.phase.unread - {*self.needed_blobs()}:
+        phase = self.rules.open.phase if self.rules.open else None
+        if phase is not None and len(phase.added) >= DROPPED_AT_ONCE:
+            for blob in phase.added - phase.unread - {*self.needed_blobs()}:
                 self._blobs.drop(blob)
-            effects.spent.clear()
+            phase.added.clear()
 
     def _send_orders(self, room: float) -> None:
         awaited = self.rules.poll.awaited if self.rules.poll else {}

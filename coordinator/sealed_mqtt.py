@@ -65,6 +65,10 @@ class SealedMqtt:
         self._connection.__exit__()
 
     @property
+    def is_up(self) -> bool:
+        return self._connection.is_up
+
+    @property
     def room(self) -> int:
         if self._pacer is None:
             return self._connection.room

@@ -100,7 +100,8 @@ class _Service:
         if self._run is None:
             self._run = _Run(self._home, self._link, self._broker, self._alarm, self._inbox)
         run = self._run
-        calls = self._inbox.take(SENDING_TICK_SECONDS if run.node.has_backlog else TICK_SECONDS)
+        is_sending = run.node.has_backlog and self._link.is_up
+        calls = self._inbox.take(SENDING_TICK_SECONDS if is_sending else TICK_SECONDS)
         run.follow_commands()
         for call in calls:
             call()
@@ -192,7 +193,7 @@ class _Run:
                 self._ask_for_removals(device)
             else:
                 self._link.send(device, packet)
-        self.node.drop_spent()
+        self.node.drop_added()
         self._note_awaited()
 
     def follow_commands(self) -> None:

@@ -7,7 +7,6 @@ from typing import Any
 
 from coordinator.records import Device, Night, Release
 from nightfleet_core.protocol.messages import Message
-from nightfleet_core.storage.blobs import Blob
 
 
 @dataclass
@@ -33,4 +32,3 @@ class Effects:
     store: list[Device | Night | Release] = field(default_factory=list)
     send: list[tuple[str, Message]] = field(default_factory=list)
     work: list[Work] = field(default_factory=list)
-    spent: list[Blob] = field(default_factory=list)  # updates that are in a sum, and may be removed

@@ -211,7 +211,7 @@ class SimulatedFleet:
         for device, data in self._coordinator.step(self.clock):
             self._send(Packet(device, False, data))
         if self._network:  # without one, the agents share the coordinator's files
-            self._coordinator.drop_spent()
+            self._coordinator.drop_added()
         if self._work:
             self._work.pop().run()
             self._step_coordinator()

@@ -23,7 +23,7 @@ NO_LAYERS = Layout(inputs={}, outputs={})
 @pytest.fixture(autouse=True)
 def as_in_a_large_fleet(monkeypatch):
     monkeypatch.setattr("coordinator.rules.phases.folding.FIRST_TO_WAIT", 4)
-    monkeypatch.setattr("coordinator.endpoint.SPENT_AT_ONCE", 1)
+    monkeypatch.setattr("coordinator.endpoint.DROPPED_AT_ONCE", 1)
 
 
 def arriving(order, kind=m.Trained):

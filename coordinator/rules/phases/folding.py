@@ -26,7 +26,7 @@ class Folding:
     def __init__(
         self, combiner: Combiner, lineup: Lineup, checks: UpdateChecks, devices: int
     ) -> None:
-        self.spent: set[str] = set()  # devices whose update is in the mean, and nowhere else
+        self.only_in_mean: set[str] = set()  # devices whose file may have been removed
         self._combiner, self._lineup, self._checks = combiner, lineup, checks
         self._is_small = devices <= FIRST_TO_WAIT
         self._arrived: dict[str, Trained] = {}
@@ -42,7 +42,7 @@ class Folding:
             self._begun().add(update, reply.examples)
             self._folded.add(device.name)
         if is_plain:
-            self.spent.add(device.name)
+            self.only_in_mean.add(device.name)
         if (count := len(self._arrived)) >= FIRST_TO_WAIT and count.bit_count() == 1:
             claim, move = self._checks.usual(self._arrived)
             # A smaller usual claim allows a larger move, by its root.
@@ -50,7 +50,7 @@ class Folding:
         return is_plain
 
     def combine(self, replies: Mapping[str, Trained]) -> Lineup:
-        """The next lineup. The replies must include all that are spent."""
+        """The next lineup. The replies must include all that are `only_in_mean`."""
         if not self._folded <= replies.keys():
             self._mean, self._folded = None, set()
         for name, reply in replies.items():

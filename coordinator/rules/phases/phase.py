@@ -69,7 +69,8 @@ class Phase(ABC):
         self.expected: type[m.Message] = m.Message
         self._grace = 0.0
         self.holds_updates = False  # whose files no stored record names
-        self.unread: set[Blob] = set()  # those of them that are in no sum yet
+        self.added: set[Blob] = set()  # those of them that are in a sum, and may be removed
+        self.unread: set[Blob] = set()  # and those that are in none yet
         self._take: Take = just_count
         self._awaited: Poll | Work | None = None
         self._least_replies: int | None = None
@@ -179,7 +180,7 @@ class Phase(ABC):
     def open(self, night: Night, now: float, *, is_patient: bool = False) -> Step | None:
         """Start a try. One that `is_patient` waits a while even for devices that seem gone."""
         self.night, self.now, self.holds_updates = night, now, False
-        self.unread = set()
+        self.added, self.unread = set(), set()
         self._grace = self.context.presence.silent_after * is_patient
         self._steps = self.run()
         return self._go_on(partial(next, self._steps))
@@ -231,10 +232,7 @@ class Phase(ABC):
         elif isinstance(taken := self._take(device, message), str):
             self.leave_out(device, taken)
         else:
-            if taken:
-                self.context.effects.spent += message.blobs()
-            else:
-                self.unread.update(message.blobs())
+            (self.added if taken else self.unread).update(message.blobs())
             self.holds_updates = True
             self.poll.accept(device, message, now)
             if self.exchange is not None:

@@ -33,7 +33,8 @@ class Training(Phase):
         super().__init__(night, context)
         self._method = find_method(night.job.method)
         self._checks = UpdateChecks(night, context.blobs)
-        self._may_fold = not night.job.is_secure and night.job.privacy is None  # a try is paid for
+        # Folding may cost a second try, which a private job would pay for from its budget.
+        self._may_fold = not night.job.is_secure and night.job.privacy is None
         self._unsteady: set[str] = set()  # dropped out of this round's secure sum
         self._is_equipping = False  # while devices may fetch frozen weights and compute features
 
@@ -88,9 +89,9 @@ class Training(Phase):
         is_usual = self.exchange is not None and night.round > 1 and not self.exchange.has_waited
         outliers = self._checks.outliers(updates, fleet)
         updates = {name: reply for name, reply in updates.items() if name not in outliers}
-        if folding is not None and not folding.spent <= updates.keys():
-            # The mean holds an outlier, or a device that was revoked since. This time all wait.
-            self._may_fold = not folding.spent & outliers.keys()
+        if folding is not None and not folding.only_in_mean <= updates.keys():
+            # The mean holds a device that was revoked since, or an outlier. After that, all wait.
+            self._may_fold = folding.only_in_mean.isdisjoint(outliers)
             return Step("again", self.night)
         self.note_absences(outliers)
         try:
