@@ -5,7 +5,7 @@ import secrets
 import sqlite3
 import threading
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
 
@@ -54,7 +54,7 @@ STOP_SECONDS = 5.0
 
 def run(home: Home, api_port: int | None) -> None:
     memory.share_one_heap()
-    with closing(fork_server_for(home)) as server, running_on(home.folder, "agent"):
+    with fork_server_for(home) as server, running_on(home.folder, "agent"):
         start_logging(home.folder)
         home.drop_leftovers()
         home.set_damaged_store_aside()
@@ -66,7 +66,7 @@ def run(home: Home, api_port: int | None) -> None:
 class _Service:
     """Every other thread only posts to the inbox, so the rules need no lock."""
 
-    def __init__(self, home: Home, server: ForkServer) -> None:
+    def __init__(self, home: Home, server: ForkServer | None) -> None:
         self._home = home
         self._store, self._blobs = home.store(), home.blobs()
         self._inbox = Inbox()

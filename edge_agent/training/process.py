@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -152,10 +152,12 @@ class TrainerProcess:
         return "Training was killed, as happens when the machine runs out of memory."
 
 
-def fork_server_for(home: Home) -> ForkServer:
+def fork_server_for(home: Home) -> AbstractContextManager[ForkServer | None]:
     """Call it before any thread, lock, database or socket exists."""
+    if sys.platform != "linux":  # the libraries of macOS start threads, and may crash in a fork
+        return nullcontext()
     preload(home)
-    return ForkServer(partial(main, home.folder))
+    return closing(ForkServer(partial(main, home.folder)))
 
 
 def check_apart(home: Home, order: m.Serve, server: ForkServer | None = None) -> None:

@@ -101,6 +101,15 @@ def test_nothing_is_forked_once_the_code_on_disk_is_not_the_servers(agent, chang
     assert "Restart the agent" in log
 
 
+def test_nothing_is_forked_on_macos(agent):
+    agent("""
+        from edge_agent.training.process import fork_server_for
+        server, sys.platform = fork_server.ForkServer(work), "darwin"
+        with fork_server_for(None) as on_macos:
+            assert on_macos is None
+    """)
+
+
 def test_a_server_that_hangs_is_given_up(agent):
     log = agent("""
         fork_server.ANSWER_SECONDS = 0.1
