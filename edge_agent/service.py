@@ -136,6 +136,7 @@ class _Service:
         self._chores.put(Rest())
         self._chores.put(None)
         worker.join(STOP_SECONDS)
+        log.info("Stopped.")
 
     def _attempt(self, call: Call) -> None:
         try:

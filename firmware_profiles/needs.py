@@ -66,6 +66,7 @@ class Needs:
     data_mb: float
     latency_ms: float
     feature_seconds: float  # in no budget: what one night has no time for is left to the next
+    frozen_answer_ms: float  # in no budget either: no ratio changes it, and the trial times it
 
 
 def needs_of(profile: Profile, work: Workload, whole: Footprint, kept: Footprint) -> Needs:
@@ -103,6 +104,7 @@ def needs_of(profile: Profile, work: Workload, whole: Footprint, kept: Footprint
         data_mb=data(most) / MB,
         latency_ms=1000 * kept.answer_work / rate,
         feature_seconds=kept.feature_work / rate,
+        frozen_answer_ms=1000 * kept.frozen_answer_work / rate,
     )
 
 

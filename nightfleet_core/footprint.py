@@ -51,6 +51,7 @@ class Footprint:
     signature_steps: int  # how many batches `Dataset.recent` has
     exchange_work: float = 0.0  # that a step takes in addition, when it exchanges
     feature_work: float = 0.0  # of a frozen first part on all examples, each once in its life
+    frozen_answer_work: float = 0.0  # and of that part in one prediction by day
     held_out_batches: float = 24  # if they were as large as in training; each has an exchange
     frees_steps: bool = False  # whether `step_bytes` are given back when the steps are taken
 
@@ -152,6 +153,7 @@ def footprint_of(costs: Costs, usage: Usage, ratio: float, cores: int = 1) -> Fo
         + model.work("summary_gradient", batch, cores),
         held_out_batches=held_out / batch,
         feature_work=usage.examples * model.work("features", 1, cores),
+        frozen_answer_work=model.work("features", 1),
         frees_steps=frees_steps,
     )
 

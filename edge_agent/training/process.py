@@ -98,7 +98,7 @@ class TrainerProcess:
             self._wait(chore.turn, process, pipe)
             answer = pipe.recv_bytes()
         except (EOFError, OSError) as error:
-            raise _Died(self._cause_of_death(process.wait())) from error
+            raise _Died(self._cause_of_death(process)) from error
         outcome = wire.decode(answer) if answer else None
         assert outcome is None or isinstance(outcome, m.Reply | m.Part)
         return outcome
@@ -139,10 +139,12 @@ class TrainerProcess:
         # Linux shares the CPU evenly between sessions, however nice their processes are.
         return subprocess.Popen(command, stdin=pipe.fileno(), process_group=0)
 
-    def _cause_of_death(self, code: int) -> str:
-        if code != -signal.SIGKILL:
+    def _cause_of_death(self, process: _Process) -> str:
+        if (code := process.wait()) != -signal.SIGKILL:
             how = signal.strsignal(-code) if code < 0 else f"exit code {code}"
             return f"Training crashed ({how}). The device's log may say more."
+        if isinstance(process, Fork) and process.server.pid is None:
+            return "Training ended with the process that starts it. Restart the agent."
         limit, profile = memory_limit(), self._home.identity.profile
         if limit is not None and limit < profile.memory_mb * MB:
             return (

@@ -111,7 +111,11 @@ class _Outlook:
         return asked | asdict(self.fit) | {"counts_model": not self.unknown}
 
     def column(self) -> Json:
-        ratio, minutes = self.fit.ratio, self.fit.needs.feature_seconds / 60
+        ratio, needs = self.fit.ratio, self.fit.needs
+        of_frozen_part = {
+            "features": f"{needs.feature_seconds / 60:.3g} min, once",
+            "frozen part": f"adds {needs.frozen_answer_ms:,.0f} ms to the latency",
+        }
         return {
             "ratio": "none fits"
             if ratio is None
@@ -120,7 +124,7 @@ class _Outlook:
             "for": self.basis,
             "night": f"{self.job.rounds} rounds of {self.job.method}",
             **{budget.name: str(budget) for budget in self.fit.budgets},
-            **({"features": f"{minutes:.3g} min, once"} if minutes else {}),
+            **(of_frozen_part if needs.feature_seconds else {}),
         }
 
 

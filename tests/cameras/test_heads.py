@@ -1,15 +1,19 @@
 """What a backbone's head learns by, and how it gets back into torch."""
 
+import json
+
 import numpy as np
 import onnxruntime
 import pytest
 import torch
+from click.testing import CliRunner
 from safetensors.torch import load_file
 from torch import nn
 from torch.nn import functional
 
 from coordinator.jobs.jobs import make_job
 from export.building.declared import build
+from nightfleet.cli import nightfleet
 from nightfleet.exporting import Export
 from nightfleet_core.errors import Refusal
 from nightfleet_core.plugins import make_task
@@ -90,3 +94,13 @@ def test_an_export_loads_into_timms_network_as_the_docs_show(backbone, tmp_path,
 
     [wanted] = onnxruntime.InferenceSession(files["model"]).run(None, {"images": images.numpy()})
     assert found == pytest.approx(np.log(wanted), abs=1e-3)
+
+
+def test_profile_show_says_what_the_frozen_part_adds_to_an_answer(backbone):
+    line = ["profile", "show", "generic", "--task", "vision", "--set", f"backbone={backbone}"]
+    shown = json.loads(CliRunner().invoke(nightfleet, [*line, "--json"]).stdout)
+    needs = shown["tasks"]["vision"]["needs"]
+
+    assert needs["frozen_answer_ms"] > needs["latency_ms"]
+    said = f"adds {needs['frozen_answer_ms']:,.0f} ms to the latency"
+    assert said in CliRunner().invoke(nightfleet, line).stdout

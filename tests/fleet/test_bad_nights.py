@@ -125,6 +125,7 @@ def test_without_its_fork_server_a_device_loses_a_round_and_trains_on(fleet):
     assert has_ended(child)
     assert set(sorted(night.heard_by_round.values())[1:]) == {2}
     assert "Until the agent is restarted" in log_of(west)
+    assert "ended with the process that starts it" in night.absences["west"]
     assert is_serving(west)
     restart(fleet)
 
