@@ -14,6 +14,7 @@ from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
+from nightfleet_core.models.weights import sum_of_squares
 from nightfleet_core.values import Array, Arrays
 
 OptimiserName = Literal["adamw", "adam", "sgd"]
@@ -161,7 +162,7 @@ class AdamW(Adam):
 
     @cached_property
     def _first_length(self) -> float:
-        return math.sqrt(_sum_of_squares(self._flat))
+        return math.sqrt(sum_of_squares(self._flat))
 
     def _decay(self, gradient: Array, weights: Array, rate: float) -> Array:
         if self._recipe.weight_decay:
@@ -183,7 +184,7 @@ class Sgd(Optimiser):
             velocity += self._with_decay(gradient, weights)
             move = np.multiply(velocity, rate * pace, out=self._spare[: weights.size])
             weights -= move
-            squares += _sum_of_squares(move)
+            squares += sum_of_squares(move)
         # Unlike Adam's, these steps grow with the gradients, so only measuring bounds them.
         self.stride += Stride(together=math.sqrt(squares))
 
@@ -203,7 +204,3 @@ def _runs(weights: Arrays, private: Collection[str], private_pace: float) -> Ite
             stop += weights[name].size
         yield _Run(names, start, stop, pace)
         start = stop
-
-
-def _sum_of_squares(numbers: Array) -> float:
-    return float(np.einsum("i,i", numbers, numbers))

@@ -7,11 +7,19 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from nightfleet_core.errors import Refusal
-from nightfleet_core.models.changes import COARSE, Change, sum_of_squares
+from nightfleet_core.models.changes import COARSE, Change
 from nightfleet_core.models.graphs import Layout
 from nightfleet_core.models.pruning import Mask, is_mask_for, kept_places, prune, restore
 from nightfleet_core.models.statistics import about_start, statistics_in, without_statistics
-from nightfleet_core.models.weights import find_flaw, flat, named, pack, prefixed, unpack
+from nightfleet_core.models.weights import (
+    find_flaw,
+    flat,
+    named,
+    pack,
+    prefixed,
+    sum_of_squares,
+    unpack,
+)
 from nightfleet_core.storage.blobs import Blob
 from nightfleet_core.values import Array, Arrays
 

@@ -13,7 +13,7 @@ import numpy as np
 from nightfleet_core.compression import compress_numbers, decompress
 from nightfleet_core.errors import Refusal
 from nightfleet_core.models.statistics import is_statistic
-from nightfleet_core.models.weights import in_place
+from nightfleet_core.models.weights import in_place, sum_of_squares
 from nightfleet_core.values import Array, Arrays
 
 # Steps to a change's root mean square. A device carries its rounding error into its next update,
@@ -86,13 +86,6 @@ def apply_patch(file: bytearray, change: bytes) -> None:
     with np.errstate(all="ignore"):  # the caller checks the file's hash
         for name, array in weights.items():
             np.add(array, found[name], out=array, casting="unsafe")
-
-
-def sum_of_squares(numbers: Array) -> float:
-    """In float32, which is quicker, unless it overflows."""
-    each = numbers.ravel()
-    quick = float(np.einsum("i,i", each, each))
-    return quick if quick < math.inf else float(np.einsum("i,i", each, each, dtype=np.float64))
 
 
 def _step_size(change: Array, fineness: float | None) -> Array:

@@ -1,6 +1,7 @@
 """Weights on the wire and on disk, where they are safetensors."""
 
 import json
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -72,6 +73,13 @@ def shaped(numbers: Array, like: Arrays) -> Arrays:
     names = sorted(like)
     parts = np.split(numbers.astype(np.float32), np.cumsum([like[name].size for name in names]))
     return {name: part.reshape(like[name].shape) for name, part in zip(names, parts, strict=False)}
+
+
+def sum_of_squares(numbers: Array) -> float:
+    """In float32, which is quicker, unless it overflows."""
+    each = numbers.ravel()
+    quick = float(np.einsum("i,i", each, each))
+    return quick if quick < math.inf else float(np.einsum("i,i", each, each, dtype=np.float64))
 
 
 def prefixed(prefix: str, arrays: Arrays) -> Arrays:

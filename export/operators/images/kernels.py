@@ -69,8 +69,8 @@ class Dense:
             parts = w.op_with_outputs(len(pieces), "Split", *parts, sizes, axis=1)
         # Of a node's inputs, onnxruntime makes the last written first. Were that the patches, it
         # would hold those of all pieces at once.
-        patches, total = [self._patches(strips, piece) for piece in pieces], list[str]()
-        for some, part in zip(patches, parts, strict=True):
+        of_pieces, total = [self._patches(strips, piece) for piece in pieces], list[str]()
+        for some, part in zip(of_pieces, parts, strict=True):
             total = [w.op("Gemm", some, part, *total, transB=1)]
         # With two axes, onnxruntime would fold the transpose back into the product.
         return transposed(w, w.op("Unsqueeze", *total, w.integers([0])), [0, 2, 1])
