@@ -3,10 +3,10 @@
 import datetime as dt
 import json
 import time
-from contextlib import nullcontext
 from functools import partial
 
 import pytest
+from sqlite_utils import Database
 
 from coordinator.jobs.jobs import make_job
 from edge_agent.home.folder import Home
@@ -52,7 +52,7 @@ class Gateway:
         self._place = self.fleet.places["east"]
         monkeypatch.setattr(Home, "store", lambda _: self._place.store)
         monkeypatch.setattr(Home, "blobs", lambda _: self._place.blobs)
-        monkeypatch.setattr(Home, "records", lambda _, task: nullcontext())
+        monkeypatch.setattr(Home, "records", lambda _, task: Database(memory=True))
         monkeypatch.setattr(find_task("toy"), "question_type", Asked, raising=False)
         monkeypatch.setattr(find_task("toy"), "predict", say)
         self.shelf = Shelf(self.home)
