@@ -53,7 +53,7 @@ def test_no_shipped_profile_prunes_a_default_model(task):
 @pytest.mark.parametrize(
     ("limit", "figures"),
     [
-        ("memory", {"memory_mb": 240}),
+        ("memory", {"memory_mb": 270}),
         ("window", {"gflops": 10, "window_minutes": 15}),
         ("deadline", {"gflops": 1}),
         ("uplink", {"uplink_kbps": 160}),
@@ -125,7 +125,7 @@ def test_stored_costs_stand_in_for_no_other_model():
 
 
 def test_pruning_cannot_save_the_memory_of_a_method_that_runs_the_whole_model():
-    small = ample(memory_mb=240)
+    small = ample(memory_mb=270)
     assert fit(small, workload(job(size=4))).ratio
     assert fit(small, workload(job(method="mscfl", size=4))).ratio is None
 
@@ -158,7 +158,7 @@ def test_a_device_that_fits_at_no_ratio_is_left_out_of_the_night_with_the_reason
 def test_a_ratio_is_fitted_to_the_shape_that_the_night_agreed():
     tiny = {"height": 8, "width": 8, "channels": 1, "classes": ["a", "b"]}
     offers = {"one": Offer(first=date.min, last=date.min, examples=40_000, details=tiny)}
-    hello = Hello.model_construct(profile=ample(memory_mb=440).model_dump())
+    hello = Hello.model_construct(profile=ample(memory_mb=385).model_dump())
     large = job(size=4, window=40_000)
 
     def ratio(agreed):
