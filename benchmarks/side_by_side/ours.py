@@ -1,5 +1,6 @@
 """Runs nightfleet as it ships: real processes, Mosquitto, TLS and signatures."""
 
+import math
 import os
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 
+import psutil
 from real_night import ROOT, PeakMemory, install_plain
 
 from coordinator.jobs import jobs
@@ -26,6 +28,7 @@ from nightfleet_core.values import Arrays
 from side_by_side.meters import Relay
 
 PLUGINS = Path(__file__).with_name("plugins")
+QUIET_SECONDS, IDLE_CPU_SECONDS = 3.0, 0.2
 
 
 def install(folder: Path) -> Path:
@@ -94,6 +97,16 @@ class Ours:
             print(f"The night was {night.state}, so its time has no roll-out.", file=sys.stderr)
         link_bytes = self.relay.bytes - before
         return Measured(night, seconds, began, link_bytes, memory.alone_mb, unpack(*candidate))
+
+    def wait_until_idle(self) -> None:
+        """An agent scores new records as they come, which is the day's work and not the night's."""
+        agents = [psutil.Process(self.fleet.pid_of(name)) for name in self.fleet.agents]
+        before = -math.inf
+        while (
+            used := sum(sum(each.cpu_times()[:2]) for each in agents)
+        ) > before + IDLE_CPU_SECONDS:
+            before = used
+            time.sleep(QUIET_SECONDS)
 
     def noted_times(self) -> list[float]:
         return list(map(float, (self.fleet.folder / "times.txt").read_text().split()))

@@ -38,11 +38,20 @@ from side_by_side.photos import Hand
 
 BACKBONE = "resnet18.a1_in1k"
 DEVICES = ("0", "1", "2")
-PROFILE = str(Path(__file__).parents[1] / "roomy.toml")
 TEST_PHOTOS = 100
 DROPOUT = 0.4  # as in `BackboneModel`, which this process does not import
-# Where the clients outnumber the cores, more threads would only wait for each other.
-FLOWER_THREADS = math.ceil(len(os.sched_getaffinity(0)) / len(DEVICES))
+# Of each device, on both sides. More would only wait for each other.
+THREADS = math.ceil(len(os.sched_getaffinity(0)) / len(DEVICES))
+# Under every shipped profile a device prunes ResNet-18, and so does less than Flower's clients.
+PROFILE = f"""description = "x86-gateway, with a second for each answer"
+memory_mb = 7000
+cores = {THREADS}
+gflops = 25.0
+uplink_kbps = 20000
+round_trip_ms = 20
+window_minutes = 240
+latency_ms = 1000
+"""
 
 
 @dataclass(frozen=True)
@@ -96,8 +105,13 @@ class _Nights:
         self._classes = in_natural_order(
             each.parent.name for hand in first.values() for each in hand.training + hand.held_out
         )
+        (profile := bench.folder().with_name("roomy.toml")).write_text(PROFILE)
         self._devices = Devices(
-            "vision", DEVICES, lambda name, to: first[name].copy_to(to), bench.folder(), PROFILE
+            "vision",
+            DEVICES,
+            lambda name, to: first[name].copy_to(to),
+            bench.folder(),
+            str(profile),
         )
         # As for travel, no night waits for the compiler.
         details = self._task.typical_details() | {"classes": self._classes}
@@ -118,6 +132,7 @@ class _Nights:
                         raise SystemExit(
                             "The sides would train on other photos. Give all one size."
                         )
+                ours.wait_until_idle()
                 ran = ours.measure(job, DEVICES[0])
                 said = self._classes_from(ran)
                 yield from self._figures(
@@ -184,7 +199,7 @@ class _Nights:
             "epochs": settings.epochs,
             "rate": recipe.rate * (recipe.later_rate if number else 1),
             "decay": recipe.weight_decay,
-            "threads": FLOWER_THREADS,
+            "threads": THREADS,
         }
 
 
