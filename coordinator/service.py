@@ -24,6 +24,7 @@ from coordinator.rules.effects import Work
 from coordinator.sealed_mqtt import SealedMqtt
 from coordinator.watching.webhook import posting_concerns
 from coordinator.web.server import serving_http
+from nightfleet_core import memory
 from nightfleet_core.errors import Refusal
 from nightfleet_core.inbox import Inbox
 from nightfleet_core.processes import on_stop_signal
@@ -44,6 +45,7 @@ PROBE_SECONDS = 60.0
 
 
 def run(home: Home) -> None:
+    memory.reuse_freed_arrays()
     certify_host(home.credentials, home.settings.http.host)
     with running_on(home.folder, "coordinator"), serving_http(home), Broker(home) as broker:
         settings = home.settings

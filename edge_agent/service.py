@@ -54,6 +54,7 @@ STOP_SECONDS = 5.0
 
 def run(home: Home, api_port: int | None) -> None:
     memory.share_one_heap()
+    memory.reuse_freed_arrays()
     with fork_server_for(home) as server, running_on(home.folder, "agent"):
         start_logging(home.folder)
         home.drop_leftovers()

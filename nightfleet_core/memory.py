@@ -1,11 +1,12 @@
-"""Hands memory back to the system. Freed memory stays, with another C library than glibc."""
+"""Says when freed memory goes back to the system. Only glibc listens."""
 
 import ctypes
 import mmap
 import sys
 from typing import Any
 
-_M_ARENA_MAX = -8
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_LARGEST_REUSED_BYTES = 8 * 2**20
 _libc: Any = ctypes.CDLL(None) if sys.platform == "linux" else None
 
 
@@ -13,6 +14,13 @@ def share_one_heap() -> None:
     """Or each thread keeps the most that it ever used. Call it before any starts."""
     if hasattr(_libc, "mallopt"):
         _libc.mallopt(_M_ARENA_MAX, 1)
+
+
+def reuse_freed_arrays() -> None:
+    """Or glibc returns each array of a round, and the next one pays for new pages."""
+    if hasattr(_libc, "mallopt"):
+        _libc.mallopt(_M_MMAP_THRESHOLD, _LARGEST_REUSED_BYTES)
+        _libc.mallopt(_M_TRIM_THRESHOLD, 2 * _LARGEST_REUSED_BYTES)
 
 
 def unmap_pages(array: Any) -> None:

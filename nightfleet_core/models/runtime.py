@@ -124,7 +124,7 @@ def _open(model: bytes, threads: int) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.inter_op_num_threads = 1
-    # A plan of memory for each batch size costs up to 20 MB, and saves no time.
+    # A plan of memory for each batch size costs up to 20 MB, and saves a night no time.
     options.enable_mem_pattern = False
     options.log_severity_level = _FATAL_ONLY
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
