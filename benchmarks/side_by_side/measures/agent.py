@@ -99,7 +99,8 @@ def _idle(process: psutil.Process, when: str, seconds: float = 20) -> Figures:
     before = cpu()
     time.sleep(seconds)
     yield "an idle agent: % of a core", when, 100 * (cpu() - before) / seconds
-    yield "an idle agent: MB of PSS", when, process.memory_full_info().pss / 1e6
+    pss = sum(each.memory_full_info().pss for each in (process, *process.children(recursive=True)))
+    yield "an idle agent: MB of PSS", when, pss / 1e6
 
 
 def _milliseconds(command: list) -> float:
